@@ -1,0 +1,163 @@
+//! Feeds streams of unequal length to the kernels.
+
+use once_cell::race::OnceBox;
+
+use crate::kernels::{Block, Kernel, Routine, State};
+use crate::stream::{Digest, Stream};
+use crate::{BLOCK, MAX_LANES, calibrate};
+
+/// A kernel at one width, and its measured speed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gear {
+    /// The kernel's name.
+    pub kernel: &'static str,
+    /// How many streams it advances together.
+    pub lanes: usize,
+    /// The time in which every lane advances by one byte, however many are filled.
+    pub nanos: f64,
+}
+
+impl Gear {
+    /// Bytes a nanosecond, which is GB/s, when there are `streams` to hash.
+    pub fn rate(&self, streams: usize) -> f64 {
+        self.lanes.min(streams) as f64 / self.nanos
+    }
+}
+
+/// A stream, and its next bytes.
+pub type Lane<'a> = (&'a mut Stream, &'a [u8]);
+
+/// A set of kernels, with the best choice among them for each number of streams.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    gears: Vec<Gear>,
+    /// Indexed by the number of streams, less one.
+    best: [Routine; MAX_LANES],
+}
+
+impl Engine {
+    /// Every kernel that this CPU can run.
+    pub fn auto() -> &'static Engine {
+        // Unlike `OnceLock`, this never waits, so a fork during the first call cannot hang.
+        static AUTO: OnceBox<Engine> = OnceBox::new();
+        AUTO.get_or_init(|| {
+            Box::new(Engine::new(Kernel::available().into_iter().flat_map(Kernel::routines)))
+        })
+    }
+
+    /// One kernel alone, even where another would be faster.
+    pub fn only(kernel: Kernel) -> Engine {
+        Engine::new(kernel.routines())
+    }
+
+    /// An engine for each kernel at each of its widths, for tests and benchmarks.
+    pub fn each_gear() -> Vec<Engine> {
+        let routines = Kernel::available().into_iter().flat_map(Kernel::routines);
+        routines.map(|routine| Engine::new([routine])).collect()
+    }
+
+    fn new(routines: impl IntoIterator<Item = Routine>) -> Engine {
+        let routines: Vec<Routine> = routines.into_iter().collect();
+        let mut measured: Vec<_> =
+            calibrate::measure(&routines).into_iter().zip(routines).collect();
+        measured.sort_by(|(a, _), (b, _)| a.lanes.cmp(&b.lanes).then(a.nanos.total_cmp(&b.nanos)));
+
+        // More lanes hold more files open and more data in cache, so they must clearly pay.
+        const WORTHWHILE: f64 = 1.04;
+        let mut kept: Vec<(Gear, Routine)> = Vec::new();
+        for (gear, routine) in measured {
+            let beats =
+                |(last, _): &(Gear, _)| gear.rate(MAX_LANES) > last.rate(MAX_LANES) * WORTHWHILE;
+            if kept.last().is_none_or(beats) {
+                kept.push((gear, routine));
+            }
+        }
+
+        let best = std::array::from_fn(|index| {
+            let rate = |gear: &Gear| gear.rate(index + 1);
+            let fastest = kept.iter().reduce(|a, b| if rate(&b.0) > rate(&a.0) { b } else { a });
+            fastest.expect("an engine has a routine").1
+        });
+        Engine { gears: kept.into_iter().map(|(gear, _)| gear).collect(), best }
+    }
+
+    /// The gears worth using, narrowest first. Each has a higher full rate than the one before.
+    pub fn gears(&self) -> &[Gear] {
+        &self.gears
+    }
+
+    /// The gear that hashes most, given enough streams.
+    pub fn top_gear(&self) -> Gear {
+        self.gears[self.gears.len() - 1]
+    }
+
+    /// Appends bytes to any number of streams. Equal lengths keep the most lanes busy.
+    pub fn update<'a>(&self, lanes: impl IntoIterator<Item = Lane<'a>>) {
+        let mut batch = Batch { states: [[0; 8]; MAX_LANES], inputs: [&[]; MAX_LANES], busy: 0 };
+        let mut homes: [Option<&mut State>; MAX_LANES] = Default::default();
+        let mut waiting = lanes.into_iter().fuse();
+        loop {
+            while batch.busy < MAX_LANES
+                && let Some((stream, mut input)) = waiting.next()
+            {
+                if stream.top_up(&mut input) {
+                    self.compress_alone(&mut stream.state, &[stream.partial]);
+                }
+                let blocks = stream.whole_blocks(input);
+                if !blocks.is_empty() {
+                    batch.states[batch.busy] = stream.state;
+                    batch.inputs[batch.busy] = blocks;
+                    homes[batch.busy] = Some(&mut stream.state);
+                    batch.busy += 1;
+                }
+            }
+            if batch.busy == 0 {
+                return;
+            }
+            batch.advance(&self.best[batch.busy - 1]);
+            for lane in (0..batch.busy).rev() {
+                if batch.inputs[lane].is_empty() {
+                    *homes[lane].take().expect("a busy lane has a stream") = batch.states[lane];
+                    batch.busy -= 1;
+                    batch.states.swap(lane, batch.busy);
+                    batch.inputs.swap(lane, batch.busy);
+                    homes.swap(lane, batch.busy);
+                }
+            }
+        }
+    }
+
+    /// The digest of all that the stream has been given.
+    pub fn finish(&self, stream: &Stream) -> Digest {
+        let mut state = stream.state;
+        self.compress_alone(&mut state, stream.padded(&mut [[0; BLOCK]; 2]));
+        Digest::from_state(state)
+    }
+
+    fn compress_alone(&self, state: &mut State, blocks: &[Block]) {
+        let routine = &self.best[0];
+        let mut states = [*state; MAX_LANES];
+        routine.compress(&mut states[..routine.lanes], &[blocks; MAX_LANES][..routine.lanes]);
+        *state = states[0];
+    }
+}
+
+/// The streams in the lanes, packed at the front.
+struct Batch<'a> {
+    states: [State; MAX_LANES],
+    inputs: [&'a [Block]; MAX_LANES],
+    busy: usize,
+}
+
+impl Batch<'_> {
+    /// Runs the routine until one of its lanes is empty. Spare lanes repeat the first, unread.
+    fn advance(&mut self, routine: &Routine) {
+        let filled = self.busy.min(routine.lanes);
+        let count = self.inputs[..filled].iter().map(|input| input.len()).min().unwrap_or(0);
+        let mut taken = [&self.inputs[0][..count]; MAX_LANES];
+        for (taken, input) in taken.iter_mut().zip(&mut self.inputs[..filled]) {
+            (*taken, *input) = input.split_at(count);
+        }
+        routine.compress(&mut self.states[..routine.lanes], &taken[..routine.lanes]);
+    }
+}

@@ -1,0 +1,111 @@
+//! The compression function, once for each instruction set.
+
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod constants;
+#[cfg(target_arch = "x86_64")]
+mod sha_ni;
+#[cfg(target_arch = "x86_64")]
+mod vector;
+
+use crate::BLOCK;
+pub(crate) use constants::INITIAL_STATE;
+
+pub(crate) type State = [u32; 8];
+pub(crate) type Block = [u8; BLOCK];
+
+/// Takes exactly its number of lanes, all of one length. Unsafe only in needing its CPU features.
+type Compress = unsafe fn(&mut [State], &[&[Block]]);
+
+/// One implementation of SHA-256. Holding a value proves that this CPU can run it.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    name: &'static str,
+    widths: &'static [(usize, Compress)],
+}
+
+impl Kernel {
+    /// Every kernel that this CPU can run, widest first. `sha2` is always the last.
+    pub fn available() -> Vec<Kernel> {
+        let mut kernels = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            if has!("avx512f") && has!("avx512bw") {
+                kernels.push(Kernel { name: "avx512", widths: &[(16, avx512::compress)] });
+            }
+            if has!("avx2") {
+                kernels.push(Kernel { name: "avx2", widths: &[(8, avx2::compress)] });
+            }
+            if has!("sha") && has!("sse4.1") && has!("ssse3") {
+                kernels.push(Kernel {
+                    name: "sha-ni",
+                    widths: &[
+                        (1, sha_ni::compress::<1>),
+                        (2, sha_ni::compress::<2>),
+                        (3, sha_ni::compress::<3>),
+                        (4, sha_ni::compress::<4>),
+                    ],
+                });
+            }
+        }
+        kernels.push(Kernel { name: "sha2", widths: &[(1, portable)] });
+        kernels
+    }
+
+    /// The kernel of that name, if this CPU can run it.
+    pub fn named(name: &str) -> Option<Kernel> {
+        Self::available().into_iter().find(|kernel| kernel.name == name)
+    }
+
+    /// `avx512`, `avx2`, `sha-ni` or `sha2`.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub(crate) fn routines(self) -> impl Iterator<Item = Routine> {
+        self.widths.iter().map(move |&(lanes, compress)| Routine {
+            kernel: self.name,
+            lanes,
+            compress,
+        })
+    }
+}
+
+/// A kernel at one width.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Routine {
+    pub kernel: &'static str,
+    pub lanes: usize,
+    compress: Compress,
+}
+
+impl Routine {
+    /// Advances each state over its blocks. Every lane must be filled, with equally many blocks.
+    pub fn compress(&self, states: &mut [State], inputs: &[&[Block]]) {
+        assert!(states.len() == self.lanes && inputs.len() == self.lanes);
+        assert!(inputs.iter().all(|input| input.len() == inputs[0].len()));
+        // SAFETY: routines come only from `Kernel::available`, which checked the CPU's features,
+        // and the lanes were checked above.
+        unsafe { (self.compress)(states, inputs) }
+    }
+}
+
+fn portable(states: &mut [State], inputs: &[&[Block]]) {
+    sha2::block_api::compress256(&mut states[0], inputs[0]);
+}
+
+/// Asks for the cache line that a lane will need a little later. Hardware prefetchers stop at page
+/// boundaries, and the pages of a mapped file are scattered.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn prefetch_after(block: &Block) {
+    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+    const DISTANCE: usize = 16 * BLOCK;
+    // SAFETY: SSE is part of x86-64, and a prefetch of any address is harmless.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(block.as_ptr().wrapping_add(DISTANCE).cast()) }
+}

@@ -1,0 +1,79 @@
+//! The state of one message being hashed.
+
+use std::fmt;
+
+use crate::BLOCK;
+use crate::kernels::{Block, INITIAL_STATE, State};
+
+/// A message in progress. It belongs to no kernel, so any may carry it on.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    pub(crate) state: State,
+    /// Bytes that do not yet fill a block.
+    pub(crate) partial: Block,
+    length: u64,
+}
+
+impl Default for Stream {
+    fn default() -> Self {
+        Stream { state: INITIAL_STATE, partial: [0; BLOCK], length: 0 }
+    }
+}
+
+impl Stream {
+    fn buffered(&self) -> usize {
+        (self.length % BLOCK as u64) as usize
+    }
+
+    /// Moves bytes from the front of `input` into a block begun earlier. True if it is now full.
+    pub(crate) fn top_up(&mut self, input: &mut &[u8]) -> bool {
+        let buffered = self.buffered();
+        if buffered == 0 {
+            return false;
+        }
+        let (taken, rest) = input.split_at(input.len().min(BLOCK - buffered));
+        self.partial[buffered..buffered + taken.len()].copy_from_slice(taken);
+        self.length += taken.len() as u64;
+        *input = rest;
+        self.buffered() == 0
+    }
+
+    /// Keeps the end of `input`, after `top_up`, and returns the whole blocks before it.
+    pub(crate) fn whole_blocks<'a>(&mut self, input: &'a [u8]) -> &'a [Block] {
+        let (blocks, rest) = input.as_chunks();
+        self.partial[..rest.len()].copy_from_slice(rest);
+        self.length += input.len() as u64;
+        blocks
+    }
+
+    /// The last one or two blocks: what is buffered, a set bit, zeros and the length in bits.
+    pub(crate) fn padded<'a>(&self, space: &'a mut [Block; 2]) -> &'a [Block] {
+        let buffered = self.buffered();
+        let count = if buffered < BLOCK - 8 { 1 } else { 2 };
+        *space = [[0; BLOCK]; 2];
+        space[0][..buffered].copy_from_slice(&self.partial[..buffered]);
+        space[0][buffered] = 0x80;
+        space[count - 1][BLOCK - 8..].copy_from_slice(&(self.length << 3).to_be_bytes());
+        &space[..count]
+    }
+}
+
+/// A SHA-256 digest. It displays as lower-case hex.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    pub(crate) fn from_state(state: State) -> Self {
+        Digest(std::array::from_fn(|i| state[i / 4].to_be_bytes()[i % 4]))
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hex: [u8; 64] = std::array::from_fn(|i| {
+            let nibble = if i % 2 == 0 { self.0[i / 2] >> 4 } else { self.0[i / 2] & 15 };
+            b"0123456789abcdef"[usize::from(nibble)]
+        });
+        out.write_str(str::from_utf8(&hex).map_err(|_| fmt::Error)?)
+    }
+}
