@@ -1,0 +1,38 @@
+//! bzip2, including the many streams that pbzip2 writes.
+
+use bzip2::{Decompress, Status};
+
+use super::Codec;
+use super::members::{Member, Members, Step};
+use crate::problem::Problem;
+
+pub static CODEC: Codec = Codec {
+    name: "bzip2",
+    suffixes: &["bz2", "bzip2"],
+    tar_suffixes: &["tbz2", "tbz"],
+    magic: b"BZh",
+    // After the level comes the mark of a block, or that of an empty stream's end.
+    signature: |head| {
+        matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
+            if rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17\x72\x45\x38\x50\x90"))
+    },
+    nanos: 100.0,
+    decoder: || Members::boxed(&CODEC, Bzip2(None)),
+};
+
+struct Bzip2(Option<Decompress>);
+
+impl Member for Bzip2 {
+    fn start(&mut self) -> Result<(), Problem> {
+        self.0 = None;
+        Ok(())
+    }
+
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
+        let inner = self.0.get_or_insert_with(|| Decompress::new(false));
+        let before = (inner.total_in(), inner.total_out());
+        let ended =
+            inner.decompress(input, output).map_err(|_| CODEC.damaged())? == Status::StreamEnd;
+        Ok(Step::between(before, (inner.total_in(), inner.total_out()), ended))
+    }
+}

@@ -1,0 +1,38 @@
+//! gzip (RFC 1952), including BGZF.
+
+use flate2::{Decompress, FlushDecompress, Status};
+
+use super::Codec;
+use super::members::{Member, Members, Step};
+use crate::problem::Problem;
+
+pub static CODEC: Codec = Codec {
+    name: "gzip",
+    suffixes: &["gz", "gzip", "bgz"],
+    tar_suffixes: &["tgz"],
+    magic: b"\x1f\x8b",
+    // Two bytes turn up by chance in raw token files, so the flags and system must fit too.
+    signature: |head| {
+        matches!(head, [0x1f, 0x8b, 8, 0..0x20, _, _, _, _, 0 | 2 | 4, 0..=19 | 255, ..])
+    },
+    nanos: 6.0,
+    decoder: || Members::boxed(&CODEC, Gzip(None)),
+};
+
+struct Gzip(Option<Decompress>);
+
+impl Member for Gzip {
+    fn start(&mut self) -> Result<(), Problem> {
+        // `Decompress::reset` would leave gzip mode.
+        self.0 = None;
+        Ok(())
+    }
+
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
+        let inner = self.0.get_or_insert_with(|| Decompress::new_gzip(15));
+        let before = (inner.total_in(), inner.total_out());
+        let status = inner.decompress(input, output, FlushDecompress::None);
+        let ended = status.map_err(|_| CODEC.damaged())? == Status::StreamEnd;
+        Ok(Step::between(before, (inner.total_in(), inner.total_out()), ended))
+    }
+}

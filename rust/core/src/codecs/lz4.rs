@@ -1,0 +1,212 @@
+//! The LZ4 frame format, and the legacy one that `lz4 -l` writes.
+//!
+//! The framing is ours because `lz4_flex` only pulls from a reader, and takes a cut between blocks
+//! for the end. It decodes the blocks.
+
+use std::hash::Hasher;
+
+use twox_hash::XxHash32;
+
+use super::{Codec, Decoder, DecoderSize, Sink, is_skippable_frame};
+use crate::pieces::Gather;
+use crate::problem::Problem;
+
+pub static CODEC: Codec = Codec {
+    name: "lz4",
+    suffixes: &["lz4"],
+    tar_suffixes: &[],
+    magic: b"\x04\x22\x4d\x18",
+    signature: |head| head.starts_with(CODEC.magic) || head.starts_with(LEGACY_MAGIC),
+    nanos: 1.0,
+    decoder: || Box::new(Lz4 { gather: Gather::new(4), ..Lz4::default() }),
+};
+
+const LEGACY_MAGIC: &[u8] = b"\x02\x21\x4c\x18";
+const LEGACY_BLOCK: usize = 8 << 20;
+/// How far back a linked block may refer.
+const HISTORY: usize = 64 << 10;
+
+// The bits of a frame's first flag byte.
+const INDEPENDENT_BLOCKS: u8 = 0x20;
+const BLOCK_CHECKSUMS: u8 = 0x10;
+const CONTENT_SIZE: u8 = 0x08;
+const CONTENT_CHECKSUM: u8 = 0x04;
+const DICTIONARY_ID: u8 = 0x01;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Part {
+    #[default]
+    Magic,
+    SkippableLength,
+    Flags,
+    RestOfHeader([u8; 2]),
+    BlockLength,
+    Block {
+        stored: bool,
+    },
+    ContentChecksum,
+}
+
+#[derive(Default)]
+struct Frame {
+    legacy: bool,
+    flags: u8,
+    largest_block: usize,
+    declared_size: Option<u64>,
+    size: u64,
+    checksum: XxHash32,
+    history: Vec<u8>,
+}
+
+#[derive(Default)]
+struct Lz4 {
+    gather: Gather,
+    part: Part,
+    frame: Frame,
+    output: Vec<u8>,
+}
+
+fn require(sound: bool) -> Result<(), Problem> {
+    if sound { Ok(()) } else { Err(CODEC.damaged()) }
+}
+
+impl Decoder for Lz4 {
+    fn feed(&mut self, mut input: &[u8], sink: Sink) -> Result<(), Problem> {
+        while self.gather.fill(&mut input) {
+            let mut skip = 0;
+            let (part, wanted) = match self.part {
+                Part::Magic => self.magic()?,
+                Part::SkippableLength => {
+                    skip = self.gather.word().into();
+                    (Part::Magic, 4)
+                }
+                Part::Flags => {
+                    let flags = [self.gather.bytes()[0], self.gather.bytes()[1]];
+                    let has = |flag: u8| usize::from(flags[0] & flag != 0);
+                    (Part::RestOfHeader(flags), 8 * has(CONTENT_SIZE) + 4 * has(DICTIONARY_ID) + 1)
+                }
+                Part::RestOfHeader(flags) => {
+                    self.frame = Frame::new(flags, self.gather.bytes())?;
+                    (Part::BlockLength, 4)
+                }
+                Part::BlockLength => self.block_length()?,
+                Part::Block { stored } => {
+                    let output =
+                        self.frame.decode(self.gather.bytes(), stored, &mut self.output)?;
+                    if !sink(output, DecoderSize { window: 0, produced: 0 }) {
+                        return Ok(());
+                    }
+                    (Part::BlockLength, 4)
+                }
+                Part::ContentChecksum => {
+                    require(self.gather.word() == self.frame.checksum.finish_32())?;
+                    (Part::Magic, 4)
+                }
+            };
+            self.part = part;
+            self.gather.expect(skip, wanted);
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), Problem> {
+        // A legacy frame has no end mark.
+        let may_end =
+            self.part == Part::Magic || self.frame.legacy && self.part == Part::BlockLength;
+        if may_end && self.gather.is_between() { Ok(()) } else { Err(CODEC.cut_short()) }
+    }
+}
+
+impl Lz4 {
+    fn magic(&mut self) -> Result<(Part, usize), Problem> {
+        let magic = self.gather.bytes();
+        if magic == LEGACY_MAGIC {
+            let (flags, largest_block) = (INDEPENDENT_BLOCKS, LEGACY_BLOCK);
+            self.frame = Frame { legacy: true, flags, largest_block, ..Frame::default() };
+            Ok((Part::BlockLength, 4))
+        } else if is_skippable_frame(magic) {
+            Ok((Part::SkippableLength, 4))
+        } else {
+            require(magic == CODEC.magic).map(|()| (Part::Flags, 2))
+        }
+    }
+
+    fn block_length(&mut self) -> Result<(Part, usize), Problem> {
+        let word = self.gather.word() as usize;
+        let frame = &self.frame;
+        if frame.legacy {
+            // Only a length too great for a block shows that the next frame has begun.
+            let is_block = word <= lz4_flex::block::get_maximum_output_size(LEGACY_BLOCK);
+            return if is_block { Ok((Part::Block { stored: false }, word)) } else { self.magic() };
+        }
+        if word == 0 {
+            require(frame.declared_size.is_none_or(|declared| declared == frame.size))?;
+            return Ok((
+                if frame.has(CONTENT_CHECKSUM) { Part::ContentChecksum } else { Part::Magic },
+                4,
+            ));
+        }
+        let length = word & 0x7fff_ffff;
+        require(length <= frame.largest_block)?;
+        let checksum = if frame.has(BLOCK_CHECKSUMS) { 4 } else { 0 };
+        Ok((Part::Block { stored: word != length }, length + checksum))
+    }
+}
+
+impl Frame {
+    fn new([flags, sizes]: [u8; 2], rest: &[u8]) -> Result<Frame, Problem> {
+        let (fields, check) = rest.split_at(rest.len() - 1);
+        let described = XxHash32::oneshot(0, &[&[flags, sizes], fields].concat());
+        let (version, size_code) = (flags >> 6, sizes >> 4);
+        require(
+            version == 1 && (4..=7).contains(&size_code) && check[0] == (described >> 8) as u8,
+        )?;
+        let declared = fields.first_chunk().filter(|_| flags & CONTENT_SIZE != 0);
+        Ok(Frame {
+            flags,
+            largest_block: 1 << (8 + 2 * size_code),
+            declared_size: declared.map(|bytes| u64::from_le_bytes(*bytes)),
+            ..Frame::default()
+        })
+    }
+
+    fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+
+    fn decode<'a>(
+        &mut self,
+        mut block: &'a [u8],
+        stored: bool,
+        space: &'a mut Vec<u8>,
+    ) -> Result<&'a [u8], Problem> {
+        if self.has(BLOCK_CHECKSUMS)
+            && let Some((data, checksum)) = block.split_last_chunk()
+        {
+            require(XxHash32::oneshot(0, data) == u32::from_le_bytes(*checksum))?;
+            block = data;
+        }
+        if !stored {
+            // No byte expands to more than 255, so a small file needs no large buffer.
+            let room = self.largest_block.min(255 * block.len());
+            space.resize(room.max(space.len()), 0);
+            let decoded = lz4_flex::block::decompress_into_with_dict(
+                block,
+                &mut space[..room],
+                &self.history,
+            );
+            block = &space[..decoded.map_err(|_| CODEC.damaged())?];
+        }
+        self.size += block.len() as u64;
+        if self.has(CONTENT_CHECKSUM) {
+            self.checksum.write(block);
+        }
+        if !self.has(INDEPENDENT_BLOCKS) {
+            self.history.extend_from_slice(&block[block.len().saturating_sub(HISTORY)..]);
+            if self.history.len() >= 2 * HISTORY {
+                self.history.drain(..self.history.len() - HISTORY);
+            }
+        }
+        Ok(block)
+    }
+}

@@ -1,0 +1,89 @@
+//! Drives a library's decoder over one member after another.
+
+use super::{Codec, Decoder, DecoderSize, Sink};
+use crate::problem::Problem;
+
+/// Small enough to be counted from the CPU's cache.
+const OUTPUT: usize = 256 << 10;
+
+pub struct Step {
+    pub consumed: usize,
+    pub produced: usize,
+    pub ended: bool,
+}
+
+impl Step {
+    /// From a decoder's totals of input and output.
+    pub fn between(before: (u64, u64), after: (u64, u64), ended: bool) -> Step {
+        Step {
+            consumed: (after.0 - before.0) as usize,
+            produced: (after.1 - before.1) as usize,
+            ended,
+        }
+    }
+}
+
+/// A decoder for one member, frame or stream.
+pub trait Member: Send + Sync {
+    /// Makes ready for a member. Called before each, the first too.
+    fn start(&mut self) -> Result<(), Problem>;
+
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem>;
+
+    /// The history that this member asks for.
+    fn window(&self) -> u64 {
+        0
+    }
+}
+
+pub struct Members<M> {
+    codec: &'static Codec,
+    member: M,
+    inside: bool,
+    produced: u64,
+    output: Vec<u8>,
+}
+
+impl<M: Member + 'static> Members<M> {
+    pub fn boxed(codec: &'static Codec, member: M) -> Box<dyn Decoder> {
+        Box::new(Members { codec, member, inside: false, produced: 0, output: Vec::new() })
+    }
+}
+
+impl<M: Member> Decoder for Members<M> {
+    fn feed(&mut self, mut input: &[u8], sink: Sink) -> Result<(), Problem> {
+        if input.is_empty() {
+            return Ok(());
+        }
+        // A small file is not worth clearing a large buffer for.
+        let room = (16 * input.len()).clamp(16 << 10, OUTPUT).max(self.output.len());
+        self.output.resize(room, 0);
+        loop {
+            if !self.inside {
+                // Tape blocking, and the xz format itself, put zeros after a member.
+                let Some(start) = input.iter().position(|byte| *byte != 0) else { return Ok(()) };
+                input = &input[start..];
+                self.member.start()?;
+                self.inside = true;
+            }
+            let step = self.member.step(input, &mut self.output)?;
+            input = &input[step.consumed..];
+            self.inside = !step.ended;
+            self.produced += step.produced as u64;
+            let size = DecoderSize { window: self.member.window(), produced: self.produced };
+            if !sink(&self.output[..step.produced], size) {
+                return Ok(());
+            }
+            if input.is_empty() && step.produced < room {
+                return Ok(());
+            }
+            if step.consumed == 0 && step.produced == 0 && !step.ended {
+                return Err(self.codec.damaged());
+            }
+        }
+    }
+
+    fn finish(&mut self) -> Result<(), Problem> {
+        if self.inside { Err(self.codec.cut_short()) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,61 @@
+//! xz.
+
+use liblzma::stream::{Action, Error, Status, Stream};
+
+use super::Codec;
+use super::members::{Member, Members, Step};
+use crate::problem::Problem;
+
+pub static CODEC: Codec = Codec {
+    name: "xz",
+    suffixes: &["xz"],
+    tar_suffixes: &["txz"],
+    magic: b"\xfd7zXZ\0",
+    signature: |head| head.starts_with(CODEC.magic),
+    nanos: 40.0,
+    decoder: || Members::boxed(&CODEC, Xz(None)),
+};
+
+/// Enough for the default preset. liblzma shows a stream's need only by refusing, so we then double.
+const FIRST_LIMIT: u64 = 16 << 20;
+/// The encoder's largest dictionary is 1.5 GiB.
+const LAST_LIMIT: u64 = 2 << 30;
+
+struct Xz(Option<Stream>);
+
+impl Member for Xz {
+    fn start(&mut self) -> Result<(), Problem> {
+        self.0 = Stream::new_stream_decoder(FIRST_LIMIT, 0).ok();
+        Ok(())
+    }
+
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
+        let too_large = || Problem::past_limit("the xz dictionary", "2 GiB, or of free memory");
+        let inner = self.0.as_mut().ok_or_else(too_large)?;
+        let before = (inner.total_in(), inner.total_out());
+        loop {
+            let done = Step::between(before, (inner.total_in(), inner.total_out()), false);
+            match inner.process(&input[done.consumed..], &mut output[done.produced..], Action::Run)
+            {
+                Ok(status) => {
+                    let after = (inner.total_in(), inner.total_out());
+                    return Ok(Step::between(before, after, status == Status::StreamEnd));
+                }
+                Err(Error::MemLimit) => {
+                    let doubled =
+                        std::iter::successors(Some(2 * inner.memlimit()), |n| Some(2 * n));
+                    let mut limits = doubled.take_while(|limit| *limit <= LAST_LIMIT);
+                    limits
+                        .find(|limit| inner.set_memlimit(*limit).is_ok())
+                        .ok_or_else(too_large)?;
+                }
+                Err(Error::Mem) => return Err(too_large()),
+                Err(_) => return Err(CODEC.damaged()),
+            }
+        }
+    }
+
+    fn window(&self) -> u64 {
+        self.0.as_ref().map_or(0, Stream::memlimit)
+    }
+}

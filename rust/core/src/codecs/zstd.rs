@@ -1,0 +1,59 @@
+//! Zstandard (RFC 8878), up to `--long=31`.
+
+use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_ErrorCode as Code};
+
+use super::Codec;
+use super::members::{Member, Members, Step};
+use crate::problem::{Problem, ProblemKind};
+
+pub static CODEC: Codec = Codec {
+    name: "zstd",
+    suffixes: &["zst", "zstd"],
+    tar_suffixes: &["tzst"],
+    magic: b"\x28\xb5\x2f\xfd",
+    signature: |head| head.starts_with(CODEC.magic),
+    nanos: 3.0,
+    decoder: || Members::boxed(&CODEC, Zstd(None)),
+};
+
+struct Zstd(Option<DCtx<'static>>);
+
+impl Member for Zstd {
+    /// The library starts each further frame by itself.
+    fn start(&mut self) -> Result<(), Problem> {
+        if self.0.is_none() {
+            let context = self.0.insert(DCtx::create());
+            context.set_parameter(DParameter::WindowLogMax(31)).map_err(explain)?;
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
+        let context = self.0.as_mut().expect("`start` comes first");
+        let (mut input, mut output) = (InBuffer::around(input), OutBuffer::around(output));
+        let wanted = context.decompress_stream(&mut output, &mut input).map_err(explain)?;
+        Ok(Step { consumed: input.pos(), produced: output.pos(), ended: wanted == 0 })
+    }
+
+    fn window(&self) -> u64 {
+        self.0.as_ref().map_or(0, |context| context.sizeof() as u64)
+    }
+}
+
+fn explain(result: usize) -> Problem {
+    // The library returns its error codes negated.
+    let is = |code: Code| result.wrapping_neg() == code as usize;
+    if is(Code::ZSTD_error_frameParameter_windowTooLarge) || is(Code::ZSTD_error_memory_allocation)
+    {
+        Problem::past_limit("the zstd window", "2 GiB, or of free memory")
+    } else if is(Code::ZSTD_error_dictionary_wrong) {
+        let cause = "the zstd stream needs a separate dictionary";
+        Problem::new(
+            ProblemKind::Corrupt,
+            cause,
+            "compress it without one, or index it with --no-rows",
+        )
+    } else {
+        CODEC.damaged()
+    }
+}

@@ -1,0 +1,62 @@
+//! Drops a byte order mark, and turns UTF-16 into UTF-8.
+
+use std::borrow::Cow;
+
+use super::signs::not_data;
+use crate::problem::Problem;
+
+/// Turns the bytes of a text file into UTF-8, or into whatever 8-bit encoding they already are.
+pub enum Decoder {
+    Unchanged,
+    Utf16 {
+        unit: fn([u8; 2]) -> u16,
+        /// The start of a character that the last piece cut.
+        carried: Vec<u8>,
+    },
+}
+
+impl Decoder {
+    /// The decoder for a file that begins so, and the rest of the head after the mark.
+    pub fn detect(head: &[u8]) -> Result<(Decoder, &[u8]), Problem> {
+        let utf16 = |unit| Decoder::Utf16 { unit, carried: Vec::new() };
+        Ok(match head {
+            [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
+                return Err(not_data("UTF-32 text", "save it as UTF-8"));
+            }
+            [0xef, 0xbb, 0xbf, rest @ ..] => (Decoder::Unchanged, rest),
+            [0xff, 0xfe, rest @ ..] => (utf16(u16::from_le_bytes), rest),
+            [0xfe, 0xff, rest @ ..] => (utf16(u16::from_be_bytes), rest),
+            _ => (Decoder::Unchanged, head),
+        })
+    }
+
+    /// The text of a head, for a look at it.
+    pub fn preview(head: &[u8]) -> Cow<'_, [u8]> {
+        Self::detect(head).map_or(head.into(), |(mut decoder, rest)| decoder.decode(rest))
+    }
+
+    pub fn decode<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        let Decoder::Utf16 { unit, carried } = self else { return bytes.into() };
+        carried.extend_from_slice(bytes);
+        let (mut pairs, _) = carried.as_chunks::<2>();
+        if let [whole @ .., last] = pairs
+            && (0xd800..0xdc00).contains(&unit(*last))
+        {
+            pairs = whole;
+        }
+        let letters = char::decode_utf16(pairs.iter().map(|pair| unit(*pair)));
+        let text: String =
+            letters.map(|letter| letter.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
+        carried.drain(..2 * pairs.len());
+        text.into_bytes().into()
+    }
+
+    pub fn finish(&self) -> Result<(), Problem> {
+        match self {
+            Decoder::Utf16 { carried, .. } if !carried.is_empty() => {
+                Err(Problem::truncated("the file ends inside a UTF-16 character"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! Works out what a stream of bytes holds, and counts it, in one pass.
+//!
+//! The result depends on the bytes and the name alone, never on how the bytes were cut into pieces.
+
+mod encoding;
+mod name;
+mod payload;
+mod signs;
+mod tail;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::codecs::{self, Codec, Decoder, DecoderSize};
+use crate::error::FileError;
+use crate::formats::{self, Column, Count, Failure, Tail};
+use crate::problem::Problem;
+use name::Claim;
+use payload::Payload;
+
+/// How closely a shard is looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    /// Nothing is decoded. Only the name and the first bytes are looked at.
+    Surface,
+    /// Rows are counted, and the structure that holds them is checked.
+    Rows,
+    /// Every JSON line must parse too.
+    Deep,
+}
+
+/// What to learn besides the digest.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadOptions {
+    /// How closely to look.
+    pub depth: Depth,
+    /// Whether CSV and TSV files begin with a header.
+    pub header: bool,
+}
+
+/// What a shard holds.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    /// The media type, inside any compression.
+    pub media_type: &'static str,
+    /// The compression around the whole file.
+    pub compression: Option<&'static str>,
+    /// None if the format has no rows, or the shard is damaged.
+    pub rows: Option<u64>,
+    /// The top-level columns, for formats that declare them.
+    pub columns: Option<Arc<[Column]>>,
+    /// Why the shard cannot be trusted.
+    pub problem: Option<Problem>,
+    /// A choice made in counting that the user should hear of.
+    pub note: Option<String>,
+}
+
+/// Whether the end of the bytes can be read again afterwards, or must be kept as it passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ends {
+    Seekable,
+    Streamed,
+}
+
+/// A rough cost of a byte of this file besides hashing, for scheduling.
+pub(crate) fn decode_nanos(path: &Path, options: ReadOptions) -> f64 {
+    let codec = Claim::of(path).codec.filter(|_| options.depth != Depth::Surface);
+    codec.map_or(0.0, |codec| codec.nanos)
+}
+
+/// The bytes by which content is recognised.
+const HEAD: usize = 1024;
+
+/// Holds bytes back until there are enough to recognise.
+#[derive(Default)]
+struct Head(Vec<u8>);
+
+impl Head {
+    /// Once the head is whole, returns it and what follows it.
+    fn fill<'a>(&mut self, bytes: &'a [u8]) -> Option<(std::borrow::Cow<'a, [u8]>, &'a [u8])> {
+        let (wanted, rest) = bytes.split_at(bytes.len().min(HEAD - self.0.len()));
+        if wanted.len() == HEAD {
+            return Some((wanted.into(), rest));
+        }
+        self.0.extend_from_slice(wanted);
+        (self.0.len() == HEAD).then(|| (std::mem::take(&mut self.0).into(), rest))
+    }
+}
+
+/// Told the decoder's size as it works. False abandons the file, whose summary is then void.
+pub(crate) type Proceed<'a> = &'a mut dyn FnMut(DecoderSize) -> bool;
+
+/// The outer layer of a file: its compression, if it has any.
+pub(crate) struct Content {
+    claim: Claim,
+    options: ReadOptions,
+    ends: Ends,
+    codec: Option<&'static Codec>,
+    misnamed: Option<Problem>,
+    stage: Stage,
+}
+
+enum Stage {
+    Sniffing(Head),
+    Plain(Payload),
+    Packed(Box<dyn Decoder>, Payload),
+    /// The rest of the bytes can change nothing.
+    Settled(Option<Problem>),
+}
+
+impl Content {
+    pub fn new(path: &Path, options: ReadOptions, ends: Ends) -> Content {
+        let stage = Stage::Sniffing(Head::default());
+        Content { claim: Claim::of(path), options, ends, codec: None, misnamed: None, stage }
+    }
+
+    pub fn update(&mut self, bytes: &[u8], proceed: Proceed) {
+        match &mut self.stage {
+            Stage::Sniffing(head) => {
+                if let Some((head, rest)) = head.fill(bytes) {
+                    self.begin(&head, proceed);
+                    self.update(rest, proceed);
+                }
+            }
+            Stage::Plain(payload) => payload.update(bytes),
+            Stage::Packed(decoder, payload) => {
+                let mut abandoned = false;
+                let decoded = decoder.feed(bytes, &mut |output, size| {
+                    payload.update(output);
+                    abandoned = !proceed(size);
+                    !abandoned
+                });
+                if decoded.is_err() || abandoned {
+                    self.stage = Stage::Settled(decoded.err());
+                }
+            }
+            Stage::Settled(_) => {}
+        }
+    }
+
+    /// `file` must be given if the ends are `Seekable`.
+    pub fn finish(mut self, file: Option<&dyn Tail>) -> Result<Summary, FileError> {
+        if let Stage::Sniffing(Head(head)) = &mut self.stage {
+            let head = std::mem::take(head);
+            self.begin(&head, &mut |_| true);
+        }
+        let (format, counted) = match self.stage {
+            Stage::Plain(payload) => payload.finish(file),
+            Stage::Packed(mut decoder, payload) => match decoder.finish() {
+                Ok(()) => payload.finish(None),
+                Err(problem) => (self.claim.format, Err(problem.into())),
+            },
+            Stage::Settled(Some(problem)) => (self.claim.format, Err(problem.into())),
+            Stage::Settled(None) | Stage::Sniffing(_) => (self.claim.format, Ok(Count::default())),
+        };
+        let count = match counted {
+            Ok(count) => Count { problem: self.misnamed.or(count.problem), ..count },
+            Err(Failure::Problem(problem)) => Count { problem: Some(problem), ..Count::default() },
+            Err(Failure::File(error)) => return Err(error),
+        };
+        Ok(Summary {
+            media_type: format.map_or("application/octet-stream", |format| format.media_type),
+            compression: self.codec.map(|codec| codec.name),
+            rows: count.rows,
+            columns: count.columns.map(Arc::from),
+            problem: count.problem,
+            note: count.note,
+        })
+    }
+
+    fn begin(&mut self, head: &[u8], proceed: Proceed) {
+        self.stage = self.recognise(head).unwrap_or_else(|problem| Stage::Settled(Some(problem)));
+        self.update(head, proceed);
+    }
+
+    fn recognise(&mut self, head: &[u8]) -> Result<Stage, Problem> {
+        let claim = self.claim;
+        signs::require_data(head, claim.expects_data())?;
+        self.codec = codecs::recognise(head, claim.codec);
+        match (self.codec, claim.codec) {
+            (Some(found), claimed) => {
+                let named =
+                    claimed.map(|codec| codec.name).or(claim.format.map(|format| format.name));
+                let wrong_name = named.filter(|name| *name != found.name);
+                self.misnamed = wrong_name.map(|name| Problem::misnamed(found.name, name));
+                if self.options.depth == Depth::Surface {
+                    return Ok(Stage::Settled(None));
+                }
+                let payload = Payload::new(claim, self.options, Ends::Streamed);
+                return Ok(Stage::Packed((found.decoder)(), payload));
+            }
+            (None, Some(claimed)) => self.misnamed = uncompressed(head, claimed)?,
+            (None, None) => {}
+        }
+        Ok(Stage::Plain(Payload::new(claim, self.options, self.ends)))
+    }
+}
+
+/// What is wrong with a file whose name has a codec's suffix, but which lacks its signature.
+fn uncompressed(head: &[u8], claimed: &Codec) -> Result<Option<Problem>, Problem> {
+    let name = claimed.name;
+    let format = payload::by_signature(head);
+    if claimed.may_begin_with(head) {
+        Err(claimed.cut_short())
+    } else if format.is_some_and(|format| format.name == formats::PARQUET_NAME) {
+        // In `x.parquet.gzip`, as pandas suggests it, the suffix names the pages' codec.
+        Ok(None)
+    } else if format.is_none() && signs::is_binary(&encoding::Decoder::preview(head)) {
+        Err(Problem::corrupt(format_args!("the file does not begin as {name} does")))
+    } else {
+        Ok(Some(Problem::misnamed("not compressed", name)))
+    }
+}

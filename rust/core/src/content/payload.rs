@@ -1,0 +1,143 @@
+//! The inner layer of a file: picks the format, and feeds its counter.
+
+use super::name::Claim;
+use super::tail::KeptTail;
+use super::{Depth, Ends, Head, ReadOptions, encoding, signs};
+use crate::codecs;
+use crate::formats::{Count, Counter, FORMATS, Failure, Format, Shape, Tail};
+use crate::problem::Problem;
+
+pub struct Payload {
+    claim: Claim,
+    options: ReadOptions,
+    ends: Ends,
+    format: Option<&'static Format>,
+    stage: Stage,
+}
+
+enum Stage {
+    Sniffing(Head),
+    Counting(Counting),
+    Settled(Option<Problem>),
+}
+
+struct Counting {
+    decoder: encoding::Decoder,
+    counter: Box<dyn Counter>,
+    tail: Option<KeptTail>,
+}
+
+/// The format that these first bytes prove.
+pub fn by_signature(head: &[u8]) -> Option<&'static Format> {
+    let signed = |format: &&Format| match format.shape {
+        Shape::Binary { signature, .. } => signature(head),
+        Shape::Text { .. } => false,
+    };
+    // A table whose first column is called PAR1 is still a table.
+    FORMATS.iter().copied().find(signed).filter(|_| !signs::is_text(head))
+}
+
+impl Payload {
+    pub fn new(claim: Claim, options: ReadOptions, ends: Ends) -> Payload {
+        Payload {
+            claim,
+            options,
+            ends,
+            format: claim.format,
+            stage: Stage::Sniffing(Head::default()),
+        }
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        match &mut self.stage {
+            Stage::Sniffing(head) => {
+                if let Some((head, rest)) = head.fill(bytes) {
+                    self.begin(&head);
+                    self.update(rest);
+                }
+            }
+            Stage::Counting(counting) => {
+                if let Err(problem) = counting.update(bytes) {
+                    self.stage = Stage::Settled(Some(problem));
+                }
+            }
+            Stage::Settled(_) => {}
+        }
+    }
+
+    pub fn finish(
+        mut self,
+        file: Option<&dyn Tail>,
+    ) -> (Option<&'static Format>, Result<Count, Failure>) {
+        if let Stage::Sniffing(Head(head)) = &mut self.stage {
+            let head = std::mem::take(head);
+            self.begin(&head);
+        }
+        let counted = match self.stage {
+            Stage::Counting(counting) => counting.finish(file),
+            Stage::Settled(Some(problem)) => Err(problem.into()),
+            Stage::Settled(None) | Stage::Sniffing(_) => Ok(Count::default()),
+        };
+        let names =
+            self.format.zip(self.claim.format).map(|(found, claimed)| (found.name, claimed.name));
+        let misnamed =
+            names.filter(|(a, b)| a != b).map(|(found, claimed)| Problem::misnamed(found, claimed));
+        (self.format, counted.map(|count| Count { problem: misnamed.or(count.problem), ..count }))
+    }
+
+    fn begin(&mut self, head: &[u8]) {
+        self.stage = self.recognise(head).unwrap_or_else(|problem| Stage::Settled(Some(problem)));
+    }
+
+    fn recognise(&mut self, head: &[u8]) -> Result<Stage, Problem> {
+        signs::require_data(head, self.claim.names_data)?;
+        let proven = by_signature(head);
+        self.format = proven.or(self.claim.format);
+        let Some(format) = self.format else { return Ok(Stage::Settled(None)) };
+        if let Some(codec) = codecs::recognise(head, None).filter(|_| proven.is_none()) {
+            let what = format_args!("{} data inside its compression", codec.name);
+            return Err(signs::not_data(what, "unpack it once, as it was compressed twice"));
+        }
+
+        let (mut decoder, mut rest, mut tail) = (encoding::Decoder::Unchanged, head, None);
+        match format.shape {
+            Shape::Text { structured } => {
+                (decoder, rest) = encoding::Decoder::detect(head)?;
+                if structured {
+                    signs::require_structured_text(&encoding::Decoder::preview(head), format.name)?;
+                }
+            }
+            // No signature is longer than this, so shorter text may be a cut one.
+            Shape::Binary { .. } if head.len() > 8 && signs::is_text(head) => {
+                let what = format_args!("text, not {}", format.name);
+                return Err(signs::not_data(
+                    what,
+                    "look at it, then download it again or rename it",
+                ));
+            }
+            Shape::Binary { has_footer, .. } => {
+                tail = (has_footer && self.ends == Ends::Streamed).then(KeptTail::default);
+            }
+        }
+        if self.options.depth == Depth::Surface {
+            return Ok(Stage::Settled(None));
+        }
+        let mut counting = Counting { decoder, counter: (format.counter)(self.options), tail };
+        counting.update(rest)?;
+        Ok(Stage::Counting(counting))
+    }
+}
+
+impl Counting {
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+        if let Some(tail) = &mut self.tail {
+            tail.update(bytes);
+        }
+        self.counter.update(&self.decoder.decode(bytes))
+    }
+
+    fn finish(self, file: Option<&dyn Tail>) -> Result<Count, Failure> {
+        self.decoder.finish()?;
+        self.counter.finish(file.unwrap_or(&self.tail.unwrap_or_default()))
+    }
+}

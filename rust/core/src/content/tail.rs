@@ -1,0 +1,40 @@
+//! Keeps the end of a stream, for formats whose footer is only found once it has passed.
+
+use std::collections::VecDeque;
+
+use crate::formats::{Failure, Tail};
+use crate::problem::Problem;
+
+const KEPT: usize = 64 << 20;
+
+#[derive(Default)]
+pub struct KeptTail {
+    bytes: VecDeque<u8>,
+    size: u64,
+}
+
+impl KeptTail {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        let bytes = &bytes[bytes.len().saturating_sub(KEPT)..];
+        self.bytes.drain(..(self.bytes.len() + bytes.len()).saturating_sub(KEPT));
+        let needed = self.bytes.len() + bytes.len();
+        if needed > self.bytes.capacity() {
+            self.bytes.reserve_exact(needed.next_power_of_two() - self.bytes.len());
+        }
+        self.bytes.extend(bytes);
+    }
+}
+
+impl Tail for KeptTail {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
+        let too_long =
+            || Problem::past_limit("the footer", "64 MiB for a streamed or compressed file");
+        let start = self.bytes.len().checked_sub(count).ok_or_else(too_long)?;
+        Ok(self.bytes.range(start..).copied().collect())
+    }
+}

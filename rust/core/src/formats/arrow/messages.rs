@@ -1,0 +1,113 @@
+//! Follows a run of Arrow IPC messages, reading their metadata and passing over their bodies.
+
+use polars_arrow_format::ipc::planus::ReadAsRoot;
+use polars_arrow_format::ipc::{MessageHeaderRef, MessageRef};
+
+use super::schema;
+use crate::formats::{Column, LONGEST_METADATA};
+use crate::pieces::Gather;
+use crate::problem::Problem;
+
+/// What comes before a message's length, since Arrow 0.15.
+pub const CONTINUATION: u32 = u32::MAX;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    /// A file's magic and padding, up to the first message.
+    Padding,
+    /// A schema with no length before it, as Polars writes in files, up to the next message.
+    BareSchema,
+    Prefix,
+    Length,
+    Metadata,
+    Ended,
+}
+
+pub struct Messages {
+    pub gather: Gather,
+    pub part: Part,
+    /// Where the current message began.
+    start: u64,
+    pub columns: Option<Vec<Column>>,
+    pub rows: u64,
+    pub batches: u64,
+    /// The sum of the record batches' offsets, to compare with a footer's list in constant memory.
+    pub offsets: u64,
+    /// Whether anything but zeros follows the end mark.
+    pub has_more: bool,
+}
+
+impl Messages {
+    /// `Part::Padding` for a file, `Part::Prefix` for a stream.
+    pub fn new(part: Part) -> Messages {
+        let mut gather = Gather::default();
+        gather.expect(if part == Part::Padding { 8 } else { 0 }, 4);
+        Messages {
+            gather,
+            part,
+            start: 0,
+            columns: None,
+            rows: 0,
+            batches: 0,
+            offsets: 0,
+            has_more: false,
+        }
+    }
+
+    pub fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
+        while self.part != Part::Ended && self.gather.fill(&mut bytes) {
+            if self.part == Part::Metadata {
+                let body = self.message().ok_or_else(|| self.damaged())?;
+                self.part = Part::Prefix;
+                self.gather.expect(body, 4);
+            } else {
+                let (part, wanted) = self.after_word(self.gather.word())?;
+                self.part = part;
+                self.gather.expect(0, wanted);
+            }
+        }
+        self.has_more |= bytes.iter().any(|byte| *byte != 0);
+        Ok(())
+    }
+
+    fn damaged(&self) -> Problem {
+        Problem::corrupt(format_args!("the Arrow message at byte {} is damaged", self.start))
+    }
+
+    fn after_word(&mut self, word: u32) -> Result<(Part, usize), Problem> {
+        if self.part != Part::Length {
+            self.start = self.gather.position - 4;
+        }
+        /// A flatbuffer begins with a small offset, and no framed schema is this short.
+        const SHORTEST_SCHEMA: u32 = 32;
+        Ok(match (self.part, word) {
+            (Part::Padding | Part::BareSchema | Part::Prefix, CONTINUATION) => (Part::Length, 4),
+            (Part::Padding, 0) => (Part::Padding, 4),
+            (Part::Padding, ..SHORTEST_SCHEMA) | (Part::BareSchema, _) => (Part::BareSchema, 4),
+            (_, 0) => (Part::Ended, 0),
+            (_, length) if u64::from(length) <= LONGEST_METADATA => {
+                (Part::Metadata, length as usize)
+            }
+            _ => return Err(Problem::past_limit("an Arrow message's metadata", "256 MiB")),
+        })
+    }
+
+    /// Takes in a message's metadata, and returns the length of its body.
+    fn message(&mut self) -> Option<u64> {
+        let bytes = self.gather.bytes();
+        let message = MessageRef::read_as_root(bytes).ok()?;
+        match message.header().ok()?? {
+            MessageHeaderRef::Schema(found) if self.columns.is_none() => {
+                self.columns = Some(schema::columns(found, bytes.len())?);
+            }
+            MessageHeaderRef::RecordBatch(batch) => {
+                self.rows = self.rows.checked_add(batch.length().ok()?.try_into().ok()?)?;
+                self.batches += 1;
+                self.offsets = self.offsets.wrapping_add(self.start);
+            }
+            MessageHeaderRef::DictionaryBatch(_) => {}
+            _ => return None,
+        }
+        message.body_length().ok()?.try_into().ok()
+    }
+}

@@ -1,0 +1,147 @@
+//! Arrow IPC, as a stream and as a file (Feather 2). Either may stand under the other's suffix.
+
+mod messages;
+mod schema;
+
+use polars_arrow_format::ipc::planus::ReadAsRoot;
+use polars_arrow_format::ipc::{FooterRef, MessageHeaderRef, MessageRef};
+
+use super::{Count, Counter, Failure, Format, Shape, Tail, footer, trailer};
+use crate::pieces::Gather;
+use crate::problem::{Problem, ProblemKind};
+use messages::{CONTINUATION, Messages, Part};
+
+const NAME: &str = "Arrow IPC";
+const MAGIC: &[u8] = b"ARROW1";
+const FEATHER_1_MAGIC: &[u8] = b"FEA1";
+
+pub static FILE: Format = Format {
+    name: NAME,
+    suffixes: &["arrow", "feather", "ipc"],
+    media_type: "application/vnd.apache.arrow.file",
+    shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
+    counter: |_| Box::new(Arrow::Unknown(Gather::new(MAGIC.len()))),
+};
+
+pub static STREAM: Format = Format {
+    name: NAME,
+    suffixes: &["arrows"],
+    media_type: "application/vnd.apache.arrow.stream",
+    shape: Shape::Binary { signature: begins_with_schema, has_footer: false },
+    counter: FILE.counter,
+};
+
+/// A stream has no magic, but its first message is a schema, with a known version and no body.
+fn begins_with_schema(head: &[u8]) -> bool {
+    let marked = head.strip_prefix(&CONTINUATION.to_le_bytes());
+    let Some((length, rest)) = marked.unwrap_or(head).split_first_chunk() else { return false };
+    let aligned =
+        (head.len() - rest.len() + u32::from_le_bytes(*length) as usize).is_multiple_of(8);
+    let is_schema = |message: MessageRef| {
+        let has_version = message.version().is_ok_and(|version| version as i16 >= 3);
+        has_version
+            && matches!(message.body_length(), Ok(0))
+            && matches!(message.header(), Ok(Some(MessageHeaderRef::Schema(_))))
+    };
+    // The root table lies at the front, which also keeps text from being parsed at all.
+    aligned
+        && matches!(rest, [4..=64, 0, 0, 0, ..])
+        && MessageRef::read_as_root(rest).is_ok_and(is_schema)
+}
+
+enum Arrow {
+    Unknown(Gather),
+    Stream(Messages),
+    /// A writer need not put an end mark before the footer, so a message that fails may be that.
+    File(Messages, Option<Problem>),
+    Feather1,
+}
+
+impl Counter for Arrow {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
+        match self {
+            Arrow::Unknown(gather) => {
+                if gather.fill(&mut bytes) {
+                    let opening = gather.bytes().to_vec();
+                    *self = match &opening[..] {
+                        MAGIC => Arrow::File(Messages::new(Part::Padding), None),
+                        other if other.starts_with(FEATHER_1_MAGIC) => Arrow::Feather1,
+                        _ => Arrow::Stream(Messages::new(Part::Prefix)),
+                    };
+                    self.update(&opening)?;
+                    self.update(bytes)?;
+                }
+            }
+            Arrow::Stream(messages) => messages.update(bytes)?,
+            Arrow::File(messages, stopped @ None) => *stopped = messages.update(bytes).err(),
+            Arrow::File(..) | Arrow::Feather1 => {}
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {
+        match *self {
+            Arrow::Unknown(_) => Err(cut_short().into()),
+            Arrow::Stream(messages) => Ok(finish_stream(messages)?),
+            Arrow::File(messages, stopped) => finish_file(&messages, stopped, tail),
+            Arrow::Feather1 => {
+                Ok(Count::unknown("Feather 1 is not Arrow IPC; save it as Feather 2"))
+            }
+        }
+    }
+}
+
+fn cut_short() -> Problem {
+    Problem::truncated("the Arrow stream ends inside a message")
+}
+
+fn finish_stream(messages: Messages) -> Result<Count, Problem> {
+    let has_end_mark = messages.part == Part::Ended;
+    if !(has_end_mark || messages.part == Part::Prefix && messages.gather.is_between()) {
+        return Err(cut_short());
+    }
+    if messages.columns.is_none() {
+        return Err(Problem::corrupt("the Arrow stream has no schema"));
+    }
+    if messages.has_more {
+        let cause = "data follows the Arrow stream's end mark, where readers stop";
+        return Err(Problem::new(
+            ProblemKind::Corrupt,
+            cause,
+            "replace the file, or keep one stream a file",
+        ));
+    }
+    // The format lets a writer leave the mark out, so this cannot be called damage.
+    let note = (!has_end_mark)
+        .then(|| "the Arrow stream has no end mark, so batches may be missing".into());
+    Ok(Count { columns: messages.columns, note, ..Count::of(messages.rows) })
+}
+
+/// Readers go by the footer, so the count stands only if it lists exactly the batches that passed.
+fn finish_file(
+    messages: &Messages,
+    stopped: Option<Problem>,
+    tail: &dyn Tail,
+) -> Result<Count, Failure> {
+    let bytes = match trailer::<10>(tail)? {
+        Some([a, b, c, d, magic @ ..]) if magic == MAGIC => {
+            footer(tail, [a, b, c, d], MAGIC, NAME)?
+        }
+        _ => return Err(Problem::truncated("the Arrow footer is missing").into()),
+    };
+    let read = || {
+        let footer = FooterRef::read_as_root(&bytes).ok()?;
+        let blocks = footer.record_batches().ok()?.into_iter().flatten();
+        let listed = blocks
+            .fold((0, 0u64), |(n, sum), block| (n + 1, sum.wrapping_add(block.offset() as u64)));
+        Some((listed, schema::columns(footer.schema().ok()??, bytes.len())?))
+    };
+    let (listed, columns) =
+        read().ok_or_else(|| Problem::corrupt("the Arrow footer is damaged"))?;
+    if listed != (messages.batches, messages.offsets) {
+        let mismatch =
+            || Problem::corrupt("the Arrow footer does not list the batches that the file holds");
+        return Err(stopped.unwrap_or_else(mismatch).into());
+    }
+    Ok(Count { columns: Some(columns), ..Count::of(messages.rows) })
+}

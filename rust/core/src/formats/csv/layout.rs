@@ -1,0 +1,199 @@
+//! Finds the delimiter and the header from the first rows of a table.
+
+const DELIMITERS: [u8; 4] = *b",\t;|";
+/// The rows looked at.
+const SAMPLED: usize = 64;
+const MOST_TITLE_ROWS: usize = 20;
+
+pub struct Layout {
+    pub delimiter: u8,
+    /// Where the table begins, below any title.
+    pub start: usize,
+    /// The table's first row.
+    pub first_row: Vec<String>,
+    pub note: Option<String>,
+}
+
+/// What is known before looking.
+#[derive(Clone, Copy)]
+pub struct Expected {
+    pub delimiter: u8,
+    pub header: bool,
+}
+
+struct Row {
+    start: usize,
+    cells: Vec<Vec<u8>>,
+    /// Whether an empty line comes before it.
+    after_gap: bool,
+}
+
+/// None if `sample`, which is not the `whole` file, holds too few rows to judge by.
+pub fn sniff(sample: &[u8], whole: bool, expected: Expected) -> Option<Layout> {
+    let (start, delimiter, rows) = match declared_delimiter(sample) {
+        Some((delimiter, start)) => (start, delimiter, split(sample, start, whole, delimiter)),
+        None => {
+            let (delimiter, rows) = best_split(sample, whole, expected.delimiter);
+            (0, delimiter, rows)
+        }
+    };
+    if !whole && rows.len() < 3 {
+        return None;
+    }
+
+    let usual_delimiter = delimiter == expected.delimiter || start > 0;
+    let titles = if expected.header { title_rows(&rows, usual_delimiter) } else { 0 };
+    let note = match titles {
+        0 if expected.header && looks_like_a_title(&rows) => Some(
+            "the first row was taken as the header, but may be a title; if so, remove it".into(),
+        ),
+        0 => None,
+        1 => Some("1 title row above the header was skipped".into()),
+        count => Some(format!("{count} title rows above the header were skipped")),
+    };
+    let first = rows.get(titles);
+    let cells = first.into_iter().flat_map(|row| &row.cells);
+    Some(Layout {
+        delimiter,
+        start: first.map_or(start, |row| row.start),
+        first_row: cells.map(|cell| String::from_utf8_lossy(cell).into()).collect(),
+        note,
+    })
+}
+
+/// Excel's `sep=;` line, and where the next begins.
+fn declared_delimiter(sample: &[u8]) -> Option<(u8, usize)> {
+    let line = &sample[..memchr::memchr2(b'\r', b'\n', sample).unwrap_or(sample.len())];
+    let unquoted = line.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
+    let (key, delimiter) = unquoted.unwrap_or(line).split_at_checked(4)?;
+    let declared = key.eq_ignore_ascii_case(b"sep=") && delimiter.len() == 1 && delimiter != b"\"";
+    declared.then(|| (delimiter[0], line.len()))
+}
+
+/// The delimiter that gives the most rows one width. The expected one wins a tie.
+fn best_split(sample: &[u8], whole: bool, expected: u8) -> (u8, Vec<Row>) {
+    let rows = split(sample, 0, whole, expected);
+    let agreeing = |rows: &[Row]| match usual_width(rows) {
+        (width, count) if width > 1 => count,
+        _ => 0,
+    };
+    // With a header that has the expected delimiter, ragged rows below are no reason to look further.
+    let floor =
+        if rows.first().is_some_and(|row| row.cells.len() > 1) { rows.len() / 2 } else { 0 };
+    let mut best = (agreeing(&rows).max(floor), expected, rows);
+    for delimiter in DELIMITERS {
+        if delimiter != expected && best.0 < SAMPLED && memchr::memchr(delimiter, sample).is_some()
+        {
+            let rows = split(sample, 0, whole, delimiter);
+            let score = agreeing(&rows);
+            if score > best.0 && (score > 1 || rows.len() == 1) {
+                best = (score, delimiter, rows);
+            }
+        }
+    }
+    (best.1, best.2)
+}
+
+/// The commonest width, the widest of equals, and how many rows have it.
+fn usual_width(rows: &[Row]) -> (usize, usize) {
+    let count = |width| rows.iter().filter(|row| row.cells.len() == width).count();
+    let best = rows.iter().map(|row| (count(row.cells.len()), row.cells.len())).max();
+    best.map_or((0, 0), |(count, width)| (width, count))
+}
+
+/// The first whole rows, by the rules that `Records` counts by.
+fn split(sample: &[u8], mut at: usize, whole: bool, delimiter: u8) -> Vec<Row> {
+    let mut rows = Vec::new();
+    while rows.len() < SAMPLED {
+        let breaks = sample[at..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+        let count =
+            |ending: u8| sample[at..at + breaks].iter().filter(|byte| **byte == ending).count();
+        let after_gap = count(b'\n') > 1 || count(b'\n') == 0 && count(b'\r') > 1;
+        at += breaks;
+        if at == sample.len() {
+            break;
+        }
+        let start = at;
+        let mut cells = vec![cell(sample, &mut at, delimiter)];
+        while sample.get(at) == Some(&delimiter) {
+            at += 1;
+            cells.push(cell(sample, &mut at, delimiter));
+        }
+        if at < sample.len() || whole {
+            rows.push(Row { start, cells, after_gap });
+        }
+    }
+    rows
+}
+
+fn cell(sample: &[u8], at: &mut usize, delimiter: u8) -> Vec<u8> {
+    let mut text = Vec::new();
+    while sample.get(*at) == Some(&b'"') {
+        let rest = &sample[*at + 1..];
+        let length = memchr::memchr(b'"', rest).unwrap_or(rest.len());
+        text.extend_from_slice(&rest[..length]);
+        *at = sample.len().min(*at + length + 2);
+        if sample.get(*at) == Some(&b'"') {
+            text.push(b'"');
+        }
+    }
+    let rest = &sample[*at..];
+    let length = memchr::memchr3(delimiter, b'\r', b'\n', rest).unwrap_or(rest.len());
+    text.extend_from_slice(&rest[..length]);
+    *at += length;
+    text
+}
+
+fn is_number(cell: &[u8]) -> bool {
+    let numeric = |byte: &u8| byte.is_ascii_digit() || b" +-.,:/%".contains(byte);
+    cell.iter().any(u8::is_ascii_digit) && cell.iter().all(numeric)
+}
+
+impl Row {
+    /// The cells up to the last that is not empty. A spreadsheet pads a title to the table's width.
+    fn reach(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()).map_or(0, |last| last + 1)
+    }
+
+    fn has_numbers(&self) -> bool {
+        self.cells.iter().any(|cell| is_number(cell))
+    }
+}
+
+/// The number of rows above the header: short rows, followed by a full one that reads as names.
+fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
+    // The table's width is judged by the later rows, in case titles outnumber the data.
+    let (width, _) = usual_width(&rows[rows.len() / 2..]);
+    let is_full = |row: &Row| row.cells.len() == width && row.reach() == width;
+    let Some(count) = rows.iter().take(MOST_TITLE_ROWS + 1).position(is_full) else { return 0 };
+    let (titles, header, data) = (&rows[..count], &rows[count], &rows[count + 1..]);
+    let all_named = header.cells[1..].iter().all(|cell| !cell.is_empty());
+    if count == 0 || width < 2 || !all_named || is_number(&header.cells[0]) {
+        return 0;
+    }
+
+    let set_apart = header.after_gap || titles[count - 1].reach() == 0;
+    let names_above_numbers =
+        !header.has_numbers() && !data.is_empty() && data.iter().all(Row::has_numbers);
+    let single_cells = titles.iter().all(|title| title.reach() <= 1);
+    let has_words = titles.iter().any(|title| title.cells[0].contains(&b' '));
+    let is_title = if single_cells {
+        // One word over rows such as `a|b` is more likely the header of a single column.
+        let plain_names =
+            !header.has_numbers() && !data.is_empty() && (usual_delimiter || width > 2);
+        set_apart || has_words && !data.is_empty() || names_above_numbers || plain_names
+    } else {
+        // A header is often shorter than its rows, or ends in an unnamed column.
+        titles[count - 1].reach() < width
+            && (set_apart && !header.has_numbers() || names_above_numbers)
+    };
+    if is_title { count } else { 0 }
+}
+
+/// True if the first row is oddly short, or alone set apart, though not surely a title.
+fn looks_like_a_title(rows: &[Row]) -> bool {
+    let [first, second, rest @ ..] = rows else { return false };
+    let short =
+        first.cells.len() < usual_width(&rows[1..]).0 || first.reach() <= 1 && second.reach() > 1;
+    short || second.after_gap && !rest.is_empty() && !rest.iter().any(|row| row.after_gap)
+}

@@ -1,0 +1,111 @@
+//! CSV and TSV. A row is a record below the header; empty lines are left out.
+
+mod layout;
+mod records;
+
+use super::{Column, Count, Counter, Failure, Format, Shape, Tail};
+use crate::content::ReadOptions;
+use crate::problem::Problem;
+use layout::{Expected, Layout};
+use records::Records;
+
+pub static CSV: Format = Format {
+    name: "CSV",
+    suffixes: &["csv"],
+    media_type: "text/csv",
+    shape: Shape::Text { structured: true },
+    counter: |options| Table::boxed(b',', options),
+};
+
+pub static TSV: Format = Format {
+    name: "TSV",
+    suffixes: &["tsv"],
+    media_type: "text/tab-separated-values",
+    shape: Shape::Text { structured: true },
+    counter: |options| Table::boxed(b'\t', options),
+};
+
+/// The sample is judged at this size, and again each time that it has grown fourfold.
+const FIRST_SAMPLE: usize = 64 << 10;
+/// At this size it is judged as it stands.
+const LARGEST_SAMPLE: usize = 4 << 20;
+
+struct Table {
+    expected: Expected,
+    sample: Vec<u8>,
+    sample_size: usize,
+    counting: Option<(Layout, Records)>,
+}
+
+impl Table {
+    fn boxed(delimiter: u8, options: ReadOptions) -> Box<dyn Counter> {
+        let expected = Expected { delimiter, header: options.header };
+        Box::new(Table { expected, sample: Vec::new(), sample_size: FIRST_SAMPLE, counting: None })
+    }
+
+    fn begin(&mut self, whole: bool) -> Option<(Layout, Records)> {
+        let layout = layout::sniff(&self.sample, whole, self.expected)?;
+        let mut records = Records::new(layout.delimiter);
+        records.update(&std::mem::take(&mut self.sample)[layout.start..]);
+        Some((layout, records))
+    }
+}
+
+impl Counter for Table {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
+        loop {
+            if let Some((_, records)) = &mut self.counting {
+                records.update(bytes);
+                return Ok(());
+            }
+            let taken;
+            (taken, bytes) = bytes.split_at(bytes.len().min(self.sample_size - self.sample.len()));
+            self.sample.extend_from_slice(taken);
+            if self.sample.len() < self.sample_size {
+                return Ok(());
+            }
+            let largest = self.sample_size == LARGEST_SAMPLE;
+            if largest
+                && self.expected.header
+                && memchr::memchr2(b'\r', b'\n', &self.sample).is_none()
+            {
+                return Err(Problem::past_limit("the header row", "4 MiB"));
+            }
+            self.counting = self.begin(largest);
+            self.sample_size *= 4;
+        }
+    }
+
+    fn finish(mut self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
+        let counting = self.counting.take().or_else(|| self.begin(true));
+        let (layout, records) = counting.expect("a whole file can always be judged");
+        let totals = records.finish();
+
+        let tabs = self.expected.delimiter == b'\t' || layout.delimiter == b'\t';
+        let quotes_are_text = tabs && (totals.bad_quoting || totals.ends_in_quotes);
+        if totals.ends_in_quotes && !quotes_are_text {
+            return Err(Problem::truncated("the file ends inside a quoted cell").into());
+        }
+        let each = layout.first_row.len().saturating_sub(1) as u64;
+        if let Some((before, last)) = totals.unended.filter(|_| !quotes_are_text)
+            && totals.records > 2
+            && before == (totals.records - 1).saturating_mul(each)
+            && last < each
+        {
+            let cause = "the last row has no line break and, unlike the others, too few cells";
+            return Err(Problem::truncated(cause).into());
+        }
+
+        let records = if quotes_are_text { totals.lines } else { totals.records };
+        let hollow = (totals.hollow > 0).then(|| {
+            format!("rows that hold only delimiters are counted ({} of them)", totals.hollow)
+        });
+        let header = self.expected.header && records > 0;
+        let column = |name| Column { name, kind: "string".into() };
+        Ok(Count {
+            columns: header.then(|| layout.first_row.into_iter().map(column).collect()),
+            note: layout.note.into_iter().chain(hollow).reduce(|a, b| format!("{a}; {b}")),
+            ..Count::of(records - u64::from(header))
+        })
+    }
+}

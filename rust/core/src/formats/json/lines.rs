@@ -1,0 +1,102 @@
+//! Counts the lines that are not blank, and checks the last, or all of them.
+
+use crate::json::{Fault, Validator};
+use crate::simd::count_plain_line_starts;
+
+/// A line is held in case it proves to be the last, and checked as it passes if longer than this.
+const LONGEST_HELD: usize = 4 << 20;
+
+fn first_visible(bytes: &[u8]) -> Option<usize> {
+    bytes.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))
+}
+
+/// The fast count, which looks inside no line but the last.
+#[derive(Default)]
+pub struct Tally {
+    pub rows: u64,
+    /// Whether the unfinished line has been counted, that is, is not blank.
+    pub in_record: bool,
+    held: Vec<u8>,
+    passed: Option<Box<Validator>>,
+}
+
+impl Tally {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.count(bytes);
+        let last_newline = memchr::memrchr(b'\n', bytes);
+        if last_newline.is_some() {
+            self.held.clear();
+            self.passed = None;
+        }
+        // The caller checks the first record, which may be a whole document on one line.
+        if self.rows > 1 && self.in_record {
+            self.hold(&bytes[last_newline.map_or(0, |at| at + 1)..]);
+        }
+    }
+
+    /// The verdict on the unfinished line, which must not be the first record.
+    pub fn check_last(&mut self) -> Result<(), Fault> {
+        let validator = self.passed.get_or_insert_default();
+        validator.feed(&self.held);
+        validator.verdict()
+    }
+
+    fn count(&mut self, mut bytes: &[u8]) {
+        let mut try_fast = true;
+        loop {
+            if !self.in_record {
+                let Some(start) = first_visible(bytes) else { return };
+                (self.rows, self.in_record, bytes) = (self.rows + 1, true, &bytes[start..]);
+            }
+            if std::mem::take(&mut try_fast)
+                && let Some(starts) = count_plain_line_starts(bytes)
+            {
+                (self.rows, self.in_record) = (self.rows + starts, bytes.last() != Some(&b'\n'));
+                return;
+            }
+            let Some(end) = memchr::memchr(b'\n', bytes) else { return };
+            (self.in_record, bytes) = (false, &bytes[end + 1..]);
+        }
+    }
+
+    fn hold(&mut self, mut bytes: &[u8]) {
+        if self.held.is_empty() && self.passed.is_none() {
+            bytes = &bytes[first_visible(bytes).unwrap_or(bytes.len())..];
+        }
+        if self.passed.is_none() && self.held.len() + bytes.len() <= LONGEST_HELD {
+            return self.held.extend_from_slice(bytes);
+        }
+        let validator = self.passed.get_or_insert_default();
+        validator.feed(&std::mem::take(&mut self.held));
+        validator.feed(bytes);
+    }
+}
+
+/// Parses every line that an LF ends.
+#[derive(Default)]
+pub struct Audit {
+    lines: u64,
+    /// Present once the unfinished line is not blank.
+    current: Option<Validator>,
+    /// The first bad line, counted from 1.
+    pub bad_line: Option<(u64, Fault)>,
+}
+
+impl Audit {
+    pub fn update(&mut self, mut bytes: &[u8]) {
+        while self.bad_line.is_none() {
+            let end = memchr::memchr(b'\n', bytes);
+            let part = &bytes[..end.unwrap_or(bytes.len())];
+            if let Some(validator) = &mut self.current {
+                validator.feed(part);
+            } else if let Some(start) = first_visible(part) {
+                self.current.insert(Validator::default()).feed(&part[start..]);
+            }
+            let Some(end) = end else { return };
+            self.lines += 1;
+            let fault = self.current.as_ref().and_then(|validator| validator.verdict().err());
+            (self.bad_line, self.current) = (fault.map(|fault| (self.lines, fault)), None);
+            bytes = &bytes[end + 1..];
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The formats whose rows we count. To add one, write its file and name it in the list below.
+
+mod arrow;
+mod csv;
+mod json;
+mod npy;
+mod parquet;
+mod tar;
+mod text;
+mod types;
+mod vortex;
+
+use crate::content::ReadOptions;
+use crate::error::FileError;
+use crate::problem::Problem;
+pub use parquet::{NAME as PARQUET_NAME, ParquetFooter, read_footer as parquet_footer};
+pub use types::Column;
+
+pub static FORMATS: &[&Format] = &[
+    &json::LINES,
+    &json::DOCUMENT,
+    &text::FORMAT,
+    &csv::CSV,
+    &csv::TSV,
+    &parquet::FORMAT,
+    &arrow::FILE,
+    &arrow::STREAM,
+    &vortex::FORMAT,
+    &npy::FORMAT,
+    &tar::FORMAT,
+];
+
+/// The longest footer or metadata message that is read.
+const LONGEST_METADATA: u64 = 256 << 20;
+
+pub struct Format {
+    /// For messages. Formats of one name may stand under each other's suffixes.
+    pub name: &'static str,
+    pub suffixes: &'static [&'static str],
+    pub media_type: &'static str,
+    pub shape: Shape,
+    pub counter: fn(ReadOptions) -> Box<dyn Counter>,
+}
+
+pub enum Shape {
+    /// Known by suffix alone. The counter sees no byte order mark and no UTF-16.
+    Text {
+        /// Whether binary content is a problem.
+        structured: bool,
+    },
+    Binary {
+        /// Whether a file's first kilobyte shows it to be of this format.
+        signature: fn(&[u8]) -> bool,
+        /// Whether the counter reads its `Tail`.
+        has_footer: bool,
+    },
+}
+
+/// Counts one shard. Its answer must not depend on where the pieces begin and end.
+pub trait Counter: Send + Sync {
+    /// After a problem, it is not called again.
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem>;
+
+    fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure>;
+}
+
+#[derive(Default)]
+pub struct Count {
+    pub rows: Option<u64>,
+    pub columns: Option<Vec<Column>>,
+    /// A problem that leaves the count true.
+    pub problem: Option<Problem>,
+    pub note: Option<String>,
+}
+
+impl Count {
+    fn of(rows: u64) -> Count {
+        Count { rows: Some(rows), ..Count::default() }
+    }
+
+    fn unknown(why: &str) -> Count {
+        Count { note: Some(format!("no row count: {why}")), ..Count::default() }
+    }
+}
+
+/// The end of a shard, once all of it has passed.
+pub trait Tail {
+    fn size(&self) -> u64;
+
+    /// `count` must not exceed the size.
+    fn last(&self, count: usize) -> Result<Vec<u8>, Failure>;
+}
+
+/// Why a shard has no count.
+#[derive(Debug)]
+pub enum Failure {
+    /// It is damaged.
+    Problem(Problem),
+    /// It could not be read.
+    File(FileError),
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Failure::Problem(problem)
+    }
+}
+
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Self {
+        Failure::File(error)
+    }
+}
+
+/// The last `N` bytes, or None if there are fewer.
+fn trailer<const N: usize>(tail: &dyn Tail) -> Result<Option<[u8; N]>, Failure> {
+    if tail.size() < N as u64 {
+        return Ok(None);
+    }
+    Ok(tail.last(N)?.try_into().ok())
+}
+
+/// The footer of a file that ends with it, its length in four bytes, and `magic`, which also begins it.
+fn footer(
+    tail: &dyn Tail,
+    length: [u8; 4],
+    magic: &[u8],
+    format: &str,
+) -> Result<Vec<u8>, Failure> {
+    let length = u64::from(u32::from_le_bytes(length));
+    let after = 4 + magic.len() as u64;
+    if magic.len() as u64 + length + after > tail.size() {
+        return Err(
+            Problem::corrupt(format_args!("the {format} footer is longer than the file")).into()
+        );
+    }
+    if length > LONGEST_METADATA {
+        return Err(Problem::past_limit(format_args!("the {format} footer"), "256 MiB").into());
+    }
+    let mut bytes = tail.last((length + after) as usize)?;
+    bytes.truncate(length as usize);
+    Ok(bytes)
+}
+
+/// Checks that a file begins with one of some magic numbers, all of one length.
+struct Opening {
+    magics: &'static [&'static [u8]],
+    format: &'static str,
+    seen: Vec<u8>,
+}
+
+impl Opening {
+    fn new(format: &'static str, magics: &'static [&'static [u8]]) -> Opening {
+        Opening { magics, format, seen: Vec::new() }
+    }
+
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+        self.seen.extend(bytes.iter().take(self.magics[0].len() - self.seen.len()));
+        if self.magics.iter().any(|magic| magic.starts_with(&self.seen)) {
+            return Ok(());
+        }
+        Err(Problem::corrupt(format_args!("the file does not begin as {} does", self.format)))
+    }
+}

@@ -1,0 +1,137 @@
+//! NumPy's `.npy`, versions 1 to 3. A row is an index of the first axis.
+
+mod literal;
+
+use super::{Count, Counter, Failure, Format, Shape, Tail};
+use crate::pieces::Gather;
+use crate::problem::Problem;
+use literal::Literal;
+
+const MAGIC: &[u8] = b"\x93NUMPY";
+const LONGEST_HEADER: usize = 4 << 20;
+
+pub static FORMAT: Format = Format {
+    name: "NumPy",
+    suffixes: &["npy"],
+    media_type: "application/x-npy",
+    shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: false },
+    counter: |_| Box::new(Npy { gather: Gather::new(8), part: Part::Version, extra: false }),
+};
+
+enum Part {
+    Version,
+    Length,
+    Header,
+    Data(Array),
+    /// No magic: token files are often raw memory maps under this suffix.
+    Raw,
+}
+
+struct Array {
+    rows: Option<u64>,
+    /// None for pickled objects.
+    bytes: Option<u64>,
+}
+
+struct Npy {
+    gather: Gather,
+    part: Part,
+    extra: bool,
+}
+
+fn damaged() -> Problem {
+    Problem::corrupt("the NumPy header is damaged")
+}
+
+impl Counter for Npy {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
+        while self.gather.fill(&mut bytes) {
+            let part = self.gather.bytes();
+            let (next, skip, wanted) = match self.part {
+                Part::Version if !part.starts_with(MAGIC) => (Part::Raw, 0, 0),
+                Part::Version if part[6] == 1 => (Part::Length, 0, 2),
+                Part::Version if matches!(part[6], 2 | 3) => (Part::Length, 0, 4),
+                Part::Version => return Err(damaged()),
+                Part::Length => {
+                    let length = part.iter().rev().fold(0, |n, byte| n << 8 | usize::from(*byte));
+                    if length > LONGEST_HEADER {
+                        return Err(Problem::past_limit("the NumPy header", "4 MiB"));
+                    }
+                    (Part::Header, 0, length)
+                }
+                Part::Header => {
+                    let array = describe(part).ok_or_else(damaged)?;
+                    let skip = array.bytes.unwrap_or(0);
+                    (Part::Data(array), skip, 0)
+                }
+                Part::Data(_) | Part::Raw => {
+                    self.extra |= !bytes.is_empty();
+                    break;
+                }
+            };
+            self.part = next;
+            self.gather.expect(skip, wanted);
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
+        match self.part {
+            Part::Data(Array { rows, bytes })
+                if !self.gather.is_skipping() && (bytes.is_some() || self.extra) =>
+            {
+                let note = "more data follows the array, and only the first array is counted";
+                let note = (self.extra && bytes.is_some()).then(|| note.to_owned());
+                Ok(Count { rows, note, ..Count::default() })
+            }
+            Part::Raw => {
+                let problem = Some(Problem::misnamed("raw bytes with no header", FORMAT.name));
+                Ok(Count { problem, ..Count::default() })
+            }
+            _ => Err(Problem::truncated("the file ends before the NumPy array does").into()),
+        }
+    }
+}
+
+fn describe(header: &[u8]) -> Option<Array> {
+    let Literal::Items(entries) = literal::parse(header)? else { return None };
+    let value = |key: &[u8]| {
+        let is_key = |pair: &&[Literal; 2]| matches!(pair[0], Literal::Text(text) if text == key);
+        entries.as_chunks().0.iter().find(is_key).map(|pair| &pair[1])
+    };
+    let shape = axes(value(b"shape")?)?;
+    let mut pickled = false;
+    let bytes = product(item_size(value(b"descr")?, &mut pickled)?, &shape)?;
+    Some(Array { rows: shape.first().copied(), bytes: (!pickled).then_some(bytes) })
+}
+
+fn axes(shape: &Literal) -> Option<Vec<u64>> {
+    let length = |axis: &Literal| if let Literal::Number(n) = axis { Some(*n) } else { None };
+    match shape {
+        Literal::Items(items) => items.iter().map(length).collect(),
+        other => Some(vec![length(other)?]),
+    }
+}
+
+fn product(item: u64, axes: &[u64]) -> Option<u64> {
+    axes.iter().try_fold(item, |total, axis| total.checked_mul(*axis))
+}
+
+/// The bytes of one element of a type such as `'<f4'` or `[('x', '<i8', (3,))]`.
+fn item_size(descr: &Literal, pickled: &mut bool) -> Option<u64> {
+    match descr {
+        Literal::Text(text) => {
+            let code = str::from_utf8(text).ok()?.trim_start_matches(['<', '>', '|', '=']);
+            let (kind, size) = code.split_at_checked(1)?;
+            *pickled |= kind == "O";
+            let size: u64 = if kind == "O" { 0 } else { size.split('[').next()?.parse().ok()? };
+            size.checked_mul(if kind == "U" { 4 } else { 1 })
+        }
+        Literal::Items(fields) => fields.iter().try_fold(0u64, |total, field| {
+            let Literal::Items(parts) = field else { return None };
+            let shape = parts.get(2).map_or(Some(Vec::new()), axes)?;
+            total.checked_add(product(item_size(parts.get(1)?, pickled)?, &shape)?)
+        }),
+        Literal::Number(_) | Literal::Word => None,
+    }
+}

@@ -1,0 +1,147 @@
+//! Parquet, from its footer alone.
+//!
+//! The reader is ours because we need so little: the `parquet` crate builds every column chunk's
+//! metadata, and recurses through a schema of any depth, so a damaged footer could end the process.
+
+mod schema;
+mod thrift;
+
+use super::{Column, Count, Counter, Failure, Format, Opening, Shape, Tail, footer, trailer};
+use crate::problem::{Problem, ProblemKind};
+use schema::Element;
+use thrift::{Reader, kind};
+
+pub const NAME: &str = "Parquet";
+const MAGIC: &[u8] = b"PAR1";
+const ENCRYPTED_MAGIC: &[u8] = b"PARE";
+/// Each takes a hundred times more memory than the byte that can declare it.
+const MOST_SCHEMA_ELEMENTS: usize = 2_000_000;
+
+pub static FORMAT: Format = Format {
+    name: NAME,
+    suffixes: &["parquet", "parq", "pq"],
+    media_type: "application/vnd.apache.parquet",
+    shape: Shape::Binary {
+        signature: |head| head.starts_with(MAGIC) || head.starts_with(ENCRYPTED_MAGIC),
+        has_footer: true,
+    },
+    counter: |_| Box::new(Parquet(Opening::new(NAME, &[MAGIC, ENCRYPTED_MAGIC]))),
+};
+
+/// What a Parquet footer says.
+#[derive(Debug, Default)]
+pub struct ParquetFooter {
+    /// The sum over the row groups. The footer's own total is wrong in some real files.
+    pub rows: u64,
+    /// The number of row groups.
+    pub row_groups: u64,
+    /// The top-level columns.
+    pub columns: Vec<Column>,
+    /// The bytes of all column chunks.
+    data_bytes: u64,
+    /// Whether the chunks lie in other files, as those of a `_metadata` summary do.
+    external: bool,
+}
+
+struct Parquet(Opening);
+
+impl Counter for Parquet {
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+        self.0.update(bytes)
+    }
+
+    fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {
+        Ok(match plain_footer(tail)? {
+            None => Count::unknown("the Parquet footer is encrypted"),
+            Some(footer) if footer.external => Count::unknown("a Parquet summary of other files"),
+            Some(footer) => Count { columns: Some(footer.columns), ..Count::of(footer.rows) },
+        })
+    }
+}
+
+pub fn read_footer(tail: &dyn Tail) -> Result<ParquetFooter, Failure> {
+    let remedy = "read it with its key";
+    let encrypted =
+        || Problem::new(ProblemKind::NotData, "the Parquet footer is encrypted", remedy);
+    Ok(plain_footer(tail)?.ok_or_else(encrypted)?)
+}
+
+/// None if the footer is encrypted.
+fn plain_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
+    let bytes = match trailer::<8>(tail)? {
+        Some([a, b, c, d, magic @ ..]) if magic == MAGIC => {
+            footer(tail, [a, b, c, d], MAGIC, NAME)?
+        }
+        Some(end) if end.ends_with(ENCRYPTED_MAGIC) => return Ok(None),
+        _ => return Err(Problem::truncated("the Parquet footer is missing").into()),
+    };
+    let footer = parse(&bytes).ok_or_else(|| {
+        Problem::corrupt(
+            "the Parquet footer is damaged, or its schema is past our limits of size or depth",
+        )
+    })?;
+    if !footer.external && footer.data_bytes > tail.size() - bytes.len() as u64 {
+        return Err(
+            Problem::truncated("the Parquet footer describes more data than the file has").into()
+        );
+    }
+    Ok(Some(footer))
+}
+
+/// Reads `FileMetaData`.
+fn parse(bytes: &[u8]) -> Option<ParquetFooter> {
+    let mut footer = ParquetFooter::default();
+    let mut elements = Vec::new();
+    let mut has_row_groups = false;
+    Reader(bytes).fields(|reader, id, kind| {
+        match (id, kind) {
+            (2, kind::LIST) => reader.structs(|reader| {
+                elements.push(Element::read(reader)?);
+                (elements.len() <= MOST_SCHEMA_ELEMENTS).then_some(())
+            })?,
+            (4, kind::LIST) => {
+                has_row_groups = true;
+                reader.structs(|reader| footer.add_row_group(reader))?;
+            }
+            _ => return Some(false),
+        }
+        Some(true)
+    })?;
+    footer.columns = schema::columns(&elements)?;
+    has_row_groups.then_some(footer)
+}
+
+impl ParquetFooter {
+    fn add_row_group(&mut self, reader: &mut Reader) -> Option<()> {
+        let mut rows = None;
+        reader.fields(|reader, id, kind| {
+            match (id, kind) {
+                (1, kind::LIST) => reader.structs(|reader| self.add_column_chunk(reader))?,
+                (3, kind::I64) => rows = u64::try_from(reader.integer()?).ok(),
+                _ => return Some(false),
+            }
+            Some(true)
+        })?;
+        self.rows = self.rows.checked_add(rows?)?;
+        self.row_groups += 1;
+        Some(())
+    }
+
+    fn add_column_chunk(&mut self, reader: &mut Reader) -> Option<()> {
+        reader.fields(|reader, id, kind| {
+            match (id, kind) {
+                (1, kind::BINARY) => self.external |= !reader.binary()?.is_empty(),
+                (3, kind::STRUCT) => reader.fields(|reader, id, kind| {
+                    let is_compressed_size = (id, kind) == (7, kind::I64);
+                    if is_compressed_size {
+                        self.data_bytes =
+                            self.data_bytes.saturating_add(reader.integer()?.max(0) as u64);
+                    }
+                    Some(is_compressed_size)
+                })?,
+                _ => return Some(false),
+            }
+            Some(true)
+        })
+    }
+}

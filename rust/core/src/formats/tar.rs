@@ -1,0 +1,203 @@
+//! WebDataset tar archives. A row is a run of files whose paths agree up to the base name's first dot.
+
+use super::{Count, Counter, Failure, Format, Shape, Tail};
+use crate::pieces::Gather;
+use crate::problem::{Problem, ProblemKind};
+
+pub static FORMAT: Format = Format {
+    name: "tar",
+    suffixes: &["tar"],
+    media_type: "application/x-tar",
+    shape: Shape::Binary {
+        signature: |head| {
+            head.get(..BLOCK).is_some_and(|h| h[257..].starts_with(b"ustar") && is_sound(h))
+        },
+        has_footer: false,
+    },
+    counter: |_| Box::new(Tar { gather: Gather::new(BLOCK), ..Tar::default() }),
+};
+
+const BLOCK: usize = 512;
+/// The longest pax header or GNU long name.
+const LONGEST_EXTENSION: u64 = 16 << 20;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Part {
+    #[default]
+    Header,
+    LongName,
+    Pax,
+    /// More of a GNU sparse file's map, before data of this many bytes.
+    SparseMap(u64),
+    Ended,
+}
+
+#[derive(Default)]
+struct Tar {
+    gather: Gather,
+    part: Part,
+    /// What extension headers have said of the next member.
+    next_name: Option<Vec<u8>>,
+    next_size: Option<u64>,
+    key: Vec<u8>,
+    samples: u64,
+    keyless: u64,
+}
+
+impl Counter for Tar {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
+        while self.part != Part::Ended && self.gather.fill(&mut bytes) {
+            let padding = self.gather.position.wrapping_neg() % BLOCK as u64;
+            let (part, skip, wanted) = match self.part {
+                Part::LongName => {
+                    self.next_name = Some(until_nul(self.gather.bytes()).to_vec());
+                    (Part::Header, padding, BLOCK)
+                }
+                Part::Pax => {
+                    self.pax().ok_or_else(|| self.damaged("pax header"))?;
+                    (Part::Header, padding, BLOCK)
+                }
+                Part::SparseMap(_) if self.gather.bytes()[504] != 0 => (self.part, 0, BLOCK),
+                Part::SparseMap(data) => (Part::Header, data, BLOCK),
+                Part::Header | Part::Ended => self.header()?,
+            };
+            self.part = part;
+            self.gather.expect(skip, wanted);
+        }
+        if self.part == Part::Ended && bytes.iter().any(|byte| *byte != 0) {
+            let cause = "data follows the archive's end mark, where readers stop";
+            let remedy = "replace the file, or if it was joined with cat, join it with `tar -A`";
+            return Err(Problem::new(ProblemKind::Corrupt, cause, remedy));
+        }
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
+        if self.part != Part::Ended {
+            let place =
+                if self.gather.is_skipping() { "inside a member" } else { "before its end mark" };
+            return Err(Problem::truncated(format_args!("the tar archive ends {place}")).into());
+        }
+        let keyless = self.keyless;
+        let note =
+            (keyless > 0).then(|| format!("{keyless} files with no suffix belong to no sample"));
+        Ok(Count { note, ..Count::of(self.samples) })
+    }
+}
+
+impl Tar {
+    fn damaged(&self, what: &str) -> Problem {
+        let start = self.gather.position - self.gather.bytes().len() as u64;
+        Problem::corrupt(format_args!("the {what} at byte {start} is damaged"))
+    }
+
+    /// The next part, the bytes before it, and its length.
+    fn header(&mut self) -> Result<(Part, u64, usize), Problem> {
+        let header = self.gather.bytes();
+        if header.iter().all(|byte| *byte == 0) {
+            return Ok((Part::Ended, 0, 0));
+        }
+        let size = number(&header[124..136]).filter(|_| is_sound(header));
+        let size = size.ok_or_else(|| self.damaged("tar header"))?;
+        let padded = |size: u64| size.checked_next_multiple_of(BLOCK as u64).unwrap_or(u64::MAX);
+        let kind = header[156];
+        match kind {
+            b'L' | b'x' | b'X' if size > LONGEST_EXTENSION => {
+                return Err(Problem::past_limit("an extended tar header", "16 MiB"));
+            }
+            b'L' => return Ok((Part::LongName, 0, size as usize)),
+            b'x' | b'X' => return Ok((Part::Pax, 0, size as usize)),
+            b'K' | b'g' => return Ok((Part::Header, padded(size), BLOCK)),
+            _ => {}
+        }
+
+        let name = self.next_name.take().unwrap_or_else(|| stored_name(header));
+        let size = self.next_size.take().unwrap_or(size);
+        let has_sparse_map = kind == b'S' && header[482] != 0;
+        if matches!(kind, 0 | b'0' | b'7' | b'S') {
+            self.file(&name);
+        }
+        Ok(match kind {
+            // Links, devices and folders have no data, whatever their size says.
+            b'1'..=b'6' => (Part::Header, 0, BLOCK),
+            _ if has_sparse_map => (Part::SparseMap(padded(size)), 0, BLOCK),
+            _ => (Part::Header, padded(size), BLOCK),
+        })
+    }
+
+    /// Reads records of the form `length key=value\n`.
+    fn pax(&mut self) -> Option<()> {
+        let decimal = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u64>().ok();
+        let mut rest = self.gather.bytes();
+        let mut sparse_name = None;
+        while rest.first().is_some_and(|byte| *byte != 0) {
+            let space = memchr::memchr(b' ', rest)?;
+            let (record, after) = rest.split_at_checked(decimal(&rest[..space])? as usize)?;
+            let record = record.get(space + 1..)?.strip_suffix(b"\n")?;
+            let (key, value) = record.split_at(memchr::memchr(b'=', record)? + 1);
+            match key {
+                b"path=" => self.next_name = Some(value.to_vec()),
+                b"GNU.sparse.name=" => sparse_name = Some(value.to_vec()),
+                b"size=" => self.next_size = Some(decimal(value)?),
+                _ => {}
+            }
+            rest = after;
+        }
+        self.next_name = sparse_name.or(self.next_name.take());
+        Some(())
+    }
+
+    /// Like WebDataset, passes over files with no suffix and `__metadata__`. Hidden files go too:
+    /// the `._x` companions that macOS adds would otherwise split every sample.
+    fn file(&mut self, path: &[u8]) {
+        let base = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
+        let top = &path[..memchr::memchr(b'/', path).unwrap_or(path.len())];
+        if base == path.len() || top.len() >= 4 && top.starts_with(b"__") && top.ends_with(b"__") {
+            return;
+        }
+        match memchr::memchr(b'.', &path[base..]) {
+            None => self.keyless += 1,
+            Some(0) => {}
+            Some(dot) if self.key == path[..base + dot] => {}
+            Some(dot) => {
+                path[..base + dot].clone_into(&mut self.key);
+                self.samples += 1;
+            }
+        }
+    }
+}
+
+fn until_nul(field: &[u8]) -> &[u8] {
+    &field[..memchr::memchr(0, field).unwrap_or(field.len())]
+}
+
+fn stored_name(header: &[u8]) -> Vec<u8> {
+    let (name, prefix) = (until_nul(&header[..100]), until_nul(&header[345..500]));
+    // GNU headers, whose magic ends in a space, keep other things where the prefix would be.
+    if header[257..].starts_with(b"ustar\0") && !prefix.is_empty() {
+        [prefix, name].join(&b'/')
+    } else {
+        name.to_vec()
+    }
+}
+
+/// Octal text, or base 256 after a leading 0x80.
+fn number(field: &[u8]) -> Option<u64> {
+    if let [0x80, digits @ ..] = field {
+        return digits
+            .iter()
+            .try_fold(0u64, |n, digit| Some(n.checked_mul(256)? + u64::from(*digit)));
+    }
+    let digits = until_nul(field).trim_ascii();
+    digits.iter().try_fold(0, |n, digit| Some(8 * n + u64::from(char::from(*digit).to_digit(8)?)))
+}
+
+/// The checksum counts its own field as spaces. Some old writers summed signed bytes.
+fn is_sound(header: &[u8]) -> bool {
+    let sum = |value: fn(u8) -> i32| {
+        let of = |bytes: &[u8]| bytes.iter().map(|byte| value(*byte)).sum::<i32>();
+        i64::from(of(&header[..148]) + of(&[b' '; 8]) + of(&header[156..]))
+    };
+    let stored = number(&header[148..156]).map(|stored| stored as i64);
+    stored == Some(sum(i32::from)) || stored == Some(sum(|byte| i32::from(byte as i8)))
+}

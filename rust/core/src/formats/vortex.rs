@@ -1,0 +1,30 @@
+//! Vortex. Only its ends are checked here; the Python layer counts it with Vortex's own library.
+
+use super::{Count, Counter, Failure, Format, Opening, Shape, Tail, trailer};
+use crate::problem::Problem;
+
+const MAGIC: &[u8] = b"VTXF";
+
+pub static FORMAT: Format = Format {
+    name: "Vortex",
+    suffixes: &["vortex"],
+    media_type: "application/x-vortex",
+    shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
+    counter: |_| Box::new(Vortex(Opening::new(FORMAT.name, &[MAGIC]))),
+};
+
+struct Vortex(Opening);
+
+impl Counter for Vortex {
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+        self.0.update(bytes)
+    }
+
+    fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {
+        // The opening magic, then at least a version, a length and the closing magic.
+        match trailer::<12>(tail)? {
+            Some(end) if end.ends_with(MAGIC) => Ok(Count::default()),
+            _ => Err(Problem::truncated("the Vortex footer is missing").into()),
+        }
+    }
+}

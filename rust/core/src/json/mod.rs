@@ -1,0 +1,257 @@
+//! Checks one JSON value that arrives in pieces, in constant memory.
+//!
+//! It accepts what Python's `json` does: RFC 8259, `NaN`, `Infinity` and lone surrogate escapes.
+
+mod utf8;
+
+use std::fmt;
+
+use utf8::Utf8Check;
+
+pub const DEEPEST: usize = 1024;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Unexpected(u8),
+    /// Something follows a whole value.
+    Extra(u8),
+    NotUtf8,
+    TooDeep,
+    Unfinished,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Fault::Unexpected(byte) => write!(out, "unexpected '{}'", byte.escape_ascii()),
+            Fault::Extra(_) => {
+                out.write_str("more follows the first value, and only LF ends a line")
+            }
+            Fault::NotUtf8 => out.write_str("it is not UTF-8"),
+            Fault::TooDeep => write!(out, "nesting is past the limit of {DEEPEST} levels"),
+            Fault::Unfinished => out.write_str("the value is unfinished"),
+        }
+    }
+}
+
+/// What may come next.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Value,
+    ValueOrClose,
+    Key,
+    KeyOrClose,
+    Colon,
+    CommaOrClose,
+    Done,
+    Text,
+    Escape,
+    Hex(u8),
+    Word(&'static [u8]),
+    Number(Number),
+}
+
+/// The last thing seen of a number.
+#[derive(Clone, Copy, PartialEq)]
+enum Number {
+    Minus,
+    Zero,
+    Whole,
+    Point,
+    Fraction,
+    E,
+    ExponentSign,
+    Exponent,
+}
+
+impl Number {
+    fn next(self, byte: u8) -> Option<Number> {
+        use Number::*;
+        Some(match (self, byte) {
+            (Minus, b'0') => Zero,
+            (Minus | Whole, b'0'..=b'9') => Whole,
+            (Zero | Whole, b'.') => Point,
+            (Point | Fraction, b'0'..=b'9') => Fraction,
+            (Zero | Whole | Fraction, b'e' | b'E') => E,
+            (E, b'+' | b'-') => ExponentSign,
+            (E | ExponentSign | Exponent, b'0'..=b'9') => Exponent,
+            _ => return None,
+        })
+    }
+
+    fn may_end(self) -> bool {
+        matches!(self, Number::Zero | Number::Whole | Number::Fraction | Number::Exponent)
+    }
+}
+
+#[derive(Default)]
+pub struct Validator {
+    state: State,
+    in_key: bool,
+    depth: usize,
+    /// A bit for each open container, set for an object.
+    objects: [u64; DEEPEST / 64],
+    utf8: Utf8Check,
+    /// Once set, further input is ignored.
+    pub fault: Option<Fault>,
+    /// The LFs before the fault, or so far.
+    pub newlines: u64,
+    /// The first byte of the value.
+    pub opener: Option<u8>,
+    /// Whether there is an LF inside the value.
+    pub spans_lines: bool,
+    /// Whether an LF has followed the whole value.
+    pub line_ended: bool,
+    /// The values directly inside the outermost container.
+    pub elements: u64,
+}
+
+impl Validator {
+    pub fn feed(&mut self, bytes: &[u8]) {
+        // Short pieces, so that a fault near the start spares the UTF-8 check of the rest.
+        for piece in bytes.chunks(4096) {
+            if self.fault.is_some() {
+                return;
+            }
+            self.fault = match self.utf8.check(piece) {
+                Ok(()) => self.parse(piece).err(),
+                Err(length) => self.parse(&piece[..length]).err().or(Some(Fault::NotUtf8)),
+            };
+        }
+    }
+
+    /// The verdict, if the input ends here.
+    pub fn verdict(&self) -> Result<(), Fault> {
+        match (self.fault, self.state) {
+            (Some(fault), _) => Err(fault),
+            (None, State::Done) => Ok(()),
+            (None, State::Number(number)) if self.depth == 0 && number.may_end() => Ok(()),
+            (None, _) => Err(Fault::Unfinished),
+        }
+    }
+
+    fn parse(&mut self, bytes: &[u8]) -> Result<(), Fault> {
+        let mut at = 0;
+        while let Some(&byte) = bytes.get(at) {
+            self.state = match (self.state, byte) {
+                (State::Text, b'"') if self.in_key => State::Colon,
+                (State::Text, b'"') => self.after_value(),
+                (State::Text, b'\\') => State::Escape,
+                (State::Text, b' '..) => {
+                    at += plain_text_length(&bytes[at..]);
+                    continue;
+                }
+                (State::Escape, b'u') => State::Hex(4),
+                (State::Escape, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') => {
+                    State::Text
+                }
+                (State::Hex(1), _) if byte.is_ascii_hexdigit() => State::Text,
+                (State::Hex(left), _) if byte.is_ascii_hexdigit() => State::Hex(left - 1),
+                (State::Word([last]), _) if byte == *last => self.after_value(),
+                (State::Word([next, rest @ ..]), _) if byte == *next => State::Word(rest),
+                (State::Number(Number::Minus), b'I') => State::Word(b"nfinity"),
+                (State::Number(number), _) => match number.next(byte) {
+                    Some(next) => State::Number(next),
+                    None if number.may_end() => {
+                        self.state = self.after_value();
+                        continue;
+                    }
+                    None => return Err(Fault::Unexpected(byte)),
+                },
+                (State::Text | State::Escape | State::Hex(_) | State::Word(_), _) => {
+                    return Err(Fault::Unexpected(byte));
+                }
+                _ => self.between_tokens(byte)?,
+            };
+            at += 1;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn between_tokens(&mut self, byte: u8) -> Result<State, Fault> {
+        Ok(match (self.state, byte) {
+            (state, b' ' | b'\t' | b'\r') => state,
+            (state, b'\n') => {
+                self.newlines += 1;
+                self.spans_lines |= self.depth > 0;
+                self.line_ended = state == State::Done;
+                state
+            }
+            (State::Done, _) => return Err(Fault::Extra(byte)),
+            (State::ValueOrClose, b']') | (State::KeyOrClose, b'}') => self.close(),
+            (State::Value | State::ValueOrClose, _) => self.begin_value(byte)?,
+            (State::Key | State::KeyOrClose, b'"') => {
+                self.in_key = true;
+                State::Text
+            }
+            (State::Colon, b':') => State::Value,
+            (State::CommaOrClose, b',') if self.in_object() => State::Key,
+            (State::CommaOrClose, b',') => State::Value,
+            (State::CommaOrClose, b']' | b'}') if self.in_object() == (byte == b'}') => {
+                self.close()
+            }
+            _ => return Err(Fault::Unexpected(byte)),
+        })
+    }
+
+    #[inline]
+    fn begin_value(&mut self, byte: u8) -> Result<State, Fault> {
+        self.opener.get_or_insert(byte);
+        self.elements += u64::from(self.depth == 1);
+        self.in_key = false;
+        Ok(match byte {
+            b'"' => State::Text,
+            b'-' => State::Number(Number::Minus),
+            b'0' => State::Number(Number::Zero),
+            b'1'..=b'9' => State::Number(Number::Whole),
+            b't' => State::Word(b"rue"),
+            b'f' => State::Word(b"alse"),
+            b'n' => State::Word(b"ull"),
+            b'N' => State::Word(b"aN"),
+            b'I' => State::Word(b"nfinity"),
+            b'[' | b'{' => {
+                let bits = self.objects.get_mut(self.depth / 64).ok_or(Fault::TooDeep)?;
+                let place = self.depth % 64;
+                *bits = *bits & !(1 << place) | u64::from(byte == b'{') << place;
+                self.depth += 1;
+                if byte == b'{' { State::KeyOrClose } else { State::ValueOrClose }
+            }
+            _ => return Err(Fault::Unexpected(byte)),
+        })
+    }
+
+    fn in_object(&self) -> bool {
+        let level = self.depth - 1;
+        self.objects[level / 64] >> (level % 64) & 1 == 1
+    }
+
+    fn close(&mut self) -> State {
+        self.depth -= 1;
+        self.after_value()
+    }
+
+    fn after_value(&self) -> State {
+        if self.depth == 0 { State::Done } else { State::CommaOrClose }
+    }
+}
+
+/// The bytes before the first quote, backslash or control character, found eight at a time.
+#[inline]
+fn plain_text_length(bytes: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    // The top bit of the first byte that is below `bound` is set. Later bits may be wrong.
+    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;
+    let equal = |word: u64, wanted: u8| below(word ^ (ONES * u64::from(wanted)), 1);
+
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word);
+        let found = (below(word, b' ') | equal(word, b'"') | equal(word, b'\\')) & (ONES << 7);
+        if found != 0 {
+            return 8 * index + found.trailing_zeros() as usize / 8;
+        }
+    }
+    8 * words.len() + rest.iter().take_while(|byte| !matches!(byte, ..b' ' | b'"' | b'\\')).count()
+}

@@ -1,0 +1,34 @@
+//! Checks UTF-8 that arrives in pieces.
+
+#[derive(Default)]
+pub struct Utf8Check {
+    /// The start of a character that the last piece cut.
+    carried: [u8; 4],
+    length: usize,
+}
+
+impl Utf8Check {
+    /// Fails with the number of bytes up to and including the first of the bad character.
+    pub fn check(&mut self, bytes: &[u8]) -> Result<(), usize> {
+        let mut start = 0;
+        while self.length > 0 {
+            let Some(&byte) = bytes.get(start) else { return Ok(()) };
+            self.carried[self.length] = byte;
+            (self.length, start) = (self.length + 1, start + 1);
+            match str::from_utf8(&self.carried[..self.length]) {
+                Ok(_) => self.length = 0,
+                Err(error) if error.error_len().is_some() => return Err(0),
+                Err(_) => {}
+            }
+        }
+        let Err(error) = simdutf8::compat::from_utf8(&bytes[start..]) else { return Ok(()) };
+        let bad = start + error.valid_up_to();
+        if error.error_len().is_some() {
+            return Err(bad + 1);
+        }
+        let unfinished = &bytes[bad..];
+        self.carried[..unfinished.len()].copy_from_slice(unfinished);
+        self.length = unfinished.len();
+        Ok(())
+    }
+}

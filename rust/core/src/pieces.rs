@@ -1,0 +1,53 @@
+//! Helps a parser take whole parts from input that arrives in pieces of any size.
+
+/// Passes over some bytes, then collects a set number.
+#[derive(Default)]
+pub struct Gather {
+    skip: u64,
+    wanted: usize,
+    bytes: Vec<u8>,
+    /// Every byte passed over or collected so far.
+    pub position: u64,
+}
+
+impl Gather {
+    pub fn new(wanted: usize) -> Gather {
+        Gather { wanted, ..Gather::default() }
+    }
+
+    /// Sets what `fill` is to do next. Memory follows the input, not `wanted`.
+    pub fn expect(&mut self, skip: u64, wanted: usize) {
+        self.bytes.clear();
+        (self.skip, self.wanted) = (skip, wanted);
+    }
+
+    /// Takes what it needs from the front of `input`. True once the part is whole.
+    pub fn fill(&mut self, input: &mut &[u8]) -> bool {
+        let skipped = self.skip.min(input.len() as u64);
+        self.skip -= skipped;
+        let rest = &input[skipped as usize..];
+        let (taken, rest) = rest.split_at(rest.len().min(self.wanted - self.bytes.len()));
+        self.bytes.extend_from_slice(taken);
+        self.position += skipped + taken.len() as u64;
+        *input = rest;
+        self.skip == 0 && self.bytes.len() == self.wanted
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The first four bytes of the part, which must have them, as a little-endian number.
+    pub fn word(&self) -> u32 {
+        u32::from_le_bytes(*self.bytes.first_chunk().expect("a part of four bytes or more"))
+    }
+
+    pub fn is_skipping(&self) -> bool {
+        self.skip > 0
+    }
+
+    /// True if the input has stopped exactly at the start of a part.
+    pub fn is_between(&self) -> bool {
+        self.skip == 0 && self.bytes.is_empty()
+    }
+}

@@ -1,0 +1,67 @@
+//! What can be wrong with a shard that was read in full.
+
+use std::fmt::Display;
+
+/// The kinds that a manifest records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProblemKind {
+    /// The file ends early.
+    Truncated,
+    /// The bytes break the format's rules, or one of our limits.
+    Corrupt,
+    /// Git LFS left a pointer in place of the data.
+    LfsPointer,
+    /// Something else, such as an error page, was saved under the shard's name.
+    NotData,
+    /// Sound data, but not what the name says.
+    WrongExtension,
+}
+
+impl ProblemKind {
+    /// The name in a manifest.
+    pub fn name(self) -> &'static str {
+        match self {
+            ProblemKind::Truncated => "truncated",
+            ProblemKind::Corrupt => "corrupt",
+            ProblemKind::LfsPointer => "lfs-pointer",
+            ProblemKind::NotData => "not-data",
+            ProblemKind::WrongExtension => "wrong-extension",
+        }
+    }
+}
+
+/// Why a shard cannot be trusted. It is stored, so it must not depend on how the file was read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    /// The kind of fault.
+    pub kind: ProblemKind,
+    /// The cause, and what to do about it.
+    pub detail: String,
+}
+
+impl Problem {
+    pub(crate) fn new(kind: ProblemKind, cause: impl Display, remedy: impl Display) -> Self {
+        Problem { kind, detail: format!("{cause}; {remedy}") }
+    }
+
+    pub(crate) fn truncated(cause: impl Display) -> Self {
+        Self::new(ProblemKind::Truncated, cause, "download, copy or write the file again")
+    }
+
+    pub(crate) fn corrupt(cause: impl Display) -> Self {
+        Self::new(ProblemKind::Corrupt, cause, "replace the file with a sound copy")
+    }
+
+    pub(crate) fn past_limit(what: impl Display, limit: impl Display) -> Self {
+        Self::new(
+            ProblemKind::Corrupt,
+            format_args!("{what} is past the limit of {limit}"),
+            "replace the file if it is damaged, or index it with --no-rows",
+        )
+    }
+
+    pub(crate) fn misnamed(found: impl Display, claimed: impl Display) -> Self {
+        let cause = format_args!("the name says {claimed} but the content is {found}");
+        Self::new(ProblemKind::WrongExtension, cause, "rename the file to match")
+    }
+}

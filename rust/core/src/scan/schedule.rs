@@ -1,0 +1,210 @@
+//! Decides which files share a core's lanes next. It does no I/O and knows no threads.
+//!
+//! A worker takes some files, advances them for a short turn, and hands them back. The files with
+//! the most work left always go first, whichever worker had them last, so all tend to end together.
+//! A lane of sixteen moves at a sixteenth of the total rate, so the worker takes fewer files, and a
+//! narrower kernel, when the longest would otherwise end after the rest.
+
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+
+use shardflow_sha256::Gear;
+
+/// What is left of one file. `state` is None until a worker has opened it.
+pub struct Job<T> {
+    pub index: usize,
+    pub remaining: u64,
+    /// Nanoseconds a byte for work besides hashing, which extra lanes do not speed up.
+    pub decode_nanos: f64,
+    pub state: Option<T>,
+}
+
+struct Queued<T> {
+    /// The nanoseconds that the job needs on a fully used core.
+    work: u64,
+    job: Job<T>,
+}
+
+impl<T> Ord for Queued<T> {
+    /// Equal files go in input order, which is often their order on the disk.
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.work.cmp(&other.work).then(other.job.index.cmp(&self.job.index))
+    }
+}
+
+impl<T> PartialOrd for Queued<T> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl<T> PartialEq for Queued<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl<T> Eq for Queued<T> {}
+
+/// The jobs that a worker holds for one turn.
+pub struct Turn<T> {
+    pub jobs: Vec<Job<T>>,
+    taken: usize,
+    work: u128,
+}
+
+pub struct Schedule<'a, T> {
+    gears: &'a [Gear],
+    workers: usize,
+    busy_workers: usize,
+    /// In rising order of work, so that the largest is popped first.
+    unopened: Vec<Queued<T>>,
+    parked: BinaryHeap<Queued<T>>,
+    /// Jobs that are parked or in a worker's hands.
+    open: usize,
+    open_limit: usize,
+    /// The work of every unfinished job.
+    work: u128,
+}
+
+/// The most files that a schedule has use for at once: the lanes, and as many again to take turns.
+pub fn most_open(gears: &[Gear], workers: usize) -> usize {
+    2 * workers * gears[gears.len() - 1].lanes
+}
+
+impl<'a, T> Schedule<'a, T> {
+    /// `gears` are in rising order of lanes and of rate.
+    pub fn new(gears: &'a [Gear], workers: usize, open_limit: usize, jobs: Vec<Job<T>>) -> Self {
+        let mut schedule = Schedule {
+            gears,
+            workers,
+            busy_workers: 0,
+            unopened: Vec::new(),
+            parked: BinaryHeap::new(),
+            open: 0,
+            open_limit: open_limit.clamp(1, most_open(gears, workers)),
+            work: 0,
+        };
+        schedule.unopened = jobs.into_iter().map(|job| schedule.queued(job)).collect();
+        schedule.unopened.sort_unstable();
+        schedule.work = schedule.unopened.iter().map(|queued| u128::from(queued.work)).sum();
+        schedule
+    }
+
+    /// True when a worker that got no turn will not be needed again.
+    pub fn is_drained(&self) -> bool {
+        self.unopened.is_empty() && self.open <= self.busy_workers
+    }
+
+    /// True if some job is waiting for a worker.
+    pub fn has_waiting(&self) -> bool {
+        !(self.unopened.is_empty() && self.parked.is_empty())
+    }
+
+    /// The next turn, or None if every job that may be open is in other hands.
+    pub fn take(&mut self) -> Option<Turn<T>> {
+        let openable = self.unopened.len().min(self.open_limit.saturating_sub(self.open));
+        let free_workers = self.workers - self.busy_workers;
+        let share = (self.parked.len() + openable).div_ceil(free_workers);
+
+        let most = share.min(self.top_gear().lanes);
+        let mut chosen: Vec<Queued<T>> = (0..most).map_while(|_| self.pop_most_urgent()).collect();
+        if chosen.is_empty() {
+            return None;
+        }
+        let width = self.best_width(&chosen);
+        for spare in chosen.drain(width..).rev() {
+            self.open -= 1;
+            self.push(spare);
+        }
+        self.busy_workers += 1;
+        let work = chosen.iter().map(|queued| u128::from(queued.work)).sum();
+        Some(Turn {
+            jobs: chosen.into_iter().map(|queued| queued.job).collect(),
+            taken: width,
+            work,
+        })
+    }
+
+    /// Ends a turn. The worker has removed the jobs that it finished, and updated the others.
+    pub fn give_back(&mut self, turn: Turn<T>) {
+        self.busy_workers -= 1;
+        self.open -= turn.taken;
+        self.work -= turn.work;
+        for job in turn.jobs {
+            let queued = self.queued(job);
+            self.work += u128::from(queued.work);
+            self.push(queued);
+        }
+    }
+
+    /// For when the process runs out of descriptors: from now on, hold fewer files open.
+    pub fn halve_open_limit(&mut self) {
+        self.open_limit = (self.open_limit / 2).max(1);
+    }
+
+    fn top_gear(&self) -> Gear {
+        self.gears[self.gears.len() - 1]
+    }
+
+    fn best_nanos(&self) -> f64 {
+        1.0 / self.top_gear().rate(usize::MAX)
+    }
+
+    fn queued(&self, job: Job<T>) -> Queued<T> {
+        Queued { work: (job.remaining as f64 * (self.best_nanos() + job.decode_nanos)) as u64, job }
+    }
+
+    fn push(&mut self, queued: Queued<T>) {
+        if queued.job.state.is_some() {
+            self.open += 1;
+            self.parked.push(queued);
+        } else {
+            // It was near the top a moment ago, so this search and the insertion are short.
+            let place =
+                self.unopened.iter().rposition(|other| *other < queued).map_or(0, |i| i + 1);
+            self.unopened.insert(place, queued);
+        }
+    }
+
+    /// While many files are unopened, open ones are finished first, which keeps reads long and
+    /// ascending. Near the end all take turns, so that no lane is left with a file to itself.
+    fn pop_most_urgent(&mut self) -> Option<Queued<T>> {
+        let may_open = self.open < self.open_limit;
+        let near_the_end = self.open + self.unopened.len() <= self.open_limit;
+        let prefer_unopened = match (self.parked.peek(), self.unopened.last()) {
+            (None, _) => true,
+            (Some(parked), Some(unopened)) => near_the_end && unopened > parked,
+            (Some(_), None) => false,
+        };
+        if !(prefer_unopened && may_open) {
+            return self.parked.pop();
+        }
+        self.unopened.pop().inspect(|_| self.open += 1)
+    }
+
+    /// How many of these jobs to run together for the whole scan to end soonest.
+    fn best_width(&self, jobs: &[Queued<T>]) -> usize {
+        /// Decoders that share a core also share its cache, so more lanes must clearly pay.
+        const WORTHWHILE: f64 = 1.03;
+        let (mut best_width, mut best_end, mut best_usage) = (1, f64::MAX, 0.0);
+        for gear in self.gears {
+            let jobs = &jobs[..gear.lanes.min(jobs.len())];
+            let decode_nanos: f64 = jobs.iter().map(|queued| queued.job.decode_nanos).sum();
+            let step_nanos = gear.nanos + decode_nanos;
+            let usage = (jobs.len() as f64 * self.best_nanos() + decode_nanos) / step_nanos;
+
+            let most_urgent = jobs.iter().max().map_or(0, |queued| queued.job.remaining);
+            let longest_ends = most_urgent as f64 * step_nanos;
+            let all_end = self.work as f64 / (usage + (self.workers - 1) as f64);
+            let end = longest_ends.max(all_end);
+            if end < best_end && usage > best_usage * WORTHWHILE {
+                (best_width, best_end, best_usage) = (jobs.len(), end, usage);
+            }
+        }
+        best_width
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,125 @@
+//! Runs schedules on simulated clocks, which covers CPUs and core counts that the host lacks.
+
+use super::*;
+
+const MIB: u64 = 1 << 20;
+
+fn gear(lanes: usize, rate: f64) -> Gear {
+    Gear { kernel: "simulated", lanes, nanos: lanes as f64 / rate }
+}
+
+fn with_avx512() -> Vec<Gear> {
+    vec![gear(1, 1.7), gear(2, 2.4), gear(4, 2.8), gear(16, 3.6)]
+}
+
+fn cpus() -> [Vec<Gear>; 3] {
+    [
+        with_avx512(),
+        vec![gear(1, 1.4), gear(2, 2.4), gear(3, 2.6)],
+        vec![gear(1, 0.3), gear(8, 1.1)],
+    ]
+}
+
+struct Run {
+    nanos: f64,
+    most_open: usize,
+    widest: usize,
+}
+
+fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], decode_nanos: f64) -> Run {
+    let job = |(index, &remaining)| Job { index, remaining, decode_nanos, state: None };
+    let mut schedule =
+        Schedule::new(gears, workers, limit, sizes.iter().enumerate().map(job).collect());
+    let mut running: Vec<(f64, Turn<()>)> = Vec::new();
+    let mut run = Run { nanos: 0.0, most_open: 0, widest: 0 };
+    let mut hashed = 0;
+    loop {
+        while running.len() < workers
+            && let Some(mut turn) = schedule.take()
+        {
+            let count = turn.jobs.len();
+            let bytes = turn.jobs.iter().map(|job| job.remaining).min().unwrap().min(2 * MIB);
+            let rate = gears.iter().map(|gear| gear.rate(count)).fold(0.0, f64::max);
+            for job in &mut turn.jobs {
+                (job.remaining, job.state) = (job.remaining - bytes, Some(()));
+            }
+            turn.jobs.retain(|job| job.remaining > 0);
+            hashed += bytes * count as u64;
+            let nanos = (bytes * count as u64) as f64 * (1.0 / rate + decode_nanos);
+            running.push((run.nanos + nanos, turn));
+            run.most_open = run.most_open.max(schedule.open);
+            run.widest = run.widest.max(count);
+        }
+        running.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let Some((ended, turn)) = running.pop() else { break };
+        run.nanos = ended;
+        schedule.give_back(turn);
+    }
+    assert_eq!(hashed, sizes.iter().sum::<u64>());
+    assert!(schedule.is_drained());
+    run
+}
+
+/// No schedule beats the longest file alone, nor the best rate that this many files allow.
+fn lower_bound(gears: &[Gear], workers: usize, sizes: &[u64]) -> f64 {
+    let each = sizes.len().div_ceil(workers);
+    let rate = gears.iter().map(|gear| gear.rate(each)).fold(0.0, f64::max);
+    let all = sizes.iter().sum::<u64>() as f64 / rate / workers as f64;
+    all.max(*sizes.iter().max().unwrap() as f64 * gears[0].nanos)
+}
+
+#[test]
+fn ends_close_to_the_best_possible() {
+    let skewed: Vec<u64> = (1..=300).map(|rank| 512 * MIB / (rank + 3)).collect();
+    let one_giant = [vec![1024 * MIB], vec![8 * MIB; 100]].concat();
+    let workloads = [
+        vec![32 * MIB; 128],
+        vec![64 * MIB; 33],
+        vec![256 * MIB; 6],
+        vec![256 * MIB; 2],
+        vec![MIB; 5000],
+        skewed,
+        one_giant,
+    ];
+    for gears in cpus() {
+        for workers in [1, 2, 8] {
+            for sizes in &workloads {
+                let run = simulate(&gears, workers, usize::MAX, sizes, 0.0);
+                let ratio = run.nanos / lower_bound(&gears, workers, sizes);
+                // A file that needs a narrow kernel lowers the best rate, which the bound ignores.
+                let allowed = if sizes.iter().all(|size| *size == sizes[0]) { 1.1 } else { 1.9 };
+                assert!(
+                    ratio < allowed,
+                    "{ratio} for {} files on {workers}: {gears:?}",
+                    sizes.len()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_long_file_is_not_slowed_by_short_ones() {
+    let sizes = [vec![1024 * MIB], vec![8 * MIB; 100]].concat();
+    for gears in cpus() {
+        let run = simulate(&gears, 2, usize::MAX, &sizes, 0.0);
+        assert!(run.nanos < 1.02 * sizes[0] as f64 * gears[0].nanos, "{gears:?}");
+    }
+}
+
+#[test]
+fn open_files_stay_within_the_limit() {
+    for limit in [1, 5, 128] {
+        let run = simulate(&with_avx512(), 64, limit, &[8 * MIB; 3000], 0.0);
+        assert_eq!(run.most_open, limit);
+    }
+}
+
+#[test]
+fn slow_decoders_get_few_lanes() {
+    let widest =
+        |decode_nanos| simulate(&with_avx512(), 2, 64, &[8 * MIB; 128], decode_nanos).widest;
+    assert_eq!(widest(0.0), 16);
+    assert!((2..=4).contains(&widest(3.0)));
+    assert_eq!(widest(40.0), 1);
+}

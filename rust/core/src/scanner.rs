@@ -1,0 +1,87 @@
+//! Work on a single stream or file.
+
+use std::path::Path;
+
+use shardflow_sha256::{Digest, Engine, Stream};
+
+use crate::content::{Content, Ends, ReadOptions, Summary};
+use crate::error::FileError;
+use crate::formats::{self, Failure, ParquetFooter};
+use crate::source::{Access, Source, require_regular};
+use crate::task::Cancel;
+
+/// All that one read of a shard shows.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    /// The bytes read.
+    pub size: u64,
+    /// Their digest.
+    pub sha256: Digest,
+    /// What they hold.
+    pub summary: Summary,
+}
+
+/// Scans bytes that the caller supplies, with the same result as for a file of that name.
+pub struct Scanner {
+    engine: Engine,
+    size: u64,
+    hash: Stream,
+    content: Content,
+}
+
+impl Scanner {
+    /// `name` serves only for its suffixes.
+    pub fn new(name: &Path, engine: Engine, options: ReadOptions) -> Scanner {
+        let content = Content::new(name, options, Ends::Streamed);
+        Scanner { engine, size: 0, hash: Stream::default(), content }
+    }
+
+    /// Takes the next bytes, in pieces of any size.
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        for piece in bytes.chunks(PIECE) {
+            self.engine.update([(&mut self.hash, piece)]);
+            self.content.update(piece, &mut |_| true);
+        }
+    }
+
+    /// Ends the stream.
+    pub fn finish(self) -> Result<Report, FileError> {
+        let summary = self.content.finish(None)?;
+        Ok(Report { size: self.size, sha256: self.engine.finish(&self.hash), summary })
+    }
+}
+
+/// Small enough to stay in the CPU's cache between being hashed and being counted.
+const PIECE: usize = 128 << 10;
+
+fn open(path: &Path) -> Result<Source, FileError> {
+    require_regular(path.metadata()?)?;
+    Source::open(path, Access { guard: None, window: PIECE })
+}
+
+/// The number of LF bytes in a file.
+pub fn count_newlines(path: &Path, cancel: &Cancel) -> Result<u64, FileError> {
+    let mut source = open(path)?;
+    let mut count = 0;
+    loop {
+        source.load()?;
+        let bytes = source.available();
+        count += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        source.consume(bytes.len());
+        if source.remaining() == 0 {
+            return source.close().map(|()| count);
+        }
+        if cancel.is_set() {
+            return Err(FileError::from_errno(libc::ECANCELED));
+        }
+    }
+}
+
+/// Reads only the footer of a Parquet file.
+pub fn parquet_footer(path: &Path) -> Result<ParquetFooter, Failure> {
+    let source = open(path)?;
+    let footer = formats::parquet_footer(&source);
+    source.close()?;
+    footer
+}

@@ -1,0 +1,97 @@
+//! Finds the bytes that give delimited text its structure, 64 at a time.
+
+/// One bit for each byte of a block, the first byte's lowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Classes {
+    pub quotes: u64,
+    pub delimiters: u64,
+    /// CR and LF.
+    pub breaks: u64,
+    /// Set where the quotes so far in the block, this byte included, are odd in number.
+    pub odd_quotes: u64,
+}
+
+pub trait BlockVisitor {
+    /// Mark it `#[inline(always)]`, so that it is compiled with the kernel's instructions.
+    fn visit(&mut self, classes: Classes);
+}
+
+pub fn visit_blocks(blocks: &[[u8; 64]], delimiter: u8, visitor: &mut impl BlockVisitor) {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        if has!("avx2") && has!("pclmulqdq") && has!("popcnt") && has!("bmi1") && has!("lzcnt") {
+            // SAFETY: the CPU has these features.
+            return unsafe { avx2(blocks, delimiter, visitor) };
+        }
+    }
+    for block in blocks {
+        visitor.visit(portable(block, delimiter));
+    }
+}
+
+fn portable(block: &[u8; 64], delimiter: u8) -> Classes {
+    let find = |wanted: u8| {
+        let flags = block.map(|byte| u8::from(byte == wanted));
+        // The product gathers the lowest bit of eight bytes in its top byte.
+        let gather =
+            |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        flags.as_chunks().0.iter().rev().fold(0, |bits, eight| bits << 8 | gather(eight))
+    };
+    let quotes = find(b'"');
+    let odd_quotes = [1, 2, 4, 8, 16, 32].iter().fold(quotes, |bits, shift| bits ^ bits << shift);
+    Classes { quotes, delimiters: find(delimiter), breaks: find(b'\n') | find(b'\r'), odd_quotes }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,pclmulqdq,popcnt,bmi1,lzcnt")]
+fn avx2(blocks: &[[u8; 64]], delimiter: u8, visitor: &mut impl BlockVisitor) {
+    use std::arch::x86_64::*;
+
+    let equal = |half, wanted: u8| _mm256_cmpeq_epi8(half, _mm256_set1_epi8(wanted as i8));
+    let bits = |low, high| {
+        u64::from(_mm256_movemask_epi8(low) as u32)
+            | u64::from(_mm256_movemask_epi8(high) as u32) << 32
+    };
+    let breaks = |half| _mm256_or_si256(equal(half, b'\n'), equal(half, b'\r'));
+    for block in blocks {
+        // SAFETY: the sizes match, and any bytes are valid vectors.
+        let [low, high]: [__m256i; 2] = unsafe { std::mem::transmute(*block) };
+        let quotes = bits(equal(low, b'"'), equal(high, b'"'));
+        // Multiplying by all ones without carries is a running XOR.
+        let odd = _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(quotes as i64), _mm_set1_epi8(-1));
+        let classes = Classes {
+            quotes,
+            delimiters: bits(equal(low, delimiter), equal(high, delimiter)),
+            breaks: bits(breaks(low), breaks(high)),
+            odd_quotes: _mm_cvtsi128_si64(odd) as u64,
+        };
+        visitor.visit(classes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl BlockVisitor for Vec<Classes> {
+        fn visit(&mut self, classes: Classes) {
+            self.push(classes);
+        }
+    }
+
+    #[test]
+    fn both_paths_agree() {
+        let bytes: Vec<u8> =
+            (0..6400usize).map(|i| b"\";\n\ra\xa2,"[i * i / 3 % 1009 % 7]).collect();
+        let (blocks, mut found) = (bytes.as_chunks().0, Vec::new());
+        visit_blocks(blocks, b';', &mut found);
+        assert_eq!(found, blocks.iter().map(|block| portable(block, b';')).collect::<Vec<_>>());
+
+        let mut block = [b'x'; 64];
+        block[..6].copy_from_slice(b"\"a\";\r\n");
+        let expected =
+            Classes { quotes: 0b101, delimiters: 0b1000, breaks: 0b11_0000, odd_quotes: 0b11 };
+        assert_eq!(portable(&block, b';'), expected);
+    }
+}

@@ -1,0 +1,191 @@
+//! One file, read from start to end through mapped windows or a buffer.
+
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::error::FileError;
+use crate::formats::{Failure, Tail};
+use crate::sys::{self, FaultGuard, Mapping};
+
+/// How files are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IoMode {
+    /// Map large files on local disks, and read the rest.
+    #[default]
+    Auto,
+    /// Map every file that can be mapped.
+    Mmap,
+    /// Never map.
+    Read,
+}
+
+/// Below this, setting up and tearing down a mapping costs more than a copy.
+const SMALLEST_MAPPED: u64 = 256 << 10;
+/// Long enough that a disk which seeks between files still spends most of its time reading.
+const READ_AHEAD: u64 = 4 << 20;
+
+impl IoMode {
+    pub(crate) fn maps(self, size: u64, remote: bool) -> bool {
+        match self {
+            IoMode::Auto => size >= SMALLEST_MAPPED && !remote,
+            IoMode::Mmap => true,
+            IoMode::Read => false,
+        }
+    }
+}
+
+/// How one file is to be read.
+pub(crate) struct Access {
+    /// Present if the file is to be mapped.
+    pub guard: Option<Arc<FaultGuard>>,
+    /// The bytes mapped or read at a time: a multiple of the page size.
+    pub window: usize,
+}
+
+pub(crate) struct Source {
+    file: File,
+    opened: Metadata,
+    /// Declared before `access`, whose guard must outlive it.
+    mapping: Option<Mapping>,
+    access: Access,
+    buffer: Vec<u8>,
+    /// How much of the current window has been handed out.
+    consumed: usize,
+    /// Where the current window ends in the file.
+    loaded: u64,
+    /// Where read-ahead has been asked for up to.
+    hinted: u64,
+}
+
+/// Opening a FIFO would wait for a writer, so this comes before `Source::open`.
+pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError> {
+    match metadata.file_type() {
+        kind if kind.is_file() => Ok(metadata),
+        kind if kind.is_dir() => Err(FileError::from_errno(libc::EISDIR)),
+        _ => Err(FileError::NotRegular),
+    }
+}
+
+impl Source {
+    pub fn open(path: &Path, access: Access) -> Result<Source, FileError> {
+        let file = File::open(path)?;
+        let opened = require_regular(file.metadata()?)?;
+        let buffer = Vec::new();
+        Ok(Source {
+            file,
+            opened,
+            mapping: None,
+            access,
+            buffer,
+            consumed: 0,
+            loaded: 0,
+            hinted: 0,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.opened.len()
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.size() - self.loaded + self.available().len() as u64
+    }
+
+    /// The bytes that are loaded and not yet consumed.
+    pub fn available(&self) -> &[u8] {
+        &self.mapping.as_ref().map_or(&self.buffer[..], Mapping::bytes)[self.consumed..]
+    }
+
+    /// At most `limit` of the available bytes.
+    pub fn peek(&self, limit: usize) -> &[u8] {
+        let available = self.available();
+        &available[..limit.min(available.len())]
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        self.consumed += count;
+    }
+
+    /// Replaces a used-up window with the next. The old is released, which keeps memory flat.
+    pub fn load(&mut self) -> Result<(), FileError> {
+        self.release()?;
+        let length = (self.size() - self.loaded).min(self.access.window as u64) as usize;
+        self.hint(length);
+        if let Some(guard) = self.access.guard.as_ref().filter(|_| length > 0) {
+            self.mapping = Mapping::new(guard, &self.file, self.loaded, length);
+        }
+        if self.mapping.is_none() {
+            self.read(length)?;
+        }
+        self.loaded += length as u64;
+        Ok(())
+    }
+
+    /// Succeeds only if all that was read belongs to one version of the file.
+    pub fn close(mut self) -> Result<(), FileError> {
+        self.release()?;
+        self.require_unchanged()
+    }
+
+    fn release(&mut self) -> Result<(), FileError> {
+        self.consumed = 0;
+        self.buffer.clear();
+        if self.mapping.take().is_some_and(|mapping| mapping.faulted()) {
+            self.require_unchanged()?;
+            return Err(FileError::from_errno(libc::EIO));
+        }
+        Ok(())
+    }
+
+    fn hint(&mut self, length: usize) {
+        let needed = self.loaded + length as u64;
+        if needed < self.size() && self.hinted < self.size().min(needed + READ_AHEAD) {
+            let until = self.size().min(needed + 2 * READ_AHEAD);
+            sys::read_ahead(&self.file, self.hinted..until);
+            self.hinted = until;
+        }
+    }
+
+    fn read(&mut self, length: usize) -> Result<(), FileError> {
+        // The last read asks for a byte too many, to catch a file that is longer than it says.
+        let last = self.loaded + length as u64 == self.size();
+        let wanted = length + usize::from(last);
+        if self.buffer.capacity() != wanted {
+            self.buffer = Vec::with_capacity(wanted);
+        }
+        loop {
+            let offset = self.loaded + self.buffer.len() as u64;
+            let space = rustix::buffer::spare_capacity(&mut self.buffer);
+            match rustix::io::pread(&self.file, space, offset) {
+                Ok(count) if count == 0 || self.buffer.len() >= length => break,
+                Ok(_) | Err(rustix::io::Errno::INTR) => {}
+                Err(errno) => return Err(FileError::Os(errno.into())),
+            }
+        }
+        if self.buffer.len() == length { Ok(()) } else { Err(FileError::Changed) }
+    }
+
+    /// The change time catches a writer that puts the modification time back.
+    fn require_unchanged(&self) -> Result<(), FileError> {
+        let stamp = |m: &Metadata| (m.len(), m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec());
+        let unchanged = stamp(&self.file.metadata()?) == stamp(&self.opened);
+        if unchanged { Ok(()) } else { Err(FileError::Changed) }
+    }
+}
+
+impl Tail for Source {
+    fn size(&self) -> u64 {
+        self.opened.len()
+    }
+
+    fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
+        let mut bytes = vec![0; count];
+        if let Err(error) = self.file.read_exact_at(&mut bytes, self.size() - count as u64) {
+            self.require_unchanged()?;
+            return Err(FileError::Os(error).into());
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,19 @@
+//! How much of the machine this process may use.
+
+use rustix::process::{Resource, getrlimit};
+
+/// One for each core that CPU affinity and the cgroup's quota allow; `std` looks at both.
+pub fn default_threads() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Requests in flight. A network file system needs many, to hide its round trips.
+pub fn default_io_depth(threads: usize, remote: bool) -> usize {
+    if remote { threads.max(16) } else { threads }
+}
+
+/// How many files one call may hold open: half the limit, leaving the rest to the program.
+pub fn open_file_budget() -> usize {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (limit / 2).clamp(1, 4096) as usize
+}

@@ -1,0 +1,11 @@
+//! What we ask of the operating system beyond `std`.
+
+mod faults;
+mod filesystem;
+mod limits;
+mod mapping;
+
+pub use faults::FaultGuard;
+pub use filesystem::{is_remote, read_ahead};
+pub use limits::{default_io_depth, default_threads, open_file_budget};
+pub use mapping::Mapping;

@@ -1,0 +1,85 @@
+//! Work that runs on its own threads while the caller stays free to notice Ctrl-C.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, channel};
+use std::time::Duration;
+use std::{io, thread};
+
+/// Asks work to stop. Workers look at it between small steps.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    fn set(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    /// True once nobody wants the result.
+    pub fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+/// A result being worked on. Dropping it cancels the work.
+pub struct Task<T> {
+    result: Receiver<thread::Result<T>>,
+    cancel: Cancel,
+}
+
+impl<T: Send + 'static> Task<T> {
+    /// Starts `work` on a new thread.
+    pub fn spawn(work: impl FnOnce(&Cancel) -> T + Send + 'static) -> io::Result<Task<T>> {
+        let (sender, result) = channel();
+        let cancel = Cancel::default();
+        let flag = cancel.clone();
+        worker_thread()
+            .spawn(move || sender.send(catch_unwind(AssertUnwindSafe(|| work(&flag)))))?;
+        Ok(Task { result, cancel })
+    }
+
+    /// The result, if it is ready within the time. A worker's panic continues here.
+    pub fn wait(&mut self, timeout: Duration) -> Option<T> {
+        let result = self.result.recv_timeout(timeout).ok()?;
+        Some(result.unwrap_or_else(|panic| resume_unwind(panic)))
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        self.cancel.set();
+        // Workers normally close their files at once. One that is stuck in a read from a dead
+        // server is left to end by itself.
+        let _ = self.result.recv_timeout(Duration::from_millis(200));
+    }
+}
+
+fn worker_thread() -> thread::Builder {
+    thread::Builder::new().name("shardflow".into())
+}
+
+/// Runs `work` on `count` threads, this one included, or on as many as the system will give.
+pub(crate) fn in_parallel<T: Send>(
+    count: usize,
+    cancel: &Cancel,
+    work: impl Fn() -> T + Sync,
+) -> Vec<T> {
+    // A panic cancels the others, which might otherwise wait for that thread's share for ever.
+    let guarded = || catch_unwind(AssertUnwindSafe(&work)).inspect_err(|_| cancel.set());
+    thread::scope(|scope| {
+        let others: Vec<_> =
+            (1..count).map_while(|_| worker_thread().spawn_scoped(scope, guarded).ok()).collect();
+        let own = guarded();
+        let results = others.into_iter().map(|other| other.join().flatten()).chain([own]);
+        results.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    })
+}
+
+/// How long a waiting worker sleeps before it looks at `Cancel` again.
+pub(crate) const CANCEL_POLL: Duration = Duration::from_millis(20);
+
+/// Locks a mutex. If its holder panicked the work is cancelled, so its state no longer matters.
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

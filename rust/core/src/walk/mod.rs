@@ -1,0 +1,193 @@
+//! Lists the files under some folders, on several threads, following links.
+
+mod pattern;
+mod select;
+
+use std::fs::{self, DirEntry, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+
+use crate::error::FileError;
+use crate::sys;
+use crate::task::{CANCEL_POLL, Cancel, Task, in_parallel, lock};
+pub use select::{Filters, Root};
+use select::{Position, Selector};
+
+/// Why an entry that holds no data of its own was passed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skip {
+    /// A link to a folder that contains it.
+    Loop,
+    /// A FIFO, socket or device.
+    NotRegular,
+}
+
+impl Skip {
+    /// For a warning.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Skip::Loop => "a link to a folder that contains it",
+            Skip::NotRegular => "a FIFO, socket or device",
+        }
+    }
+}
+
+/// Every wanted entry is in one of these lists, in no set order.
+#[derive(Debug, Default)]
+pub struct Listing {
+    /// Regular files, and links to them.
+    pub files: Vec<PathBuf>,
+    /// Entries that cannot be shards.
+    pub skipped: Vec<(PathBuf, Skip)>,
+    /// Entries that could not be examined, and so may hide shards.
+    pub errors: Vec<(PathBuf, FileError)>,
+}
+
+/// Starts listing, with as many requests in flight as a scan with these settings would have.
+pub fn walk(
+    roots: Vec<Root>,
+    threads: usize,
+    io_depth: Option<usize>,
+) -> io::Result<Task<Listing>> {
+    Task::spawn(move |cancel| {
+        let remote = roots.first().is_some_and(|root| sys::is_remote(openable(&root.folder)));
+        let depth = io_depth.unwrap_or(sys::default_io_depth(threads, remote));
+        let folders = roots.into_iter().map(Folder::root).collect();
+        let queue = Queue { state: Mutex::new((folders, 0)), changed: Condvar::new(), cancel };
+        let mut all = Listing::default();
+        for part in in_parallel(depth.min(sys::open_file_budget()), cancel, || queue.work()) {
+            all.files.extend(part.files);
+            all.skipped.extend(part.skipped);
+            all.errors.extend(part.errors);
+        }
+        all
+    })
+}
+
+/// A folder's identity, and those of the folders that led to it.
+struct Trail {
+    identity: (u64, u64),
+    above: Option<Arc<Trail>>,
+}
+
+impl Trail {
+    fn extend(above: Option<Arc<Trail>>, folder: &Metadata) -> Option<Arc<Trail>> {
+        Some(Arc::new(Trail { identity: (folder.dev(), folder.ino()), above }))
+    }
+
+    fn contains(&self, folder: &Metadata) -> bool {
+        std::iter::successors(Some(self), |trail| trail.above.as_deref())
+            .any(|trail| trail.identity == (folder.dev(), folder.ino()))
+    }
+}
+
+struct Folder {
+    path: PathBuf,
+    above: Option<Arc<Trail>>,
+    selector: Arc<Selector>,
+    position: Position,
+}
+
+fn openable(path: &Path) -> &Path {
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
+}
+
+impl Folder {
+    fn root(root: Root) -> Folder {
+        // A link to a folder above the root is a loop too, and must not pull in its other children.
+        let real = fs::canonicalize(openable(&root.folder)).unwrap_or_default();
+        let parents = real.ancestors().skip(1).filter_map(|parent| parent.metadata().ok());
+        let above = parents.fold(None, |trail, parent| Trail::extend(trail, &parent));
+        let (selector, position) = Selector::new(&root);
+        Folder { path: root.folder, above, selector: Arc::new(selector), position }
+    }
+
+    /// Adds this folder's entries to `listing`, and returns its subfolders.
+    fn list(&self, listing: &mut Listing, cancel: &Cancel) -> io::Result<Vec<Folder>> {
+        let metadata = openable(&self.path).metadata()?;
+        if self.above.as_ref().is_some_and(|trail| trail.contains(&metadata)) {
+            listing.skipped.push((self.path.clone(), Skip::Loop));
+            return Ok(Vec::new());
+        }
+        let trail = Trail::extend(self.above.clone(), &metadata);
+        let mut subfolders = Vec::new();
+        for entry in fs::read_dir(openable(&self.path))?.take_while(|_| !cancel.is_set()) {
+            let entry = entry?;
+            let name = entry.file_name();
+            let Some(position) = self.selector.enter(&self.position, &name.to_string_lossy())
+            else {
+                continue;
+            };
+            let path = self.path.join(name);
+            match followed_type(&entry) {
+                Ok(kind) if kind.is_dir() => {
+                    let (above, selector) = (trail.clone(), self.selector.clone());
+                    subfolders.push(Folder { path, above, selector, position });
+                }
+                Ok(_) | Err(FileError::DanglingLink) if !position.is_selected() => {}
+                Ok(kind) if kind.is_file() => listing.files.push(path),
+                Ok(_) => listing.skipped.push((path, Skip::NotRegular)),
+                Err(error) if error.errno() == libc::ELOOP && !position.is_selected() => {}
+                Err(error) => listing.errors.push((path, error)),
+            }
+        }
+        Ok(subfolders)
+    }
+}
+
+fn followed_type(entry: &DirEntry) -> Result<fs::FileType, FileError> {
+    let kind = entry.file_type()?;
+    if !kind.is_symlink() {
+        return Ok(kind);
+    }
+    match entry.path().metadata() {
+        Ok(target) => Ok(target.file_type()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err(FileError::DanglingLink),
+        Err(error) => Err(error.into()),
+    }
+}
+
+struct Queue<'a> {
+    /// The folders waiting, and how many are being listed.
+    state: Mutex<(Vec<Folder>, usize)>,
+    changed: Condvar,
+    cancel: &'a Cancel,
+}
+
+impl Queue<'_> {
+    fn work(&self) -> Listing {
+        let mut listing = Listing::default();
+        while let Some(folder) = self.take() {
+            let subfolders = folder.list(&mut listing, self.cancel).unwrap_or_else(|error| {
+                listing.errors.push((openable(&folder.path).to_owned(), error.into()));
+                Vec::new()
+            });
+            let (waiting, active) = &mut *lock(&self.state);
+            *active -= 1;
+            if subfolders.len() > 1 || *active == 0 {
+                self.changed.notify_all();
+            }
+            waiting.extend(subfolders);
+        }
+        listing
+    }
+
+    fn take(&self) -> Option<Folder> {
+        let mut state = lock(&self.state);
+        while !self.cancel.is_set() {
+            let (waiting, active) = &mut *state;
+            if let Some(folder) = waiting.pop() {
+                *active += 1;
+                return Some(folder);
+            }
+            if *active == 0 {
+                break;
+            }
+            let woken = self.changed.wait_timeout(state, CANCEL_POLL);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        None
+    }
+}

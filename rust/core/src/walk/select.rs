@@ -1,0 +1,73 @@
+//! Which entries under a root are wanted.
+
+use super::pattern::{Patterns, Places};
+
+/// A folder to list.
+pub struct Root {
+    /// Found paths begin with this. An empty path is the working folder.
+    pub folder: std::path::PathBuf,
+    /// If any, only files that match one, or lie in a folder that does.
+    pub patterns: Vec<String>,
+    /// Further conditions.
+    pub filters: Filters,
+}
+
+/// Conditions on the path below a root. A pattern that matches a folder covers all that is in it.
+#[derive(Clone, Default)]
+pub struct Filters {
+    /// If any, a file must match one.
+    pub include: Vec<String>,
+    /// A file must match none.
+    pub exclude: Vec<String>,
+}
+
+pub struct Selector {
+    /// The root's patterns and the includes. Each must be satisfied.
+    required: [Patterns; 2],
+    exclude: Patterns,
+}
+
+/// How far a path has come in each set of patterns. None in `required` means already satisfied.
+pub struct Position {
+    required: [Option<Places>; 2],
+    exclude: Places,
+}
+
+impl Selector {
+    pub fn new(root: &Root) -> (Selector, Position) {
+        let lists = [&root.patterns, &root.filters.include];
+        let required = lists.map(|list| Patterns::new(list));
+        let exclude = Patterns::new(&root.filters.exclude);
+        let position = Position {
+            required: std::array::from_fn(|i| (!lists[i].is_empty()).then(|| required[i].start())),
+            exclude: exclude.start(),
+        };
+        (Selector { required, exclude }, position)
+    }
+
+    /// None if neither the entry nor anything below it can be wanted.
+    pub fn enter(&self, folder: &Position, name: &str) -> Option<Position> {
+        let exclude = self.exclude.advance(&folder.exclude, name);
+        if self.exclude.matched(&exclude) {
+            return None;
+        }
+        let mut required = [None, None];
+        for ((next, patterns), places) in
+            required.iter_mut().zip(&self.required).zip(&folder.required)
+        {
+            let Some(places) = places else { continue };
+            let places = patterns.advance(places, name);
+            if !patterns.matched(&places) {
+                *next = Some(patterns.may_match_below(&places).then_some(places)?);
+            }
+        }
+        Some(Position { required, exclude })
+    }
+}
+
+impl Position {
+    /// True if a file here is wanted.
+    pub fn is_selected(&self) -> bool {
+        self.required.iter().all(Option::is_none)
+    }
+}
