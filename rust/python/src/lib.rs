@@ -1,0 +1,171 @@
+//! `shardflow_native._native`: converts arguments, releases the GIL, calls the core, converts back.
+//! The user's documentation is in `_native.pyi`.
+
+mod arguments;
+mod results;
+mod stream;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use pyo3::exceptions::{PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use shardflow_core::{self as core, Failure, Filters, Kernel, Progress, Root, ScanOptions, Task};
+
+use results::{Converter, ParquetFooter, ScanResult, os_error};
+
+/// How often the calling thread looks for Ctrl-C and reports progress.
+const POLL: Duration = Duration::from_millis(50);
+
+fn wait<T: Send + 'static>(
+    py: Python<'_>,
+    mut task: Task<T>,
+    mut tick: impl FnMut() -> PyResult<()>,
+) -> PyResult<T> {
+    loop {
+        let result = py.detach(|| task.wait(POLL));
+        if let Err(error) = py.check_signals().and_then(|()| tick()) {
+            py.detach(|| drop(task));
+            return Err(error);
+        }
+        if let Some(result) = result {
+            return Ok(result);
+        }
+    }
+}
+
+#[pyfunction]
+#[pyo3(signature = (
+    paths, *, hash = "sha256", rows = true, threads = None, io = "auto", progress = None,
+    io_depth = None, deep = false, header = true,
+))]
+#[allow(clippy::too_many_arguments)]
+fn scan(
+    paths: &Bound<'_, PyAny>,
+    hash: &str,
+    rows: bool,
+    threads: Option<i64>,
+    io: &str,
+    progress: Option<&Bound<'_, PyAny>>,
+    io_depth: Option<i64>,
+    deep: bool,
+    header: bool,
+) -> PyResult<Vec<ScanResult>> {
+    let py = paths.py();
+    if paths.is_instance_of::<PyString>() || paths.is_instance_of::<PyBytes>() {
+        return Err(PyTypeError::new_err("paths must be a list of paths, not one path"));
+    }
+    let paths =
+        paths.try_iter()?.map(|path| path?.extract()).collect::<PyResult<Vec<PathBuf>>>()?;
+    let options = ScanOptions {
+        engine: arguments::engine(hash)?,
+        read: arguments::read_options(rows, deep, header)?,
+        io: arguments::io_mode(io)?,
+        threads: arguments::count("threads", threads)?.unwrap_or_else(core::default_threads),
+        io_depth: arguments::count("io_depth", io_depth)?,
+    };
+    let counters = Arc::new(Progress::default());
+    let task = core::scan(paths.clone(), options, counters.clone())?;
+    let outcomes =
+        wait(py, task, || progress.map_or(Ok(()), |f| f.call1(counters.get()).map(drop)))?;
+
+    let mut converter = Converter::new(py);
+    paths.iter().zip(outcomes).map(|(path, outcome)| converter.result(path, outcome)).collect()
+}
+
+#[pyfunction]
+fn sha256_file(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    let options = ScanOptions {
+        engine: arguments::engine("sha256")?,
+        read: arguments::read_options(false, false, true)?,
+        io: core::IoMode::Auto,
+        threads: 1,
+        io_depth: None,
+    };
+    let task = core::scan(vec![path.clone()], options, Arc::default())?;
+    let report = wait(py, task, || Ok(()))?.remove(0).map_err(|error| os_error(&path, &error))?;
+    Ok(report.sha256.to_string())
+}
+
+#[pyfunction]
+fn count_newlines(py: Python<'_>, path: PathBuf) -> PyResult<u64> {
+    let file = path.clone();
+    let task = Task::spawn(move |cancel| core::count_newlines(&file, cancel))?;
+    wait(py, task, || Ok(()))?.map_err(|error| os_error(&path, &error))
+}
+
+#[pyfunction]
+fn parquet_footer(py: Python<'_>, path: PathBuf) -> PyResult<ParquetFooter> {
+    match py.detach(|| core::parquet_footer(&path)) {
+        Ok(footer) => Ok(footer.into()),
+        Err(Failure::File(error)) => Err(os_error(&path, &error)),
+        Err(Failure::Problem(problem)) => {
+            Err(PyValueError::new_err(format!("{}: {}", path.display(), problem.detail)))
+        }
+    }
+}
+
+#[pyfunction]
+fn kernels() -> Vec<&'static str> {
+    Kernel::available().iter().map(Kernel::name).collect()
+}
+
+#[pyfunction]
+fn _gears() -> PyResult<Vec<(&'static str, usize, f64)>> {
+    let engine = arguments::engine("sha256")?;
+    Ok(engine.gears().iter().map(|gear| (gear.kernel, gear.lanes, gear.rate(gear.lanes))).collect())
+}
+
+#[pyfunction]
+fn _default_threads() -> usize {
+    core::default_threads()
+}
+
+type RootArguments = (PathBuf, Vec<String>, Vec<String>, Vec<String>);
+type Reasons = Vec<(std::ffi::OsString, String)>;
+
+#[pyfunction]
+fn _walk(
+    py: Python<'_>,
+    roots: Vec<RootArguments>,
+    threads: Option<i64>,
+    io_depth: Option<i64>,
+) -> PyResult<(Vec<std::ffi::OsString>, Reasons, Reasons)> {
+    let root = |(folder, patterns, include, exclude)| Root {
+        folder,
+        patterns,
+        filters: Filters { include, exclude },
+    };
+    let threads = arguments::count("threads", threads)?.unwrap_or_else(core::default_threads);
+    let task = core::walk(
+        roots.into_iter().map(root).collect(),
+        threads,
+        arguments::count("io_depth", io_depth)?,
+    )?;
+    let listing = wait(py, task, || Ok(()))?;
+    Ok((
+        listing.files.into_iter().map(Into::into).collect(),
+        listing
+            .skipped
+            .into_iter()
+            .map(|(path, skip)| (path.into(), skip.reason().into()))
+            .collect(),
+        listing.errors.into_iter().map(|(path, error)| (path.into(), error.to_string())).collect(),
+    ))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::stream::Scanner;
+    #[pymodule_export]
+    use super::{
+        _default_threads, _gears, _walk, ParquetFooter, ScanResult, count_newlines, kernels,
+        parquet_footer, scan, sha256_file,
+    };
+
+    #[pymodule_export]
+    const _DEBUG_BUILD: bool = cfg!(debug_assertions);
+}

@@ -1,0 +1,154 @@
+//! The core's results and errors as Python objects.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use pyo3::exceptions::{PyBaseException, PyOSError};
+use pyo3::prelude::*;
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
+use shardflow_core::{Column, FileError, Outcome, Problem};
+
+/// Python picks the subclass, such as `FileNotFoundError`, from the number.
+pub fn os_error(path: &Path, error: &FileError) -> PyErr {
+    PyOSError::new_err((error.errno(), error.to_string(), path.as_os_str().to_owned()))
+}
+
+#[pyclass(frozen, module = "shardflow_native")]
+pub struct ScanResult {
+    #[pyo3(get)]
+    path: Py<PyString>,
+    #[pyo3(get)]
+    size_bytes: Option<u64>,
+    #[pyo3(get)]
+    sha256: Option<String>,
+    #[pyo3(get)]
+    blake3: Option<String>,
+    #[pyo3(get)]
+    row_count: Option<u64>,
+    #[pyo3(get)]
+    media_type: Option<Py<PyString>>,
+    #[pyo3(get)]
+    compression: Option<Py<PyString>>,
+    #[pyo3(get)]
+    schema: Option<Py<PyTuple>>,
+    problem: Option<Problem>,
+    #[pyo3(get)]
+    note: Option<String>,
+    #[pyo3(get)]
+    error: Option<Py<PyBaseException>>,
+}
+
+#[pymethods]
+impl ScanResult {
+    #[getter]
+    fn problem<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
+        let fields = |problem: &Problem| {
+            [("kind", problem.kind.name()), ("detail", &problem.detail)].into_py_dict(py)
+        };
+        self.problem.as_ref().map(fields).transpose()
+    }
+
+    fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
+        let names = [
+            "path",
+            "size_bytes",
+            "sha256",
+            "row_count",
+            "media_type",
+            "compression",
+            "problem",
+            "error",
+        ];
+        describe(slf, &names)
+    }
+}
+
+fn describe(object: &Bound<'_, PyAny>, names: &[&str]) -> PyResult<String> {
+    let field = |name: &&str| Ok(format!("{name}={}", object.getattr(*name)?.repr()?));
+    let fields = names.iter().map(field).collect::<PyResult<Vec<_>>>()?;
+    Ok(format!("{}({})", object.get_type().name()?, fields.join(", ")))
+}
+
+/// Makes results that share one Python object for each distinct name and schema.
+pub struct Converter<'py> {
+    py: Python<'py>,
+    names: HashMap<&'static str, Py<PyString>>,
+    schemas: HashMap<Arc<[Column]>, Py<PyTuple>>,
+}
+
+impl<'py> Converter<'py> {
+    pub fn new(py: Python<'py>) -> Self {
+        Converter { py, names: HashMap::new(), schemas: HashMap::new() }
+    }
+
+    pub fn result(&mut self, path: &Path, outcome: Outcome) -> PyResult<ScanResult> {
+        let blank = ScanResult {
+            path: path.as_os_str().into_pyobject(self.py)?.unbind(),
+            size_bytes: None,
+            sha256: None,
+            blake3: None,
+            row_count: None,
+            media_type: None,
+            compression: None,
+            schema: None,
+            problem: None,
+            note: None,
+            error: None,
+        };
+        Ok(match outcome {
+            Err(error) => {
+                ScanResult { error: Some(os_error(path, &error).into_value(self.py)), ..blank }
+            }
+            Ok(report) => ScanResult {
+                size_bytes: Some(report.size),
+                sha256: Some(report.sha256.to_string()),
+                row_count: report.summary.rows,
+                media_type: Some(self.name(report.summary.media_type)),
+                compression: report.summary.compression.map(|name| self.name(name)),
+                schema: report.summary.columns.map(|columns| self.schema(columns)).transpose()?,
+                problem: report.summary.problem,
+                note: report.summary.note,
+                ..blank
+            },
+        })
+    }
+
+    fn name(&mut self, name: &'static str) -> Py<PyString> {
+        self.names
+            .entry(name)
+            .or_insert_with(|| PyString::new(self.py, name).unbind())
+            .clone_ref(self.py)
+    }
+
+    fn schema(&mut self, columns: Arc<[Column]>) -> PyResult<Py<PyTuple>> {
+        if let Some(known) = self.schemas.get(&columns) {
+            return Ok(known.clone_ref(self.py));
+        }
+        let pairs =
+            PyTuple::new(self.py, columns.iter().map(|column| (&column.name, &column.kind)))?;
+        self.schemas.insert(columns, pairs.clone().unbind());
+        Ok(pairs.unbind())
+    }
+}
+
+#[pyclass(frozen, get_all, module = "shardflow_native")]
+pub struct ParquetFooter {
+    num_rows: u64,
+    row_groups: u64,
+    columns: Vec<String>,
+}
+
+#[pymethods]
+impl ParquetFooter {
+    fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
+        describe(slf, &["num_rows", "row_groups", "columns"])
+    }
+}
+
+impl From<shardflow_core::ParquetFooter> for ParquetFooter {
+    fn from(footer: shardflow_core::ParquetFooter) -> Self {
+        let columns = footer.columns.into_iter().map(|column| column.name).collect();
+        ParquetFooter { num_rows: footer.rows, row_groups: footer.row_groups, columns }
+    }
+}

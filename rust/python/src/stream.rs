@@ -1,0 +1,73 @@
+//! `Scanner`, for bytes that do not come from a local file.
+
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyMemoryView, PySlice};
+
+use crate::arguments;
+use crate::results::{Converter, ScanResult};
+
+/// The bytes between looks for Ctrl-C, and the most that is copied at once.
+const PIECE: usize = 1 << 20;
+
+#[pyclass(module = "shardflow_native")]
+pub struct Scanner {
+    name: PathBuf,
+    inner: Option<shardflow_core::Scanner>,
+}
+
+#[pymethods]
+impl Scanner {
+    #[new]
+    #[pyo3(signature = (name, *, hash = "sha256", rows = true, deep = false, header = true))]
+    fn new(name: PathBuf, hash: &str, rows: bool, deep: bool, header: bool) -> PyResult<Self> {
+        let (engine, options) =
+            (arguments::engine(hash)?, arguments::read_options(rows, deep, header)?);
+        Ok(Scanner { inner: Some(shardflow_core::Scanner::new(&name, engine, options)), name })
+    }
+
+    fn update(&mut self, buffer: &Bound<'_, PyAny>) -> PyResult<()> {
+        let py = buffer.py();
+        let feed = |inner: &mut shardflow_core::Scanner, bytes: &[u8]| {
+            bytes.chunks(PIECE).try_for_each(|piece| {
+                py.detach(|| inner.update(piece));
+                py.check_signals()
+            })
+        };
+        // If this is interrupted, `inner` is dropped: a digest of part of a buffer would be false.
+        let mut inner;
+        if let Ok(bytes) = buffer.cast::<PyBytes>() {
+            inner = self.take()?;
+            feed(&mut inner, bytes.as_bytes())?;
+        } else {
+            // Other buffers can be written to while the GIL is released, so they are copied.
+            let view = PyMemoryView::from(buffer)?;
+            let length: usize = view.getattr("nbytes")?.extract()?;
+            let flat =
+                if length == 0 { view.into_any() } else { view.call_method1("cast", ("B",))? };
+            inner = self.take()?;
+            for start in (0..length).step_by(PIECE) {
+                let part =
+                    flat.get_item(PySlice::new(py, start as isize, (start + PIECE) as isize, 1))?;
+                feed(&mut inner, part.call_method0("tobytes")?.cast::<PyBytes>()?.as_bytes())?;
+            }
+        }
+        self.inner = Some(inner);
+        Ok(())
+    }
+
+    fn finish(&mut self, py: Python<'_>) -> PyResult<ScanResult> {
+        let inner = self.take()?;
+        Converter::new(py).result(&self.name, py.detach(|| inner.finish()))
+    }
+}
+
+impl Scanner {
+    fn take(&mut self) -> PyResult<shardflow_core::Scanner> {
+        self.inner
+            .take()
+            .ok_or_else(|| PyValueError::new_err("this Scanner was finished or interrupted"))
+    }
+}
