@@ -112,6 +112,7 @@ impl<'a, T> Schedule<'a, T> {
         if chosen.is_empty() {
             return None;
         }
+        chosen.sort_by(|a, b| b.cmp(a));
         let width = self.best_width(&chosen);
         for spare in chosen.drain(width..).rev() {
             self.open -= 1;
@@ -183,27 +184,48 @@ impl<'a, T> Schedule<'a, T> {
         self.unopened.pop().inspect(|_| self.open += 1)
     }
 
-    /// How many of these jobs to run together for the whole scan to end soonest.
+    /// How many of these jobs, most urgent first, to run together for the scan to end soonest.
     fn best_width(&self, jobs: &[Queued<T>]) -> usize {
-        /// Decoders that share a core also share its cache, so more lanes must clearly pay.
-        const WORTHWHILE: f64 = 1.03;
-        let (mut best_width, mut best_end, mut best_usage) = (1, f64::MAX, 0.0);
-        for gear in self.gears {
-            let jobs = &jobs[..gear.lanes.min(jobs.len())];
-            let decode_nanos: f64 = jobs.iter().map(|queued| queued.job.decode_nanos).sum();
-            let step_nanos = gear.nanos + decode_nanos;
-            let usage = (jobs.len() as f64 * self.best_nanos() + decode_nanos) / step_nanos;
+        /// A gain smaller than this is within the error of the measured rates.
+        const WORTHWHILE: f64 = 1.02;
+        let each = (self.open + self.unopened.len()).div_ceil(self.workers).min(jobs.len());
+        let paces = self.gears.iter().map(|gear| self.pace(gear, &jobs[..each]));
+        let usual = paces.reduce(|a, b| if b.usage > a.usage { b } else { a }).expect("a gear");
+        let all_end =
+            |own: f64, others: f64| self.work as f64 / (own + others * (self.workers - 1) as f64);
+        let length = |queued: &Queued<T>| queued.job.remaining as f64;
 
-            let most_urgent = jobs.iter().max().map_or(0, |queued| queued.job.remaining);
-            let longest_ends = most_urgent as f64 * step_nanos;
-            let all_end = self.work as f64 / (usage + (self.workers - 1) as f64);
-            let end = longest_ends.max(all_end);
-            if end < best_end && usage > best_usage * WORTHWHILE {
-                (best_width, best_end, best_usage) = (jobs.len(), end, usage);
+        let (mut best_end, mut best) = (f64::MAX, Pace { width: 1, nanos: 0.0, usage: 0.0 });
+        for pace in self.gears.iter().map(|gear| self.pace(gear, jobs)) {
+            let mut end = all_end(pace.usage, usual.usage).max(length(&jobs[0]) * pace.nanos);
+            // If the files left to the others are as urgent, they must go as narrow.
+            if length(&jobs[jobs.len() - 1]) * usual.nanos > end {
+                end = end.max(all_end(pace.usage, pace.usage));
+            }
+            if end < best_end && pace.usage > best.usage * WORTHWHILE {
+                (best_end, best) = (end, pace);
             }
         }
-        best_width
+        best.width
     }
+
+    fn pace(&self, gear: &Gear, jobs: &[Queued<T>]) -> Pace {
+        /// Decoders that share a core share its cache, and each slows the others by about this.
+        const CROWDING: f64 = 0.01;
+        let width = gear.lanes.min(jobs.len());
+        let decode_nanos: f64 = jobs[..width].iter().map(|queued| queued.job.decode_nanos).sum();
+        let nanos = gear.nanos + decode_nanos * (1.0 + CROWDING * (width - 1) as f64);
+        Pace { width, nanos, usage: (width as f64 * self.best_nanos() + decode_nanos) / nanos }
+    }
+}
+
+/// How some jobs would run in one gear.
+struct Pace {
+    width: usize,
+    /// The time in which each gains a byte.
+    nanos: f64,
+    /// The part of the core's best rate that this is.
+    usage: f64,
 }
 
 #[cfg(test)]

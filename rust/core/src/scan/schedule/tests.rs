@@ -86,8 +86,10 @@ fn ends_close_to_the_best_possible() {
             for sizes in &workloads {
                 let run = simulate(&gears, workers, usize::MAX, sizes, 0.0);
                 let ratio = run.nanos / lower_bound(&gears, workers, sizes);
-                // A file that needs a narrow kernel lowers the best rate, which the bound ignores.
-                let allowed = if sizes.iter().all(|size| *size == sizes[0]) { 1.1 } else { 1.9 };
+                // The bound cannot be met where a long file needs a narrow kernel, or where lanes
+                // outnumber files.
+                let plain = workers <= 2 && sizes.iter().all(|size| *size == sizes[0]);
+                let allowed = if plain { 1.02 } else { 1.35 };
                 assert!(
                     ratio < allowed,
                     "{ratio} for {} files on {workers}: {gears:?}",
