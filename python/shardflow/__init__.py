@@ -1,0 +1,67 @@
+"""Index folders of ML shards into a manifest; verify, diff, plan and resume from it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from shardflow.checkpoint import Checkpoint
+    from shardflow.doctor import (
+        DoctorCheck,
+        diagnostics_to_json,
+        diagnostics_to_markdown,
+        run_diagnostics,
+    )
+    from shardflow.index import build_manifest
+    from shardflow.manifest import (
+        diff_manifests,
+        load_manifest,
+        remaining_records,
+        save_manifest,
+        validate_manifest,
+        verify_manifest,
+    )
+    from shardflow.models import ShardManifest, ShardRecord
+    from shardflow.planner import WorkerPlan, build_worker_plan, plan_all_workers, plan_epoch
+    from shardflow.reports import manifest_summary
+
+__version__ = "0.2.0"
+
+__all__ = [
+    "Checkpoint",
+    "DoctorCheck",
+    "ShardManifest",
+    "ShardRecord",
+    "WorkerPlan",
+    "build_manifest",
+    "build_worker_plan",
+    "diagnostics_to_json",
+    "diagnostics_to_markdown",
+    "diff_manifests",
+    "load_manifest",
+    "manifest_summary",
+    "plan_all_workers",
+    "plan_epoch",
+    "remaining_records",
+    "run_diagnostics",
+    "save_manifest",
+    "validate_manifest",
+    "verify_manifest",
+]
+
+_MODULES = ("errors", "models", "checkpoint", "planner", "manifest", "reports", "index", "doctor")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        # Names are imported on first use, so that a command pays only for what it needs.
+        if name in _MODULES:
+            return import_module(f"{__name__}.{name}")
+        if name in __all__:
+            modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
+            home = next(module for module in modules if name in module.__all__)
+            globals()[name] = getattr(home, name)
+            return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

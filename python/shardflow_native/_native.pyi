@@ -138,3 +138,6 @@ def _walk(
     io_depth: int | None,
 ) -> tuple[list[str], _Reasons, _Reasons]:
     """List each (folder, patterns, include, exclude); return files, skipped and unreadable."""
+
+def _admit(paths: Sequence[str], include: Sequence[str], exclude: Sequence[str]) -> list[bool]:
+    """Return whether each relative path passes the filters."""

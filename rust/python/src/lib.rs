@@ -2,6 +2,7 @@
 //! The user's documentation is in `_native.pyi`.
 
 mod arguments;
+mod finding;
 mod results;
 mod stream;
 
@@ -12,7 +13,7 @@ use std::time::Duration;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
-use shardflow_core::{self as core, Failure, Filters, Kernel, Progress, Root, ScanOptions, Task};
+use shardflow_core::{self as core, Failure, Kernel, Progress, ScanOptions, Task};
 
 use results::{Converter, ParquetFooter, ScanResult, os_error};
 
@@ -123,46 +124,15 @@ fn _default_threads() -> usize {
     core::default_threads()
 }
 
-type RootArguments = (PathBuf, Vec<String>, Vec<String>, Vec<String>);
-type Reasons = Vec<(std::ffi::OsString, String)>;
-
-#[pyfunction]
-fn _walk(
-    py: Python<'_>,
-    roots: Vec<RootArguments>,
-    threads: Option<i64>,
-    io_depth: Option<i64>,
-) -> PyResult<(Vec<std::ffi::OsString>, Reasons, Reasons)> {
-    let root = |(folder, patterns, include, exclude)| Root {
-        folder,
-        patterns,
-        filters: Filters { include, exclude },
-    };
-    let threads = arguments::count("threads", threads)?.unwrap_or_else(core::default_threads);
-    let task = core::walk(
-        roots.into_iter().map(root).collect(),
-        threads,
-        arguments::count("io_depth", io_depth)?,
-    )?;
-    let listing = wait(py, task, || Ok(()))?;
-    Ok((
-        listing.files.into_iter().map(Into::into).collect(),
-        listing
-            .skipped
-            .into_iter()
-            .map(|(path, skip)| (path.into(), skip.reason().into()))
-            .collect(),
-        listing.errors.into_iter().map(|(path, error)| (path.into(), error.to_string())).collect(),
-    ))
-}
-
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::finding::{_admit, _walk};
     #[pymodule_export]
     use super::stream::Scanner;
     #[pymodule_export]
     use super::{
-        _default_threads, _gears, _walk, ParquetFooter, ScanResult, count_newlines, kernels,
+        _default_threads, _gears, ParquetFooter, ScanResult, count_newlines, kernels,
         parquet_footer, scan, sha256_file,
     };
 

@@ -1,11 +1,14 @@
 //! Which entries under a root are wanted.
 
+use std::ffi::OsStr;
+use std::path::PathBuf;
+
 use super::pattern::{Patterns, Places};
 
 /// A folder to list.
 pub struct Root {
     /// Found paths begin with this. An empty path is the working folder.
-    pub folder: std::path::PathBuf,
+    pub folder: PathBuf,
     /// If any, only files that match one, or lie in a folder that does.
     pub patterns: Vec<String>,
     /// Further conditions.
@@ -21,6 +24,19 @@ pub struct Filters {
     pub exclude: Vec<String>,
 }
 
+impl Filters {
+    /// Whether each of these paths, taken as lying below a root, passes.
+    pub fn admit(self, paths: &[PathBuf]) -> Vec<bool> {
+        let root = Root { folder: Default::default(), patterns: Vec::new(), filters: self };
+        let (selector, start) = Selector::new(&root);
+        let admit = |path: &PathBuf| {
+            let enter = |at: Position, name: &OsStr| selector.enter(&at, &name.to_string_lossy());
+            path.iter().try_fold(start.clone(), enter).is_some_and(|end| end.is_selected())
+        };
+        paths.iter().map(admit).collect()
+    }
+}
+
 pub struct Selector {
     /// The root's patterns and the includes. Each must be satisfied.
     required: [Patterns; 2],
@@ -28,6 +44,7 @@ pub struct Selector {
 }
 
 /// How far a path has come in each set of patterns. None in `required` means already satisfied.
+#[derive(Clone)]
 pub struct Position {
     required: [Option<Places>; 2],
     exclude: Places,

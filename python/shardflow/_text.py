@@ -1,0 +1,53 @@
+"""Keeps users' text as text in terminals and Markdown, and words numbers for people."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks, escape codes, direction marks and bytes that are not UTF-8."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else _spell(letter) for letter in text)
+
+
+def _spell(letter: str) -> str:
+    if "\udc80" <= letter <= "\udcff":
+        return f"\\x{ord(letter) - 0xDC00:02x}"
+    return letter.encode("unicode_escape").decode()
+
+
+def code(text: str) -> str:
+    """Return a Markdown code span."""
+    text = printable(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if text.strip("` ") != text or not text else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def prose(text: str) -> str:
+    """Return Markdown that shows exactly `text`. `table` escapes the pipes."""
+    return re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", printable(text))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> list[str]:
+    """Return a Markdown table's lines. `align` has `l` or `r` for each column; None shows as -."""
+
+    def line(cells: Iterable[object]) -> str:
+        texts = ("-" if cell is None else str(cell).replace("|", "\\|") for cell in cells)
+        return f"| {' | '.join(texts)} |"
+
+    rule = ("---:" if side == "r" else "---" for side in align)
+    return [line(headings), line(rule), *map(line, rows)]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def readable_size(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} PB"

@@ -1,0 +1,25 @@
+"""`shardflow doctor`."""
+
+from typing import Annotated
+
+import typer
+
+from shardflow.cli._console import FAILED, emit
+from shardflow.cli._options import Format
+from shardflow.doctor import diagnostics_to_json, diagnostics_to_markdown, run_diagnostics
+
+
+def command(
+    data_dir: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Also read these shards and report problems.")
+    ] = None,
+    output_format: Format = "markdown",
+) -> None:
+    """Check the build and the SHA-256 kernel. Exits 1 if a check fails.
+
+    Example: shardflow doctor --data-dir /data/corpus
+    """
+    checks = run_diagnostics(data_dir)
+    emit((diagnostics_to_json if output_format == "json" else diagnostics_to_markdown)(checks))
+    if not all(check.passed for check in checks):
+        raise typer.Exit(FAILED)

@@ -1,0 +1,25 @@
+"""Reads the list that `--files-from` names."""
+
+import codecs
+import os
+import sys
+
+from shardflow.errors import InputError
+
+_LARGEST_LIST = 1 << 30
+
+
+def read_file_list(source: str) -> list[str]:
+    """Return the paths in a file, or on stdin for `-`: one a line, or each ended by NUL."""
+    if source == "-":
+        data = sys.stdin.buffer.read(_LARGEST_LIST + 1)
+    else:
+        with open(source, "rb") as file:
+            data = file.read(_LARGEST_LIST + 1)
+    if len(data) > _LARGEST_LIST:
+        raise InputError(f"{source}: the list of files is past the limit of 1 GiB")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    names = data.split(b"\0") if b"\0" in data else data.splitlines()
+    return [os.fsdecode(name) for name in names if name.strip()]

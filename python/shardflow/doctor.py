@@ -1,0 +1,100 @@
+"""Checks that this installation works, and that a folder of shards is sound."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from shardflow import _json
+from shardflow._text import counted, prose, readable_size, table
+from shardflow.errors import UnreadableError
+from shardflow.index._finding import Inputs
+from shardflow.index._indexer import Indexer, describe_problem
+from shardflow.storage import StrPath
+from shardflow_native import _native, kernels, scan
+
+__all__ = ["DoctorCheck", "diagnostics_to_json", "diagnostics_to_markdown", "run_diagnostics"]
+
+# NIST's long example message and its published digest.
+_MESSAGE = b"a" * 1_000_000
+_DIGEST = "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0"
+
+
+@dataclass(frozen=True)
+class DoctorCheck:
+    name: str
+    passed: bool
+    detail: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def run_diagnostics(data_dir: StrPath | None = None) -> list[DoctorCheck]:
+    """Check the build and the kernel; with `data_dir`, also read every shard in it."""
+    threads = counted(_native._default_threads(), "thread")
+    checks = [
+        _check_build(),
+        _check_kernel(),
+        DoctorCheck("threads", True, f"{threads} by default"),
+    ]
+    if data_dir is not None and all(check.passed for check in checks):
+        checks += _check_data(os.fspath(data_dir))
+    return checks
+
+
+def _check_build() -> DoctorCheck:
+    if _native._DEBUG_BUILD:
+        detail = "warning: a debug build, many times slower; build it with `make install`"
+        return DoctorCheck("build", True, detail)
+    return DoctorCheck("build", True, "release")
+
+
+def _check_kernel() -> DoctorCheck:
+    try:
+        gears = _native._gears()
+        with tempfile.NamedTemporaryFile() as file:
+            file.write(_MESSAGE)
+            file.flush()
+            # Each width is used when it is given exactly enough files.
+            batches = [scan([file.name] * lanes, threads=1) for _, lanes, _ in gears]
+    except (OSError, ValueError) as error:
+        return DoctorCheck("sha256", False, str(error))
+    passed = {result.sha256 for batch in batches for result in batch} == {_DIGEST}
+    name, lanes, rate = gears[-1]
+    detail = (
+        f"kernel {name} ({counted(lanes, 'lane')}, {rate:.1f} GB/s a core) gives "
+        f"{'the known' if passed else 'a wrong'} digest; this CPU can run {', '.join(kernels())}"
+    )
+    return DoctorCheck("sha256", passed, detail)
+
+
+def _check_data(folder: str) -> Iterator[DoctorCheck]:
+    inputs = Inputs()
+    inputs.add_path(folder)
+    messages: list[str] = []
+    indexer = Indexer(inputs=inputs, warn=messages.append)
+    try:
+        manifest = indexer.scan(indexer.find())
+    except UnreadableError as error:
+        for path, cause in error.failures:
+            yield DoctorCheck("data", False, f"cannot read {path}: {cause}")
+        return
+    found = f"{counted(len(manifest.records), 'shard')}, {readable_size(manifest.total_size_bytes)}"
+    yield DoctorCheck("data", bool(manifest.records), f"{folder}: {found}")
+    problems = set(filter(None, map(describe_problem, manifest.records)))
+    for message in messages:
+        damaged = message in problems
+        yield DoctorCheck("shard" if damaged else "note", not damaged, message)
+
+
+def diagnostics_to_json(checks: Iterable[DoctorCheck]) -> str:
+    checks = list(checks)
+    passed = all(check.passed for check in checks)
+    return _json.dumps({"passed": passed, "checks": [check.to_dict() for check in checks]})
+
+
+def diagnostics_to_markdown(checks: Iterable[DoctorCheck]) -> str:
+    rows = [(prose(c.name), "pass" if c.passed else "fail", prose(c.detail)) for c in checks]
+    return "\n".join(["# ShardFlow Doctor", "", *table(("Check", "Status", "Detail"), rows, "lll")])

@@ -1,0 +1,91 @@
+"""Turns the patterns that people type into those that the native walk matches."""
+
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator
+
+from shardflow.errors import InputError
+
+_MOST_EXPANSIONS = 1_000_000
+_MOST_BRACES = 64
+
+_RANGE = re.compile(r"(\d{1,18})\.\.(\d{1,18})")
+
+
+def has_wildcard(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
+
+
+def expand_braces(pattern: str) -> list[str]:
+    """Expand `{a,b}` and `{000..127}` as a shell does. Other braces are plain text."""
+    if pattern.count("{") > _MOST_BRACES:
+        raise InputError(f"{pattern}: more than {_MOST_BRACES} braces")
+    expanded = list(itertools.islice(_expansions(pattern), _MOST_EXPANSIONS + 1))
+    if len(expanded) > _MOST_EXPANSIONS:
+        raise InputError(f"{pattern}: expands to more than {_MOST_EXPANSIONS:,} names")
+    return expanded
+
+
+def _expansions(pattern: str) -> Iterator[str]:
+    for start in (at for at, letter in enumerate(pattern) if letter == "{"):
+        if group := _group(pattern, start):
+            choices, end = group
+            for choice in choices:
+                yield from (pattern[:start] + rest for rest in _expansions(choice + pattern[end:]))
+            return
+    yield pattern
+
+
+def _group(pattern: str, start: int) -> tuple[Iterable[str], int] | None:
+    """Return the choices in the braces that open at `start`, and the place after them."""
+    depth, cuts = 0, [start]
+    for at in range(start, len(pattern)):
+        depth += {"{": 1, "}": -1}.get(pattern[at], 0)
+        if depth == 1 and pattern[at] == ",":
+            cuts.append(at)
+        elif depth == 0:
+            if len(cuts) > 1:
+                return [pattern[a + 1 : b] for a, b in itertools.pairwise([*cuts, at])], at + 1
+            numbers = _RANGE.fullmatch(pattern, start + 1, at)
+            return numbers and (_numbered(numbers[1], numbers[2]), at + 1)
+    return None
+
+
+def _numbered(first: str, last: str) -> Iterator[str]:
+    padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
+    width = max(len(first), len(last)) if padded else 0
+    step = 1 if int(first) <= int(last) else -1
+    return (f"{number:0{width}}" for number in range(int(first), int(last) + step, step))
+
+
+def split_at_wildcard(pattern: str) -> tuple[str, str]:
+    """Return the folder to walk and the pattern below it. A folder that exists is no pattern."""
+    names = pattern.split("/")
+    folder = "/" if pattern.startswith("/") else ""
+    while len(names) > 1:
+        deeper = os.path.join(folder, names[0])
+        if has_wildcard(names[0]) and not os.path.isdir(deeper):
+            break
+        folder, names = deeper, names[1:]
+    return folder, "/".join(names)
+
+
+def filters_below(folder: str, filters: Iterable[str]) -> list[str]:
+    """Return `--include` or `--exclude` patterns as patterns for the paths below `folder`.
+
+    A filter matches at any depth, unless it begins with `/`, `./` or the folder's own path.
+    """
+    absolute = os.path.abspath(folder)
+    spellings = {
+        folder or ".",
+        absolute,
+        os.path.relpath(absolute),
+        "./" + os.path.relpath(absolute),
+    }
+    prefixes = [os.path.join(spelling, "") for spelling in spellings]
+    patterns = []
+    for pattern in filters:
+        patterns.append(pattern if pattern.startswith(("/", "./")) else f"**/{pattern}")
+        patterns += [pattern[len(p) :] or "**" for p in prefixes if pattern.startswith(p)]
+    return patterns

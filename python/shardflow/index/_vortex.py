@@ -1,0 +1,43 @@
+"""Counts Vortex files, through the optional `vortex` extra."""
+
+import os
+from dataclasses import replace
+from importlib.util import find_spec
+
+from shardflow.models import ShardRecord
+from shardflow_native import Scanner
+
+MEDIA_TYPE = "application/x-vortex"
+
+Schema = tuple[tuple[str, str], ...]
+
+
+def why_uncounted(record: ShardRecord) -> str | None:
+    if find_spec("vortex") is None:
+        return (
+            "no row count: Vortex needs the `vortex` extra (pip install vortex-data; Python 3.11+)"
+        )
+    return "no row count: a Vortex file must be unpacked first" if record.compression else None
+
+
+def count(record: ShardRecord, path: str) -> tuple[ShardRecord, Schema | None]:
+    """Return the record with its rows or its problem, and its schema."""
+    import vortex
+
+    try:
+        file = vortex.open(os.path.abspath(path))
+        rows = len(file)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException:  # a Rust panic is no Exception
+        detail = "Vortex cannot read the footer; replace the file, or upgrade vortex-data"
+        return replace(record, problem={"kind": "corrupt", "detail": detail}), None
+
+    try:
+        arrow_schema = file.dtype.to_arrow_schema()
+    except (RuntimeError, TypeError, ValueError):
+        return replace(record, row_count=rows), None  # an array of plain values has no columns
+    # Passed through the Arrow reader, so that types are spelled as for every other format.
+    scanner = Scanner("schema.arrows")
+    scanner.update(arrow_schema.serialize())
+    return replace(record, row_count=rows), scanner.finish().schema

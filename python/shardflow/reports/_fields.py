@@ -1,0 +1,47 @@
+"""What each field of a manifest means."""
+
+from shardflow import _json
+from shardflow._text import code, table
+from shardflow.models import SCHEMA_VERSION
+
+_RECORD_FIELDS = {
+    "path": "Where the file is: below the root if there is one, otherwise as it was given",
+    "size_bytes": "The file's size",
+    "sha256": "The SHA-256 of the stored bytes, in lower-case hex",
+    "shard_id": "The first 16 digits of sha256",
+    "row_count": "The number of records; null if the format has none or the shard is damaged",
+    "media_type": "The type of the content, inside any compression",
+    "metadata": "The user's own keys and values",
+    "compression": "Optional: gzip, zstd, xz, bzip2 or lz4, around the whole file",
+    "problem": "Optional: the kind and detail of what makes the shard untrustworthy",
+    "schema_id": "Optional: the key of the shard's columns in schemas",
+}
+_MANIFEST_FIELDS = {
+    "schema_version": "The version of this format",
+    "records": "One record a file, sorted by path",
+    "shard_count": "The number of records",
+    "total_size_bytes": "The sum of size_bytes",
+    "total_rows": "The sum of row_count; null if any is",
+    "fingerprint": "One SHA-256 over the paths, sizes and digests, wherever the data lies",
+    "root": "Optional: the folder that paths are relative to",
+    "selection": "Optional: the folders, patterns and options that were indexed",
+    "schemas": "Optional: each distinct list of column names and types",
+}
+
+
+def manifest_schema_json() -> str:
+    return _json.dumps(
+        {
+            "schema_version": SCHEMA_VERSION,
+            "record_fields": _RECORD_FIELDS,
+            "manifest_fields": _MANIFEST_FIELDS,
+        }
+    )
+
+
+def manifest_schema_markdown() -> str:
+    lines = ["# ShardFlow Manifest Schema", "", f"Schema version: {code(SCHEMA_VERSION)}"]
+    for title, fields in (("Record", _RECORD_FIELDS), ("Manifest", _MANIFEST_FIELDS)):
+        rows = [(code(name), meaning) for name, meaning in fields.items()]
+        lines += ["", f"## {title} Fields", "", *table(("Field", "Description"), rows, "ll")]
+    return "\n".join(lines)

@@ -1,0 +1,114 @@
+"""Reads and writes manifests, checkpoints and plans."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from shardflow import _json
+from shardflow.errors import FormatError
+from shardflow.storage._paths import StrPath
+
+T = TypeVar("T")
+
+TEMPORARY_FILES = ".*.shardflow-tmp"
+
+_LARGEST_DOCUMENT = 4 << 30
+_PIECE = 16 << 20
+
+
+def read_json(path: StrPath, build: Callable[[Any], T]) -> T:
+    """Parse a file and pass it to `build`. Every `FormatError` gains the file's name."""
+    try:
+        return build(_json.loads(_read(path)))
+    except FormatError as error:
+        raise FormatError(f"{os.fspath(path)}: {error}") from None
+
+
+def _read(path: StrPath) -> bytes:
+    with open(path, "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        # Whatever the encoding, only marks, zeros and white space may precede the opening brace.
+        opening = file.peek(1)[:256].lstrip(b"\xef\xbb\xbf\xfe\xff")
+        if len(opening) >= 64 and not opening.strip(b"\0"):
+            raise FormatError("not JSON: the file begins with zeros")
+        if opening.lstrip(b"\0 \t\r\n")[:1] not in (b"", b"{"):
+            raise FormatError("not a JSON object")
+        pieces: list[bytes] = []
+        total = 0
+        while max(size, total) <= _LARGEST_DOCUMENT:
+            pieces.append(file.read(max(size - total, _PIECE)))
+            total += len(pieces[-1])
+            if not pieces[-1]:
+                return b"".join(pieces[:-1])
+    raise FormatError("the file is past the limit of 4 GiB")
+
+
+def prepare_output(path: StrPath) -> None:
+    """Make the file's folder, and fail now if a write would fail later."""
+    with _naming(path):
+        if not _is_stream(path):
+            with _temporary_sibling(os.path.realpath(path)):
+                pass
+
+
+def write_atomically(path: StrPath, text: str) -> None:
+    """Leave the old file or the new, whole, even after a crash. Links and the mode are kept."""
+    data = text.encode()
+    with _naming(path):
+        if _is_stream(path):
+            with open(path, "wb") as stream:
+                stream.write(data)
+            return
+        target = os.path.realpath(path)
+        with _temporary_sibling(target) as (temporary, descriptor):
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                os.fchmod(descriptor, stat.S_IMODE(os.stat(target).st_mode))
+            with open(descriptor, "wb", closefd=False) as file:
+                file.write(data)
+            os.fsync(descriptor)
+            os.replace(temporary, target)
+        _sync_folder(os.path.dirname(target))
+
+
+def _is_stream(path: StrPath) -> bool:
+    """A pipe or device, which a rename would destroy."""
+    if os.path.isdir(path) or os.fspath(path).endswith("/") or not os.fspath(path):
+        raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file")
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
+@contextlib.contextmanager
+def _temporary_sibling(target: str) -> Iterator[tuple[str, int]]:
+    folder = os.path.dirname(target)
+    with contextlib.suppress(FileExistsError):  # a file is in the way, which `open` says better
+        os.makedirs(folder, exist_ok=True)
+    path = os.path.join(folder, TEMPORARY_FILES.replace("*", os.urandom(8).hex()))
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    try:
+        yield path, descriptor
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        os.close(descriptor)
+
+
+def _sync_folder(folder: str) -> None:
+    # Some file systems cannot sync a folder. The new file is in place all the same.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _naming(path: StrPath) -> Iterator[None]:
+    """Make errors name the user's file, not a temporary one or none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
