@@ -1,0 +1,51 @@
+# Each target sets up what it needs in .venv. The machine supplies Python 3.10+, Rust 1.89+ and cc.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: install demo test lint check bench fuzz clean
+
+$(VENV)/.tools: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet 'pip>=25.1' 'maturin>=1.9.4,<2'
+	touch $@
+
+$(VENV)/.group-%: $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+$(VENV)/.installed: $(VENV)/.tools Cargo.toml Cargo.lock $(shell find rust/*/src rust/*/Cargo.toml)
+	env -u CONDA_PREFIX VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release
+	touch $@
+
+install: $(VENV)/.installed
+
+demo: install
+	$(BIN)/shardflow index examples/data -o build/demo/manifest.json
+	$(BIN)/shardflow inspect --manifest build/demo/manifest.json --format markdown
+	$(BIN)/shardflow verify --manifest build/demo/manifest.json
+	$(BIN)/shardflow plan --manifest build/demo/manifest.json --seed 42 --worker-count 2 --format markdown
+
+test: install $(VENV)/.group-test
+	cargo test --locked --workspace --exclude shardflow-python
+	$(BIN)/pytest
+
+lint: install $(VENV)/.group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+check: lint test
+
+# BENCH='-k zstd' runs a part.
+bench: install $(VENV)/.group-bench
+	mkdir -p build
+	$(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
+
+clean:
+	rm -rf $(VENV) build target rust/fuzz/target python/shardflow_native/*.so
