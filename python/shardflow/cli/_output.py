@@ -67,7 +67,12 @@ class Destination:
             write_atomically(self.path, text)
 
     def _looks_like_a_shard(self) -> bool:
-        scanner = Scanner(self.path or "", rows=False)
+        # A link's target is what would be replaced, and either name may have the telling suffix.
+        names = {self.path or "", os.path.realpath(self.path or "")}
+        return any(map(self._would_be_a_shard_named, names))
+
+    def _would_be_a_shard_named(self, name: str) -> bool:
+        scanner = Scanner(name, rows=False)
         scanner.update(self._head)
         result = scanner.finish()
         # Every JSON result of ours is indented, so its first line is a lone brace.

@@ -9,7 +9,7 @@ from typing import Any
 
 from shardflow.errors import InputError
 from shardflow.index._patterns import expand_braces, filters_below, has_wildcard, split_at_wildcard
-from shardflow.storage import TEMPORARY_FILES
+from shardflow.storage import TEMPORARY_FILES, stored_name
 from shardflow_native._native import _admit, _walk
 
 Reasons = list[tuple[str, str]]
@@ -38,8 +38,8 @@ class Filters:
         return include, exclude + [f"**/{name}" for name in unwanted]
 
     def to_dict(self) -> dict[str, Any]:
-        lists = {"include": list(self.include), "exclude": list(self.exclude)}
-        chosen: dict[str, Any] = {key: patterns for key, patterns in lists.items() if patterns}
+        lists = {"include": self.include, "exclude": self.exclude}
+        chosen: dict[str, Any] = {k: list(map(stored_name, v)) for k, v in lists.items() if v}
         return chosen if self.hidden else {**chosen, "hidden": False}
 
 

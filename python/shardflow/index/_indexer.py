@@ -160,7 +160,10 @@ class Indexer:
         """Describe what a later run would have to look through, and how rows were counted."""
         walked = {(self._name_folder(f) or ".", tuple(p)) for f, p in self.inputs.walked()}
         inputs = [
-            {"folder": folder, **({"patterns": list(patterns)} if patterns else {})}
+            {
+                "folder": folder,
+                **({"patterns": list(map(stored_name, patterns))} if patterns else {}),
+            }
             for folder, patterns in sorted(walked)
         ]
         switched_off = {"rows": not self.rows, "header": not self.header}

@@ -3,6 +3,7 @@
 
 mod arguments;
 mod finding;
+mod paths;
 mod results;
 mod stream;
 

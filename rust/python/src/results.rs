@@ -9,9 +9,11 @@ use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
 use shardflow_core::{Column, FileError, Outcome, Problem};
 
+use crate::paths::LocalPath;
+
 /// Python picks the subclass, such as `FileNotFoundError`, from the number.
 pub fn os_error(path: &Path, error: &FileError) -> PyErr {
-    PyOSError::new_err((error.errno(), error.to_string(), path.as_os_str().to_owned()))
+    PyOSError::new_err((error.errno(), error.to_string(), LocalPath(path.to_owned())))
 }
 
 #[pyclass(frozen, module = "shardflow_native")]
@@ -84,7 +86,7 @@ impl<'py> Converter<'py> {
 
     pub fn result(&mut self, path: &Path, outcome: Outcome) -> PyResult<ScanResult> {
         let blank = ScanResult {
-            path: path.as_os_str().into_pyobject(self.py)?.unbind(),
+            path: LocalPath(path).into_pyobject(self.py)?.unbind(),
             size_bytes: None,
             sha256: None,
             blake3: None,
