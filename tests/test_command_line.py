@@ -1,0 +1,120 @@
+"""Usage, `doctor`, `schema`, start-up, and what a terminal shows."""
+
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+from support import COMMAND, DATA, output_of, sparse, write
+
+import shardflow
+from shardflow_native import _native, kernels
+
+MANIFEST = DATA / "golden/manifest.json"
+
+
+@pytest.mark.parametrize("module", ["shardflow", "shardflow.cli"])
+def test_version(module):
+    printed = subprocess.check_output([sys.executable, "-m", module, "--version"], text=True)
+    assert printed == f"shardflow {shardflow.__version__}\n"
+
+
+@pytest.mark.parametrize(
+    "name", ["index", "inspect", "verify", "diff", "plan", "checkpoint", "schema", "doctor"]
+)
+def test_help(name, cli):
+    assert f"  {name} " in cli("--help").out
+    assert f"Example: shardflow {name}" in cli(name, "--help").out
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["nonsense"],
+        ["index"],
+        ["index", ".", "--threads", "0"],
+        ["index", ".", "--io", "direct"],
+        ["inspect"],
+        ["inspect", "--manifest", MANIFEST, "--format", "xml"],
+        ["plan", "--manifest", MANIFEST],
+        ["plan", "--manifest", MANIFEST, "--seed", "1", "--worker-id", "1"],
+    ],
+)
+def test_usage_errors_exit_2(arguments, cli):
+    outcome = cli(*arguments, code=2)
+    assert "Usage: shardflow" in outcome.err
+    assert outcome.out == ""
+
+
+def test_schema_describes_every_key_that_is_written(cli):
+    schema = cli("schema", "--format", "json").json
+    manifest = cli("index", DATA / "cases/files").json
+    assert schema["schema_version"] == manifest["schema_version"]
+    assert schema["manifest_fields"].keys() == manifest.keys()
+    assert schema["record_fields"].keys() == set().union(*manifest["records"])
+    assert cli("schema").out.startswith("# ")
+
+
+@pytest.mark.parametrize("kernel", kernels())
+def test_doctor_names_and_checks_the_kernel(kernel, cli, monkeypatch):
+    monkeypatch.setenv("SHARDFLOW_KERNEL", kernel)
+    assert re.search(rf"\| sha256 \| pass \| kernel {kernel} .* known digest", cli("doctor").out)
+    monkeypatch.setattr("shardflow.doctor._DIGEST", "0" * 64)
+    assert "a wrong digest" in cli("doctor", code=1).out
+
+
+def test_doctor_warns_of_a_debug_build_and_fails_on_an_unknown_kernel(cli, monkeypatch):
+    monkeypatch.setattr(_native, "_DEBUG_BUILD", True)
+    assert "warning: a debug build" in cli("doctor").out
+    monkeypatch.setenv("SHARDFLOW_KERNEL", "quantum")
+    assert cli("doctor", "--format", "json", code=1).json["passed"] is False
+
+
+@pytest.mark.parametrize(
+    "arguments", [["inspect", "--manifest", MANIFEST], ["index", DATA / "golden/data"]]
+)
+def test_commands_import_nothing_heavy(arguments):
+    script = """
+        import sys, shardflow.cli
+        assert shardflow.cli.run() == 0
+        print([name for name in ("msgspec", "numpy", "pyarrow", "rich") if name in sys.modules])
+    """
+    assert output_of(script, *arguments).endswith("\n[]")
+
+
+def on_a_terminal(*arguments, interrupt_at=None):
+    """Return the exit code, and what stderr showed without its escape codes."""
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
+    shown = b""
+    with subprocess.Popen([*COMMAND, *arguments], stderr=theirs, env=environment) as process:
+        os.close(theirs)
+        with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while piece := terminal.read(4096):
+                shown += piece
+                if interrupt_at and re.search(interrupt_at, shown):
+                    process.send_signal(signal.SIGINT)
+                    interrupt_at = None
+    return process.returncode, re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode())
+
+
+def test_a_terminal_gets_a_bar_with_bytes_rate_and_time_left(cli):
+    sparse("a.bin", 100 * 10**9)
+    code, shown = on_a_terminal("index", "a.bin", interrupt_at=rb"\d:\d\d:\d\d")
+    assert re.search(r"Indexing .* [\d.]+/100\.0 GB [\d.]+ .B/s \d+:\d\d:\d\d", shown)
+    assert code == 130
+
+
+def test_a_terminal_gets_a_closing_line_and_a_pipe_gets_none(cli):
+    write("a.jsonl")
+    ending = r"; 9 B in [\d.]+ s \(.*B/s\)\r\n"
+    indexed = on_a_terminal("index", "a.jsonl", "-o", "m.json")[1]
+    assert re.fullmatch(f"Indexed 1 shard, 1 known row, 0 problems{ending}", indexed)
+    checked = on_a_terminal("verify", "--manifest", "m.json")[1]
+    assert re.fullmatch(f"Checked 1 shard, 0 errors{ending}", checked)
+    assert cli("index", "a.jsonl").err == ""
