@@ -1,0 +1,53 @@
+"""Runs whole commands, ours and the peers'."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+CORES = len(os.sched_getaffinity(0))
+SHARDFLOW = Path(sys.executable).with_name("shardflow")
+
+
+def shardflow(*arguments):
+    return subprocess.run([SHARDFLOW, *arguments], check=True, capture_output=True).stdout
+
+
+def on_every_core(command, data, stdout):
+    """Run one process a core, each with an equal share of the bytes."""
+    shares = [[0, []] for _ in range(CORES)]
+    for size, path in sorted(((p.stat().st_size, p) for p in data.iterdir()), reverse=True):
+        lightest = min(shares)
+        lightest[0] += size
+        lightest[1].append(path)
+    running = [subprocess.Popen([*command, *paths], stdout=stdout) for _, paths in shares if paths]
+    assert [process.wait() for process in running] == [0] * len(running)
+
+
+def rhash(data):
+    """Return each file's name and digest."""
+    if shutil.which("rhash") is None:
+        pytest.fail("rhash is the peer: install it, as with `apt-get install rhash`", pytrace=False)
+    with tempfile.TemporaryFile("a+") as output:
+        on_every_core(["rhash", "--sha256"], data, output)
+        output.seek(0)
+        return {Path(line[66:].rstrip()).name: line[:64] for line in output}
+
+
+def cat(data):
+    on_every_core(["cat"], data, subprocess.DEVNULL)
+
+
+def peak_megabytes(*arguments):
+    # A child starts with its parent's high-water mark, so a small process stands between.
+    launcher = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    kibibytes = subprocess.check_output([sys.executable, "-c", launcher, SHARDFLOW, *arguments])
+    return int(kibibytes) * 1024 / 1e6

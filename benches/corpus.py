@@ -1,0 +1,123 @@
+"""Makes the benchmarks' data, from fixed seeds, and keeps it between runs."""
+
+import csv
+import functools
+import gzip
+import io
+import json
+import os
+import random
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zstandard
+
+MIB = 1 << 20
+HOME = Path(os.environ.get("SHARDFLOW_BENCH_DIR", Path(__file__).parent.parent / "build/bench"))
+
+
+@functools.cache
+def documents():
+    """Texts of about 2 kB in a Zipf vocabulary, which compress about as prose does."""
+    rng = np.random.default_rng(0)
+    letters = list("eeeeettttaaaooiiinnsssrrhhldcumfpgwybvk")
+    words = ["".join(rng.choice(letters, size)) for size in rng.integers(2, 10, 50_000)]
+    words[6], words[13], words[40], words[300] = "this,", "it.", "end.\n", '"so"'
+    weights = 1 / np.arange(1, len(words) + 1) ** 1.1
+    lengths = rng.lognormal(5.6, 0.6, 24_000).astype(int) + 1
+    chosen = rng.choice(len(words), lengths.sum(), p=weights / weights.sum())
+    picked = np.array(words, dtype=object)[chosen]
+    return [" ".join(part) for part in np.split(picked, lengths.cumsum()[:-1])]
+
+
+@functools.cache
+def json_lines():
+    records = ({"id": n, "text": text, "label": n % 2} for n, text in enumerate(documents()))
+    return [json.dumps(record).encode() + b"\n" for record in records]
+
+
+@functools.cache
+def csv_lines():
+    def line(*cells):
+        text = io.StringIO()
+        csv.writer(text, quoting=csv.QUOTE_ALL).writerow(cells)
+        return text.getvalue().encode()
+
+    return [line(n, text, n % 2) for n, text in enumerate(documents())]
+
+
+def fill(lines, size, seed):
+    """About `size` bytes of the lines, shuffled, with none twice in a compressor's window."""
+    lines = random.Random(seed).sample(lines, len(lines))
+    ends = np.cumsum([len(line) for line in lines])
+    whole, rest = divmod(size, ends[-1])
+    return b"".join(lines * whole + lines[: np.searchsorted(ends, rest) + 1])
+
+
+def parquet(size, seed):
+    texts = random.Random(seed).sample(documents(), len(documents()))
+
+    def encode(count):
+        table = pa.table({"id": range(count), "text": texts[:count], "label": [0] * count})
+        sink = io.BytesIO()
+        pq.write_table(table, sink, row_group_size=1000)
+        return sink.getvalue()
+
+    return encode(size * 1000 // len(encode(1000)))
+
+
+MAKERS = {
+    "jsonl": lambda size, seed: fill(json_lines(), size, seed),
+    "jsonl.gz": lambda size, seed: gzip.compress(fill(json_lines(), size, seed), 6, mtime=0),
+    "jsonl.zst": lambda size, seed: zstandard.compress(fill(json_lines(), size, seed), 3),
+    "csv": lambda size, seed: b'"id","text","label"\r\n' + fill(csv_lines(), size, seed),
+    "parquet": parquet,
+}
+
+
+def log_normal_sizes():
+    sizes = np.random.default_rng(1).lognormal(np.log(5 * MIB), 1.3, 300)
+    return np.minimum(sizes, 128 * MIB).astype(int).tolist()
+
+
+WORKLOADS = {
+    "128x32MiB": ("jsonl", [32 * MIB] * 128),
+    "300-log-normal": ("jsonl", log_normal_sizes()),
+    "6x256MiB": ("jsonl", [256 * MIB] * 6),
+    "1x1GiB": ("jsonl", [1024 * MIB]),
+    "zstd": ("jsonl.zst", [32 * MIB] * 16),
+    "gzip": ("jsonl.gz", [32 * MIB] * 16),
+    "parquet": ("parquet", [20 * MIB] * 32),
+    "csv": ("csv", [32 * MIB] * 64),
+    "64x32MiB": ("jsonl", [32 * MIB] * 64),
+}
+
+
+def folder(workload):
+    """Return the workload's folder, made if need be, and freshly read into the page cache."""
+    final = HOME / workload
+    if not final.exists():
+        draft = HOME / f"{workload}.draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        suffix, sizes = WORKLOADS[workload]
+        for index, size in enumerate(sizes):
+            (draft / f"part-{index:04}.{suffix}").write_bytes(MAKERS[suffix](size, index))
+        draft.rename(final)
+        os.sync()
+    # How pages got into the cache decides how large they are, and so what mapping them costs.
+    evict(final)
+    for path in final.iterdir():
+        with path.open("rb", buffering=0) as file:
+            while file.read(128 << 10):
+                pass
+    return final
+
+
+def evict(data):
+    for path in data.iterdir():
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

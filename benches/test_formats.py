@@ -1,0 +1,43 @@
+"""`index` on compressed JSON Lines, Parquet and CSV."""
+
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import corpus
+import pytest
+from commands import peak_megabytes, shardflow
+
+# How many times as fast as the Python peer.
+TARGETS = {"zstd": 1.3, "gzip": 1.0, "parquet": 1.8}
+
+
+def python_peer(data):
+    script = Path(__file__).with_name("python_peer.py")
+    return json.loads(subprocess.check_output([sys.executable, script, data]))
+
+
+@pytest.mark.parametrize("workload", TARGETS)
+def test_format(workload, race, report, tmp_path):
+    data, manifest = corpus.folder(workload), tmp_path / "m.json"
+    ours, peer = race(lambda: shardflow("index", data, "-o", manifest), lambda: python_peer(data))
+    records = json.loads(manifest.read_text())["records"]
+    assert [[r["path"], r["sha256"], r["row_count"]] for r in records] == python_peer(data)
+
+    report("times as fast as Python", peer / ours, "x", at_least=TARGETS[workload])
+    report("time", ours, "s")
+    report("peak memory", peak_megabytes("index", data), "MB", at_most=300)
+
+
+def test_quoted_csv(race, report, tmp_path):
+    tables, lines, manifest = corpus.folder("csv"), corpus.folder("64x32MiB"), tmp_path / "m.json"
+    ours, plain = race(
+        lambda: shardflow("index", tables, "-o", manifest),
+        lambda: shardflow("index", lines, "-o", tmp_path / "lines.json"),
+    )
+    first = json.loads(manifest.read_text())["records"][0]
+    with (tables / first["path"]).open(newline="") as file:
+        assert first["row_count"] == sum(1 for _ in csv.reader(file)) - 1
+    report("time over that on JSON Lines", ours / plain, "x", at_most=1.3)
