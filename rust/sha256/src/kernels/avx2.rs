@@ -12,6 +12,13 @@ pub fn compress(states: &mut [State], inputs: &[&[Block]]) {
     unsafe { vector::compress::<8, Avx2>(states, inputs) }
 }
 
+/// The same code, in which the compiler can use AVX-512's rotates, logic and extra registers.
+#[target_feature(enable = "avx2,avx512f,avx512vl")]
+pub fn compress_with_avx512(states: &mut [State], inputs: &[&[Block]]) {
+    // SAFETY: this function runs only with AVX2.
+    unsafe { vector::compress::<8, Avx2>(states, inputs) }
+}
+
 #[derive(Clone, Copy)]
 struct Avx2(__m256i);
 

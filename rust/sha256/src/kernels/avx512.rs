@@ -3,6 +3,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
+use super::constants::ROUND_CONSTANTS;
 use super::vector::{self, Vector};
 use super::{Block, State};
 
@@ -10,6 +11,41 @@ use super::{Block, State};
 pub fn compress(states: &mut [State], inputs: &[&[Block]]) {
     // SAFETY: this function runs only with AVX-512 F and BW.
     unsafe { vector::compress::<16, Avx512>(states, inputs) }
+}
+
+/// The words of sixteen blocks with the round constants added, a row for each two rounds.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub struct Schedule(pub [[u64; 16]; 32]);
+
+impl Schedule {
+    /// Where a block's two words lie in each row.
+    pub fn column(block: usize) -> usize {
+        (block & 2) << 2 | (block & 12) >> 1 | block & 1
+    }
+
+    #[target_feature(enable = "avx512f,avx512bw")]
+    pub fn fill(&mut self, blocks: &[Block; 16]) {
+        // SAFETY: this function runs only with AVX-512 F and BW.
+        let mut words = unsafe { Avx512::load_blocks(blocks.each_ref()) };
+        // Written out, so that every index is a constant and `words` stays in registers.
+        macro_rules! rows {
+            ($($row:literal)*) => {$(
+                let [even, odd] = [2 * $row, 2 * $row + 1];
+                let first = words[even % 16].add_word(ROUND_CONSTANTS[even]).0;
+                let second = words[odd % 16].add_word(ROUND_CONSTANTS[odd]).0;
+                let pairs =
+                    [_mm512_unpacklo_epi32(first, second), _mm512_unpackhi_epi32(first, second)];
+                // SAFETY: the sizes match, and any bytes are valid integers.
+                self.0[$row] = unsafe { transmute::<[__m512i; 2], [u64; 16]>(pairs) };
+                if odd < 48 {
+                    vector::extend(&mut words, even % 16);
+                    vector::extend(&mut words, odd % 16);
+                }
+            )*};
+        }
+        rows!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31);
+    }
 }
 
 #[derive(Clone, Copy)]

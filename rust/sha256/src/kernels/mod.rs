@@ -8,6 +8,8 @@ mod avx2;
 mod avx512;
 mod constants;
 #[cfg(target_arch = "x86_64")]
+mod hybrid;
+#[cfg(target_arch = "x86_64")]
 mod sha_ni;
 #[cfg(target_arch = "x86_64")]
 mod vector;
@@ -29,19 +31,30 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// Every kernel that this CPU can run, widest first. `sha2` is always the last.
+    /// Every kernel that this CPU can run. `sha2` is always the last.
     pub fn available() -> Vec<Kernel> {
         let mut kernels = Vec::new();
         #[cfg(target_arch = "x86_64")]
         {
             use std::arch::is_x86_feature_detected as has;
-            if has!("avx512f") && has!("avx512bw") {
-                kernels.push(Kernel { name: "avx512", widths: &[(16, avx512::compress)] });
+            let avx512 = has!("avx2") && has!("avx512f") && has!("avx512bw") && has!("avx512vl");
+            let sha = has!("sha") && has!("sse4.1") && has!("ssse3");
+            if avx512 {
+                kernels.push(Kernel {
+                    name: "avx512",
+                    widths: &[(8, avx2::compress_with_avx512), (16, avx512::compress)],
+                });
             }
             if has!("avx2") {
                 kernels.push(Kernel { name: "avx2", widths: &[(8, avx2::compress)] });
             }
-            if has!("sha") && has!("sse4.1") && has!("ssse3") {
+            if sha && avx512 {
+                kernels.push(Kernel {
+                    name: "sha-ni-avx512",
+                    widths: &[(2, hybrid::compress::<2>), (3, hybrid::compress::<3>)],
+                });
+            }
+            if sha {
                 kernels.push(Kernel {
                     name: "sha-ni",
                     widths: &[
@@ -62,7 +75,7 @@ impl Kernel {
         Self::available().into_iter().find(|kernel| kernel.name == name)
     }
 
-    /// `avx512`, `avx2`, `sha-ni` or `sha2`.
+    /// `avx512`, `avx2`, `sha-ni-avx512`, `sha-ni` or `sha2`.
     pub fn name(&self) -> &'static str {
         self.name
     }

@@ -9,9 +9,18 @@ use super::{Block, State, prefetch_after};
 
 /// The state as the instructions want it, named from the highest word to the lowest.
 #[derive(Clone, Copy)]
-struct Packed {
-    abef: __m128i,
-    cdgh: __m128i,
+pub struct Packed {
+    pub abef: __m128i,
+    pub cdgh: __m128i,
+}
+
+impl Packed {
+    #[inline]
+    #[target_feature(enable = "sse2")]
+    pub fn add(&mut self, other: Packed) {
+        self.abef = _mm_add_epi32(self.abef, other.abef);
+        self.cdgh = _mm_add_epi32(self.cdgh, other.cdgh);
+    }
 }
 
 #[target_feature(enable = "sha,sse4.1,ssse3")]
@@ -33,8 +42,7 @@ pub fn compress<const N: usize>(states: &mut [State], inputs: &[&[Block]]) {
         }
         quads!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
         for (now, before) in packed.iter_mut().zip(before) {
-            now.abef = _mm_add_epi32(now.abef, before.abef);
-            now.cdgh = _mm_add_epi32(now.cdgh, before.cdgh);
+            now.add(before);
         }
     }
 
@@ -100,13 +108,13 @@ fn load_words(block: &Block) -> [__m128i; 4] {
 
 #[inline]
 #[target_feature(enable = "sse2")]
-fn pack(state: &State) -> Packed {
+pub fn pack(state: &State) -> Packed {
     let [a, b, c, d, e, f, g, h] = state.map(|word| word as i32);
     Packed { abef: _mm_set_epi32(a, b, e, f), cdgh: _mm_set_epi32(c, d, g, h) }
 }
 
 #[inline]
-fn unpack(packed: Packed) -> State {
+pub fn unpack(packed: Packed) -> State {
     // SAFETY: the sizes match, and any bytes are valid integers.
     let [[f, e, b, a], [h, g, d, c]]: [[u32; 4]; 2] =
         unsafe { std::mem::transmute([packed.abef, packed.cdgh]) };

@@ -83,12 +83,18 @@ fn sixteen_rounds<const N: usize, V: Vector<N>, const EXTEND: bool>(
             let second = a.big_sigma0().add(a.majority(b, c));
             *working = [first.add(second), a, b, c, d.add(first), e, f, g];
             if EXTEND {
-                words[$i] = words[$i]
-                    .add(words[($i + 1) % 16].small_sigma0())
-                    .add(words[($i + 9) % 16])
-                    .add(words[($i + 14) % 16].small_sigma1());
+                extend::<N, V>(words, $i);
             }
         )*};
     }
     rounds!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+}
+
+/// Replaces a word in a ring of sixteen with the one that is due sixteen rounds later.
+#[inline(always)]
+pub fn extend<const N: usize, V: Vector<N>>(words: &mut [V; 16], index: usize) {
+    words[index] = words[index]
+        .add(words[(index + 1) % 16].small_sigma0())
+        .add(words[(index + 9) % 16])
+        .add(words[(index + 14) % 16].small_sigma1());
 }

@@ -1,0 +1,68 @@
+//! The SHA extensions for the rounds, and AVX-512 for the message schedule.
+//!
+//! On Intel's cores `sha256msg1` and `sha256msg2` are so slow that interleaving streams gains
+//! nothing. A block's schedule needs no earlier state, so sixteen blocks of one stream get theirs
+//! together, and the SHA unit is left with the rounds alone.
+
+use std::arch::asm;
+use std::array;
+
+use super::avx512::Schedule;
+use super::sha_ni::{self, Packed, pack, unpack};
+use super::{Block, State, prefetch_after};
+
+/// AVX-512 is not enabled here, so `fill` stays a call and clears the upper halves of the registers
+/// on its return. The SHA instructions are slow while those are in use.
+///
+/// # Safety
+/// The CPU must also have AVX-512 F and BW.
+#[target_feature(enable = "sha,sse4.1,ssse3")]
+pub unsafe fn compress<const N: usize>(states: &mut [State], inputs: &[&[Block]]) {
+    let parts: [_; N] = array::from_fn(|lane| inputs[lane].as_chunks::<16>());
+    let mut packed: [Packed; N] = array::from_fn(|lane| pack(&states[lane]));
+    let mut schedules = [Schedule([[0; 16]; 32]); N];
+
+    for batch in 0..parts[0].0.len() {
+        let batches = parts.map(|(batches, _)| &batches[batch]);
+        for (schedule, blocks) in schedules.iter_mut().zip(batches) {
+            // SAFETY: the caller vouches for AVX-512.
+            unsafe { schedule.fill(blocks) };
+        }
+        for block in 0..16 {
+            for blocks in batches {
+                prefetch_after(&blocks[block]);
+            }
+            rounds(&mut packed, &schedules, Schedule::column(block));
+        }
+    }
+
+    for (state, packed) in states.iter_mut().zip(packed) {
+        *state = unpack(packed);
+    }
+    sha_ni::compress::<N>(states, &parts.map(|(_, rest)| rest));
+}
+
+#[inline]
+#[target_feature(enable = "sha,sse4.1,ssse3")]
+fn rounds<const N: usize>(packed: &mut [Packed; N], schedules: &[Schedule; N], column: usize) {
+    let before = *packed;
+    for row in 0..32 {
+        for (Packed { abef, cdgh }, schedule) in packed.iter_mut().zip(schedules) {
+            // Assembly keeps the lanes interleaved, as in `sha_ni`.
+            // SAFETY: this function runs only with this instruction, which touches only registers.
+            unsafe {
+                asm!(
+                    "sha256rnds2 {cdgh}, {abef}",
+                    abef = in(xmm_reg) *abef,
+                    cdgh = inout(xmm_reg) *cdgh,
+                    in("xmm0") schedule.0[row][column],
+                    options(nomem, nostack, preserves_flags),
+                );
+            }
+            std::mem::swap(abef, cdgh);
+        }
+    }
+    for (now, before) in packed.iter_mut().zip(before) {
+        now.add(before);
+    }
+}
