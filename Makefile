@@ -20,7 +20,9 @@ $(VENV)/.installed: $(VENV)/.tools Cargo.toml Cargo.lock $(shell find rust/*/src
 	env -u CONDA_PREFIX VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release
 	touch $@
 
+# An editable install has no bytecode, and where Python may not write any, each command is slower.
 install: $(VENV)/.installed
+	@$(BIN)/python -m compileall -q python
 
 demo: install
 	$(BIN)/shardflow index examples/data -o build/demo/manifest.json

@@ -2,8 +2,8 @@
 
 use bzip2::{Decompress, Status};
 
-use super::Codec;
 use super::members::{Member, Members, Step};
+use super::{Codec, Cost};
 use crate::problem::Problem;
 
 pub static CODEC: Codec = Codec {
@@ -16,7 +16,7 @@ pub static CODEC: Codec = Codec {
         matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
             if rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17\x72\x45\x38\x50\x90"))
     },
-    nanos: 100.0,
+    cost: Cost { nanos: 100.0, crowding: 0.03 },
     decoder: || Members::boxed(&CODEC, Bzip2(None)),
 };
 

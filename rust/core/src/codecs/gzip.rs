@@ -2,8 +2,8 @@
 
 use flate2::{Decompress, FlushDecompress, Status};
 
-use super::Codec;
 use super::members::{Member, Members, Step};
+use super::{Codec, Cost};
 use crate::problem::Problem;
 
 pub static CODEC: Codec = Codec {
@@ -15,7 +15,7 @@ pub static CODEC: Codec = Codec {
     signature: |head| {
         matches!(head, [0x1f, 0x8b, 8, 0..0x20, _, _, _, _, 0 | 2 | 4, 0..=19 | 255, ..])
     },
-    nanos: 6.0,
+    cost: Cost { nanos: 6.0, crowding: 0.002 },
     decoder: || Members::boxed(&CODEC, Gzip(None)),
 };
 

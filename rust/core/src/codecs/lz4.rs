@@ -7,7 +7,7 @@ use std::hash::Hasher;
 
 use twox_hash::XxHash32;
 
-use super::{Codec, Decoder, DecoderSize, Sink, is_skippable_frame};
+use super::{Codec, Cost, Decoder, DecoderSize, Sink, is_skippable_frame};
 use crate::pieces::Gather;
 use crate::problem::Problem;
 
@@ -17,7 +17,7 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &[],
     magic: b"\x04\x22\x4d\x18",
     signature: |head| head.starts_with(CODEC.magic) || head.starts_with(LEGACY_MAGIC),
-    nanos: 1.0,
+    cost: Cost { nanos: 1.6, crowding: 0.05 },
     decoder: || Box::new(Lz4 { gather: Gather::new(4), ..Lz4::default() }),
 };
 

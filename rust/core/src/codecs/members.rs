@@ -4,7 +4,7 @@ use super::{Codec, Decoder, DecoderSize, Sink};
 use crate::problem::Problem;
 
 /// Small enough to be counted from the CPU's cache.
-const OUTPUT: usize = 256 << 10;
+const OUTPUT: usize = 64 << 10;
 
 pub struct Step {
     pub consumed: usize,

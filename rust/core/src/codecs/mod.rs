@@ -19,9 +19,17 @@ pub struct Codec {
     pub magic: &'static [u8],
     /// Whether a head is this codec's beyond doubt, whatever the file is called.
     pub signature: fn(&[u8]) -> bool,
-    /// Roughly the nanoseconds to decode a compressed byte of text, for scheduling.
-    pub nanos: f64,
+    pub cost: Cost,
     pub decoder: fn() -> Box<dyn Decoder>,
+}
+
+/// Roughly what it takes to decode text, for scheduling.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// Nanoseconds a compressed byte.
+    pub nanos: f64,
+    /// The part by which each other file on the core slows this, by evicting its history.
+    pub crowding: f64,
 }
 
 pub static CODECS: &[&Codec] =

@@ -2,8 +2,8 @@
 
 use liblzma::stream::{Action, Error, Status, Stream};
 
-use super::Codec;
 use super::members::{Member, Members, Step};
+use super::{Codec, Cost};
 use crate::problem::Problem;
 
 pub static CODEC: Codec = Codec {
@@ -12,7 +12,7 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &["txz"],
     magic: b"\xfd7zXZ\0",
     signature: |head| head.starts_with(CODEC.magic),
-    nanos: 40.0,
+    cost: Cost { nanos: 40.0, crowding: 0.03 },
     decoder: || Members::boxed(&CODEC, Xz(None)),
 };
 

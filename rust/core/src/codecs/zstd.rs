@@ -2,8 +2,8 @@
 
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_ErrorCode as Code};
 
-use super::Codec;
 use super::members::{Member, Members, Step};
+use super::{Codec, Cost};
 use crate::problem::{Problem, ProblemKind};
 
 pub static CODEC: Codec = Codec {
@@ -12,7 +12,7 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &["tzst"],
     magic: b"\x28\xb5\x2f\xfd",
     signature: |head| head.starts_with(CODEC.magic),
-    nanos: 3.0,
+    cost: Cost { nanos: 4.0, crowding: 0.03 },
     decoder: || Members::boxed(&CODEC, Zstd(None)),
 };
 

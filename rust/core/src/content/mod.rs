@@ -11,7 +11,7 @@ mod tail;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::codecs::{self, Codec, Decoder, DecoderSize};
+use crate::codecs::{self, Codec, Cost, Decoder, DecoderSize};
 use crate::error::FileError;
 use crate::formats::{self, Column, Count, Failure, Tail};
 use crate::problem::Problem;
@@ -62,10 +62,9 @@ pub(crate) enum Ends {
     Streamed,
 }
 
-/// A rough cost of a byte of this file besides hashing, for scheduling.
-pub(crate) fn decode_nanos(path: &Path, options: ReadOptions) -> f64 {
-    let codec = Claim::of(path).codec.filter(|_| options.depth != Depth::Surface);
-    codec.map_or(0.0, |codec| codec.nanos)
+/// What decoding this file will cost, if its name says that it is compressed.
+pub(crate) fn decode_cost(path: &Path, options: ReadOptions) -> Option<Cost> {
+    Claim::of(path).codec.filter(|_| options.depth != Depth::Surface).map(|codec| codec.cost)
 }
 
 /// The bytes by which content is recognised.

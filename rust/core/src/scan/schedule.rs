@@ -10,12 +10,14 @@ use std::collections::BinaryHeap;
 
 use shardflow_sha256::Gear;
 
+use crate::codecs::Cost;
+
 /// What is left of one file. `state` is None until a worker has opened it.
 pub struct Job<T> {
     pub index: usize,
     pub remaining: u64,
-    /// Nanoseconds a byte for work besides hashing, which extra lanes do not speed up.
-    pub decode_nanos: f64,
+    /// Work besides hashing, which extra lanes do not speed up.
+    pub decoding: Option<Cost>,
     pub state: Option<T>,
 }
 
@@ -153,7 +155,8 @@ impl<'a, T> Schedule<'a, T> {
     }
 
     fn queued(&self, job: Job<T>) -> Queued<T> {
-        Queued { work: (job.remaining as f64 * (self.best_nanos() + job.decode_nanos)) as u64, job }
+        let nanos = self.best_nanos() + job.decoding.unwrap_or_default().nanos;
+        Queued { work: (job.remaining as f64 * nanos) as u64, job }
     }
 
     fn push(&mut self, queued: Queued<T>) {
@@ -172,10 +175,9 @@ impl<'a, T> Schedule<'a, T> {
     /// ascending. Near the end all take turns, so that no lane is left with a file to itself.
     fn pop_most_urgent(&mut self) -> Option<Queued<T>> {
         let may_open = self.open < self.open_limit;
-        let near_the_end = self.open + self.unopened.len() <= self.open_limit;
         let prefer_unopened = match (self.parked.peek(), self.unopened.last()) {
             (None, _) => true,
-            (Some(parked), Some(unopened)) => near_the_end && unopened > parked,
+            (Some(parked), Some(unopened)) => unopened > parked && self.is_near_the_end(unopened),
             (Some(_), None) => false,
         };
         if !(prefer_unopened && may_open) {
@@ -184,19 +186,23 @@ impl<'a, T> Schedule<'a, T> {
         self.unopened.pop().inspect(|_| self.open += 1)
     }
 
+    /// An open decoder holds memory, so no more files take turns than twice the lanes they fill.
+    fn is_near_the_end(&self, next: &Queued<T>) -> bool {
+        let left = self.open + self.unopened.len();
+        let lanes = || self.best_pace(std::iter::repeat(next)).width;
+        left <= self.open_limit && left <= 2 * self.workers * lanes()
+    }
+
     /// How many of these jobs, most urgent first, to run together for the scan to end soonest.
     fn best_width(&self, jobs: &[Queued<T>]) -> usize {
-        /// A gain smaller than this is within the error of the measured rates.
-        const WORTHWHILE: f64 = 1.02;
-        let each = (self.open + self.unopened.len()).div_ceil(self.workers).min(jobs.len());
-        let paces = self.gears.iter().map(|gear| self.pace(gear, &jobs[..each]));
-        let usual = paces.reduce(|a, b| if b.usage > a.usage { b } else { a }).expect("a gear");
+        let each = (self.open + self.unopened.len()).div_ceil(self.workers);
+        let usual = self.best_pace(jobs.iter().take(each));
         let all_end =
             |own: f64, others: f64| self.work as f64 / (own + others * (self.workers - 1) as f64);
         let length = |queued: &Queued<T>| queued.job.remaining as f64;
 
         let (mut best_end, mut best) = (f64::MAX, Pace { width: 1, nanos: 0.0, usage: 0.0 });
-        for pace in self.gears.iter().map(|gear| self.pace(gear, jobs)) {
+        for pace in self.gears.iter().map(|gear| self.pace(gear, jobs.iter())) {
             let mut end = all_end(pace.usage, usual.usage).max(length(&jobs[0]) * pace.nanos);
             // If the files left to the others are as urgent, they must go as narrow.
             if length(&jobs[jobs.len() - 1]) * usual.nanos > end {
@@ -209,15 +215,31 @@ impl<'a, T> Schedule<'a, T> {
         best.width
     }
 
-    fn pace(&self, gear: &Gear, jobs: &[Queued<T>]) -> Pace {
-        /// Decoders that share a core share its cache, and each slows the others by about this.
-        const CROWDING: f64 = 0.01;
-        let width = gear.lanes.min(jobs.len());
-        let decode_nanos: f64 = jobs[..width].iter().map(|queued| queued.job.decode_nanos).sum();
-        let nanos = gear.nanos + decode_nanos * (1.0 + CROWDING * (width - 1) as f64);
-        Pace { width, nanos, usage: (width as f64 * self.best_nanos() + decode_nanos) / nanos }
+    fn best_pace<'j>(&self, jobs: impl Iterator<Item = &'j Queued<T>> + Clone) -> Pace
+    where
+        T: 'j,
+    {
+        let paces = self.gears.iter().map(|gear| self.pace(gear, jobs.clone()));
+        paces.reduce(|a, b| if b.usage > a.usage { b } else { a }).expect("a gear")
+    }
+
+    fn pace<'j>(&self, gear: &Gear, jobs: impl Iterator<Item = &'j Queued<T>>) -> Pace
+    where
+        T: 'j,
+    {
+        let (mut width, mut decoding, mut crowding) = (0, 0.0, 0.0);
+        for cost in jobs.take(gear.lanes).map(|queued| queued.job.decoding.unwrap_or_default()) {
+            width += 1;
+            decoding += cost.nanos;
+            crowding += cost.nanos * cost.crowding;
+        }
+        let nanos = gear.nanos + decoding + crowding * (width - 1) as f64;
+        Pace { width, nanos, usage: (width as f64 * self.best_nanos() + decoding) / nanos }
     }
 }
+
+/// A gain smaller than this is within the error of the measured rates.
+const WORTHWHILE: f64 = 1.02;
 
 /// How some jobs would run in one gear.
 struct Pace {

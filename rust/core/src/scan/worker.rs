@@ -28,7 +28,7 @@ const SMALLEST_WINDOW: usize = 256 << 10;
 /// A local read is copied, so it is kept small enough to be hashed from the CPU's cache.
 const LOCAL_READ: usize = 64 << 10;
 /// The bytes hashed, over all lanes, before they are counted: few enough to be in cache still.
-const STEP: usize = 128 << 10;
+const STEP: usize = 256 << 10;
 /// The bytes of each file in one turn.
 const TURN: usize = 2 << 20;
 /// How often opening may fail in a row for want of a descriptor before that is the file's error.
@@ -97,7 +97,7 @@ impl Round<'_> {
         let jobs = self.files.iter().enumerate().map(|(index, file)| Job {
             index,
             remaining: file.size,
-            decode_nanos: content::decode_nanos(&self.paths[file.index], options.read),
+            decoding: content::decode_cost(&self.paths[file.index], options.read),
             state: None,
         });
         let any_mapped = self.files.iter().any(|file| options.io.maps(file.size, file.remote));
@@ -185,9 +185,11 @@ impl Crew<'_> {
             }
         });
 
+        // A decoder that resumes finds its history gone from the cache, so it takes long steps.
+        let decoding = jobs.iter().any(|job| job.decoding.is_some());
         let mut lanes: Vec<&mut Reading> =
             jobs.iter_mut().filter_map(|job| job.state.as_deref_mut()).collect();
-        let step = STEP / lanes.len().next_power_of_two();
+        let step = if decoding { TURN } else { STEP / lanes.len().next_power_of_two() };
         for _ in 0..TURN / step {
             self.step(&mut lanes, step);
             if self.round.cancel.is_set() || lanes.iter().any(|reading| reading.is_over()) {
@@ -217,9 +219,10 @@ impl Crew<'_> {
         let file = files[job.index];
         let path = &paths[file.index];
         let mapped = options.io.maps(file.size, file.remote);
+        let hashed_from_cache = !(mapped || file.remote || job.decoding.is_some());
         let access = Access {
             guard: self.guard.as_ref().filter(|_| mapped).cloned(),
-            window: if mapped || file.remote { self.window } else { LOCAL_READ },
+            window: if hashed_from_cache { LOCAL_READ } else { self.window },
         };
         let opened = {
             let _pass = self.storage.enter();

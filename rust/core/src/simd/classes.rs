@@ -1,5 +1,8 @@
 //! Finds the bytes that give delimited text its structure, 64 at a time.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
 /// One bit for each byte of a block, the first byte's lowest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Classes {
@@ -11,23 +14,31 @@ pub struct Classes {
     pub odd_quotes: u64,
 }
 
+/// A visitor is passed by value, which lets its state stay in registers.
 pub trait BlockVisitor {
     /// Mark it `#[inline(always)]`, so that it is compiled with the kernel's instructions.
     fn visit(&mut self, classes: Classes);
 }
 
-pub fn visit_blocks(blocks: &[[u8; 64]], delimiter: u8, visitor: &mut impl BlockVisitor) {
+pub fn visit_blocks<V: BlockVisitor>(blocks: &[[u8; 64]], delimiter: u8, visitor: V) -> V {
     #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::is_x86_feature_detected as has;
-        if has!("avx2") && has!("pclmulqdq") && has!("popcnt") && has!("bmi1") && has!("lzcnt") {
-            // SAFETY: the CPU has these features.
-            return unsafe { avx2(blocks, delimiter, visitor) };
-        }
+    if has_avx2_and_bit_instructions() && is_x86_feature_detected!("avx512bw") {
+        // SAFETY: the CPU has these features.
+        return unsafe { avx512(blocks, delimiter, visitor) };
+    }
+    without_avx512(blocks, delimiter, visitor)
+}
+
+fn without_avx512<V: BlockVisitor>(blocks: &[[u8; 64]], delimiter: u8, mut visitor: V) -> V {
+    #[cfg(target_arch = "x86_64")]
+    if has_avx2_and_bit_instructions() {
+        // SAFETY: the CPU has these features.
+        return unsafe { avx2(blocks, delimiter, visitor) };
     }
     for block in blocks {
         visitor.visit(portable(block, delimiter));
     }
+    visitor
 }
 
 fn portable(block: &[u8; 64], delimiter: u8) -> Classes {
@@ -44,10 +55,37 @@ fn portable(block: &[u8; 64], delimiter: u8) -> Classes {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,pclmulqdq,popcnt,bmi1,lzcnt")]
-fn avx2(blocks: &[[u8; 64]], delimiter: u8, visitor: &mut impl BlockVisitor) {
-    use std::arch::x86_64::*;
+fn has_avx2_and_bit_instructions() -> bool {
+    use std::arch::is_x86_feature_detected as has;
+    let bits = has!("popcnt") && has!("bmi1") && has!("bmi2") && has!("lzcnt");
+    bits && has!("avx2") && has!("pclmulqdq")
+}
 
+/// Multiplying by all ones without carries is a running XOR.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+#[target_feature(enable = "pclmulqdq")]
+fn running_parity(bits: u64) -> u64 {
+    let product = _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(bits as i64), _mm_set1_epi8(-1));
+    _mm_cvtsi128_si64(product) as u64
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512bw,pclmulqdq,popcnt,bmi1,bmi2,lzcnt")]
+fn avx512<V: BlockVisitor>(blocks: &[[u8; 64]], delimiter: u8, mut visitor: V) -> V {
+    for block in blocks {
+        // SAFETY: the sizes match, and any bytes are a valid vector.
+        let block: __m512i = unsafe { std::mem::transmute(*block) };
+        let find = |wanted: u8| _mm512_cmpeq_epi8_mask(block, _mm512_set1_epi8(wanted as i8));
+        let (quotes, delimiters, breaks) = (find(b'"'), find(delimiter), find(b'\n') | find(b'\r'));
+        visitor.visit(Classes { quotes, delimiters, breaks, odd_quotes: running_parity(quotes) });
+    }
+    visitor
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,pclmulqdq,popcnt,bmi1,bmi2,lzcnt")]
+fn avx2<V: BlockVisitor>(blocks: &[[u8; 64]], delimiter: u8, mut visitor: V) -> V {
     let equal = |half, wanted: u8| _mm256_cmpeq_epi8(half, _mm256_set1_epi8(wanted as i8));
     let bits = |low, high| {
         u64::from(_mm256_movemask_epi8(low) as u32)
@@ -58,16 +96,14 @@ fn avx2(blocks: &[[u8; 64]], delimiter: u8, visitor: &mut impl BlockVisitor) {
         // SAFETY: the sizes match, and any bytes are valid vectors.
         let [low, high]: [__m256i; 2] = unsafe { std::mem::transmute(*block) };
         let quotes = bits(equal(low, b'"'), equal(high, b'"'));
-        // Multiplying by all ones without carries is a running XOR.
-        let odd = _mm_clmulepi64_si128::<0>(_mm_cvtsi64_si128(quotes as i64), _mm_set1_epi8(-1));
-        let classes = Classes {
+        visitor.visit(Classes {
             quotes,
             delimiters: bits(equal(low, delimiter), equal(high, delimiter)),
             breaks: bits(breaks(low), breaks(high)),
-            odd_quotes: _mm_cvtsi128_si64(odd) as u64,
-        };
-        visitor.visit(classes);
+            odd_quotes: running_parity(quotes),
+        });
     }
+    visitor
 }
 
 #[cfg(test)]
@@ -81,12 +117,13 @@ mod tests {
     }
 
     #[test]
-    fn both_paths_agree() {
+    fn all_paths_agree() {
         let bytes: Vec<u8> =
             (0..6400usize).map(|i| b"\";\n\ra\xa2,"[i * i / 3 % 1009 % 7]).collect();
-        let (blocks, mut found) = (bytes.as_chunks().0, Vec::new());
-        visit_blocks(blocks, b';', &mut found);
-        assert_eq!(found, blocks.iter().map(|block| portable(block, b';')).collect::<Vec<_>>());
+        let (blocks, _) = bytes.as_chunks();
+        let expected: Vec<_> = blocks.iter().map(|block| portable(block, b';')).collect();
+        assert_eq!(visit_blocks(blocks, b';', Vec::new()), expected);
+        assert_eq!(without_avx512(blocks, b';', Vec::new()), expected);
 
         let mut block = [b'x'; 64];
         block[..6].copy_from_slice(b"\"a\";\r\n");

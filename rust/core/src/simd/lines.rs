@@ -3,6 +3,15 @@
 /// The number of LFs before the last byte, or None if one is followed by a byte up to 0x20.
 pub fn count_plain_line_starts(bytes: &[u8]) -> Option<u64> {
     #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("popcnt") {
+        // SAFETY: the CPU has these features.
+        return unsafe { avx512(bytes) };
+    }
+    without_avx512(bytes)
+}
+
+fn without_avx512(bytes: &[u8]) -> Option<u64> {
+    #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         // SAFETY: the CPU has AVX2.
         return unsafe { avx2(bytes) };
@@ -16,6 +25,35 @@ fn portable(bytes: &[u8]) -> Option<u64> {
 }
 
 /// No branch depends on the data, so short lines cost no more than long ones.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512bw,popcnt")]
+fn avx512(bytes: &[u8]) -> Option<u64> {
+    use std::arch::x86_64::*;
+
+    // A load that spans two cache lines costs double.
+    let aligned = bytes.as_ptr().addr().wrapping_neg() % 64;
+    let (blocks, _) = bytes.get(aligned..).unwrap_or_default().as_chunks::<64>();
+    if blocks.is_empty() {
+        return portable(bytes);
+    }
+    let (mut count, mut after_newline, mut blank_starts) = (0, 0, 0);
+    for &block in blocks {
+        // SAFETY: the sizes match, and any bytes are a valid vector.
+        let block = unsafe { std::mem::transmute::<[u8; 64], __m512i>(block) };
+        let newlines = _mm512_cmpeq_epi8_mask(block, _mm512_set1_epi8(b'\n' as i8));
+        let starts = newlines << 1 | after_newline;
+        blank_starts |= starts & _mm512_cmple_epu8_mask(block, _mm512_set1_epi8(b' ' as i8));
+        count += u64::from(starts.count_ones());
+        after_newline = newlines >> 63;
+    }
+    if blank_starts != 0 {
+        return None;
+    }
+    // Each end shares a byte with the blocks, so that a line's start is seen across the join.
+    let end = aligned + 64 * blocks.len();
+    Some(count + portable(&bytes[..=aligned])? + portable(&bytes[end - 1..])?)
+}
+
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 fn avx2(bytes: &[u8]) -> Option<u64> {
@@ -63,7 +101,7 @@ mod tests {
 
     #[test]
     fn each_path_sees_a_newline_and_its_follower_at_every_place() {
-        for count in [count_plain_line_starts, portable] {
+        for count in [count_plain_line_starts, without_avx512, portable] {
             for at in 0..200 {
                 for (follower, expected) in
                     [(b'{', Some(1)), (0xff, Some(1)), (b'!', Some(1)), (b' ', None), (0, None)]

@@ -45,7 +45,8 @@ impl Table {
 
     fn begin(&mut self, whole: bool) -> Option<(Layout, Records)> {
         let layout = layout::sniff(&self.sample, whole, self.expected)?;
-        let mut records = Records::new(layout.delimiter);
+        let tabs = self.expected.delimiter == b'\t' || layout.delimiter == b'\t';
+        let mut records = Records::new(layout.delimiter, tabs);
         records.update(&std::mem::take(&mut self.sample)[layout.start..]);
         Some((layout, records))
     }
@@ -81,13 +82,11 @@ impl Counter for Table {
         let (layout, records) = counting.expect("a whole file can always be judged");
         let totals = records.finish();
 
-        let tabs = self.expected.delimiter == b'\t' || layout.delimiter == b'\t';
-        let quotes_are_text = tabs && (totals.bad_quoting || totals.ends_in_quotes);
-        if totals.ends_in_quotes && !quotes_are_text {
+        if totals.ends_in_quotes {
             return Err(Problem::truncated("the file ends inside a quoted cell").into());
         }
         let each = layout.first_row.len().saturating_sub(1) as u64;
-        if let Some((before, last)) = totals.unended.filter(|_| !quotes_are_text)
+        if let Some((before, last)) = totals.unended
             && totals.records > 2
             && before == (totals.records - 1).saturating_mul(each)
             && last < each
@@ -96,16 +95,15 @@ impl Counter for Table {
             return Err(Problem::truncated(cause).into());
         }
 
-        let records = if quotes_are_text { totals.lines } else { totals.records };
         let hollow = (totals.hollow > 0).then(|| {
             format!("rows that hold only delimiters are counted ({} of them)", totals.hollow)
         });
-        let header = self.expected.header && records > 0;
+        let header = self.expected.header && totals.records > 0;
         let column = |name| Column { name, kind: "string".into() };
         Ok(Count {
             columns: header.then(|| layout.first_row.into_iter().map(column).collect()),
             note: layout.note.into_iter().chain(hollow).reduce(|a, b| format!("{a}; {b}")),
-            ..Count::of(records - u64::from(header))
+            ..Count::of(totals.records - u64::from(header))
         })
     }
 }

@@ -5,13 +5,9 @@ use crate::simd::{BlockVisitor, Classes, visit_blocks};
 /// The counts for a whole file.
 pub struct Totals {
     pub records: u64,
-    /// The records if quotes were plain text.
-    pub lines: u64,
     /// Records with nothing in them but delimiters.
     pub hollow: u64,
     pub ends_in_quotes: bool,
-    /// Whether text followed a closing quote.
-    pub bad_quoting: bool,
     /// If no line break ends the last record: the delimiters before it, and those in it.
     pub unended: Option<(u64, u64)>,
 }
@@ -29,23 +25,33 @@ pub struct Records {
 struct State {
     /// All ones inside quotes.
     quoted: u64,
-    after_separator: u64,
-    after_closing_quote: u64,
+    /// After a delimiter, line break or closing quote.
+    after_boundary: u64,
     after_record: u64,
-    after_break: u64,
     after_only_delimiters: u64,
     records: u64,
-    lines: u64,
     hollow: u64,
-    bad_quoting: u64,
     delimiters: u64,
-    delimiters_in_record: u64,
+    delimiters_in_ended_records: u64,
+    unquoted: Option<Unquoted>,
+}
+
+/// The count to fall back on if quotes prove to be plain text.
+#[derive(Clone, Copy, Default)]
+struct Unquoted {
+    after_break: u64,
+    after_closing_quote: u64,
+    lines: u64,
+    /// Not zero if text has followed a closing quote.
+    bad_quoting: u64,
 }
 
 impl Records {
-    pub fn new(delimiter: u8) -> Records {
-        let state =
-            State { after_separator: 1, after_record: 1, after_break: 1, ..State::default() };
+    /// With `quotes_may_be_text`, a file whose quoting is invalid is counted by its lines.
+    pub fn new(delimiter: u8, quotes_may_be_text: bool) -> Records {
+        let unquoted =
+            quotes_may_be_text.then_some(Unquoted { after_break: 1, ..Unquoted::default() });
+        let state = State { after_boundary: 1, after_record: 1, unquoted, ..State::default() };
         Records { delimiter, partial: Vec::new(), last_byte: b'\n', state }
     }
 
@@ -57,11 +63,11 @@ impl Records {
             if self.partial.len() < 64 {
                 return;
             }
-            visit_blocks(self.partial.as_chunks().0, self.delimiter, &mut self.state);
+            self.state = visit_blocks(self.partial.as_chunks().0, self.delimiter, self.state);
             bytes = rest;
         }
         let (blocks, rest) = bytes.as_chunks();
-        visit_blocks(blocks, self.delimiter, &mut self.state);
+        self.state = visit_blocks(blocks, self.delimiter, self.state);
         rest.clone_into(&mut self.partial);
     }
 
@@ -69,20 +75,22 @@ impl Records {
         // Delimiters fill the last block: they end no record, and may follow a closing quote.
         let filler = 64 - self.partial.len() as u64;
         self.partial.resize(64, self.delimiter);
-        visit_blocks(self.partial.as_chunks().0, self.delimiter, &mut self.state);
+        let state = visit_blocks(self.partial.as_chunks().0, self.delimiter, self.state);
 
-        let state = self.state;
         let unended = !matches!(self.last_byte, b'\n' | b'\r');
+        let hollow = state.hollow + (u64::from(unended) & state.after_only_delimiters);
         let ends_in_quotes = state.quoted != 0;
+        if let Some(unquoted) = state.unquoted.filter(|u| u.bad_quoting != 0 || ends_in_quotes) {
+            let records = unquoted.lines + u64::from(unended);
+            return Totals { records, hollow, ends_in_quotes: false, unended: None };
+        }
+        let before = state.delimiters_in_ended_records;
         Totals {
             records: state.records + u64::from(unended),
-            lines: state.lines + u64::from(unended),
-            hollow: state.hollow + (u64::from(unended) & state.after_only_delimiters),
+            hollow,
             ends_in_quotes,
-            bad_quoting: state.bad_quoting != 0,
-            unended: (unended && !ends_in_quotes).then(|| {
-                (state.delimiters - state.delimiters_in_record, state.delimiters_in_record - filler)
-            }),
+            unended: (unended && !ends_in_quotes)
+                .then(|| (before, state.delimiters - before - filler)),
         }
     }
 }
@@ -93,41 +101,46 @@ impl BlockVisitor for State {
         let Classes { mut quotes, delimiters, breaks, odd_quotes } = classes;
         // Set from an opening quote up to its closing one. A doubled quote closes and reopens.
         let mut inside = odd_quotes ^ self.quoted;
-        let (separators, closing) = loop {
-            let (separators, closing) = ((delimiters | breaks) & !inside, quotes & !inside);
-            let may_open =
-                (separators | closing) << 1 | self.after_separator | self.after_closing_quote;
-            let stray = quotes & inside & !may_open;
+        let boundaries = loop {
+            let boundaries = (delimiters | breaks | quotes) & !inside;
+            let stray = quotes & inside & !(boundaries << 1 | self.after_boundary);
             if stray == 0 {
-                break (separators, closing);
+                break boundaries;
             }
             // The first quote in the middle of a field is text, which turns over all that follows.
             let first = stray & stray.wrapping_neg();
             quotes ^= first;
             inside ^= first.wrapping_neg();
         };
-        self.bad_quoting |= (closing << 1 | self.after_closing_quote) & !(separators | quotes);
+        self.quoted = (inside >> 63).wrapping_neg();
+        self.after_boundary = boundaries >> 63;
+
+        if let Some(text) = &mut self.unquoted {
+            let closing = quotes & !inside;
+            text.bad_quoting |= (closing << 1 | text.after_closing_quote) & !(boundaries | quotes);
+            text.lines += u64::from((breaks & !(breaks << 1 | text.after_break)).count_ones());
+            (text.after_closing_quote, text.after_break) = (closing >> 63, breaks >> 63);
+        }
 
         let (ends, delimiters) = (breaks & !inside, delimiters & !inside);
         let starts = ends << 1 | self.after_record;
         self.records += u64::from((ends & !starts).count_ones());
-        self.lines += u64::from((breaks & !(breaks << 1 | self.after_break)).count_ones());
-
-        // Adding one at the start of a run of delimiters carries to the byte after the run.
-        let run_starts = starts & delimiters | self.after_only_delimiters;
-        let (carried, ran_on) = delimiters.overflowing_add(run_starts);
-        self.hollow += u64::from((carried & ends).count_ones());
-
-        let after_last_end = !(u64::MAX.unbounded_shr(ends.leading_zeros()));
-        let earlier = if ends == 0 { self.delimiters_in_record } else { 0 };
-        self.delimiters_in_record = earlier + u64::from((delimiters & after_last_end).count_ones());
-        self.delimiters += u64::from(delimiters.count_ones());
-
-        self.quoted = (inside >> 63).wrapping_neg();
-        self.after_separator = separators >> 63;
-        self.after_closing_quote = closing >> 63;
         self.after_record = ends >> 63;
-        self.after_break = breaks >> 63;
-        self.after_only_delimiters = u64::from(ran_on);
+
+        let run_starts = starts & delimiters | self.after_only_delimiters;
+        if run_starts != 0 {
+            // Adding one at the start of a run of delimiters carries to the byte after the run.
+            let (carried, ran_on) = delimiters.overflowing_add(run_starts);
+            self.hollow += u64::from((carried & ends).count_ones());
+            self.after_only_delimiters = u64::from(ran_on);
+        }
+
+        let before_last_end = delimiters.wrapping_shl(ends.leading_zeros()).count_ones();
+        self.delimiters_in_ended_records = std::hint::select_unpredictable(
+            ends == 0,
+            self.delimiters_in_ended_records,
+            self.delimiters + u64::from(before_last_end),
+        );
+        self.delimiters += u64::from(delimiters.count_ones());
     }
 }

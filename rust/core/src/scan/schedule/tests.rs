@@ -26,8 +26,8 @@ struct Run {
     widest: usize,
 }
 
-fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], decode_nanos: f64) -> Run {
-    let job = |(index, &remaining)| Job { index, remaining, decode_nanos, state: None };
+fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], cost: Cost) -> Run {
+    let job = |(index, &remaining)| Job { index, remaining, decoding: Some(cost), state: None };
     let mut schedule =
         Schedule::new(gears, workers, limit, sizes.iter().enumerate().map(job).collect());
     let mut running: Vec<(f64, Turn<()>)> = Vec::new();
@@ -45,7 +45,7 @@ fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], decode_
             }
             turn.jobs.retain(|job| job.remaining > 0);
             hashed += bytes * count as u64;
-            let nanos = (bytes * count as u64) as f64 * (1.0 / rate + decode_nanos);
+            let nanos = (bytes * count as u64) as f64 * (1.0 / rate + cost.nanos);
             running.push((run.nanos + nanos, turn));
             run.most_open = run.most_open.max(schedule.open);
             run.widest = run.widest.max(count);
@@ -84,7 +84,7 @@ fn ends_close_to_the_best_possible() {
     for gears in cpus() {
         for workers in [1, 2, 8] {
             for sizes in &workloads {
-                let run = simulate(&gears, workers, usize::MAX, sizes, 0.0);
+                let run = simulate(&gears, workers, usize::MAX, sizes, Cost::default());
                 let ratio = run.nanos / lower_bound(&gears, workers, sizes);
                 // The bound cannot be met where a long file needs a narrow kernel, or where lanes
                 // outnumber files.
@@ -104,7 +104,7 @@ fn ends_close_to_the_best_possible() {
 fn a_long_file_is_not_slowed_by_short_ones() {
     let sizes = [vec![1024 * MIB], vec![8 * MIB; 100]].concat();
     for gears in cpus() {
-        let run = simulate(&gears, 2, usize::MAX, &sizes, 0.0);
+        let run = simulate(&gears, 2, usize::MAX, &sizes, Cost::default());
         assert!(run.nanos < 1.02 * sizes[0] as f64 * gears[0].nanos, "{gears:?}");
     }
 }
@@ -112,16 +112,18 @@ fn a_long_file_is_not_slowed_by_short_ones() {
 #[test]
 fn open_files_stay_within_the_limit() {
     for limit in [1, 5, 128] {
-        let run = simulate(&with_avx512(), 64, limit, &[8 * MIB; 3000], 0.0);
+        let run = simulate(&with_avx512(), 64, limit, &[8 * MIB; 3000], Cost::default());
         assert_eq!(run.most_open, limit);
     }
 }
 
 #[test]
-fn slow_decoders_get_few_lanes() {
-    let widest =
-        |decode_nanos| simulate(&with_avx512(), 2, 64, &[8 * MIB; 128], decode_nanos).widest;
-    assert_eq!(widest(0.0), 16);
-    assert!((2..=4).contains(&widest(3.0)));
-    assert_eq!(widest(40.0), 1);
+fn slow_or_crowded_decoders_get_few_lanes_and_few_open_files() {
+    let run = |nanos, crowding| {
+        simulate(&with_avx512(), 2, 64, &[8 * MIB; 128], Cost { nanos, crowding })
+    };
+    assert_eq!(run(0.0, 0.0).widest, 16);
+    assert!((2..=4).contains(&run(3.0, 0.01).widest));
+    let slow = run(40.0, 0.03);
+    assert_eq!((slow.widest, slow.most_open), (1, 4));
 }
