@@ -114,7 +114,6 @@ impl<'a, T> Schedule<'a, T> {
         if chosen.is_empty() {
             return None;
         }
-        chosen.sort_by(|a, b| b.cmp(a));
         let width = self.best_width(&chosen);
         for spare in chosen.drain(width..).rev() {
             self.open -= 1;
@@ -193,19 +192,21 @@ impl<'a, T> Schedule<'a, T> {
         left <= self.open_limit && left <= 2 * self.workers * lanes()
     }
 
-    /// How many of these jobs, most urgent first, to run together for the scan to end soonest.
+    /// How many of these jobs, from the first, to run together for the scan to end soonest.
     fn best_width(&self, jobs: &[Queued<T>]) -> usize {
         let each = (self.open + self.unopened.len()).div_ceil(self.workers);
         let usual = self.best_pace(jobs.iter().take(each));
         let all_end =
             |own: f64, others: f64| self.work as f64 / (own + others * (self.workers - 1) as f64);
-        let length = |queued: &Queued<T>| queued.job.remaining as f64;
+        let lengths = jobs.iter().map(|queued| queued.job.remaining as f64);
+        let shortest = lengths.clone().fold(f64::MAX, f64::min);
 
         let (mut best_end, mut best) = (f64::MAX, Pace { width: 1, nanos: 0.0, usage: 0.0 });
         for pace in self.gears.iter().map(|gear| self.pace(gear, jobs.iter())) {
-            let mut end = all_end(pace.usage, usual.usage).max(length(&jobs[0]) * pace.nanos);
+            let longest = lengths.clone().take(pace.width).fold(0.0, f64::max);
+            let mut end = all_end(pace.usage, usual.usage).max(longest * pace.nanos);
             // If the files left to the others are as urgent, they must go as narrow.
-            if length(&jobs[jobs.len() - 1]) * usual.nanos > end {
+            if shortest * usual.nanos > end {
                 end = end.max(all_end(pace.usage, pace.usage));
             }
             if end < best_end && pace.usage > best.usage * WORTHWHILE {
