@@ -112,7 +112,9 @@ impl Source {
     pub fn load(&mut self) -> Result<(), FileError> {
         self.release()?;
         let length = (self.size() - self.loaded).min(self.access.window as u64) as usize;
-        self.hint(length);
+        if !(self.access.guard.is_some() && Mapping::reads_ahead()) {
+            self.hint(length);
+        }
         if let Some(guard) = self.access.guard.as_ref().filter(|_| length > 0) {
             self.mapping = Mapping::new(guard, &self.file, self.loaded, length);
         }

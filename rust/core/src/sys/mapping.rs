@@ -18,12 +18,44 @@ pub struct Mapping {
 impl Mapping {
     /// None if the range cannot be mapped, in which case plain reads may still work.
     pub fn new(_: &FaultGuard, file: &File, offset: u64, length: usize) -> Option<Mapping> {
+        let mut options = MmapOptions::new();
+        if !Mapping::reads_ahead() {
+            options.populate();
+        }
         // SAFETY: another process may change these bytes under us. They are only ever read as
         // data, never trusted as lengths for unchecked access, and the caller discards the result
         // if the file changed. A page that goes missing is replaced by the fault handler.
-        let map = unsafe { MmapOptions::new().offset(offset).len(length).populate().map(file) };
-        let map = map.ok()?;
+        let map = unsafe { options.offset(offset).len(length).map(file) }.ok()?;
+        #[cfg(target_os = "linux")]
+        if Mapping::reads_ahead() {
+            use memmap2::Advice::{HugePage, PopulateRead, Sequential};
+            for advice in [HugePage, Sequential, PopulateRead] {
+                // A refusal costs only speed: a page that cannot be read faults again when used.
+                let _ = map.advise(advice);
+            }
+        }
         Some(Mapping { watch: Watch::new(map.as_ptr() as usize, length)?, map })
+    }
+
+    /// True if a mapping makes Linux read several MiB ahead, and in huge pages. That takes a tenth
+    /// of the system time of `read_ahead`, which fills the cache with small ones. Before 6.13 it
+    /// fell back to the device's read-ahead size after two pages.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub fn reads_ahead() -> bool {
+        // Unlike `OnceLock`, this never waits, so a fork during the first call cannot hang.
+        static ANSWER: once_cell::race::OnceBool = once_cell::race::OnceBool::new();
+        ANSWER.get_or_init(|| {
+            let system = rustix::system::uname();
+            let release = system.release().to_string_lossy();
+            let numbers = release.split(['.', '-']).map_while(|part| part.parse::<u32>().ok());
+            numbers.ge([6, 13])
+                && std::path::Path::new("/sys/kernel/mm/transparent_hugepage").exists()
+        })
+    }
+
+    #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
+    pub fn reads_ahead() -> bool {
+        false
     }
 
     pub fn bytes(&self) -> &[u8] {
