@@ -41,6 +41,8 @@ lint: install $(VENV)/.group-lint
 	$(BIN)/lint-imports
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo fmt --manifest-path rust/fuzz/Cargo.toml --check
+	cargo clippy --manifest-path rust/fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 
 check: lint test
 
@@ -48,6 +50,11 @@ check: lint test
 bench: install $(VENV)/.group-bench
 	mkdir -p build
 	$(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
+
+# Needs `cargo install cargo-fuzz` and a C++ compiler. FUZZ='60 tar csv' sets seconds and targets.
+FUZZ ?= 300
+fuzz:
+	rust/fuzz/run $(FUZZ)
 
 clean:
 	rm -rf $(VENV) build target rust/fuzz/target python/shardflow_native/*.so
