@@ -69,6 +69,7 @@ def test_quotes_are_text_in_a_tsv_whose_quoting_is_invalid(text, pieces):
         ("sep=;\nid;name\n1,5;a\n2,5;b\n", None),
         ("\n\nid,name\n\n1,a\n\n2,b\n\n", None),
         ("id,name\n1,a\n,\n", "only delimiters"),
+        ("id,name\n1,a\n  \n", "too few or too many cells"),
         ("id,name\n1,a\n2,b", None),
     ],
 )

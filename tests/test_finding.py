@@ -57,7 +57,7 @@ def test_inputs_and_filters(arguments, expected, cli, tree):
     "listing",
     [
         b"d/README.md\nd/test\n",
-        b"\xef\xbb\xbfd/README.md\r\n\r\nd/test",
+        b"\xef\xbb\xbfd/README.md \r\n\r\nd/test",
         b"d/README.md\0d/test\0",
         "d/README.md\r\nd/test\r\n".encode("utf-16"),
     ],

@@ -58,7 +58,7 @@ def test_json_lines(lines, ending, ended, repeats, encoding, pieces, deep):
     expected = [json.loads(line) for line in text.split("\n") if line.strip(" \t\r")]
     mark, name = encoding
     result = stream("a.jsonl", mark + text.encode(name), pieces, deep=deep)
-    assert verdict(result) == (len(expected), None)
+    assert (verdict(result), result.note) == ((len(expected), None), None)
 
 
 @given(record=objects, pieces=pieces, first=st.booleans(), data=st.data())
@@ -81,6 +81,12 @@ def test_deep_agrees_with_json_on_damaged_lines(value, pieces, data):
     else:
         assert verdict(result) == (None, "corrupt")
         assert result.problem["detail"].startswith("line 52 is not valid JSON")
+
+
+def test_a_first_line_that_is_not_json_is_noted():
+    assert "not JSON" in stream("a.jsonl", b"# exported today\n{}\n").note
+    assert "not JSON" in stream("a.jsonl", b'{"a": 1,\n{}\n{}\n').note
+    assert [stream("a.jsonl", data).note for data in (b"", b"\n1\n2", b"{}")] == [None] * 3
 
 
 def test_only_deep_looks_inside_lines_and_it_names_the_first():

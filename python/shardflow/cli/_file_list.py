@@ -22,4 +22,8 @@ def read_file_list(source: str) -> list[str]:
         data = data.decode("utf-16", "replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8)
     names = data.split(b"\0") if b"\0" in data else data.splitlines()
-    return [os.fsdecode(name) for name in names if name.strip()]
+    return [os.fsdecode(_without_stray_spaces(name)) for name in names if name.strip()]
+
+
+def _without_stray_spaces(name: bytes) -> bytes:
+    return name if name.strip() == name or os.path.lexists(name) else name.strip()

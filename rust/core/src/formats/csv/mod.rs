@@ -86,9 +86,9 @@ impl Counter for Table {
             return Err(Problem::truncated("the file ends inside a quoted cell").into());
         }
         let each = layout.first_row.len().saturating_sub(1) as u64;
-        if let Some((before, last)) = totals.unended
+        if let Some((all, last)) = totals.delimiters.zip(totals.unended)
             && totals.records > 2
-            && before == (totals.records - 1).saturating_mul(each)
+            && all - last == (totals.records - 1).saturating_mul(each)
             && last < each
         {
             let cause = "the last row has no line break and, unlike the others, too few cells";
@@ -98,11 +98,16 @@ impl Counter for Table {
         let hollow = (totals.hollow > 0).then(|| {
             format!("rows that hold only delimiters are counted ({} of them)", totals.hollow)
         });
+        let ragged = totals.delimiters.filter(|all| *all != totals.records.saturating_mul(each));
+        let ragged = ragged.map(|_| "rows with too few or too many cells are counted".into());
         let header = self.expected.header && totals.records > 0;
         let column = |name| Column { name, kind: "string".into() };
         Ok(Count {
             columns: header.then(|| layout.first_row.into_iter().map(column).collect()),
-            note: layout.note.into_iter().chain(hollow).reduce(|a, b| format!("{a}; {b}")),
+            note: [layout.note, hollow, ragged]
+                .into_iter()
+                .flatten()
+                .reduce(|a, b| format!("{a}; {b}")),
             ..Count::of(totals.records - u64::from(header))
         })
     }

@@ -8,8 +8,10 @@ pub struct Totals {
     /// Records with nothing in them but delimiters.
     pub hollow: u64,
     pub ends_in_quotes: bool,
-    /// If no line break ends the last record: the delimiters before it, and those in it.
-    pub unended: Option<(u64, u64)>,
+    /// Those between cells. None if quotes proved to be plain text.
+    pub delimiters: Option<u64>,
+    /// If no line break ends the last record, the delimiters in it.
+    pub unended: Option<u64>,
 }
 
 pub struct Records {
@@ -82,15 +84,21 @@ impl Records {
         let ends_in_quotes = state.quoted != 0;
         if let Some(unquoted) = state.unquoted.filter(|u| u.bad_quoting != 0 || ends_in_quotes) {
             let records = unquoted.lines + u64::from(unended);
-            return Totals { records, hollow, ends_in_quotes: false, unended: None };
+            return Totals {
+                records,
+                hollow,
+                ends_in_quotes: false,
+                delimiters: None,
+                unended: None,
+            };
         }
-        let before = state.delimiters_in_ended_records;
+        let delimiters = (!ends_in_quotes).then(|| state.delimiters - filler);
         Totals {
             records: state.records + u64::from(unended),
             hollow,
             ends_in_quotes,
-            unended: (unended && !ends_in_quotes)
-                .then(|| (before, state.delimiters - before - filler)),
+            delimiters,
+            unended: delimiters.filter(|_| unended).map(|n| n - state.delimiters_in_ended_records),
         }
     }
 }

@@ -105,7 +105,9 @@ impl Json {
             verdict
                 .map_err(|fault| unparsed(format_args!("the last line (record {rows})"), fault))?;
         }
-        Ok(Count::of(rows))
+        let first_is_json = self.first.verdict().is_ok() || self.first.line_ended;
+        let note = "the first line is counted but is not JSON; --deep checks every line";
+        Ok(Count { note: (rows > 0 && !first_is_json).then(|| note.into()), ..Count::of(rows) })
     }
 }
 
