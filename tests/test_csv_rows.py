@@ -79,10 +79,28 @@ def test_what_spreadsheets_save(text, note):
     assert note in result.note if note else result.note is None
 
 
-def test_a_first_row_that_may_be_a_title_is_reported():
-    result = stream("a.csv", b"x,y\n1,2,3\n4,5,6\n")
-    assert result.row_count == 2
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y\n1,2,3\n4,5,6\n",
+        "Sales report, Q3 2024\nregion,total\nN,1\nS,2\n",
+        "Report,Q3,\nregion,name,city\nN,a,b\nS,c,d\n",
+        "genres\nAction|Comedy|Drama\nDrama|War|Crime\nA|B|C\n",
+    ],
+)
+def test_a_first_row_that_may_be_a_title_is_the_header_and_is_reported(text):
+    result = stream("a.csv", text.encode())
+    assert result.row_count == text.count("\n") - 1
     assert "may be a title" in result.note
+
+
+def test_quoting_that_readers_disagree_on_is_reported():
+    assert "quotes" in stream("a.csv", b'id,t\n1,"say \\"hi\\" now"\n').note
+    assert "quotes" in stream("a.tsv", b'id\tt\n1\t"open\n2\tb\n').note
+
+
+def test_a_tsv_cut_inside_a_properly_quoted_cell():
+    assert verdict(stream("a.tsv", b'id\tt\n1\t"x\ny"\n2\t"x\n y')) == (None, "truncated")
 
 
 def test_no_header():
@@ -99,6 +117,7 @@ def test_no_header():
         ("id,name\n1,caf\xe9\n".encode("latin-1"), (1, None)),
         (b'a,b\n1,"cut he', (None, "truncated")),
         (b"a,b,c\n1,2,3\n4,5,6\n7,8", (None, "truncated")),
+        (b"a,b\n1,2\n3,4\n\x1a", (3, None)),
         (b"PK\x03\x04\x14\x00\x06\x00", (None, "not-data")),
     ],
 )

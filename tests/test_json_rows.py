@@ -58,7 +58,8 @@ def test_json_lines(lines, ending, ended, repeats, encoding, pieces, deep):
     expected = [json.loads(line) for line in text.split("\n") if line.strip(" \t\r")]
     mark, name = encoding
     result = stream("a.jsonl", mark + text.encode(name), pieces, deep=deep)
-    assert (verdict(result), result.note) == ((len(expected), None), None)
+    assert verdict(result) == (len(expected), None)
+    assert result.note is None or len(expected) == 1
 
 
 @given(record=objects, pieces=pieces, first=st.booleans(), data=st.data())
@@ -87,6 +88,16 @@ def test_a_first_line_that_is_not_json_is_noted():
     assert "not JSON" in stream("a.jsonl", b"# exported today\n{}\n").note
     assert "not JSON" in stream("a.jsonl", b'{"a": 1,\n{}\n{}\n').note
     assert [stream("a.jsonl", data).note for data in (b"", b"\n1\n2", b"{}")] == [None] * 3
+
+
+def test_an_array_on_the_only_line_is_one_row_and_is_noted():
+    result = stream("a.jsonl", b'[{"a": 1}, {"a": 2}]')
+    assert (result.row_count, "array" in result.note) == (1, True)
+
+
+def test_a_form_feed_is_blank_but_is_not_json():
+    assert verdict(stream("a.jsonl", b"{}\n\f\n1\n", deep=True)) == (2, None)
+    assert verdict(stream("a.jsonl", b"{}\n\f1\n", deep=True)) == (None, "corrupt")
 
 
 def test_only_deep_looks_inside_lines_and_it_names_the_first():

@@ -60,6 +60,7 @@ def test_public_suite(suite):
     assert rows
     for row, result in zip(rows, results, strict=True):
         assert verdict(result) == expected_of(row), row["path"]
+        assert result.note is None or result.row_count is None, row["path"]
         data = (PUBLIC / suite / row["path"]).read_bytes()
         assert facts(stream(row["path"], data, [61, 4096])) == facts(result), row["path"]
 

@@ -73,6 +73,11 @@ def test_damaged_and_joined_archives():
     assert "tar -A" in stream("a.tar", SMALL * 2).problem["detail"]
 
 
+def test_members_that_belong_to_no_sample_are_noted():
+    data = archive([("1.jpg", 1), ("2.jpg", tarfile.LNKTYPE), ("README", 1)])
+    assert "no sample (2 of them)" in stream("a.tar", data).note
+
+
 def test_tar_suffixes_and_signature():
     assert verdict(stream("a.tgz", gzip.compress(SMALL))) == (2, None)
     assert verdict(stream("shard-0", SMALL)) == (2, None)

@@ -48,6 +48,10 @@ impl Problem {
         Self::new(ProblemKind::Truncated, cause, "download, copy or write the file again")
     }
 
+    pub(crate) fn unfilled(what: impl Display) -> Self {
+        Self::truncated(format_args!("{what} runs into zeros, as space does that was never filled"))
+    }
+
     pub(crate) fn corrupt(cause: impl Display) -> Self {
         Self::new(ProblemKind::Corrupt, cause, "replace the file with a sound copy")
     }

@@ -2,7 +2,7 @@
 
 use bzip2::{Decompress, Status};
 
-use super::members::{Member, Members, Step};
+use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
 use crate::problem::Problem;
 
@@ -23,6 +23,8 @@ pub static CODEC: Codec = Codec {
 struct Bzip2(Option<Decompress>);
 
 impl Member for Bzip2 {
+    const PADDING: Padding = Padding::AtTheEnd;
+
     fn start(&mut self) -> Result<(), Problem> {
         self.0 = None;
         Ok(())

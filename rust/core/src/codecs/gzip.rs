@@ -2,7 +2,7 @@
 
 use flate2::{Decompress, FlushDecompress, Status};
 
-use super::members::{Member, Members, Step};
+use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
 use crate::problem::Problem;
 
@@ -22,6 +22,8 @@ pub static CODEC: Codec = Codec {
 struct Gzip(Option<Decompress>);
 
 impl Member for Gzip {
+    const PADDING: Padding = Padding::AtTheEnd;
+
     fn start(&mut self) -> Result<(), Problem> {
         // `Decompress::reset` would leave gzip mode.
         self.0 = None;

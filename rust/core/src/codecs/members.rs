@@ -1,10 +1,21 @@
 //! Drives a library's decoder over one member after another.
 
-use super::{Codec, Decoder, DecoderSize, Sink};
+use super::{Codec, Decoder, DecoderSize, SKIPPABLE, Sink};
 use crate::problem::Problem;
 
 /// Small enough to be counted from the CPU's cache.
 const OUTPUT: usize = 64 << 10;
+
+/// The zeros that may follow a member: a tape's record.
+const MOST_PADDING: usize = 10 << 10;
+
+/// Where a format's own tools accept zeros.
+#[derive(PartialEq)]
+pub enum Padding {
+    Nowhere,
+    AtTheEnd,
+    AfterAnyMember,
+}
 
 pub struct Step {
     pub consumed: usize,
@@ -25,6 +36,8 @@ impl Step {
 
 /// A decoder for one member, frame or stream.
 pub trait Member: Send + Sync {
+    const PADDING: Padding;
+
     /// Makes ready for a member. Called before each, the first too.
     fn start(&mut self) -> Result<(), Problem>;
 
@@ -40,17 +53,45 @@ pub struct Members<M> {
     codec: &'static Codec,
     member: M,
     inside: bool,
+    /// The zeros since the last member.
+    zeros: usize,
     produced: u64,
     output: Vec<u8>,
 }
 
 impl<M: Member + 'static> Members<M> {
     pub fn boxed(codec: &'static Codec, member: M) -> Box<dyn Decoder> {
-        Box::new(Members { codec, member, inside: false, produced: 0, output: Vec::new() })
+        Box::new(Members {
+            codec,
+            member,
+            inside: false,
+            zeros: 0,
+            produced: 0,
+            output: Vec::new(),
+        })
+    }
+
+    /// Judges the zeros after a member, and the byte after them if there is one yet.
+    fn check_gap(&self, next: Option<&u8>) -> Result<(), Problem> {
+        let allowed = match M::PADDING {
+            Padding::AtTheEnd if next.is_none() => MOST_PADDING,
+            Padding::AfterAnyMember => MOST_PADDING,
+            _ => 0,
+        };
+        let name = self.codec.name;
+        if self.zeros > allowed {
+            return Err(Problem::unfilled(format_args!("the {name} stream")));
+        }
+        match next {
+            Some(byte) if *byte != self.codec.magic[0] && !SKIPPABLE.contains(byte) => {
+                Err(Problem::corrupt(format_args!("other data follows the {name} stream")))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
-impl<M: Member> Decoder for Members<M> {
+impl<M: Member + 'static> Decoder for Members<M> {
     fn feed(&mut self, mut input: &[u8], sink: Sink) -> Result<(), Problem> {
         if input.is_empty() {
             return Ok(());
@@ -60,9 +101,13 @@ impl<M: Member> Decoder for Members<M> {
         self.output.resize(room, 0);
         loop {
             if !self.inside {
-                // Tape blocking, and the xz format itself, put zeros after a member.
-                let Some(start) = input.iter().position(|byte| *byte != 0) else { return Ok(()) };
-                input = &input[start..];
+                let zeros = input.iter().take_while(|byte| **byte == 0).count();
+                (self.zeros, input) = (self.zeros + zeros, &input[zeros..]);
+                self.check_gap(input.first())?;
+                if input.is_empty() {
+                    return Ok(());
+                }
+                self.zeros = 0;
                 self.member.start()?;
                 self.inside = true;
             }

@@ -63,8 +63,11 @@ pub fn recognise(head: &[u8], claimed: Option<&'static Codec>) -> Option<&'stati
     claimed.or_else(|| CODECS.iter().copied().find(|codec| (codec.signature)(head)))
 }
 
+/// The first byte of a frame that zstd and LZ4 pass over.
+const SKIPPABLE: std::ops::RangeInclusive<u8> = 0x50..=0x5f;
+
 fn is_skippable_frame(bytes: &[u8]) -> bool {
-    matches!(bytes, [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..])
+    matches!(bytes, [first, 0x2a, 0x4d, 0x18, ..] if SKIPPABLE.contains(first))
 }
 
 /// How much memory a decoder may hold.

@@ -2,7 +2,7 @@
 
 use liblzma::stream::{Action, Error, Status, Stream};
 
-use super::members::{Member, Members, Step};
+use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
 use crate::problem::Problem;
 
@@ -24,6 +24,8 @@ const LAST_LIMIT: u64 = 2 << 30;
 struct Xz(Option<Stream>);
 
 impl Member for Xz {
+    const PADDING: Padding = Padding::AfterAnyMember;
+
     fn start(&mut self) -> Result<(), Problem> {
         self.0 = Stream::new_stream_decoder(FIRST_LIMIT, 0).ok();
         Ok(())

@@ -2,7 +2,7 @@
 
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_ErrorCode as Code};
 
-use super::members::{Member, Members, Step};
+use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
 use crate::problem::{Problem, ProblemKind};
 
@@ -19,6 +19,8 @@ pub static CODEC: Codec = Codec {
 struct Zstd(Option<DCtx<'static>>);
 
 impl Member for Zstd {
+    const PADDING: Padding = Padding::Nowhere;
+
     /// The library starts each further frame by itself.
     fn start(&mut self) -> Result<(), Problem> {
         if self.0.is_none() {

@@ -7,6 +7,7 @@ mod name;
 mod payload;
 mod signs;
 mod tail;
+mod zeros;
 
 use std::path::Path;
 use std::sync::Arc;

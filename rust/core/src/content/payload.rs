@@ -2,6 +2,7 @@
 
 use super::name::Claim;
 use super::tail::KeptTail;
+use super::zeros::Zeros;
 use super::{Depth, Ends, Head, ReadOptions, encoding, signs};
 use crate::codecs;
 use crate::formats::{Count, Counter, FORMATS, Failure, Format, Shape, Tail};
@@ -25,6 +26,7 @@ struct Counting {
     decoder: encoding::Decoder,
     counter: Box<dyn Counter>,
     tail: Option<KeptTail>,
+    zeros: Option<Zeros>,
 }
 
 /// The format that these first bytes prove.
@@ -103,6 +105,7 @@ impl Payload {
         match format.shape {
             Shape::Text { structured } => {
                 (decoder, rest) = encoding::Decoder::detect(head)?;
+                signs::require_no_archive(head, format.name)?;
                 if structured {
                     signs::require_structured_text(&encoding::Decoder::preview(head), format.name)?;
                 }
@@ -122,7 +125,9 @@ impl Payload {
         if self.options.depth == Depth::Surface {
             return Ok(Stage::Settled(None));
         }
-        let mut counting = Counting { decoder, counter: (format.counter)(self.options), tail };
+        let zeros = matches!(format.shape, Shape::Text { .. }).then(Zeros::default);
+        let counter = (format.counter)(self.options);
+        let mut counting = Counting { decoder, counter, tail, zeros };
         counting.update(rest)?;
         Ok(Stage::Counting(counting))
     }
@@ -133,10 +138,15 @@ impl Counting {
         if let Some(tail) = &mut self.tail {
             tail.update(bytes);
         }
-        self.counter.update(&self.decoder.decode(bytes))
+        let decoded = self.decoder.decode(bytes);
+        if let Some(zeros) = &mut self.zeros {
+            zeros.update(&decoded);
+        }
+        self.counter.update(&decoded)
     }
 
     fn finish(self, file: Option<&dyn Tail>) -> Result<Count, Failure> {
+        self.zeros.as_ref().map_or(Ok(()), Zeros::finish)?;
         self.decoder.finish()?;
         self.counter.finish(file.unwrap_or(&self.tail.unwrap_or_default()))
     }

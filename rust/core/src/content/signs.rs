@@ -23,6 +23,15 @@ const ERROR_BODIES: &[&str] = &[
     "unauthorized",
 ];
 
+/// How replies of one line begin, in lower case.
+const ERROR_OPENINGS: &[&str] = &[
+    "access to dataset ",
+    "access to model ",
+    "found. redirecting to ",
+    "moved permanently. redirecting to ",
+    "temporary redirect. redirecting to ",
+];
+
 pub fn not_data(what: impl std::fmt::Display, remedy: &str) -> Problem {
     Problem::new(ProblemKind::NotData, format_args!("the file holds {what}"), remedy)
 }
@@ -45,20 +54,36 @@ pub fn require_data(head: &[u8], named_as_data: bool) -> Result<(), Problem> {
         ));
     }
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii();
-    let begins = |start: &str| {
-        text.get(..start.len()).is_some_and(|found| found.eq_ignore_ascii_case(start.as_bytes()))
-    };
-    if ["<!doctype html", "<html", "<head>"].into_iter().any(begins) {
-        Err(not_data("a web page, such as a sign-in or error page", FETCH_AGAIN))
-    } else if begins("<Error>")
-        || begins("<?xml") && memchr::memmem::find(text, b"<Error>").is_some()
+    let begins = |start: &str| begins_with(text, start);
+    let holds = |part: &str| memchr::memmem::find(text, part.as_bytes()).is_some();
+    if ["<!doctype html", "<html", "<head>"].into_iter().any(begins)
+        || (begins("<!--") || begins("<?xml")) && holds("<html")
     {
+        Err(not_data("a web page, such as a sign-in or error page", FETCH_AGAIN))
+    } else if begins("<Error>") || begins("<?xml") && holds("<Error>") {
         Err(not_data("an object store's error reply", FETCH_AGAIN))
-    } else if ERROR_BODIES.iter().any(|body| text.eq_ignore_ascii_case(body.as_bytes())) {
+    } else if head.len() < super::HEAD && is_error_message(text) {
         Err(not_data("a server's error message", FETCH_AGAIN))
     } else {
         Ok(())
     }
+}
+
+fn begins_with(text: &[u8], start: &str) -> bool {
+    text.get(..start.len()).is_some_and(|found| found.eq_ignore_ascii_case(start.as_bytes()))
+}
+
+/// True for a whole file that is a known message, bare or as the only member of a JSON object.
+fn is_error_message(text: &[u8]) -> bool {
+    let member = |key: &str| {
+        let value = text.strip_prefix(key.as_bytes())?.trim_ascii_start();
+        value.strip_prefix(b"\"")?.strip_suffix(b"\"}")
+    };
+    let keys = [r#"{"error":"#, r#"{"message":"#, r#"{"detail":"#];
+    let message = keys.into_iter().find_map(member).unwrap_or(text);
+    ERROR_BODIES.iter().any(|body| message.eq_ignore_ascii_case(body.as_bytes()))
+        || ERROR_OPENINGS.iter().any(|start| begins_with(message, start))
+            && !message.contains(&b'\n')
 }
 
 fn is_control(byte: &u8) -> bool {
@@ -78,14 +103,16 @@ pub fn is_binary(head: &[u8]) -> bool {
     !is_text(head) && head.iter().filter(odd).count() > 3.max(head.len() / 32)
 }
 
+pub fn require_no_archive(head: &[u8], format: &str) -> Result<(), Problem> {
+    if head.starts_with(b"PK\x03\x04") {
+        let what = format_args!("a zip archive or workbook, not {format}");
+        return Err(not_data(what, "unpack or export it"));
+    }
+    Ok(())
+}
+
 /// Why these bytes cannot be the structured text that the name promises, if they cannot.
 pub fn require_structured_text(head: &[u8], format: &str) -> Result<(), Problem> {
-    if head.starts_with(b"PK\x03\x04") {
-        return Err(not_data(
-            format_args!("a zip archive or workbook, not {format}"),
-            "unpack or export it",
-        ));
-    }
     if !is_binary(head) {
         return Ok(());
     }

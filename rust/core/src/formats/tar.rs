@@ -41,7 +41,10 @@ struct Tar {
     next_size: Option<u64>,
     key: Vec<u8>,
     samples: u64,
-    keyless: u64,
+    /// Links, and files with no suffix.
+    passed_over: u64,
+    /// The zeros after the first block of the end mark.
+    padding: u64,
 }
 
 impl Counter for Tar {
@@ -69,6 +72,7 @@ impl Counter for Tar {
             let remedy = "replace the file, or if it was joined with cat, join it with `tar -A`";
             return Err(Problem::new(ProblemKind::Corrupt, cause, remedy));
         }
+        self.padding += bytes.len() as u64;
         Ok(())
     }
 
@@ -78,9 +82,16 @@ impl Counter for Tar {
                 if self.gather.is_skipping() { "inside a member" } else { "before its end mark" };
             return Err(Problem::truncated(format_args!("the tar archive ends {place}")).into());
         }
-        let keyless = self.keyless;
-        let note =
-            (keyless > 0).then(|| format!("{keyless} files with no suffix belong to no sample"));
+        // Writers fill up a record, which is 10 KiB unless the user picks some power of two.
+        let (size, filler) =
+            (self.gather.position + self.padding, self.padding.saturating_sub(512));
+        if filler > 10 << 10 && !size.is_multiple_of(filler.next_power_of_two()) {
+            return Err(Problem::unfilled("the tar archive").into());
+        }
+        let count = self.passed_over;
+        let note = (count > 0).then(|| {
+            format!("links and files with no suffix belong to no sample ({count} of them)")
+        });
         Ok(Count { note, ..Count::of(self.samples) })
     }
 }
@@ -117,6 +128,7 @@ impl Tar {
         if matches!(kind, 0 | b'0' | b'7' | b'S') {
             self.file(&name);
         }
+        self.passed_over += u64::from(matches!(kind, b'1' | b'2'));
         Ok(match kind {
             // Links, devices and folders have no data, whatever their size says.
             b'1'..=b'6' => (Part::Header, 0, BLOCK),
@@ -156,7 +168,7 @@ impl Tar {
             return;
         }
         match memchr::memchr(b'.', &path[base..]) {
-            None => self.keyless += 1,
+            None => self.passed_over += 1,
             Some(0) => {}
             Some(dot) if self.key == path[..base + dot] => {}
             Some(dot) => {

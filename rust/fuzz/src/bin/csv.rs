@@ -7,6 +7,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     scan("a.csv", Depth::Rows, data);
     scan("a.tsv", Depth::Rows, data);
 
+    if data.contains(&0) {
+        return; // may be taken for unfilled space
+    }
+
     // Past the sample by which the layout is judged, the answer is the csv crate's.
     let filler = format!("{},1\n", "x".repeat(1000)).repeat(66);
     let records = |ending: &[u8]| {

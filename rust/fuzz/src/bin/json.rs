@@ -8,6 +8,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     scan("a.json", Depth::Rows, data);
     scan("a.jsonl", Depth::Deep, data);
 
+    if data.contains(&0) {
+        return; // may be taken for unfilled space
+    }
+
     // Past the bytes by which content is recognised, the answer is serde_json's.
     let text = [&b"{}\n".repeat(400), data, b"\n"].concat();
     let blank = |line: &&[u8]| line.iter().all(|byte| matches!(byte, b' ' | b'\t'..=b'\r'));

@@ -179,8 +179,7 @@ fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
     let has_words = titles.iter().any(|title| title.cells[0].contains(&b' '));
     let is_title = if single_cells {
         // One word over rows such as `a|b` is more likely the header of a single column.
-        let plain_names =
-            !header.has_numbers() && !data.is_empty() && (usual_delimiter || width > 2);
+        let plain_names = !header.has_numbers() && !data.is_empty() && usual_delimiter;
         set_apart || has_words && !data.is_empty() || names_above_numbers || plain_names
     } else {
         // A header is often shorter than its rows, or ends in an unnamed column.
@@ -190,10 +189,11 @@ fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
     if is_title { count } else { 0 }
 }
 
-/// True if the first row is oddly short, or alone set apart, though not surely a title.
+/// True if the first row is oddly short, alone set apart, or above a row that reads as names.
 fn looks_like_a_title(rows: &[Row]) -> bool {
     let [first, second, rest @ ..] = rows else { return false };
-    let short =
-        first.cells.len() < usual_width(&rows[1..]).0 || first.reach() <= 1 && second.reach() > 1;
-    short || second.after_gap && !rest.is_empty() && !rest.iter().any(|row| row.after_gap)
+    let short = first.cells.len() < usual_width(&rows[1..]).0 || first.reach() < second.reach();
+    let set_apart = second.after_gap && !rest.is_empty() && !rest.iter().any(|row| row.after_gap);
+    let all_named = second.cells.iter().all(|cell| !cell.is_empty()) && !second.has_numbers();
+    short || set_apart || all_named && rest.len() > 1 && rest.iter().all(Row::has_numbers)
 }

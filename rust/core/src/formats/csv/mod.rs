@@ -90,6 +90,8 @@ impl Counter for Table {
             && totals.records > 2
             && all - last == (totals.records - 1).saturating_mul(each)
             && last < each
+            // An editor's stray space, or the end mark of DOS.
+            && !(last == 0 && matches!(totals.last_byte, b' ' | 0x1a))
         {
             let cause = "the last row has no line break and, unlike the others, too few cells";
             return Err(Problem::truncated(cause).into());
@@ -100,14 +102,15 @@ impl Counter for Table {
         });
         let ragged = totals.delimiters.filter(|all| *all != totals.records.saturating_mul(each));
         let ragged = ragged.map(|_| "rows with too few or too many cells are counted".into());
+        let quoting =
+            "some quotes are neither doubled nor at a cell's edge, so readers may disagree";
+        let quoting = totals.doubtful_quoting.then(|| quoting.into());
+        let notes = [layout.note, hollow, ragged, quoting].into_iter().flatten();
         let header = self.expected.header && totals.records > 0;
         let column = |name| Column { name, kind: "string".into() };
         Ok(Count {
             columns: header.then(|| layout.first_row.into_iter().map(column).collect()),
-            note: [layout.note, hollow, ragged]
-                .into_iter()
-                .flatten()
-                .reduce(|a, b| format!("{a}; {b}")),
+            note: notes.reduce(|a, b| format!("{a}; {b}")),
             ..Count::of(totals.records - u64::from(header))
         })
     }

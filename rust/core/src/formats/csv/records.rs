@@ -8,6 +8,9 @@ pub struct Totals {
     /// Records with nothing in them but delimiters.
     pub hollow: u64,
     pub ends_in_quotes: bool,
+    /// Whether the count could differ because quoting is invalid.
+    pub doubtful_quoting: bool,
+    pub last_byte: u8,
     /// Those between cells. None if quotes proved to be plain text.
     pub delimiters: Option<u64>,
     /// If no line break ends the last record, the delimiters in it.
@@ -29,12 +32,15 @@ struct State {
     quoted: u64,
     /// After a delimiter, line break or closing quote.
     after_boundary: u64,
+    after_closing_quote: u64,
     after_record: u64,
     after_only_delimiters: u64,
     records: u64,
     hollow: u64,
     delimiters: u64,
     delimiters_in_ended_records: u64,
+    /// Not zero if text has followed a closing quote.
+    bad_quoting: u64,
     unquoted: Option<Unquoted>,
 }
 
@@ -42,10 +48,9 @@ struct State {
 #[derive(Clone, Copy, Default)]
 struct Unquoted {
     after_break: u64,
-    after_closing_quote: u64,
     lines: u64,
-    /// Not zero if text has followed a closing quote.
-    bad_quoting: u64,
+    /// Not zero if a quoted cell has been closed.
+    closed: u64,
 }
 
 impl Records {
@@ -80,25 +85,31 @@ impl Records {
         let state = visit_blocks(self.partial.as_chunks().0, self.delimiter, self.state);
 
         let unended = !matches!(self.last_byte, b'\n' | b'\r');
-        let hollow = state.hollow + (u64::from(unended) & state.after_only_delimiters);
-        let ends_in_quotes = state.quoted != 0;
-        if let Some(unquoted) = state.unquoted.filter(|u| u.bad_quoting != 0 || ends_in_quotes) {
-            let records = unquoted.lines + u64::from(unended);
-            return Totals {
-                records,
-                hollow,
-                ends_in_quotes: false,
-                delimiters: None,
-                unended: None,
-            };
-        }
+        let (ends_in_quotes, bad_quoting) = (state.quoted != 0, state.bad_quoting != 0);
         let delimiters = (!ends_in_quotes).then(|| state.delimiters - filler);
-        Totals {
+        let totals = Totals {
             records: state.records + u64::from(unended),
-            hollow,
+            hollow: state.hollow + (u64::from(unended) & state.after_only_delimiters),
             ends_in_quotes,
+            doubtful_quoting: bad_quoting,
+            last_byte: self.last_byte,
             delimiters,
             unended: delimiters.filter(|_| unended).map(|n| n - state.delimiters_in_ended_records),
+        };
+        let Some(unquoted) = state.unquoted else { return totals };
+        // Where cells were quoted properly up to a sudden end, the file was cut.
+        let cut = unended && unquoted.closed != 0;
+        if !(bad_quoting || ends_in_quotes && !cut) {
+            return totals;
+        }
+        let records = unquoted.lines + u64::from(unended);
+        Totals {
+            records,
+            ends_in_quotes: false,
+            doubtful_quoting: records != totals.records,
+            delimiters: None,
+            unended: None,
+            ..totals
         }
     }
 }
@@ -123,11 +134,13 @@ impl BlockVisitor for State {
         self.quoted = (inside >> 63).wrapping_neg();
         self.after_boundary = boundaries >> 63;
 
+        let closing = quotes & !inside;
+        self.bad_quoting |= (closing << 1 | self.after_closing_quote) & !(boundaries | quotes);
+        self.after_closing_quote = closing >> 63;
         if let Some(text) = &mut self.unquoted {
-            let closing = quotes & !inside;
-            text.bad_quoting |= (closing << 1 | text.after_closing_quote) & !(boundaries | quotes);
             text.lines += u64::from((breaks & !(breaks << 1 | text.after_break)).count_ones());
-            (text.after_closing_quote, text.after_break) = (closing >> 63, breaks >> 63);
+            text.after_break = breaks >> 63;
+            text.closed |= closing;
         }
 
         let (ends, delimiters) = (breaks & !inside, delimiters & !inside);

@@ -76,8 +76,9 @@ impl Tally {
 #[derive(Default)]
 pub struct Audit {
     lines: u64,
-    /// Present once the unfinished line is not blank.
-    current: Option<Validator>,
+    current: Validator,
+    /// Whether the unfinished line is not blank.
+    in_record: bool,
     /// The first bad line, counted from 1.
     pub bad_line: Option<(u64, Fault)>,
 }
@@ -87,15 +88,13 @@ impl Audit {
         while self.bad_line.is_none() {
             let end = memchr::memchr(b'\n', bytes);
             let part = &bytes[..end.unwrap_or(bytes.len())];
-            if let Some(validator) = &mut self.current {
-                validator.feed(part);
-            } else if let Some(start) = first_visible(part) {
-                self.current.insert(Validator::default()).feed(&part[start..]);
-            }
+            self.current.feed(part);
+            self.in_record = self.in_record || first_visible(part).is_some();
             let Some(end) = end else { return };
             self.lines += 1;
-            let fault = self.current.as_ref().and_then(|validator| validator.verdict().err());
-            (self.bad_line, self.current) = (fault.map(|fault| (self.lines, fault)), None);
+            let fault = self.current.verdict().err().filter(|_| self.in_record);
+            self.bad_line = fault.map(|fault| (self.lines, fault));
+            (self.current, self.in_record) = Default::default();
             bytes = &bytes[end + 1..];
         }
     }

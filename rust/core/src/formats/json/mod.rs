@@ -105,9 +105,14 @@ impl Json {
             verdict
                 .map_err(|fault| unparsed(format_args!("the last line (record {rows})"), fault))?;
         }
-        let first_is_json = self.first.verdict().is_ok() || self.first.line_ended;
-        let note = "the first line is counted but is not JSON; --deep checks every line";
-        Ok(Count { note: (rows > 0 && !first_is_json).then(|| note.into()), ..Count::of(rows) })
+        let note = if rows > 0 && self.first.verdict().is_err() && !self.first.line_ended {
+            Some("the first line is counted but is not JSON; --deep checks every line")
+        } else if rows == 1 && self.first.opener == Some(b'[') {
+            Some("the only line is an array and counts as one row; as .json, its elements would")
+        } else {
+            None
+        };
+        Ok(Count { note: note.map(Into::into), ..Count::of(rows) })
     }
 }
 
@@ -116,9 +121,7 @@ fn unparsed(place: impl std::fmt::Display, fault: Fault) -> Problem {
         Fault::Unfinished => {
             Problem::truncated(format_args!("the file ends inside a value, in {place}"))
         }
-        Fault::Unexpected(0) | Fault::Extra(0) => Problem::truncated(format_args!(
-            "{place} runs into zeros, as space does that was never filled"
-        )),
+        Fault::Unexpected(0) | Fault::Extra(0) => Problem::unfilled(place),
         _ => Problem::corrupt(format_args!("{place} is not valid JSON ({fault})")),
     }
 }

@@ -15,7 +15,7 @@ pub static FORMAT: Format = Format {
     suffixes: &["npy"],
     media_type: "application/x-npy",
     shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: false },
-    counter: |_| Box::new(Npy { gather: Gather::new(8), part: Part::Version, extra: false }),
+    counter: |_| Box::new(Npy { gather: Gather::new(8), part: Part::Version, last_extra: None }),
 };
 
 enum Part {
@@ -36,7 +36,8 @@ struct Array {
 struct Npy {
     gather: Gather,
     part: Part,
-    extra: bool,
+    /// The last byte, once past the size that the header gives.
+    last_extra: Option<u8>,
 }
 
 fn damaged() -> Problem {
@@ -65,7 +66,7 @@ impl Counter for Npy {
                     (Part::Data(array), skip, 0)
                 }
                 Part::Data(_) | Part::Raw => {
-                    self.extra |= !bytes.is_empty();
+                    self.last_extra = bytes.last().copied().or(self.last_extra);
                     break;
                 }
             };
@@ -77,11 +78,13 @@ impl Counter for Npy {
 
     fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         match self.part {
+            // A pickle ends with a full stop.
             Part::Data(Array { rows, bytes })
-                if !self.gather.is_skipping() && (bytes.is_some() || self.extra) =>
+                if !self.gather.is_skipping()
+                    && (bytes.is_some() || self.last_extra == Some(b'.')) =>
             {
                 let note = "more data follows the array, and only the first array is counted";
-                let note = (self.extra && bytes.is_some()).then(|| note.to_owned());
+                let note = (self.last_extra.is_some() && bytes.is_some()).then(|| note.to_owned());
                 Ok(Count { rows, note, ..Count::default() })
             }
             Part::Raw => {

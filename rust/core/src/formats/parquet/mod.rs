@@ -41,6 +41,10 @@ pub struct ParquetFooter {
     data_bytes: u64,
     /// Whether the chunks lie in other files, as those of a `_metadata` summary do.
     external: bool,
+    /// Where the last chunk, index or Bloom filter ends, at the latest.
+    data_end: u64,
+    /// The bytes between that and the footer.
+    unexplained: u64,
 }
 
 struct Parquet(Opening);
@@ -54,7 +58,13 @@ impl Counter for Parquet {
         Ok(match plain_footer(tail)? {
             None => Count::unknown("the Parquet footer is encrypted"),
             Some(footer) if footer.external => Count::unknown("a Parquet summary of other files"),
-            Some(footer) => Count { columns: Some(footer.columns), ..Count::of(footer.rows) },
+            Some(footer) => {
+                // The format lets a writer put anything there, so this cannot be called damage.
+                let note = "the Parquet footer does not account for all of the file, as when two \
+                    files are joined or a download starts over; check that it reads";
+                let note = (footer.unexplained > 0).then(|| note.into());
+                Count { columns: Some(footer.columns), note, ..Count::of(footer.rows) }
+            }
         })
     }
 }
@@ -75,7 +85,7 @@ fn plain_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
         Some(end) if end.ends_with(ENCRYPTED_MAGIC) => return Ok(None),
         _ => return Err(Problem::truncated("the Parquet footer is missing").into()),
     };
-    let footer = parse(&bytes).ok_or_else(|| {
+    let mut footer = parse(&bytes).ok_or_else(|| {
         Problem::corrupt(
             "the Parquet footer is damaged, or its schema is past our limits of size or depth",
         )
@@ -85,6 +95,8 @@ fn plain_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
             Problem::truncated("the Parquet footer describes more data than the file has").into()
         );
     }
+    let ends = 2 * MAGIC.len() as u64 + 4;
+    footer.unexplained = (tail.size() - bytes.len() as u64 - ends).saturating_sub(footer.data_end);
     Ok(Some(footer))
 }
 
@@ -128,20 +140,43 @@ impl ParquetFooter {
     }
 
     fn add_column_chunk(&mut self, reader: &mut Reader) -> Option<()> {
+        let unread = reader.0.len();
+        // The numbers in `ColumnChunk` and in its `ColumnMetaData`, by their ids.
+        let (mut chunk, mut meta) = ([0u64; 8], [0u64; 16]);
+        let number = |reader: &mut Reader, slot: Option<&mut u64>, kind| match (slot, kind) {
+            (Some(slot), kind::I32 | kind::I64) => {
+                *slot = reader.integer()?.max(0) as u64;
+                Some(true)
+            }
+            _ => Some(false),
+        };
         reader.fields(|reader, id, kind| {
             match (id, kind) {
                 (1, kind::BINARY) => self.external |= !reader.binary()?.is_empty(),
-                (3, kind::STRUCT) => reader.fields(|reader, id, kind| {
-                    let is_compressed_size = (id, kind) == (7, kind::I64);
-                    if is_compressed_size {
-                        self.data_bytes =
-                            self.data_bytes.saturating_add(reader.integer()?.max(0) as u64);
-                    }
-                    Some(is_compressed_size)
-                })?,
-                _ => return Some(false),
+                (3, kind::STRUCT) => reader
+                    .fields(|reader, id, kind| number(reader, meta.get_mut(id as usize), kind))?,
+                _ => return number(reader, chunk.get_mut(id as usize), kind),
             }
             Some(true)
-        })
+        })?;
+
+        let [.., offset_index, offset_index_length, column_index, column_index_length] = chunk;
+        let [.., size, _, data_page, _, dictionary_page, _, _, bloom_filter, bloom_length] = meta;
+        let first_page = if dictionary_page > 0 { dictionary_page } else { data_page };
+        // Older writers repeat the chunk's metadata after it, and give no Bloom filter's length.
+        let repeated = (unread - reader.0.len()) as u64;
+        let ends = [
+            (first_page + size).saturating_add(repeated),
+            offset_index + offset_index_length,
+            column_index + column_index_length,
+            if bloom_filter > 0 && bloom_length == 0 {
+                u64::MAX
+            } else {
+                bloom_filter + bloom_length
+            },
+        ];
+        self.data_end = ends.into_iter().fold(self.data_end, u64::max);
+        self.data_bytes = self.data_bytes.saturating_add(size);
+        Some(())
     }
 }

@@ -1,0 +1,36 @@
+//! Notices space in a text file that a download set aside and never filled.
+
+use crate::problem::Problem;
+
+/// One byte in this many is looked at. It is odd, so that UTF-16 shows both halves of its letters.
+const STRIDE: u64 = 1021;
+/// A hole of a page or more covers this many of those bytes.
+const SAMPLES_IN_A_HOLE: u8 = 4;
+/// A list of names that each end in NUL has fewer at its end.
+const TRAILING: usize = 8;
+
+#[derive(Default)]
+pub struct Zeros {
+    position: u64,
+    zero_samples: u8,
+    trailing: usize,
+}
+
+impl Zeros {
+    pub fn update(&mut self, bytes: &[u8]) {
+        let first = (STRIDE - self.position % STRIDE) % STRIDE;
+        for byte in bytes.iter().skip(first as usize).step_by(STRIDE as usize) {
+            if self.zero_samples < SAMPLES_IN_A_HOLE {
+                self.zero_samples = if *byte == 0 { self.zero_samples + 1 } else { 0 };
+            }
+        }
+        self.position += bytes.len() as u64;
+        let zeros = bytes.iter().rev().take(TRAILING).take_while(|byte| **byte == 0).count();
+        self.trailing = if zeros == bytes.len() { self.trailing + zeros } else { zeros };
+    }
+
+    pub fn finish(&self) -> Result<(), Problem> {
+        let unfilled = self.zero_samples == SAMPLES_IN_A_HOLE || self.trailing >= TRAILING;
+        if unfilled { Err(Problem::unfilled("the text")) } else { Ok(()) }
+    }
+}
