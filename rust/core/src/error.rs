@@ -13,6 +13,8 @@ pub enum FileError {
     NotRegular,
     /// A link whose target is missing.
     DanglingLink,
+    /// The file that the caller asked to leave unread.
+    Excluded,
 }
 
 impl FileError {
@@ -26,6 +28,7 @@ impl FileError {
             FileError::Os(error) => error.raw_os_error().unwrap_or(libc::EINVAL),
             FileError::DanglingLink => libc::ENOENT,
             FileError::Changed => libc::EIO,
+            FileError::Excluded => libc::EEXIST,
             FileError::NotRegular => libc::EINVAL,
         }
     }
@@ -45,6 +48,7 @@ impl fmt::Display for FileError {
                 out.write_str(text.split(" (os error").next().unwrap_or(&text))
             }
             FileError::Changed => out.write_str("changed while reading"),
+            FileError::Excluded => out.write_str("left out"),
             FileError::NotRegular => out.write_str("not a regular file"),
             FileError::DanglingLink => out.write_str("a link whose target is missing"),
         }

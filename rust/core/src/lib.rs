@@ -3,10 +3,12 @@
 //! [`walk`] lists files and [`scan`] reads them. Both return a [`Task`] that runs on threads of its
 //! own, so nothing is shared between calls and a forked child can call them too.
 
+mod cache;
 mod codecs;
 mod content;
 mod error;
 mod formats;
+mod hashing;
 mod json;
 mod pieces;
 mod problem;
@@ -14,17 +16,20 @@ mod scan;
 mod scanner;
 mod simd;
 mod source;
+mod stamp;
 mod sys;
 mod task;
 mod walk;
 
+pub use cache::CacheOptions;
 pub use content::{Depth, ReadOptions, Summary};
 pub use error::FileError;
 pub use formats::{Column, Failure, ParquetFooter};
+pub use hashing::Hashes;
 pub use problem::{Problem, ProblemKind};
-pub use scan::{Outcome, Progress, ScanOptions, scan};
-pub use scanner::{Report, Scanner, count_newlines, parquet_footer};
-pub use shardflow_sha256::{Engine, Kernel};
+pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
+pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
+pub use shardflow_sha256::{Digest, Engine, Kernel};
 pub use source::IoMode;
 pub use sys::default_threads;
 pub use task::{Cancel, Task};

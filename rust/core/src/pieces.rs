@@ -1,7 +1,9 @@
 //! Helps a parser take whole parts from input that arrives in pieces of any size.
 
+use serde::{Deserialize, Serialize};
+
 /// Passes over some bytes, then collects a set number.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Gather {
     skip: u64,
     wanted: usize,

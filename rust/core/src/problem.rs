@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 
+use serde::{Deserialize, Serialize};
+
 /// The kinds that a manifest records.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ProblemKind {
     /// The file ends early.
     Truncated,
@@ -31,7 +33,7 @@ impl ProblemKind {
 }
 
 /// Why a shard cannot be trusted. It is stored, so it must not depend on how the file was read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Problem {
     /// The kind of fault.
     pub kind: ProblemKind,

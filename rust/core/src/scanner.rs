@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use shardflow_sha256::{Digest, Engine, Stream};
+use shardflow_sha256::{Digest, Engine};
 
 use crate::content::{Content, Ends, ReadOptions, Summary};
 use crate::error::FileError;
 use crate::formats::{self, Failure, ParquetFooter};
+use crate::hashing::{Hashers, Hashes};
+use crate::problem::Problem;
 use crate::source::{Access, Source, require_regular};
 use crate::task::Cancel;
 
@@ -15,8 +17,10 @@ use crate::task::Cancel;
 pub struct Report {
     /// The bytes read.
     pub size: u64,
-    /// Their digest.
-    pub sha256: Digest,
+    /// Their SHA-256, if it was asked for.
+    pub sha256: Option<Digest>,
+    /// Their BLAKE3, likewise.
+    pub blake3: Option<Digest>,
     /// What they hold.
     pub summary: Summary,
 }
@@ -25,22 +29,25 @@ pub struct Report {
 pub struct Scanner {
     engine: Engine,
     size: u64,
-    hash: Stream,
+    hashers: Hashers,
     content: Content,
 }
 
 impl Scanner {
     /// `name` serves only for its suffixes.
-    pub fn new(name: &Path, engine: Engine, options: ReadOptions) -> Scanner {
+    pub fn new(name: &Path, hashes: Hashes, engine: Engine, options: ReadOptions) -> Scanner {
         let content = Content::new(name, options, Ends::Streamed);
-        Scanner { engine, size: 0, hash: Stream::default(), content }
+        Scanner { engine, size: 0, hashers: Hashers::new(hashes), content }
     }
 
     /// Takes the next bytes, in pieces of any size.
     pub fn update(&mut self, bytes: &[u8]) {
         self.size += bytes.len() as u64;
         for piece in bytes.chunks(PIECE) {
-            self.engine.update([(&mut self.hash, piece)]);
+            self.engine.update(self.hashers.sha256.as_mut().map(|stream| (stream, piece)));
+            if let Some(tree) = &mut self.hashers.blake3 {
+                tree.update(piece);
+            }
             self.content.update(piece, &mut |_| true);
         }
     }
@@ -48,7 +55,8 @@ impl Scanner {
     /// Ends the stream.
     pub fn finish(self) -> Result<Report, FileError> {
         let summary = self.content.finish(None)?;
-        Ok(Report { size: self.size, sha256: self.engine.finish(&self.hash), summary })
+        let (sha256, blake3) = self.hashers.finish(&self.engine);
+        Ok(Report { size: self.size, sha256, blake3, summary })
     }
 }
 
@@ -75,6 +83,14 @@ pub fn count_newlines(path: &Path, cancel: &Cancel) -> Result<u64, FileError> {
         if cancel.is_set() {
             return Err(FileError::from_errno(libc::ECANCELED));
         }
+    }
+}
+
+/// Fails if these bytes do not end in a sound Parquet footer that is within our limits.
+pub fn check_parquet(bytes: &[u8]) -> Result<(), Problem> {
+    match formats::parquet_footer(&bytes) {
+        Err(Failure::Problem(problem)) => Err(problem),
+        Ok(_) | Err(Failure::File(_)) => Ok(()),
     }
 }
 

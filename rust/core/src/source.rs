@@ -1,12 +1,13 @@
 //! One file, read from start to end through mapped windows or a buffer.
 
 use std::fs::{File, Metadata};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::error::FileError;
 use crate::formats::{Failure, Tail};
+use crate::stamp::Stamp;
 use crate::sys::{self, FaultGuard, Mapping};
 
 /// How files are read.
@@ -46,7 +47,7 @@ pub(crate) struct Access {
 
 pub(crate) struct Source {
     file: File,
-    opened: Metadata,
+    opened: Stamp,
     /// Declared before `access`, whose guard must outlive it.
     mapping: Option<Mapping>,
     access: Access,
@@ -57,6 +58,8 @@ pub(crate) struct Source {
     loaded: u64,
     /// Where read-ahead has been asked for up to.
     hinted: u64,
+    /// Whether pages are left for their readers to fault in, who can do it in parallel.
+    shared: bool,
 }
 
 /// Opening a FIFO would wait for a writer, so this comes before `Source::open`.
@@ -71,7 +74,7 @@ pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError>
 impl Source {
     pub fn open(path: &Path, access: Access) -> Result<Source, FileError> {
         let file = File::open(path)?;
-        let opened = require_regular(file.metadata()?)?;
+        let opened = Stamp::of(&require_regular(file.metadata()?)?);
         let buffer = Vec::new();
         Ok(Source {
             file,
@@ -82,11 +85,31 @@ impl Source {
             consumed: 0,
             loaded: 0,
             hinted: 0,
+            shared: false,
         })
     }
 
     pub fn size(&self) -> u64 {
-        self.opened.len()
+        self.opened.size
+    }
+
+    pub fn stamp(&self) -> &Stamp {
+        &self.opened
+    }
+
+    pub fn first<const N: usize>(&self) -> Option<[u8; N]> {
+        let mut bytes = [0; N];
+        self.file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
+    }
+
+    /// Before the first `load`. `offset` is a multiple of the page size.
+    pub fn skip_to(&mut self, offset: u64) {
+        (self.loaded, self.hinted) = (offset, offset);
+    }
+
+    /// From the next `load` on, has windows of this size, to be read by several threads.
+    pub fn share(&mut self, window: usize) {
+        (self.access.window, self.shared) = (window, true);
     }
 
     pub fn remaining(&self) -> u64 {
@@ -116,7 +139,7 @@ impl Source {
             self.hint(length);
         }
         if let Some(guard) = self.access.guard.as_ref().filter(|_| length > 0) {
-            self.mapping = Mapping::new(guard, &self.file, self.loaded, length);
+            self.mapping = Mapping::new(guard, &self.file, self.loaded, length, !self.shared);
         }
         if self.mapping.is_none() {
             self.read(length)?;
@@ -169,17 +192,15 @@ impl Source {
         if self.buffer.len() == length { Ok(()) } else { Err(FileError::Changed) }
     }
 
-    /// The change time catches a writer that puts the modification time back.
     fn require_unchanged(&self) -> Result<(), FileError> {
-        let stamp = |m: &Metadata| (m.len(), m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec());
-        let unchanged = stamp(&self.file.metadata()?) == stamp(&self.opened);
+        let unchanged = Stamp::of(&self.file.metadata()?) == self.opened;
         if unchanged { Ok(()) } else { Err(FileError::Changed) }
     }
 }
 
 impl Tail for Source {
     fn size(&self) -> u64 {
-        self.opened.len()
+        self.opened.size
     }
 
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {

@@ -1,9 +1,9 @@
 //! Work that runs on its own threads while the caller stays free to notice Ctrl-C.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -76,10 +76,30 @@ pub(crate) fn in_parallel<T: Send>(
     })
 }
 
+/// Applies `work` to each item on up to `threads` threads. If cancelled, it returns only the first few.
+pub(crate) fn map_in_parallel<I: Sync, T: Send>(
+    items: &[I],
+    threads: usize,
+    cancel: &Cancel,
+    work: impl Fn(&I) -> T + Sync,
+) -> Vec<T> {
+    // Small enough to spread slow requests over the threads, and for a cancel to be noticed soon.
+    let claim = (items.len() / (8 * threads)).clamp(1, 32);
+    let mut results: Vec<Option<T>> = items.iter().map(|_| None).collect();
+    let claims = Mutex::new(items.chunks(claim).zip(results.chunks_mut(claim)));
+    let next = || lock(&claims).next().filter(|_| !cancel.is_set());
+    in_parallel(threads.min(items.len().div_ceil(4)), cancel, || {
+        while let Some((items, results)) = next() {
+            items.iter().zip(results).for_each(|(item, result)| *result = Some(work(item)));
+        }
+    });
+    results.into_iter().map_while(|result| result).collect()
+}
+
 /// How long a waiting worker sleeps before it looks at `Cancel` again.
 pub(crate) const CANCEL_POLL: Duration = Duration::from_millis(20);
 
 /// Locks a mutex. If its holder panicked the work is cancelled, so its state no longer matters.
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

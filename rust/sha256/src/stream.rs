@@ -21,6 +21,17 @@ impl Default for Stream {
 }
 
 impl Stream {
+    /// All that `resume` needs, besides the length, of a stream that stands between blocks.
+    pub fn midstate(&self) -> [u32; 8] {
+        assert_eq!(self.buffered(), 0);
+        self.state
+    }
+
+    /// A stream that has had `length` bytes, a multiple of the block size.
+    pub fn resume(midstate: [u32; 8], length: u64) -> Stream {
+        Stream { state: midstate, partial: [0; BLOCK], length }
+    }
+
     fn buffered(&self) -> usize {
         (self.length % BLOCK as u64) as usize
     }
@@ -58,7 +69,7 @@ impl Stream {
     }
 }
 
-/// A SHA-256 digest. It displays as lower-case hex.
+/// A digest of 256 bits. It displays as lower-case hex.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digest(pub [u8; 32]);
 
@@ -66,14 +77,17 @@ impl Digest {
     pub(crate) fn from_state(state: State) -> Self {
         Digest(std::array::from_fn(|i| state[i / 4].to_be_bytes()[i % 4]))
     }
+
+    /// The digits, in ASCII.
+    pub fn hex(&self) -> [u8; 64] {
+        let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
+        let pairs = self.0.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+        pairs.as_flattened().try_into().expect("two digits a byte")
+    }
 }
 
 impl fmt::Display for Digest {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let hex: [u8; 64] = std::array::from_fn(|i| {
-            let nibble = if i % 2 == 0 { self.0[i / 2] >> 4 } else { self.0[i / 2] & 15 };
-            b"0123456789abcdef"[usize::from(nibble)]
-        });
-        out.write_str(str::from_utf8(&hex).map_err(|_| fmt::Error)?)
+        out.write_str(str::from_utf8(&self.hex()).map_err(|_| fmt::Error)?)
     }
 }

@@ -40,7 +40,7 @@ pub struct ReadOptions {
 }
 
 /// What a shard holds.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Summary {
     /// The media type, inside any compression.
     pub media_type: &'static str,
@@ -68,8 +68,11 @@ pub(crate) fn decode_cost(path: &Path, options: ReadOptions) -> Option<Cost> {
     Claim::of(path).codec.filter(|_| options.depth != Depth::Surface).map(|codec| codec.cost)
 }
 
+/// The media type of all that we do not count.
+pub(crate) const OTHER_MEDIA_TYPE: &str = "application/octet-stream";
+
 /// The bytes by which content is recognised.
-const HEAD: usize = 1024;
+pub(crate) const HEAD: usize = 1024;
 
 /// Holds bytes back until there are enough to recognise.
 #[derive(Default)]
@@ -138,6 +141,26 @@ impl Content {
         }
     }
 
+    /// What `restore` needs besides the head. None inside compression, whose decoders cannot be saved.
+    pub fn save(&self) -> Option<Vec<u8>> {
+        match &self.stage {
+            Stage::Plain(payload) => payload.save(),
+            Stage::Settled(_) if self.codec.is_none() || self.options.depth == Depth::Surface => {
+                Some(Vec::new())
+            }
+            _ => None,
+        }
+    }
+
+    /// Brings a new value to where `save` was called.
+    pub fn restore(mut self, head: &[u8; HEAD], saved: &[u8]) -> Option<Content> {
+        self.update(head, &mut |_| true);
+        if let Stage::Plain(payload) = &mut self.stage {
+            payload.restore(saved)?;
+        }
+        Some(self)
+    }
+
     /// `file` must be given if the ends are `Seekable`.
     pub fn finish(mut self, file: Option<&dyn Tail>) -> Result<Summary, FileError> {
         if let Stage::Sniffing(Head(head)) = &mut self.stage {
@@ -159,7 +182,7 @@ impl Content {
             Err(Failure::File(error)) => return Err(error),
         };
         Ok(Summary {
-            media_type: format.map_or("application/octet-stream", |format| format.media_type),
+            media_type: format.map_or(OTHER_MEDIA_TYPE, |format| format.media_type),
             compression: self.codec.map(|codec| codec.name),
             rows: count.rows,
             columns: count.columns.map(Arc::from),

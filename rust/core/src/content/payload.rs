@@ -1,5 +1,7 @@
 //! The inner layer of a file: picks the format, and feeds its counter.
 
+use serde::{Deserialize, Serialize};
+
 use super::name::Claim;
 use super::tail::KeptTail;
 use super::zeros::Zeros;
@@ -27,6 +29,12 @@ struct Counting {
     counter: Box<dyn Counter>,
     tail: Option<KeptTail>,
     zeros: Option<Zeros>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Saved {
+    Counting(Vec<u8>, Option<Zeros>),
+    Settled(Option<Problem>),
 }
 
 /// The format that these first bytes prove.
@@ -65,6 +73,31 @@ impl Payload {
             }
             Stage::Settled(_) => {}
         }
+    }
+
+    pub fn save(&self) -> Option<Vec<u8>> {
+        let saved = match &self.stage {
+            Stage::Counting(Counting { decoder, counter, zeros, tail: None }) => {
+                matches!(decoder, encoding::Decoder::Unchanged).then_some(())?;
+                Saved::Counting(counter.save()?, zeros.clone())
+            }
+            Stage::Settled(problem) => Saved::Settled(problem.clone()),
+            _ => return None,
+        };
+        postcard::to_allocvec(&saved).ok()
+    }
+
+    /// Once the head has been seen.
+    pub fn restore(&mut self, saved: &[u8]) -> Option<()> {
+        match (postcard::from_bytes(saved).ok()?, &mut self.stage) {
+            (Saved::Counting(counter, zeros), Stage::Counting(counting)) => {
+                counting.counter.restore(&counter)?;
+                counting.zeros = zeros;
+            }
+            (Saved::Settled(problem), stage) => *stage = Stage::Settled(problem),
+            _ => return None,
+        }
+        Some(())
     }
 
     pub fn finish(

@@ -1,5 +1,7 @@
 //! Notices space in a text file that a download set aside and never filled.
 
+use serde::{Deserialize, Serialize};
+
 use crate::problem::Problem;
 
 /// One byte in this many is looked at. It is odd, so that UTF-16 shows both halves of its letters.
@@ -9,7 +11,7 @@ const SAMPLES_IN_A_HOLE: u8 = 4;
 /// A list of names that each end in NUL has fewer at its end.
 const TRAILING: usize = 8;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize, Clone)]
 pub struct Zeros {
     position: u64,
     zero_samples: u8,

@@ -10,6 +10,9 @@ mod text;
 mod types;
 mod vortex;
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
 use crate::content::ReadOptions;
 use crate::error::FileError;
 use crate::problem::Problem;
@@ -57,11 +60,28 @@ pub enum Shape {
 }
 
 /// Counts one shard. Its answer must not depend on where the pieces begin and end.
-pub trait Counter: Send + Sync {
+pub trait Counter: Resumable + Send + Sync {
     /// After a problem, it is not called again.
     fn update(&mut self, bytes: &[u8]) -> Result<(), Problem>;
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure>;
+}
+
+/// Lets a scan carry on from the middle of a file. A counter gets it by deriving serde's traits.
+pub trait Resumable {
+    fn save(&self) -> Option<Vec<u8>>;
+
+    fn restore(&mut self, saved: &[u8]) -> Option<()>;
+}
+
+impl<T: Serialize + DeserializeOwned> Resumable for T {
+    fn save(&self) -> Option<Vec<u8>> {
+        postcard::to_allocvec(self).ok()
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> Option<()> {
+        postcard::from_bytes(saved).ok().map(|restored| *self = restored)
+    }
 }
 
 #[derive(Default)]
@@ -89,6 +109,16 @@ pub trait Tail {
 
     /// `count` must not exceed the size.
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure>;
+}
+
+impl Tail for &[u8] {
+    fn size(&self) -> u64 {
+        self.len() as u64
+    }
+
+    fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
+        Ok(self[self.len() - count..].to_vec())
+    }
 }
 
 /// Why a shard has no count.
@@ -143,22 +173,15 @@ fn footer(
 }
 
 /// Checks that a file begins with one of some magic numbers, all of one length.
-struct Opening {
-    magics: &'static [&'static [u8]],
-    format: &'static str,
-    seen: Vec<u8>,
-}
+#[derive(Default, Serialize, Deserialize)]
+struct Opening(Vec<u8>);
 
 impl Opening {
-    fn new(format: &'static str, magics: &'static [&'static [u8]]) -> Opening {
-        Opening { magics, format, seen: Vec::new() }
-    }
-
-    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
-        self.seen.extend(bytes.iter().take(self.magics[0].len() - self.seen.len()));
-        if self.magics.iter().any(|magic| magic.starts_with(&self.seen)) {
+    fn update(&mut self, bytes: &[u8], format: &str, magics: &[&[u8]]) -> Result<(), Problem> {
+        self.0.extend(bytes.iter().take(magics[0].len() - self.0.len()));
+        if magics.iter().any(|magic| magic.starts_with(&self.0)) {
             return Ok(());
         }
-        Err(Problem::corrupt(format_args!("the file does not begin as {} does", self.format)))
+        Err(Problem::corrupt(format_args!("the file does not begin as {format} does")))
     }
 }

@@ -1,5 +1,7 @@
 //! WebDataset tar archives. A row is a run of files whose paths agree up to the base name's first dot.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Count, Counter, Failure, Format, Shape, Tail};
 use crate::pieces::Gather;
 use crate::problem::{Problem, ProblemKind};
@@ -21,7 +23,7 @@ const BLOCK: usize = 512;
 /// The longest pax header or GNU long name.
 const LONGEST_EXTENSION: u64 = 16 << 20;
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Part {
     #[default]
     Header,
@@ -32,7 +34,7 @@ enum Part {
     Ended,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Tar {
     gather: Gather,
     part: Part,

@@ -1,5 +1,7 @@
 //! Plain text, where every line is a row. LF ends a line; so does CR, in a file with no LF at all.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Count, Counter, Failure, Format, Shape, Tail};
 use crate::problem::Problem;
 
@@ -11,7 +13,7 @@ pub static FORMAT: Format = Format {
     counter: |_| Box::<Lines>::default(),
 };
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Lines {
     feeds: u64,
     returns: u64,

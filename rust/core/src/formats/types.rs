@@ -5,11 +5,13 @@
 
 use std::fmt::Write;
 
+use serde::{Deserialize, Serialize};
+
 /// Types nested deeper than this are refused, which bounds the recursion.
 pub const DEEPEST: usize = 128;
 
 /// A top-level column.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Column {
     /// Its name.
     pub name: String,

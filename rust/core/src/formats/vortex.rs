@@ -1,5 +1,7 @@
 //! Vortex. Only its ends are checked here; the Python layer counts it with Vortex's own library.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Count, Counter, Failure, Format, Opening, Shape, Tail, trailer};
 use crate::problem::Problem;
 
@@ -10,14 +12,15 @@ pub static FORMAT: Format = Format {
     suffixes: &["vortex"],
     media_type: "application/x-vortex",
     shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
-    counter: |_| Box::new(Vortex(Opening::new(FORMAT.name, &[MAGIC]))),
+    counter: |_| Box::new(Vortex(Opening::default())),
 };
 
+#[derive(Serialize, Deserialize)]
 struct Vortex(Opening);
 
 impl Counter for Vortex {
     fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
-        self.0.update(bytes)
+        self.0.update(bytes, FORMAT.name, &[MAGIC])
     }
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {

@@ -6,11 +6,13 @@ mod utf8;
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use utf8::Utf8Check;
 
 pub const DEEPEST: usize = 1024;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
     Unexpected(u8),
     /// Something follows a whole value.
@@ -34,8 +36,21 @@ impl fmt::Display for Fault {
     }
 }
 
+const WORDS: &[u8] = b"true false null NaN Infinity ";
+
+/// The state after the first letter of a word.
+fn word(initial: u8) -> State {
+    State::Word(match initial {
+        b't' => 1,
+        b'f' => 6,
+        b'n' => 12,
+        b'N' => 17,
+        _ => 21,
+    })
+}
+
 /// What may come next.
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum State {
     #[default]
     Value,
@@ -48,12 +63,13 @@ enum State {
     Text,
     Escape,
     Hex(u8),
-    Word(&'static [u8]),
+    /// The place in `WORDS` of the letter that is due.
+    Word(usize),
     Number(Number),
 }
 
 /// The last thing seen of a number.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Number {
     Minus,
     Zero,
@@ -85,7 +101,7 @@ impl Number {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Validator {
     state: State,
     in_key: bool,
@@ -148,9 +164,11 @@ impl Validator {
                 }
                 (State::Hex(1), _) if byte.is_ascii_hexdigit() => State::Text,
                 (State::Hex(left), _) if byte.is_ascii_hexdigit() => State::Hex(left - 1),
-                (State::Word([last]), _) if byte == *last => self.after_value(),
-                (State::Word([next, rest @ ..]), _) if byte == *next => State::Word(rest),
-                (State::Number(Number::Minus), b'I') => State::Word(b"nfinity"),
+                (State::Word(due), _) if byte == WORDS[due] => match WORDS[due + 1] {
+                    b' ' => self.after_value(),
+                    _ => State::Word(due + 1),
+                },
+                (State::Number(Number::Minus), b'I') => word(byte),
                 (State::Number(number), _) => match number.next(byte) {
                     Some(next) => State::Number(next),
                     None if number.may_end() => {
@@ -206,11 +224,7 @@ impl Validator {
             b'-' => State::Number(Number::Minus),
             b'0' => State::Number(Number::Zero),
             b'1'..=b'9' => State::Number(Number::Whole),
-            b't' => State::Word(b"rue"),
-            b'f' => State::Word(b"alse"),
-            b'n' => State::Word(b"ull"),
-            b'N' => State::Word(b"aN"),
-            b'I' => State::Word(b"nfinity"),
+            b't' | b'f' | b'n' | b'N' | b'I' => word(byte),
             b'[' | b'{' => {
                 let bits = self.objects.get_mut(self.depth / 64).ok_or(Fault::TooDeep)?;
                 let place = self.depth % 64;

@@ -1,6 +1,8 @@
 //! Checks UTF-8 that arrives in pieces.
 
-#[derive(Default)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize, Deserialize)]
 pub struct Utf8Check {
     /// The start of a character that the last piece cut.
     carried: [u8; 4],

@@ -51,6 +51,8 @@ impl<T> Eq for Queued<T> {}
 /// The jobs that a worker holds for one turn.
 pub struct Turn<T> {
     pub jobs: Vec<Job<T>>,
+    /// How many jobs were left in all, these included.
+    pub unfinished: usize,
     taken: usize,
     work: u128,
 }
@@ -114,7 +116,7 @@ impl<'a, T> Schedule<'a, T> {
         if chosen.is_empty() {
             return None;
         }
-        let width = self.best_width(&chosen);
+        let width = self.best_width(&chosen[..most_at_stake(&chosen)]);
         for spare in chosen.drain(width..).rev() {
             self.open -= 1;
             self.push(spare);
@@ -123,6 +125,7 @@ impl<'a, T> Schedule<'a, T> {
         let work = chosen.iter().map(|queued| u128::from(queued.work)).sum();
         Some(Turn {
             jobs: chosen.into_iter().map(|queued| queued.job).collect(),
+            unfinished: self.open + self.unopened.len(),
             taken: width,
             work,
         })
@@ -189,7 +192,8 @@ impl<'a, T> Schedule<'a, T> {
     fn is_near_the_end(&self, next: &Queued<T>) -> bool {
         let left = self.open + self.unopened.len();
         let lanes = || self.best_pace(std::iter::repeat(next)).width;
-        left <= self.open_limit && left <= 2 * self.workers * lanes()
+        let may_wait = next.job.decoding.is_none() || self.work <= AT_STAKE * self.workers as u128;
+        left <= self.open_limit && may_wait && left <= 2 * self.workers * lanes()
     }
 
     /// How many of these jobs, from the first, to run together for the scan to end soonest.
@@ -237,6 +241,20 @@ impl<'a, T> Schedule<'a, T> {
         let nanos = gear.nanos + decoding + crowding * (width - 1) as f64;
         Pace { width, nanos, usage: (width as f64 * self.best_nanos() + decoding) / nanos }
     }
+}
+
+/// A compressed file cannot be resumed in the middle, so a core holds back no more than these
+/// nanoseconds of work on such files for the sake of its lanes.
+const AT_STAKE: u128 = 4_000_000_000;
+
+/// How many of these jobs, from the first, may run together.
+fn most_at_stake<T>(jobs: &[Queued<T>]) -> usize {
+    let mut work = 0;
+    let fits = |queued: &&Queued<T>| {
+        work += queued.job.decoding.map_or(0, |_| u128::from(queued.work));
+        work <= AT_STAKE
+    };
+    jobs.iter().take_while(fits).count().max(1)
 }
 
 /// A gain smaller than this is within the error of the measured rates.

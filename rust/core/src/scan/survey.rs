@@ -1,54 +1,80 @@
-//! Learns every file's size before any is read, so that the largest can start first.
+//! Learns of files without reading them.
 
 use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::path::{Path, PathBuf};
 
 use crate::error::FileError;
 use crate::source::require_regular;
+use crate::stamp::Stamp;
 use crate::sys;
-use crate::task::{Cancel, in_parallel};
-
-const PATHS_A_CLAIM: usize = 16;
+use crate::task::{Cancel, Task, map_in_parallel};
 
 #[derive(Clone, Copy)]
 pub struct Surveyed {
     /// The place of its path in the batch.
     pub index: usize,
-    pub size: u64,
+    pub stamp: Stamp,
+    pub device: u64,
     pub remote: bool,
+}
+
+/// How many requests to have in flight for these paths, which are judged by the first.
+pub(super) fn depth_for(paths: &[PathBuf], threads: usize, io_depth: Option<usize>) -> usize {
+    let remote = || paths.len() > 1 && sys::is_remote(&paths[0]);
+    let depth = io_depth.unwrap_or_else(|| sys::default_io_depth(threads, remote()));
+    depth.min(sys::open_file_budget())
+}
+
+fn regular(path: &Path) -> Result<Metadata, FileError> {
+    require_regular(path.metadata()?)
+}
+
+/// NFS answers `stat` from what it saw up to a minute ago, but asks the server on `open`.
+pub(super) fn opened(path: &Path) -> Result<Metadata, FileError> {
+    Ok(File::open(path)?.metadata()?)
 }
 
 /// The regular files, in input order, and the paths that are something else.
 pub fn survey(
     paths: &[PathBuf],
-    threads: usize,
+    depth: usize,
     cancel: &Cancel,
 ) -> (Vec<Surveyed>, Vec<(usize, FileError)>) {
-    let next = AtomicUsize::new(0);
-    let shares = in_parallel(threads.min(paths.len().div_ceil(PATHS_A_CLAIM)), cancel, || {
-        let (mut files, mut failed) = (Vec::new(), Vec::new());
-        let mut remote_devices = HashMap::new();
-        loop {
-            let first = next.fetch_add(PATHS_A_CLAIM, Relaxed);
-            if first >= paths.len() || cancel.is_set() {
-                return (files, failed);
-            }
-            for (index, path) in (first..).zip(paths[first..].iter().take(PATHS_A_CLAIM)) {
-                match path.metadata().map_err(FileError::from).and_then(require_regular) {
-                    Ok(found) => {
-                        let remote = remote_devices.entry(found.dev());
-                        let remote = *remote.or_insert_with(|| sys::is_remote(path));
-                        files.push(Surveyed { index, size: found.len(), remote });
-                    }
-                    Err(error) => failed.push((index, error)),
-                }
-            }
-        }
+    let found = map_in_parallel(paths, depth, cancel, |path| {
+        regular(path).map(|file| (Stamp::of(&file), file.dev()))
     });
-    let (files, failed): (Vec<_>, Vec<_>) = shares.into_iter().unzip();
-    let mut files = files.concat();
-    files.sort_by_key(|file| file.index);
-    (files, failed.into_iter().flatten().collect())
+    let (mut files, mut failed) = (Vec::with_capacity(found.len()), Vec::new());
+    let mut remote_devices: HashMap<u64, bool, foldhash::fast::FixedState> = HashMap::default();
+    for (index, found) in found.into_iter().enumerate() {
+        match found {
+            Ok((stamp, device)) => {
+                let remote = remote_devices.entry(device);
+                let remote = *remote.or_insert_with(|| sys::is_remote(&paths[index]));
+                files.push(Surveyed { index, stamp, device, remote });
+            }
+            Err(error) => failed.push((index, error)),
+        }
+    }
+    (files, failed)
+}
+
+/// Starts finding each regular file's size. With `open`, it must be readable too.
+pub fn sizes(
+    paths: Vec<PathBuf>,
+    open: bool,
+    threads: usize,
+    io_depth: Option<usize>,
+) -> io::Result<Task<Vec<Result<u64, FileError>>>> {
+    Task::spawn(move |cancel| {
+        map_in_parallel(&paths, depth_for(&paths, threads, io_depth), cancel, |path| {
+            let size = regular(path)?.len();
+            if open {
+                File::open(path)?;
+            }
+            Ok(size)
+        })
+    })
 }

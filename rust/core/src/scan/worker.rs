@@ -3,20 +3,22 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 
-use shardflow_sha256::Stream;
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use shardflow_sha256::Gear;
 
 use super::gate::Gate;
+use super::reading::{End, Reading};
 use super::schedule::{self, Job, Schedule, Turn};
 use super::survey::Surveyed;
-use super::{Outcome, Progress, ScanOptions};
-use crate::content::{self, Content, Ends};
+use super::{Bookmarks, Outcome, Progress, ScanOptions};
+use crate::cache::Cache;
+use crate::content::{self, Content};
 use crate::error::FileError;
 use crate::formats::Column;
-use crate::scanner::Report;
-use crate::source::{Access, Source};
-use crate::sys::FaultGuard;
+use crate::source::Access;
+use crate::sys::{self, FaultGuard};
 use crate::task::{CANCEL_POLL, Cancel, in_parallel, lock};
 
 /// The memory for all decoders' windows together. It holds the largest that zstd or xz can ask for.
@@ -31,6 +33,10 @@ const LOCAL_READ: usize = 64 << 10;
 const STEP: usize = 256 << 10;
 /// The bytes of each file in one turn.
 const TURN: usize = 2 << 20;
+/// The window of a file that several threads hash together: for each of them, and at most.
+const SHARED_WINDOW: (usize, usize) = (8 << 20, 64 << 20);
+/// BLAKE3 fills a core with one stream. The time is a rough one.
+const BLAKE3_GEARS: &[Gear] = &[Gear { kernel: "blake3", lanes: 1, nanos: 0.25 }];
 /// How often opening may fail in a row for want of a descriptor before that is the file's error.
 const OPEN_ATTEMPTS: usize = 100;
 
@@ -41,40 +47,19 @@ pub struct Round<'a> {
     pub options: &'a ScanOptions,
     pub progress: &'a Progress,
     pub cancel: &'a Cancel,
+    pub cache: Option<&'a Cache<'a>>,
+    pub bookmarks: &'a Bookmarks,
     pub open_limit: usize,
     /// The decoder memory past which files are deferred.
     pub budget: u64,
 }
 
-/// An open file, part read.
-struct Reading {
-    source: Source,
-    hash: Stream,
-    content: Content,
-    /// Its part of the decoder budget.
-    charged: u64,
-    /// Set if it stops before its last byte.
-    cut: Option<End>,
-}
-
-impl Reading {
-    fn is_over(&self) -> bool {
-        self.cut.is_some() || self.source.remaining() == 0
-    }
-}
-
-/// Why a file leaves the schedule.
-enum End {
-    Read(Outcome),
-    /// Its decoder, which may need this many bytes, did not fit beside the others.
-    Deferred(u64),
-}
-
-type OpenJob = Job<Box<Reading>>;
+type OpenJob<'a> = Job<Box<Reading<'a>>>;
+type OpenTurn<'a> = Turn<Box<Reading<'a>>>;
 
 struct Crew<'a> {
     round: &'a Round<'a>,
-    schedule: Mutex<Schedule<'a, Box<Reading>>>,
+    schedule: Mutex<Schedule<'a, Box<Reading<'a>>>>,
     changed: Condvar,
     sleepers: AtomicUsize,
     cpu: Gate,
@@ -83,24 +68,28 @@ struct Crew<'a> {
     window: usize,
     decoder_memory: AtomicU64,
     failed_opens: AtomicUsize,
+    /// For BLAKE3, once there are fewer files than threads.
+    pool: OnceLock<Option<ThreadPool>>,
 }
 
 impl Round<'_> {
     /// Fills in `outcomes`, and returns the deferred files with the memory that each may need.
-    pub fn run(&self, outcomes: &mut [Option<Outcome>]) -> Vec<(Surveyed, u64)> {
+    pub fn run(&self, outcomes: &mut [Outcome]) -> Vec<(Surveyed, u64)> {
         let options = self.options;
-        let io_depth = options.io_depth(self.files.iter().any(|file| file.remote));
+        let remote = self.files.iter().any(|file| file.remote);
+        let io_depth = options.io_depth.unwrap_or(sys::default_io_depth(options.threads, remote));
         let workers = options.threads.max(io_depth).min(self.files.len()).max(1);
-        let gears = options.engine.gears();
+        let gears = if options.hashes.sha256() { options.engine.gears() } else { BLAKE3_GEARS };
         let open_limit = self.open_limit.clamp(1, schedule::most_open(gears, workers));
 
         let jobs = self.files.iter().enumerate().map(|(index, file)| Job {
             index,
-            remaining: file.size,
+            remaining: file.stamp.size,
             decoding: content::decode_cost(&self.paths[file.index], options.read),
             state: None,
         });
-        let any_mapped = self.files.iter().any(|file| options.io.maps(file.size, file.remote));
+        let any_mapped =
+            self.files.iter().any(|file| options.io.maps(file.stamp.size, file.remote));
         let crew = Crew {
             round: self,
             schedule: Mutex::new(Schedule::new(gears, workers, open_limit, jobs.collect())),
@@ -113,13 +102,14 @@ impl Round<'_> {
                 .clamp(SMALLEST_WINDOW, LARGEST_WINDOW),
             decoder_memory: AtomicU64::new(0),
             failed_opens: AtomicUsize::new(0),
+            pool: OnceLock::new(),
         };
 
         let mut deferred = Vec::new();
         for (index, end) in in_parallel(workers, self.cancel, || crew.work()).into_iter().flatten()
         {
             match end {
-                End::Read(outcome) => outcomes[self.files[index].index] = Some(outcome),
+                End::Read(outcome) => outcomes[self.files[index].index] = outcome,
                 End::Deferred(memory) => deferred.push((self.files[index], memory)),
             }
         }
@@ -127,14 +117,14 @@ impl Round<'_> {
     }
 }
 
-impl Crew<'_> {
+impl<'a> Crew<'a> {
     fn work(&self) -> Vec<(usize, End)> {
         let mut ended = Vec::new();
         // A million shards usually have one schema, which is then held once a worker.
         let mut schemas: HashSet<Arc<[Column]>> = HashSet::new();
         let mut previous = None;
         while let Some(mut turn) = self.next_turn(previous) {
-            self.run_turn(&mut turn.jobs, &mut |index, mut end| {
+            self.run_turn(&mut turn, &mut |index, mut end| {
                 if let End::Read(Ok(report)) = &mut end
                     && let Some(columns) = &mut report.summary.columns
                 {
@@ -150,7 +140,7 @@ impl Crew<'_> {
         ended
     }
 
-    fn next_turn(&self, previous: Option<Turn<Box<Reading>>>) -> Option<Turn<Box<Reading>>> {
+    fn next_turn(&self, previous: Option<OpenTurn<'a>>) -> Option<OpenTurn<'a>> {
         let mut schedule = lock(&self.schedule);
         if let Some(turn) = previous {
             schedule.give_back(turn);
@@ -176,7 +166,8 @@ impl Crew<'_> {
     }
 
     /// Advances the jobs together until the turn is over or one of them ends and frees a lane.
-    fn run_turn(&self, jobs: &mut Vec<OpenJob>, ended: &mut impl FnMut(usize, End)) {
+    fn run_turn(&self, turn: &mut OpenTurn<'a>, ended: &mut impl FnMut(usize, End)) {
+        let (pool, unfinished, jobs) = (self.pool_for(turn), turn.unfinished, &mut turn.jobs);
         jobs.retain_mut(|job| match self.open(job) {
             Ok(()) => true,
             Err(error) => {
@@ -191,6 +182,10 @@ impl Crew<'_> {
             jobs.iter_mut().filter_map(|job| job.state.as_deref_mut()).collect();
         let step = if decoding { TURN } else { STEP / lanes.len().next_power_of_two() };
         for _ in 0..TURN / step {
+            if let (Some(pool), [reading]) = (pool, &mut lanes[..]) {
+                self.shared_step(reading, pool, unfinished);
+                break;
+            }
             self.step(&mut lanes, step);
             if self.round.cancel.is_set() || lanes.iter().any(|reading| reading.is_over()) {
                 break;
@@ -211,14 +206,14 @@ impl Crew<'_> {
     }
 
     /// Leaves the job unopened, to be tried again, while the process has no descriptor to spare.
-    fn open(&self, job: &mut OpenJob) -> Result<(), FileError> {
+    fn open(&self, job: &mut OpenJob<'a>) -> Result<(), FileError> {
         if job.state.is_some() {
             return Ok(());
         }
-        let Round { options, files, paths, .. } = self.round;
+        let Round { options, files, paths, cache, bookmarks, .. } = self.round;
         let file = files[job.index];
         let path = &paths[file.index];
-        let mapped = options.io.maps(file.size, file.remote);
+        let mapped = options.io.maps(file.stamp.size, file.remote);
         let hashed_from_cache = !(mapped || file.remote || job.decoding.is_some());
         let access = Access {
             guard: self.guard.as_ref().filter(|_| mapped).cloned(),
@@ -226,17 +221,18 @@ impl Crew<'_> {
         };
         let opened = {
             let _pass = self.storage.enter();
-            Source::open(path, access)
+            Reading::open(path, access, options, *cache, file.remote)
         };
         match opened {
-            Ok(source) => {
+            Ok(mut reading) => {
                 if self.failed_opens.load(Relaxed) > 0 {
                     self.failed_opens.store(0, Relaxed);
                 }
-                let content = Content::new(path, options.read, Ends::Seekable);
-                let hash = Stream::default();
-                job.state =
-                    Some(Box::new(Reading { source, hash, content, charged: 0, cut: None }));
+                if let Some(bookmark) = bookmarks.get(&file.index) {
+                    reading.resume(path, options, bookmark);
+                    job.remaining = reading.source.remaining();
+                }
+                job.state = Some(Box::new(reading));
             }
             Err(error)
                 if matches!(error.errno(), libc::EMFILE | libc::ENFILE)
@@ -250,27 +246,75 @@ impl Crew<'_> {
         Ok(())
     }
 
+    fn load_if_used_up(&self, reading: &mut Reading) {
+        if reading.source.available().is_empty() {
+            let _pass = self.storage.enter();
+            reading.load();
+        }
+    }
+
     /// Hashes up to `step` bytes of each file, then counts the same bytes.
     fn step(&self, lanes: &mut [&mut Reading], step: usize) {
-        for reading in lanes.iter_mut().filter(|reading| reading.source.available().is_empty()) {
-            let _pass = self.storage.enter();
-            reading.cut = reading.source.load().err().map(|error| End::Read(Err(error)));
-        }
+        lanes.iter_mut().for_each(|reading| self.load_if_used_up(reading));
         let _pass = self.cpu.enter();
-        let pieces = lanes.iter_mut().map(|lane| (&mut lane.hash, lane.source.peek(step)));
-        self.round.options.engine.update(pieces);
-        for Reading { source, content, charged, cut, .. } in
-            lanes.iter_mut().map(|lane| &mut **lane)
-        {
+        self.round.options.engine.update(
+            lanes
+                .iter_mut()
+                .filter_map(|lane| Some((lane.hashers.sha256.as_mut()?, lane.source.peek(step)))),
+        );
+        for lane in lanes {
+            let Reading { source, hashers, content, charged, cut, .. } = &mut **lane;
             let piece = source.peek(step);
-            content.update(piece, &mut |decoder| {
-                if !self.charge(charged, decoder.expected(source.size())) {
-                    *cut = Some(End::Deferred(decoder.window));
-                }
-                cut.is_none() && !self.round.cancel.is_set()
-            });
+            if let Some(tree) = &mut hashers.blake3 {
+                tree.update(piece);
+            }
+            self.count(piece, source.size(), content, charged, cut);
             source.consume(piece.len());
         }
+    }
+
+    /// Threads to share a turn's only file among, if others would be idle and BLAKE3 is wanted.
+    fn pool_for(&self, turn: &OpenTurn) -> Option<&ThreadPool> {
+        let ScanOptions { hashes, threads, .. } = *self.round.options;
+        let is_long = matches!(&turn.jobs[..], [job] if job.remaining > TURN as u64);
+        let start = || ThreadPoolBuilder::new().num_threads(threads).build().ok();
+        (hashes.blake3() && is_long && turn.unfinished < threads)
+            .then(|| self.pool.get_or_init(start).as_ref())?
+    }
+
+    /// Takes a whole window, with BLAKE3 on many threads and all else beside it on one.
+    fn shared_step(&self, reading: &mut Reading, pool: &ThreadPool, unfinished: usize) {
+        let (each, most) = SHARED_WINDOW;
+        reading.source.share((each * (pool.current_num_threads() / unfinished)).min(most));
+        self.load_if_used_up(reading);
+        let Reading { source, hashers, content, charged, cut, .. } = reading;
+        let window = source.available();
+        pool.join(
+            || {
+                for piece in window.chunks(STEP) {
+                    self.round.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
+                    self.count(piece, source.size(), content, charged, cut);
+                }
+            },
+            || hashers.blake3.as_mut().map(|tree| tree.update_in_parallel(window)),
+        );
+        source.consume(window.len());
+    }
+
+    fn count(
+        &self,
+        piece: &[u8],
+        size: u64,
+        content: &mut Content,
+        charged: &mut u64,
+        cut: &mut Option<End>,
+    ) {
+        content.update(piece, &mut |decoder| {
+            if !self.charge(charged, decoder.expected(size)) {
+                *cut = Some(End::Deferred(decoder.window));
+            }
+            cut.is_none() && !self.round.cancel.is_set()
+        });
     }
 
     /// Raises a file's part of the decoder budget to `needed`. False if that overdraws it.
@@ -285,15 +329,14 @@ impl Crew<'_> {
     }
 
     fn finish(&self, reading: Reading) -> End {
-        let Reading { source, hash, content, charged, cut } = reading;
-        if charged > 0 {
-            self.decoder_memory.fetch_sub(charged, Relaxed);
+        if reading.charged > 0 {
+            self.decoder_memory.fetch_sub(reading.charged, Relaxed);
         }
-        cut.unwrap_or_else(|| {
-            let _pass = self.storage.enter();
-            let (size, sha256) = (source.size(), self.round.options.engine.finish(&hash));
-            let summary = content.finish(Some(&source));
-            End::Read(source.close().and(summary).map(|summary| Report { size, sha256, summary }))
-        })
+        // A decoder that was told to stop has no true count, which must not reach the cache.
+        if self.round.cancel.is_set() {
+            return End::Read(Err(FileError::from_errno(libc::ECANCELED)));
+        }
+        let _pass = self.storage.enter();
+        reading.finish(self.round.options)
     }
 }

@@ -2,10 +2,21 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-/// True for network and FUSE file systems, where requests are slow and page faults slower.
-#[cfg(target_os = "linux")]
+/// True for network and FUSE file systems, where requests are slow and page faults slower, and for
+/// any other that is as slow to say the same thing twice.
 pub fn is_remote(path: &Path) -> bool {
+    let is_slow = || {
+        let started = Instant::now();
+        let _ = path.metadata();
+        started.elapsed() > Duration::from_millis(1)
+    };
+    is_remote_kind(path) || is_slow() && is_slow()
+}
+
+#[cfg(target_os = "linux")]
+fn is_remote_kind(path: &Path) -> bool {
     // The `f_type` values of statfs(2), and those of file systems kept outside the kernel's tree.
     const REMOTE: &[u32] = &[
         0x0000_6969, // NFS
@@ -28,14 +39,13 @@ pub fn is_remote(path: &Path) -> bool {
     rustix::fs::statfs(path).is_ok_and(|found| REMOTE.contains(&(found.f_type as u32)))
 }
 
-/// True for network and FUSE file systems, where requests are slow and page faults slower.
 #[cfg(target_os = "macos")]
-pub fn is_remote(path: &Path) -> bool {
+fn is_remote_kind(path: &Path) -> bool {
     rustix::fs::statfs(path).is_ok_and(|found| found.f_flags & libc::MNT_LOCAL as u32 == 0)
 }
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
-pub fn is_remote(_: &Path) -> bool {
+fn is_remote_kind(_: &Path) -> bool {
     false
 }
 

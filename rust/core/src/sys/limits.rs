@@ -9,7 +9,7 @@ pub fn default_threads() -> usize {
 
 /// Requests in flight. A network file system needs many, to hide its round trips.
 pub fn default_io_depth(threads: usize, remote: bool) -> usize {
-    if remote { threads.max(16) } else { threads }
+    if remote { threads.max(32) } else { threads }
 }
 
 /// How many files one call may hold open: half the limit, leaving the rest to the program.

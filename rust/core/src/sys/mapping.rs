@@ -17,9 +17,15 @@ pub struct Mapping {
 
 impl Mapping {
     /// None if the range cannot be mapped, in which case plain reads may still work.
-    pub fn new(_: &FaultGuard, file: &File, offset: u64, length: usize) -> Option<Mapping> {
+    pub fn new(
+        _: &FaultGuard,
+        file: &File,
+        offset: u64,
+        length: usize,
+        populate: bool,
+    ) -> Option<Mapping> {
         let mut options = MmapOptions::new();
-        if !Mapping::reads_ahead() {
+        if populate && !Mapping::reads_ahead() {
             options.populate();
         }
         // SAFETY: another process may change these bytes under us. They are only ever read as
@@ -29,7 +35,8 @@ impl Mapping {
         #[cfg(target_os = "linux")]
         if Mapping::reads_ahead() {
             use memmap2::Advice::{HugePage, PopulateRead, Sequential};
-            for advice in [HugePage, Sequential, PopulateRead] {
+            for advice in [HugePage, Sequential].into_iter().chain(populate.then_some(PopulateRead))
+            {
                 // A refusal costs only speed: a page that cannot be read faults again when used.
                 let _ = map.advise(advice);
             }

@@ -3,6 +3,7 @@
 mod pattern;
 mod select;
 
+use std::ffi::OsStr;
 use std::fs::{self, DirEntry, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +12,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use crate::error::FileError;
 use crate::sys;
-use crate::task::{CANCEL_POLL, Cancel, Task, in_parallel, lock};
+use crate::task::{CANCEL_POLL, Cancel, Task, in_parallel, lock, map_in_parallel};
 pub use select::{Filters, Root};
 use select::{Position, Selector};
 
@@ -54,8 +55,10 @@ pub fn walk(
     Task::spawn(move |cancel| {
         let remote = roots.first().is_some_and(|root| sys::is_remote(openable(&root.folder)));
         let depth = io_depth.unwrap_or(sys::default_io_depth(threads, remote));
-        let folders = roots.into_iter().map(Folder::root).collect();
-        let queue = Queue { state: Mutex::new((folders, 0)), changed: Condvar::new(), cancel };
+        let folders = roots.into_iter().filter_map(Folder::root).collect();
+        let helpers = if remote { depth } else { 1 };
+        let queue =
+            Queue { state: Mutex::new((folders, 0)), changed: Condvar::new(), helpers, cancel };
         let mut all = Listing::default();
         for part in in_parallel(depth.min(sys::open_file_budget()), cancel, || queue.work()) {
             all.files.extend(part.files);
@@ -95,33 +98,39 @@ fn openable(path: &Path) -> &Path {
 }
 
 impl Folder {
-    fn root(root: Root) -> Folder {
+    /// None if the filters leave all of it out.
+    fn root(root: Root) -> Option<Folder> {
         // A link to a folder above the root is a loop too, and must not pull in its other children.
         let real = fs::canonicalize(openable(&root.folder)).unwrap_or_default();
         let parents = real.ancestors().skip(1).filter_map(|parent| parent.metadata().ok());
         let above = parents.fold(None, |trail, parent| Trail::extend(trail, &parent));
-        let (selector, position) = Selector::new(&root);
-        Folder { path: root.folder, above, selector: Arc::new(selector), position }
+        let (selector, position) = Selector::new(&root)?;
+        Some(Folder { path: root.folder, above, selector: Arc::new(selector), position })
     }
 
     /// Adds this folder's entries to `listing`, and returns its subfolders.
-    fn list(&self, listing: &mut Listing, cancel: &Cancel) -> io::Result<Vec<Folder>> {
+    fn list(&self, listing: &mut Listing, queue: &Queue) -> io::Result<Vec<Folder>> {
         let metadata = openable(&self.path).metadata()?;
         if self.above.as_ref().is_some_and(|trail| trail.contains(&metadata)) {
             listing.skipped.push((self.path.clone(), Skip::Loop));
             return Ok(Vec::new());
         }
         let trail = Trail::extend(self.above.clone(), &metadata);
-        let mut subfolders = Vec::new();
-        for entry in fs::read_dir(openable(&self.path))?.take_while(|_| !cancel.is_set()) {
+        let mut wanted = Vec::new();
+        for entry in fs::read_dir(openable(&self.path))?.take_while(|_| !queue.cancel.is_set()) {
             let entry = entry?;
             let name = entry.file_name();
-            let Some(position) = self.selector.enter(&self.position, &name.to_string_lossy())
-            else {
-                continue;
-            };
-            let path = self.path.join(name);
-            match followed_type(&entry) {
+            if let Some(position) = self.selector.enter(&self.position, &name.to_string_lossy()) {
+                wanted.push((entry, joined(&self.path, &name), position));
+            }
+        }
+        // Each link takes a request of its own, and a Hugging Face snapshot is all links.
+        let helpers = queue.helpers.min(wanted.len() / 8).max(1);
+        let kinds =
+            map_in_parallel(&wanted, helpers, queue.cancel, |(entry, ..)| followed_type(entry));
+        let mut subfolders = Vec::new();
+        for ((_, path, position), kind) in wanted.into_iter().zip(kinds) {
+            match kind {
                 Ok(kind) if kind.is_dir() => {
                     let (above, selector) = (trail.clone(), self.selector.clone());
                     subfolders.push(Folder { path, above, selector, position });
@@ -135,6 +144,13 @@ impl Folder {
         }
         Ok(subfolders)
     }
+}
+
+/// Unlike `Path::join`, this allocates once.
+fn joined(folder: &Path, name: &OsStr) -> PathBuf {
+    let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.len());
+    path.extend([folder, Path::new(name)]);
+    path
 }
 
 fn followed_type(entry: &DirEntry) -> Result<fs::FileType, FileError> {
@@ -153,6 +169,8 @@ struct Queue<'a> {
     /// The folders waiting, and how many are being listed.
     state: Mutex<(Vec<Folder>, usize)>,
     changed: Condvar,
+    /// The threads that may examine one folder's entries together.
+    helpers: usize,
     cancel: &'a Cancel,
 }
 
@@ -160,7 +178,7 @@ impl Queue<'_> {
     fn work(&self) -> Listing {
         let mut listing = Listing::default();
         while let Some(folder) = self.take() {
-            let subfolders = folder.list(&mut listing, self.cancel).unwrap_or_else(|error| {
+            let subfolders = folder.list(&mut listing, self).unwrap_or_else(|error| {
                 listing.errors.push((openable(&folder.path).to_owned(), error.into()));
                 Vec::new()
             });

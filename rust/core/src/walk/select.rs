@@ -1,7 +1,6 @@
 //! Which entries under a root are wanted.
 
-use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::pattern::{Patterns, Places};
 
@@ -11,6 +10,8 @@ pub struct Root {
     pub folder: PathBuf,
     /// If any, only files that match one, or lie in a folder that does.
     pub patterns: Vec<String>,
+    /// The names that the filters see before those below the folder.
+    pub lead: PathBuf,
     /// Further conditions.
     pub filters: Filters,
 }
@@ -27,13 +28,9 @@ pub struct Filters {
 impl Filters {
     /// Whether each of these paths, taken as lying below a root, passes.
     pub fn admit(self, paths: &[PathBuf]) -> Vec<bool> {
-        let root = Root { folder: Default::default(), patterns: Vec::new(), filters: self };
-        let (selector, start) = Selector::new(&root);
-        let admit = |path: &PathBuf| {
-            let enter = |at: Position, name: &OsStr| selector.enter(&at, &name.to_string_lossy());
-            path.iter().try_fold(start.clone(), enter).is_some_and(|end| end.is_selected())
-        };
-        paths.iter().map(admit).collect()
+        let (selector, start) = Selector::of(&[], &self);
+        let admit = |path: &PathBuf| selector.follow(start.clone(), path);
+        paths.iter().map(|path| admit(path).is_some_and(|end| end.is_selected())).collect()
     }
 }
 
@@ -51,10 +48,23 @@ pub struct Position {
 }
 
 impl Selector {
-    pub fn new(root: &Root) -> (Selector, Position) {
-        let lists = [&root.patterns, &root.filters.include];
-        let required = lists.map(|list| Patterns::new(list));
-        let exclude = Patterns::new(&root.filters.exclude);
+    /// None if nothing below the root can be wanted.
+    pub fn new(root: &Root) -> Option<(Selector, Position)> {
+        let (selector, mut start) = Selector::of(&root.patterns, &root.filters);
+        let patterns = start.required[0].take();
+        let mut position = selector.follow(start, &root.lead)?;
+        position.required[0] = patterns;
+        Some((selector, position))
+    }
+
+    fn follow(&self, from: Position, path: &Path) -> Option<Position> {
+        path.iter().try_fold(from, |at, name| self.enter(&at, &name.to_string_lossy()))
+    }
+
+    fn of(patterns: &[String], filters: &Filters) -> (Selector, Position) {
+        let lists = [patterns, &filters.include];
+        let required = lists.map(Patterns::new);
+        let exclude = Patterns::new(&filters.exclude);
         let position = Position {
             required: std::array::from_fn(|i| (!lists[i].is_empty()).then(|| required[i].start())),
             exclude: exclude.start(),

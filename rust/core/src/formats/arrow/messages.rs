@@ -2,6 +2,7 @@
 
 use polars_arrow_format::ipc::planus::ReadAsRoot;
 use polars_arrow_format::ipc::{MessageHeaderRef, MessageRef};
+use serde::{Deserialize, Serialize};
 
 use super::schema;
 use crate::formats::{Column, LONGEST_METADATA};
@@ -11,7 +12,7 @@ use crate::problem::Problem;
 /// What comes before a message's length, since Arrow 0.15.
 pub const CONTINUATION: u32 = u32::MAX;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Part {
     /// A file's magic and padding, up to the first message.
     Padding,
@@ -23,6 +24,7 @@ pub enum Part {
     Ended,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Messages {
     pub gather: Gather,
     pub part: Part,

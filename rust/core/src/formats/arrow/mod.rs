@@ -5,6 +5,7 @@ mod schema;
 
 use polars_arrow_format::ipc::planus::ReadAsRoot;
 use polars_arrow_format::ipc::{FooterRef, MessageHeaderRef, MessageRef};
+use serde::{Deserialize, Serialize};
 
 use super::{Count, Counter, Failure, Format, Shape, Tail, footer, trailer};
 use crate::pieces::Gather;
@@ -49,6 +50,7 @@ fn begins_with_schema(head: &[u8]) -> bool {
         && MessageRef::read_as_root(rest).is_ok_and(is_schema)
 }
 
+#[derive(Serialize, Deserialize)]
 enum Arrow {
     Unknown(Gather),
     Stream(Messages),

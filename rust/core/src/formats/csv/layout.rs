@@ -1,10 +1,13 @@
 //! Finds the delimiter and the header from the first rows of a table.
 
+use serde::{Deserialize, Serialize};
+
 const DELIMITERS: [u8; 4] = *b",\t;|";
 /// The rows looked at.
 const SAMPLED: usize = 64;
 const MOST_TITLE_ROWS: usize = 20;
 
+#[derive(Serialize, Deserialize)]
 pub struct Layout {
     pub delimiter: u8,
     /// Where the table begins, below any title.
@@ -15,7 +18,7 @@ pub struct Layout {
 }
 
 /// What is known before looking.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Expected {
     pub delimiter: u8,
     pub header: bool,

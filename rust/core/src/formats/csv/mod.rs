@@ -3,6 +3,8 @@
 mod layout;
 mod records;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Column, Count, Counter, Failure, Format, Shape, Tail};
 use crate::content::ReadOptions;
 use crate::problem::Problem;
@@ -30,6 +32,7 @@ const FIRST_SAMPLE: usize = 64 << 10;
 /// At this size it is judged as it stands.
 const LARGEST_SAMPLE: usize = 4 << 20;
 
+#[derive(Serialize, Deserialize)]
 struct Table {
     expected: Expected,
     sample: Vec<u8>,

@@ -1,5 +1,7 @@
 //! Counts delimited records 64 bytes at a time, with a bit for each byte.
 
+use serde::{Deserialize, Serialize};
+
 use crate::simd::{BlockVisitor, Classes, visit_blocks};
 
 /// The counts for a whole file.
@@ -17,6 +19,7 @@ pub struct Totals {
     pub unended: Option<u64>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Records {
     delimiter: u8,
     /// Bytes that do not yet fill a block.
@@ -26,7 +29,7 @@ pub struct Records {
 }
 
 /// The `after_` fields are 0 or 1, and tell of the byte before the next block.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct State {
     /// All ones inside quotes.
     quoted: u64,
@@ -45,7 +48,7 @@ struct State {
 }
 
 /// The count to fall back on if quotes prove to be plain text.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Unquoted {
     after_break: u64,
     lines: u64,

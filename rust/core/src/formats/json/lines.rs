@@ -1,5 +1,7 @@
 //! Counts the lines that are not blank, and checks the last, or all of them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::json::{Fault, Validator};
 use crate::simd::count_plain_line_starts;
 
@@ -11,7 +13,7 @@ fn first_visible(bytes: &[u8]) -> Option<usize> {
 }
 
 /// The fast count, which looks inside no line but the last.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
     pub rows: u64,
     /// Whether the unfinished line has been counted, that is, is not blank.
@@ -73,7 +75,7 @@ impl Tally {
 }
 
 /// Parses every line that an LF ends.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Audit {
     lines: u64,
     current: Validator,

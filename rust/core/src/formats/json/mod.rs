@@ -2,6 +2,8 @@
 
 mod lines;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Count, Counter, Failure, Format, Shape, Tail};
 use crate::content::{Depth, ReadOptions};
 use crate::json::{Fault, Validator};
@@ -24,6 +26,7 @@ pub static DOCUMENT: Format = Format {
     counter: |options| Json::boxed(false, options),
 };
 
+#[derive(Serialize, Deserialize)]
 struct Json {
     named_lines: bool,
     /// Reads the file as one value. In JSON Lines it stops at the second record.

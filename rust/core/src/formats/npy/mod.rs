@@ -2,6 +2,8 @@
 
 mod literal;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Count, Counter, Failure, Format, Shape, Tail};
 use crate::pieces::Gather;
 use crate::problem::Problem;
@@ -18,6 +20,7 @@ pub static FORMAT: Format = Format {
     counter: |_| Box::new(Npy { gather: Gather::new(8), part: Part::Version, last_extra: None }),
 };
 
+#[derive(Serialize, Deserialize)]
 enum Part {
     Version,
     Length,
@@ -27,12 +30,14 @@ enum Part {
     Raw,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Array {
     rows: Option<u64>,
     /// None for pickled objects.
     bytes: Option<u64>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Npy {
     gather: Gather,
     part: Part,

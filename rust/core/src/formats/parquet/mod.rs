@@ -6,6 +6,8 @@
 mod schema;
 mod thrift;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Column, Count, Counter, Failure, Format, Opening, Shape, Tail, footer, trailer};
 use crate::problem::{Problem, ProblemKind};
 use schema::Element;
@@ -25,7 +27,7 @@ pub static FORMAT: Format = Format {
         signature: |head| head.starts_with(MAGIC) || head.starts_with(ENCRYPTED_MAGIC),
         has_footer: true,
     },
-    counter: |_| Box::new(Parquet(Opening::new(NAME, &[MAGIC, ENCRYPTED_MAGIC]))),
+    counter: |_| Box::new(Parquet(Opening::default())),
 };
 
 /// What a Parquet footer says.
@@ -47,11 +49,12 @@ pub struct ParquetFooter {
     unexplained: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Parquet(Opening);
 
 impl Counter for Parquet {
     fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
-        self.0.update(bytes)
+        self.0.update(bytes, NAME, &[MAGIC, ENCRYPTED_MAGIC])
     }
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {

@@ -27,7 +27,12 @@ struct Run {
 }
 
 fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], cost: Cost) -> Run {
-    let job = |(index, &remaining)| Job { index, remaining, decoding: Some(cost), state: None };
+    let job = |(index, &remaining)| Job {
+        index,
+        remaining,
+        decoding: Some(cost).filter(|cost| cost.nanos > 0.0),
+        state: None,
+    };
     let mut schedule =
         Schedule::new(gears, workers, limit, sizes.iter().enumerate().map(job).collect());
     let mut running: Vec<(f64, Turn<()>)> = Vec::new();
@@ -126,4 +131,11 @@ fn slow_or_crowded_decoders_get_few_lanes_and_few_open_files() {
     assert!((2..=4).contains(&run(3.0, 0.01).widest));
     let slow = run(40.0, 0.03);
     assert_eq!((slow.widest, slow.most_open), (1, 4));
+}
+
+#[test]
+fn long_compressed_files_are_finished_one_after_another() {
+    let cost = Cost { nanos: 6.0, crowding: 0.0 };
+    let run = simulate(&with_avx512(), 1, 64, &[2048 * MIB; 8], cost);
+    assert!(run.most_open <= 2, "{}", run.most_open);
 }

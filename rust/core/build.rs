@@ -1,0 +1,24 @@
+//! Gives the crate a digest of its own source, so that no build trusts what another has cached.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::{fs, io};
+
+fn add(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if path.is_file() {
+        return fs::read(path).map(|bytes| bytes.hash(hasher));
+    }
+    let entries = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
+    let mut children = entries.collect::<io::Result<Vec<_>>>()?;
+    children.sort();
+    children.iter().try_for_each(|child| add(child, hasher))
+}
+
+fn main() -> io::Result<()> {
+    let mut hasher = DefaultHasher::new();
+    env!("CARGO_PKG_VERSION").hash(&mut hasher);
+    add(Path::new("src"), &mut hasher)?;
+    println!("cargo::rerun-if-changed=src");
+    println!("cargo::rustc-env=SOURCE_DIGEST={:016x}", hasher.finish());
+    Ok(())
+}

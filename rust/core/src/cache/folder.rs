@@ -1,0 +1,80 @@
+//! The names of the cache's files, and the bounds on them.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+/// `shardflow index` leaves out files with this suffix, in case the cache lies among the data.
+const SUFFIX: &str = ".shardflow-cache";
+const BOOKMARKS: &str = ".open";
+
+const MOST_BYTES: u64 = 1 << 30;
+const MOST_FILES: usize = 10_000;
+const LONGEST_UNUSED: Duration = Duration::from_secs(180 * 24 * 60 * 60);
+
+pub struct Listed {
+    pub path: PathBuf,
+    name: String,
+    size: u64,
+    used: SystemTime,
+}
+
+impl Listed {
+    pub fn is_of(&self, job: &str) -> bool {
+        self.name.split('.').next().is_some_and(|stem| stem.ends_with(&format!("-{job}")))
+    }
+
+    pub fn holds_bookmarks(&self) -> bool {
+        self.name.contains(BOOKMARKS)
+    }
+}
+
+/// The files of one scan.
+pub struct Names {
+    pub log: PathBuf,
+    pub bookmarks: PathBuf,
+    pub draft: PathBuf,
+}
+
+/// Names sort by time.
+pub fn new_name(folder: &Path, job: &str) -> Names {
+    let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+    let stem = format!("{nanos:020}-{}-{job}", std::process::id());
+    let named = |kind: &str| folder.join(format!("{stem}{kind}{SUFFIX}"));
+    Names {
+        log: named(""),
+        bookmarks: named(BOOKMARKS),
+        draft: named(&format!("{BOOKMARKS}-draft")),
+    }
+}
+
+/// Oldest first. What another user wrote, or could have, is neither trusted nor removed.
+pub fn list(folder: &Path) -> Vec<Listed> {
+    let user = rustix::process::geteuid().as_raw();
+    let ours = |entry: fs::DirEntry| {
+        let name = entry.file_name().into_string().ok().filter(|name| name.ends_with(SUFFIX))?;
+        let file = entry.metadata().ok()?;
+        let private = file.is_file() && file.uid() == user && file.mode() & 0o022 == 0;
+        let used = file.modified().ok().filter(|_| private)?;
+        Some(Listed { path: entry.path(), name, size: file.len(), used })
+    };
+    let mut logs: Vec<_> =
+        fs::read_dir(folder).into_iter().flatten().flatten().filter_map(ours).collect();
+    logs.sort_by(|a, b| a.name.cmp(&b.name));
+    logs
+}
+
+/// Removes the least recently used files that are past the bounds.
+pub fn trim(folder: &Path) {
+    let mut logs = list(folder);
+    logs.sort_by_key(|log| std::cmp::Reverse(log.used));
+    let mut bytes = 0;
+    for (newer, log) in logs.iter().enumerate() {
+        bytes += log.size;
+        let stale = log.used.elapsed().is_ok_and(|unused| unused > LONGEST_UNUSED);
+        if stale || newer >= MOST_FILES || newer > 0 && bytes > MOST_BYTES {
+            let _ = fs::remove_file(&log.path);
+        }
+    }
+}

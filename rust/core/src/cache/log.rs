@@ -1,0 +1,40 @@
+//! A file of blocks, each after its length and checksum.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Write};
+use std::path::Path;
+use std::time::SystemTime;
+
+use super::entries::Block;
+use super::{Key, short_hash};
+
+pub fn append(file: &mut File, block: &Block) -> io::Result<()> {
+    let bytes = postcard::to_allocvec(block).map_err(io::Error::other)?;
+    let length = u32::try_from(bytes.len()).map_err(io::Error::other)?;
+    file.write_all(&[&length.to_le_bytes()[..], &short_hash(&bytes), &bytes].concat())
+}
+
+/// Yields the blocks before the first that is cut or damaged.
+pub struct Reader(BufReader<File>);
+
+impl Reader {
+    pub fn open(path: &Path) -> Option<Reader> {
+        Some(Reader(BufReader::with_capacity(512, File::open(path).ok()?)))
+    }
+
+    /// Keeps the log from being trimmed before those that have gone unused.
+    pub fn mark_used(&self) {
+        let _ = self.0.get_ref().set_modified(SystemTime::now());
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Block;
+
+    fn next(&mut self) -> Option<Block> {
+        let (mut length, mut checksum, mut bytes) = ([0; 4], Key::default(), Vec::new());
+        self.0.read_exact(&mut length).and_then(|()| self.0.read_exact(&mut checksum)).ok()?;
+        self.0.by_ref().take(u32::from_le_bytes(length).into()).read_to_end(&mut bytes).ok()?;
+        (short_hash(&bytes) == checksum).then(|| postcard::from_bytes(&bytes).ok())?
+    }
+}

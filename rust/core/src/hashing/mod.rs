@@ -1,0 +1,74 @@
+//! The digests of one file or stream.
+
+mod tree;
+
+use serde::{Deserialize, Serialize};
+use shardflow_sha256::{Digest, Engine, Stream};
+
+use tree::Closed;
+pub use tree::Tree;
+
+/// Which digests to compute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hashes {
+    /// SHA-256 alone.
+    Sha256,
+    /// BLAKE3 alone.
+    Blake3,
+    /// Both, from the same read.
+    Both,
+}
+
+impl Hashes {
+    pub(crate) fn sha256(self) -> bool {
+        self != Hashes::Blake3
+    }
+
+    pub(crate) fn blake3(self) -> bool {
+        self != Hashes::Sha256
+    }
+}
+
+/// SHA-256 is left to the caller to feed, who may have other streams to run beside it.
+pub(crate) struct Hashers {
+    pub sha256: Option<Stream>,
+    pub blake3: Option<Box<Tree>>,
+}
+
+/// Hashers stopped at a multiple of `Tree::SUBTREE`.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SavedHashers {
+    sha256: Option<[u32; 8]>,
+    blake3: Option<Closed>,
+}
+
+impl Hashers {
+    pub fn new(hashes: Hashes) -> Hashers {
+        Hashers {
+            sha256: hashes.sha256().then(Stream::default),
+            blake3: hashes.blake3().then(Box::default),
+        }
+    }
+
+    /// SHA-256, then BLAKE3.
+    pub fn finish(self, engine: &Engine) -> (Option<Digest>, Option<Digest>) {
+        (self.sha256.map(|stream| engine.finish(&stream)), self.blake3.map(|tree| tree.finish()))
+    }
+
+    pub fn save(&self) -> SavedHashers {
+        SavedHashers {
+            sha256: self.sha256.as_ref().map(Stream::midstate),
+            blake3: self.blake3.as_ref().map(|tree| tree.save()),
+        }
+    }
+
+    /// None if a digest is wanted that was not being computed.
+    pub fn restore(saved: SavedHashers, offset: u64, hashes: Hashes) -> Option<Hashers> {
+        let stream = |state| Stream::resume(state, offset);
+        let tree = |closed| Box::new(Tree::resume(closed));
+        Some(Hashers {
+            sha256: if hashes.sha256() { Some(stream(saved.sha256?)) } else { None },
+            blake3: if hashes.blake3() { Some(tree(saved.blake3?)) } else { None },
+        })
+    }
+}

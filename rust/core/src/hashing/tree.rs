@@ -1,0 +1,138 @@
+//! BLAKE3 as a row of equal subtrees. The `blake3` crate does the hashing; its own hasher cannot
+//! be saved, which a scan needs in order to resume inside a large file.
+
+use blake3::Hasher;
+use blake3::hazmat::{
+    ChainingValue, HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root,
+};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use shardflow_sha256::Digest;
+
+/// The subtrees that are whole.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Closed {
+    count: u64,
+    /// Neighbours are merged only when another follows, as the last merge must be marked the root.
+    stack: Vec<ChainingValue>,
+}
+
+#[derive(Default)]
+pub struct Tree {
+    closed: Closed,
+    open: Hasher,
+}
+
+impl Closed {
+    fn push(&mut self, value: ChainingValue) {
+        while self.stack.len() > self.count.count_ones() as usize
+            && let [.., left, right] = &mut self.stack[..]
+        {
+            *left = merge_subtrees_non_root(left, right, Mode::Hash);
+            self.stack.pop();
+        }
+        self.stack.push(value);
+        self.count += 1;
+    }
+}
+
+fn subtree_hasher(index: u64) -> Hasher {
+    let mut hasher = Hasher::new();
+    hasher.set_input_offset(index * Tree::SUBTREE as u64);
+    hasher
+}
+
+impl Tree {
+    /// Threads lose on less than this.
+    pub const SUBTREE: usize = 256 << 10;
+
+    pub fn update(&mut self, mut bytes: &[u8]) {
+        while !bytes.is_empty() {
+            self.close_if_full();
+            let (now, later) = bytes.split_at(bytes.len().min(self.room()));
+            self.open.update(now);
+            bytes = later;
+        }
+    }
+
+    /// The same, on the threads of the current Rayon pool.
+    pub fn update_in_parallel(&mut self, bytes: &[u8]) {
+        let (front, rest) = bytes.split_at(bytes.len().min(self.room() % Self::SUBTREE));
+        self.update(front);
+        let (subtrees, back) = rest.as_chunks::<{ Self::SUBTREE }>();
+        // A lone subtree may be the whole input, and so the root.
+        if subtrees.len() < 2 {
+            return self.update(rest);
+        }
+        self.close_if_full();
+        let first = self.closed.count;
+        let hash = |(index, subtree): (usize, &[u8; Self::SUBTREE])| {
+            subtree_hasher(first + index as u64).update(subtree).finalize_non_root()
+        };
+        let values: Vec<_> = subtrees.par_iter().enumerate().map(hash).collect();
+        values.into_iter().for_each(|value| self.closed.push(value));
+        self.open = subtree_hasher(self.closed.count);
+        self.update(back);
+    }
+
+    pub fn finish(&self) -> Digest {
+        if self.closed.count == 0 {
+            return Digest(self.open.finalize().into());
+        }
+        let Closed { stack, .. } = self.save();
+        let merge = |right, left: &_| merge_subtrees_non_root(left, &right, Mode::Hash);
+        let right = stack[1..stack.len() - 1].iter().rev().fold(stack[stack.len() - 1], merge);
+        Digest(merge_subtrees_root(&stack[0], &right, Mode::Hash).into())
+    }
+
+    /// Closes what is open, so the input must end here or stand at a multiple of `SUBTREE`.
+    pub(super) fn save(&self) -> Closed {
+        let mut closed = self.closed.clone();
+        if self.open.count() > 0 {
+            closed.push(self.open.finalize_non_root());
+        }
+        closed
+    }
+
+    pub(super) fn resume(closed: Closed) -> Tree {
+        Tree { open: subtree_hasher(closed.count), closed }
+    }
+
+    fn room(&self) -> usize {
+        Self::SUBTREE - self.open.count() as usize
+    }
+
+    fn close_if_full(&mut self) {
+        if self.room() == 0 {
+            self.closed.push(self.open.finalize_non_root());
+            self.open = subtree_hasher(self.closed.count);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agrees_with_the_crate_however_the_input_is_cut_shared_or_resumed() {
+        const UNIT: usize = Tree::SUBTREE;
+        let bytes: Vec<u8> = (0..9 * UNIT + 1).map(|i| (i % 251) as u8).collect();
+        for length in (0..=9).flat_map(|n| [(n * UNIT).saturating_sub(1), n * UNIT, n * UNIT + 1]) {
+            let input = &bytes[..length];
+            let expected = Digest(blake3::hash(input).into());
+            for piece in [1000, UNIT, 2 * UNIT, 3 * UNIT + 7, usize::MAX] {
+                for update in [Tree::update, Tree::update_in_parallel] {
+                    let mut tree = Tree::default();
+                    for (index, part) in input.chunks(piece).enumerate() {
+                        if index > 0 && piece % UNIT == 0 {
+                            tree = Tree::resume(tree.save());
+                        }
+                        update(&mut tree, part);
+                    }
+                    assert_eq!(tree.finish(), expected, "{length} in pieces of {piece}");
+                }
+            }
+        }
+    }
+}

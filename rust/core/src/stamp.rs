@@ -1,0 +1,60 @@
+//! What a file system says of one version of a file.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
+
+/// The change time catches a writer that puts the modification time back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub size: u64,
+    pub inode: u64,
+    /// In seconds and nanoseconds.
+    pub modified: [i64; 2],
+    pub changed: [i64; 2],
+}
+
+/// Linux stamps files from a clock that ticks at least every 10 ms.
+const LOCAL_TICK: Duration = Duration::from_millis(30);
+/// FAT keeps time to two seconds. A server has a clock of its own, which may lag a little too.
+const COARSE_TICK: Duration = Duration::from_secs(3);
+
+impl Stamp {
+    pub fn of(file: &Metadata) -> Stamp {
+        Stamp {
+            size: file.len(),
+            inode: file.ino(),
+            modified: [file.mtime(), file.mtime_nsec()],
+            changed: [file.ctime(), file.ctime_nsec()],
+        }
+    }
+
+    /// True if any write from `moment` on is sure to give the file another stamp.
+    pub fn is_settled(&self, moment: SystemTime, remote: bool) -> bool {
+        let coarse = remote || self.changed[1] == 0;
+        let tick = if coarse { COARSE_TICK } else { LOCAL_TICK };
+        moment.duration_since(SystemTime::UNIX_EPOCH + tick).is_ok_and(|limit| {
+            self.modified.max(self.changed) < [limit.as_secs() as i64, limit.subsec_nanos().into()]
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_settled_once_its_clock_has_ticked() {
+        let settled = |modified, changed, remote, millis| {
+            let moment = SystemTime::UNIX_EPOCH + Duration::from_millis(millis);
+            Stamp { size: 0, inode: 0, modified, changed }.is_settled(moment, remote)
+        };
+        assert!(settled([5, 0], [100, 1], false, 100_031));
+        assert!(!settled([5, 0], [100, 1], false, 100_029));
+        assert!(!settled([200, 1], [5, 1], false, 100_031));
+        for (changed, remote) in [([100, 0], false), ([100, 1], true)] {
+            assert!(!settled([5, 0], changed, remote, 102_900));
+            assert!(settled([5, 0], changed, remote, 103_100));
+        }
+    }
+}
