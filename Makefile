@@ -16,9 +16,13 @@ $(VENV)/.group-%: $(VENV)/.tools
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
 
-$(VENV)/.installed: $(VENV)/.tools Cargo.toml Cargo.lock $(shell find rust/*/src rust/*/Cargo.toml)
+$(VENV)/.installed: $(VENV)/.tools Cargo.toml Cargo.lock $(shell find rust -name fuzz -prune -o -name '*.rs' -print -o -name Cargo.toml -print)
 	env -u CONDA_PREFIX VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release
 	touch $@
+
+# The reference consumer of `export --format b3sum`, and a benchmark's peer.
+$(VENV)/bin/b3sum: | $(VENV)/.tools
+	cargo install --quiet --locked --root $(VENV) b3sum --version '^1.8'
 
 # An editable install has no bytecode, and where Python may not write any, each command is slower.
 install: $(VENV)/.installed
@@ -30,7 +34,7 @@ demo: install
 	$(BIN)/shardflow verify --manifest build/demo/manifest.json
 	$(BIN)/shardflow plan --manifest build/demo/manifest.json --seed 42 --worker-count 2 --format markdown
 
-test: install $(VENV)/.group-test
+test: install $(VENV)/.group-test $(VENV)/bin/b3sum
 	cargo test --locked --workspace --exclude shardflow-python
 	$(BIN)/pytest
 
@@ -47,7 +51,7 @@ lint: install $(VENV)/.group-lint
 check: lint test
 
 # BENCH='-k zstd' runs a part.
-bench: install $(VENV)/.group-bench
+bench: install $(VENV)/.group-bench $(VENV)/bin/b3sum
 	mkdir -p build
 	$(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
 

@@ -1,5 +1,6 @@
 """Runs whole commands, ours and the peers'."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -17,6 +18,10 @@ def shardflow(*arguments):
     return subprocess.run([SHARDFLOW, *arguments], check=True, capture_output=True).stdout
 
 
+def quietly(*command):
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+
+
 def on_every_core(command, data, stdout):
     """Run one process a core, each with an equal share of the bytes."""
     shares = [[0, []] for _ in range(CORES)]
@@ -29,13 +34,20 @@ def on_every_core(command, data, stdout):
 
 
 def rhash(data):
-    """Return each file's name and digest."""
+    """Return a file of its output, which is left unparsed while the clock runs."""
     if shutil.which("rhash") is None:
         pytest.fail("rhash is the peer: install it, as with `apt-get install rhash`", pytrace=False)
-    with tempfile.TemporaryFile("a+") as output:
-        on_every_core(["rhash", "--sha256"], data, output)
-        output.seek(0)
-        return {Path(line[66:].rstrip()).name: line[:64] for line in output}
+    output = tempfile.TemporaryFile("a+")  # noqa: SIM115
+    on_every_core(["rhash", "-r", "--sha256"], data, output)
+    return output
+
+
+def assert_agrees(manifest, checksums, digest="sha256"):
+    with checksums:
+        checksums.seek(0)
+        expected = {Path(line[66:].rstrip()).name: line[:64] for line in checksums}
+    records = json.loads(manifest.read_text())["records"]
+    assert {Path(record["path"]).name: record[digest] for record in records} == expected
 
 
 def cat(data):
@@ -46,7 +58,7 @@ def peak_megabytes(*arguments):
     # A child starts with its parent's high-water mark, so a small process stands between.
     launcher = (
         "import resource, subprocess, sys;"
-        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     kibibytes = subprocess.check_output([sys.executable, "-c", launcher, SHARDFLOW, *arguments])

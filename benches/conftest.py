@@ -16,6 +16,11 @@ ROUNDS = 9
 FIGURES = []
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SHARDFLOW_CACHE_DIR", str(tmp_path / "cache"))
+
+
 @pytest.fixture
 def race(benchmark):
     """Return the median seconds of `ours` and of each peer. Taking turns shares the noise."""

@@ -3,6 +3,7 @@
 import csv
 import functools
 import gzip
+import hashlib
 import io
 import json
 import os
@@ -10,6 +11,7 @@ import random
 import shutil
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -96,18 +98,71 @@ WORKLOADS = {
 }
 
 
-def folder(workload):
-    """Return the workload's folder, made if need be, and freshly read into the page cache."""
-    final = HOME / workload
+def made(name, make):
+    """Return a folder under HOME, which `make` fills if it is not there from an earlier run."""
+    final = HOME / name
     if not final.exists():
-        draft = HOME / f"{workload}.draft"
+        draft = HOME / f"{name}.draft"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(parents=True)
+        make(draft)
+        draft.rename(final)
+        os.sync()
+    return final
+
+
+def small_files(count):
+    """Files of 4 KiB, a thousand to a folder."""
+
+    def make(draft):
+        text = b"".join(json.dumps({"text": d[:200]}).encode() + b"\n" for d in documents()[:4000])
+        starts = [0, *(np.flatnonzero(np.frombuffer(text, np.uint8) == 10)[:-100] + 1)]
+        for n in range(count):
+            path = draft / f"{n // 1000:04}/part-{n:07}.jsonl"
+            path.parent.mkdir(exist_ok=True)
+            lines = b'{"id": %d}\n' % n + text[starts[n % len(starts)] :][:4096]
+            path.write_bytes(lines[: lines.rindex(b"\n", 0, 4096)].ljust(4095) + b"\n")
+
+    return made(f"{count}x4KiB", make)
+
+
+def manifests(count):
+    """`old.json`, and `new.json` with 1% of its records changed, 1% removed and 1% added."""
+
+    def record(n, revision):
+        digest = hashlib.sha256(b"%d %d" % (n, revision)).hexdigest()
+        size = int(digest[:7], 16)
+        return {
+            "path": f"train/{n // 1000:05}/part-{n:08}.jsonl",
+            "size_bytes": size,
+            "sha256": digest,
+            "shard_id": digest[:16],
+            "row_count": size // 2000,
+            "media_type": "application/x-ndjson",
+            "metadata": {},
+        }
+
+    def make(draft):
+        revisions = {
+            "old": (record(n, 0) for n in range(count)),
+            "new": (record(n, n % 100 == 1) for n in range(count * 101 // 100) if n % 100),
+        }
+        for name, records in revisions.items():
+            compact = json.dumps({"records": list(records)}, sort_keys=True).encode()
+            (draft / f"{name}.json").write_bytes(msgspec.json.format(compact, indent=2))
+
+    return made(f"{count}-records", make)
+
+
+def folder(workload):
+    """Return the workload's folder, freshly read into the page cache."""
+
+    def make(draft):
         suffix, sizes = WORKLOADS[workload]
         for index, size in enumerate(sizes):
             (draft / f"part-{index:04}.{suffix}").write_bytes(MAKERS[suffix](size, index))
-        draft.rename(final)
-        os.sync()
+
+    final = made(workload, make)
     # How pages got into the cache decides how large they are, and so what mapping them costs.
     evict(final)
     for path in final.iterdir():

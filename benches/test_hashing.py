@@ -1,4 +1,4 @@
-"""`index` and `verify` on JSON Lines, beside `rhash --sha256` on every core."""
+"""`index` and `verify` on JSON Lines, beside `rhash --sha256` on every core and `b3sum`."""
 
 import functools
 import json
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import corpus
 import pytest
-from commands import CORES, cat, peak_megabytes, rhash, shardflow
+from commands import CORES, SHARDFLOW, assert_agrees, cat, peak_megabytes, quietly, rhash, shardflow
 
 from shardflow_native import _native, kernels
 
@@ -46,8 +46,8 @@ def size_of(data):
 
 
 def assert_agrees_with_rhash(manifest, data):
+    assert_agrees(manifest, rhash(data))
     records = json.loads(manifest.read_text())["records"]
-    assert {record["path"]: record["sha256"] for record in records} == rhash(data)
     assert records[0]["row_count"] == (data / records[0]["path"]).read_bytes().count(b"\n")
 
 
@@ -85,6 +85,22 @@ def test_index_cold(race, report, tmp_path):
     report("times as fast as rhash", peer / ours, "x", at_least=1.5)
     report("or: time over cat's", ours / reading, "x", at_most=1.15)
     report("rate", size_of(data) / ours / 1e9, "GB/s")
+
+
+@pytest.mark.parametrize("workload", ["1x1GiB", "128x32MiB"])
+def test_blake3(workload, race, report, tmp_path):
+    data, manifest, sums = corpus.folder(workload), tmp_path / "m.json", tmp_path / "sums"
+    b3sum = [SHARDFLOW.with_name("b3sum"), *data.iterdir()]
+    ours, peer, start_up = race(
+        lambda: shardflow("index", data, "--hash", "blake3", "-o", manifest),
+        lambda: quietly(*b3sum),
+        lambda: shardflow("index", ROOT / "examples/data/test.csv", "-o", tmp_path / "tiny.json"),
+    )
+    sums.write_bytes(subprocess.check_output(b3sum))
+    assert_agrees(manifest, sums.open(), "blake3")
+    report("time less start-up over b3sum's", (ours - start_up) / peer, "x", at_most=1.25)
+    report("rate", size_of(data) / ours / 1e9, "GB/s")
+    report("peak memory", peak_megabytes("index", data, "--hash", "blake3"), "MB", at_most=300)
 
 
 @pytest.mark.parametrize("kernel", kernels())

@@ -1,5 +1,9 @@
 import json
+import os
+import platform
+import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -20,6 +24,13 @@ settings.register_profile(
     "long", settings.get_profile("quick"), derandomize=False, max_examples=5000
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("SHARDFLOW_CACHE_DIR", str(folder))
+    return folder
 
 
 @dataclass
@@ -59,3 +70,19 @@ def cli(capfd, tmp_path, monkeypatch):
 
 def pytest_terminal_summary(terminalreporter):
     terminalreporter.line(f"SHA-256 kernels that this CPU ran: {', '.join(kernels())}")
+
+
+@pytest.fixture(scope="session")
+def slow_storage(tmp_path_factory):
+    """Return the environment for a process whose storage takes these milliseconds to answer."""
+    if platform.libc_ver()[0] != "glibc":
+        pytest.skip("needs glibc's LD_PRELOAD")
+    library = tmp_path_factory.mktemp("preload") / "slow.so"
+    source = Path(__file__).with_name("slow_storage.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+
+    def environment(**delays):
+        slow = {f"SLOW_{call.upper()}": str(delay) for call, delay in delays.items()}
+        return os.environ | slow | {"LD_PRELOAD": str(library)}
+
+    return environment

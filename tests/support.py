@@ -8,6 +8,7 @@ import io
 import itertools
 import lzma
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -38,6 +39,12 @@ CODECS = {
     "bz2": ("bzip2", lambda data: bz2.compress(data, 1)),
     "lz4": ("lz4", lambda data: lz4.frame.compress(data, content_checksum=True)),
 }
+
+
+def program(name):
+    """The path of a program in this environment, or else on the PATH."""
+    places = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    return shutil.which(name, path=places) or pytest.skip(f"{name} is not installed")
 
 
 def write(path, content=b'{"a": 1}\n'):

@@ -24,7 +24,20 @@ def test_version(module):
 
 
 @pytest.mark.parametrize(
-    "name", ["index", "inspect", "verify", "diff", "plan", "checkpoint", "schema", "doctor"]
+    "name",
+    [
+        "index",
+        "merge",
+        "inspect",
+        "ls",
+        "verify",
+        "diff",
+        "export",
+        "plan",
+        "checkpoint",
+        "schema",
+        "doctor",
+    ],
 )
 def test_help(name, cli):
     assert f"  {name} " in cli("--help").out
@@ -39,6 +52,12 @@ def test_help(name, cli):
         ["index"],
         ["index", ".", "--threads", "0"],
         ["index", ".", "--io", "direct"],
+        ["index", ".", "--part", "2/2"],
+        ["index", ".", "--meta", "a=\udcff"],
+        ["verify", "--manifest", MANIFEST, "--sample", "0"],
+        ["verify", "--manifest", MANIFEST, "--sample", "nan"],
+        ["verify", "--manifest", MANIFEST, "--seed", "1"],
+        ["ls", "--manifest", MANIFEST, "--min-size", "big"],
         ["inspect"],
         ["inspect", "--manifest", MANIFEST, "--format", "xml"],
         ["plan", "--manifest", MANIFEST],
@@ -53,7 +72,7 @@ def test_usage_errors_exit_2(arguments, cli):
 
 def test_schema_describes_every_key_that_is_written(cli):
     schema = cli("schema", "--format", "json").json
-    manifest = cli("index", DATA / "cases/files").json
+    manifest = cli("index", DATA / "cases/files", "--hash", "both", "--part", "0/1").json
     assert schema["schema_version"] == manifest["schema_version"]
     assert schema["manifest_fields"].keys() == manifest.keys()
     assert schema["record_fields"].keys() == set().union(*manifest["records"])

@@ -44,6 +44,9 @@ def tree(cli):
         ("d --include train --exclude *.csv", "46"),
         ("d --include train/*.jsonl", "46"),
         ("d --exclude d/train", "0123"),
+        ("d/train d/test --exclude test", "456"),
+        ("d/train d/test --include train/*", "456"),
+        ("d/.cache d/test --no-hidden", "03"),
         ("d --exclude /*.jsonl", "023456"),
         ("d --exclude .cache --exclude test/", "12456"),
         ("d/README.md d/test/a.jsonl --exclude *.md", "3"),
@@ -83,6 +86,7 @@ def test_a_missing_input_is_an_error(cli, tree):
     cli("index", "d", "gone", code=1).assert_refused("gone", "No such file")
     cli("index", "d", "d/*.tar", code=1).assert_refused("d/*.tar", "no file matches")
     cli("index", "d/train/part-{07..08}.jsonl", code=1).assert_refused("part-07")
+    cli("index", "d/{train,tset}/*.jsonl", code=1).assert_refused("d/tset/*.jsonl")
     cli("index", "--files-from", "gone", code=1).assert_refused("gone")
     with pytest.raises(FileNotFoundError):
         shardflow.build_manifest(["gone"])

@@ -1,9 +1,10 @@
 """Manifests and checkpoints as people save them, and files that are neither."""
 
+import gzip
 import json
 
 import pytest
-from support import DATA, write
+from support import DATA, json_lines, parquet_bytes, write
 
 from shardflow import Checkpoint, load_manifest, save_manifest
 from shardflow.errors import FormatError
@@ -26,7 +27,13 @@ BAD = {
     "cut": (TEXT[:700], "cut short"),
     "empty": ("", "empty"),
     "list": ("[]", "not a JSON object"),
-    "binary": (b"PAR1\xff\x00", "not a JSON object"),
+    "binary": (b"\x89PNG\xff\x00", "not a JSON object"),
+    "cut Parquet": (b"PAR1\xff\x00", "footer is missing"),
+    "a Parquet shard": (parquet_bytes({"path": ["a"]}), "not a manifest"),
+    "cut gzip": (gzip.compress(TEXT.encode())[:-5], "cut or damaged"),
+    "compressed lines": (gzip.compress(json_lines(3)), "not valid JSON"),
+    "huge number": (with_record(size_bytes=2**63), "too large"),
+    "many keys": (with_record(**{str(n): n for n in range(300)}), "limit"),
     "zeros": (bytes(4096), "zeros"),
     "nested": ('{"records": ' + "[" * 200_000, "nested too deeply"),
     "count": (edited(shard_count=9), "shard_count is 9"),
@@ -46,6 +53,9 @@ COMMANDS = [
     ["plan", "--seed", "1", "--manifest"],
     ["checkpoint", "--checkpoint", DATA / "golden/checkpoint.json", "--manifest"],
     ["diff", GOOD],
+    ["merge"],
+    ["ls", "--manifest"],
+    ["export", "--format", "csv", "--manifest"],
 ]
 
 

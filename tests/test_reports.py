@@ -140,6 +140,7 @@ def test_names_stay_text(name, cli):
         ["inspect", "--manifest", "m.json"],
         ["plan", "--manifest", "m.json", "--seed", "1"],
         ["diff", "old.json", "m.json"],
+        ["verify", "--manifest", "m.json", "--strict"],
         ["doctor", "--data-dir", "d"],
     ):
         markdown = cli(*command, "--format", "markdown", code=None).out

@@ -1,4 +1,4 @@
-"""Roots, `verify` and `diff`."""
+"""Roots, and `verify` against a manifest."""
 
 import os
 import unicodedata
@@ -11,7 +11,6 @@ from shardflow import (
     ShardManifest,
     ShardRecord,
     build_manifest,
-    diff_manifests,
     save_manifest,
     validate_manifest,
     verify_manifest,
@@ -36,7 +35,7 @@ def test_an_absolute_input_verifies_from_any_folder_and_after_a_move(cli, data, 
     cli("index", data, "-o", manifest)
     monkeypatch.chdir("/")
     outcome = cli("verify", "--manifest", manifest)
-    assert (outcome.json, outcome.err) == ({"errors": [], "passed": True}, f"root: {data}\n")
+    assert (outcome.json["passed"], outcome.err) == (True, f"root: {data}\n")
 
     moved = data.rename(data.with_name("moved"))
     assert "--base-dir" in cli("verify", "--manifest", manifest, code=2).err
@@ -158,15 +157,3 @@ def test_validation():
         ["Negative", "row"],
         ["Invalid", "SHA-256"],
     ]
-
-
-def test_diff_goes_by_content_and_refuses_an_ambiguous_path():
-    record = ShardRecord("a", 1, "a" * 64)
-    same = ShardManifest([replace(record, sha256="A" * 64, row_count=5)])
-    assert diff_manifests(ShardManifest([record]), same) == {
-        "added": [],
-        "removed": [],
-        "changed": [],
-    }
-    with pytest.raises(ValueError, match="Duplicate shard path"):
-        diff_manifests(ShardManifest([record, replace(record, size_bytes=2)]), same)

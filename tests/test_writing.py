@@ -59,6 +59,9 @@ def test_the_umask_an_old_mode_and_a_link_are_honoured(cli):
         ("d/weights.bin", b"\1\2\3"),
         ("other/lines.json", json_lines(3)),
         ("other/part-0", parquet_bytes({"a": [1]})),
+        ("d/ids.jsonl", b'{"records": [], "shard_id": 1}\n{"records": [], "shard_id": 2}\n'),
+        ("other/array.json", b'[{"a": 1}]'),
+        ("other/model.safetensors", b"\x10\0\0\0{}"),
         ("other/table.csv", b"a\n1\n"),
     ],
 )
@@ -104,3 +107,11 @@ def test_a_full_disk_behind_stdout_is_an_error():
         done = subprocess.run([*COMMAND, "index", "d"], stdout=full, stderr=subprocess.PIPE)
     assert done.returncode == 1
     assert done.stderr == b"error: standard output: No space left on device\n"
+
+
+@pytest.mark.parametrize(("closed", "arguments"), [(0, ["--files-from", "-"]), (1, ["d"])])
+def test_a_closed_standard_stream_is_an_error(closed, arguments):
+    command = ["sh", "-c", f'exec "$@" {closed}>&-', "sh", *COMMAND, "index", *arguments]
+    done = subprocess.run(command, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 1
+    assert done.stderr.endswith(" is closed\n")

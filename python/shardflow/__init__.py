@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shardflow.manifest import (
         diff_manifests,
         load_manifest,
+        merge_manifests,
         remaining_records,
         save_manifest,
         validate_manifest,
@@ -39,6 +40,7 @@ __all__ = [
     "diff_manifests",
     "load_manifest",
     "manifest_summary",
+    "merge_manifests",
     "plan_all_workers",
     "plan_epoch",
     "remaining_records",

@@ -1,18 +1,23 @@
 """The one way that JSON is written and read."""
 
 import json
+import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from shardflow.errors import FormatError
+from shardflow_native._native import _Table
 
 # Below this, importing msgspec costs more than it saves.
 _LARGE = 64 << 10
+# Few enough for their text to stay in the CPU's cache.
+_RECORDS_A_PIECE = 1024
 
 
-def dumps(value: object) -> str:
+def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:
     """Return ASCII text, indented by two, with sorted keys."""
     # The standard encoder is only fast when it does not indent.
-    compact = json.dumps(value, sort_keys=True)
+    compact = json.dumps(value, sort_keys=True, default=default)
     if len(compact) >= _LARGE:
         import msgspec
 
@@ -20,7 +25,31 @@ def dumps(value: object) -> str:
             return msgspec.json.format(compact, indent=2)
         except msgspec.DecodeError:
             pass  # NaN or a lone surrogate, in a user's metadata
-    return json.dumps(value, sort_keys=True, indent=2)
+    return json.dumps(value, sort_keys=True, indent=2, default=default)
+
+
+def pieces(value: object) -> Iterator[bytes]:
+    """Yield what `dumps` would give if each table in `value` were a list of its records."""
+    tables: dict[str, _Table] = {}
+    mark = os.urandom(16).hex()
+
+    def stand_in(table: object) -> object:
+        if not isinstance(table, _Table):
+            raise TypeError(f"Object of type {type(table).__name__} is not JSON serializable")
+        tables[str(id(table))] = table
+        return f"{mark}{id(table)}{mark}" if len(table) else []
+
+    text, *rest = (
+        dumps(value, stand_in).replace(f'"{mark}', mark).replace(f'{mark}"', mark).split(mark)
+    )
+    for key, after in zip(rest[::2], rest[1::2], strict=True):
+        line = text.rpartition("\n")[2]
+        depth = (len(line) - len(line.lstrip(" "))) // 2
+        yield f"{text}[".encode()
+        for start in range(0, len(tables[key]), _RECORDS_A_PIECE):
+            yield tables[key].json(start, start + _RECORDS_A_PIECE, depth + 1)
+        text = f"\n{'  ' * depth}]{after}"
+    yield text.encode()
 
 
 def loads(data: bytes) -> Any:

@@ -59,7 +59,7 @@ class Checkpoint:
 
     def save(self, path: StrPath) -> None:
         """Replace the file atomically. Of several writers, the last wins."""
-        write_atomically(path, _json.dumps(self.to_dict()))
+        write_atomically(path, _json.pieces(self.to_dict()))
 
     @classmethod
     def load(cls, path: StrPath) -> "Checkpoint":

@@ -9,8 +9,8 @@ from typing import Any
 from shardflow import _json
 from shardflow._text import counted, prose, readable_size, table
 from shardflow.errors import UnreadableError
-from shardflow.index._finding import Inputs
-from shardflow.index._indexer import Indexer, describe_problem
+from shardflow.index._indexer import Indexer, damaged_records, describe_problem
+from shardflow.index._inputs import Inputs
 from shardflow.storage import StrPath
 from shardflow_native import _native, kernels, scan
 
@@ -72,7 +72,7 @@ def _check_kernel() -> DoctorCheck:
 
 def _check_data(folder: str) -> Iterator[DoctorCheck]:
     inputs = Inputs()
-    inputs.add_path(folder)
+    inputs.add_paths([folder])
     messages: list[str] = []
     indexer = Indexer(inputs=inputs, warn=messages.append)
     try:
@@ -81,9 +81,10 @@ def _check_data(folder: str) -> Iterator[DoctorCheck]:
         for path, cause in error.failures:
             yield DoctorCheck("data", False, f"cannot read {path}: {cause}")
         return
-    found = f"{counted(len(manifest.records), 'shard')}, {readable_size(manifest.total_size_bytes)}"
-    yield DoctorCheck("data", bool(manifest.records), f"{folder}: {found}")
-    problems = set(filter(None, map(describe_problem, manifest.records)))
+    table = manifest._table()
+    found = f"{counted(len(table), 'shard')}, {readable_size(manifest.total_size_bytes)}"
+    yield DoctorCheck("data", len(table) > 0, f"{folder}: {found}")
+    problems = set(map(describe_problem, damaged_records(table)))
     for message in messages:
         damaged = message in problems
         yield DoctorCheck("shard" if damaged else "note", not damaged, message)

@@ -1,13 +1,17 @@
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final
 
 from typing_extensions import Buffer
 
 _Path: TypeAlias = str | PathLike[str]
 _Reasons: TypeAlias = list[tuple[str, str]]
+_Hash: TypeAlias = Literal["sha256", "blake3", "both"]
+# The include and exclude patterns.
+_Filters: TypeAlias = tuple[Sequence[str], Sequence[str]]
 
 _DEBUG_BUILD: bool
+_NOT_UTF8: str
 
 @final
 class ScanResult:
@@ -19,11 +23,11 @@ class ScanResult:
     def size_bytes(self) -> int | None: ...
     @property
     def sha256(self) -> str | None:
-        """The digest of the stored bytes, in lower-case hex."""
+        """The SHA-256 of the stored bytes, in lower-case hex, if it was asked for."""
 
     @property
     def blake3(self) -> str | None:
-        """None, as SHA-256 is the only hash that can be asked for."""
+        """Their BLAKE3, likewise."""
 
     @property
     def row_count(self) -> int | None:
@@ -75,7 +79,7 @@ class Scanner:
         cls,
         name: _Path,
         *,
-        hash: Literal["sha256"] = "sha256",
+        hash: _Hash = "sha256",
         rows: bool = True,
         deep: bool = False,
         header: bool = True,
@@ -89,7 +93,7 @@ class Scanner:
 def scan(
     paths: Iterable[_Path],
     *,
-    hash: Literal["sha256"] = "sha256",
+    hash: _Hash = "sha256",
     rows: bool = True,
     threads: int | None = None,
     io: Literal["auto", "mmap", "read"] = "auto",
@@ -104,20 +108,23 @@ def scan(
 
     Args:
         paths: Regular files. One that cannot be read gets an `error` and spares the rest.
-        hash: The digest to compute.
+        hash: The digests to compute. Threads that have no file of their own share a BLAKE3.
         rows: False to hash without decompressing or counting.
         threads: The most threads that compute at once; by default, the cores allowed.
         io: `auto` maps large files on local disks and reads the rest.
         progress: Called on this thread with bytes done and bytes in all, about twenty times a
             second and once at the end. An exception from it stops the scan.
         io_depth: The most threads that wait on storage at once; by default `threads`, and at
-            least 16 on network and FUSE file systems.
+            least 32 on network and FUSE file systems.
         deep: Also check that every JSON line parses.
         header: False if CSV and TSV files have no header row.
     """
 
 def sha256_file(path: _Path) -> str:
     """Return one file's SHA-256 in hex, or raise OSError."""
+
+def blake3_file(path: _Path) -> str:
+    """Return one file's BLAKE3 in hex, computed on every core, or raise OSError."""
 
 def count_newlines(path: _Path) -> int:
     """Return the number of LF bytes, as `wc -l` does, or raise OSError."""
@@ -132,12 +139,91 @@ def _gears() -> list[tuple[str, int, float]]:
     """Return the kernel, lanes and GB/s of each width in use, narrowest first."""
 
 def _default_threads() -> int: ...
+
+@final
+class _Table:
+    """Records as columns. Keys other than the path, size, rows and digests are fields, whose values
+    are JSON text, or the empty text for none. No method changes a table."""
+
+    def __new__(
+        cls,
+        paths: Sequence[str],
+        sizes: Sequence[int | None],
+        rows: Sequence[int | None],
+        sha256: Sequence[str | None],
+        blake3: Sequence[str | None],
+        fields: Mapping[str, Sequence[str]],
+    ) -> _Table: ...
+    @staticmethod
+    def of_paths(paths: Sequence[str]) -> _Table: ...
+    @staticmethod
+    def concat(tables: Sequence[_Table]) -> _Table: ...
+    def __len__(self) -> int: ...
+    def column(self, name: str) -> list[Any]: ...
+    def field_names(self) -> list[str]: ...
+    def groups(self, name: str) -> list[tuple[str, int, int]]:
+        """Return each of a field's values, how many rows have it, and the first of them."""
+
+    def having(self, name: str) -> list[int]: ...
+    def mapped(self, name: str, change: Callable[[str], str]) -> _Table:
+        """Change a field, with one call for each distinct value."""
+
+    def adopting(self, name: str, other: _Table) -> _Table:
+        """Take a field from the other table's rows of the same paths."""
+
+    def without(self, name: str) -> _Table: ...
+    def take(self, rows: Sequence[int]) -> _Table: ...
+    def sorted_unique(self) -> _Table: ...
+    def rebased(self, old: str, new: str) -> _Table:
+        """Take `old` off the front of each path, and put `new` before relative ones."""
+
+    def common_folder(self) -> str: ...
+    def totals(self) -> dict[str, int]: ...
+    def empty(self) -> list[int]: ...
+    def irregular(self) -> list[int]:
+        """Return the rows that validation may find fault with."""
+
+    def unusual_paths(self) -> list[int]:
+        """Return the rows whose path may leave a folder, or be no name at all."""
+
+    def identical(self) -> list[list[int]]: ...
+    def fingerprint(self) -> str: ...
+    def listing_digest(self) -> str: ...
+    def compare(
+        self, other: _Table, names: Sequence[str]
+    ) -> tuple[list[int], list[int], list[tuple[int, int]]]:
+        """By path, return the rows only here, only there, and with a value that differs there."""
+
+    def json(self, start: int, stop: int, depth: int) -> bytes: ...
+
 def _walk(
-    roots: Sequence[tuple[str, Sequence[str], Sequence[str], Sequence[str]]],
+    base: str,
+    roots: Sequence[tuple[str, Sequence[str], str, _Filters]],
     threads: int | None,
     io_depth: int | None,
-) -> tuple[list[str], _Reasons, _Reasons]:
-    """List each (folder, patterns, include, exclude); return files, skipped and unreadable."""
+) -> tuple[_Table, _Reasons, _Reasons]:
+    """List each (folder, patterns, lead, filters); return files, skipped and unreadable."""
 
-def _admit(paths: Sequence[str], include: Sequence[str], exclude: Sequence[str]) -> list[bool]:
-    """Return whether each relative path passes the filters."""
+def _admit(paths: Sequence[str], filters: _Filters) -> list[bool]: ...
+def _are_files(paths: Sequence[str]) -> list[bool]: ...
+def _read_files(
+    files: _Table,
+    base: str,
+    request: object,
+    progress: Callable[[int, int], object] | None,
+    cache: tuple[str, str, str, bool] | None,
+    excluded: tuple[int, int] | None,
+) -> tuple[_Table, int, str | None]:
+    """Return the records, how many the cache gave, and why it could not be written.
+
+    `schema_id` holds the columns themselves, and there may be the fields `note` and `error`.
+    """
+
+def _measure_files(files: _Table, base: str, request: object, open: bool) -> _Table: ...
+def _parse_json(data: bytes) -> tuple[list[tuple[str, str]], _Table]:
+    """Raise ValueError with the fault, and whether a more lenient parser would fail too."""
+
+def _parse_parquet(data: bytes) -> tuple[str, _Table]: ...
+def _to_parquet(table: _Table, header: str) -> bytes: ...
+def _pack(name: str, pieces: Iterable[bytes]) -> bytes: ...
+def _unpack(name: str, data: bytes, limit: int) -> bytes: ...

@@ -69,23 +69,3 @@ def split_at_wildcard(pattern: str) -> tuple[str, str]:
             break
         folder, names = deeper, names[1:]
     return folder, "/".join(names)
-
-
-def filters_below(folder: str, filters: Iterable[str]) -> list[str]:
-    """Return `--include` or `--exclude` patterns as patterns for the paths below `folder`.
-
-    A filter matches at any depth, unless it begins with `/`, `./` or the folder's own path.
-    """
-    absolute = os.path.abspath(folder)
-    spellings = {
-        folder or ".",
-        absolute,
-        os.path.relpath(absolute),
-        "./" + os.path.relpath(absolute),
-    }
-    prefixes = [os.path.join(spelling, "") for spelling in spellings]
-    patterns = []
-    for pattern in filters:
-        patterns.append(pattern if pattern.startswith(("/", "./")) else f"**/{pattern}")
-        patterns += [pattern[len(p) :] or "**" for p in prefixes if pattern.startswith(p)]
-    return patterns

@@ -1,6 +1,7 @@
 """Counts Vortex files, through the optional `vortex` extra."""
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -20,8 +21,8 @@ def why_uncounted(record: ShardRecord) -> str | None:
     return "no row count: a Vortex file must be unpacked first" if record.compression else None
 
 
-def count(record: ShardRecord, path: str) -> tuple[ShardRecord, Schema | None]:
-    """Return the record with its rows or its problem, and its schema."""
+def count(record: ShardRecord, path: str, name_schema: Callable[[Schema], str]) -> ShardRecord:
+    """Return the record with its rows and schema, or with its problem."""
     import vortex
 
     try:
@@ -31,13 +32,16 @@ def count(record: ShardRecord, path: str) -> tuple[ShardRecord, Schema | None]:
         raise
     except BaseException:  # a Rust panic is no Exception
         detail = "Vortex cannot read the footer; replace the file, or upgrade vortex-data"
-        return replace(record, problem={"kind": "corrupt", "detail": detail}), None
+        return replace(record, problem={"kind": "corrupt", "detail": detail})
 
     try:
         arrow_schema = file.dtype.to_arrow_schema()
     except (RuntimeError, TypeError, ValueError):
-        return replace(record, row_count=rows), None  # an array of plain values has no columns
+        return replace(record, row_count=rows)  # an array of plain values has no columns
     # Passed through the Arrow reader, so that types are spelled as for every other format.
     scanner = Scanner("schema.arrows")
     scanner.update(arrow_schema.serialize())
-    return replace(record, row_count=rows), scanner.finish().schema
+    schema = scanner.finish().schema
+    return replace(
+        record, row_count=rows, schema_id=None if schema is None else name_schema(schema)
+    )

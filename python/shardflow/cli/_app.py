@@ -10,7 +10,10 @@ from shardflow import __version__
 from shardflow.cli._console import FAILED, emit, error, warn
 from shardflow.errors import ShardflowError, ShardflowWarning, UnreadableError
 
-_COMMANDS = ("index", "inspect", "verify", "diff", "plan", "checkpoint", "schema", "doctor")
+_COMMANDS = (
+    *("index", "merge", "inspect", "ls", "verify", "diff", "export"),
+    *("plan", "checkpoint", "schema", "doctor"),
+)
 
 
 def dispatch(arguments: list[str]) -> int:

@@ -2,8 +2,10 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from typing import TextIO
 
 from shardflow._text import printable
@@ -12,19 +14,29 @@ FAILED = 1
 DRIFT = 2
 
 
+def encoded(texts: Iterable[str]) -> Iterator[bytes]:
+    """Results are UTF-8, whatever the locale. A name that is not keeps its own bytes."""
+    return (text.encode("utf-8", "surrogateescape") for text in texts)
+
+
 def emit(text: str) -> None:
-    """Print a result in UTF-8, whatever the locale. A reader that has left is no error."""
+    emit_pieces(encoded([text]))
+
+
+def emit_pieces(pieces: Iterable[bytes], ending: bytes = b"\n") -> None:
+    """Print a result. A reader that has left is no error."""
     if sys.stdout is None:
-        return
+        raise OSError(errno.EBADF, "it is closed", "standard output")
     try:
-        if hasattr(sys.stdout, "buffer"):
-            sys.stdout.flush()
+        sys.stdout.flush()
+        for piece in itertools.chain(pieces, [ending]):
+            if not hasattr(sys.stdout, "buffer"):
+                sys.stdout.write(piece.decode("utf-8", "surrogateescape"))
+                continue
             # An unbuffered stdout may take only part of a write.
-            data = memoryview(f"{text}\n".encode())
+            data = memoryview(piece)
             while data:
                 data = data[sys.stdout.buffer.write(data) :]
-        else:
-            sys.stdout.write(f"{text}\n")
         sys.stdout.flush()
     except OSError as failure:
         _discard(sys.stdout)

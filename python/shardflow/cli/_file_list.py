@@ -12,6 +12,8 @@ _LARGEST_LIST = 1 << 30
 def read_file_list(source: str) -> list[str]:
     """Return the paths in a file, or on stdin for `-`: one a line, or each ended by NUL."""
     if source == "-":
+        if sys.stdin is None:
+            raise InputError("--files-from -: standard input is closed")
         data = sys.stdin.buffer.read(_LARGEST_LIST + 1)
     else:
         with open(source, "rb") as file:

@@ -1,22 +1,27 @@
 """`shardflow index`."""
 
-import itertools
+import re
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from shardflow import _json
+from shardflow._background import in_background
+from shardflow._shards._reading import Hash, Request
+from shardflow._shards._selection import Filters
 from shardflow._text import counted
-from shardflow.cli._console import DRIFT, error, warn
+from shardflow.cli._console import DRIFT, error, say, warn
 from shardflow.cli._file_list import read_file_list
-from shardflow.cli._options import Io, IoDepth, Output, Threads
+from shardflow.cli._options import Io, IoDepth, ManifestOutput, Threads
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
-from shardflow.errors import InputError
-from shardflow.index._finding import Filters, Inputs
+from shardflow.errors import FormatError, InputError
 from shardflow.index._indexer import Indexer
+from shardflow.index._inputs import Inputs
 from shardflow.index._roots import default_root
+from shardflow.manifest import load_manifest
+from shardflow.models import ShardManifest
 from shardflow.storage import stored_name
 
 
@@ -25,7 +30,17 @@ def command(
         list[str] | None,
         Argument(metavar="PATH...", help="Files, folders, or quoted patterns with ** and {a,b}."),
     ] = None,
-    output: Output = None,
+    output: ManifestOutput = None,
+    update: Annotated[
+        bool, Option("--update", help="Reuse what earlier runs learned of unchanged files.")
+    ] = False,
+    no_cache: Annotated[
+        bool, Option("--no-cache", help="Neither read nor write the cache.")
+    ] = False,
+    hash: Annotated[Hash, Option(help="The digests to record.")] = "sha256",
+    part: Annotated[
+        str | None, Option(metavar="I/N", help="Scan share I of N, from 0, for `merge` to join.")
+    ] = None,
     root: Annotated[
         str | None, Option(metavar="DIR", help="Store this folder, and paths below it.")
     ] = None,
@@ -75,49 +90,75 @@ def command(
 
     meter = Meter("Indexing")
     inputs = Inputs()
-    for path in paths or []:
-        inputs.add_argument(path)
-    for path in [] if files_from is None else read_file_list(files_from):
-        inputs.add_path(path)
+    inputs.add_arguments(paths or [])
+    inputs.add_paths([] if files_from is None else read_file_list(files_from))
     indexer = Indexer(
         inputs=inputs,
         warn=warn,
         root=default_root(inputs.anchors()) if root is None else root,
         filters=Filters(tuple(include or ()), tuple(exclude or ()), not no_hidden),
-        rows=not no_rows,
-        deep=deep,
-        header=not no_header,
+        request=Request(
+            hash=hash,
+            rows=not no_rows,
+            deep=deep,
+            header=not no_header,
+            threads=threads,
+            io=io,
+            io_depth=io_depth,
+        ),
         metadata=metadata,
         skip_unreadable=skip_unreadable,
         allow_empty=allow_empty,
-        threads=threads,
-        io=io,
-        io_depth=io_depth,
+        cache=not no_cache,
+        update=update,
+        part=None if part is None else _parse_part(part),
     )
-    files = indexer.find()
-
     destination = Destination(output)
-    if not destination.holds_manifest() and not destination.is_placeholder():
-        destination.refuse_any_of(itertools.chain(inputs.files, files), "one of the shards")
-        destination.refuse_any_of([files_from or ""], "the list of files")
-    destination.prepare()
+    previous = _previous_output(destination.path if update and destination.holds_manifest else None)
+    files = indexer.find()
+    destination.refuse_any_of([files_from or ""], "the list of files")
+    destination.prepare(files, indexer.base, indexing=True)
 
     with meter:
-        manifest = indexer.scan(files, meter, destination.files())
-    if not manifest.records and not allow_empty:
+        manifest = indexer.scan(files, meter, destination.file, previous)
+    table = manifest._table()
+    if not (len(table) or allow_empty or (part and indexer.files_in_all)):
         where = ", ".join((paths or [])[:3]) or files_from
         raise InputError(f"no files found in {where}; --allow-empty writes an empty manifest")
-    destination.write(_json.dumps(manifest.to_dict()))
+    destination.write_manifest(manifest)
 
-    problems = sum(record.problem is not None for record in manifest.records)
-    rows = sum(record.row_count or 0 for record in manifest.records)
-    shards = counted(len(manifest.records), "shard")
+    if update:
+        say(f"{len(table) - indexer.reused} hashed, {indexer.reused} reused")
+    problems, rows = len(table.having("problem")), table.totals()["known_rows"]
     meter.summarise(
-        f"Indexed {shards}, {counted(rows, 'known row')}, {counted(problems, 'problem')}"
+        f"Indexed {counted(len(table), 'shard')}, {counted(rows, 'known row')}, "
+        f"{counted(problems, 'problem')}"
     )
     if strict and problems:
         error(f"--strict: {counted(problems, 'shard')} cannot be trusted")
         raise typer.Exit(DRIFT)
+
+
+def _previous_output(path: str | None) -> Callable[[], ShardManifest | None]:
+    if path is None:
+        return lambda: None
+    loading = in_background(lambda: load_manifest(path))
+
+    def wait() -> ShardManifest | None:
+        try:
+            return loading()
+        except FormatError as fault:
+            warn(f"{fault}; its records' metadata cannot be kept")
+            return None
+
+    return wait
+
+
+def _parse_part(text: str) -> tuple[int, int]:
+    numbers = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if numbers is None or int(numbers[1]) >= int(numbers[2]):
+        raise typer.BadParameter(f"{text!r} is not I/N, with I from 0 to N-1", param_hint="--part")
+    return int(numbers[1]), int(numbers[2])
 
 
 def _parse_metadata(pairs: list[str]) -> dict[str, str]:
@@ -126,6 +167,8 @@ def _parse_metadata(pairs: list[str]) -> dict[str, str]:
         key, equals, value = pair.partition("=")
         if not key or not equals:
             raise typer.BadParameter(f"{pair!r} is not KEY=VALUE", param_hint="--meta")
+        if re.search("[\ud800-\udfff]", pair):
+            raise typer.BadParameter(f"{pair!r} is not UTF-8", param_hint="--meta")
         if metadata.setdefault(key, value) != value:
             raise typer.BadParameter(f"{key!r} is given two values", param_hint="--meta")
     return metadata

@@ -7,6 +7,7 @@ from typer import Option
 from shardflow.cli._console import warn
 from shardflow.errors import FormatError
 from shardflow.manifest import load_manifest, validate_manifest
+from shardflow.manifest._validate import VERSIONS
 from shardflow.models import SCHEMA_VERSION, ShardManifest
 
 Format = Annotated[Literal["json", "markdown"], Option("--format", help="How to print the result.")]
@@ -14,6 +15,15 @@ Manifest = Annotated[str, Option("--manifest", metavar="FILE", help="The manifes
 Output = Annotated[
     str | None,
     Option("--output", "-o", metavar="FILE", help="Write here, atomically, instead of printing."),
+]
+ManifestOutput = Annotated[
+    str | None,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write here, atomically, instead of printing: .json, .json.gz, .json.zst or .parquet.",
+    ),
 ]
 Threads = Annotated[
     int | None,
@@ -31,18 +41,26 @@ IoDepth = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Reads waiting at once. Default: the threads; 16 or more on network file systems.",
+        help="Reads waiting at once. Default: the threads; 32 or more on network file systems.",
     ),
 ]
 
 
-def open_manifest(path: str) -> ShardManifest:
+def open_manifest(path: str, *, may_be_part: bool = False) -> ShardManifest:
     """Load a manifest whose records are to be taken at their word, as `verify`'s are not."""
     manifest = load_manifest(path)
     faults = validate_manifest(manifest)
-    if manifest.schema_version != SCHEMA_VERSION:
+    if manifest.schema_version not in VERSIONS:
         raise FormatError(f"{path}: {faults[0]}; this shardflow reads {SCHEMA_VERSION}")
     if faults:
         more = f" (and {len(faults) - 1:,} more, which `verify` lists)" if faults[1:] else ""
         warn(f"{path}: {faults[0]}{more}")
+    if not may_be_part:
+        warn_if_part(path, manifest)
     return manifest
+
+
+def warn_if_part(path: str, manifest: ShardManifest) -> None:
+    if manifest.part:
+        part = f"{manifest.part['index']}/{manifest.part['count']}"
+        warn(f"{path} is only part {part} of a dataset; `merge` joins the parts")

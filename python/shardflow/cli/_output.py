@@ -6,46 +6,48 @@ import re
 import sys
 from collections.abc import Iterable
 
-from shardflow.cli._console import emit
+from shardflow._shards._reading import locate
+from shardflow.cli._console import emit_pieces
 from shardflow.errors import InputError
+from shardflow.manifest._files import PARQUET_MAGIC, encode_manifest, packing_of
+from shardflow.models import ShardManifest
+from shardflow.models._tables import Table
 from shardflow.storage import prepare_output, write_atomically
-from shardflow_native import Scanner
+from shardflow_native import Scanner, _native
 
 _HEAD = 4096
+# Enough for the first block of a zstd frame.
+_PACKED_HEAD = 256 << 10
 # What a result may replace without more ado, when it is not one of the inputs.
 _ORDINARY_TYPES = ("application/json", "application/octet-stream", "text/plain")
+_JSON_LINES = rb'\s*\{\s?"[^\n]*\}\s*\n\s*\{'
+# How a plan begins, and each export that a suffix could make look like a shard.
+_OUR_RESULTS = (
+    rb'\{\n  "(0|seed|_type|@context)": |path,size_bytes,sha256,blake3,'
+    rb'|\{"[^\n]*"media_type": [^\n]*"path": [^\n]*"shard_id": "\w{16}", "size_bytes": '
+)
 
 
 class Destination:
     """The file named by `-o`, or stdout."""
 
     def __init__(self, path: str | None) -> None:
-        self._stdout = _stdout_status()
+        stdout = _stdout_status()
         existing = _status(path) if path else None
-        is_stdout = path == "-" or (
-            existing and self._stdout and os.path.samestat(existing, self._stdout)
-        )
+        is_stdout = path == "-" or (existing and stdout and os.path.samestat(existing, stdout))
         self.path = None if is_stdout else path
         self._existing = existing if self.path and os.path.isfile(self.path) else None
+        # The file that the result will replace or go to, if there is one already.
+        self.file = self._existing if self.path else stdout
         self._head = b""
+        self.holds_manifest = False
         if self.path and self._existing:
             with contextlib.suppress(PermissionError), open(self.path, "rb") as file:
-                self._head = file.read(_HEAD)
-
-    def files(self) -> list[os.stat_result]:
-        """Return the existing file that the result will replace or go to, if there is one."""
-        return list(filter(None, [self._existing if self.path else self._stdout]))
-
-    def holds_manifest(self) -> bool:
-        """Judge by the first bytes, so that a damaged manifest can be replaced too."""
-        text = self._head.replace(b"\0", b"")
-        first_key = rb'\W*"(fingerprint|records|schema_version)"\s*:'
-        marks = (b'"shard_id"', b'"shardflow.manifest.')
-        return bool(re.match(first_key, text)) and any(mark in text for mark in marks)
-
-    def is_placeholder(self) -> bool:
-        """True for an empty file with no shard's suffix, as `mktemp` leaves."""
-        return not self._head and not self._looks_like_a_shard()
+                self._head = file.read(_PACKED_HEAD)
+                if self._head.startswith(PARQUET_MAGIC):
+                    self.holds_manifest = b"\x12shardflow.manifest\x18" in _footer(file.fileno())
+                else:
+                    self.holds_manifest = _begins_a_manifest(self._head)
 
     def refuse_any_of(self, paths: Iterable[str], role: str) -> None:
         if self._existing is not None:
@@ -53,33 +55,65 @@ class Destination:
                 if os.path.samestat(status, self._existing):
                     raise InputError(f"refusing to overwrite {self.path}: it is {role}")
 
-    def prepare(self) -> None:
+    def prepare(self, shards: Table, base: str, *, indexing: bool = False) -> None:
         """Refuse a shard, make the folder, and see that it can be written."""
-        if self._existing and not self.holds_manifest() and self._looks_like_a_shard():
-            raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
+        if self._existing:
+            ours = self.holds_manifest or (not indexing and re.match(_OUR_RESULTS, self._head))
+            looks_like_a_shard = not ours and self._looks_like_a_shard()
+            # An empty file with no shard's suffix is what `mktemp` leaves.
+            if not ours and (self._head or looks_like_a_shard or not indexing):
+                paths = (locate(base, path) for path in shards.column("path"))
+                self.refuse_any_of(paths, "one of the shards")
+            if looks_like_a_shard:
+                raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
         if self.path is not None:
             prepare_output(self.path)
 
-    def write(self, text: str) -> None:
+    def write(self, pieces: Iterable[bytes], ending: bytes = b"\n") -> None:
+        """Only stdout gets the ending."""
         if self.path is None:
-            emit(text)
+            emit_pieces(pieces, ending)
         else:
-            write_atomically(self.path, text)
+            write_atomically(self.path, pieces)
+
+    def write_manifest(self, manifest: ShardManifest) -> None:
+        self.write(encode_manifest(manifest, self.path or ""))
 
     def _looks_like_a_shard(self) -> bool:
+        head = self._head[:_HEAD]
+        if re.match(_JSON_LINES + rb"|\s*\[\s*[\[{]", head) or re.search(rb"[\0-\x08]", head):
+            return True
         # A link's target is what would be replaced, and either name may have the telling suffix.
-        names = {self.path or "", os.path.realpath(self.path or "")}
-        return any(map(self._would_be_a_shard_named, names))
+        for name in {self.path or "", os.path.realpath(self.path or "")}:
+            scanner = Scanner(name, rows=False)
+            scanner.update(head)
+            result = scanner.finish()
+            if result.compression or result.media_type not in _ORDINARY_TYPES:
+                return True
+        return False
 
-    def _would_be_a_shard_named(self, name: str) -> bool:
-        scanner = Scanner(name, rows=False)
-        scanner.update(self._head)
-        result = scanner.finish()
-        # Every JSON result of ours is indented, so its first line is a lone brace.
-        is_json_lines = re.match(rb'\s*\{\s?"[^\n]*\}\s*\n\s*\{', self._head)
-        is_ours = re.match(rb'\{\n  "(0|seed)": ', self._head)
-        typed = result.compression or result.media_type not in _ORDINARY_TYPES
-        return bool(is_json_lines or (typed and not is_ours))
+
+def _begins_a_manifest(head: bytes) -> bool:
+    """Judge by the first bytes, so that a damaged manifest can be replaced too."""
+    if packing := packing_of(head):
+        with contextlib.suppress(ValueError):
+            head = _native._unpack(packing, head, _HEAD)
+    text = head.replace(b"\0", b"")
+    marked = b'"shard_id"' in text or b'"shardflow.manifest.' in text
+    has_records = re.search(rb'"records"\s*:\s*\[', text)
+    return bool(
+        re.match(rb"\W*\{", text) and marked and has_records and not re.match(_JSON_LINES, text)
+    )
+
+
+def _footer(descriptor: int) -> bytes:
+    size = os.fstat(descriptor).st_size
+    length = int.from_bytes(os.pread(descriptor, 4, max(size - 8, 0)), "little")
+    return (
+        os.pread(descriptor, length, size - 8 - length)
+        if length < min(size - 8, 256 << 20)
+        else b""
+    )
 
 
 def _status(path: str) -> os.stat_result | None:

@@ -1,22 +1,21 @@
 """`shardflow plan`."""
 
 import os
-from dataclasses import replace
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
 from typer import Option
 
+from shardflow import _json
 from shardflow.checkpoint import Checkpoint
-from shardflow.cli._console import say
+from shardflow.cli._console import encoded, say
 from shardflow.cli._options import Format, Manifest, Output, open_manifest
 from shardflow.cli._output import Destination
 from shardflow.errors import FormatError, InputError
-from shardflow.manifest import remaining_records
-from shardflow.models import ShardManifest, ShardRecord
-from shardflow.planner import build_worker_plan, plan_all_workers
-from shardflow.reports import all_worker_plans_json, worker_plan_json, worker_plan_markdown
-from shardflow.storage import local_name
+from shardflow.models._tables import Table, to_records
+from shardflow.planner import WorkerPlan, deal, describe_plan
+from shardflow.reports import worker_plan_markdown
 
 
 def command(
@@ -36,38 +35,39 @@ def command(
     Example: shardflow plan --manifest corpus.json --seed 42 --worker-count 8 --worker-id 3
     """
     loaded = open_manifest(manifest)
+    shards = loaded._table(whole=True)
     if loaded.root:
         say(f"root: {loaded.root}")
-        loaded = ShardManifest(
-            [_joined(loaded.root, record, manifest) for record in loaded.records]
-        )
-    records = loaded.records
+        shards = _joined(loaded.root, shards, manifest)
+    rows: Iterable[int] = range(len(shards))
     if checkpoint is not None:
-        records = remaining_records(loaded, Checkpoint.load(checkpoint))
-
+        done = Checkpoint.load(checkpoint).processed
+        rows = (row for row, name in enumerate(shards.column("shard_id")) if name not in done)
     try:
-        if all_workers:
-            plans = plan_all_workers(records, seed=seed, worker_count=worker_count)
-        else:
-            plan = build_worker_plan(
-                records, seed=seed, worker_count=worker_count, worker_id=worker_id
-            )
-            plans = {worker_id: plan}
+        dealt = deal(rows, seed, worker_count, None if all_workers else worker_id)
     except InputError as error:
         raise typer.BadParameter(str(error).replace("worker_", "--worker-")) from None
 
     destination = Destination(output)
     destination.refuse_any_of([manifest], "the manifest")
     destination.refuse_any_of([checkpoint or ""], "the checkpoint")
-    destination.refuse_any_of((local_name(r.path) for r in loaded.records), "one of the shards")
-    destination.prepare()
+    destination.prepare(shards, "")
+    shares = {worker: shards.take(share) for worker, share in dealt.items()}
     if output_format == "markdown":
-        destination.write("\n".join(map(worker_plan_markdown, plans.values())))
-    else:
-        destination.write(all_worker_plans_json(plans) if all_workers else worker_plan_json(plan))
+        plans = (
+            WorkerPlan(seed, worker_count, n, to_records(share)) for n, share in shares.items()
+        )
+        destination.write(encoded(["\n".join(map(worker_plan_markdown, plans))]))
+        return
+    described = {
+        str(worker): describe_plan(seed, worker_count, worker, share, share.totals()["size_bytes"])
+        for worker, share in shares.items()
+    }
+    destination.write(_json.pieces(described if all_workers else described[str(worker_id)]))
 
 
-def _joined(root: str, record: ShardRecord, manifest: str) -> ShardRecord:
-    if ".." in record.path.split("/"):
-        raise FormatError(f"{manifest}: Shard path escapes base directory: {record.path}")
-    return replace(record, path=os.path.join(root, record.path))
+def _joined(root: str, shards: Table, manifest: str) -> Table:
+    for path in shards.take(shards.unusual_paths()).column("path"):
+        if ".." in path.split("/"):
+            raise FormatError(f"{manifest}: Shard path escapes base directory: {path}")
+    return shards.rebased("", os.path.join(root, ""))

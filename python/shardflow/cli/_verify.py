@@ -1,26 +1,53 @@
 """`shardflow verify`."""
 
+import math
 import os
-from dataclasses import replace
-from typing import Annotated
+import random
+import re
+from typing import Annotated, Any
 
 import typer
+from typer import Option
 
-from shardflow import _json
+from shardflow._shards._reading import Hash, Request
 from shardflow._text import counted
 from shardflow.cli._console import DRIFT, emit, say, warn
-from shardflow.cli._options import Io, IoDepth, Manifest, Threads
+from shardflow.cli._options import Format, Io, IoDepth, Threads, warn_if_part
 from shardflow.cli._progress import Meter
-from shardflow.manifest import load_manifest, verify_manifest
-from shardflow.storage import local_name
+from shardflow.errors import FormatError, InputError
+from shardflow.manifest._base import Base
+from shardflow.manifest._checksums import decode_checksums, looks_like_checksums
+from shardflow.manifest._files import decode_manifest, require_manifest_opening
+from shardflow.manifest._verify import Check, base_of
+from shardflow.models import ShardManifest, ShardRecord
+from shardflow.reports._verdict import verdict_json, verdict_markdown
+from shardflow.storage import HEAD, read_document, read_json
 
 
 def command(
-    manifest: Manifest,
+    manifest: Annotated[
+        str, Option(metavar="FILE", help="A manifest, or a checksum file such as SHA256SUMS.")
+    ],
     base_dir: Annotated[
-        str | None,
-        typer.Option(metavar="DIR", help="Where the data is now. Default: the root, or here."),
+        str | None, Option(metavar="DIR", help="Where the data is now. Default: the root, or here.")
     ] = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Also recount rows, and fail on problems and extra files.")
+    ] = False,
+    quick: Annotated[bool, Option("--quick", help="Compare sizes only.")] = False,
+    sample: Annotated[
+        float | None, Option(metavar="FRACTION", help="Check this part of the shards, as in 0.05.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="Picks the sample. Default: a new one, reported.")
+    ] = None,
+    plan: Annotated[
+        str | None, Option(metavar="FILE", help="Check only the shards in this plan.")
+    ] = None,
+    hash: Annotated[
+        Hash | None, Option(help="The digest to compare. Default: the faster that there is.")
+    ] = None,
+    output_format: Format = "json",
     threads: Threads = None,
     io: Io = "auto",
     io_depth: IoDepth = None,
@@ -29,28 +56,106 @@ def command(
 
     Example: shardflow verify --manifest corpus.json --base-dir /scratch/corpus
     """
-    loaded = load_manifest(manifest)
-    if base_dir is None and loaded.root:
-        say(f"root: {loaded.root}")
-        if not os.path.isdir(local_name(loaded.root)):
-            warn("the root is not a folder here; if the data has moved, use --base-dir")
-    elif base_dir is not None and not os.path.isdir(base_dir or "."):
-        warn(f"--base-dir {base_dir} is not a folder")
+    if sample is not None and not 0 < sample <= 1:
+        raise typer.BadParameter("must be above 0, and at most 1", param_hint="--sample")
+    if seed is not None and sample is None:
+        raise typer.BadParameter("--seed picks a sample, so it needs --sample")
+    loaded = _load(manifest, hash)
+    warn_if_part(manifest, loaded)
+    base = _base(loaded, base_dir, manifest)
 
+    rows = None if plan is None else _rows_in_plan(loaded, plan)
+    if sample is not None:
+        seed = random.randrange(1 << 32) if seed is None else seed
+        among = range(len(loaded._table())) if rows is None else rows
+        count = min(len(among), max(1, math.ceil(round(sample * len(among), 6))))
+        rows = sorted(random.Random(seed).sample(among, count))
+
+    check = Check(
+        loaded, base, Request(threads=threads, io=io, io_depth=io_depth), hash, quick, strict
+    )
     with Meter("Verifying") as meter:
-        errors = verify_manifest(
-            # The command always has a base, so that no manifest can send it up through `..`.
-            replace(loaded, root=loaded.root or os.curdir),
-            base_dir=base_dir,
-            threads=threads,
-            io=io,
-            io_depth=io_depth,
-            progress=meter,
-        )
-    emit(_json.dumps({"passed": not errors, "errors": errors}))
-    if damaged := sum(record.problem is not None for record in loaded.records):
+        try:
+            # A worker may have been given only its share, among other files.
+            verdict = check.run(rows, meter, search=plan is None, own_file=manifest)
+        except InputError as error:
+            raise InputError(f"{manifest}: {error}") from None
+    if sample is not None:
+        verdict.checked["sample"] = {"fraction": sample, "seed": seed}
+    emit((verdict_json if output_format == "json" else verdict_markdown)(verdict))
+
+    if not strict and (damaged := len(loaded._table().having("problem"))):
         warn(f"the manifest records problems in {counted(damaged, 'shard')}; `inspect` lists them")
-    shards = counted(len(loaded.records), "shard")
+    if unlisted := [finding.path for finding in verdict.findings if not finding.fails]:
+        count_of = counted(len(unlisted), "extra or unreadable path")
+        warn(f"{count_of} beside the shards, such as {unlisted[0]}; --strict fails on these")
+    shards, errors = counted(verdict.checked["shards"], "shard"), verdict.errors
     meter.summarise(f"Checked {shards}, {counted(len(errors), 'error')}")
     if errors:
         raise typer.Exit(DRIFT)
+
+
+def _load(path: str, hash: Hash | None) -> ShardManifest:
+    def check_opening(head: bytes) -> None:
+        if not looks_like_checksums(head):
+            require_manifest_opening(head)
+
+    def decode(data: bytes) -> ShardManifest:
+        if not looks_like_checksums(data[:HEAD]):
+            return decode_manifest(data)
+        # Both digests have 64 digits, so only the name can tell them apart.
+        named_blake3 = re.search(r"b3sum|blake3|\.b3\b", os.path.basename(path).lower())
+        is_blake3 = hash == "blake3" or (hash is None and named_blake3)
+        return decode_checksums(data, "blake3" if is_blake3 else "sha256")
+
+    return read_document(path, decode, check_opening)
+
+
+def _base(manifest: ShardManifest, base_dir: str | None, path: str) -> Base:
+    base, table = base_of(manifest, base_dir), manifest._table()
+    if base_dir is not None:
+        if not os.path.isdir(base_dir or "."):
+            warn(f"--base-dir {base_dir} is not a folder")
+        return base
+    if base.folder:
+        say(f"root: {manifest.root}")
+        if not os.path.isdir(base.folder):
+            warn("the root is not a folder here; if the data has moved, use --base-dir")
+        return base
+
+    # The command always has a base, so that no manifest can send it up through `..`.
+    here, beside = Base(os.curdir, explicit=False), Base(os.path.dirname(path), explicit=False)
+    if table.totals()["without_size"]:
+        # A published checksum file usually lies beside the files that it names.
+        paths = [p for p in table.column("path")[:100] if not here.refusal(p)]
+        present = [any(os.path.lexists(b.locate(p)) for p in paths) for b in (here, beside)]
+        if present == [False, True]:
+            say(f"root: {beside.folder}")
+            return beside
+    return here
+
+
+def _rows_in_plan(manifest: ShardManifest, plan: str) -> list[int]:
+    table = manifest._table()
+    joined = table.rebased("", os.path.join(manifest.root or "", "")).column("path")
+    # A plan from the library has the paths as they are stored.
+    places = {
+        path: row for paths in (table.column("path"), joined) for row, path in enumerate(paths)
+    }
+    shard_ids = table.column("shard_id")
+    rows = set()
+    for shard in read_json(plan, _shards_of_plan):
+        row = places.get(shard.path)
+        if row is None or shard_ids[row] != shard.shard_id:
+            raise InputError(f"{plan}: not a plan for this manifest, which lacks that {shard.path}")
+        rows.add(row)
+    return sorted(rows)
+
+
+def _shards_of_plan(data: dict[str, Any]) -> list[ShardRecord]:
+    plans = [data] if "shards" in data else list(data.values())
+    if not plans or not all(
+        isinstance(p, dict) and isinstance(p.get("shards"), list) for p in plans
+    ):
+        raise FormatError('not a plan: it has no "shards"')
+    return [ShardRecord.from_dict(shard) for plan in plans for shard in plan["shards"]]

@@ -2,12 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+from collections.abc import Iterable, Mapping
+from typing import Any
 
+from shardflow._shards._reading import Hash, IoMode, Progress, Request
+from shardflow._shards._selection import Filters
 from shardflow.errors import ShardflowWarning
-from shardflow.index._finding import Filters, Inputs
 from shardflow.index._indexer import Indexer
+from shardflow.index._inputs import Inputs
 from shardflow.models import ShardManifest
 from shardflow.storage import StrPath
 
@@ -21,15 +23,19 @@ def build_manifest(
     include: Iterable[str] | str = (),
     exclude: Iterable[str] | str = (),
     hidden: bool = True,
+    hash: Hash = "sha256",
     rows: bool = True,
     deep: bool = False,
     header: bool = True,
     metadata: Mapping[str, Any] | None = None,
     skip_unreadable: bool = False,
+    cache: bool = False,
+    update: bool = False,
+    part: tuple[int, int] | None = None,
     threads: int | None = None,
-    io: Literal["auto", "mmap", "read"] = "auto",
+    io: IoMode = "auto",
     io_depth: int | None = None,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> ShardManifest:
     """Hash and count every file, and return records sorted by path.
 
@@ -44,31 +50,40 @@ def build_manifest(
         hidden: False to leave out names that begin with a dot.
         metadata: Copied into every record.
         skip_unreadable: Warn of paths that cannot be read, instead of raising.
+        cache: Record what is learned in the user's cache, as the command does.
+        update: Reuse what the cache knows of unchanged files. It implies `cache`.
+        part: `(i, n)` to scan only share `i` of `n`, from 0, for `merge_manifests`.
 
     Raises:
         UnreadableError: It lists every path that could not be read. If an input does not exist,
             it is also a `FileNotFoundError`.
     """
     inputs = Inputs()
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        inputs.add_argument(os.fspath(path))
+    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    inputs.add_arguments(os.fspath(path) for path in given)
     messages: list[str] = []
     indexer = Indexer(
         inputs=inputs,
         warn=messages.append,
         root=None if root is None else os.fspath(root),
         filters=Filters(_as_tuple(include), _as_tuple(exclude), hidden),
-        rows=rows,
-        deep=deep,
-        header=header,
+        request=Request(
+            hash=hash,
+            rows=rows,
+            deep=deep,
+            header=header,
+            threads=threads,
+            io=io,
+            io_depth=io_depth,
+        ),
         metadata=metadata or {},
         skip_unreadable=skip_unreadable,
-        threads=threads,
-        io=io,
-        io_depth=io_depth,
+        cache=cache or update,
+        update=update,
+        part=part,
     )
     manifest = indexer.scan(indexer.find(), progress)
-    if not manifest.records:
+    if not indexer.files_in_all:
         messages.append("no files were found, so the manifest is empty")
     for message in messages:
         warnings.warn(message, ShardflowWarning, stacklevel=2)

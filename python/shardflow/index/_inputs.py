@@ -1,46 +1,18 @@
-"""Finds the files that the inputs name."""
+"""Sorts the arguments into files, folders and patterns."""
 
 import errno
 import os
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
+from shardflow._shards._patterns import expand_braces, has_wildcard, split_at_wildcard
+from shardflow._shards._selection import Reasons
 from shardflow.errors import InputError
-from shardflow.index._patterns import expand_braces, filters_below, has_wildcard, split_at_wildcard
-from shardflow.storage import TEMPORARY_FILES, stored_name
-from shardflow_native._native import _admit, _walk
-
-Reasons = list[tuple[str, str]]
+from shardflow_native._native import _are_files
 
 NO_MATCH = "no file matches this pattern"
 NO_SUCH_INPUT = os.strerror(errno.ENOENT)
-
-
-@dataclass(frozen=True)
-class Filters:
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    hidden: bool = True
-
-    def __post_init__(self) -> None:
-        if "" in self.include + self.exclude:
-            raise InputError("an include or exclude pattern is empty")
-
-    def below(self, folder: str) -> tuple[list[str], list[str]]:
-        """Return the include and exclude patterns for the paths below `folder`."""
-        include, exclude = (
-            filters_below(folder, (p for pattern in patterns for p in expand_braces(pattern)))
-            for patterns in (self.include, self.exclude)
-        )
-        unwanted = [TEMPORARY_FILES, ".shardflow", *([] if self.hidden else [".*"])]
-        return include, exclude + [f"**/{name}" for name in unwanted]
-
-    def to_dict(self) -> dict[str, Any]:
-        lists = {"include": self.include, "exclude": self.exclude}
-        chosen: dict[str, Any] = {k: list(map(stored_name, v)) for k, v in lists.items() if v}
-        return chosen if self.hidden else {**chosen, "hidden": False}
 
 
 @dataclass
@@ -54,8 +26,43 @@ class Inputs:
     skipped: Reasons = field(default_factory=list)
     unreadable: Reasons = field(default_factory=list)
 
-    def add_path(self, path: str) -> None:
-        """Add a file or folder, whatever its name looks like."""
+    def add_paths(self, paths: Iterable[str]) -> None:
+        """Add files and folders, whatever their names look like."""
+        for path in self._add_files(paths):
+            self._add_other(path)
+
+    def add_arguments(self, arguments: Iterable[str]) -> None:
+        """Add paths and, where there is no such path, patterns."""
+        for argument in self._add_files(arguments):
+            if os.path.lexists(argument):
+                self._add_other(argument)
+            elif "://" in argument:
+                scheme = argument.partition("://")[0]
+                raise InputError(f"{scheme}:// is a URL; only local paths can be indexed")
+            else:
+                self._add_pattern(argument)
+
+    def anchors(self) -> set[str]:
+        """Return the folders that the inputs lie in, or are."""
+        searched = (folder for search in self.searches.values() for folder in search)
+        return {*self.folders, *searched, *map(os.path.dirname, self.files)}
+
+    def _add_files(self, paths: Iterable[str]) -> list[str]:
+        """Add the regular files, asking about many at once, and return the other paths."""
+        paths = list(paths)
+        pairs = list(zip(paths, _are_files(paths), strict=True))
+        self.files += [_tidy(path) for path, is_file in pairs if is_file]
+        return [path for path, is_file in pairs if not is_file]
+
+    def _add_pattern(self, argument: str) -> None:
+        for choice in self._add_files(expand_braces(argument)):
+            if has_wildcard(choice) and not os.path.lexists(choice):
+                folder, pattern = split_at_wildcard(choice)
+                self.searches.setdefault(argument, {}).setdefault(_tidy(folder), []).append(pattern)
+            else:
+                self._add_other(choice)
+
+    def _add_other(self, path: str) -> None:
         try:
             mode = os.stat(path).st_mode
         except (OSError, ValueError) as error:
@@ -71,65 +78,6 @@ class Inputs:
             self.files.append(_tidy(path))
         else:
             self.skipped.append((path, "a FIFO, socket or device"))
-
-    def add_argument(self, argument: str) -> None:
-        """Add a path or, if there is no such path, a pattern."""
-        if "://" in argument and not os.path.lexists(argument):
-            scheme = argument.partition("://")[0]
-            raise InputError(f"{scheme}:// is a URL; only local paths can be indexed")
-        for choice in [argument] if os.path.lexists(argument) else expand_braces(argument):
-            if has_wildcard(choice) and not os.path.lexists(choice):
-                folder, pattern = split_at_wildcard(choice)
-                self.searches.setdefault(argument, {}).setdefault(_tidy(folder), []).append(pattern)
-            else:
-                self.add_path(choice)
-
-    def walked(self) -> list[tuple[str, list[str]]]:
-        """Return each folder to be walked, with its patterns if it has any."""
-        searched = (pair for search in self.searches.values() for pair in search.items())
-        return [*((folder, []) for folder in self.folders), *searched]
-
-    def anchors(self) -> set[str]:
-        """Return the folders that the inputs lie in, or are."""
-        return {*(folder for folder, _ in self.walked()), *map(os.path.dirname, self.files)}
-
-
-@dataclass
-class Found:
-    files: set[str]
-    skipped: Reasons
-    unreadable: Reasons
-
-
-def find_files(
-    inputs: Inputs, filters: Filters, threads: int | None, io_depth: int | None
-) -> Found:
-    found = Found(_admitted(inputs.files, filters), list(inputs.skipped), list(inputs.unreadable))
-
-    def walk(roots: Iterable[tuple[str, list[str]]]) -> bool:
-        filtered = [(folder, patterns, *filters.below(folder)) for folder, patterns in roots]
-        files, skipped, unreadable = _walk(filtered, threads, io_depth)
-        found.files.update(files)
-        found.skipped += skipped
-        found.unreadable += unreadable
-        return bool(files or skipped or unreadable)
-
-    walk((folder, []) for folder in set(inputs.folders))
-    for argument, search in inputs.searches.items():
-        if not walk(root for root in search.items() if os.path.lexists(root[0] or ".")):
-            found.unreadable.append((argument, NO_MATCH))
-    return found
-
-
-def _admitted(files: list[str], filters: Filters) -> set[str]:
-    """Filter the files that were named one by one, as if found in the folder that they share."""
-    if not files or filters == Filters():
-        return set(files)
-    absolute = [os.path.abspath(path) for path in files]
-    folder = os.path.commonpath(set(map(os.path.dirname, absolute)))
-    start = len(os.path.join(folder, ""))
-    verdicts = _admit([path[start:] for path in absolute], *filters.below(folder))
-    return {path for path, admitted in zip(files, verdicts, strict=True) if admitted}
 
 
 def _tidy(path: str) -> str:

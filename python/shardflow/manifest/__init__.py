@@ -5,6 +5,7 @@ from typing import Protocol
 
 from shardflow.manifest._diff import diff_manifests
 from shardflow.manifest._files import load_manifest, save_manifest
+from shardflow.manifest._merge import merge_manifests
 from shardflow.manifest._validate import validate_manifest
 from shardflow.manifest._verify import verify_manifest
 from shardflow.models import ShardManifest, ShardRecord
@@ -12,6 +13,7 @@ from shardflow.models import ShardManifest, ShardRecord
 __all__ = [
     "diff_manifests",
     "load_manifest",
+    "merge_manifests",
     "remaining_records",
     "save_manifest",
     "validate_manifest",

@@ -1,15 +1,104 @@
-"""A manifest as a file."""
+"""A manifest as a file: JSON, compressed JSON or Parquet."""
+
+import json
+import os
+from collections.abc import Iterable
 
 from shardflow import _json
+from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
-from shardflow.storage import StrPath, read_json, write_atomically
+from shardflow.models._tables import tidied
+from shardflow.storage import (
+    LARGEST_DOCUMENT,
+    StrPath,
+    read_document,
+    require_json_opening,
+    write_atomically,
+)
+from shardflow_native import _native
+
+PARQUET_MAGIC = b"PAR1"
+_PACKINGS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_SUFFIXES = {".gz": "gzip", ".zst": "zstd"}
+# Python's parser takes more, and explains better, but needs many times the file's size in memory.
+_LARGEST_LENIENT = 1 << 30
 
 
 def save_manifest(manifest: ShardManifest, path: StrPath) -> None:
-    """Write the manifest atomically, making its folder if need be."""
-    write_atomically(path, _json.dumps(manifest.to_dict()))
+    """Write the manifest atomically, making its folder if need be.
+
+    A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
+    """
+    write_atomically(path, encode_manifest(manifest, os.fspath(path)))
 
 
 def load_manifest(path: StrPath) -> ShardManifest:
-    """Read a manifest, or raise `FormatError` with the file's name and the fault."""
-    return read_json(path, ShardManifest.from_dict)
+    """Read a manifest in any form, or raise `FormatError` with the file's name and the fault."""
+    return read_document(path, decode_manifest, require_manifest_opening)
+
+
+def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:
+    table = manifest._table(whole=True)
+    header = manifest._holding(table)._header()
+    suffix = os.path.splitext(name)[1].lower()
+    if suffix == ".parquet":
+        try:
+            return [_native._to_parquet(table, json.dumps(header, sort_keys=True))]
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
+    pieces = _json.pieces({**header, "records": table})
+    return [_native._pack(_SUFFIXES[suffix], pieces)] if suffix in _SUFFIXES else pieces
+
+
+def packing_of(data: bytes) -> str | None:
+    return next((name for magic, name in _PACKINGS.items() if data.startswith(magic)), None)
+
+
+def require_manifest_opening(head: bytes) -> None:
+    if not (head.startswith(PARQUET_MAGIC) or packing_of(head)):
+        require_json_opening(head)
+
+
+def decode_manifest(data: bytes) -> ShardManifest:
+    if data.startswith(PARQUET_MAGIC):
+        return _from_parquet(data)
+    if packing := packing_of(data):
+        data = _unpacked(packing, data)
+    lenient = len(data) <= _LARGEST_LENIENT
+    try:
+        header, table = _native._parse_json(data)
+    except ValueError as error:
+        fault, certain = error.args
+        if certain or not lenient:
+            raise FormatError(fault) from None
+        return ShardManifest.from_dict(_json.loads(data))
+    try:
+        table = tidied(table)
+    except FormatError:
+        if lenient:
+            ShardManifest.from_dict(_json.loads(data))  # fails too, and says in which record
+        raise
+    parsed = {key: _json.loads(text.encode()) for key, text in header}
+    return ShardManifest._from_parts({**parsed, "records": []}, table)
+
+
+def _unpacked(packing: str, data: bytes) -> bytes:
+    try:
+        require_json_opening(_native._unpack(packing, data, 256))
+        plain = _native._unpack(packing, data, LARGEST_DOCUMENT + 1)
+    except ValueError as error:
+        raise FormatError(str(error)) from None
+    if len(plain) > LARGEST_DOCUMENT:
+        raise FormatError("unpacked, the file is past the limit of 4 GiB")
+    return plain
+
+
+def _from_parquet(data: bytes) -> ShardManifest:
+    try:
+        text, table = _native._parse_parquet(data)
+        header = {**json.loads(text), "records": []}
+        return ShardManifest._from_parts(header, tidied(table))
+    except (json.JSONDecodeError, RecursionError, TypeError):
+        raise FormatError("the header, or a column of JSON, is damaged") from None
+    except ValueError as error:
+        raise FormatError(str(error)) from None

@@ -1,113 +1,226 @@
 """Checks a manifest against the files."""
 
+import errno
 import os
-import unicodedata
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
-from shardflow.manifest._validate import validate_manifest
+from shardflow._shards._reading import Hash, IoMode, Progress, Request, measure, read, without_rows
+from shardflow._shards._selection import from_stored
+from shardflow.errors import InputError
+from shardflow.manifest._base import Base
+from shardflow.manifest._validate import faults_of
 from shardflow.models import ShardManifest, ShardRecord
-from shardflow.storage import StrPath, is_within, local_name
+from shardflow.models._manifest import digests_of
+from shardflow.models._tables import Table, to_records
+from shardflow.storage import StrPath, local_name
 
-if TYPE_CHECKING:
-    from shardflow_native import ScanResult
+# Each compared key's kind of finding, and how its message begins.
+_MISMATCHES = {
+    "size_bytes": ("size", "Size"),
+    "sha256": ("checksum", "Checksum"),
+    "blake3": ("checksum", "Checksum"),
+    "row_count": ("rows", "Row count"),
+}
 
 
 def verify_manifest(
     manifest: ShardManifest,
     *,
     base_dir: StrPath | None = None,
+    hash: Hash | None = None,
+    quick: bool = False,
+    strict: bool = False,
     threads: int | None = None,
-    io: Literal["auto", "mmap", "read"] = "auto",
+    io: IoMode = "auto",
     io_depth: int | None = None,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> list[str]:
     """Read every shard in full, and return a message for each fault. An empty list is a pass.
 
-    Paths resolve against `base_dir`, else the manifest's root. With neither, they are opened as
-    they stand. The other arguments are those of `shardflow_native.scan`.
+    Arguments not listed here are those of `shardflow_native.scan`.
+
+    Args:
+        base_dir: What paths resolve against, in place of the manifest's root. With neither, they
+            are opened as they stand.
+        hash: The digest to compare; by default, the faster of those that the manifest has.
+        quick: Compare sizes only.
+        strict: Also recount rows, and fail on problems and on files that the manifest lacks.
     """
-    from shardflow_native import scan
+    request = Request(threads=threads, io=io, io_depth=io_depth)
+    check = Check(manifest, base_of(manifest, base_dir), request, hash, quick, strict)
+    return check.run(progress=progress, search=strict).errors
 
+
+def base_of(manifest: ShardManifest, base_dir: StrPath | None) -> Base:
     if base_dir is not None:
-        base = _Base(os.fspath(base_dir), explicit=True)
-    else:
-        base = _Base(manifest.root and local_name(manifest.root), explicit=False)
-    refusals = [base.refusal(record.path) for record in manifest.records]
-    allowed = (r for r, refusal in zip(manifest.records, refusals, strict=True) if not refusal)
-    paths = [base.locate(record.path) for record in allowed]
-    results = iter(
-        scan(paths, rows=False, threads=threads, io=io, io_depth=io_depth, progress=progress)
-    )
-
-    errors = validate_manifest(manifest)
-    for record, refusal in zip(manifest.records, refusals, strict=True):
-        errors.extend([refusal] if refusal else _faults(record, next(results), base))
-    return errors
+        return Base(os.fspath(base_dir), explicit=True)
+    return Base(manifest.root and local_name(manifest.root), explicit=False)
 
 
 @dataclass(frozen=True)
-class _Base:
-    """The folder that paths must stay in, as a manifest may come from anyone."""
+class Finding:
+    path: str | None
+    kind: str
+    message: str
+    expected: Any = None
+    found: Any = None
+    fails: bool = True
 
-    folder: str | None
-    explicit: bool
 
-    def locate(self, path: str) -> str:
-        return os.path.join(self.folder or "", local_name(path))
+@dataclass
+class Verdict:
+    findings: list[Finding]
+    checked: dict[str, Any]
 
-    def refusal(self, path: str) -> str | None:
-        """Return why the path must not be opened, if it must not."""
-        if "\0" in path or not (path.isascii() or _is_encodable(path)):
-            return f"Missing shard path: {path} (no file can have this name)"
-        if self.folder is None:
+    @property
+    def errors(self) -> list[str]:
+        return [finding.message for finding in self.findings if finding.fails]
+
+
+@dataclass
+class Check:
+    manifest: ShardManifest
+    base: Base
+    request: Request
+    hash: Hash | None = None
+    quick: bool = False
+    strict: bool = False
+
+    def run(
+        self,
+        rows: Sequence[int] | None = None,
+        progress: Progress | None = None,
+        *,
+        search: bool = True,
+        own_file: str | None = None,
+    ) -> Verdict:
+        """Check these records, or all. With `search`, also look for files besides `own_file`."""
+        whole = self.manifest._table()
+        table = whole if rows is None else whole.take(rows)
+        request = self._request_for(table)
+        digests = ["sha256", "blake3"] if request.hash == "both" else [request.hash]
+        keys = ["size_bytes", *([] if self.quick else digests), *["row_count"] * request.rows]
+
+        findings = [Finding(p, "invalid", m) for p, m in faults_of(self.manifest._holding(whole))]
+        unusual = table.unusual_paths()
+        named = zip(unusual, table.take(unusual).column("path"), strict=True)
+        refused = {row: (path, why) for row, path in named if (why := self.base.refusal(path))}
+        findings += [Finding(path, "refused", why) for path, why in refused.values()]
+        table = without_rows(table, list(refused))
+
+        folder = self.base.folder or ""
+        found = (
+            measure(table, folder, request)
+            if self.quick
+            else read(table, folder, request, progress)
+        )
+        findings += self._differences(table, found.table, found.failures, keys)
+        extra = self._extra_files(whole, own_file) if search else None
+        compared = without_rows(table, [row for row, _, _ in found.failures])
+        totals = compared.totals()
+        checked = {
+            "shards": len(compared),
+            "shards_in_manifest": len(whole),
+            "bytes_read": 0 if self.quick else found.table.totals()["size_bytes"],
+            "sizes": len(compared) - totals["without_size"],
+            "digests": [] if self.quick else digests,
+            "row_counts": len(compared) - totals["without_rows"] if request.rows else 0,
+            "extra_files": extra is not None,
+        }
+        return Verdict(findings + (extra or []), checked)
+
+    def _request_for(self, table: Table) -> Request:
+        if self.quick and table.totals()["without_size"]:
+            raise InputError("there are no sizes to compare, so a quick check would check nothing")
+        available = digests_of(table)
+        wanted = {None: [], "both": ["sha256", "blake3"]}.get(self.hash, [self.hash])
+        if lacking := [name for name in wanted if name not in available and not self.quick]:
+            raise InputError(f"the manifest does not have a {lacking[0]} digest for every shard")
+        fastest: Hash = "blake3" if "blake3" in available else "sha256" if available else "both"
+        rows = self.strict and not self.quick
+        selection = self.manifest.selection or {}
+        return replace(
+            self.request,
+            hash=self.hash or (fastest if len(table) else "sha256"),
+            rows=rows,
+            deep=rows and selection.get("deep") is True,
+            header=selection.get("header") is not False,
+        )
+
+    def _differences(
+        self, table: Table, found: Table, failures: list[tuple[int, int, str]], keys: list[str]
+    ) -> Iterator[Finding]:
+        errors = {row: (number, cause) for row, number, cause in failures}
+        damaged = table.having("problem") + found.having("problem") if self.strict else []
+        rows = sorted({*errors, *damaged, *(row for row, _ in table.compare(found, keys)[2])})
+        pairs = zip(rows, to_records(table.take(rows)), to_records(found.take(rows)), strict=True)
+        for row, expected, actual in pairs:
+            path = expected.path
+            if row not in errors:
+                yield from self._mismatches(expected, actual, keys)
+            elif errors[row][0] in (errno.ENOENT, errno.ENOTDIR):
+                message = f"Missing shard path: {path}{self.base.other_spelling(path)}"
+                yield Finding(path, "missing", message)
+            else:
+                cause = errors[row][1]
+                yield Finding(
+                    path, "unreadable", f"Unreadable shard path: {path} ({cause})", None, cause
+                )
+
+    def _mismatches(
+        self, record: ShardRecord, actual: ShardRecord, keys: list[str]
+    ) -> Iterator[Finding]:
+        path = record.path
+        # A planted link must not make a report describe some private file.
+        private = self.base.is_left_by_link(path)
+        changed = False
+        for key in keys:
+            expected, found = getattr(record, key), getattr(actual, key)
+            expected = expected.lower() if isinstance(expected, str) else expected
+            if expected is None or expected == found:
+                continue
+            changed = True
+            kind, subject = _MISMATCHES[key]
+            shown = "another, behind a link that leaves the base directory" if private else found
+            message = f"{subject} mismatch for {path}: expected {expected}, found {shown}"
+            yield Finding(path, kind, message, expected, None if private else found)
+        problem = record.problem or (None if private and changed else actual.problem)
+        if self.strict and problem:
+            message = f"Damaged shard: {path}: {problem['kind']}: {problem['detail']}"
+            yield Finding(path, "problem", message, None, problem["kind"])
+
+    def _extra_files(self, listed: Table, own_file: str | None) -> list[Finding] | None:
+        """Return None if the manifest does not say where to look."""
+        searches, filters = from_stored(self.manifest.selection)
+        if not searches or self.manifest.part or any(self.base.refusal(f) for f, _ in searches):
             return None
-        if ".." in path and ".." in path.split("/"):
-            return f"Shard path escapes base directory: {path}"
-        if self.explicit and os.path.isabs(path):
-            folders = (os.path.abspath(self.folder), os.path.realpath(self.folder))
-            if not any(is_within(os.path.normpath(local_name(path)), f) for f in folders):
-                return f"Absolute shard path is not allowed outside the base directory: {path}"
-        return None
+        findings, tables = [], []
+        for absolute in (False, True):
+            chosen = [
+                (folder, patterns)
+                for folder, patterns in searches
+                if os.path.isabs(folder) == absolute
+                and os.path.isdir(self.base.locate(folder) or ".")
+            ]
+            base = "" if absolute else self.base.folder or ""
+            files, _, unreadable = filters.walk(base, chosen, self.request)
+            tables.append(files)
+            for local, cause in sorted(unreadable):
+                path = local.removeprefix(os.path.join(base, ""))
+                message = f"Unreadable path among the shards: {path} ({cause})"
+                findings.append(Finding(path, "unreadable", message, None, cause, self.strict))
 
-    def is_left_by_link(self, path: str) -> bool:
-        if self.folder is None:
-            return False
-        real = os.path.realpath(self.locate(path))
-        no_link = os.path.isabs(path) and real == os.path.normpath(self.locate(path))
-        return not no_link and not is_within(real, os.path.realpath(self.folder))
+        files = Table.concat(tables).sorted_unique()
+        for path in files.take(files.compare(listed, [])[0]).column("path"):
+            if not _is_same_file(self.base.locate(path), own_file):
+                findings.append(Finding(path, "extra", f"Extra file: {path}", fails=self.strict))
+        return findings
 
 
-def _is_encodable(path: str) -> bool:
+def _is_same_file(path: str, other: str | None) -> bool:
     try:
-        os.fsencode(local_name(path))
-    except UnicodeError:
+        return other is not None and os.path.samefile(path, other)
+    except OSError:
         return False
-    return True
-
-
-def _faults(record: ShardRecord, result: "ScanResult", base: _Base) -> Iterator[str]:
-    if isinstance(result.error, FileNotFoundError | NotADirectoryError):
-        yield f"Missing shard path: {record.path}{_other_spelling(record.path, base)}"
-        return
-    if result.error is not None:
-        yield f"Unreadable shard path: {record.path} ({result.error.strerror})"
-        return
-    for kind, expected, found in (
-        ("Size", record.size_bytes, result.size_bytes),
-        ("Checksum", record.sha256.lower(), result.sha256),
-    ):
-        if expected != found:
-            # A planted link must not make a report describe some private file.
-            hidden = base.is_left_by_link(record.path)
-            shown = "another, behind a link that leaves the base directory" if hidden else found
-            yield f"{kind} mismatch for {record.path}: expected {expected}, found {shown}"
-
-
-def _other_spelling(path: str, base: _Base) -> str:
-    for form in ("NFC", "NFD"):
-        other = unicodedata.normalize(form, path)
-        if other != path and not base.refusal(other) and os.path.lexists(base.locate(other)):
-            return f" (a file has this name in another Unicode normalisation, {form})"
-    return ""

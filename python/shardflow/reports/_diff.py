@@ -1,25 +1,56 @@
 """A diff as text."""
 
+from typing import Any
+
 from shardflow import _json
 from shardflow._text import code, table
 from shardflow.manifest import diff_manifests
 from shardflow.models import ShardManifest
 
-_CATEGORIES = ("added", "removed", "changed")
+CATEGORIES = ("added", "removed", "changed")
+_TOTALS = {"shards": "Shards", "size_bytes": "Bytes", "rows": "Rows"}
 
 
-def diff_to_json(baseline: ShardManifest, candidate: ShardManifest) -> str:
-    return _json.dumps(diff_manifests(baseline, candidate))
+def diff_to_json(
+    baseline: ShardManifest, candidate: ShardManifest, *, relative: bool = False
+) -> str:
+    return _json.dumps(diff_manifests(baseline, candidate, relative=relative))
 
 
-def diff_to_markdown(baseline: ShardManifest, candidate: ShardManifest) -> str:
-    diff = diff_manifests(baseline, candidate)
-    counts = [(category.title(), len(diff[category])) for category in _CATEGORIES]
+def diff_to_markdown(
+    baseline: ShardManifest, candidate: ShardManifest, *, relative: bool = False
+) -> str:
+    return diff_markdown(diff_manifests(baseline, candidate, relative=relative))
+
+
+def diff_markdown(diff: dict[str, Any]) -> str:
+    counts = [(category.title(), len(diff[category])) for category in (*CATEGORIES, "moved")]
+    totals = [
+        (
+            _TOTALS[key],
+            t["baseline"],
+            t["candidate"],
+            None if t["change"] is None else f"{t['change']:+}",
+        )
+        for key, t in diff["summary"].items()
+    ]
+    sections = {
+        **{c.title(): [f"- {code(entry['path'])}" for entry in diff[c]] for c in CATEGORIES},
+        "Moved": [f"- {code(move['from'])} to {code(move['to'])}" for move in diff["moved"]],
+        "Same Name in Another Unicode Normalisation (NFC, NFD)": [
+            f"- {code(pair['candidate'])}" for pair in diff.get("unicode_variants", [])
+        ],
+        "Schema Changes": [
+            f"- {code(c['column'])}: {_types(c['baseline'])}, now {_types(c['candidate'])}"
+            for c in diff["schema_changes"]
+        ],
+        "Summary": table(("Total", "Baseline", "Candidate", "Change"), totals, "lrrr"),
+    }
     lines = ["# ShardFlow Manifest Diff", "", *table(("Category", "Count"), counts, "lr")]
-    for category in filter(diff.get, _CATEGORIES):
-        lines += ["", f"## {category.title()}", ""]
-        lines += [f"- {code(entry['path'])}" for entry in diff[category]]
-    if "unicode_variants" in diff:
-        lines += ["", "## Same Name in Another Unicode Normalisation (NFC, NFD)", ""]
-        lines += [f"- {code(pair['candidate'])}" for pair in diff["unicode_variants"]]
+    for title, body in sections.items():
+        lines += ["", f"## {title}", "", *body] if body else []
     return "\n".join(lines)
+
+
+def _types(types: list[str]) -> str:
+    return " or ".join(map(code, types)) or "absent"

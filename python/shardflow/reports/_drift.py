@@ -3,17 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 Columns = list[dict[str, str]]
-# The paths of the shards that have each schema.
-Users = Mapping[str, list[str]]
+
+
+class Users(NamedTuple):
+    """The shards that have one schema: how many, and the first."""
+
+    shards: int
+    path: str
+
 
 # A field's name, the start of a nested type, a whole simple type, or punctuation.
 _TOKEN = r'"(?:\\.|[^"\\])*": |\w+: |\w+<|\w+(?:\([^)]*\)|\[[^\]]*\])?|.'
 
 
-def schema_drift(schemas: Mapping[str, Columns], users: Users) -> list[dict[str, Any]]:
+def schema_drift(
+    schemas: Mapping[str, Columns], users: Mapping[str, Users]
+) -> list[dict[str, Any]]:
     """Return each disagreement, with how many shards have it and the first of them."""
     if len(users) < 2:
         return []
@@ -22,24 +30,28 @@ def schema_drift(schemas: Mapping[str, Columns], users: Users) -> list[dict[str,
         for column in schemas[schema_id]:
             holders[column["name"]].setdefault(schema_id, column["type"])
 
-    total = sum(map(len, users.values()))
+    total = sum(each.shards for each in users.values())
     drift: list[dict[str, Any]] = []
     for name, types in holders.items():
         drift += _conflicts(name, types, users)
         if len(types) < len(users):
             lacking = next(schema_id for schema_id in users if schema_id not in types)
-            count = total - sum(len(users[schema_id]) for schema_id in types)
-            entry = {"kind": "missing", "column": name, "path": users[lacking][0]}
-            drift.append({**entry, "shard_count": count, "other_path": users[next(iter(types))][0]})
+            count = total - sum(users[schema_id].shards for schema_id in types)
+            entry = {"kind": "missing", "column": name, "path": users[lacking].path}
+            drift.append(
+                {**entry, "shard_count": count, "other_path": users[next(iter(types))].path}
+            )
     return [*drift, *_reorderings(schemas, users)]
 
 
-def _conflicts(column: str, types: Mapping[str, str], users: Users) -> Iterator[dict[str, Any]]:
+def _conflicts(
+    column: str, types: Mapping[str, str], users: Mapping[str, Users]
+) -> Iterator[dict[str, Any]]:
     first_path: dict[str, str] = {}
     shards: defaultdict[str, int] = defaultdict(int)
     for schema_id, kind in types.items():
-        first_path.setdefault(kind, users[schema_id][0])
-        shards[kind] += len(users[schema_id])
+        first_path.setdefault(kind, users[schema_id].path)
+        shards[kind] += users[schema_id].shards
 
     # Null agrees with both of two types that conflict, so each is held against all accepted so far.
     accepted: list[str] = []
@@ -79,12 +91,14 @@ def _skip_nested(token: str, rest: Iterator[str]) -> None:
         depth += token.endswith("<") - (token == ">")
 
 
-def _reorderings(schemas: Mapping[str, Columns], users: Users) -> Iterator[dict[str, Any]]:
+def _reorderings(
+    schemas: Mapping[str, Columns], users: Mapping[str, Users]
+) -> Iterator[dict[str, Any]]:
     usual: dict[frozenset[str], tuple[list[str], str]] = {}
-    for schema_id, paths in sorted(users.items(), key=lambda item: -len(item[1])):
+    for schema_id, (count, path) in sorted(users.items(), key=lambda item: -item[1].shards):
         names = [column["name"] for column in schemas[schema_id]]
-        order, other_path = usual.setdefault(frozenset(names), (names, paths[0]))
+        order, other_path = usual.setdefault(frozenset(names), (names, path))
         moved = next((a for a, b in zip(names, order, strict=False) if a != b), None)
         if moved is not None:
-            entry = {"kind": "order", "column": moved, "path": paths[0]}
-            yield {**entry, "shard_count": len(paths), "other_path": other_path}
+            entry = {"kind": "order", "column": moved, "path": path}
+            yield {**entry, "shard_count": count, "other_path": other_path}

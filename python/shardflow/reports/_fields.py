@@ -7,8 +7,9 @@ from shardflow.models import SCHEMA_VERSION
 _RECORD_FIELDS = {
     "path": "Where the file is: below the root if there is one, otherwise as it was given",
     "size_bytes": "The file's size",
-    "sha256": "The SHA-256 of the stored bytes, in lower-case hex",
-    "shard_id": "The first 16 digits of sha256",
+    "sha256": "The SHA-256 of the stored bytes, in lower-case hex; absent with --hash blake3",
+    "blake3": "Optional: the BLAKE3 of the stored bytes",
+    "shard_id": "The first 16 digits of sha256, or else of blake3",
     "row_count": "The number of records; null if the format has none or the shard is damaged",
     "media_type": "The type of the content, inside any compression",
     "metadata": "The user's own keys and values",
@@ -25,6 +26,7 @@ _MANIFEST_FIELDS = {
     "fingerprint": "One SHA-256 over the paths, sizes and digests, wherever the data lies",
     "root": "Optional: the folder that paths are relative to",
     "selection": "Optional: the folders, patterns and options that were indexed",
+    "part": "Optional: which share of a run this is, until the parts are merged",
     "schemas": "Optional: each distinct list of column names and types",
 }
 

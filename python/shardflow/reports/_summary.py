@@ -1,13 +1,14 @@
 """What `inspect` says of a manifest."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardflow import _json
+from shardflow._background import in_background
 from shardflow._text import code, counted, prose, table
-from shardflow.models import ShardManifest, ShardRecord
-from shardflow.reports._drift import schema_drift
+from shardflow.models import ShardManifest
+from shardflow.models._tables import Table, value_of
+from shardflow.reports._drift import Users, schema_drift
 
 # Markdown is for reading; the JSON has every entry.
 _MOST_LISTED = 100
@@ -15,55 +16,58 @@ _MOST_LISTED = 100
 
 def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
     """Return totals, formats, problems, empty and identical shards, and schemas with any drift."""
-    records = manifest.records
-    users: defaultdict[str, list[str]] = defaultdict(list)
-    for record in records:
-        if record.schema_id in manifest.schemas:
-            users[record.schema_id].append(record.path)
-    duplicates = _duplicates(records)
+    shards = manifest._table()
+    fingerprint = in_background(shards.fingerprint)
+    totals, duplicates = shards.totals(), _duplicates(shards)
+    used = [(value_of(text), count, row) for text, count, row in shards.groups("schema_id")]
+    used = [group for group in used if group[0] in manifest.schemas]
+    first_paths = shards.take([row for _, _, row in used]).column("path")
+    users = {
+        key: Users(count, path) for (key, count, _), path in zip(used, first_paths, strict=True)
+    }
+    damaged = shards.take(shards.having("problem"))
+    problems = zip(damaged.column("problem"), damaged.column("path"), strict=True)
     return {
         **({"root": manifest.root} if manifest.root else {}),
         "schema_version": manifest.schema_version,
-        "fingerprint": manifest.fingerprint,
-        "shard_count": len(records),
-        "total_size_bytes": manifest.total_size_bytes,
-        "total_rows": manifest.total_rows,
-        "known_rows": sum(record.row_count or 0 for record in records),
-        "uncounted_shards": sum(record.row_count is None for record in records),
-        "media_types": dict(sorted(Counter(record.media_type for record in records).items())),
-        "compression": dict(
-            sorted(Counter(r.compression for r in records if r.compression).items())
-        ),
-        "problems": [
-            {**record.problem, "path": record.path} for record in records if record.problem
-        ],
-        "empty_shards": [r.path for r in records if r.size_bytes == 0 or r.row_count == 0],
+        "shard_count": len(shards),
+        "total_size_bytes": totals["size_bytes"],
+        "total_rows": None if totals["without_rows"] else totals["known_rows"],
+        "known_rows": totals["known_rows"],
+        "uncounted_shards": totals["without_rows"],
+        "media_types": _counts(shards, "media_type"),
+        "compression": _counts(shards, "compression"),
+        "problems": [{**value_of(problem), "path": path} for problem, path in problems],
+        "empty_shards": shards.take(shards.empty()).column("path"),
         "duplicates": duplicates,
         "wasted_bytes": sum(group["wasted_bytes"] for group in duplicates),
         "schemas": {
-            key: {"columns": manifest.schemas[key], "shard_count": len(paths), "path": paths[0]}
-            for key, paths in users.items()
+            key: {"columns": manifest.schemas[key], "shard_count": count, "path": path}
+            for key, (count, path) in users.items()
         },
         "schema_drift": schema_drift(manifest.schemas, users),
+        "fingerprint": fingerprint(),
     }
 
 
-def _duplicates(records: Sequence[ShardRecord]) -> list[dict[str, Any]]:
+def _counts(shards: Table, key: str) -> dict[str, int]:
+    return dict(sorted((value_of(text), count) for text, count, _ in shards.groups(key) if text))
+
+
+def _duplicates(shards: Table) -> list[dict[str, Any]]:
     """Groups of identical shards, the most wasteful first. Empty files are listed elsewhere."""
-    copies = Counter(record.sha256 for record in records)
-    groups: defaultdict[tuple[str, int], list[str]] = defaultdict(list)
-    for record in records:
-        if record.size_bytes and copies[record.sha256] > 1:
-            groups[record.sha256, record.size_bytes].append(record.path)
+    groups = shards.identical()
+    paths = iter(shards.take([row for rows in groups for row in rows]).column("path"))
+    firsts = shards.take([rows[0] for rows in groups])
+    columns = (firsts.column(key) for key in ("sha256", "blake3", "size_bytes"))
     described: list[dict[str, Any]] = [
         {
-            "sha256": digest,
+            **({"blake3": blake3} if sha256 is None else {"sha256": sha256}),
             "size_bytes": size,
-            "paths": paths,
-            "wasted_bytes": size * (len(paths) - 1),
+            "paths": [next(paths) for _ in rows],
+            "wasted_bytes": size * (len(rows) - 1),
         }
-        for (digest, size), paths in groups.items()
-        if len(paths) > 1
+        for rows, sha256, blake3, size in zip(groups, *columns, strict=True)
     ]
     return sorted(described, key=lambda group: -group["wasted_bytes"])
 

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from shardflow import _json
@@ -15,31 +15,46 @@ T = TypeVar("T")
 
 TEMPORARY_FILES = ".*.shardflow-tmp"
 
-_LARGEST_DOCUMENT = 4 << 30
+LARGEST_DOCUMENT = 4 << 30
+# The bytes by which a file of the wrong kind is refused before the rest is read.
+HEAD = 4096
+
 _PIECE = 16 << 20
 
 
 def read_json(path: StrPath, build: Callable[[Any], T]) -> T:
-    """Parse a file and pass it to `build`. Every `FormatError` gains the file's name."""
+    """Parse a file that holds an object, and pass it to `build`."""
+    return read_document(path, lambda data: build(_json.loads(data)), require_json_opening)
+
+
+def read_document(path: StrPath, decode: Callable[[bytes], T], check: Callable[[bytes], None]) -> T:
+    """Pass a file's first bytes to `check`, then all to `decode`. A `FormatError` names it."""
     try:
-        return build(_json.loads(_read(path)))
+        return decode(_read(path, check))
     except FormatError as error:
         raise FormatError(f"{os.fspath(path)}: {error}") from None
 
 
-def _read(path: StrPath) -> bytes:
+def require_json_opening(head: bytes) -> None:
+    # Whatever the encoding, only marks, zeros and white space may precede the opening brace.
+    opening = head[:256].lstrip(b"\xef\xbb\xbf\xfe\xff")
+    if len(opening) >= 64 and not opening.strip(b"\0"):
+        raise FormatError("not JSON: the file begins with zeros")
+    if opening.lstrip(b"\0 \t\r\n")[:1] not in (b"", b"{"):
+        raise FormatError("not a JSON object")
+
+
+def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        # Whatever the encoding, only marks, zeros and white space may precede the opening brace.
-        opening = file.peek(1)[:256].lstrip(b"\xef\xbb\xbf\xfe\xff")
-        if len(opening) >= 64 and not opening.strip(b"\0"):
-            raise FormatError("not JSON: the file begins with zeros")
-        if opening.lstrip(b"\0 \t\r\n")[:1] not in (b"", b"{"):
-            raise FormatError("not a JSON object")
-        pieces: list[bytes] = []
-        total = 0
-        while max(size, total) <= _LARGEST_DOCUMENT:
-            pieces.append(file.read(max(size - total, _PIECE)))
+        pieces = [file.read(HEAD)]
+        check(pieces[0])
+        if size > HEAD:
+            file.seek(0)  # one read then gives the whole, with nothing to join
+            pieces.clear()
+        total = sum(map(len, pieces))
+        while max(size, total) <= LARGEST_DOCUMENT:
+            pieces.append(file.read(size - total if size > total else _PIECE))
             total += len(pieces[-1])
             if not pieces[-1]:
                 return b"".join(pieces[:-1])
@@ -54,20 +69,19 @@ def prepare_output(path: StrPath) -> None:
                 pass
 
 
-def write_atomically(path: StrPath, text: str) -> None:
+def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
     """Leave the old file or the new, whole, even after a crash. Links and the mode are kept."""
-    data = text.encode()
     with _naming(path):
         if _is_stream(path):
             with open(path, "wb") as stream:
-                stream.write(data)
+                stream.writelines(pieces)
             return
         target = os.path.realpath(path)
         with _temporary_sibling(target) as (temporary, descriptor):
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 os.fchmod(descriptor, stat.S_IMODE(os.stat(target).st_mode))
             with open(descriptor, "wb", closefd=False) as file:
-                file.write(data)
+                file.writelines(pieces)
             os.fsync(descriptor)
             os.replace(temporary, target)
         _sync_folder(os.path.dirname(target))

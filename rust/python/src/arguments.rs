@@ -2,7 +2,7 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use shardflow_core::{Depth, Engine, IoMode, Kernel, ReadOptions};
+use shardflow_core::{Depth, Engine, Hashes, IoMode, Kernel, ReadOptions, ScanOptions};
 
 const MOST_THREADS: i64 = 1024;
 
@@ -10,10 +10,16 @@ fn invalid<T>(message: String) -> PyResult<T> {
     Err(PyValueError::new_err(message))
 }
 
-pub fn engine(hash: &str) -> PyResult<Engine> {
-    if hash != "sha256" {
-        return invalid(format!("hash must be 'sha256', not {hash:?}"));
+pub fn hashes(name: &str) -> PyResult<Hashes> {
+    match name {
+        "sha256" => Ok(Hashes::Sha256),
+        "blake3" => Ok(Hashes::Blake3),
+        "both" => Ok(Hashes::Both),
+        _ => invalid(format!("hash must be 'sha256', 'blake3' or 'both', not {name:?}")),
     }
+}
+
+pub fn engine() -> PyResult<Engine> {
     let Some(name) = std::env::var_os("SHARDFLOW_KERNEL").filter(|name| !name.is_empty()) else {
         return Ok(Engine::auto().clone());
     };
@@ -36,7 +42,7 @@ pub fn read_options(rows: bool, deep: bool, header: bool) -> PyResult<ReadOption
     Ok(ReadOptions { depth, header })
 }
 
-pub fn io_mode(name: &str) -> PyResult<IoMode> {
+fn io_mode(name: &str) -> PyResult<IoMode> {
     match name {
         "auto" => Ok(IoMode::Auto),
         "mmap" => Ok(IoMode::Mmap),
@@ -45,7 +51,27 @@ pub fn io_mode(name: &str) -> PyResult<IoMode> {
     }
 }
 
-pub fn count(name: &str, value: Option<i64>) -> PyResult<Option<usize>> {
+pub fn scan_options(
+    hash: &str,
+    read: ReadOptions,
+    io: &str,
+    threads: Option<i64>,
+    io_depth: Option<i64>,
+) -> PyResult<ScanOptions> {
+    let (hashes, engine, io) = (hashes(hash)?, engine()?, io_mode(io)?);
+    let (threads, io_depth) = parallelism(threads, io_depth)?;
+    Ok(ScanOptions { hashes, engine, read, io, threads, io_depth, cache: None, excluded: None })
+}
+
+pub fn parallelism(
+    threads: Option<i64>,
+    io_depth: Option<i64>,
+) -> PyResult<(usize, Option<usize>)> {
+    let threads = count("threads", threads)?.unwrap_or_else(shardflow_core::default_threads);
+    Ok((threads, count("io_depth", io_depth)?))
+}
+
+fn count(name: &str, value: Option<i64>) -> PyResult<Option<usize>> {
     match value {
         None => Ok(None),
         Some(count @ 1..=MOST_THREADS) => Ok(Some(count as usize)),

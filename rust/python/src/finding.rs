@@ -1,15 +1,18 @@
-//! The walk and its filters, for `shardflow.index`.
+//! The walk and its filters.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use shardflow_core::{self as core, Filters, Root};
 
 use crate::paths::LocalPath;
+use crate::table::Table;
 use crate::{arguments, wait};
 
 type Patterns = Vec<OsString>;
+type Folder = (PathBuf, Patterns, PathBuf, (Patterns, Patterns));
 type Reasons = Vec<(LocalPath<PathBuf>, String)>;
 
 /// Patterns become text by the same steps as the names that they are matched with.
@@ -17,34 +20,53 @@ fn as_text(patterns: Patterns) -> Vec<String> {
     patterns.iter().map(|pattern| pattern.to_string_lossy().into()).collect()
 }
 
-fn filters(include: Patterns, exclude: Patterns) -> Filters {
+fn as_filters((include, exclude): (Patterns, Patterns)) -> Filters {
     Filters { include: as_text(include), exclude: as_text(exclude) }
 }
 
 #[pyfunction]
 pub fn _walk(
     py: Python<'_>,
-    roots: Vec<(PathBuf, Patterns, Patterns, Patterns)>,
+    base: PathBuf,
+    roots: Vec<Folder>,
     threads: Option<i64>,
     io_depth: Option<i64>,
-) -> PyResult<(Vec<LocalPath<PathBuf>>, Reasons, Reasons)> {
-    let root = |(folder, patterns, include, exclude)| Root {
-        folder,
+) -> PyResult<(Table, Reasons, Reasons)> {
+    let base = base.join("");
+    let root = |(folder, patterns, lead, filters)| Root {
+        folder: base.join(folder),
         patterns: as_text(patterns),
-        filters: filters(include, exclude),
+        lead,
+        filters: as_filters(filters),
     };
-    let roots = roots.into_iter().map(root).collect();
-    let threads = arguments::count("threads", threads)?.unwrap_or_else(core::default_threads);
-    let task = core::walk(roots, threads, arguments::count("io_depth", io_depth)?)?;
-    let core::Listing { files, skipped, errors } = wait(py, task, || Ok(()))?;
+    let (threads, io_depth) = arguments::parallelism(threads, io_depth)?;
+    let task = core::walk(roots.into_iter().map(root).collect(), threads, io_depth)?;
+    let core::Listing { mut files, skipped, errors } = wait(py, task, || Ok(()))?;
+
+    let misnamed = files.extract_if(.., |path| path.to_str().is_none());
+    let misnamed = misnamed.map(|path| (LocalPath(path), NOT_UTF8.into()));
+    let errors = errors.into_iter().map(|(path, error)| (LocalPath(path), error.to_string()));
+    let unreadable = errors.chain(misnamed).collect();
+    let stored = files.iter().map(|path| {
+        let bytes = path.as_os_str().as_bytes();
+        bytes.strip_prefix(base.as_os_str().as_bytes()).unwrap_or(bytes)
+    });
     Ok((
-        files.into_iter().map(LocalPath).collect(),
+        Table(shardflow_table::Table::of_paths(stored)),
         skipped.into_iter().map(|(path, skip)| (LocalPath(path), skip.reason().into())).collect(),
-        errors.into_iter().map(|(path, error)| (LocalPath(path), error.to_string())).collect(),
+        unreadable,
     ))
 }
 
+pub const NOT_UTF8: &str = "the name is not UTF-8; rename it";
+
 #[pyfunction]
-pub fn _admit(paths: Vec<PathBuf>, include: Patterns, exclude: Patterns) -> Vec<bool> {
-    filters(include, exclude).admit(&paths)
+pub fn _admit(paths: Vec<PathBuf>, filters: (Patterns, Patterns)) -> Vec<bool> {
+    as_filters(filters).admit(&paths)
+}
+
+#[pyfunction]
+pub fn _are_files(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<bool>> {
+    let sizes = wait(py, core::sizes(paths, false, core::default_threads(), None)?, || Ok(()))?;
+    Ok(sizes.iter().map(Result::is_ok).collect())
 }

@@ -2,10 +2,13 @@
 //! The user's documentation is in `_native.pyi`.
 
 mod arguments;
+mod documents;
 mod finding;
 mod paths;
+mod reading;
 mod results;
 mod stream;
+mod table;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,7 +17,7 @@ use std::time::Duration;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
-use shardflow_core::{self as core, Failure, Kernel, Progress, ScanOptions, Task};
+use shardflow_core::{self as core, Failure, Kernel, Progress, ScanOptions, Scanned, Task};
 
 use results::{Converter, ParquetFooter, ScanResult, os_error};
 
@@ -36,6 +39,17 @@ fn wait<T: Send + 'static>(
             return Ok(result);
         }
     }
+}
+
+fn run_scan(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    options: ScanOptions,
+    progress: Option<&Bound<'_, PyAny>>,
+) -> PyResult<Scanned> {
+    let counters = Arc::new(Progress::default());
+    let task = core::scan(paths, options, counters.clone())?;
+    wait(py, task, || progress.map_or(Ok(()), |f| f.call1(counters.get()).map(drop)))
 }
 
 #[pyfunction]
@@ -61,34 +75,29 @@ fn scan(
     }
     let paths =
         paths.try_iter()?.map(|path| path?.extract()).collect::<PyResult<Vec<PathBuf>>>()?;
-    let options = ScanOptions {
-        engine: arguments::engine(hash)?,
-        read: arguments::read_options(rows, deep, header)?,
-        io: arguments::io_mode(io)?,
-        threads: arguments::count("threads", threads)?.unwrap_or_else(core::default_threads),
-        io_depth: arguments::count("io_depth", io_depth)?,
-    };
-    let counters = Arc::new(Progress::default());
-    let task = core::scan(paths.clone(), options, counters.clone())?;
-    let outcomes =
-        wait(py, task, || progress.map_or(Ok(()), |f| f.call1(counters.get()).map(drop)))?;
-
+    let read = arguments::read_options(rows, deep, header)?;
+    let options = arguments::scan_options(hash, read, io, threads, io_depth)?;
+    let outcomes = run_scan(py, paths.clone(), options, progress)?.outcomes;
     let mut converter = Converter::new(py);
     paths.iter().zip(outcomes).map(|(path, outcome)| converter.result(path, outcome)).collect()
 }
 
+fn digest_of(py: Python<'_>, path: PathBuf, hash: &str) -> PyResult<String> {
+    let read = arguments::read_options(false, false, true)?;
+    let options = arguments::scan_options(hash, read, "auto", None, None)?;
+    let outcome = run_scan(py, vec![path.clone()], options, None)?.outcomes.remove(0);
+    let report = outcome.map_err(|error| os_error(&path, &error))?;
+    Ok(report.sha256.or(report.blake3).expect("a digest").to_string())
+}
+
 #[pyfunction]
 fn sha256_file(py: Python<'_>, path: PathBuf) -> PyResult<String> {
-    let options = ScanOptions {
-        engine: arguments::engine("sha256")?,
-        read: arguments::read_options(false, false, true)?,
-        io: core::IoMode::Auto,
-        threads: 1,
-        io_depth: None,
-    };
-    let task = core::scan(vec![path.clone()], options, Arc::default())?;
-    let report = wait(py, task, || Ok(()))?.remove(0).map_err(|error| os_error(&path, &error))?;
-    Ok(report.sha256.to_string())
+    digest_of(py, path, "sha256")
+}
+
+#[pyfunction]
+fn blake3_file(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    digest_of(py, path, "blake3")
 }
 
 #[pyfunction]
@@ -116,7 +125,7 @@ fn kernels() -> Vec<&'static str> {
 
 #[pyfunction]
 fn _gears() -> PyResult<Vec<(&'static str, usize, f64)>> {
-    let engine = arguments::engine("sha256")?;
+    let engine = arguments::engine()?;
     Ok(engine.gears().iter().map(|gear| (gear.kernel, gear.lanes, gear.rate(gear.lanes))).collect())
 }
 
@@ -128,15 +137,23 @@ fn _default_threads() -> usize {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::finding::{_admit, _walk};
+    use super::documents::{_pack, _parse_json, _parse_parquet, _to_parquet, _unpack};
+    #[pymodule_export]
+    use super::finding::{_admit, _are_files, _walk};
+    #[pymodule_export]
+    use super::reading::{_measure_files, _read_files};
     #[pymodule_export]
     use super::stream::Scanner;
     #[pymodule_export]
+    use super::table::Table;
+    #[pymodule_export]
     use super::{
-        _default_threads, _gears, ParquetFooter, ScanResult, count_newlines, kernels,
+        _default_threads, _gears, ParquetFooter, ScanResult, blake3_file, count_newlines, kernels,
         parquet_footer, scan, sha256_file,
     };
 
+    #[pymodule_export]
+    const _NOT_UTF8: &str = super::finding::NOT_UTF8;
     #[pymodule_export]
     const _DEBUG_BUILD: bool = cfg!(debug_assertions);
 }

@@ -104,7 +104,8 @@ impl<'py> Converter<'py> {
             }
             Ok(report) => ScanResult {
                 size_bytes: Some(report.size),
-                sha256: Some(report.sha256.to_string()),
+                sha256: report.sha256.map(|digest| digest.to_string()),
+                blake3: report.blake3.map(|digest| digest.to_string()),
                 row_count: report.summary.rows,
                 media_type: Some(self.name(report.summary.media_type)),
                 compression: report.summary.compression.map(|name| self.name(name)),

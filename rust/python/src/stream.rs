@@ -23,9 +23,12 @@ impl Scanner {
     #[new]
     #[pyo3(signature = (name, *, hash = "sha256", rows = true, deep = false, header = true))]
     fn new(name: PathBuf, hash: &str, rows: bool, deep: bool, header: bool) -> PyResult<Self> {
-        let (engine, options) =
-            (arguments::engine(hash)?, arguments::read_options(rows, deep, header)?);
-        Ok(Scanner { inner: Some(shardflow_core::Scanner::new(&name, engine, options)), name })
+        let (hashes, engine) = (arguments::hashes(hash)?, arguments::engine()?);
+        let options = arguments::read_options(rows, deep, header)?;
+        Ok(Scanner {
+            inner: Some(shardflow_core::Scanner::new(&name, hashes, engine, options)),
+            name,
+        })
     }
 
     fn update(&mut self, buffer: &Bound<'_, PyAny>) -> PyResult<()> {

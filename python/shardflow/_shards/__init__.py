@@ -1,0 +1,1 @@
+"""Finds and reads shards, for indexing and for verifying."""

@@ -1,0 +1,124 @@
+"""Reads the files that a table names."""
+
+import errno
+import json
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from shardflow._shards import _vortex
+from shardflow.models._tables import Table, from_records, to_records, value_of
+from shardflow.storage import local_name
+from shardflow_native._native import _measure_files, _read_files
+
+Hash = Literal["sha256", "blake3", "both"]
+IoMode = Literal["auto", "mmap", "read"]
+Progress = Callable[[int, int], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """The options of `shardflow_native.scan`."""
+
+    hash: Hash = "sha256"
+    rows: bool = True
+    deep: bool = False
+    header: bool = True
+    threads: int | None = None
+    io: IoMode = "auto"
+    io_depth: int | None = None
+
+
+@dataclass
+class Reading:
+    """What was found: a row for each file, with no values where it is among the failures."""
+
+    table: Table
+    # The row, the error's number and its cause.
+    failures: list[tuple[int, int, str]]
+    schemas: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    # The paths that each applies to.
+    notes: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    reused: int = 0
+    cache_error: str | None = None
+
+    def unreadable(self, base: str) -> list[tuple[str, str]]:
+        """Return each local path that failed, with the cause. An excluded file did not fail."""
+        failed = [(row, cause) for row, number, cause in self.failures if number != errno.EEXIST]
+        paths = self.table.take([row for row, _ in failed]).column("path")
+        return [(locate(base, p), cause) for p, (_, cause) in zip(paths, failed, strict=True)]
+
+
+def locate(base: str, path: str) -> str:
+    return os.path.join(base, local_name(path))
+
+
+def without_rows(table: Table, rows: Sequence[int]) -> Table:
+    dropped = set(rows)
+    return table.take([n for n in range(len(table)) if n not in dropped]) if dropped else table
+
+
+def measure(files: Table, base: str, request: Request, *, opening: bool = False) -> Reading:
+    """Find sizes alone. With `opening`, a file that cannot be opened fails too."""
+    return _with_failures(_measure_files(files, base, request, opening))
+
+
+def read(
+    files: Table,
+    base: str,
+    request: Request,
+    progress: Progress | None = None,
+    *,
+    cache: tuple[str, str, str, bool] | None = None,
+    excluded: os.stat_result | None = None,
+) -> Reading:
+    identity = excluded and (excluded.st_dev, excluded.st_ino)
+    table, reused, cache_error = _read_files(files, base, request, progress, cache, identity)
+    reading = _with_failures(table)
+    reading.reused, reading.cache_error = reused, cache_error
+
+    noted = table.take(table.having("note"))
+    for path, note in zip(noted.column("path"), noted.column("note"), strict=True):
+        reading.notes[value_of(note)].append(path)
+    reading.table = reading.table.without("note").mapped(
+        "schema_id", lambda text: text and json.dumps(_name_schema(value_of(text), reading))
+    )
+    if request.rows:
+        _count_vortex(reading, base)
+    return reading
+
+
+def _with_failures(table: Table) -> Reading:
+    rows = table.having("error")
+    errors = map(value_of, table.take(rows).column("error"))
+    failures = [(row, number, cause) for row, (number, cause) in zip(rows, errors, strict=True)]
+    return Reading(table.without("error"), failures)
+
+
+def _name_schema(columns: Sequence[Sequence[str]], reading: Reading) -> str:
+    from hashlib import sha256
+
+    schema_id = sha256(json.dumps(columns).encode()).hexdigest()[:16]
+    reading.schemas[schema_id] = [{"name": name, "type": kind} for name, kind in columns]
+    return schema_id
+
+
+def _count_vortex(reading: Reading, base: str) -> None:
+    table, wanted = reading.table, json.dumps(_vortex.MEDIA_TYPE)
+    if all(text != wanted for text, _, _ in table.groups("media_type")):
+        return
+    rows = [row for row, text in enumerate(table.column("media_type")) if text == wanted]
+    records = to_records(table.take(rows))
+    order = list(range(len(table)))
+    for index, (row, record) in enumerate(zip(rows, records, strict=True)):
+        order[row] = len(table) + index
+        if record.problem and record.problem["kind"] != "wrong-extension":
+            continue
+        if note := _vortex.why_uncounted(record):
+            reading.notes[note].append(record.path)
+        else:
+            path = locate(base, record.path)
+            records[index] = _vortex.count(record, path, lambda c: _name_schema(c, reading))
+    reading.table = Table.concat([table, from_records(records, whole=False)]).take(order)

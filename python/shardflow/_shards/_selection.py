@@ -1,0 +1,109 @@
+"""The folders, patterns and filters that pick a manifest's files, in a form that can be stored."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from shardflow._shards._patterns import expand_braces
+from shardflow._shards._reading import Request
+from shardflow.errors import InputError
+from shardflow.models._tables import Table
+from shardflow.storage import TEMPORARY_FILES, is_within, local_name
+from shardflow_native._native import _admit, _walk
+
+Reasons = list[tuple[str, str]]
+# A stored folder, and the patterns below it if there are any. The base itself is the empty path.
+Search = tuple[str, tuple[str, ...]]
+
+_OUR_OWN_FILES = (TEMPORARY_FILES, "*.shardflow-cache", ".shardflow")
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Conditions on the paths below one folder, at any depth unless they begin with `/` or `./`."""
+
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    hidden: bool = True
+    below: str = ""
+
+    def __post_init__(self) -> None:
+        if "" in self.include + self.exclude:
+            raise InputError("an include or exclude pattern is empty")
+
+    def admit(self, paths: Iterable[str]) -> list[bool]:
+        """Return whether each stored path passes."""
+        return _admit([local_name(self._lead(path)) for path in paths], self._patterns(""))
+
+    def walk(
+        self, base: str, searches: Iterable[Search], request: Request
+    ) -> tuple[Table, Reasons, Reasons]:
+        """Return the stored paths found, and the local paths that were skipped and unreadable."""
+        roots = [
+            (
+                local_name(folder),
+                [local_name(pattern) for pattern in patterns],
+                local_name(self._lead(folder)),
+                self._patterns(self._lead(folder)),
+            )
+            for folder, patterns in searches
+        ]
+        return _walk(base, roots, request.threads, request.io_depth)
+
+    def _lead(self, path: str) -> str:
+        return path[len(self.below) :].lstrip("/") if is_within(path, self.below) else ""
+
+    def _patterns(self, lead: str) -> tuple[list[str], list[str]]:
+        include, exclude = (
+            [
+                choice if choice.startswith(("/", "./")) else f"**/{choice}"
+                for pattern in patterns
+                for choice in expand_braces(local_name(pattern))
+            ]
+            for patterns in (self.include, self.exclude)
+        )
+        # An input that lies in a hidden folder was still asked for.
+        inside = re.sub(r"[*?[]", r"[\g<0>]", local_name(lead))
+        unwanted = [*_OUR_OWN_FILES, *([] if self.hidden else [".*"])]
+        return include, exclude + [f"{inside}/**/{name}" for name in unwanted]
+
+
+def to_stored(searches: Iterable[Search], filters: Filters, request: Request) -> dict[str, Any]:
+    """Describe what a later run would have to look through, and how rows were counted."""
+    inputs = [
+        {"folder": folder or os.curdir, **({"patterns": list(patterns)} if patterns else {})}
+        for folder, patterns in sorted(set(searches))
+    ]
+    filled = {
+        "inputs": inputs,
+        "include": list(filters.include),
+        "exclude": list(filters.exclude),
+        "filters_below": (filters.include or filters.exclude) and filters.below,
+        "deep": request.deep,
+    }
+    switches = {"hidden": filters.hidden, "rows": request.rows, "header": request.header}
+    return {k: v for k, v in filled.items() if v} | {k: v for k, v in switches.items() if not v}
+
+
+def from_stored(selection: Mapping[str, Any] | None) -> tuple[list[Search], Filters]:
+    """Undo `to_stored`. A selection of any other shape has nothing to search."""
+    stored = selection or {}
+    try:
+        searches = [(each["folder"], _texts(each, "patterns")) for each in stored.get("inputs", [])]
+        below = stored.get("filters_below", "")
+        if not all(isinstance(text, str) for text in [below, *(f for f, _ in searches)]):
+            raise TypeError
+        hidden = stored.get("hidden") is not False
+        filters = Filters(_texts(stored, "include"), _texts(stored, "exclude"), hidden, below)
+    except (KeyError, TypeError, InputError):
+        return [], Filters()
+    return [("" if folder == os.curdir else folder, found) for folder, found in searches], filters
+
+
+def _texts(stored: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    texts = stored.get(key, [])
+    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+        raise TypeError
+    return tuple(texts)

@@ -1,0 +1,105 @@
+"""`shardflow ls`."""
+
+import re
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+import typer
+from typer import Argument, Option
+
+from shardflow import _json
+from shardflow._shards._selection import Filters
+from shardflow._text import printable
+from shardflow.cli._console import emit_pieces, encoded
+from shardflow.cli._options import Manifest, open_manifest
+from shardflow.models._tables import Table, batches, value_of
+from shardflow.reports._exports import json_lines
+from shardflow.storage import stored_name
+
+Problem = Literal[
+    "any", "none", "truncated", "corrupt", "lfs-pointer", "not-data", "wrong-extension"
+]
+
+
+def _parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?", text.strip().lower())
+    if match is None:
+        raise typer.BadParameter(f"{text!r} is not a size such as 1500, 10MB or 2GiB")
+    scale: int = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    return round(Fraction(match[1]) * scale)
+
+
+def command(
+    manifest: Manifest,
+    patterns: Annotated[
+        list[str] | None,
+        Argument(metavar="[PATTERN]...", help="Keep paths that match one, as `index --include`."),
+    ] = None,
+    media_type: Annotated[
+        str | None, Option(metavar="TYPE", help="Keep this media type; * is a wildcard.")
+    ] = None,
+    problem: Annotated[Problem | None, Option(help="Keep shards with this problem.")] = None,
+    min_size: Annotated[
+        int | None, Option(metavar="SIZE", parser=_parse_size, help="At least this, as in 10MB.")
+    ] = None,
+    max_size: Annotated[
+        int | None, Option(metavar="SIZE", parser=_parse_size, help="At most this, as in 2GiB.")
+    ] = None,
+    output_format: Annotated[
+        Literal["text", "paths", "json", "jsonl"],
+        Option("--format", help="text has path, bytes, rows, media type and problem, with tabs."),
+    ] = "text",
+) -> None:
+    """List a manifest's records, or those that pass every filter.
+
+    Example: shardflow ls --manifest corpus.json 'train/*.parquet' --min-size 1GB
+    """
+    loaded = open_manifest(manifest)
+    table = loaded._table(whole=True)
+    if min_size is not None:
+        table = _keep(table, "size_bytes", lambda size: size >= min_size)
+    if max_size is not None:
+        table = _keep(table, "size_bytes", lambda size: size <= max_size)
+    if media_type is not None:
+        table = _keep_values(
+            table, "media_type", lambda v: fnmatchcase(v.lower(), media_type.lower())
+        )
+    if problem is not None:
+        table = _keep_values(
+            table, "problem", lambda v: problem in (("any", v["kind"]) if v else ["none"])
+        )
+    if patterns:
+        admitted = Filters(include=tuple(map(stored_name, patterns))).admit(table.column("path"))
+        table = table.take([row for row, kept in enumerate(admitted) if kept])
+
+    if output_format == "json":
+        emit_pieces(_json.pieces(table))
+    elif output_format == "jsonl":
+        emit_pieces(encoded(json_lines(loaded._holding(table))), b"")
+    else:
+        emit_pieces(encoded(_lines(table, only_paths=output_format == "paths")), b"")
+
+
+def _keep(table: Table, key: str, test: Callable[[Any], bool]) -> Table:
+    return table.take([row for row, value in enumerate(table.column(key)) if test(value)])
+
+
+def _keep_values(table: Table, key: str, test: Callable[[Any], bool]) -> Table:
+    return _keep(table, key, {t for t, _, _ in table.groups(key) if test(value_of(t))}.__contains__)
+
+
+def _lines(table: Table, *, only_paths: bool) -> Iterator[str]:
+    if only_paths:
+        yield "".join(f"{printable(path)}\n" for path in table.column("path"))
+        return
+    for batch in batches(table):
+        rows = (
+            (r.path, r.size_bytes, r.row_count, r.media_type, r.problem and r.problem["kind"])
+            for r in batch
+        )
+        yield "".join(
+            "\t".join("-" if cell is None else printable(str(cell)) for cell in row) + "\n"
+            for row in rows
+        )

@@ -1,0 +1,37 @@
+"""`shardflow merge`."""
+
+import os
+from typing import Annotated
+
+from typer import Argument
+
+from shardflow._shards._reading import locate, without_rows
+from shardflow.cli._options import ManifestOutput, open_manifest
+from shardflow.cli._output import Destination
+from shardflow.manifest._merge import merge_named
+from shardflow.storage import local_name, stored_name
+
+
+def command(
+    parts: Annotated[list[str], Argument(metavar="PART...", help="Every part, or one manifest.")],
+    output: ManifestOutput = None,
+) -> None:
+    """Join the parts from `index --part`, or convert one manifest to another form.
+
+    Example: shardflow merge parts/*.json -o corpus.parquet
+    """
+    named = [(path, open_manifest(path, may_be_part=True)) for path in parts]
+    manifest = merge_named(named)
+    table, base = manifest._table(whole=True), local_name(manifest.root or "")
+
+    destination = Destination(output)
+    destination.prepare(table, base)
+    if named[0][1].part and destination.holds_manifest:
+        destination.refuse_any_of(parts, "one of the parts")
+        # One run would have left out its own earlier output, which the parts knew nothing of.
+        target = os.path.realpath(destination.path or "")
+        name = stored_name(os.path.basename(target))
+        candidates = (pair for pair in enumerate(table.column("path")) if pair[1].endswith(name))
+        own = [row for row, path in candidates if os.path.realpath(locate(base, path)) == target]
+        manifest = manifest._holding(without_rows(table, own))
+    destination.write_manifest(manifest)

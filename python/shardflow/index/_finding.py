@@ -1,0 +1,93 @@
+"""Finds the files that the inputs name."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from shardflow._shards._reading import Request, locate
+from shardflow._shards._selection import Filters, Reasons, Search
+from shardflow.index._inputs import NO_MATCH, Inputs
+from shardflow.index._roots import folder_namer
+from shardflow.models._tables import Table
+from shardflow.storage import local_name, stored_name
+from shardflow_native._native import _NOT_UTF8
+
+
+@dataclass
+class Found:
+    """`files` has each stored path once, in order. The others are local paths."""
+
+    files: Table
+    skipped: Reasons
+    unreadable: Reasons
+    searches: list[Search]
+    filters: Filters
+
+
+def find_files(inputs: Inputs, root: str | None, filters: Filters, request: Request) -> Found:
+    base, name_folder = root or "", folder_namer(root)
+    filters = _placed(filters, base, set(map(name_folder, inputs.anchors())))
+    found = Found(Table.of_paths([]), list(inputs.skipped), list(inputs.unreadable), [], filters)
+    tables = [Table.of_paths(_named_files(inputs.files, name_folder, base, found))]
+
+    def walk(folders: Iterable[tuple[str, list[str]]]) -> bool:
+        searches = {(name_folder(f), tuple(map(stored_name, patterns))) for f, patterns in folders}
+        present = {search for search in searches if os.path.lexists(locate(base, search[0]) or ".")}
+        files, skipped, unreadable = filters.walk(base, present, request)
+        tables.append(files)
+        found.searches += searches
+        found.skipped += skipped
+        found.unreadable += unreadable
+        return bool(len(files) or skipped or unreadable) and present == searches
+
+    walk((folder, []) for folder in inputs.folders)
+    for argument, search in inputs.searches.items():
+        if not walk(search.items()):
+            absent = [f for f in search if len(search) > 1 and not os.path.lexists(f or ".")]
+            names = [os.path.join(folder, search[folder][0]) for folder in absent] or [argument]
+            found.unreadable += [(name, NO_MATCH) for name in names]
+    found.files = Table.concat(tables).sorted_unique()
+    return found
+
+
+def _named_files(
+    files: list[str], name_folder: Callable[[str], str], base: str, found: Found
+) -> list[str]:
+    stored = []
+    for path in files:
+        folder, slash, name = path.rpartition("/")
+        stored_path = os.path.join(name_folder(folder or slash), stored_name(name))
+        if path.isascii() or _is_utf8(locate(base, stored_path)):
+            stored.append(stored_path)
+        else:
+            found.unreadable.append((path, _NOT_UTF8))
+    if replace(found.filters, below="") == Filters():
+        return stored
+    return [path for path, kept in zip(stored, found.filters.admit(stored), strict=True) if kept]
+
+
+def _placed(filters: Filters, base: str, folders: set[str]) -> Filters:
+    """Set the filters below the folder that all the inputs share."""
+    mixed = len(set(map(os.path.isabs, folders))) != 1
+    below = "" if mixed else os.path.commonpath(folders)
+    local = os.path.join(base, local_name(below))
+    spellings = {local or ".", os.path.abspath(local), os.path.relpath(local or ".")}
+    prefixes = [os.path.join(s, "") for s in {*spellings, "./" + os.path.relpath(local or ".")}]
+
+    def anchored(patterns: tuple[str, ...]) -> Iterator[str]:
+        """A pattern may begin with that folder's own path, which a moved copy will not have."""
+        for pattern in patterns:
+            yield stored_name(pattern)
+            rests = {pattern[len(p) :] or "**" for p in prefixes if pattern.startswith(p)}
+            yield from sorted(f"/{stored_name(rest)}" for rest in rests)
+
+    include, exclude = tuple(anchored(filters.include)), tuple(anchored(filters.exclude))
+    return Filters(include, exclude, filters.hidden, below)
+
+
+def _is_utf8(path: str) -> bool:
+    try:
+        os.fsencode(path).decode()
+    except UnicodeError:
+        return False
+    return True

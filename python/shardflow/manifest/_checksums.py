@@ -1,0 +1,69 @@
+"""Checksum files, as `sha256sum` and `b3sum` write and read them."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import Literal
+
+from shardflow.errors import FormatError
+from shardflow.models import ShardManifest
+from shardflow.models._manifest import version_for
+from shardflow.models._tables import Table
+
+Digest = Literal["sha256", "blake3"]
+
+_PLAIN = r"(?P<escaped>\\?)(?P<digest>[0-9a-fA-F]{32,128})(?: [ *]?|\t)(?P<path>.+)"
+_TAGGED = r"(?P<escaped>\\?)(?P<tag>[\w-]+) ?\((?P<path>.+)\) ?= ?(?P<digest>[0-9a-fA-F]{32,128}) *"
+_TAGS: dict[str, Digest] = {"SHA256": "sha256", "SHA2-256": "sha256", "BLAKE3": "blake3"}
+_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
+
+
+def format_line(digest: str, path: str) -> str:
+    escaped = "".join(_ESCAPES.get(letter, letter) for letter in path)
+    return f"{digest}  {path}\n" if escaped == path else f"\\{digest}  {escaped}\n"
+
+
+def looks_like_checksums(head: bytes) -> bool:
+    return any(_parse_line(line) for _, line in _lines(head))
+
+
+def decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
+    """Return a manifest with no sizes. `digest` is that of the lines that name none."""
+    paths: list[str] = []
+    columns: dict[Digest, list[str | None]] = {"sha256": [], "blake3": []}
+    for number, line in _lines(data):
+        parts = _parse_line(line)
+        if parts is None:
+            raise FormatError(f"line {number} is not a digest and a file name")
+        kind = _TAGS.get(parts["tag"].upper()) if "tag" in parts else digest
+        if kind is None or len(parts["digest"]) != 64:
+            raise FormatError(f"line {number}: only SHA-256 and BLAKE3 digests can be checked")
+        path = re.sub(r"\\.", _unescape, parts["path"]) if parts["escaped"] else parts["path"]
+        paths.append(path.removeprefix("./"))
+        for name, column in columns.items():
+            column.append(parts["digest"] if name == kind else None)
+    unknown = [None] * len(paths)
+    table = Table(paths, unknown, unknown, columns["sha256"], columns["blake3"], {})
+    return ShardManifest([], version_for(table))._holding(table)
+
+
+def _lines(data: bytes) -> Iterator[tuple[int, str]]:
+    """Yield each line that is not blank, a comment or part of a PGP signature, with its number."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    in_armour = False
+    for number, raw in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+        line = raw.decode("utf-8", "surrogateescape")
+        if line.startswith(("-----BEGIN PGP SIGNATURE", "-----END PGP SIGNATURE")):
+            in_armour = "BEGIN" in line
+        elif line.strip() and not in_armour and not line.startswith(("#", "-----BEGIN", "Hash: ")):
+            yield number, line.lstrip(" \t")
+
+
+def _parse_line(line: str) -> dict[str, str] | None:
+    match = re.fullmatch(_PLAIN, line) or re.fullmatch(_TAGGED, line)
+    return match.groupdict() if match else None
+
+
+def _unescape(match: re.Match[str]) -> str:
+    return next((letter for letter, text in _ESCAPES.items() if text == match[0]), match[0])

@@ -1,0 +1,65 @@
+//! Manifest files, to and from a `_Table`.
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+use pyo3::types::PyBytes;
+use shardflow_table::{Packing, json, parquet};
+
+use crate::table::Table;
+
+#[pyfunction]
+pub fn _parse_json(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table)> {
+    match py.detach(|| json::read(data)) {
+        Ok((header, table)) => Ok((header, Table(table))),
+        Err(unread) => Err(PyValueError::new_err((unread.fault, unread.certain))),
+    }
+}
+
+#[pyfunction]
+pub fn _parse_parquet(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, Table)> {
+    let read = py.detach(|| {
+        // Our own footer reader bounds the schema's depth, which the `parquet` crate does not.
+        shardflow_core::check_parquet(&data).map_err(|problem| problem.detail)?;
+        parquet::read(parquet::Bytes::from_owner(data))
+    });
+    read.map(|(header, table)| (header, Table(table))).map_err(PyValueError::new_err)
+}
+
+#[pyfunction]
+pub fn _to_parquet<'py>(
+    py: Python<'py>,
+    table: &Table,
+    header: String,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let bytes = py.detach(|| parquet::write(&table.0, header)).map_err(PyValueError::new_err)?;
+    Ok(PyBytes::new(py, &bytes))
+}
+
+fn packing(name: &str) -> PyResult<Packing> {
+    match name {
+        "gzip" => Ok(Packing::Gzip),
+        "zstd" => Ok(Packing::Zstd),
+        _ => Err(PyValueError::new_err(format!("no compression is called {name:?}"))),
+    }
+}
+
+#[pyfunction]
+pub fn _pack<'py>(name: &str, pieces: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+    let bytes =
+        |piece: PyResult<Bound<PyAny>>| -> PyResult<PyBackedBytes> { Ok(piece?.extract()?) };
+    let packed = shardflow_table::pack(packing(name)?, pieces.try_iter()?.map(bytes))?;
+    Ok(PyBytes::new(pieces.py(), &packed))
+}
+
+#[pyfunction]
+pub fn _unpack<'py>(
+    py: Python<'py>,
+    name: &str,
+    data: &[u8],
+    limit: u64,
+) -> PyResult<Bound<'py, PyBytes>> {
+    let packing = packing(name)?;
+    let plain = py.detach(|| shardflow_table::unpack(packing, data, limit));
+    Ok(PyBytes::new(py, &plain.map_err(PyValueError::new_err)?))
+}

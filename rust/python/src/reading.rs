@@ -1,0 +1,147 @@
+//! Reads the files that a `_Table` names into another, with no Python object for any of them.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use shardflow_core::{self as core, CacheOptions, Column, FileError, Outcome, Report, ScanOptions};
+use shardflow_table::json::quoted;
+use shardflow_table::{self as table, TableBuilder};
+
+use crate::table::Table;
+use crate::{arguments, run_scan, wait};
+
+/// Each stored path joined to `base`. Python stores a byte that is not UTF-8 as a lone surrogate.
+fn locate(table: &table::Table, base: &Path) -> Vec<PathBuf> {
+    let base = base.join("");
+    let local = |mut stored: &[u8]| {
+        let base = if stored.starts_with(b"/") { b"" } else { base.as_os_str().as_bytes() };
+        let mut bytes = Vec::with_capacity(base.len() + stored.len());
+        bytes.extend_from_slice(base);
+        while let Some(at) = memchr::memchr(0xed, stored) {
+            let (byte, rest) = match &stored[at..] {
+                [_, high @ (0xb2 | 0xb3), low, rest @ ..] => (high << 6 | low & 0x3f, rest),
+                _ => (0xed, &stored[at + 1..]),
+            };
+            bytes.extend(stored[..at].iter().chain([&byte]));
+            stored = rest;
+        }
+        bytes.extend_from_slice(stored);
+        PathBuf::from(OsString::from_vec(bytes))
+    };
+    (0..table.len()).map(|row| local(table.path(row))).collect()
+}
+
+#[derive(FromPyObject)]
+pub struct Request {
+    hash: String,
+    rows: bool,
+    deep: bool,
+    header: bool,
+    threads: Option<i64>,
+    io: String,
+    io_depth: Option<i64>,
+}
+
+#[pyfunction]
+pub fn _read_files(
+    files: &Bound<'_, Table>,
+    base: PathBuf,
+    request: Request,
+    progress: Option<&Bound<'_, PyAny>>,
+    cache: Option<(PathBuf, PathBuf, String, bool)>,
+    excluded: Option<(u64, u64)>,
+) -> PyResult<(Table, usize, Option<String>)> {
+    let (py, files) = (files.py(), &files.get().0);
+    let Request { hash, rows, deep, header, threads, io, io_depth } = request;
+    let read = arguments::read_options(rows, deep, header)?;
+    let options = ScanOptions {
+        cache: cache.map(|(folder, scope, job, reuse)| CacheOptions { folder, scope, job, reuse }),
+        excluded,
+        ..arguments::scan_options(&hash, read, &io, threads, io_depth)?
+    };
+    let scanned = run_scan(py, py.detach(|| locate(files, &base)), options, progress)?;
+    let table = py.detach(|| tabulate(files, scanned.outcomes));
+    Ok((table, scanned.reused, scanned.cache_error.map(|error| FileError::Os(error).to_string())))
+}
+
+#[pyfunction]
+pub fn _measure_files(
+    files: &Bound<'_, Table>,
+    base: PathBuf,
+    request: Request,
+    open: bool,
+) -> PyResult<Table> {
+    let (py, files) = (files.py(), &files.get().0);
+    let (threads, io_depth) = arguments::parallelism(request.threads, request.io_depth)?;
+    let sizes = wait(py, core::sizes(locate(files, &base), open, threads, io_depth)?, || Ok(()))?;
+    let mut table = TableBuilder { rows: vec![None; sizes.len()], ..TableBuilder::default() };
+    for (row, size) in sizes.iter().enumerate() {
+        table.sizes.push(size.as_ref().ok().map(|size| *size as i64));
+        if let Err(error) = size {
+            set_error(&mut table, row, error);
+        }
+    }
+    Ok(Table(table::Table { paths: files.paths.clone(), ..table.finish() }))
+}
+
+fn tabulate(files: &table::Table, outcomes: Vec<Outcome>) -> Table {
+    let mut table = TableBuilder::default();
+    let mut schemas: foldhash::HashMap<Arc<[Column]>, usize> = Default::default();
+    let mut last_schema = None;
+    for (row, outcome) in outcomes.into_iter().enumerate() {
+        table.sizes.push(outcome.as_ref().ok().map(|report| report.size as i64));
+        table
+            .rows
+            .push(outcome.as_ref().ok().and_then(|report| report.summary.rows?.try_into().ok()));
+        let Report { sha256, blake3, summary, .. } = match outcome {
+            Ok(report) => report,
+            Err(error) => {
+                set_error(&mut table, row, &error);
+                continue;
+            }
+        };
+        for (column, digest) in [(&mut table.sha256, sha256), (&mut table.blake3, blake3)] {
+            if let Some(digest) = digest {
+                column.set(row, &digest.hex());
+            }
+        }
+        let texts = [
+            ("media_type", Some(summary.media_type)),
+            ("compression", summary.compression),
+            ("note", summary.note.as_deref()),
+        ];
+        for (name, text) in texts.into_iter().filter_map(|(name, text)| Some((name, text?))) {
+            table.field(name).set(row, text.as_bytes(), || quoted(text));
+        }
+        if let Some(problem) = summary.problem {
+            let (detail, kind) = (quoted(&problem.detail), quoted(problem.kind.name()));
+            let json = format!("{{\n  \"detail\": {detail},\n  \"kind\": {kind}\n}}");
+            table.field("problem").set(row, json.as_bytes(), || json.clone());
+        }
+        if let Some(columns) = summary.columns {
+            let number = match &last_schema {
+                Some((last, number)) if Arc::ptr_eq(last, &columns) => *number,
+                _ => {
+                    let next = schemas.len();
+                    *schemas.entry(columns.clone()).or_insert(next)
+                }
+            };
+            table.field("schema_id").set(row, &number.to_le_bytes(), || schema_json(&columns));
+            last_schema = Some((columns, number));
+        }
+    }
+    Table(table::Table { paths: files.paths.clone(), ..table.finish() })
+}
+
+fn schema_json(columns: &[Column]) -> String {
+    let pair = |column: &Column| format!("[{}, {}]", quoted(&column.name), quoted(&column.kind));
+    format!("[{}]", columns.iter().map(pair).collect::<Vec<_>>().join(", "))
+}
+
+fn set_error(table: &mut TableBuilder, row: usize, error: &FileError) {
+    let json = format!("[{}, {}]", error.errno(), quoted(&error.to_string()));
+    table.field("error").set(row, json.as_bytes(), || json.clone());
+}

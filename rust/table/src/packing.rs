@@ -1,0 +1,53 @@
+//! gzip and zstd around a manifest.
+
+use std::io::{self, Read, Write};
+
+use crate::Fault;
+
+/// A kind of compression.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum Packing {
+    Gzip,
+    Zstd,
+}
+
+/// Compresses pieces into one member or frame, with a checksum and no time in it.
+pub fn pack<E: From<io::Error>, P: AsRef<[u8]>>(
+    packing: Packing,
+    mut pieces: impl Iterator<Item = Result<P, E>>,
+) -> Result<Vec<u8>, E> {
+    let mut fill = |sink: &mut dyn Write| {
+        pieces.try_for_each(|piece| Ok::<_, E>(sink.write_all(piece?.as_ref())?))
+    };
+    // Most of what is left is digests, so higher levels gain little.
+    Ok(match packing {
+        Packing::Gzip => {
+            let mut encoder =
+                flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(2));
+            fill(&mut encoder)?;
+            encoder.finish()?
+        }
+        Packing::Zstd => {
+            let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+            encoder.include_checksum(true)?;
+            fill(&mut encoder)?;
+            encoder.finish()?
+        }
+    })
+}
+
+/// Decompresses all members or frames, but gives no more than `limit` bytes.
+pub fn unpack(packing: Packing, bytes: &[u8], limit: u64) -> Result<Vec<u8>, Fault> {
+    let mut plain = Vec::new();
+    let read = match packing {
+        Packing::Gzip => {
+            flate2::bufread::MultiGzDecoder::new(bytes).take(limit).read_to_end(&mut plain)
+        }
+        Packing::Zstd => zstd::Decoder::with_buffer(bytes).and_then(|mut decoder| {
+            decoder.window_log_max(31)?;
+            decoder.take(limit).read_to_end(&mut plain)
+        }),
+    };
+    read.map(|_| plain).map_err(|error| format!("the compressed file is cut or damaged ({error})"))
+}

@@ -1,0 +1,182 @@
+//! Reads a table, its columns side by side.
+
+use std::sync::{Arc, Once};
+use std::{panic, thread};
+
+use bytes::Bytes;
+use parquet::data_type::{ByteArrayType, DataType, Int64Type};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::reader::{FileReader, SerializedFileReader};
+
+use super::{BARE_FIELDS, HEADER_KEY};
+use crate::columns::{Field, FieldBuilder, Numbers, Texts};
+use crate::json::{canonical, quoted};
+use crate::table::{Key, Table};
+use crate::{Fault, MOST_FIELDS, MOST_RECORDS};
+
+const ROWS_A_BATCH: usize = 2048;
+
+/// The header's JSON and the table. The caller has checked that the schema is of a sane depth.
+pub fn read(bytes: Bytes) -> std::result::Result<(String, Table), Fault> {
+    let read = thread::scope(|scope| {
+        let reader =
+            reader_thread().spawn_scoped(scope, || File(SerializedFileReader::new(bytes)?).read());
+        reader?.join().unwrap_or_else(|_| Err(panicked()))
+    });
+    read.map_err(|error| match error {
+        ParquetError::External(fault) if fault.is::<Refusal>() => fault.to_string(),
+        error => format!("the Parquet file is damaged ({error})"),
+    })
+}
+
+/// The `parquet` crate panics on some damage. On these threads that is an error, and prints nothing.
+fn reader_thread() -> thread::Builder {
+    const NAME: &str = "parquet-reader";
+    static SILENCED: Once = Once::new();
+    SILENCED.call_once(|| {
+        let usual = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            if thread::current().name() != Some(NAME) {
+                usual(info);
+            }
+        }));
+    });
+    thread::Builder::new().name(NAME.into())
+}
+
+fn panicked() -> ParquetError {
+    refusal("the Parquet file is damaged")
+}
+
+/// What is wrong with a file that is sound as Parquet.
+#[derive(Debug)]
+struct Refusal(String);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+fn refusal(fault: impl Into<String>) -> ParquetError {
+    ParquetError::External(Box::new(Refusal(fault.into())))
+}
+
+struct File(SerializedFileReader<Bytes>);
+
+impl File {
+    fn read(&self) -> Result<(String, Table)> {
+        let metadata = self.0.metadata().file_metadata();
+        let mut pairs = metadata.key_value_metadata().into_iter().flatten();
+        let header = pairs.find(|pair| pair.key == HEADER_KEY).and_then(|pair| pair.value.clone());
+        let header = header.ok_or_else(|| refusal("not a manifest: shardflow did not write it"))?;
+        let names = metadata.schema().get_fields().iter().map(|column| column.name());
+        if self.len() > MOST_RECORDS || names.len() > MOST_FIELDS + Key::OWN.len() {
+            let limits = format!("{MOST_RECORDS} records with {MOST_FIELDS} different keys");
+            return Err(refusal(format!("past the limit of {limits}")));
+        }
+
+        let table = thread::scope(|scope| {
+            let digests = reader_thread()
+                .spawn_scoped(scope, || Ok((self.digests("sha256")?, self.digests("blake3")?)))?;
+            let (paths, sizes) = (self.texts("path")?, self.numbers("size_bytes")?);
+            let fields = names.filter(|name| matches!(Key::named(name), Key::Field(_)));
+            let fields = fields.map(|name| Ok((name.into(), self.field(name)?)));
+            let (fields, rows) = (fields.collect::<Result<_>>()?, self.numbers("row_count")?);
+            let digests: Result<_> = digests.join().unwrap_or_else(|_| Err(panicked()));
+            digests.map(|(sha256, blake3)| Table { paths, sizes, rows, sha256, blake3, fields })
+        })?;
+        let is_whole =
+            |row| table.paths.get(row).and(table.sizes[row]).and(table.digest(row)).is_some();
+        if let Some(row) = (0..table.len()).find(|row| !is_whole(*row)) {
+            return Err(refusal(format!("record {} lacks its path, size or digest", row + 1)));
+        }
+        Ok((header, table))
+    }
+
+    fn len(&self) -> usize {
+        let groups = self.0.metadata().row_groups().iter();
+        groups.map(|group| group.num_rows() as usize).fold(0, usize::saturating_add)
+    }
+
+    fn numbers(&self, name: &str) -> Result<Arc<Numbers>> {
+        let mut numbers = vec![None; self.len()];
+        self.each::<Int64Type>(name, |row, number| {
+            numbers[row] = Some(*number);
+            Ok(())
+        })?;
+        Ok(numbers.into())
+    }
+
+    fn texts(&self, name: &str) -> Result<Arc<Texts>> {
+        let mut texts = Texts::default();
+        self.each::<ByteArrayType>(name, |row, text| {
+            texts.set(row, utf8(text.data())?.as_bytes());
+            Ok(())
+        })?;
+        Ok(texts.into())
+    }
+
+    fn digests(&self, name: &str) -> Result<Arc<Texts>> {
+        let mut texts = self.texts(name)?;
+        Arc::make_mut(&mut texts).make_lowercase();
+        Ok(texts)
+    }
+
+    fn field(&self, name: &str) -> Result<Field> {
+        let mut field = FieldBuilder::default();
+        self.each::<ByteArrayType>(name, |row, text| {
+            field.try_set(row, text.data(), || {
+                let text = utf8(text.data())?;
+                // What only Python can parse, such as NaN, is left for it to judge.
+                let json = || canonical(text).unwrap_or_else(|_| text.into());
+                Ok(if BARE_FIELDS.contains(&name) { quoted(text) } else { json() })
+            })
+        })?;
+        Ok(field.finish(self.len()))
+    }
+
+    /// Calls `take` for each row that is not null. A column that is missing has none.
+    fn each<T: DataType>(
+        &self,
+        name: &str,
+        mut take: impl FnMut(usize, &T::T) -> Result<()>,
+    ) -> Result<()> {
+        let columns = self.0.metadata().file_metadata().schema_descr().columns();
+        let Some(place) = columns.iter().position(|column| column.path().parts()[0] == name) else {
+            return Ok(());
+        };
+        let wrong_type = || refusal(format!("the column {name} is of the wrong type"));
+        if columns[place].path().parts().len() > 1 || columns[place].max_rep_level() > 0 {
+            return Err(wrong_type());
+        }
+        let (mut row, mut levels, mut values) = (0, Vec::new(), Vec::new());
+        for index in 0..self.0.num_row_groups() {
+            let group = self.0.get_row_group(index)?;
+            let end = row + group.metadata().num_rows() as usize;
+            let mut column =
+                T::get_column_reader(group.get_column_reader(place)?).ok_or_else(wrong_type)?;
+            while row < end {
+                levels.clear();
+                values.clear();
+                let wanted = ROWS_A_BATCH.min(end - row);
+                let (count, ..) =
+                    column.read_records(wanted, Some(&mut levels), None, &mut values)?;
+                if count == 0 {
+                    return Err(ParquetError::General(format!("the column {name} ends early")));
+                }
+                let present =
+                    (0..count).filter(|at| levels.get(*at).is_none_or(|level| *level > 0));
+                present.zip(&values).try_for_each(|(at, value)| take(row + at, value))?;
+                row += count;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str> {
+    simdutf8::basic::from_utf8(bytes).map_err(|_| ParquetError::General("text is not UTF-8".into()))
+}
