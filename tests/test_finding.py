@@ -1,11 +1,12 @@
 """Which files `index` finds."""
 
+import hashlib
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from support import COMMAND, write
+from support import COMMAND, json_lines, write
 
 import shardflow
 from shardflow.errors import ShardflowWarning, UnreadableError
@@ -210,6 +211,21 @@ def test_names_and_patterns_in_a_locale_that_is_not_utf_8(cli):
     assert expected.paths == ["é.jsonl"]
     assert Path("m.json").read_text() == expected.out.rstrip()
     subprocess.run([*COMMAND, "verify", "--manifest", "m.json"], **options)
+
+
+def test_a_few_other_files_among_many_small_ones(cli):
+    contents = {
+        f"d/{n:04}.jsonl": json_lines(20_000 if n % 501 == 7 else n % 9) for n in range(2500)
+    }
+    for path, content in contents.items():
+        write(path, content)
+    for _ in range(2):
+        cli("index", "d", "-o", "d/m.json")
+    records = shardflow.load_manifest("d/m.json").records
+    assert [(r.path, r.sha256, r.row_count) for r in records] == [
+        (path, hashlib.sha256(data).hexdigest(), data.count(b"\n"))
+        for path, data in contents.items()
+    ]
 
 
 def test_meta(cli, tree):

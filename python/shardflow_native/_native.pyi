@@ -213,6 +213,7 @@ def _read_files(
     progress: Callable[[int, int], object] | None,
     cache: tuple[str, str, str, bool] | None,
     excluded: tuple[int, int] | None,
+    listed: bool,
 ) -> tuple[_Table, int, str | None]:
     """Return the records, how many the cache gave, and why it could not be written.
 

@@ -73,9 +73,13 @@ def read(
     *,
     cache: tuple[str, str, str, bool] | None = None,
     excluded: os.stat_result | None = None,
+    listed: bool = False,
 ) -> Reading:
+    """`listed` says that all were regular files a moment ago. `excluded` is left unread."""
     identity = excluded and (excluded.st_dev, excluded.st_ino)
-    table, reused, cache_error = _read_files(files, base, request, progress, cache, identity)
+    table, reused, cache_error = _read_files(
+        files, base, request, progress, cache, identity, listed
+    )
     reading = _with_failures(table)
     reading.reused, reading.cache_error = reused, cache_error
 

@@ -81,7 +81,9 @@ class Indexer:
         part = self.part and list(self.part)
         job = [self._head.selection, self.inputs.files, self.request.hash, part]
         cache = cache_settings(files, self.base, job, self.update) if self.cache else None
-        reading = read(files, self.base, self.request, progress, cache=cache, excluded=output)
+        reading = read(
+            files, self.base, self.request, progress, cache=cache, excluded=output, listed=True
+        )
         self._give_up_on(reading.unreadable(self.base))
         table = without_rows(reading.table, [row for row, _, _ in reading.failures])
         self._report(table, reading)

@@ -2,12 +2,14 @@
 
 import contextlib
 import errno
+import functools
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from shardflow import _json
+from shardflow._background import in_background
 from shardflow.errors import FormatError
 from shardflow.storage._paths import StrPath
 
@@ -81,10 +83,25 @@ def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 os.fchmod(descriptor, stat.S_IMODE(os.stat(target).st_mode))
             with open(descriptor, "wb", closefd=False) as file:
-                file.writelines(pieces)
+                _write_while_syncing(file, pieces)
             os.fsync(descriptor)
             os.replace(temporary, target)
         _sync_folder(os.path.dirname(target))
+
+
+def _write_while_syncing(file: BinaryIO, pieces: Iterable[bytes]) -> None:
+    """Keep the disk busy while the rest is made, so that the last sync has little to wait for."""
+    syncs: list[Callable[[], None]] = []
+    unsynced = 0
+    try:
+        for piece in pieces:
+            unsynced += file.write(piece)
+            if unsynced >= _PIECE:
+                syncs.append(in_background(functools.partial(os.fsync, file.fileno())))
+                unsynced = 0
+    finally:
+        for wait in syncs:
+            wait()  # a failure is reported only once, so none may be dropped
 
 
 def _is_stream(path: StrPath) -> bool:

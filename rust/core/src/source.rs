@@ -1,7 +1,7 @@
 //! One file, read from start to end through mapped windows or a buffer.
 
 use std::fs::{File, Metadata};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -48,6 +48,7 @@ pub(crate) struct Access {
 pub(crate) struct Source {
     file: File,
     opened: Stamp,
+    device: u64,
     /// Declared before `access`, whose guard must outlive it.
     mapping: Option<Mapping>,
     access: Access,
@@ -62,7 +63,7 @@ pub(crate) struct Source {
     shared: bool,
 }
 
-/// Opening a FIFO would wait for a writer, so this comes before `Source::open`.
+/// Opening a device can have effects, so this comes before `Source::open`.
 pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError> {
     match metadata.file_type() {
         kind if kind.is_file() => Ok(metadata),
@@ -73,12 +74,18 @@ pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError>
 
 impl Source {
     pub fn open(path: &Path, access: Access) -> Result<Source, FileError> {
-        let file = File::open(path)?;
-        let opened = Stamp::of(&require_regular(file.metadata()?)?);
+        // A FIFO may have taken the file's place. A regular file refuses only if it is under a lease.
+        let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => File::open(path)?,
+            opened => opened?,
+        };
+        let metadata = require_regular(file.metadata()?)?;
+        let (opened, device) = (Stamp::of(&metadata), metadata.dev());
         let buffer = Vec::new();
         Ok(Source {
             file,
             opened,
+            device,
             mapping: None,
             access,
             buffer,
@@ -91,6 +98,10 @@ impl Source {
 
     pub fn size(&self) -> u64 {
         self.opened.size
+    }
+
+    pub fn device(&self) -> u64 {
+        self.device
     }
 
     pub fn stamp(&self) -> &Stamp {

@@ -60,7 +60,17 @@ pub fn scan_options(
 ) -> PyResult<ScanOptions> {
     let (hashes, engine, io) = (hashes(hash)?, engine()?, io_mode(io)?);
     let (threads, io_depth) = parallelism(threads, io_depth)?;
-    Ok(ScanOptions { hashes, engine, read, io, threads, io_depth, cache: None, excluded: None })
+    Ok(ScanOptions {
+        hashes,
+        engine,
+        read,
+        io,
+        threads,
+        io_depth,
+        cache: None,
+        listed: false,
+        excluded: None,
+    })
 }
 
 pub fn parallelism(

@@ -53,6 +53,7 @@ pub fn _read_files(
     progress: Option<&Bound<'_, PyAny>>,
     cache: Option<(PathBuf, PathBuf, String, bool)>,
     excluded: Option<(u64, u64)>,
+    listed: bool,
 ) -> PyResult<(Table, usize, Option<String>)> {
     let (py, files) = (files.py(), &files.get().0);
     let Request { hash, rows, deep, header, threads, io, io_depth } = request;
@@ -60,6 +61,7 @@ pub fn _read_files(
     let options = ScanOptions {
         cache: cache.map(|(folder, scope, job, reuse)| CacheOptions { folder, scope, job, reuse }),
         excluded,
+        listed,
         ..arguments::scan_options(&hash, read, &io, threads, io_depth)?
     };
     let scanned = run_scan(py, py.detach(|| locate(files, &base)), options, progress)?;

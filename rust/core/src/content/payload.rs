@@ -172,10 +172,12 @@ impl Counting {
             tail.update(bytes);
         }
         let decoded = self.decoder.decode(bytes);
+        self.counter.update(&decoded)?;
+        // Its scattered reads are cheap only once the bytes are in the CPU's cache.
         if let Some(zeros) = &mut self.zeros {
             zeros.update(&decoded);
         }
-        self.counter.update(&decoded)
+        Ok(())
     }
 
     fn finish(self, file: Option<&dyn Tail>) -> Result<Count, Failure> {

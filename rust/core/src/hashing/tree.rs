@@ -1,6 +1,9 @@
 //! BLAKE3 as a row of equal subtrees. The `blake3` crate does the hashing; its own hasher cannot
 //! be saved, which a scan needs in order to resume inside a large file.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, OnceLock};
+
 use blake3::Hasher;
 use blake3::hazmat::{
     ChainingValue, HasherExt, Mode, merge_subtrees_non_root, merge_subtrees_root,
@@ -55,24 +58,47 @@ impl Tree {
         }
     }
 
-    /// The same, on the threads of the current Rayon pool.
-    pub fn update_in_parallel(&mut self, bytes: &[u8]) {
+    /// The same, on the threads of the current Rayon pool. `then` is given all the bytes, in order,
+    /// mostly by the thread that has just hashed them and so has them in its cache.
+    pub fn update_in_parallel(&mut self, bytes: &[u8], mut then: impl FnMut(&[u8]) + Send) {
         let (front, rest) = bytes.split_at(bytes.len().min(self.room() % Self::SUBTREE));
-        self.update(front);
         let (subtrees, back) = rest.as_chunks::<{ Self::SUBTREE }>();
         // A lone subtree may be the whole input, and so the root.
         if subtrees.len() < 2 {
-            return self.update(rest);
+            self.update(bytes);
+            return then(bytes);
         }
+        self.update(front);
+        then(front);
         self.close_if_full();
-        let first = self.closed.count;
-        let hash = |(index, subtree): (usize, &[u8; Self::SUBTREE])| {
-            subtree_hasher(first + index as u64).update(subtree).finalize_non_root()
+
+        let (first, next) = (self.closed.count, AtomicUsize::new(0));
+        let values: Vec<OnceLock<ChainingValue>> =
+            subtrees.iter().map(|_| OnceLock::new()).collect();
+        let follower = Mutex::new((0, &mut then));
+        // No thread waits: what one cannot pass on now, another will.
+        let catch_up = || {
+            let Ok(mut guard) = follower.try_lock() else { return };
+            let (passed, then) = &mut *guard;
+            while values.get(*passed).is_some_and(|value| value.get().is_some()) {
+                then(&subtrees[*passed]);
+                *passed += 1;
+            }
         };
-        let values: Vec<_> = subtrees.par_iter().enumerate().map(hash).collect();
-        values.into_iter().for_each(|value| self.closed.push(value));
+        (0..rayon::current_num_threads()).into_par_iter().for_each(|_| {
+            let claims = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+            for index in claims.take_while(|index| *index < subtrees.len()) {
+                let mut hasher = subtree_hasher(first + index as u64);
+                let _ = values[index].set(hasher.update(&subtrees[index]).finalize_non_root());
+                catch_up();
+            }
+        });
+        catch_up();
+
+        values.iter().filter_map(OnceLock::get).for_each(|value| self.closed.push(*value));
         self.open = subtree_hasher(self.closed.count);
         self.update(back);
+        then(back);
     }
 
     pub fn finish(&self) -> Digest {
@@ -122,14 +148,19 @@ mod tests {
             let input = &bytes[..length];
             let expected = Digest(blake3::hash(input).into());
             for piece in [1000, UNIT, 2 * UNIT, 3 * UNIT + 7, usize::MAX] {
-                for update in [Tree::update, Tree::update_in_parallel] {
-                    let mut tree = Tree::default();
+                for parallel in [false, true] {
+                    let (mut tree, mut passed) = (Tree::default(), Vec::new());
                     for (index, part) in input.chunks(piece).enumerate() {
                         if index > 0 && piece % UNIT == 0 {
                             tree = Tree::resume(tree.save());
                         }
-                        update(&mut tree, part);
+                        if parallel {
+                            tree.update_in_parallel(part, |bytes| passed.extend_from_slice(bytes));
+                        } else {
+                            tree.update(part);
+                        }
                     }
+                    assert!(!parallel || passed == input);
                     assert_eq!(tree.finish(), expected, "{length} in pieces of {piece}");
                 }
             }

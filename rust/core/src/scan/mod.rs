@@ -25,7 +25,7 @@ use crate::sys;
 use crate::task::{Cancel, Task, map_in_parallel};
 use survey::Surveyed;
 pub use survey::sizes;
-use worker::{DECODER_BUDGET, Round};
+use worker::{DECODER_BUDGET, LOCAL_READ, Round};
 
 /// How a batch is to be scanned.
 #[derive(Clone, Debug)]
@@ -44,6 +44,8 @@ pub struct ScanOptions {
     pub io_depth: Option<usize>,
     /// Where to remember the results.
     pub cache: Option<CacheOptions>,
+    /// Whether the paths were regular files a moment ago, and so may be opened without a look.
+    pub listed: bool,
     /// The device and inode of a file to leave unread, whatever its name.
     pub excluded: Option<(u64, u64)>,
 }
@@ -84,7 +86,9 @@ pub fn scan(
 ) -> io::Result<Task<Scanned>> {
     Task::spawn(move |cancel| {
         let outcomes = paths.iter().map(|_| Err(FileError::from_errno(libc::ECANCELED))).collect();
-        Scan { paths: &paths, options: &options, progress: &progress, cancel, outcomes }.run()
+        let depth = survey::depth_for(&paths, options.threads, options.io_depth);
+        Scan { paths: &paths, options: &options, progress: &progress, cancel, depth, outcomes }
+            .run()
     })
 }
 
@@ -93,36 +97,31 @@ struct Scan<'a> {
     options: &'a ScanOptions,
     progress: &'a Progress,
     cancel: &'a Cancel,
+    /// The requests to have in flight while surveying.
+    depth: usize,
     outcomes: Vec<Outcome>,
 }
 
 /// By the place of the path in the batch.
 type Bookmarks = HashMap<usize, Bookmark>;
 
-impl Scan<'_> {
+impl<'a> Scan<'a> {
     fn run(mut self) -> Scanned {
-        let options = self.options;
-        let depth = survey::depth_for(self.paths, options.threads, options.io_depth);
-        let (mut files, failed) = survey::survey(self.paths, depth, self.cancel);
-        let is_excluded =
-            |file: &mut Surveyed| options.excluded == Some((file.device, file.stamp.inode));
-        let excluded = files.extract_if(.., is_excluded).map(|f| (f.index, FileError::Excluded));
-        for (index, error) in failed.into_iter().chain(excluded) {
-            self.outcomes[index] = Err(error);
-        }
-        let Some(cache_options) = &options.cache else {
-            self.read(&files, None, &Bookmarks::new());
+        let Some(cache_options) = &self.options.cache else {
+            self.read_all(None);
             return Scanned { outcomes: self.outcomes, reused: 0, cache_error: None };
         };
-
-        let mut cache = Cache::open(cache_options, options.read);
-        let (reused, bookmarks) = if cache_options.reuse {
-            self.reuse(&mut cache, &mut files, depth)
+        let mut cache = Cache::open(cache_options, self.options.read);
+        let mut reused = Vec::new();
+        if cache_options.reuse {
+            let mut files = self.survey(&Vec::from_iter(0..self.paths.len()));
+            let bookmarks = self.reuse(&mut cache, &mut files, &mut reused);
+            cache.trim();
+            cache.journal.during(|| self.read(&files, Some(&cache), &bookmarks));
         } else {
-            Default::default()
-        };
-        cache.trim();
-        cache.journal.during(|| self.read(&files, Some(&cache), &bookmarks));
+            cache.trim();
+            cache.journal.during(|| self.read_all(Some(&cache)));
+        }
         let report = |&(key, index): &(Key, usize)| {
             (key, self.outcomes[index].as_ref().expect("a reused report"))
         };
@@ -131,14 +130,25 @@ impl Scan<'_> {
         Scanned { outcomes: self.outcomes, reused: reused.len(), cache_error }
     }
 
-    /// Takes the files that the cache knows out of `files`, and returns their keys and places.
+    fn survey(&mut self, places: &[usize]) -> Vec<Surveyed> {
+        let (mut files, failed) = survey::survey(self.paths, places, self.depth, self.cancel);
+        let unwanted = self.options.excluded;
+        let excluded = files.extract_if(.., |f| unwanted == Some((f.device, f.stamp.inode)));
+        let excluded = excluded.map(|file| (file.index, FileError::Excluded));
+        for (index, error) in failed.into_iter().chain(excluded) {
+            self.outcomes[index] = Err(error);
+        }
+        files
+    }
+
+    /// Moves the files that the cache knows from `files` to `reused`, as their keys and places.
     fn reuse(
         &mut self,
         cache: &mut Cache,
         files: &mut Vec<Surveyed>,
-        depth: usize,
-    ) -> (Vec<(Key, usize)>, Bookmarks) {
-        let keys = map_in_parallel(files, depth, self.cancel, |file| {
+        reused: &mut Vec<(Key, usize)>,
+    ) -> Bookmarks {
+        let keys = map_in_parallel(files, self.depth, self.cancel, |file| {
             let path = &self.paths[file.index];
             if !file.remote {
                 return cache.key(path, &file.stamp);
@@ -149,7 +159,6 @@ impl Scan<'_> {
         let bookmarks = known.bookmarks.into_iter().map(|(at, mark)| (files[at].index, mark));
         let bookmarks = bookmarks.collect();
 
-        let mut reused = Vec::new();
         let mut answers = keys.into_iter().zip(known.reports);
         files.retain(|file| {
             let Some((key, Some(report))) = answers.next() else { return true };
@@ -157,27 +166,79 @@ impl Scan<'_> {
             reused.push((key, file.index));
             false
         });
-        (reused, bookmarks)
+        bookmarks
+    }
+
+    fn read_all(&mut self, cache: Option<&Cache>) {
+        let none = Bookmarks::new();
+        let mut places = Vec::from_iter(0..self.paths.len());
+        // Asking for a small file's size costs a fifth as much as reading it, and gains nothing.
+        if let Some(usual) = self.usual_small_file() {
+            let guesses: Vec<_> = places.iter().map(|&index| Surveyed { index, ..usual }).collect();
+            self.progress.total.store(usual.stamp.size * guesses.len() as u64, Relaxed);
+            let round = Round { guessed: true, ..self.round(&guesses, cache, &none) };
+            places = round.run(&mut self.outcomes).iter().map(|(file, _)| file.index).collect();
+            places.sort_unstable();
+        }
+        let files = self.survey(&places);
+        self.read(&files, cache, &none);
+    }
+
+    /// One of a sample, if there are many files and nearly all of the sample are small and local.
+    fn usual_small_file(&self) -> Option<Surveyed> {
+        const SAMPLED: usize = 100;
+        let count = self.paths.len();
+        if !self.options.listed || count < 20 * SAMPLED {
+            return None;
+        }
+        let places: Vec<_> = (0..SAMPLED).map(|n| n * count / SAMPLED).collect();
+        let (mut small, _) = survey::survey(self.paths, &places, self.depth, self.cancel);
+        small.retain(|file| file.stamp.size <= LOCAL_READ as u64 && !file.remote);
+        small.sort_by_key(|file| file.stamp.size);
+        (10 * small.len() >= 9 * SAMPLED).then(|| small[small.len() / 2])
     }
 
     fn read(&mut self, files: &[Surveyed], cache: Option<&Cache>, bookmarks: &Bookmarks) {
-        let Scan { paths, options, progress, cancel, .. } = *self;
         let unread = |file: &Surveyed| {
             file.stamp.size.saturating_sub(bookmarks.get(&file.index).map_or(0, |mark| mark.offset))
         };
-        let total = files.iter().map(unread).fold(0, u64::saturating_add);
-        progress.total.store(total, Relaxed);
+        let done = self.progress.done.load(Relaxed);
+        let total = files.iter().map(unread).fold(done, u64::saturating_add);
+        self.progress.total.store(total, Relaxed);
 
-        let mut round = |files: &[Surveyed], open_limit, budget| {
-            Round { paths, files, options, progress, cancel, cache, bookmarks, open_limit, budget }
-                .run(&mut self.outcomes)
-        };
         // Files whose decoders would not fit in memory together are read again, a few at a time.
-        let deferred = round(files, sys::open_file_budget(), DECODER_BUDGET);
+        let deferred = self.round(files, cache, bookmarks).run(&mut self.outcomes);
         if let Some(largest) = deferred.iter().map(|(_, memory)| *memory).max() {
             let files: Vec<Surveyed> = deferred.into_iter().map(|(file, _)| file).collect();
-            round(&files, (DECODER_BUDGET / largest) as usize, u64::MAX);
+            let open_limit = (DECODER_BUDGET / largest) as usize;
+            Round { open_limit, budget: u64::MAX, ..self.round(&files, cache, bookmarks) }
+                .run(&mut self.outcomes);
         }
-        progress.done.store(total, Relaxed);
+        self.progress.done.store(total, Relaxed);
+    }
+
+    fn round<'r>(
+        &self,
+        files: &'r [Surveyed],
+        cache: Option<&'r Cache<'r>>,
+        bookmarks: &'r Bookmarks,
+    ) -> Round<'r>
+    where
+        'a: 'r,
+    {
+        let Scan { paths, options, progress, cancel, .. } = *self;
+        let (open_limit, budget) = (sys::open_file_budget(), DECODER_BUDGET);
+        Round {
+            paths,
+            files,
+            options,
+            progress,
+            cancel,
+            cache,
+            bookmarks,
+            open_limit,
+            budget,
+            guessed: false,
+        }
     }
 }

@@ -17,7 +17,7 @@ const BOOKMARK_SPACING: u64 = 2 << 20;
 /// Why a file leaves the schedule.
 pub enum End {
     Read(Outcome),
-    /// Its decoder, which may need this many bytes, did not fit beside the others.
+    /// It is left for a later round, in which its decoder may need this many bytes.
     Deferred(u64),
 }
 

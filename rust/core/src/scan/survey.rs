@@ -37,18 +37,19 @@ pub(super) fn opened(path: &Path) -> Result<Metadata, FileError> {
     Ok(File::open(path)?.metadata()?)
 }
 
-/// The regular files, in input order, and the paths that are something else.
+/// Of the paths at these places, the regular files, in order, and those that are something else.
 pub fn survey(
     paths: &[PathBuf],
+    places: &[usize],
     depth: usize,
     cancel: &Cancel,
 ) -> (Vec<Surveyed>, Vec<(usize, FileError)>) {
-    let found = map_in_parallel(paths, depth, cancel, |path| {
-        regular(path).map(|file| (Stamp::of(&file), file.dev()))
+    let found = map_in_parallel(places, depth, cancel, |index| {
+        regular(&paths[*index]).map(|file| (Stamp::of(&file), file.dev()))
     });
     let (mut files, mut failed) = (Vec::with_capacity(found.len()), Vec::new());
     let mut remote_devices: HashMap<u64, bool, foldhash::fast::FixedState> = HashMap::default();
-    for (index, found) in found.into_iter().enumerate() {
+    for (&index, found) in places.iter().zip(found) {
         match found {
             Ok((stamp, device)) => {
                 let remote = remote_devices.entry(device);

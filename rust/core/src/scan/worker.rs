@@ -17,7 +17,7 @@ use crate::cache::Cache;
 use crate::content::{self, Content};
 use crate::error::FileError;
 use crate::formats::Column;
-use crate::source::Access;
+use crate::source::{Access, Source};
 use crate::sys::{self, FaultGuard};
 use crate::task::{CANCEL_POLL, Cancel, in_parallel, lock};
 
@@ -28,7 +28,7 @@ const WINDOW_BUDGET: usize = 128 << 20;
 const LARGEST_WINDOW: usize = 2 << 20;
 const SMALLEST_WINDOW: usize = 256 << 10;
 /// A local read is copied, so it is kept small enough to be hashed from the CPU's cache.
-const LOCAL_READ: usize = 64 << 10;
+pub const LOCAL_READ: usize = 64 << 10;
 /// The bytes hashed, over all lanes, before they are counted: few enough to be in cache still.
 const STEP: usize = 256 << 10;
 /// The bytes of each file in one turn.
@@ -52,6 +52,8 @@ pub struct Round<'a> {
     pub open_limit: usize,
     /// The decoder memory past which files are deferred.
     pub budget: u64,
+    /// Whether the files are only guessed to be small and local. Those that are not are deferred.
+    pub guessed: bool,
 }
 
 type OpenJob<'a> = Job<Box<Reading<'a>>>;
@@ -170,8 +172,8 @@ impl<'a> Crew<'a> {
         let (pool, unfinished, jobs) = (self.pool_for(turn), turn.unfinished, &mut turn.jobs);
         jobs.retain_mut(|job| match self.open(job) {
             Ok(()) => true,
-            Err(error) => {
-                ended(job.index, End::Read(Err(error)));
+            Err(end) => {
+                ended(job.index, *end);
                 false
             }
         });
@@ -206,11 +208,11 @@ impl<'a> Crew<'a> {
     }
 
     /// Leaves the job unopened, to be tried again, while the process has no descriptor to spare.
-    fn open(&self, job: &mut OpenJob<'a>) -> Result<(), FileError> {
+    fn open(&self, job: &mut OpenJob<'a>) -> Result<(), Box<End>> {
         if job.state.is_some() {
             return Ok(());
         }
-        let Round { options, files, paths, cache, bookmarks, .. } = self.round;
+        let Round { options, files, paths, cache, bookmarks, guessed, .. } = self.round;
         let file = files[job.index];
         let path = &paths[file.index];
         let mapped = options.io.maps(file.stamp.size, file.remote);
@@ -223,6 +225,14 @@ impl<'a> Crew<'a> {
             let _pass = self.storage.enter();
             Reading::open(path, access, options, *cache, file.remote)
         };
+        let is_as_guessed = |source: &Source| {
+            source.size() <= LOCAL_READ as u64
+                && source.device() == file.device
+                && options.excluded != Some((source.device(), source.stamp().inode))
+        };
+        if *guessed && !opened.as_ref().is_ok_and(|reading| is_as_guessed(&reading.source)) {
+            return Err(End::Deferred(0).into());
+        }
         match opened {
             Ok(mut reading) => {
                 if self.failed_opens.load(Relaxed) > 0 {
@@ -230,8 +240,8 @@ impl<'a> Crew<'a> {
                 }
                 if let Some(bookmark) = bookmarks.get(&file.index) {
                     reading.resume(path, options, bookmark);
-                    job.remaining = reading.source.remaining();
                 }
+                job.remaining = reading.source.remaining();
                 job.state = Some(Box::new(reading));
             }
             Err(error)
@@ -241,7 +251,7 @@ impl<'a> Crew<'a> {
                 lock(&self.schedule).halve_open_limit();
                 std::thread::sleep(CANCEL_POLL);
             }
-            Err(error) => return Err(error),
+            Err(error) => return Err(End::Read(Err(error)).into()),
         }
         Ok(())
     }
@@ -282,22 +292,20 @@ impl<'a> Crew<'a> {
             .then(|| self.pool.get_or_init(start).as_ref())?
     }
 
-    /// Takes a whole window, with BLAKE3 on many threads and all else beside it on one.
+    /// Takes a whole window, with BLAKE3 on many threads and all else following it in order.
     fn shared_step(&self, reading: &mut Reading, pool: &ThreadPool, unfinished: usize) {
         let (each, most) = SHARED_WINDOW;
         reading.source.share((each * (pool.current_num_threads() / unfinished)).min(most));
         self.load_if_used_up(reading);
         let Reading { source, hashers, content, charged, cut, .. } = reading;
         let window = source.available();
-        pool.join(
-            || {
-                for piece in window.chunks(STEP) {
-                    self.round.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
-                    self.count(piece, source.size(), content, charged, cut);
-                }
-            },
-            || hashers.blake3.as_mut().map(|tree| tree.update_in_parallel(window)),
-        );
+        let tree = hashers.blake3.as_mut().expect("a pool is only for BLAKE3");
+        pool.install(|| {
+            tree.update_in_parallel(window, |piece| {
+                self.round.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
+                self.count(piece, source.size(), content, charged, cut);
+            });
+        });
         source.consume(window.len());
     }
 

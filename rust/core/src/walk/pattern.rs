@@ -1,11 +1,14 @@
 //! Matches paths against wildcard patterns one name at a time, so that a walk can prune.
 
 use glob::Pattern;
+use smallvec::SmallVec;
 
 enum Part {
     /// `**`: any number of folders.
     Folders,
     Wildcard(Pattern),
+    /// The text before and after a lone star, which is most patterns, and far quicker to match.
+    Ends(String, String),
     /// Text that is no valid pattern, such as one with an unclosed bracket.
     Literal(String),
     End,
@@ -19,7 +22,7 @@ pub struct Patterns {
 
 /// The places in the patterns that the names so far have led to.
 #[derive(Clone, Default)]
-pub struct Places(Vec<usize>);
+pub struct Places(SmallVec<[usize; 8]>);
 
 impl Patterns {
     pub fn new(patterns: &[String]) -> Patterns {
@@ -37,11 +40,17 @@ impl Patterns {
     }
 
     pub fn advance(&self, from: &Places, name: &str) -> Places {
-        self.reach(from.0.iter().filter_map(|&place| match &self.parts[place] {
-            Part::Folders => Some(place),
-            Part::Wildcard(pattern) => pattern.matches(name).then_some(place + 1),
-            Part::Literal(text) => (text == name).then_some(place + 1),
-            Part::End => None,
+        self.reach(from.0.iter().filter_map(|&place| {
+            match &self.parts[place] {
+                Part::Folders => Some(place),
+                Part::Wildcard(pattern) => pattern.matches(name).then_some(place + 1),
+                Part::Ends(front, back) => name
+                    .strip_prefix(front)
+                    .is_some_and(|rest| rest.ends_with(back))
+                    .then_some(place + 1),
+                Part::Literal(text) => (text == name).then_some(place + 1),
+                Part::End => None,
+            }
         }))
     }
 
@@ -56,7 +65,7 @@ impl Patterns {
     }
 
     fn reach(&self, places: impl Iterator<Item = usize>) -> Places {
-        let mut reached = Vec::new();
+        let mut reached = SmallVec::new();
         for mut place in places {
             reached.push(place);
             while matches!(self.parts[place], Part::Folders) {
@@ -74,6 +83,11 @@ impl Part {
     fn parse(name: &str) -> Part {
         if name == "**" {
             return Part::Folders;
+        }
+        if let Some((front, back)) = name.split_once('*')
+            && !format!("{front}{back}").contains(['*', '?', '['])
+        {
+            return Part::Ends(front.into(), back.into());
         }
         // Within a name, a run of stars is one star, as in the shell; `glob` refuses it.
         let mut letters: Vec<char> = name.chars().collect();

@@ -113,7 +113,8 @@ impl File {
     fn texts(&self, name: &str) -> Result<Arc<Texts>> {
         let mut texts = Texts::default();
         self.each::<ByteArrayType>(name, |row, text| {
-            texts.set(row, utf8(text.data())?.as_bytes());
+            let bytes = text.data();
+            texts.set(row, if bytes.is_ascii() { bytes } else { utf8(bytes)?.as_bytes() });
             Ok(())
         })?;
         Ok(texts.into())

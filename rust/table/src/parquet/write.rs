@@ -43,6 +43,10 @@ fn write_checked(table: &Table, header: String) -> Result<Vec<u8>> {
         properties = properties.set_column_dictionary_enabled(name.into(), false);
         properties = properties.set_column_encoding(name.into(), Encoding::PLAIN);
     }
+    // Snappy gains nothing on digests.
+    for name in ["sha256", "blake3", "shard_id"] {
+        properties = properties.set_column_compression(name.into(), Compression::UNCOMPRESSED);
+    }
     let columns = names.iter().map(|name| column_type(name)).collect::<Result<_>>()?;
     let schema = Type::group_type_builder("manifest").with_fields(columns).build()?;
     let mut file = SerializedFileWriter::new(Vec::new(), schema.into(), properties.build().into())?;
