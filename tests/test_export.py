@@ -12,7 +12,16 @@ import duckdb
 import pytest
 from support import program, write
 
-NAMES = ["=1+1.jsonl", "@x", "-", 'a,"b".jsonl', "back\\slash", "line\nbreak", "sub/é ü.jsonl"]
+NAMES = [
+    "=1+1.jsonl",
+    "@x",
+    "-",
+    'a,"b".jsonl',
+    "back\\slash",
+    "line\nbreak",
+    "c\rr",
+    "sub/é ü.jsonl",
+]
 FORMATS = ["sha256sum", "b3sum", "csv", "jsonl", "in-toto", "croissant"]
 
 

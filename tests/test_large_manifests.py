@@ -1,5 +1,6 @@
 """A manifest's forms, its parts, and `ls`."""
 
+import contextlib
 import copy
 import dataclasses
 import gzip
@@ -159,20 +160,16 @@ def test_parquet_that_another_program_rewrote(cli, cases):
     pq.write_table(table, "same.parquet", compression="zstd", row_group_size=7)
     assert load_manifest("same.parquet") == load_manifest("m.parquet")
     pq.write_table(table.slice(1), "fewer.parquet")
-    cli("inspect", "--manifest", "fewer.parquet", code=1).assert_refused("shard_count is 41")
+    cli("inspect", "--manifest", "fewer.parquet", code=1).assert_refused("fingerprint")
 
 
 def test_damaged_parquet_gets_one_line(cli, capfd):
     cli("index", DATA / "golden/data", "-o", "m.parquet")
-    data, refused = Path("m.parquet").read_bytes(), 0
+    data, sound = Path("m.parquet").read_bytes(), load_manifest("m.parquet").fingerprint
     for at in range(len(data)):
-        try:
-            load_manifest(
-                write("bad.parquet", data[:at] + bytes([data[at] ^ 0x55]) + data[at + 1 :])
-            )
-        except FormatError:
-            refused += 1
-    assert refused > len(data) // 4
+        write("bad.parquet", data[:at] + bytes([data[at] ^ 1 << at % 8]) + data[at + 1 :])
+        with contextlib.suppress(FormatError):
+            assert load_manifest("bad.parquet").fingerprint == sound
     assert capfd.readouterr().err == ""
 
 
@@ -197,14 +194,15 @@ def test_merged_parts_are_the_bytes_of_one_run(name, count, hash, cli, cases):
     assert Path(name).read_bytes() == Path("whole", name).read_bytes()
 
 
-def test_merging_into_the_data_twice_leaves_the_output_out(cli, cases):
+@pytest.mark.parametrize("output", ["d/m.json", "d/m.parquet"])
+def test_merging_into_the_data_twice_leaves_the_output_out(output, cli, cases):
     for _ in range(2):
         for n in range(2):
             cli("index", "d", "--part", f"{n}/2", "-o", f"{n}.json")
-        cli("merge", "0.json", "1.json", "-o", "d/m.json")
-    merged = Path("d/m.json").read_bytes()
-    cli("index", "d", "-o", "d/m.json")
-    assert Path("d/m.json").read_bytes() == merged
+        cli("merge", "0.json", "1.json", "-o", output)
+    merged = Path(output).read_bytes()
+    cli("index", "d", "-o", output)
+    assert Path(output).read_bytes() == merged
 
 
 def test_missing_repeated_and_mismatched_parts(cli, cases):
@@ -257,6 +255,16 @@ def test_ls(filters, expected, cli):
     records = cli(*listing, "json").json
     assert [record["path"] for record in records] == expected.split()
     assert list(map(json.loads, cli(*listing, "jsonl").out.splitlines())) == records
+
+
+def test_ls_takes_a_pattern_in_any_spelling(cli):
+    write("d/sub/x.csv", "a\n")
+    write("d/deeper/sub/y.csv", "a\n")
+    cli("index", "d", "-o", "m.json")
+    for pattern in ("/sub/*", "d/sub/*.csv", os.path.abspath("d/sub")):
+        assert (
+            cli("ls", "--manifest", "m.json", pattern, "--format", "paths").out == "d/sub/x.csv\n"
+        )
 
 
 def test_ls_keeps_a_record_to_one_line(cli):

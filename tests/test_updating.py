@@ -181,11 +181,49 @@ def test_records_keep_their_metadata(name, cli, indexed):
     assert kept == [usual | {"weight": [0.5]}, usual, usual, usual, {"v": "2"}]
 
 
-def test_a_damaged_previous_output_is_replaced_with_a_warning(cli, indexed):
+def test_metadata_follows_the_file_when_the_root_changes(cli, indexed):
+    def kept(*inputs):
+        cli("index", os.path.abspath("d/a"), "--meta", "k=v", "-o", "m.json")
+        warnings = cli("index", *inputs, "--update", "-o", "m.json").err
+        return [bool(r["metadata"]) for r in cli("merge", "m.json").json["records"]], warnings
+
+    assert kept("d")[0] == kept(os.path.abspath("d"))[0] == [True, True, False, False]
+    shutil.copytree("d/a", "other")
+    flags, warnings = kept(os.path.abspath("other"))
+    assert (flags, "metadata of 2 earlier records" in warnings) == ([False, False], True)
+
+    cli("index", os.path.abspath("other"), "--meta", "k=v", "-o", "m.json")
+    os.rename("other", "moved")
+    cli("index", os.path.abspath("moved"), "--update", "-o", "m.json")
+    assert Path("m.json").read_text().count('"k": "v"') == 2
+
+
+def test_a_damaged_previous_output_is_replaced_only_if_it_has_no_metadata(cli, indexed):
     whole = cli("index", "d").out.rstrip()
     write("m.json", whole[:700])
-    assert "metadata cannot be kept" in cli("index", "d", "-o", "m.json", "--update").err
+    assert "it is replaced" in cli("index", "d", "-o", "m.json", "--update").err
     assert Path("m.json").read_text() == whole
+
+    cut = cli("index", "d", "--meta", "k=v").out[:700]
+    cli("index", "d", "-o", write("m.json", cut), "--update", code=1).assert_refused(
+        "would be lost"
+    )
+    assert Path("m.json").read_text() == cut
+
+
+def test_a_file_that_threads_come_to_share_is_still_bookmarked(cli, cache_folder):
+    for n in range(30):
+        write(f"d/{n}.jsonl")
+    sparse("d/endless.bin", 1 << 40)
+    settle()
+    with subprocess.Popen(
+        [*COMMAND, "index", "d", "--hash=blake3", "--io=read", "--threads=2"]
+    ) as run:
+        deadline = time.monotonic() + 20
+        while not list(cache_folder.glob("*.open.*")) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        run.kill()
+    assert list(cache_folder.glob("*.open.*"))
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])

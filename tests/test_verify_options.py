@@ -149,6 +149,7 @@ NAMES = ["plain.jsonl", "with space .txt", "back\\slash", "line\nbreak", "*é(1)
         (["sha256sum"], "SHA256SUMS"),
         (["sha256sum", "--binary"], "SHA256SUMS"),
         (["sha256sum", "--tag"], "CHECKSUM"),
+        (["sha256sum", "--zero"], "blake3-paper.sha256"),
         (["b3sum"], "B3SUMS"),
     ],
 )
@@ -173,6 +174,8 @@ DIGEST = hashlib.sha256(b'{"a": 1}\n').hexdigest()
     [
         f"\ufeff# release 2\r\n\r\n{DIGEST.upper()} *./a.jsonl\r\n".encode(),
         f"{DIGEST}  a.jsonl\r\n".encode("utf-16"),
+        f"{DIGEST}  a.jsonl\n" * 2,
+        f"MD5 (a.jsonl) = {DIGEST[:32]}\nSHA256 (a.jsonl) = {DIGEST}\n",
         f"SHA2-256(a.jsonl)= {DIGEST}",
         f"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA256\n\n{DIGEST} a.jsonl\n"
         "-----BEGIN PGP SIGNATURE-----\n\nabc\n-----END PGP SIGNATURE-----\n",
@@ -183,10 +186,23 @@ def test_checksum_files_as_people_save_them(content, cli):
     assert cli("verify", "--manifest", write("sums", content)).json["checked"]["shards"] == 1
 
 
+def test_files_both_here_and_beside_a_checksum_file_get_a_warning(cli):
+    write("a.jsonl")
+    write("download/a.jsonl", "other")
+    sums = write("download/SHA256SUMS", f"{DIGEST}  a.jsonl\n")
+    assert "not those in download" in cli("verify", "--manifest", sums).err
+
+
+def test_an_edited_manifest_gets_a_warning(cli, verify):
+    write("m.json", json.dumps(cli("index", "d").json | {"fingerprint": "0" * 64}))
+    assert "was edited" in verify().err
+
+
 def test_bad_checksum_files(cli):
     for content, words in [
         (f"{DIGEST}  a\n{DIGEST[:20]}", "line 2 is not"),
         (f"{DIGEST[:32]}  a\n", "only SHA-256 and BLAKE3"),
+        (f"{DIGEST}  a\n{'0' * 64}  a\n", "different digest"),
         (f"SHA3-256 (a) = {DIGEST}\n", "only SHA-256 and BLAKE3"),
     ]:
         cli("verify", "--manifest", write("sums", content), code=1).assert_refused("sums", words)

@@ -75,10 +75,11 @@ def test_output_never_replaces_a_shard(name, content, cli):
 
 def test_a_plan_never_replaces_its_inputs(cli):
     write("d/weights.bin", b"\1")
+    write("d/config.json", '{\n  "seed": 1\n}')
     write("c.json", "{}")
     cli("index", "d", "-o", "m.json")
     plan = ["plan", "--manifest", "m.json", "--checkpoint", "c.json", "--seed", "1"]
-    for output in ("m.json", "c.json", "d/weights.bin"):
+    for output in ("m.json", "c.json", "d/weights.bin", "d/config.json"):
         cli(*plan, "-o", output, code=1).assert_refused("refusing to overwrite", output)
     for _ in range(2):
         assert cli(*plan, "-o", "plans/p.json").out == ""

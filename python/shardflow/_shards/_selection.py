@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ from shardflow._shards._patterns import expand_braces
 from shardflow._shards._reading import Request
 from shardflow.errors import InputError
 from shardflow.models._tables import Table
-from shardflow.storage import TEMPORARY_FILES, is_within, local_name
+from shardflow.storage import TEMPORARY_FILES, is_within, local_name, stored_name
 from shardflow_native._native import _admit, _walk
 
 Reasons = list[tuple[str, str]]
@@ -68,6 +68,31 @@ class Filters:
         inside = re.sub(r"[*?[]", r"[\g<0>]", local_name(lead))
         unwanted = [*_OUR_OWN_FILES, *([] if self.hidden else [".*"])]
         return include, exclude + [f"{inside}/**/{name}" for name in unwanted]
+
+
+def placed(filters: Filters, base: str, folders: set[str]) -> Filters:
+    """Set the filters below the folder that all the inputs share."""
+    mixed = len(set(map(os.path.isabs, folders))) != 1
+    below = "" if mixed else os.path.commonpath(folders)
+    local = os.path.join(base, local_name(below))
+    spellings = {local or ".", os.path.abspath(local), os.path.relpath(local or ".")}
+    prefixes = [os.path.join(s, "") for s in {*spellings, "./" + os.path.relpath(local or ".")}]
+
+    def anchored(patterns: tuple[str, ...]) -> Iterator[str]:
+        """A pattern may begin with that folder's own path, which a moved copy will not have."""
+        for pattern in patterns:
+            yield stored_name(pattern)
+            rests = {pattern[len(p) :] or "**" for p in prefixes if pattern.startswith(p)}
+            yield from sorted(f"/{stored_name(rest)}" for rest in rests)
+
+    include, exclude = tuple(anchored(filters.include)), tuple(anchored(filters.exclude))
+    return Filters(include, exclude, filters.hidden, below)
+
+
+def input_folder(selection: Mapping[str, Any] | None, records: Table) -> str:
+    """Return the folder, with its slash, that holds all of a manifest's inputs and records."""
+    folders = [os.path.join(folder, "") for folder, _ in from_stored(selection)[0]]
+    return Table.of_paths([*folders, records.common_folder()]).common_folder()
 
 
 def to_stored(searches: Iterable[Search], filters: Filters, request: Request) -> dict[str, Any]:

@@ -117,7 +117,7 @@ def command(
     previous = _previous_output(destination.path if update and destination.holds_manifest else None)
     files = indexer.find()
     destination.refuse_any_of([files_from or ""], "the list of files")
-    destination.prepare(files, indexer.base, indexing=True)
+    destination.prepare(files, indexer.base, for_manifest=True)
 
     with meter:
         manifest = indexer.scan(files, meter, destination.file, previous)
@@ -148,7 +148,13 @@ def _previous_output(path: str | None) -> Callable[[], ShardManifest | None]:
         try:
             return loading()
         except FormatError as fault:
-            warn(f"{fault}; its records' metadata cannot be kept")
+            with open(path, "rb") as file:
+                text = file.read()
+            # Only plain JSON shows at a glance that there is no metadata to lose.
+            if not text.startswith(b'{\n  "') or re.search(rb'"metadata": *\{\s*"', text):
+                remedy = "its metadata would be lost, so mend or remove it and update again"
+                raise FormatError(f"{fault}; {remedy}") from None
+            warn(f"{fault}; it is replaced")
             return None
 
     return wait

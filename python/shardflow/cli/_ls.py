@@ -1,5 +1,6 @@
 """`shardflow ls`."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
@@ -10,13 +11,13 @@ import typer
 from typer import Argument, Option
 
 from shardflow import _json
-from shardflow._shards._selection import Filters
+from shardflow._shards._selection import Filters, input_folder, placed
 from shardflow._text import printable
 from shardflow.cli._console import emit_pieces, encoded
 from shardflow.cli._options import Manifest, open_manifest
 from shardflow.models._tables import Table, batches, value_of
 from shardflow.reports._exports import json_lines
-from shardflow.storage import stored_name
+from shardflow.storage import local_name
 
 Problem = Literal[
     "any", "none", "truncated", "corrupt", "lfs-pointer", "not-data", "wrong-extension"
@@ -71,7 +72,11 @@ def command(
             table, "problem", lambda v: problem in (("any", v["kind"]) if v else ["none"])
         )
     if patterns:
-        admitted = Filters(include=tuple(map(stored_name, patterns))).admit(table.column("path"))
+        # A pattern may start from the inputs' folder, as for `index`, or as the paths are listed.
+        base, paths = local_name(loaded.root or ""), table.column("path")
+        folders = {"", os.path.dirname(input_folder(loaded.selection, loaded._table()))}
+        verdicts = (placed(Filters(tuple(patterns)), base, {f}).admit(paths) for f in folders)
+        admitted = map(any, zip(*verdicts, strict=True))
         table = table.take([row for row, kept in enumerate(admitted) if kept])
 
     if output_format == "json":

@@ -9,6 +9,7 @@ from shardflow._shards._reading import locate, without_rows
 from shardflow.cli._options import ManifestOutput, open_manifest
 from shardflow.cli._output import Destination
 from shardflow.manifest._merge import merge_named
+from shardflow.models._tables import value_of
 from shardflow.storage import local_name, stored_name
 
 
@@ -25,7 +26,7 @@ def command(
     table, base = manifest._table(whole=True), local_name(manifest.root or "")
 
     destination = Destination(output)
-    destination.prepare(table, base)
+    destination.prepare(table, base, for_manifest=True)
     if named[0][1].part and destination.holds_manifest:
         destination.refuse_any_of(parts, "one of the parts")
         # One run would have left out its own earlier output, which the parts knew nothing of.
@@ -33,5 +34,8 @@ def command(
         name = stored_name(os.path.basename(target))
         candidates = (pair for pair in enumerate(table.column("path")) if pair[1].endswith(name))
         own = [row for row, path in candidates if os.path.realpath(locate(base, path)) == target]
-        manifest = manifest._holding(without_rows(table, own))
+        table = without_rows(table, own)
+        used = {value_of(text) for text, _, _ in table.groups("schema_id")}
+        manifest.schemas = {key: value for key, value in manifest.schemas.items() if key in used}
+        manifest = manifest._holding(table)
     destination.write_manifest(manifest)

@@ -12,7 +12,7 @@ from shardflow.errors import InputError
 from shardflow.manifest._files import PARQUET_MAGIC, encode_manifest, packing_of
 from shardflow.models import ShardManifest
 from shardflow.models._tables import Table
-from shardflow.storage import prepare_output, write_atomically
+from shardflow.storage import prepare_output, stored_name, write_atomically
 from shardflow_native import Scanner, _native
 
 _HEAD = 4096
@@ -23,7 +23,7 @@ _ORDINARY_TYPES = ("application/json", "application/octet-stream", "text/plain")
 _JSON_LINES = rb'\s*\{\s?"[^\n]*\}\s*\n\s*\{'
 # How a plan begins, and each export that a suffix could make look like a shard.
 _OUR_RESULTS = (
-    rb'\{\n  "(0|seed|_type|@context)": |path,size_bytes,sha256,blake3,'
+    rb'\{\n  "(0": \{\n    "seed|seed|_type|@context)": |path,size_bytes,sha256,blake3,'
     rb'|\{"[^\n]*"media_type": [^\n]*"path": [^\n]*"shard_id": "\w{16}", "size_bytes": '
 )
 
@@ -55,15 +55,15 @@ class Destination:
                 if os.path.samestat(status, self._existing):
                     raise InputError(f"refusing to overwrite {self.path}: it is {role}")
 
-    def prepare(self, shards: Table, base: str, *, indexing: bool = False) -> None:
+    def prepare(self, shards: Table, base: str, *, for_manifest: bool = False) -> None:
         """Refuse a shard, make the folder, and see that it can be written."""
-        if self._existing:
-            ours = self.holds_manifest or (not indexing and re.match(_OUR_RESULTS, self._head))
+        if self._existing and not (for_manifest and self.holds_manifest):
+            ours = not for_manifest and (self.holds_manifest or re.match(_OUR_RESULTS, self._head))
             looks_like_a_shard = not ours and self._looks_like_a_shard()
             # An empty file with no shard's suffix is what `mktemp` leaves.
-            if not ours and (self._head or looks_like_a_shard or not indexing):
-                paths = (locate(base, path) for path in shards.column("path"))
-                self.refuse_any_of(paths, "one of the shards")
+            if self._head or looks_like_a_shard or not for_manifest:
+                suspects = self._suspects(shards, self._existing.st_size)
+                self.refuse_any_of((locate(base, path) for path in suspects), "one of the shards")
             if looks_like_a_shard:
                 raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
         if self.path is not None:
@@ -79,12 +79,21 @@ class Destination:
     def write_manifest(self, manifest: ShardManifest) -> None:
         self.write(encode_manifest(manifest, self.path or ""))
 
+    def _suspects(self, shards: Table, size: int) -> list[str]:
+        """Return the paths that may lead to this file. Asking about all could take minutes."""
+        names = tuple(stored_name(os.path.basename(name)) for name in self._names())
+        pairs = zip(shards.column("path"), shards.column("size_bytes"), strict=True)
+        return [path for path, known in pairs if known in (size, None) or path.endswith(names)]
+
+    def _names(self) -> set[str]:
+        """A link's target is what would be replaced, and either name may be the telling one."""
+        return {self.path or "", os.path.realpath(self.path or "")}
+
     def _looks_like_a_shard(self) -> bool:
         head = self._head[:_HEAD]
         if re.match(_JSON_LINES + rb"|\s*\[\s*[\[{]", head) or re.search(rb"[\0-\x08]", head):
             return True
-        # A link's target is what would be replaced, and either name may have the telling suffix.
-        for name in {self.path or "", os.path.realpath(self.path or "")}:
+        for name in self._names():
             scanner = Scanner(name, rows=False)
             scanner.update(head)
             result = scanner.finish()

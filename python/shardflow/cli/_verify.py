@@ -62,6 +62,8 @@ def command(
         raise typer.BadParameter("--seed picks a sample, so it needs --sample")
     loaded = _load(manifest, hash)
     warn_if_part(manifest, loaded)
+    if loaded._was_edited():
+        warn(f"{manifest}: the records do not match the fingerprint, so the file was edited")
     base = _base(loaded, base_dir, manifest)
 
     rows = None if plan is None else _rows_in_plan(loaded, plan)
@@ -104,8 +106,8 @@ def _load(path: str, hash: Hash | None) -> ShardManifest:
         if not looks_like_checksums(data[:HEAD]):
             return decode_manifest(data)
         # Both digests have 64 digits, so only the name can tell them apart.
-        named_blake3 = re.search(r"b3sum|blake3|\.b3\b", os.path.basename(path).lower())
-        is_blake3 = hash == "blake3" or (hash is None and named_blake3)
+        named = re.findall(r"sha256|b3sum|blake3|\.b3\b", os.path.basename(path).lower())
+        is_blake3 = hash == "blake3" or (hash is None and named and named[-1] != "sha256")
         return decode_checksums(data, "blake3" if is_blake3 else "sha256")
 
     return read_document(path, decode, check_opening)
@@ -128,10 +130,12 @@ def _base(manifest: ShardManifest, base_dir: str | None, path: str) -> Base:
     if table.totals()["without_size"]:
         # A published checksum file usually lies beside the files that it names.
         paths = [p for p in table.column("path")[:100] if not here.refusal(p)]
-        present = [any(os.path.lexists(b.locate(p)) for p in paths) for b in (here, beside)]
-        if present == [False, True]:
+        near, far = (sum(os.path.lexists(b.locate(p)) for p in paths) for b in (here, beside))
+        if far > near:
             say(f"root: {beside.folder}")
             return beside
+        if far and not os.path.samefile(beside.folder or os.curdir, os.curdir):
+            warn(f"checking the files here, not those in {beside.folder}; --base-dir chooses")
     return here
 
 

@@ -1,15 +1,15 @@
 """Finds the files that the inputs name."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from shardflow._shards._reading import Request, locate
-from shardflow._shards._selection import Filters, Reasons, Search
+from shardflow._shards._selection import Filters, Reasons, Search, placed
 from shardflow.index._inputs import NO_MATCH, Inputs
 from shardflow.index._roots import folder_namer
 from shardflow.models._tables import Table
-from shardflow.storage import local_name, stored_name
+from shardflow.storage import stored_name
 from shardflow_native._native import _NOT_UTF8
 
 
@@ -26,7 +26,7 @@ class Found:
 
 def find_files(inputs: Inputs, root: str | None, filters: Filters, request: Request) -> Found:
     base, name_folder = root or "", folder_namer(root)
-    filters = _placed(filters, base, set(map(name_folder, inputs.anchors())))
+    filters = placed(filters, base, set(map(name_folder, inputs.anchors())))
     found = Found(Table.of_paths([]), list(inputs.skipped), list(inputs.unreadable), [], filters)
     tables = [Table.of_paths(_named_files(inputs.files, name_folder, base, found))]
 
@@ -64,25 +64,6 @@ def _named_files(
     if replace(found.filters, below="") == Filters():
         return stored
     return [path for path, kept in zip(stored, found.filters.admit(stored), strict=True) if kept]
-
-
-def _placed(filters: Filters, base: str, folders: set[str]) -> Filters:
-    """Set the filters below the folder that all the inputs share."""
-    mixed = len(set(map(os.path.isabs, folders))) != 1
-    below = "" if mixed else os.path.commonpath(folders)
-    local = os.path.join(base, local_name(below))
-    spellings = {local or ".", os.path.abspath(local), os.path.relpath(local or ".")}
-    prefixes = [os.path.join(s, "") for s in {*spellings, "./" + os.path.relpath(local or ".")}]
-
-    def anchored(patterns: tuple[str, ...]) -> Iterator[str]:
-        """A pattern may begin with that folder's own path, which a moved copy will not have."""
-        for pattern in patterns:
-            yield stored_name(pattern)
-            rests = {pattern[len(p) :] or "**" for p in prefixes if pattern.startswith(p)}
-            yield from sorted(f"/{stored_name(rest)}" for rest in rests)
-
-    include, exclude = tuple(anchored(filters.include)), tuple(anchored(filters.exclude))
-    return Filters(include, exclude, filters.hidden, below)
 
 
 def _is_utf8(path: str) -> bool:

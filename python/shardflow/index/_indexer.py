@@ -18,7 +18,7 @@ from shardflow.index._roots import absolute
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models._manifest import version_for
 from shardflow.models._tables import Table, to_records, value_of
-from shardflow.storage import stored_name
+from shardflow.storage import local_name, stored_name
 
 # Up to this many files, permissions are checked before hours go into hashing the others.
 _PRECHECKED_FILES = 20_000
@@ -90,10 +90,31 @@ class Indexer:
         self.reused = reading.reused
 
         if (earlier := previous()) is not None:
-            table = table.adopting("metadata", earlier._table(whole=True))
+            table = self._with_metadata_of(earlier, table)
         table = table.mapped("metadata", functools.partial(_with_metadata, self.metadata))
         self._head.schema_version, self._head.schemas = version_for(table), reading.schemas
         return self._head._holding(table)
+
+    def _with_metadata_of(self, earlier: ShardManifest, table: Table) -> Table:
+        old = earlier._table(whole=True)
+        if all(text == "{}" for text, _, _ in old.groups("metadata")):
+            return table
+        # Under another root, one stored path is another file, unless the data has moved.
+        prefix = ""
+        if earlier.root != self._head.root and os.path.isdir(local_name(earlier.root or os.curdir)):
+            here = stored_name(os.getcwd())
+            old = old.rebased("", os.path.join(earlier.root or here, ""))
+            prefix = os.path.join(self._head.root or here, "")
+        table = table.rebased("", prefix).adopting("metadata", old)
+
+        gone = old.take(old.compare(table, [])[0])
+        lost = [
+            n for text, n, _ in gone.groups("metadata") if value_of(text) not in ({}, self.metadata)
+        ]
+        if lost:
+            records = counted(sum(lost), "earlier record")
+            self.warn(f"the metadata of {records} is dropped, as this manifest has no such paths")
+        return table.rebased(prefix, "")
 
     def _share_of(self, files: Table) -> Table:
         self.files_in_all = len(files)

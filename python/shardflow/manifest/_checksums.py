@@ -1,6 +1,7 @@
 """Checksum files, as `sha256sum` and `b3sum` write and read them."""
 
 import codecs
+import itertools
 import re
 from collections.abc import Iterator
 from typing import Literal
@@ -18,32 +19,40 @@ _TAGS: dict[str, Digest] = {"SHA256": "sha256", "SHA2-256": "sha256", "BLAKE3": 
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
-def format_line(digest: str, path: str) -> str:
-    escaped = "".join(_ESCAPES.get(letter, letter) for letter in path)
+def format_line(digest: str, path: str, kind: str) -> str:
+    # Older releases of b3sum refuse an escaped CR, and all take a bare one inside a name.
+    bare = "\r" if kind == "blake3" and not path.endswith("\r") else ""
+    escaped = "".join(letter if letter == bare else _ESCAPES.get(letter, letter) for letter in path)
     return f"{digest}  {path}\n" if escaped == path else f"\\{digest}  {escaped}\n"
 
 
 def looks_like_checksums(head: bytes) -> bool:
-    return any(_parse_line(line) for _, line in _lines(head))
+    """Judge by the first line, as a manifest's own text could hold one that fits."""
+    return any(_parse_line(line) for _, line in itertools.islice(_lines(head), 1))
 
 
 def decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
     """Return a manifest with no sizes. `digest` is that of the lines that name none."""
-    paths: list[str] = []
-    columns: dict[Digest, list[str | None]] = {"sha256": [], "blake3": []}
+    files: dict[str, dict[Digest, str]] = {}
+    first_lines: dict[str, int] = {}
     for number, line in _lines(data):
         parts = _parse_line(line)
         if parts is None:
             raise FormatError(f"line {number} is not a digest and a file name")
-        kind = _TAGS.get(parts["tag"].upper()) if "tag" in parts else digest
-        if kind is None or len(parts["digest"]) != 64:
-            raise FormatError(f"line {number}: only SHA-256 and BLAKE3 digests can be checked")
         path = re.sub(r"\\.", _unescape, parts["path"]) if parts["escaped"] else parts["path"]
-        paths.append(path.removeprefix("./"))
-        for name, column in columns.items():
-            column.append(parts["digest"] if name == kind else None)
-    unknown = [None] * len(paths)
-    table = Table(paths, unknown, unknown, columns["sha256"], columns["blake3"], {})
+        path, found = path.removeprefix("./"), parts["digest"].lower()
+        first_lines.setdefault(path, number)
+        known = files.setdefault(path, {})
+        kind = _TAGS.get(parts["tag"].upper()) if "tag" in parts else digest
+        if kind and len(found) == 64 and known.setdefault(kind, found) != found:
+            raise FormatError(f"line {number} gives {path} a second, different digest")
+    if unchecked := [first_lines[path] for path, known in files.items() if not known]:
+        raise FormatError(f"line {unchecked[0]}: only SHA-256 and BLAKE3 digests can be checked")
+
+    unknown = [None] * len(files)
+    sha256 = [known.get("sha256") for known in files.values()]
+    blake3 = [known.get("blake3") for known in files.values()]
+    table = Table(list(files), unknown, unknown, sha256, blake3, {})
     return ShardManifest([], version_for(table))._holding(table)
 
 
@@ -52,7 +61,8 @@ def _lines(data: bytes) -> Iterator[tuple[int, str]]:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
     in_armour = False
-    for number, raw in enumerate(data.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
+    ending = b"\0" if b"\0" in data else rb"\r?\n" if b"\n" in data else b"\r"
+    for number, raw in enumerate(re.split(ending, data.removeprefix(codecs.BOM_UTF8)), 1):
         line = raw.decode("utf-8", "surrogateescape")
         if line.startswith(("-----BEGIN PGP SIGNATURE", "-----END PGP SIGNATURE")):
             in_armour = "BEGIN" in line
@@ -61,7 +71,7 @@ def _lines(data: bytes) -> Iterator[tuple[int, str]]:
 
 
 def _parse_line(line: str) -> dict[str, str] | None:
-    match = re.fullmatch(_PLAIN, line) or re.fullmatch(_TAGGED, line)
+    match = re.fullmatch(_PLAIN, line, re.DOTALL) or re.fullmatch(_TAGGED, line, re.DOTALL)
     return match.groupdict() if match else None
 
 

@@ -1,13 +1,12 @@
 """Compares two manifests, path by path."""
 
-import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow._shards._selection import from_stored
+from shardflow._shards._selection import input_folder
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
 from shardflow.models._manifest import digests_of
@@ -96,13 +95,9 @@ def _side(manifest: ShardManifest, role: str, relative: bool) -> Side:
             list(records.values()), selection=manifest.selection, schemas=manifest.schemas
         )
         return _side(unique, role, relative)
-    return Side(manifest, table.rebased(_input_folder(manifest, table), "") if relative else table)
-
-
-def _input_folder(manifest: ShardManifest, table: Table) -> str:
-    """With no selection to go by, it is the deepest folder that holds every record."""
-    folders = [os.path.join(folder, "") for folder, _ in from_stored(manifest.selection)[0]]
-    return Table.of_paths([*folders, table.common_folder()]).common_folder()
+    return Side(
+        manifest, table.rebased(input_folder(manifest.selection, table), "") if relative else table
+    )
 
 
 def _moves(

@@ -97,7 +97,11 @@ def _from_parquet(data: bytes) -> ShardManifest:
     try:
         text, table = _native._parse_parquet(data)
         header = {**json.loads(text), "records": []}
-        return ShardManifest._from_parts(header, tidied(table))
+        table = tidied(table)
+        # Nobody edits this form by hand, and its pages have no checksums.
+        if header.get("fingerprint") != table.fingerprint():
+            raise FormatError("the records do not match the fingerprint: damaged, or rewritten")
+        return ShardManifest._from_parts(header, table)
     except (json.JSONDecodeError, RecursionError, TypeError):
         raise FormatError("the header, or a column of JSON, is damaged") from None
     except ValueError as error:

@@ -106,10 +106,15 @@ class ShardManifest:
         )
         if columns is not None:
             manifest = manifest._holding(columns)
+        vars(manifest)["_stated_fingerprint"] = data.get("fingerprint")
         for key, total in zip(_TOTALS, manifest._totals(), strict=True):
             if data.get(key) not in (None, total):
                 raise FormatError(f"{key} is {data[key]!r:.40}, but the records add up to {total}")
         return manifest
+
+    def _was_edited(self) -> bool:
+        """Return whether its file's fingerprint is not that of its records."""
+        return vars(self).get("_stated_fingerprint") not in (None, self.fingerprint)
 
     def _holding(self, columns: Table) -> "ShardManifest":
         """Return a manifest with these records, and all else from this one."""

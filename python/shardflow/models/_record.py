@@ -23,7 +23,7 @@ _TYPES: Types = {
 KEYS = {*_TYPES, "shard_id"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ShardRecord:
     """One file.
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -43,7 +44,7 @@ def from_records(records: Sequence[ShardRecord], *, whole: bool) -> Table:
                 text(r.extra[key]) if r.extra and key in r.extra else "" for r in records
             ]
     paths, sizes, rows, sha256, blake3 = ([getattr(r, key) for r in records] for key in _COLUMNS)
-    return Table(paths, sizes, rows, sha256, blake3, fields)
+    return Table(list(map(os.fspath, paths)), sizes, rows, sha256, blake3, fields)
 
 
 def to_records(table: Table) -> list[ShardRecord]:

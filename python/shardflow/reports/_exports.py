@@ -53,7 +53,8 @@ def _checksums(manifest: ShardManifest, digest: str) -> Iterator[str]:
     for batch in _records(manifest):
         # To these tools, a lone dash is standard input.
         paths = ("./-" if record.path == "-" else record.path for record in batch)
-        yield "".join(map(format_line, (getattr(record, digest) for record in batch), paths))
+        pairs = zip(batch, paths, strict=True)
+        yield "".join(format_line(getattr(r, digest), path, digest) for r, path in pairs)
 
 
 def _csv(manifest: ShardManifest) -> Iterator[str]:

@@ -145,7 +145,9 @@ impl Source {
     /// Replaces a used-up window with the next. The old is released, which keeps memory flat.
     pub fn load(&mut self) -> Result<(), FileError> {
         self.release()?;
-        let length = (self.size() - self.loaded).min(self.access.window as u64) as usize;
+        // Windows end at multiples of their size, even if that has changed on the way.
+        let window = self.access.window as u64;
+        let length = (self.size() - self.loaded).min(window - self.loaded % window) as usize;
         if !(self.access.guard.is_some() && Mapping::reads_ahead()) {
             self.hint(length);
         }

@@ -11,7 +11,7 @@ use crate::table::Table;
 #[pyfunction]
 pub fn _parse_json(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table)> {
     match py.detach(|| json::read(data)) {
-        Ok((header, table)) => Ok((header, Table(table))),
+        Ok((header, table)) => Ok((header, Table::from(table))),
         Err(unread) => Err(PyValueError::new_err((unread.fault, unread.certain))),
     }
 }
@@ -23,7 +23,7 @@ pub fn _parse_parquet(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, 
         shardflow_core::check_parquet(&data).map_err(|problem| problem.detail)?;
         parquet::read(parquet::Bytes::from_owner(data))
     });
-    read.map(|(header, table)| (header, Table(table))).map_err(PyValueError::new_err)
+    read.map(|(header, table)| (header, Table::from(table))).map_err(PyValueError::new_err)
 }
 
 #[pyfunction]

@@ -52,7 +52,7 @@ pub fn _walk(
         bytes.strip_prefix(base.as_os_str().as_bytes()).unwrap_or(bytes)
     });
     Ok((
-        Table(shardflow_table::Table::of_paths(stored)),
+        Table::from(shardflow_table::Table::of_paths(stored)),
         skipped.into_iter().map(|(path, skip)| (LocalPath(path), skip.reason().into())).collect(),
         unreadable,
     ))

@@ -86,7 +86,7 @@ pub fn _measure_files(
             set_error(&mut table, row, error);
         }
     }
-    Ok(Table(table::Table { paths: files.paths.clone(), ..table.finish() }))
+    Ok(Table::from(table::Table { paths: files.paths.clone(), ..table.finish() }))
 }
 
 fn tabulate(files: &table::Table, outcomes: Vec<Outcome>) -> Table {
@@ -135,7 +135,7 @@ fn tabulate(files: &table::Table, outcomes: Vec<Outcome>) -> Table {
             last_schema = Some((columns, number));
         }
     }
-    Table(table::Table { paths: files.paths.clone(), ..table.finish() })
+    Table::from(table::Table { paths: files.paths.clone(), ..table.finish() })
 }
 
 fn schema_json(columns: &[Column]) -> String {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use pyo3::exceptions::{PyIndexError, PyKeyError, PyValueError};
 use pyo3::prelude::*;
@@ -40,7 +40,14 @@ fn texts(items: PyTexts) -> PyResult<Arc<Texts>> {
 }
 
 #[pyclass(frozen, name = "_Table", module = "shardflow_native")]
-pub struct Table(pub table::Table);
+pub struct Table(pub table::Table, OnceLock<Digest>);
+
+impl From<table::Table> for Table {
+    /// The second part remembers the fingerprint.
+    fn from(table: table::Table) -> Table {
+        Table(table, OnceLock::new())
+    }
+}
 
 impl Table {
     fn field(&self, name: &str) -> Field {
@@ -50,7 +57,7 @@ impl Table {
     fn with_field(&self, name: String, field: Field) -> Table {
         let mut table = self.0.clone();
         table.fields.insert(name, field);
-        Table(table)
+        Table::from(table)
     }
 }
 
@@ -69,7 +76,7 @@ impl Table {
         if lengths.into_iter().chain(fields.values().map(Vec::len)).any(|n| n != paths.len()) {
             return Err(PyValueError::new_err("the columns differ in length"));
         }
-        Ok(Table(table::Table {
+        Ok(Table::from(table::Table {
             paths: texts(paths)?,
             sizes: sizes.into(),
             rows: rows.into(),
@@ -82,13 +89,13 @@ impl Table {
     #[staticmethod]
     fn of_paths(paths: Vec<Bound<'_, PyString>>) -> PyResult<Table> {
         let paths = paths.iter().map(encoded).collect::<PyResult<Vec<_>>>()?;
-        Ok(Table(table::Table::of_paths(paths.iter())))
+        Ok(Table::from(table::Table::of_paths(paths.iter())))
     }
 
     #[staticmethod]
     fn concat(py: Python<'_>, tables: Vec<Bound<'_, Table>>) -> Table {
         let tables: Vec<_> = tables.iter().map(|table| table.get().0.clone()).collect();
-        Table(py.detach(|| table::Table::concat(&tables)))
+        Table::from(py.detach(|| table::Table::concat(&tables)))
     }
 
     fn __len__(&self) -> usize {
@@ -155,22 +162,22 @@ impl Table {
     fn without(&self, name: &str) -> Table {
         let mut table = self.0.clone();
         table.fields.remove(name);
-        Table(table)
+        Table::from(table)
     }
 
     fn take(&self, py: Python<'_>, rows: Vec<usize>) -> PyResult<Table> {
         if rows.iter().any(|row| *row >= self.0.len()) {
             return Err(PyIndexError::new_err("no such row"));
         }
-        Ok(Table(py.detach(|| self.0.take(&rows))))
+        Ok(Table::from(py.detach(|| self.0.take(&rows))))
     }
 
     fn sorted_unique(&self, py: Python<'_>) -> Table {
-        Table(py.detach(|| self.0.sorted_unique()))
+        Table::from(py.detach(|| self.0.sorted_unique()))
     }
 
     fn rebased(&self, old: &Bound<'_, PyString>, new: &Bound<'_, PyString>) -> PyResult<Table> {
-        Ok(Table(self.0.rebased(&encoded(old)?, &encoded(new)?)))
+        Ok(Table::from(self.0.rebased(&encoded(old)?, &encoded(new)?)))
     }
 
     fn common_folder<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
@@ -207,7 +214,7 @@ impl Table {
     }
 
     fn fingerprint(&self, py: Python<'_>) -> String {
-        Digest(py.detach(|| self.0.fingerprint())).to_string()
+        py.detach(|| self.1.get_or_init(|| Digest(self.0.fingerprint()))).to_string()
     }
 
     fn listing_digest(&self, py: Python<'_>) -> String {

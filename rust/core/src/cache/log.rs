@@ -34,7 +34,9 @@ impl Iterator for Reader {
     fn next(&mut self) -> Option<Block> {
         let (mut length, mut checksum, mut bytes) = ([0; 4], Key::default(), Vec::new());
         self.0.read_exact(&mut length).and_then(|()| self.0.read_exact(&mut checksum)).ok()?;
-        self.0.by_ref().take(u32::from_le_bytes(length).into()).read_to_end(&mut bytes).ok()?;
-        (short_hash(&bytes) == checksum).then(|| postcard::from_bytes(&bytes).ok())?
+        let length = u32::from_le_bytes(length);
+        let read = self.0.by_ref().take(length.into()).read_to_end(&mut bytes).ok()?;
+        (read == length as usize && short_hash(&bytes) == checksum)
+            .then(|| postcard::from_bytes(&bytes).ok())?
     }
 }
