@@ -95,6 +95,7 @@ def test_blake3(workload, race, report, tmp_path):
         lambda: shardflow("index", data, "--hash", "blake3", "-o", manifest),
         lambda: quietly(*b3sum),
         lambda: shardflow("index", ROOT / "examples/data/test.csv", "-o", tmp_path / "tiny.json"),
+        rounds=21,
     )
     sums.write_bytes(subprocess.check_output(b3sum))
     assert_agrees(manifest, sums.open(), "blake3")

@@ -1,7 +1,8 @@
 """Index folders of ML shards into a manifest; verify, diff, plan and resume from it."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from shardflow._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shardflow.checkpoint import Checkpoint
@@ -53,17 +54,4 @@ __all__ = [
 _MODULES = ("errors", "models", "checkpoint", "planner", "manifest", "reports", "index", "doctor")
 
 if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        # Names are imported on first use, so that a command pays only for what it needs.
-        if name in _MODULES:
-            return import_module(f"{__name__}.{name}")
-        if name in __all__:
-            modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
-            home = next(module for module in modules if name in module.__all__)
-            globals()[name] = getattr(home, name)
-            return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = lazy_names(globals(), *_MODULES)

@@ -1,14 +1,21 @@
 """Save, load, check and compare manifests."""
 
 from collections.abc import Container
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
-from shardflow.manifest._diff import diff_manifests
-from shardflow.manifest._files import load_manifest, save_manifest
-from shardflow.manifest._merge import merge_manifests
-from shardflow.manifest._validate import validate_manifest
-from shardflow.manifest._verify import verify_manifest
+from shardflow._lazy import lazy_names
 from shardflow.models import ShardManifest, ShardRecord
+
+if TYPE_CHECKING:
+    from shardflow.manifest._diff import diff_manifests
+    from shardflow.manifest._files import load_manifest, save_manifest
+    from shardflow.manifest._merge import merge_manifests
+    from shardflow.manifest._validate import validate_manifest
+    from shardflow.manifest._verify import verify_manifest
+else:
+    __getattr__, __dir__ = lazy_names(
+        globals(), "_files", "_validate", "_verify", "_diff", "_merge"
+    )
 
 __all__ = [
     "diff_manifests",

@@ -1,13 +1,24 @@
 """Summaries, diffs, plans and the manifest's fields, as JSON and Markdown."""
 
-from shardflow.reports._diff import diff_to_json, diff_to_markdown
-from shardflow.reports._fields import manifest_schema_json, manifest_schema_markdown
-from shardflow.reports._plans import all_worker_plans_json, worker_plan_json, worker_plan_markdown
-from shardflow.reports._summary import (
-    manifest_summary,
-    manifest_summary_json,
-    manifest_summary_markdown,
-)
+from typing import TYPE_CHECKING
+
+from shardflow._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from shardflow.reports._diff import diff_to_json, diff_to_markdown
+    from shardflow.reports._fields import manifest_schema_json, manifest_schema_markdown
+    from shardflow.reports._plans import (
+        all_worker_plans_json,
+        worker_plan_json,
+        worker_plan_markdown,
+    )
+    from shardflow.reports._summary import (
+        manifest_summary,
+        manifest_summary_json,
+        manifest_summary_markdown,
+    )
+else:
+    __getattr__, __dir__ = lazy_names(globals(), "_summary", "_plans", "_fields", "_diff")
 
 __all__ = [
     "all_worker_plans_json",
