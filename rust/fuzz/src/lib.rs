@@ -8,7 +8,8 @@ use shardflow_core::{Depth, Engine, Hashes, ProblemKind, ReadOptions, Scanner, S
 pub fn scan(name: &str, depth: Depth, data: &[u8]) -> Summary {
     let in_pieces = |size: usize| {
         let options = ReadOptions { depth, header: true };
-        let mut scanner = Scanner::new(Path::new(name), Hashes::Sha256, Engine::auto().clone(), options);
+        let mut scanner =
+            Scanner::new(Path::new(name), Hashes::Sha256, Engine::auto().clone(), options);
         let (front, back) = data.split_at(data.len().saturating_sub(4096));
         scanner.update(front);
         back.chunks(size).for_each(|piece| scanner.update(piece));
