@@ -1,6 +1,7 @@
 import json
 import os
 import platform
+import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,6 +67,11 @@ def cli(capfd, tmp_path, monkeypatch):
         return outcome
 
     return invoke
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_terminal_summary(terminalreporter):
