@@ -1,7 +1,15 @@
 """Keeps users' text as text in terminals and Markdown, and words numbers for people."""
 
+import codecs
 import re
 from collections.abc import Iterable, Sequence
+
+
+def without_mark(data: bytes) -> bytes:
+    """Drop a text file's byte order mark, and turn UTF-16 into UTF-8."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = data.decode("utf-16", "replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def printable(text: str) -> str:

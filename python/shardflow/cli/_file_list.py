@@ -1,9 +1,9 @@
 """Reads the list that `--files-from` names."""
 
-import codecs
 import os
 import sys
 
+from shardflow._text import without_mark
 from shardflow.errors import InputError
 
 _LARGEST_LIST = 1 << 30
@@ -20,9 +20,7 @@ def read_file_list(source: str) -> list[str]:
             data = file.read(_LARGEST_LIST + 1)
     if len(data) > _LARGEST_LIST:
         raise InputError(f"{source}: the list of files is past the limit of 1 GiB")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", "replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8)
+    data = without_mark(data)
     names = data.split(b"\0") if b"\0" in data else data.splitlines()
     return [os.fsdecode(_without_stray_spaces(name)) for name in names if name.strip()]
 

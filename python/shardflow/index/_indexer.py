@@ -78,8 +78,7 @@ class Indexer:
         previous: Callable[[], ShardManifest | None] = lambda: None,
     ) -> ShardManifest:
         """Read the files, except `output` under any name, and keep `previous`'s metadata."""
-        part = self.part and list(self.part)
-        job = [self._head.selection, self.inputs.files, self.request.hash, part]
+        job = [self._head.selection, self.inputs.files, self.request.hash, self.part]
         cache = cache_settings(files, self.base, job, self.update) if self.cache else None
         reading = read(
             files, self.base, self.request, progress, cache=cache, excluded=output, listed=True

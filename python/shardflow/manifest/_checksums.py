@@ -1,11 +1,11 @@
 """Checksum files, as `sha256sum` and `b3sum` write and read them."""
 
-import codecs
 import itertools
 import re
 from collections.abc import Iterator
 from typing import Literal
 
+from shardflow._text import without_mark
 from shardflow.errors import FormatError
 from shardflow.models import ShardManifest
 from shardflow.models._manifest import version_for
@@ -58,11 +58,10 @@ def decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, a comment or part of a PGP signature, with its number."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", "replace").encode()
+    data = without_mark(data)
     in_armour = False
     ending = b"\0" if b"\0" in data else rb"\r?\n" if b"\n" in data else b"\r"
-    for number, raw in enumerate(re.split(ending, data.removeprefix(codecs.BOM_UTF8)), 1):
+    for number, raw in enumerate(re.split(ending, data), 1):
         line = raw.decode("utf-8", "surrogateescape")
         if line.startswith(("-----BEGIN PGP SIGNATURE", "-----END PGP SIGNATURE")):
             in_armour = "BEGIN" in line

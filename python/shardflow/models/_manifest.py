@@ -114,7 +114,8 @@ class ShardManifest:
 
     def _was_edited(self) -> bool:
         """Return whether its file's fingerprint is not that of its records."""
-        return vars(self).get("_stated_fingerprint") not in (None, self.fingerprint)
+        stated = vars(self).get("_stated_fingerprint")
+        return stated is not None and stated != self.fingerprint
 
     def _holding(self, columns: Table) -> "ShardManifest":
         """Return a manifest with these records, and all else from this one."""
