@@ -194,6 +194,30 @@ class _Table:
     ) -> tuple[list[int], list[int], list[tuple[int, int]]]:
         """By path, return the rows only here, only there, and with a value that differs there."""
 
+    def among(self, name: str, texts: Sequence[str]) -> list[int]:
+        """Return the rows whose `path` or `shard_id` is one of these."""
+
+    def uncounted(self, name: str) -> list[int]:
+        """Return the rows whose `size_bytes` or `row_count` is unknown or negative."""
+
+    def with_numbers(self, name: str, numbers: Sequence[int]) -> _Table: ...
+    def plan(
+        self,
+        strategy: str,
+        chance: bytes | Sequence[int],
+        workers: int,
+        worker: int | None,
+        left_out: Sequence[int],
+        parts: Sequence[tuple[int, int, int]],
+        rows: int,
+    ) -> tuple[list[tuple[list[int], list[int], list[int], int]], list[int], int]:
+        """Share out all rows but `left_out`, and the (row, start, end) `parts` of some that are.
+
+        `chance` is the hash's prefix or, for `shuffle`, the generator's state. An exact plan's
+        ranges add up to `rows`. Return the rows, starts, ends and number of repeats of one worker
+        or each; every worker's load; and how many records are cut.
+        """
+
     def json(self, start: int, stop: int, depth: int) -> bytes: ...
 
 def _walk(

@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
-use pyo3::exceptions::{PyIndexError, PyKeyError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyKeyError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
 use shardflow_core::Digest;
+use shardflow_table::plan::{Piece, Strategy};
 use shardflow_table::{self as table, Field, Key, Numbers, Texts};
 
 /// A Python string's bytes: UTF-8, with any lone surrogates encoded like other letters.
@@ -231,6 +233,73 @@ impl Table {
         Ok((found.only_left, found.only_right, found.differing))
     }
 
+    fn among(&self, name: &str, texts: Vec<Bound<'_, PyString>>) -> PyResult<Vec<usize>> {
+        let texts = texts.iter().map(encoded).collect::<PyResult<Vec<_>>>()?;
+        let wanted: Vec<&[u8]> = texts.iter().map(AsRef::as_ref).collect();
+        match Key::named(name) {
+            Key::Path => Ok(self.0.among(&wanted, |row| self.0.path(row))),
+            Key::ShardId => Ok(self.0.among(&wanted, |row| self.0.shard_id(row))),
+            _ => Err(PyKeyError::new_err(name.to_owned())),
+        }
+    }
+
+    fn uncounted(&self, name: &str) -> Vec<usize> {
+        let numbers = if Key::named(name) == Key::Size { &self.0.sizes } else { &self.0.rows };
+        self.0.select(|row| numbers[row].is_none_or(|number| number < 0))
+    }
+
+    fn with_numbers(&self, name: String, numbers: Vec<u64>) -> PyResult<Table> {
+        if numbers.len() != self.0.len() {
+            return Err(PyValueError::new_err("the columns differ in length"));
+        }
+        Ok(self.with_field(name, Field::of_numbers(&numbers)))
+    }
+
+    #[allow(clippy::too_many_arguments)]
+    fn plan(
+        &self,
+        strategy: &str,
+        chance: &Bound<'_, PyAny>,
+        workers: NonZeroUsize,
+        worker: Option<usize>,
+        left_out: Vec<usize>,
+        parts: Vec<(usize, u64, u64)>,
+        rows: u64,
+    ) -> PyResult<(Vec<Planned>, Vec<u128>, usize)> {
+        let parts: Vec<_> =
+            parts.into_iter().map(|(record, start, end)| Piece { record, start, end }).collect();
+        if left_out.iter().any(|row| *row >= self.0.len())
+            || parts.iter().any(|part| part.record >= self.0.len() || part.start > part.end)
+        {
+            return Err(PyIndexError::new_err("no such row"));
+        }
+        let state;
+        let strategy = match strategy {
+            "shuffle" => {
+                state = chance.extract()?;
+                Strategy::Shuffle(&state)
+            }
+            "bytes" => Strategy::Bytes(chance.extract()?),
+            "rows" => Strategy::Rows(chance.extract()?),
+            "exact" => Strategy::Exact(chance.extract()?, rows),
+            _ => return Err(PyKeyError::new_err(strategy.to_owned())),
+        };
+        let is_exact = matches!(strategy, Strategy::Exact(..));
+        let planned = chance.py().detach(|| {
+            let shares = self.0.plan(strategy, workers.get(), &left_out, &parts)?;
+            let asked = shares.iter().zip(0..).filter(|(_, n)| worker.is_none_or(|w| w == *n));
+            let columns = asked.map(|(share, _)| {
+                let ranges = share.pieces.iter().filter(|_| is_exact);
+                let (starts, ends) = ranges.map(|piece| (piece.start, piece.end)).unzip();
+                let records = share.pieces.iter().map(|piece| piece.record).collect();
+                (records, starts, ends, share.repeats)
+            });
+            let cut = if is_exact { self.0.count_cut(&shares) } else { 0 };
+            Some((columns.collect(), shares.iter().map(|share| share.load()).collect(), cut))
+        });
+        planned.ok_or_else(|| PyOverflowError::new_err("too many rows or bytes to balance"))
+    }
+
     fn json<'py>(
         &self,
         py: Python<'py>,
@@ -246,3 +315,4 @@ impl Table {
 }
 
 type Compared = (Vec<usize>, Vec<usize>, Vec<(usize, usize)>);
+type Planned = (Vec<usize>, Vec<u64>, Vec<u64>, usize);

@@ -75,6 +75,16 @@ impl Field {
         FieldBuilder::default().finish(rows)
     }
 
+    /// A field of these numbers. Only neighbours that are equal share a value.
+    pub fn of_numbers(numbers: &[u64]) -> Field {
+        let (mut values, mut codes) = (Vec::new(), Vec::with_capacity(numbers.len()));
+        for run in numbers.chunk_by(|a, b| a == b) {
+            codes.extend(std::iter::repeat_n(values.len() as u32, run.len()));
+            values.push(itoa::Buffer::new().format(run[0]).to_owned());
+        }
+        Field { values: values.into(), codes: codes.into() }
+    }
+
     /// The row's JSON text, which is empty if it has none.
     #[inline]
     pub fn get(&self, row: usize) -> &str {

@@ -8,6 +8,7 @@ mod compare;
 pub mod json;
 mod packing;
 pub mod parquet;
+pub mod plan;
 mod survey;
 mod table;
 

@@ -44,6 +44,12 @@ impl Table {
         (0..self.len()).filter(|row| test(*row)).collect()
     }
 
+    /// The rows whose text, as `get` gives it, is one of those wanted.
+    pub fn among<'a>(&self, wanted: &[&[u8]], get: impl Fn(usize) -> &'a [u8]) -> Vec<usize> {
+        let wanted: foldhash::HashSet<&[u8]> = wanted.iter().copied().collect();
+        if wanted.is_empty() { Vec::new() } else { self.select(|row| wanted.contains(get(row))) }
+    }
+
     /// The rows with no bytes, or no records in them.
     pub fn empty(&self) -> Vec<usize> {
         self.select(|row| self.sizes[row] == Some(0) || self.rows[row] == Some(0))

@@ -1,0 +1,117 @@
+//! Whole items in bins, filled greedily and then levelled by exchanges.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
+
+use super::order::Dice;
+
+/// A weight above zero, and the place of its piece in the hash order.
+pub type Item = (i64, usize);
+
+/// How many of the lowest bins the highest tries to trade with.
+const PARTNERS: usize = 256;
+
+/// The steps that levelling may take for so many items.
+pub fn effort(items: usize) -> usize {
+    8_000_000 + 48 * items
+}
+
+pub struct Bins {
+    /// Each bin's items, lightest first.
+    pub items: Vec<Vec<Item>>,
+    /// Each bin's level and number.
+    ranks: BTreeSet<(i64, usize)>,
+    levels: Vec<i64>,
+    /// The work done so far.
+    pub steps: usize,
+}
+
+impl Bins {
+    /// Gives each item, from about the heaviest down, to the lowest of bins at these levels.
+    pub fn fill(items: &[Item], mut levels: Vec<i64>, dice: Dice) -> Bins {
+        let key = |item: &Item| (dice.roughly_descending(item.0, item.1 as u64), *item);
+        let mut order: Vec<_> = items.iter().map(key).collect();
+        order.sort_unstable();
+        let mut lowest: BinaryHeap<_> = levels.iter().copied().zip(0..).map(Reverse).collect();
+        let mut held: Vec<Vec<Item>> = vec![Vec::new(); levels.len()];
+        for (_, item) in order {
+            let Reverse((level, bin)) = &mut *lowest.peek_mut().expect("a worker");
+            *level += item.0;
+            levels[*bin] = *level;
+            held[*bin].push(item);
+        }
+        held.iter_mut().for_each(|items| items.sort_unstable());
+        let ranks = levels.iter().copied().zip(0..).collect();
+        Bins { items: held, ranks, steps: 16 * (items.len() + levels.len()), levels }
+    }
+
+    /// The level and number of the highest bin.
+    pub fn highest(&self) -> (i64, usize) {
+        *self.ranks.last().expect("a worker")
+    }
+
+    /// The bin that holds the heaviest item, or the highest of those that do.
+    pub fn with_heaviest_item(&mut self) -> usize {
+        self.steps += self.levels.len() / 4 + 1;
+        let key = |bin: &usize| (self.items[*bin].last().map(|item| item.0), self.levels[*bin]);
+        (0..self.levels.len()).max_by_key(key).expect("a worker")
+    }
+
+    /// Lowers the highest bin until it is at `goal`, no exchange helps, or `steps` reaches `limit`.
+    pub fn level(&mut self, goal: i64, limit: usize) {
+        while self.highest().0 > goal && self.steps < limit && self.relieve() {}
+    }
+
+    pub fn remove(&mut self, bin: usize, at: usize) -> Item {
+        let item = self.items[bin].remove(at);
+        self.raise(bin, -item.0);
+        item
+    }
+
+    fn insert(&mut self, bin: usize, item: Item) {
+        let at = self.items[bin].partition_point(|held| *held < item);
+        self.items[bin].insert(at, item);
+        self.raise(bin, item.0);
+    }
+
+    fn raise(&mut self, bin: usize, by: i64) {
+        self.ranks.remove(&(self.levels[bin], bin));
+        self.levels[bin] += by;
+        self.ranks.insert((self.levels[bin], bin));
+    }
+
+    fn relieve(&mut self) -> bool {
+        let (top, high) = self.highest();
+        let mut partners = self.ranks.iter().take(PARTNERS).take_while(|(at, _)| top - at > 1);
+        let found = partners.find_map(|&(level, low)| {
+            self.steps += self.items[high].len() + self.items[low].len();
+            best_exchange(&self.items[high], &self.items[low], top - level).map(|best| (low, best))
+        });
+        let Some((low, (give, take))) = found else { return false };
+        let given = self.remove(high, give);
+        if let Some(taken) = take.map(|at| self.remove(low, at)) {
+            self.insert(high, taken);
+        }
+        self.insert(low, given);
+        true
+    }
+}
+
+/// The item to give, and any to take back, that brings two bins closest. None if they get no closer.
+fn best_exchange(high: &[Item], low: &[Item], gap: i64) -> Option<(usize, Option<usize>)> {
+    let (mut best, mut least) = (None, gap);
+    // How many of `low` are light enough to shift at least half the gap.
+    let mut light = 0;
+    for (give, (weight, _)) in high.iter().enumerate() {
+        while low.get(light).is_some_and(|(other, _)| 2 * (weight - other) >= gap) {
+            light += 1;
+        }
+        for take in [light.checked_sub(1), Some(light).filter(|at| *at < low.len())] {
+            let left = (gap - 2 * (weight - take.map_or(0, |at| low[at].0))).abs();
+            if left < least {
+                (best, least) = (Some((give, take)), left);
+            }
+        }
+    }
+    best
+}

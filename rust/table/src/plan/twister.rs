@@ -1,0 +1,40 @@
+//! Python's `random.shuffle`, which takes as long there as loading the manifest does.
+
+/// The size of MT19937's state.
+pub const WORDS: usize = 624;
+
+struct Twister {
+    state: [u32; WORDS],
+    next: usize,
+}
+
+impl Twister {
+    fn draw(&mut self) -> u32 {
+        let (at, after) = (self.next, (self.next + 1) % WORDS);
+        let joined = self.state[at] & 0x8000_0000 | self.state[after] & 0x7fff_ffff;
+        let mut word =
+            self.state[(at + 397) % WORDS] ^ (joined >> 1) ^ ((joined & 1) * 0x9908_b0df);
+        (self.state[at], self.next) = (word, after);
+        word ^= word >> 11;
+        word ^= word << 7 & 0x9d2c_5680;
+        word ^= word << 15 & 0xefc6_0000;
+        word ^ word >> 18
+    }
+
+    fn below(&mut self, bound: u32) -> u32 {
+        loop {
+            let number = self.draw() >> bound.leading_zeros();
+            if number < bound {
+                return number;
+            }
+        }
+    }
+}
+
+/// `state` is that of a generator that was seeded and has not been used.
+pub fn shuffle<T>(items: &mut [T], state: &[u32; WORDS]) {
+    let mut twister = Twister { state: *state, next: 0 };
+    for last in (1..items.len()).rev() {
+        items.swap(last, twister.below(last as u32 + 1) as usize);
+    }
+}
