@@ -34,6 +34,7 @@ def test_version(module):
         "diff",
         "export",
         "plan",
+        "mark",
         "checkpoint",
         "schema",
         "doctor",

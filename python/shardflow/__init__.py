@@ -22,8 +22,14 @@ if TYPE_CHECKING:
         validate_manifest,
         verify_manifest,
     )
-    from shardflow.models import ShardManifest, ShardRecord
-    from shardflow.planner import WorkerPlan, build_worker_plan, plan_all_workers, plan_epoch
+    from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+    from shardflow.planner import (
+        WorkerPlan,
+        build_worker_plan,
+        load_plan,
+        plan_all_workers,
+        plan_epoch,
+    )
     from shardflow.reports import manifest_summary
 
 __version__ = "0.2.0"
@@ -33,6 +39,7 @@ __all__ = [
     "DoctorCheck",
     "ShardManifest",
     "ShardRecord",
+    "ShardSlice",
     "WorkerPlan",
     "build_manifest",
     "build_worker_plan",
@@ -40,6 +47,7 @@ __all__ = [
     "diagnostics_to_markdown",
     "diff_manifests",
     "load_manifest",
+    "load_plan",
     "manifest_summary",
     "merge_manifests",
     "plan_all_workers",

@@ -15,7 +15,7 @@ class ShardflowError(Exception):
 
 
 class FormatError(ShardflowError, ValueError):
-    """A manifest or checkpoint is damaged, or is some other kind of file."""
+    """A manifest, plan or checkpoint is damaged, or is some other kind of file."""
 
 
 class InputError(ShardflowError, ValueError):

@@ -1,36 +1,96 @@
-"""Which shards a job has finished."""
+"""A checkpoint in memory, which may also write each mark to disk."""
 
+import copy
+import os
+import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from shardflow import _json
-from shardflow.errors import FormatError, ShardflowWarning
-from shardflow.storage import StrPath, read_json, write_atomically
+from shardflow.checkpoint._catalog import Catalog, mark_of, refuse_shard, rows_of, with_outcome
+from shardflow.errors import InputError, ShardflowWarning
+from shardflow.models import ShardManifest, ShardRecord
+from shardflow.models._marks import Mark, Marks, new_attempt, undated_attempt
+from shardflow.models._progress import Progress
+from shardflow.storage import StrPath
+from shardflow.storage._journal import Journal
 
-__all__ = ["Checkpoint"]
+# Guards only memory. One for all keeps a checkpoint picklable, and a fork from copying it held.
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
 @dataclass
 class Checkpoint:
-    """Processed ids, and failed ids with their reasons. Ids are any strings."""
+    """The shards that are done, by id or by path and content, and those that failed.
+
+    `processed` and `failed` show the marks by id. Identical files share one, so a mark by path
+    puts it in `processed` only once every copy is known to be done.
+    """
 
     processed: set[str] = field(default_factory=set)
     failed: dict[str, str] = field(default_factory=dict)
 
-    def mark_processed(self, shard_id: str) -> None:
-        self.processed.add(shard_id)
-        self.failed.pop(shard_id, None)
+    def __post_init__(self) -> None:
+        self._marks = Marks()
+        self._finished: dict[tuple[str, str | None], set[str]] = {}
+        # What the marks have put in the two fields. Any difference is the user's own edit.
+        self._shown: tuple[set[str], dict[str, str]] = (set(), {})
+        self._generation: str | None = None
+        self._has_unmarked = False
+        self._journal: Journal | None = None
+        self._catalog: Catalog | None = None
 
-    def mark_failed(self, shard_id: str, reason: str) -> None:
-        """Record a failure, unless the shard is already processed."""
-        if shard_id not in self.processed:
-            self.failed[shard_id] = reason
+    @classmethod
+    def open(cls, path: StrPath, manifest: ShardManifest | None = None) -> "Checkpoint":
+        """Read or create a checkpoint whose marks are on disk when their calls return.
+
+        Any number of threads, processes and hosts may mark at once. This object sees the marks
+        made before it was opened, and its own. It holds no file open, so it needs no closing.
+
+        With the manifest, a shard can also be named by its path, and an unknown one is an error.
+        """
+        journal = Journal(path)
+        if manifest is not None:
+            refuse_shard(journal, manifest)
+        journal.join()
+        marks = journal.load().marks
+        if manifest is not None:
+            Progress(marks, manifest).annotate()
+        checkpoint = cls._holding(marks, journal.generation)
+        checkpoint._journal = journal
+        checkpoint._catalog = None if manifest is None else Catalog(manifest)
+        return checkpoint
+
+    @classmethod
+    def load(cls, path: StrPath) -> "Checkpoint":
+        """Read a checkpoint and its logs. One that does not exist is empty, with a warning."""
+        contents = Journal(path).load()
+        return cls._holding(contents.marks, contents.generation)
+
+    def mark_processed(
+        self, shard_id: str | ShardRecord, *, rows: tuple[int, int] | None = None
+    ) -> None:
+        """Mark an id, a record's path and content, or a slice's rows. `rows` is half-open."""
+        self._mark(shard_id, rows_of(shard_id, rows), None)
+
+    def mark_failed(self, shard_id: str | ShardRecord, reason: str) -> None:
+        """Record one failed attempt, which counts for nothing once the shard is done."""
+        self._mark(shard_id, None, str(reason))
 
     def remaining(self, shard_ids: Iterable[str]) -> list[str]:
-        """Return the ids still to do, failed ones included, in their order."""
-        return [shard_id for shard_id in shard_ids if shard_id not in self.processed]
+        """Return the ids still to do, failed ones included, in their order.
+
+        Identical files remain together. `remaining_records` tells them apart.
+        """
+        left = [shard_id for shard_id in shard_ids if shard_id not in self.processed]
+        # Marks made without the manifest cannot say how many copies there are, but this list can.
+        copies = Counter(left)
+        return [key for key in left if len(self._finished.get((key, None), ())) < copies[key]]
 
     def summary(self, shard_ids: Iterable[str]) -> dict[str, int]:
         """Count only the given ids: marks for other shards are not progress."""
@@ -44,33 +104,121 @@ class Checkpoint:
         }
 
     def to_dict(self) -> dict[str, Any]:
-        return {"processed": sorted(self.processed), "failed": dict(sorted(self.failed.items()))}
+        return self._state().to_dict(in_full=False)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Checkpoint":
-        if not isinstance(data, Mapping) or (data and not data.keys() & {"processed", "failed"}):
-            raise FormatError('not a checkpoint: it has neither "processed" nor "failed"')
-        processed, failed = data.get("processed", []), data.get("failed", {})
-        if not isinstance(processed, list | set | tuple) or not _all_text(processed):
-            raise FormatError('"processed" must be a list of ids')
-        if not isinstance(failed, Mapping):
-            raise FormatError('"failed" must be an object of ids and reasons')
-        return cls(set(processed), dict(failed))
+        return cls._holding(Marks.from_dict(data), None)
 
     def save(self, path: StrPath) -> None:
-        """Replace the file atomically. Of several writers, the last wins."""
-        write_atomically(path, _json.pieces(self.to_dict()))
+        """Replace the file atomically. Of several writers, the last wins.
+
+        A file that has been opened for marking is compacted instead: it keeps its marks, and gains
+        these. To start that afresh, delete it.
+        """
+        journal, marks = Journal(path), self._state()
+
+        def add_ours(stored: Marks) -> None:
+            is_new = self._has_unmarked or journal.generation != self._generation
+            if is_new and (stored.ids - marks.ids or stored.others.keys() - marks.others.keys()):
+                message = f"{path}: its logged marks were kept; to start afresh, delete the file"
+                warnings.warn(message, ShardflowWarning, stacklevel=6)
+            for mark in marks:
+                stored.add(copy.deepcopy(mark))
+
+        journal.save(marks, marks.to_dict(in_full=False), add_ours)
+        if journal.generation is not None:
+            self._generation, self._has_unmarked = journal.generation, False
+
+    def __enter__(self) -> "Checkpoint":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Every mark is on disk already."""
 
     @classmethod
-    def load(cls, path: StrPath) -> "Checkpoint":
-        """Read a checkpoint. One that does not exist is empty, with a warning."""
-        try:
-            return read_json(path, cls.from_dict)
-        except FileNotFoundError:
-            message = f"{path}: no such checkpoint, so nothing counts as processed"
-            warnings.warn(message, ShardflowWarning, stacklevel=2)
-            return cls()
+    def _holding(cls, marks: Marks, generation: str | None) -> "Checkpoint":
+        processed, failed = marks.by_id()
+        checkpoint = cls(set(processed), dict(failed))
+        checkpoint._marks, checkpoint._shown = marks, (processed, failed)
+        checkpoint._finished, checkpoint._generation = marks.finished_paths(), generation
+        return checkpoint
 
+    def _mark(
+        self, shard: str | ShardRecord, rows: tuple[int, int] | None, reason: str | None
+    ) -> None:
+        marks = [with_outcome(blank, rows, reason) for blank in self._find(shard, rows is not None)]
+        if self._journal is not None:
+            self._journal.append(marks)
+        with _lock:
+            for mark in marks:
+                self._show(mark, reason)
 
-def _all_text(items: Iterable[object]) -> bool:
-    return all(isinstance(item, str) for item in items)
+    def _find(self, shard: str | ShardRecord, needs_paths: bool) -> list[Mark]:
+        if isinstance(shard, ShardRecord):
+            return [mark_of(shard) if self._catalog is None else self._catalog.of_record(shard)]
+        if self._catalog is not None:
+            if found := self._catalog.of_name(os.fspath(shard), needs_paths=needs_paths):
+                return found
+            raise InputError(f"the manifest has no shard with the path or id {shard}")
+        if needs_paths:
+            raise InputError(
+                "marking rows needs a record, or a checkpoint opened with its manifest"
+            )
+        if self._journal is not None and not isinstance(shard, str):
+            raise TypeError(f"expected an id or a ShardRecord, not {type(shard).__name__}")
+        return [Mark(shard)]
+
+    def _show(self, mark: Mark, reason: str | None) -> None:
+        """Add a mark, and bring the two fields up to date at a cost that does not grow."""
+        shard_id, (processed, failed) = mark.shard_id, self._shown
+        if shard_id in processed and shard_id not in self.processed:
+            self._take_edits()
+        held = self._marks.add(mark)
+        if reason is not None:
+            if not held.finished and shard_id not in self.processed:
+                self.failed[shard_id] = failed[shard_id] = reason
+        elif held.finished:
+            is_last_copy = held.path is None
+            if held.path is not None:
+                paths = self._finished.setdefault((shard_id, held.folder), set())
+                paths.add(held.path)
+                is_last_copy = 0 < held.copies <= len(paths)
+            if is_last_copy:
+                self.processed.add(shard_id)
+                processed.add(shard_id)
+            if is_last_copy or held.failures:
+                self.failed.pop(shard_id, None)
+                failed.pop(shard_id, None)
+
+    def _state(self) -> Marks:
+        """Return the marks, in a container that other threads will not add to."""
+        with _lock:
+            self._take_edits()
+            marks = Marks()
+            marks.ids, marks.others = set(self._marks.ids), dict(self._marks.others)
+            return marks
+
+    def _take_edits(self) -> None:
+        """Carry over to the marks whatever was done to the two fields directly."""
+        marks, (processed, failed) = self._marks, self._shown
+        undone = processed.difference(self.processed)
+        forgiven = failed.keys() - self.failed.keys()
+        if undone or forgiven:
+            self._has_unmarked = True
+            marks.ids -= undone
+            for key, mark in list(marks.others.items()):
+                if mark.shard_id in undone or (mark.path is None and mark.digest in forgiven):
+                    del marks.others[key]
+                elif mark.shard_id in forgiven:
+                    mark.failures.clear()
+            self._finished = marks.finished_paths()
+        marks.ids |= set(self.processed) - processed
+        for shard_id, reason in self.failed.items():
+            if shard_id not in failed or failed[shard_id] != reason:
+                attempt = new_attempt if shard_id in failed else undated_attempt
+                marks.add(Mark(shard_id, failures=attempt(reason)))
+        processed.clear()
+        processed.update(self.processed)
+        failed.clear()
+        failed.update(self.failed)

@@ -1,4 +1,4 @@
-"""Reads the list that `--files-from` names."""
+"""Reads a list of names, for `index --files-from` and `mark -`."""
 
 import os
 import sys
@@ -10,10 +10,15 @@ _LARGEST_LIST = 1 << 30
 
 
 def read_file_list(source: str) -> list[str]:
-    """Return the paths in a file, or on stdin for `-`: one a line, or each ended by NUL."""
+    """Return the listed paths, without spaces around them unless a file has those."""
+    return [os.fsdecode(_without_stray_spaces(name)) for name in read_names(source)]
+
+
+def read_names(source: str) -> list[bytes]:
+    """Return the names in a file, or on stdin for `-`: one a line, or each ended by NUL."""
     if source == "-":
         if sys.stdin is None:
-            raise InputError("--files-from -: standard input is closed")
+            raise InputError("cannot read the list of files: standard input is closed")
         data = sys.stdin.buffer.read(_LARGEST_LIST + 1)
     else:
         with open(source, "rb") as file:
@@ -22,7 +27,7 @@ def read_file_list(source: str) -> list[str]:
         raise InputError(f"{source}: the list of files is past the limit of 1 GiB")
     data = without_mark(data)
     names = data.split(b"\0") if b"\0" in data else data.splitlines()
-    return [os.fsdecode(_without_stray_spaces(name)) for name in names if name.strip()]
+    return [name for name in names if name.strip()]
 
 
 def _without_stray_spaces(name: bytes) -> bytes:

@@ -21,9 +21,10 @@ _PACKED_HEAD = 256 << 10
 # What a result may replace without more ado, when it is not one of the inputs.
 _ORDINARY_TYPES = ("application/json", "application/octet-stream", "text/plain")
 _JSON_LINES = rb'\s*\{\s?"[^\n]*\}\s*\n\s*\{'
-# How a plan begins, and each export that a suffix could make look like a shard.
+# How a plan begins, or its paths, and each export that a suffix could make look like a shard.
 _OUR_RESULTS = (
-    rb'\{\n  "(0": \{\n    "seed|seed|_type|@context)": |path,size_bytes,sha256,blake3,'
+    rb'\{\n  "(0": \{\n    ")?(batch_size|cut_shards|epoch|seed)": |([^\0-\x08]+\0)+\Z'
+    rb'|([^\0-\x08]+\0){50}|\{\n  "(_type|@context)": |path,size_bytes,sha256,blake3,'
     rb'|\{"[^\n]*"media_type": [^\n]*"path": [^\n]*"shard_id": "\w{16}", "size_bytes": '
 )
 

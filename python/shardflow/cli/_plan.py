@@ -1,69 +1,125 @@
 """`shardflow plan`."""
 
 import os
+import re
 from collections.abc import Iterable
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
 
 from shardflow import _json
-from shardflow.checkpoint import Checkpoint
+from shardflow._text import counted, printable
 from shardflow.cli._console import encoded, say
-from shardflow.cli._options import Format, Manifest, Output, open_manifest
+from shardflow.cli._options import Manifest, Output, open_manifest
 from shardflow.cli._output import Destination
 from shardflow.errors import FormatError, InputError
-from shardflow.models._tables import Table, to_records
-from shardflow.planner import WorkerPlan, deal, describe_plan
-from shardflow.reports import worker_plan_markdown
+from shardflow.models._tables import Table
+from shardflow.planner._rules import Remainder, Rules, Strategy
+from shardflow.planner._sharing import Share, share_out
 
 
 def command(
     manifest: Manifest,
     seed: Annotated[int, Option(metavar="N", help="The same seed gives the same plan.")],
-    worker_count: Annotated[int, Option(metavar="N", help="How many workers there are.")] = 1,
-    worker_id: Annotated[int, Option(metavar="N", help="This worker, counted from 0.")] = 0,
-    all_workers: Annotated[bool, Option("--all-workers", help="Give every worker's plan.")] = False,
-    checkpoint: Annotated[
-        str | None, Option(metavar="FILE", help="Leave out the shards that it has as processed.")
+    epoch: Annotated[int, Option(metavar="N", help="Each epoch gives another plan.")] = 0,
+    worker_count: Annotated[
+        int | None, Option(metavar="N", help="How many workers there are. Default: 1.")
     ] = None,
-    output_format: Format = "json",
+    worker_id: Annotated[
+        int | None, Option(metavar="N", help="This worker, counted from 0. Default: 0.")
+    ] = None,
+    from_env: Annotated[
+        bool, Option("--from-env", help="Take the count and the id from torchrun or Slurm.")
+    ] = False,
+    all_workers: Annotated[bool, Option("--all-workers", help="Give every worker's plan.")] = False,
+    strategy: Annotated[
+        Strategy, Option(help="Deal whole shards, balance them, or cut some for equal rows.")
+    ] = "shuffle",
+    batch_size: Annotated[
+        int | None, Option(metavar="N", help="With exact: give all as many whole batches.")
+    ] = None,
+    remainder: Annotated[
+        Remainder | None, Option(help="Drop rows, or repeat some, to make whole batches.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, Option(metavar="FILE", help="Leave out the work that it has as done.")
+    ] = None,
+    stable: Annotated[
+        bool, Option("--stable", help="Assign first, and leave out what is done after.")
+    ] = False,
+    max_attempts: Annotated[
+        int | None, Option(metavar="N", help="Leave out shards that have failed this often.")
+    ] = None,
+    output_format: Annotated[
+        Literal["json", "markdown", "paths"] | None,
+        Option("--format", help="How to print the result. Default: json."),
+    ] = None,
+    null: Annotated[
+        bool, Option("--null", "-0", help="Print paths that end with NUL, for xargs -0.")
+    ] = False,
     output: Output = None,
 ) -> None:
-    """Shuffle the shards and deal them to workers.
+    """Share the shards among workers.
 
     Example: shardflow plan --manifest corpus.json --seed 42 --worker-count 8 --worker-id 3
     """
+    form = output_format or ("paths" if null else "json")
+    if null and form != "paths":
+        raise typer.BadParameter(f"-0 prints paths, so it cannot go with --format {form}")
+    if form == "paths" and all_workers:
+        raise typer.BadParameter("paths do not say whose they are, so they are for one worker")
+    if from_env:
+        if all_workers or worker_count is not None or worker_id is not None:
+            others = "--worker-count, --worker-id or --all-workers"
+            raise typer.BadParameter(f"--from-env cannot go with {others}")
+        worker_count, worker_id = _place()
+    workers = 1 if worker_count is None else worker_count
+    rules = Rules(seed, workers, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    worker = None if all_workers else worker_id or 0
+    try:
+        rules.check(worker, has_checkpoint=checkpoint is not None)
+    except InputError as error:
+        message = re.sub(r"`(\w+)`", lambda name: f"--{name[1].replace('_', '-')}", str(error))
+        raise typer.BadParameter(message) from None
+
     loaded = open_manifest(manifest)
     shards = loaded._table(whole=True)
+    stored = loaded._holding(shards)
     if loaded.root:
         say(f"root: {loaded.root}")
         shards = _joined(loaded.root, shards, manifest)
-    rows: Iterable[int] = range(len(shards))
-    if checkpoint is not None:
-        done = Checkpoint.load(checkpoint).processed
-        rows = (row for row, name in enumerate(shards.column("shard_id")) if name not in done)
-    try:
-        dealt = deal(rows, seed, worker_count, None if all_workers else worker_id)
-    except InputError as error:
-        raise typer.BadParameter(str(error).replace("worker_", "--worker-")) from None
-
     destination = Destination(output)
     destination.refuse_any_of([manifest], "the manifest")
     destination.refuse_any_of([checkpoint or ""], "the checkpoint")
     destination.prepare(shards, "")
-    shares = {worker: shards.take(share) for worker, share in dealt.items()}
-    if output_format == "markdown":
-        plans = (
-            WorkerPlan(seed, worker_count, n, to_records(share)) for n, share in shares.items()
-        )
+    try:
+        shares = share_out(stored, rules, worker, checkpoint)
+    except InputError as error:
+        raise InputError(f"{manifest}: {error}") from None
+    if loaded.root:
+        shares = [replace(share, header=replace(share.header, root=None)) for share in shares]
+
+    if form == "paths":
+        on_screen = destination.path is None and os.isatty(1)
+        destination.write(_paths(shares[0], shards, null, on_screen), b"")
+    elif form == "markdown":
+        from shardflow.reports import worker_plan_markdown
+
+        plans = (share.to_plan(loaded._holding(shards)) for share in shares)
         destination.write(encoded(["\n".join(map(worker_plan_markdown, plans))]))
-        return
-    described = {
-        str(worker): describe_plan(seed, worker_count, worker, share, share.totals()["size_bytes"])
-        for worker, share in shares.items()
-    }
-    destination.write(_json.pieces(described if all_workers else described[str(worker_id)]))
+    else:
+        described = {str(share.header.worker_id): share.describe(shards) for share in shares}
+        destination.write(_json.pieces(described if all_workers else described[str(worker)]))
+
+
+def _place() -> tuple[int, int]:
+    from shardflow.cli._launcher import place_from_environment
+
+    place = place_from_environment()
+    say(f"worker {place.worker} of {place.workers}, from {place.source}")
+    return place.workers, place.worker
 
 
 def _joined(root: str, shards: Table, manifest: str) -> Table:
@@ -71,3 +127,19 @@ def _joined(root: str, shards: Table, manifest: str) -> Table:
         if ".." in path.split("/"):
             raise FormatError(f"{manifest}: Shard path escapes base directory: {path}")
     return shards.rebased("", os.path.join(root, ""))
+
+
+def _paths(share: Share, shards: Table, null: bool, on_screen: bool) -> Iterable[bytes]:
+    plan, own = share.header, shards.take(share.rows)
+    ranges = zip(share.starts, share.ends, own.column("row_count"), strict=False)
+    parts = sum((start, end) != (0, count) for start, end, count in ranges)
+    # Every worker refuses a plan with cuts, even one whose own shards are whole.
+    if parts or plan.cut_shards or plan.repeated_rows:
+        cut = plan.cut_shards or parts
+        what = f"cuts {counted(cut, 'shard')}" if cut else "repeats rows"
+        fault = f"this plan {what}, which a list of paths cannot say"
+        raise InputError(f"{fault}; use --format json, or --strategy rows")
+    paths, ending = own.column("path"), "\0" if null else "\n"
+    if odd := next(filter(re.compile("\0" if null else "[\0\n\r]").search, paths), None):
+        raise InputError(f"{odd}: a list cannot hold this name; use {'JSON' if null else '-0'}")
+    return encoded(["".join(p + ending for p in (map(printable, paths) if on_screen else paths))])

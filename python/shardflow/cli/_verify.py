@@ -4,7 +4,7 @@ import math
 import os
 import random
 import re
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Option
@@ -14,14 +14,14 @@ from shardflow._text import counted
 from shardflow.cli._console import DRIFT, emit, say, warn
 from shardflow.cli._options import Format, Io, IoDepth, Threads, warn_if_part
 from shardflow.cli._progress import Meter
-from shardflow.errors import FormatError, InputError
+from shardflow.errors import InputError
 from shardflow.manifest._base import Base
 from shardflow.manifest._checksums import decode_checksums, looks_like_checksums
 from shardflow.manifest._files import decode_manifest, require_manifest_opening
 from shardflow.manifest._verify import Check, base_of
-from shardflow.models import ShardManifest, ShardRecord
+from shardflow.models import ShardManifest
 from shardflow.reports._verdict import verdict_json, verdict_markdown
-from shardflow.storage import HEAD, read_document, read_json
+from shardflow.storage import HEAD, read_document
 
 
 def command(
@@ -140,6 +140,8 @@ def _base(manifest: ShardManifest, base_dir: str | None, path: str) -> Base:
 
 
 def _rows_in_plan(manifest: ShardManifest, plan: str) -> list[int]:
+    from shardflow.planner._files import load_plans
+
     table = manifest._table()
     joined = table.rebased("", os.path.join(manifest.root or "", "")).column("path")
     # A plan from the library has the paths as they are stored.
@@ -148,18 +150,9 @@ def _rows_in_plan(manifest: ShardManifest, plan: str) -> list[int]:
     }
     shard_ids = table.column("shard_id")
     rows = set()
-    for shard in read_json(plan, _shards_of_plan):
+    for shard in (shard for share in load_plans(plan) for shard in share.records):
         row = places.get(shard.path)
         if row is None or shard_ids[row] != shard.shard_id:
             raise InputError(f"{plan}: not a plan for this manifest, which lacks that {shard.path}")
         rows.add(row)
     return sorted(rows)
-
-
-def _shards_of_plan(data: dict[str, Any]) -> list[ShardRecord]:
-    plans = [data] if "shards" in data else list(data.values())
-    if not plans or not all(
-        isinstance(p, dict) and isinstance(p.get("shards"), list) for p in plans
-    ):
-        raise FormatError('not a plan: it has no "shards"')
-    return [ShardRecord.from_dict(shard) for plan in plans for shard in plan["shards"]]

@@ -1,7 +1,6 @@
 """Save, load, check and compare manifests."""
 
-from collections.abc import Container
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from shardflow._lazy import lazy_names
 from shardflow.models import ShardManifest, ShardRecord
@@ -12,6 +11,7 @@ if TYPE_CHECKING:
     from shardflow.manifest._merge import merge_manifests
     from shardflow.manifest._validate import validate_manifest
     from shardflow.manifest._verify import verify_manifest
+    from shardflow.models._marks import Marked
 else:
     __getattr__, __dir__ = lazy_names(
         globals(), "_files", "_validate", "_verify", "_diff", "_merge"
@@ -28,11 +28,17 @@ __all__ = [
 ]
 
 
-class _Progress(Protocol):
-    @property
-    def processed(self) -> Container[str]: ...
+def remaining_records(manifest: ShardManifest, checkpoint: "Marked") -> list[ShardRecord]:
+    """Return the records that a `Checkpoint` does not have as done, in manifest order.
 
+    A shard with only some rows marked remains.
+    """
+    from shardflow.models._progress import Progress
 
-def remaining_records(manifest: ShardManifest, checkpoint: _Progress) -> list[ShardRecord]:
-    """Return the records that a `Checkpoint` does not have as processed, in manifest order."""
-    return [record for record in manifest.records if record.shard_id not in checkpoint.processed]
+    if not hasattr(checkpoint, "_state") or not (marks := checkpoint._state()).has_paths():
+        return [
+            record for record in manifest.records if record.shard_id not in checkpoint.processed
+        ]
+    progress = Progress(marks, manifest)
+    progress.warn()
+    return [record for row, record in enumerate(manifest.records) if row not in progress.done]

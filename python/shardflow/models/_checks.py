@@ -8,7 +8,14 @@ from shardflow.errors import FormatError
 NULL = type(None)
 Types = dict[str, tuple[type, ...]]
 
-_TYPE_NAMES = {str: "text", int: "a whole number", dict: "an object", list: "a list"}
+_TYPE_NAMES = {
+    str: "text",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    dict: "an object",
+    list: "a list",
+}
 
 
 def require_types(data: Any, types: Types, within: str = "") -> None:

@@ -1,9 +1,10 @@
-"""One file in a manifest."""
+"""One file in a manifest, and a part of one in a plan."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from shardflow.errors import FormatError
 from shardflow.models._checks import NULL, Types, require_types
 
 OTHER_MEDIA_TYPE = "application/octet-stream"
@@ -21,6 +22,9 @@ _TYPES: Types = {
     "schema_id": (str, NULL),
 }
 KEYS = {*_TYPES, "shard_id"}
+
+SLICE_KEYS = {"row_start", "row_end", "repeated"}
+_SLICE_TYPES: Types = {"row_start": (int,), "row_end": (int,), "row_count": (int,)}
 
 
 @dataclass(frozen=True)
@@ -93,3 +97,35 @@ class ShardRecord:
             schema_id=data.get("schema_id"),
             extra={key: data[key] for key in data.keys() - KEYS} or None,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShardSlice(ShardRecord):
+    """The rows of one file from `row_start` up to, but not including, `row_end`.
+
+    `row_count` is still the whole file's. `repeated` rows are padding, and are in the plan twice.
+    """
+
+    row_start: int
+    row_end: int
+    repeated: bool = False
+
+    def to_dict(self) -> dict[str, Any]:
+        data = {**super().to_dict(), "row_start": self.row_start, "row_end": self.row_end}
+        data.pop("repeated", None)
+        return {**data, "repeated": True} if self.repeated else data
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "ShardSlice":
+        """Raise `FormatError` also for a range that is not within the file."""
+        require_types(data, _SLICE_TYPES)
+        start, end, count = data["row_start"], data["row_end"], data["row_count"]
+        if not 0 <= start <= end <= count:
+            raise FormatError(f"rows {start} to {end} are not within the shard's {count}")
+        record = ShardRecord.from_dict({key: data[key] for key in data.keys() - SLICE_KEYS})
+        return slice_of(record, start, end, data.get("repeated") is True)
+
+
+def slice_of(record: ShardRecord, start: int, end: int, repeated: bool) -> ShardSlice:
+    values = {name: getattr(record, name) for name in ShardRecord.__dataclass_fields__}
+    return ShardSlice(**values, row_start=start, row_end=end, repeated=repeated)

@@ -1,87 +1,92 @@
-"""Deals shards to workers, the same way for the same seed."""
+"""Shares shards among workers, the same way for the same seed."""
 
 import random
-from collections.abc import Iterable, Sized
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
-from shardflow.errors import InputError
-from shardflow.models import ShardRecord
+from shardflow.models import ShardManifest, ShardRecord
+from shardflow.planner._files import load_plan
+from shardflow.planner._plan import WorkerPlan
+from shardflow.planner._rules import Remainder, Rules, Strategy
+from shardflow.planner._sharing import plans_for
+from shardflow.storage import StrPath
 
-__all__ = ["WorkerPlan", "build_worker_plan", "plan_all_workers", "plan_epoch"]
+if TYPE_CHECKING:
+    from shardflow.models._marks import Marked
 
-T = TypeVar("T")
-
-_MOST_WORKERS = 1_000_000
-
-
-@dataclass(frozen=True)
-class WorkerPlan:
-    """One worker's shards, in the order to read them."""
-
-    seed: int
-    worker_count: int
-    worker_id: int
-    records: list[ShardRecord]
-
-    def shard_ids(self) -> list[str]:
-        return [record.shard_id for record in self.records]
-
-    def to_dict(self) -> dict[str, Any]:
-        shards = [record.to_dict() for record in self.records]
-        size = sum(record.size_bytes for record in self.records)
-        return describe_plan(self.seed, self.worker_count, self.worker_id, shards, size)
-
-
-def describe_plan(
-    seed: int, worker_count: int, worker_id: int, shards: Sized, size: int
-) -> dict[str, Any]:
-    return {
-        "seed": seed,
-        "worker_count": worker_count,
-        "worker_id": worker_id,
-        "shard_count": len(shards),
-        "total_size_bytes": size,
-        "shards": shards,
-    }
-
-
-def plan_epoch(
-    records: Iterable[ShardRecord], *, seed: int, worker_count: int = 1, worker_id: int = 0
-) -> list[ShardRecord]:
-    """Shuffle the records by `seed`, deal them round-robin, and return one worker's share."""
-    return deal(records, seed, worker_count, worker_id)[worker_id]
+__all__ = ["WorkerPlan", "build_worker_plan", "load_plan", "plan_all_workers", "plan_epoch"]
 
 
 def build_worker_plan(
-    records: Iterable[ShardRecord], *, seed: int, worker_count: int = 1, worker_id: int = 0
+    records: Iterable[ShardRecord] | ShardManifest,
+    *,
+    seed: int,
+    worker_count: int = 1,
+    worker_id: int = 0,
+    strategy: Strategy = "shuffle",
+    epoch: int = 0,
+    batch_size: int | None = None,
+    remainder: Remainder | None = None,
+    checkpoint: "Marked | StrPath | None" = None,
+    stable: bool = False,
+    max_attempts: int | None = None,
 ) -> WorkerPlan:
-    share = plan_epoch(records, seed=seed, worker_count=worker_count, worker_id=worker_id)
-    return WorkerPlan(seed, worker_count, worker_id, share)
+    """Return one worker's plan.
+
+    Args:
+        records: A manifest is faster than its records, and gives the plan its root.
+        strategy: `shuffle` deals whole shards round-robin, and `bytes` and `rows` balance them.
+            `exact` gives `ShardSlice`s, so that workers differ by at most one row.
+        epoch: Changes the plan, as the seed does.
+        batch_size: With `exact`, gives every worker the same number of whole batches.
+        remainder: Whether to `drop` rows or `pad` with repeated ones to make whole batches.
+        checkpoint: A `Checkpoint` or its path. Work that it has as done is left out.
+        stable: Assign all the work and then leave out what is done, so that workers may read the
+            checkpoint at different moments.
+        max_attempts: Also leave out shards that have failed this many times.
+    """
+    rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    return plans_for(records, rules, worker_id, checkpoint)[0]
+
+
+def plan_epoch(
+    records: Iterable[ShardRecord] | ShardManifest,
+    *,
+    seed: int,
+    worker_count: int = 1,
+    worker_id: int = 0,
+    strategy: Strategy = "shuffle",
+    epoch: int = 0,
+    batch_size: int | None = None,
+    remainder: Remainder | None = None,
+    checkpoint: "Marked | StrPath | None" = None,
+    stable: bool = False,
+    max_attempts: int | None = None,
+) -> list[ShardRecord]:
+    """Return the records of `build_worker_plan`."""
+    rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    if strategy != "shuffle" or checkpoint is not None or isinstance(records, ShardManifest):
+        return plans_for(records, rules, worker_id, checkpoint)[0].records
+    # A plain deal looks at no record, so it need not make columns of them.
+    rules.check(worker_id, has_checkpoint=False)
+    order = list(records)
+    random.Random(rules.shuffle_seed()).shuffle(order)
+    return order[worker_id::worker_count]
 
 
 def plan_all_workers(
-    records: Iterable[ShardRecord], *, seed: int, worker_count: int
+    records: Iterable[ShardRecord] | ShardManifest,
+    *,
+    seed: int,
+    worker_count: int,
+    strategy: Strategy = "shuffle",
+    epoch: int = 0,
+    batch_size: int | None = None,
+    remainder: Remainder | None = None,
+    checkpoint: "Marked | StrPath | None" = None,
+    stable: bool = False,
+    max_attempts: int | None = None,
 ) -> dict[int, WorkerPlan]:
-    shares = deal(records, seed, worker_count, None)
-    return {n: WorkerPlan(seed, worker_count, n, share) for n, share in shares.items()}
-
-
-def deal(
-    items: Iterable[T], seed: int, worker_count: int, worker_id: int | None
-) -> dict[int, list[T]]:
-    """Return one worker's share or, for None, each worker's."""
-    _require_workers(worker_count, worker_id or 0)
-    if seed is None:
-        raise InputError("seed must not be None: each worker would shuffle its own way")
-    order = list(items)
-    random.Random(seed).shuffle(order)
-    workers = range(worker_count) if worker_id is None else [worker_id]
-    return {worker: order[worker::worker_count] for worker in workers}
-
-
-def _require_workers(worker_count: int, worker_id: int) -> None:
-    if not 1 <= worker_count <= _MOST_WORKERS:
-        raise InputError(f"worker_count must be from 1 to {_MOST_WORKERS:,}, not {worker_count}")
-    if not 0 <= worker_id < worker_count:
-        raise InputError(f"worker_id must be from 0 to {worker_count - 1}, not {worker_id}")
+    """Return what `build_worker_plan` would for each worker, from one reading of the checkpoint."""
+    rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    return dict(enumerate(plans_for(records, rules, None, checkpoint)))

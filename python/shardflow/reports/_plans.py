@@ -1,10 +1,11 @@
-"""Plans and progress as text."""
+"""Plans as text."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from shardflow import _json
 from shardflow._text import code, prose, table
+from shardflow.models import ShardRecord, ShardSlice
 
 if TYPE_CHECKING:
     from shardflow.planner import WorkerPlan
@@ -19,22 +20,35 @@ def all_worker_plans_json(plans: Mapping[int, "WorkerPlan"]) -> str:
 
 
 def worker_plan_markdown(plan: "WorkerPlan") -> str:
-    metrics = [
+    metrics: list[tuple[str, object]] = [
         ("Seed", plan.seed),
         ("Worker", f"{plan.worker_id} / {plan.worker_count}"),
         ("Shards", len(plan.records)),
-        ("Total bytes", sum(record.size_bytes for record in plan.records)),
+        ("Total bytes", plan.total_size_bytes),
+        ("Total rows", plan.total_rows),
+        ("Strategy", prose(plan.strategy) + ", stable" * plan.stable),
+        ("Epoch", plan.epoch),
+        ("Imbalance", plan.imbalance),
+        ("Fingerprint", plan.fingerprint and code(plan.fingerprint)),
     ]
-    shards = (
-        (code(r.shard_id), code(r.path), r.size_bytes, r.row_count, prose(r.media_type))
-        for r in plan.records
-    )
+    if plan.root is not None:
+        metrics.append(("Root", code(plan.root)))
+    headings = ["Shard ID", "Path", "Bytes", "Rows", "Media type"]
+    if plan.strategy == "exact":
+        headings.append("Rows to read")
+        metrics.append(("Cut shards, all workers", plan.cut_shards))
+    if plan.batch_size is not None:
+        metrics.append(("Batch size", plan.batch_size))
+        metrics.append(("Dropped rows, all workers", plan.dropped_rows))
+        metrics.append(("Repeated rows, all workers", plan.repeated_rows))
+    shards = (_cells(record)[: len(headings)] for record in plan.records)
     lines = ["# ShardFlow Worker Plan", "", *table(("Metric", "Value"), metrics, "lr"), ""]
-    lines += table(("Shard ID", "Path", "Bytes", "Rows", "Media type"), shards, "llrrl")
+    lines += table(headings, shards, "llrrlr"[: len(headings)])
     return "\n".join([*lines, ""])
 
 
-def checkpoint_summary_markdown(summary: Mapping[str, int]) -> str:
-    rows = [(name.title(), count) for name, count in summary.items()]
-    lines = ["# ShardFlow Checkpoint Summary", "", *table(("Metric", "Value"), rows, "lr")]
-    return "\n".join(lines)
+def _cells(r: ShardRecord) -> tuple[object, ...]:
+    span = (
+        f"{r.row_start}:{r.row_end}{' again' * r.repeated}" if isinstance(r, ShardSlice) else None
+    )
+    return code(r.shard_id), code(r.path), r.size_bytes, r.row_count, prose(r.media_type), span

@@ -24,17 +24,22 @@ HEAD = 4096
 _PIECE = 16 << 20
 
 
-def read_json(path: StrPath, build: Callable[[Any], T]) -> T:
+def read_json(path: StrPath, build: Callable[[Any], T], *, name: str | None = None) -> T:
     """Parse a file that holds an object, and pass it to `build`."""
-    return read_document(path, lambda data: build(_json.loads(data)), require_json_opening)
+    return read_document(path, lambda data: build(_json.loads(data)), require_json_opening, name)
 
 
-def read_document(path: StrPath, decode: Callable[[bytes], T], check: Callable[[bytes], None]) -> T:
+def read_document(
+    path: StrPath,
+    decode: Callable[[bytes], T],
+    check: Callable[[bytes], None],
+    name: str | None = None,
+) -> T:
     """Pass a file's first bytes to `check`, then all to `decode`. A `FormatError` names it."""
     try:
         return decode(_read(path, check))
     except FormatError as error:
-        raise FormatError(f"{os.fspath(path)}: {error}") from None
+        raise FormatError(f"{name or os.fspath(path)}: {error}") from None
 
 
 def require_json_opening(head: bytes) -> None:
@@ -65,7 +70,7 @@ def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
 
 def prepare_output(path: StrPath) -> None:
     """Make the file's folder, and fail now if a write would fail later."""
-    with _naming(path):
+    with naming(path):
         if not _is_stream(path):
             with _temporary_sibling(os.path.realpath(path)):
                 pass
@@ -73,7 +78,7 @@ def prepare_output(path: StrPath) -> None:
 
 def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
     """Leave the old file or the new, whole, even after a crash. Links and the mode are kept."""
-    with _naming(path):
+    with naming(path):
         if _is_stream(path):
             with open(path, "wb") as stream:
                 stream.writelines(pieces)
@@ -86,7 +91,7 @@ def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
                 _write_while_syncing(file, pieces)
             os.fsync(descriptor)
             os.replace(temporary, target)
-        _sync_folder(os.path.dirname(target))
+        sync_folder(os.path.dirname(target))
 
 
 def _write_while_syncing(file: BinaryIO, pieces: Iterable[bytes]) -> None:
@@ -126,7 +131,7 @@ def _temporary_sibling(target: str) -> Iterator[tuple[str, int]]:
         os.close(descriptor)
 
 
-def _sync_folder(folder: str) -> None:
+def sync_folder(folder: str) -> None:
     # Some file systems cannot sync a folder. The new file is in place all the same.
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
@@ -137,7 +142,7 @@ def _sync_folder(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def _naming(path: StrPath) -> Iterator[None]:
+def naming(path: StrPath) -> Iterator[None]:
     """Make errors name the user's file, not a temporary one or none."""
     try:
         yield

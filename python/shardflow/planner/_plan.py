@@ -1,0 +1,120 @@
+"""One worker's plan."""
+
+from collections.abc import Mapping, Sized
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, get_args
+
+from shardflow.errors import FormatError
+from shardflow.models import ShardRecord, ShardSlice
+from shardflow.models._checks import NULL, Types, require_types
+from shardflow.planner._rules import VERSION, Remainder, Strategy
+
+_OPTIONAL: Types = {
+    "strategy": (str, NULL),
+    "epoch": (int, NULL),
+    "stable": (bool, NULL),
+    "batch_size": (int, NULL),
+    "remainder": (str, NULL),
+    "dropped_rows": (int, NULL),
+    "repeated_rows": (int, NULL),
+    "cut_shards": (int, NULL),
+    "imbalance": (float, int, NULL),
+    "fingerprint": (str, NULL),
+    "root": (str, NULL),
+}
+_ONLY_EXACT = ("dropped_rows", "repeated_rows", "cut_shards")
+_TOTALS = ("shard_count", "total_size_bytes", "total_rows")
+
+
+@dataclass(frozen=True)
+class WorkerPlan:
+    """One worker's shards, in the order to read them. An exact plan's are `ShardSlice`s.
+
+    `dropped_rows`, `repeated_rows`, `cut_shards` and `imbalance` are those of all the workers
+    together; the last is the busiest worker's load over the mean. `fingerprint` is the manifest's.
+    Paths are below `root`, unless that is None.
+    """
+
+    seed: int
+    worker_count: int
+    worker_id: int
+    records: list[ShardRecord]
+    _: KW_ONLY
+    strategy: Strategy = "shuffle"
+    epoch: int = 0
+    stable: bool = False
+    batch_size: int | None = None
+    remainder: Remainder | None = None
+    dropped_rows: int = 0
+    repeated_rows: int = 0
+    cut_shards: int = 0
+    imbalance: float | None = field(default=None, compare=False)
+    fingerprint: str | None = field(default=None, compare=False)
+    root: str | None = None
+
+    def shard_ids(self) -> list[str]:
+        return [record.shard_id for record in self.records]
+
+    @property
+    def total_size_bytes(self) -> int:
+        """A slice counts as its whole file."""
+        return sum(record.size_bytes for record in self.records)
+
+    @property
+    def total_rows(self) -> int | None:
+        """The rows that this worker reads. None if any shard's count is."""
+        counts = [
+            r.row_end - r.row_start if isinstance(r, ShardSlice) else r.row_count
+            for r in self.records
+        ]
+        return None if None in counts else sum(filter(None, counts))
+
+    def to_dict(self) -> dict[str, Any]:
+        shards = [record.to_dict() for record in self.records]
+        return self._describe(shards, self.total_size_bytes, self.total_rows)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "WorkerPlan":
+        """Raise `FormatError` for anything but a plan whose totals agree with its shards."""
+        if not isinstance(data, Mapping) or "shards" not in data:
+            raise FormatError('not a plan: it has no "shards"')
+        if (version := data.get("plan_version", VERSION)) != VERSION:
+            raise FormatError(f"its version is {version!r:.60}; this reads {VERSION}")
+        require_types(data, {"shards": (list,), "worker_count": (int,), "worker_id": (int,)})
+        require_types(data, _OPTIONAL)
+        if type(data.get("seed")) is not int:  # of any size, unlike the other numbers
+            require_types(data, {"seed": (int,)})
+        if not 0 <= data["worker_id"] < data["worker_count"]:
+            raise FormatError(f"there is no worker {data['worker_id']} of {data['worker_count']}")
+        for key, names in (("strategy", Strategy), ("remainder", Remainder)):
+            if data.get(key) not in (None, *get_args(names)):
+                raise FormatError(f"unknown {key} {data[key]!r:.40}")
+
+        # In other plans, a key such as `row_start` is the user's own.
+        kind = ShardSlice if data.get("strategy") == "exact" else ShardRecord
+        records: list[ShardRecord] = []
+        try:
+            for shard in data["shards"]:
+                records.append(kind.from_dict(shard))
+        except FormatError as error:
+            raise FormatError(f"shard {len(records) + 1}: {error}") from None
+        stated = {key: data[key] for key in _OPTIONAL if data.get(key) is not None}
+        plan = cls(data["seed"], data["worker_count"], data["worker_id"], records, **stated)
+        totals = (len(records), plan.total_size_bytes, plan.total_rows)
+        for key, total in zip(_TOTALS, totals, strict=True):
+            if data.get(key) not in (None, total):
+                raise FormatError(f"{key} is {data[key]!r:.40}, but the shards add up to {total}")
+        return plan
+
+    def _describe(self, shards: Sized, size: int, rows: int | None) -> dict[str, Any]:
+        """Return the plan's keys around these shards, which may be a table."""
+        keys = (key for key in _OPTIONAL if self.strategy == "exact" or key not in _ONLY_EXACT)
+        return {
+            "seed": self.seed,
+            "worker_count": self.worker_count,
+            "worker_id": self.worker_id,
+            **dict(zip(_TOTALS, (len(shards), size, rows), strict=True)),
+            "shards": shards,
+            "plan_version": VERSION,
+            **{key: value for key in keys if (value := getattr(self, key)) is not None},
+        }

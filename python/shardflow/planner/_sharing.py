@@ -1,0 +1,223 @@
+"""Applies the rules and a checkpoint to a manifest, without an object for each record."""
+
+import operator
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from shardflow._background import in_background
+from shardflow._text import counted
+from shardflow.errors import InputError, ShardflowWarning
+from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+from shardflow.models._record import slice_of
+from shardflow.models._tables import Table
+from shardflow.planner._plan import WorkerPlan
+from shardflow.planner._rules import Rules
+from shardflow.storage import StrPath
+
+if TYPE_CHECKING:
+    from shardflow.models._marks import Marked
+
+_MOST_WEIGHT = 1 << 61
+_MOST_PADDING = 10_000_000
+_NAMED = 10
+
+# A row of the manifest, and a range of that shard's rows.
+Part = tuple[int, int, int]
+
+
+@dataclass
+class Share:
+    """A plan that has no records yet, and their rows in the manifest.
+
+    An exact plan also has a range for each, of which the last `repeats` are padding.
+    """
+
+    header: WorkerPlan
+    rows: list[int]
+    starts: list[int]
+    ends: list[int]
+    repeats: int
+
+    def to_plan(self, manifest: ShardManifest) -> WorkerPlan:
+        records = manifest._at(self.rows)
+        if self.header.strategy == "exact":
+            records = list(map(slice_of, records, self.starts, self.ends, self._repeated()))
+        return replace(self.header, records=records)
+
+    def describe(self, table: Table) -> dict[str, Any]:
+        """Return what `to_plan(...).to_dict()` would, with a table for the shards."""
+        shards = table.take(self.rows)
+        totals = shards.totals()
+        rows = None if totals["without_rows"] else totals["known_rows"]
+        if self.header.strategy == "exact":
+            rows = sum(self.ends) - sum(self.starts)
+            shards = shards.with_numbers("row_start", self.starts).without("repeated")
+            shards = shards.with_numbers("row_end", self.ends)
+            if self.repeats:
+                shards = shards.with_numbers("repeated", self._repeated())
+                shards = shards.mapped("repeated", lambda flag: "true" if flag == "1" else "")
+        return self.header._describe(shards, totals["size_bytes"], rows)
+
+    def without(self, done: "Done") -> "Share":
+        if self.header.strategy != "exact":
+            return replace(self, rows=[row for row in self.rows if row not in done.shards])
+        kept = Share(self.header, [], [], [], 0)
+        entries = zip(self.rows, self.starts, self.ends, self._repeated(), strict=True)
+        for row, first, last, repeated in entries:
+            for start, end in done.left_of(row, first, last):
+                kept.rows.append(row)
+                kept.starts.append(start)
+                kept.ends.append(end)
+                kept.repeats += repeated
+        return kept
+
+    def _repeated(self) -> list[bool]:
+        return [False] * (len(self.rows) - self.repeats) + [True] * self.repeats
+
+
+@dataclass
+class Done:
+    """The rows of the manifest to leave out, and the ranges that are done in others."""
+
+    shards: set[int]
+    edges: dict[int, list[int]]
+
+    def left_of(self, row: int, start: int, end: int) -> list[tuple[int, int]]:
+        if row in self.shards:
+            return []
+        if row not in self.edges or start == end:
+            return [(start, end)]
+        from shardflow.models._marks import gaps
+
+        return gaps(self.edges[row], start, end)
+
+
+def plans_for(
+    records: Iterable[ShardRecord] | ShardManifest,
+    rules: Rules,
+    worker_id: int | None,
+    checkpoint: "Marked | StrPath | None",
+) -> list[WorkerPlan]:
+    rules.check(worker_id, has_checkpoint=checkpoint is not None)
+    manifest = records if isinstance(records, ShardManifest) else ShardManifest(list(records))
+    columns = manifest._holding(manifest._table())
+    if manifest._unopened() is None and any(isinstance(r, ShardSlice) for r in manifest.records):
+        raise InputError("slices cannot be planned again; plan from the manifest and a checkpoint")
+    shares = share_out(columns, rules, worker_id, checkpoint, complete=manifest is records)
+    return [share.to_plan(manifest) for share in shares]
+
+
+def share_out(
+    manifest: ShardManifest,
+    rules: Rules,
+    worker_id: int | None,
+    checkpoint: "Marked | StrPath | None",
+    *,
+    complete: bool = True,
+) -> list[Share]:
+    """Return one worker's share or, for None, each worker's. The rules have been checked."""
+    table = manifest._table()
+    fingerprint = in_background(table.fingerprint)
+    done = Done(set(), {})
+    if checkpoint is not None:
+        done = _read(checkpoint, manifest, rules, complete)
+        if worker_id is not None and rules.worker_count > 1 and not rules.stable:
+            _warn(
+                "workers that read the checkpoint at different moments divide different shards, "
+                "and so repeat some and miss others; use --stable, or plan all workers at once"
+            )
+
+    left_out, parts, rows = _work(table, rules, Done(set(), {}) if rules.stable else done)
+    planned_rows = rules.rows_to_plan(rows)
+    _check_remainder(rules, rows, planned_rows, len(table) - len(left_out) + len(parts))
+    planned, loads, cut = table.plan(
+        rules.strategy, rules.chance(), rules.worker_count, worker_id, left_out, parts, planned_rows
+    )
+    header = WorkerPlan(
+        rules.seed,
+        rules.worker_count,
+        0,
+        [],
+        strategy=rules.strategy,
+        epoch=operator.index(rules.epoch),
+        stable=bool(rules.stable),
+        batch_size=rules.batch_size,
+        remainder=rules.remainder,
+        dropped_rows=max(rows - planned_rows, 0),
+        repeated_rows=max(planned_rows - rows, 0),
+        cut_shards=cut,
+        imbalance=round(max(loads) * len(loads) / sum(loads), 6) if any(loads) else 1.0,
+        fingerprint=fingerprint(),
+        root=manifest.root or None,
+    )
+    workers = enumerate(planned, worker_id or 0)
+    shares = [Share(replace(header, worker_id=worker), *columns) for worker, columns in workers]
+    if rules.stable and (done.shards or done.edges):
+        return [share.without(done) for share in shares]
+    return shares
+
+
+def _read(
+    checkpoint: "Marked | StrPath", manifest: ShardManifest, rules: Rules, complete: bool
+) -> Done:
+    from shardflow.models._progress import Progress
+    from shardflow.storage._journal import Journal
+
+    if isinstance(checkpoint, str | os.PathLike):
+        name, marks = os.fspath(checkpoint), Journal(checkpoint).load().marks
+    else:
+        name, marks = "the checkpoint", checkpoint._state()
+    progress = Progress(marks, manifest, complete=complete)
+    progress.warn(name)
+    given_up = progress.exhausted(rules.max_attempts) if rules.max_attempts else []
+    if given_up:
+        shards, times = counted(len(given_up), "shard"), counted(rules.max_attempts or 0, "time")
+        names = _listed(manifest._table(), given_up)
+        _warn(f"{name}: leaving out {shards} that failed {times} or more: {names}")
+    return Done(progress.done.union(given_up), progress.edges)
+
+
+def _work(table: Table, rules: Rules, done: Done) -> tuple[list[int], list[Part], int]:
+    """Return the shards not to plan whole, the parts of them to plan, and an exact plan's rows."""
+    left_out = list(done.shards)
+    if rules.strategy == "shuffle":
+        return left_out, [], 0
+    key = "size_bytes" if rules.strategy == "bytes" else "row_count"
+    unknown = table.uncounted(key)
+    if needed := [row for row in unknown if row not in done.shards]:
+        what = "size" if rules.strategy == "bytes" else "row count"
+        fault = f"the strategy {rules.strategy} needs every {what}, but there is none for"
+        raise InputError(f"{fault} {counted(len(needed), 'shard')}: {_listed(table, needed)}")
+
+    parts: list[Part] = []
+    if rules.strategy == "exact":
+        begun = [row for row in done.edges if row not in done.shards]
+        for row, count in zip(begun, table.take(begun).column("row_count"), strict=True):
+            parts += [(row, start, end) for start, end in done.left_of(row, 0, count)]
+        left_out += begun
+    total = "size_bytes" if rules.strategy == "bytes" else "known_rows"
+    weight = table.totals()[total] - table.take(left_out).totals()[total]
+    weight += sum(end - start for _, start, end in parts)
+    if rules.rows_to_plan(weight) > _MOST_WEIGHT or weight > _MOST_WEIGHT:
+        raise InputError("the shards' rows or bytes are past the limit of 2^61")
+    return left_out, parts, weight if rules.strategy == "exact" else 0
+
+
+def _check_remainder(rules: Rules, rows: int, planned_rows: int, entries: int) -> None:
+    if rows and not planned_rows:
+        batches = f"a batch of {rules.batch_size:,} for {counted(rules.worker_count, 'worker')}"
+        _warn(f"every row is dropped: {rows:,} are too few for {batches}")
+    if rows and (planned_rows - rows) // rows * entries > _MOST_PADDING:
+        raise InputError(f"the padding is past the limit of {_MOST_PADDING:,} entries")
+
+
+def _listed(table: Table, rows: list[int]) -> str:
+    more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
+    return ", ".join(table.take(rows[:_NAMED]).column("path")) + more
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ShardflowWarning, stacklevel=5)
