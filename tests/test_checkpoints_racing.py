@@ -20,6 +20,7 @@ from support import REPOSITORY, json_lines, output_of, write
 
 from shardflow import Checkpoint
 from shardflow.storage._journal import Journal
+from shardflow.storage._logs import LogStore
 
 CALLS = ["open", "fsync", "rename", "replace", "unlink", "listdir", "mkdir", "rmdir", "stat"]
 
@@ -103,7 +104,7 @@ def test_any_interleaving_with_kills_at_any_step(seed, is_old_file, deaths):
         def compactor():
             for _ in range(3):
                 before = set(done)
-                Journal(path).compact(lambda marks: None)
+                compact(path)
                 folded.update(before)
 
         def reader():
@@ -117,7 +118,7 @@ def test_any_interleaving_with_kills_at_any_step(seed, is_old_file, deaths):
         if not deaths:
             assert set(json.loads(path.read_text())["processed"]) >= folded
 
-        Journal(path).compact(lambda marks: None)
+        compact(path)
         stored = json.loads(path.read_text())
         assert set(stored["processed"]) >= done
         reasons = [reason for mark in stored["marks"] for reason in mark["failures"].values()]
@@ -144,6 +145,52 @@ def test_a_save_that_races_the_first_writer_loses_no_mark(seed):
         errors = interleave([writer, saver], random.Random(seed), {})
         assert all("deleted or replaced" in str(error) for error in errors)
         assert Checkpoint.load(path).processed >= {"saved", *done}
+
+
+def interrupt(monkeypatch, method, instead):
+    """Replace the next call of one of the store's methods. `instead` is given the real call."""
+    real = getattr(LogStore, method)
+
+    def once(*arguments):
+        monkeypatch.setattr(LogStore, method, real)
+        return instead(lambda: real(*arguments))
+
+    monkeypatch.setattr(LogStore, method, once)
+
+
+def compact(path):
+    Journal(path).compact(lambda marks: None)
+
+
+def test_a_slow_compactor_does_not_leave_an_older_file(tmp_path, monkeypatch):
+    checkpoint = Checkpoint.open(path := tmp_path / "c.json")
+
+    def overtaken(write_file):
+        checkpoint.mark_processed("late")
+        compact(path)
+        write_file()
+
+    interrupt(monkeypatch, "write", overtaken)
+    compact(path)
+    assert json.loads(path.read_text())["processed"] == ["late"]
+
+
+def test_a_listing_that_misses_a_log_as_it_is_renamed(tmp_path, monkeypatch):
+    Checkpoint.open(path := tmp_path / "c.json").mark_processed("a")
+
+    def neither_name(_):
+        (log,) = tmp_path.rglob("*.log")
+        log.rename(log.with_suffix(".sealed"))
+        return set()
+
+    interrupt(monkeypatch, "entries", neither_name)
+    assert Checkpoint.load(path).processed == {"a"}
+
+
+def test_a_log_that_is_folded_away_before_it_is_read(tmp_path, monkeypatch):
+    Checkpoint.open(path := tmp_path / "c.json").mark_processed("a")
+    interrupt(monkeypatch, "get", lambda read: compact(path) or read())
+    assert Checkpoint.load(path).processed == {"a"}
 
 
 WRITER = """
