@@ -1,9 +1,10 @@
 """One worker of a job over JSON Lines shards. Kill it, run it again, and it carries on.
 
-shardflow index examples/data/train -o build/train.json
-WORLD_SIZE=2 RANK=0 python examples/worker_loop.py build/train.json build/progress.json
-WORLD_SIZE=2 RANK=1 python examples/worker_loop.py build/train.json build/progress.json
-shardflow checkpoint --manifest build/train.json --checkpoint build/progress.json
+For example:
+    shardflow index examples/data/train -o build/train.json
+    WORLD_SIZE=2 RANK=0 python examples/worker_loop.py build/train.json build/progress.json
+    WORLD_SIZE=2 RANK=1 python examples/worker_loop.py build/train.json build/progress.json
+    shardflow checkpoint --manifest build/train.json --checkpoint build/progress.json
 """
 
 import gzip

@@ -83,7 +83,7 @@ def _as_id(name: str) -> str:
 
 
 def mark_of(record: ShardRecord) -> Mark:
-    digest = (record.sha256 or record.blake3 or "").lower()
+    digest = record.sha256 or record.blake3 or ""
     count = record.row_count if type(record.row_count) is int else None
     return Mark(digest, os.fspath(record.path), row_count=count)
 

@@ -12,7 +12,7 @@ from typing import Any
 from shardflow.checkpoint._catalog import Catalog, mark_of, refuse_shard, rows_of, with_outcome
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord
-from shardflow.models._marks import Mark, Marks, new_attempt, undated_attempt
+from shardflow.models._marks import Finished, Mark, Marks, new_attempt, undated_attempt
 from shardflow.models._progress import Progress
 from shardflow.storage import StrPath
 from shardflow.storage._journal import Journal
@@ -37,7 +37,7 @@ class Checkpoint:
 
     def __post_init__(self) -> None:
         self._marks = Marks()
-        self._finished: dict[tuple[str, str | None], set[str]] = {}
+        self._finished: Finished = {}
         # What the marks have put in the two fields. Any difference is the user's own edit.
         self._shown: tuple[set[str], dict[str, str]] = (set(), {})
         self._generation: str | None = None
@@ -138,10 +138,11 @@ class Checkpoint:
 
     @classmethod
     def _holding(cls, marks: Marks, generation: str | None) -> "Checkpoint":
-        processed, failed = marks.by_id()
+        finished = marks.finished_paths()
+        processed, failed = marks.by_id(finished)
         checkpoint = cls(set(processed), dict(failed))
         checkpoint._marks, checkpoint._shown = marks, (processed, failed)
-        checkpoint._finished, checkpoint._generation = marks.finished_paths(), generation
+        checkpoint._finished, checkpoint._generation = finished, generation
         return checkpoint
 
     def _mark(

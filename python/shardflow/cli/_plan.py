@@ -10,6 +10,7 @@ import typer
 from typer import Option
 
 from shardflow import _json
+from shardflow._background import in_background
 from shardflow._text import counted, printable
 from shardflow.cli._console import encoded, say
 from shardflow.cli._options import Manifest, Output, open_manifest
@@ -110,8 +111,17 @@ def command(
         plans = (share.to_plan(loaded._holding(shards)) for share in shares)
         destination.write(encoded(["\n".join(map(worker_plan_markdown, plans))]))
     else:
-        described = {str(share.header.worker_id): share.describe(shards) for share in shares}
+        described = _described(shares, shards)
         destination.write(_json.pieces(described if all_workers else described[str(worker)]))
+
+
+def _described(shares: list[Share], shards: Table) -> dict[str, object]:
+    def describe(some: list[Share]) -> dict[str, object]:
+        return {str(share.header.worker_id): share.describe(shards) for share in some}
+
+    # Gathering records from all over the table waits on memory, so a second thread helps.
+    others = in_background(lambda: describe(shares[1::2]))
+    return describe(shares[::2]) | others()
 
 
 def _place() -> tuple[int, int]:

@@ -14,6 +14,8 @@ from shardflow.models._checks import NULL, Types, require_types
 
 FORMAT = "shardflow.checkpoint.v1"
 
+Finished = dict[tuple[str, str | None], set[str]]
+
 _ID_TYPES: Types = {"id": (str,), "done": (bool, NULL), "failures": (dict, NULL)}
 _PATH_TYPES: Types = {
     "path": (str,),
@@ -25,6 +27,7 @@ _PATH_TYPES: Types = {
     "copies": (int, NULL),
     "row_count": (int, NULL),
 }
+_sound_shapes: set[object] = set()
 
 
 def add_range(edges: list[int], start: int, end: int) -> None:
@@ -107,7 +110,12 @@ class Mark:
     @classmethod
     def from_dict(cls, data: Any) -> "Mark":
         by_id = isinstance(data, dict) and "id" in data
-        require_types(data, _ID_TYPES if by_id else _PATH_TYPES, "a mark")
+        # Marks come in a few shapes, and checking each one would be half the time of loading.
+        shape = (*data, *map(type, data.values())) if isinstance(data, dict) else None
+        if shape not in _sound_shapes:
+            require_types(data, _ID_TYPES if by_id else _PATH_TYPES, "a mark")
+            if len(_sound_shapes) < 1000:
+                _sound_shapes.add(shape)
         done, failures = bool(data.get("done")), dict(data.get("failures") or ())
         if by_id:
             return cls(data["id"], None, done, [], failures)
@@ -145,15 +153,15 @@ class Marks:
             held.absorb(mark)
         return held
 
-    def finished_paths(self) -> dict[tuple[str, str | None], set[str]]:
+    def finished_paths(self) -> Finished:
         """Group them by id and folder, as one file may have been marked under two folders."""
-        groups: dict[tuple[str, str | None], set[str]] = {}
+        groups: Finished = {}
         for mark in self.others.values():
             if mark.path is not None and mark.finished:
                 groups.setdefault((mark.shard_id, mark.folder), set()).add(mark.path)
         return groups
 
-    def by_id(self) -> tuple[set[str], dict[str, str]]:
+    def by_id(self, finished: Finished) -> tuple[set[str], dict[str, str]]:
         """Return the ids of which every copy is done, and the others' latest failures."""
         copies: dict[str, int] = {}
         latest: dict[str, str] = {}
@@ -167,14 +175,14 @@ class Marks:
                     latest[shard_id], failed[shard_id] = attempt, mark.failures[attempt]
         processed = self.ids | {
             shard_id
-            for (shard_id, folder), paths in self.finished_paths().items()
+            for (shard_id, folder), paths in finished.items()
             if folder is not None and 0 < copies[shard_id] <= len(paths)
         }
         return processed, {key: failed[key] for key in failed.keys() - processed}
 
     def to_dict(self, *, in_full: bool) -> dict[str, Any]:
         """Unless `in_full`, keep to the two keys of ShardFlow ML if no mark has a path."""
-        processed, failed = self.by_id()
+        processed, failed = self.by_id(self.finished_paths())
         data = {"processed": sorted(processed), "failed": dict(sorted(failed.items()))}
         if not (in_full or self.has_paths()):
             return data

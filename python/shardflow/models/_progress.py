@@ -99,7 +99,7 @@ class Progress:
         columns = map(self._table.take(rows).column, ("path", "sha256", "blake3", "row_count"))
         found: dict[str, list[_Shard]] = {}
         for row, path, sha256, blake3, count in zip(rows, *columns, strict=True):
-            digest = (sha256 or blake3 or "").lower()
+            digest = sha256 or blake3 or ""
             found.setdefault(digest[:16], []).append(_Shard(row, path, digest, count))
         return found
 

@@ -127,5 +127,7 @@ class ShardSlice(ShardRecord):
 
 
 def slice_of(record: ShardRecord, start: int, end: int, repeated: bool) -> ShardSlice:
-    values = {name: getattr(record, name) for name in ShardRecord.__dataclass_fields__}
-    return ShardSlice(**values, row_start=start, row_end=end, repeated=repeated)
+    # A frozen class's constructor would take several times as long.
+    part = object.__new__(ShardSlice)
+    vars(part).update(vars(record), row_start=start, row_end=end, repeated=repeated)
+    return part

@@ -32,7 +32,7 @@ def decode_log(data: bytes) -> list[Mark]:
         text = line[9:].removesuffix(b"\r")
         if line[:9] == b"%08x " % zlib.crc32(text):
             try:
-                marks += map(Mark.from_dict, json.loads(text))
+                marks += map(Mark.from_dict, json.loads(text.decode()))
             except (ValueError, TypeError, RecursionError):
                 raise FormatError(f"line {number} is not a list of marks") from None
         elif number < len(lines):
