@@ -18,7 +18,7 @@ const RESTART_STEPS: usize = 2_000_000;
 
 pub fn share(table: &Table, mut pieces: Vec<Piece>, rows: u64, dice: Dice, shares: &mut [Share]) {
     let total: u64 = pieces.iter().map(Piece::len).sum();
-    drop_rows(&mut pieces, total.saturating_sub(rows), dice.roll(0) % 2 == 0);
+    drop_rows(&mut pieces, total.saturating_sub(rows), dice.roll(0).is_multiple_of(2));
     let workers = shares.len();
     let (each, longer) = (rows / workers as u64, rows % workers as u64);
     let quota = Quota { workers, rows: each as i64, longer: longer as usize };
