@@ -200,7 +200,7 @@ own = manifest.records[worker::8]
 print(flush=True)
 sys.stdin.readline()
 checkpoint = shardflow.Checkpoint.open("c.json", manifest)
-for record in own[:50] if worker > 1 else own:
+for record in own[:50] if worker > 1 else itertools.cycle(own):
     checkpoint.mark_processed(record)
     os.write(1, f"{record.path}\\n".encode())
 """
