@@ -1,6 +1,6 @@
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
-from typing import Any, Literal, TypeAlias, final
+from typing import Any, BinaryIO, Literal, TypeAlias, final
 
 from typing_extensions import Buffer
 
@@ -229,6 +229,7 @@ def _walk(
     """List each (folder, patterns, lead, filters); return files, skipped and unreadable."""
 
 def _admit(paths: Sequence[str], filters: _Filters) -> list[bool]: ...
+def _match_exactly(patterns: Sequence[str], paths: Sequence[str]) -> list[bool]: ...
 def _are_files(paths: Sequence[str]) -> list[bool]: ...
 def _read_files(
     files: _Table,
@@ -252,3 +253,73 @@ def _parse_parquet(data: bytes) -> tuple[str, _Table]: ...
 def _to_parquet(table: _Table, header: str) -> bytes: ...
 def _pack(name: str, pieces: Iterable[bytes]) -> bytes: ...
 def _unpack(name: str, data: bytes, limit: int) -> bytes: ...
+
+class _Damage(ValueError):
+    """A shard's problem, in words that do not name the file."""
+
+@final
+class _Reader:
+    """One shard's bytes or records, unpacked and counted as in a scan."""
+
+    def __new__(cls, file: BinaryIO, name: str, suffix: str, header: bool) -> _Reader:
+        """`suffix` stands in for the name's own, if it is that of a format."""
+
+    @property
+    def media_type(self) -> str | None: ...
+    @property
+    def compression(self) -> str | None: ...
+    @property
+    def column_names(self) -> list[bytes]: ...
+    @property
+    def problem(self) -> str | None:
+        """Known only once all is unpacked."""
+
+    def read(self, most: int) -> bytes: ...
+    def take(self, most: int) -> tuple[list[Any], list[int]] | None:
+        """Return records' texts or cells, and their lines. None asks for `learn_quoting`."""
+
+    def skip(self, most: int) -> int | None: ...
+    def learn_quoting(self, other: _Reader) -> None:
+        """Use up another reader of the same file."""
+
+    def finish(self) -> tuple[int | None, str | None]:
+        """Read to the end, and return a scan's count and note."""
+
+def _claim(name: str) -> tuple[str | None, str | None]:
+    """Return the media type and the compression that the suffixes stand for."""
+
+@final
+class _Texts:
+    def __iter__(self) -> Iterator[str | None]: ...
+    def compress(self, mask: bytes) -> _Texts: ...
+
+@final
+class _PageReader:
+    def read(self, count: int) -> list[Any] | _Texts: ...
+
+@final
+class _Pages:
+    """A Parquet file's flat columns. `end` is its footer and all after it."""
+
+    def __new__(cls, end: bytes, size: int, read_at: Callable[[int, int], bytes]) -> _Pages: ...
+    def columns(self) -> list[tuple[str, int | None]]:
+        """Return each name, with its leaf if it can be read here."""
+
+    def entry(self, key: str) -> str | None: ...
+    def groups(self, leaves: Sequence[int]) -> list[tuple[int, int]]:
+        """Return each row group's rows, and the unpacked bytes of these leaves."""
+
+    def bounds(self, group: int, leaf: int) -> tuple[Iterable[Any], int | None] | None:
+        """Return the least and the greatest value, and the nulls."""
+
+    def column(self, group: int, leaf: int) -> _PageReader: ...
+
+@final
+class _Packer:
+    @staticmethod
+    def for_name(name: str) -> _Packer | None: ...
+    def pack(self, bytes: bytes) -> bytes: ...
+    def finish(self) -> bytes: ...
+
+def _json_lines(column: object, rows: int) -> bytes | None:
+    """Return None if some text is not UTF-8."""

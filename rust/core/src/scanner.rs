@@ -6,7 +6,7 @@ use shardflow_sha256::{Digest, Engine};
 
 use crate::content::{Content, Ends, ReadOptions, Summary};
 use crate::error::FileError;
-use crate::formats::{self, Failure, ParquetFooter};
+use crate::formats::{self, Failure, ParquetFooter, Tail};
 use crate::hashing::{Hashers, Hashes};
 use crate::problem::Problem;
 use crate::source::{Access, Source, require_regular};
@@ -86,9 +86,24 @@ pub fn count_newlines(path: &Path, cancel: &Cancel) -> Result<u64, FileError> {
     }
 }
 
-/// Fails if these bytes do not end in a sound Parquet footer that is within our limits.
-pub fn check_parquet(bytes: &[u8]) -> Result<(), Problem> {
-    match formats::parquet_footer(&bytes) {
+/// Fails unless a file of this size, with these last bytes, has a sound Parquet footer that is within
+/// our limits.
+pub fn check_parquet(end: &[u8], size: u64) -> Result<(), Problem> {
+    struct End<'a>(&'a [u8], u64);
+
+    impl Tail for End<'_> {
+        fn size(&self) -> u64 {
+            self.1
+        }
+
+        fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
+            let start = self.0.len().checked_sub(count);
+            let start = start.ok_or_else(|| Problem::truncated("the Parquet footer is missing"))?;
+            Ok(self.0[start..].to_vec())
+        }
+    }
+
+    match formats::parquet_footer(&End(end, size)) {
         Err(Failure::Problem(problem)) => Err(problem),
         Ok(_) | Err(Failure::File(_)) => Ok(()),
     }

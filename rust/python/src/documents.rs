@@ -20,7 +20,8 @@ pub fn _parse_json(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table
 pub fn _parse_parquet(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, Table)> {
     let read = py.detach(|| {
         // Our own footer reader bounds the schema's depth, which the `parquet` crate does not.
-        shardflow_core::check_parquet(&data).map_err(|problem| problem.detail)?;
+        shardflow_core::check_parquet(&data, data.len() as u64)
+            .map_err(|problem| problem.detail)?;
         parquet::read(parquet::Bytes::from_owner(data))
     });
     read.map(|(header, table)| (header, Table::from(table))).map_err(PyValueError::new_err)

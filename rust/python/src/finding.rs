@@ -66,6 +66,11 @@ pub fn _admit(paths: Vec<PathBuf>, filters: (Patterns, Patterns)) -> Vec<bool> {
 }
 
 #[pyfunction]
+pub fn _match_exactly(patterns: Patterns, paths: Vec<PathBuf>) -> Vec<bool> {
+    core::match_exactly(&as_text(patterns), &paths)
+}
+
+#[pyfunction]
 pub fn _are_files(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<bool>> {
     let sizes = wait(py, core::sizes(paths, false, core::default_threads(), None)?, || Ok(()))?;
     Ok(sizes.iter().map(Result::is_ok).collect())

@@ -4,11 +4,14 @@
 mod arguments;
 mod documents;
 mod finding;
+mod pages;
 mod paths;
 mod reading;
+mod records;
 mod results;
 mod stream;
 mod table;
+mod writing;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -139,13 +142,19 @@ mod _native {
     #[pymodule_export]
     use super::documents::{_pack, _parse_json, _parse_parquet, _to_parquet, _unpack};
     #[pymodule_export]
-    use super::finding::{_admit, _are_files, _walk};
+    use super::finding::{_admit, _are_files, _match_exactly, _walk};
+    #[pymodule_export]
+    use super::pages::{PageReader, Pages, Texts};
     #[pymodule_export]
     use super::reading::{_measure_files, _read_files};
+    #[pymodule_export]
+    use super::records::{_Damage, _claim, Reader};
     #[pymodule_export]
     use super::stream::Scanner;
     #[pymodule_export]
     use super::table::Table;
+    #[pymodule_export]
+    use super::writing::{_json_lines, Packer};
     #[pymodule_export]
     use super::{
         _default_threads, _gears, ParquetFooter, ScanResult, blake3_file, count_newlines, kernels,

@@ -18,6 +18,7 @@ pub static CODEC: Codec = Codec {
     },
     cost: Cost { nanos: 100.0, crowding: 0.03 },
     decoder: || Members::boxed(&CODEC, Bzip2(None)),
+    encoder: super::encoder::bzip2,
 };
 
 struct Bzip2(Option<Decompress>);

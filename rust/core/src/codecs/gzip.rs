@@ -17,6 +17,7 @@ pub static CODEC: Codec = Codec {
     },
     cost: Cost { nanos: 6.0, crowding: 0.002 },
     decoder: || Members::boxed(&CODEC, Gzip(None)),
+    encoder: super::encoder::gzip,
 };
 
 struct Gzip(Option<Decompress>);

@@ -19,6 +19,7 @@ pub static CODEC: Codec = Codec {
     signature: |head| head.starts_with(CODEC.magic) || head.starts_with(LEGACY_MAGIC),
     cost: Cost { nanos: 1.6, crowding: 0.05 },
     decoder: || Box::new(Lz4 { gather: Gather::new(4), ..Lz4::default() }),
+    encoder: super::encoder::lz4,
 };
 
 const LEGACY_MAGIC: &[u8] = b"\x02\x21\x4c\x18";
@@ -71,8 +72,9 @@ fn require(sound: bool) -> Result<(), Problem> {
 }
 
 impl Decoder for Lz4 {
-    fn feed(&mut self, mut input: &[u8], sink: Sink) -> Result<(), Problem> {
-        while self.gather.fill(&mut input) {
+    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Problem> {
+        let mut wants_more = true;
+        while wants_more && self.gather.fill(input) {
             let mut skip = 0;
             let (part, wanted) = match self.part {
                 Part::Magic => self.magic()?,
@@ -93,9 +95,7 @@ impl Decoder for Lz4 {
                 Part::Block { stored } => {
                     let output =
                         self.frame.decode(self.gather.bytes(), stored, &mut self.output)?;
-                    if !sink(output, DecoderSize { window: 0, produced: 0 }) {
-                        return Ok(());
-                    }
+                    wants_more = sink(output, DecoderSize { window: 0, produced: 0 });
                     (Part::BlockLength, 4)
                 }
                 Part::ContentChecksum => {

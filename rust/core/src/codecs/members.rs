@@ -53,6 +53,8 @@ pub struct Members<M> {
     codec: &'static Codec,
     member: M,
     inside: bool,
+    /// Whether the decoder may give more without more input.
+    holds_output: bool,
     /// The zeros since the last member.
     zeros: usize,
     produced: u64,
@@ -65,6 +67,7 @@ impl<M: Member + 'static> Members<M> {
             codec,
             member,
             inside: false,
+            holds_output: false,
             zeros: 0,
             produced: 0,
             output: Vec::new(),
@@ -92,8 +95,8 @@ impl<M: Member + 'static> Members<M> {
 }
 
 impl<M: Member + 'static> Decoder for Members<M> {
-    fn feed(&mut self, mut input: &[u8], sink: Sink) -> Result<(), Problem> {
-        if input.is_empty() {
+    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Problem> {
+        if input.is_empty() && !self.holds_output {
             return Ok(());
         }
         // A small file is not worth clearing a large buffer for.
@@ -102,7 +105,7 @@ impl<M: Member + 'static> Decoder for Members<M> {
         loop {
             if !self.inside {
                 let zeros = input.iter().take_while(|byte| **byte == 0).count();
-                (self.zeros, input) = (self.zeros + zeros, &input[zeros..]);
+                (self.zeros, *input) = (self.zeros + zeros, &input[zeros..]);
                 self.check_gap(input.first())?;
                 if input.is_empty() {
                     return Ok(());
@@ -112,8 +115,9 @@ impl<M: Member + 'static> Decoder for Members<M> {
                 self.inside = true;
             }
             let step = self.member.step(input, &mut self.output)?;
-            input = &input[step.consumed..];
+            *input = &input[step.consumed..];
             self.inside = !step.ended;
+            self.holds_output = self.inside && step.produced == room;
             self.produced += step.produced as u64;
             let size = DecoderSize { window: self.member.window(), produced: self.produced };
             if !sink(&self.output[..step.produced], size) {

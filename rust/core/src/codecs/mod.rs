@@ -1,6 +1,7 @@
 //! Compression around a whole file. Every codec reads any number of members or frames.
 
 mod bzip2;
+mod encoder;
 mod gzip;
 mod lz4;
 mod members;
@@ -8,6 +9,7 @@ mod xz;
 mod zstd;
 
 use crate::problem::Problem;
+pub use encoder::Encoder;
 
 pub struct Codec {
     /// The value of `compression` in a manifest.
@@ -21,6 +23,7 @@ pub struct Codec {
     pub signature: fn(&[u8]) -> bool,
     pub cost: Cost,
     pub decoder: fn() -> Box<dyn Decoder>,
+    pub encoder: fn() -> std::io::Result<Box<dyn Encoder>>,
 }
 
 /// Roughly what it takes to decode text, for scheduling.
@@ -90,8 +93,9 @@ impl DecoderSize {
 pub type Sink<'a> = &'a mut dyn FnMut(&[u8], DecoderSize) -> bool;
 
 pub trait Decoder: Send + Sync {
-    /// Decodes all of `input`, a bounded piece at a time, however far it expands.
-    fn feed(&mut self, input: &[u8], sink: Sink) -> Result<(), Problem>;
+    /// Decodes all of `input`, a bounded piece at a time, however far it expands. If the sink stops
+    /// it, another call with what is left of `input`, even nothing, carries on.
+    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Problem>;
 
     /// Fails unless the input ended between members.
     fn finish(&mut self) -> Result<(), Problem>;

@@ -14,6 +14,7 @@ pub static CODEC: Codec = Codec {
     signature: |head| head.starts_with(CODEC.magic),
     cost: Cost { nanos: 40.0, crowding: 0.03 },
     decoder: || Members::boxed(&CODEC, Xz(None)),
+    encoder: super::encoder::xz,
 };
 
 /// Enough for the default preset. liblzma shows a stream's need only by refusing, so we then double.

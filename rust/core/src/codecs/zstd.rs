@@ -14,6 +14,7 @@ pub static CODEC: Codec = Codec {
     signature: |head| head.starts_with(CODEC.magic),
     cost: Cost { nanos: 4.0, crowding: 0.03 },
     decoder: || Members::boxed(&CODEC, Zstd(None)),
+    encoder: super::encoder::zstd,
 };
 
 struct Zstd(Option<DCtx<'static>>);

@@ -7,6 +7,7 @@ mod name;
 mod payload;
 mod signs;
 mod tail;
+mod unpacker;
 mod zeros;
 
 use std::path::Path;
@@ -16,8 +17,9 @@ use crate::codecs::{self, Codec, Cost, Decoder, DecoderSize};
 use crate::error::FileError;
 use crate::formats::{self, Column, Count, Failure, Tail};
 use crate::problem::Problem;
-use name::Claim;
+pub(crate) use name::Claim;
 use payload::Payload;
+pub(crate) use unpacker::Unpacker;
 
 /// How closely a shard is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +130,7 @@ impl Content {
             Stage::Plain(payload) => payload.update(bytes),
             Stage::Packed(decoder, payload) => {
                 let mut abandoned = false;
-                let decoded = decoder.feed(bytes, &mut |output, size| {
+                let decoded = decoder.feed(&mut { bytes }, &mut |output, size| {
                     payload.update(output);
                     abandoned = !proceed(size);
                     !abandoned

@@ -16,6 +16,8 @@ pub struct Payload {
     ends: Ends,
     format: Option<&'static Format>,
     stage: Stage,
+    /// If set, gathers the bytes as the counter sees them.
+    pub copy: Option<Vec<u8>>,
 }
 
 enum Stage {
@@ -55,6 +57,7 @@ impl Payload {
             ends,
             format: claim.format,
             stage: Stage::Sniffing(Head::default()),
+            copy: None,
         }
     }
 
@@ -67,7 +70,7 @@ impl Payload {
                 }
             }
             Stage::Counting(counting) => {
-                if let Err(problem) = counting.update(bytes) {
+                if let Err(problem) = counting.update(bytes, &mut self.copy) {
                     self.stage = Stage::Settled(Some(problem));
                 }
             }
@@ -104,10 +107,7 @@ impl Payload {
         mut self,
         file: Option<&dyn Tail>,
     ) -> (Option<&'static Format>, Result<Count, Failure>) {
-        if let Stage::Sniffing(Head(head)) = &mut self.stage {
-            let head = std::mem::take(head);
-            self.begin(&head);
-        }
+        self.end_head();
         let counted = match self.stage {
             Stage::Counting(counting) => counting.finish(file),
             Stage::Settled(Some(problem)) => Err(problem.into()),
@@ -118,6 +118,23 @@ impl Payload {
         let misnamed =
             names.filter(|(a, b)| a != b).map(|(found, claimed)| Problem::misnamed(found, claimed));
         (self.format, counted.map(|count| Count { problem: misnamed.or(count.problem), ..count }))
+    }
+
+    /// Judges a file that is shorter than a head.
+    pub fn end_head(&mut self) {
+        if let Stage::Sniffing(Head(head)) = &mut self.stage {
+            let head = std::mem::take(head);
+            self.begin(&head);
+        }
+    }
+
+    /// None until the head has been seen. Then the format, if it is one of ours, or the problem.
+    pub fn verdict(&self) -> Option<Result<Option<&'static Format>, Problem>> {
+        match &self.stage {
+            Stage::Sniffing(_) => None,
+            Stage::Settled(Some(problem)) => Some(Err(problem.clone())),
+            _ => Some(Ok(self.format)),
+        }
     }
 
     fn begin(&mut self, head: &[u8]) {
@@ -161,13 +178,13 @@ impl Payload {
         let zeros = matches!(format.shape, Shape::Text { .. }).then(Zeros::default);
         let counter = (format.counter)(self.options);
         let mut counting = Counting { decoder, counter, tail, zeros };
-        counting.update(rest)?;
+        counting.update(rest, &mut self.copy)?;
         Ok(Stage::Counting(counting))
     }
 }
 
 impl Counting {
-    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+    fn update(&mut self, bytes: &[u8], copy: &mut Option<Vec<u8>>) -> Result<(), Problem> {
         if let Some(tail) = &mut self.tail {
             tail.update(bytes);
         }
@@ -176,6 +193,9 @@ impl Counting {
         // Its scattered reads are cheap only once the bytes are in the CPU's cache.
         if let Some(zeros) = &mut self.zeros {
             zeros.update(&decoded);
+        }
+        if let Some(copy) = copy {
+            copy.extend_from_slice(&decoded);
         }
         Ok(())
     }

@@ -1,12 +1,12 @@
 //! The formats whose rows we count. To add one, write its file and name it in the list below.
 
 mod arrow;
-mod csv;
-mod json;
+pub mod csv;
+pub mod json;
 mod npy;
 mod parquet;
 mod tar;
-mod text;
+pub mod text;
 mod types;
 mod vortex;
 
@@ -91,6 +91,8 @@ pub struct Count {
     /// A problem that leaves the count true.
     pub problem: Option<Problem>,
     pub note: Option<String>,
+    /// Whether a table's quoting proved invalid, so that it was counted by its lines.
+    pub quotes_are_text: bool,
 }
 
 impl Count {
@@ -109,16 +111,6 @@ pub trait Tail {
 
     /// `count` must not exceed the size.
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure>;
-}
-
-impl Tail for &[u8] {
-    fn size(&self) -> u64 {
-        self.len() as u64
-    }
-
-    fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
-        Ok(self[self.len() - count..].to_vec())
-    }
 }
 
 /// Why a shard has no count.

@@ -2,12 +2,14 @@
 //!
 //! It accepts what Python's `json` does: RFC 8259, `NaN`, `Infinity` and lone surrogate escapes.
 
+mod rows;
 mod utf8;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use rows::{Array, Values, write_rows};
 use utf8::Utf8Check;
 
 pub const DEEPEST: usize = 1024;
@@ -253,7 +255,7 @@ impl Validator {
 
 /// The bytes before the first quote, backslash or control character, found eight at a time.
 #[inline]
-fn plain_text_length(bytes: &[u8]) -> usize {
+pub fn plain_text_length(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
     // The top bit of the first byte that is below `bound` is set. Later bits may be wrong.
     let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word;

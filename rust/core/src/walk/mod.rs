@@ -13,7 +13,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use crate::error::FileError;
 use crate::sys;
 use crate::task::{CANCEL_POLL, Cancel, Task, in_parallel, lock, map_in_parallel};
-pub use select::{Filters, Root};
+pub use select::{Filters, Root, match_exactly};
 use select::{Position, Selector};
 
 /// Why an entry that holds no data of its own was passed over.

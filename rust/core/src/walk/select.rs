@@ -34,6 +34,17 @@ impl Filters {
     }
 }
 
+/// Whether each path itself matches one of the patterns. That a folder above it does is not enough.
+pub fn match_exactly(patterns: &[String], paths: &[PathBuf]) -> Vec<bool> {
+    let patterns = Patterns::new(patterns);
+    let advance =
+        |places, name: &std::ffi::OsStr| patterns.advance(&places, &name.to_string_lossy());
+    paths
+        .iter()
+        .map(|path| patterns.matched(&path.iter().fold(patterns.start(), advance)))
+        .collect()
+}
+
 pub struct Selector {
     /// The root's patterns and the includes. Each must be satisfied.
     required: [Patterns; 2],

@@ -1,5 +1,8 @@
 //! Records as a flat Parquet table, a column for each key, with the header in the file's metadata.
+//! [`pages`] reads the flat columns of other Parquet files.
 
+mod guard;
+pub mod pages;
 mod read;
 mod write;
 

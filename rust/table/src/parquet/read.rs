@@ -1,13 +1,14 @@
 //! Reads a table, its columns side by side.
 
-use std::sync::{Arc, Once};
-use std::{panic, thread};
+use std::sync::Arc;
+use std::thread;
 
 use bytes::Bytes;
 use parquet::data_type::{ByteArrayType, DataType, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
+use super::guard::without_panic;
 use super::{BARE_FIELDS, HEADER_KEY};
 use crate::columns::{Field, FieldBuilder, Numbers, Texts};
 use crate::json::{canonical, quoted};
@@ -18,34 +19,11 @@ const ROWS_A_BATCH: usize = 2048;
 
 /// The header's JSON and the table. The caller has checked that the schema is of a sane depth.
 pub fn read(bytes: Bytes) -> std::result::Result<(String, Table), Fault> {
-    let read = thread::scope(|scope| {
-        let reader =
-            reader_thread().spawn_scoped(scope, || File(SerializedFileReader::new(bytes)?).read());
-        reader?.join().unwrap_or_else(|_| Err(panicked()))
-    });
+    let read = without_panic(|| File(SerializedFileReader::new(bytes)?).read());
     read.map_err(|error| match error {
         ParquetError::External(fault) if fault.is::<Refusal>() => fault.to_string(),
         error => format!("the Parquet file is damaged ({error})"),
     })
-}
-
-/// The `parquet` crate panics on some damage. On these threads that is an error, and prints nothing.
-fn reader_thread() -> thread::Builder {
-    const NAME: &str = "parquet-reader";
-    static SILENCED: Once = Once::new();
-    SILENCED.call_once(|| {
-        let usual = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if thread::current().name() != Some(NAME) {
-                usual(info);
-            }
-        }));
-    });
-    thread::Builder::new().name(NAME.into())
-}
-
-fn panicked() -> ParquetError {
-    refusal("the Parquet file is damaged")
 }
 
 /// What is wrong with a file that is sound as Parquet.
@@ -79,13 +57,14 @@ impl File {
         }
 
         let table = thread::scope(|scope| {
-            let digests = reader_thread()
-                .spawn_scoped(scope, || Ok((self.digests("sha256")?, self.digests("blake3")?)))?;
+            let read = || Ok((self.digests("sha256")?, self.digests("blake3")?));
+            let digests =
+                thread::Builder::new().spawn_scoped(scope, move || without_panic(read))?;
             let (paths, sizes) = (self.texts("path")?, self.numbers("size_bytes")?);
             let fields = names.filter(|name| matches!(Key::named(name), Key::Field(_)));
             let fields = fields.map(|name| Ok((name.into(), self.field(name)?)));
             let (fields, rows) = (fields.collect::<Result<_>>()?, self.numbers("row_count")?);
-            let digests: Result<_> = digests.join().unwrap_or_else(|_| Err(panicked()));
+            let digests: Result<_> = digests.join().expect("it catches its panics");
             digests.map(|(sha256, blake3)| Table { paths, sizes, rows, sha256, blake3, fields })
         })?;
         let is_whole =

@@ -129,7 +129,7 @@ fn split(sample: &[u8], mut at: usize, whole: bool, delimiter: u8) -> Vec<Row> {
     rows
 }
 
-fn cell(sample: &[u8], at: &mut usize, delimiter: u8) -> Vec<u8> {
+pub fn cell(sample: &[u8], at: &mut usize, delimiter: u8) -> Vec<u8> {
     let mut text = Vec::new();
     while sample.get(*at) == Some(&b'"') {
         let rest = &sample[*at + 1..];

@@ -2,6 +2,7 @@
 
 mod layout;
 mod records;
+mod rows;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +11,7 @@ use crate::content::ReadOptions;
 use crate::problem::Problem;
 use layout::{Expected, Layout};
 use records::Records;
+pub use rows::{Cells, Rows};
 
 pub static CSV: Format = Format {
     name: "CSV",
@@ -112,6 +114,7 @@ impl Counter for Table {
         let header = self.expected.header && totals.records > 0;
         let column = |name| Column { name, kind: "string".into() };
         Ok(Count {
+            quotes_are_text: totals.quotes_are_text,
             columns: header.then(|| layout.first_row.into_iter().map(column).collect()),
             note: notes.reduce(|a, b| format!("{a}; {b}")),
             ..Count::of(totals.records - u64::from(header))

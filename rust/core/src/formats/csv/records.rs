@@ -12,6 +12,7 @@ pub struct Totals {
     pub ends_in_quotes: bool,
     /// Whether the count could differ because quoting is invalid.
     pub doubtful_quoting: bool,
+    pub quotes_are_text: bool,
     pub last_byte: u8,
     /// Those between cells. None if quotes proved to be plain text.
     pub delimiters: Option<u64>,
@@ -95,6 +96,7 @@ impl Records {
             hollow: state.hollow + (u64::from(unended) & state.after_only_delimiters),
             ends_in_quotes,
             doubtful_quoting: bad_quoting,
+            quotes_are_text: false,
             last_byte: self.last_byte,
             delimiters,
             unended: delimiters.filter(|_| unended).map(|n| n - state.delimiters_in_ended_records),
@@ -110,6 +112,7 @@ impl Records {
             records,
             ends_in_quotes: false,
             doubtful_quoting: records != totals.records,
+            quotes_are_text: true,
             delimiters: None,
             unended: None,
             ..totals

@@ -8,7 +8,7 @@ use crate::simd::count_plain_line_starts;
 /// A line is held in case it proves to be the last, and checked as it passes if longer than this.
 const LONGEST_HELD: usize = 4 << 20;
 
-fn first_visible(bytes: &[u8]) -> Option<usize> {
+pub fn first_visible(bytes: &[u8]) -> Option<usize> {
     bytes.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))
 }
 

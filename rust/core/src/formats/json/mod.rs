@@ -8,6 +8,7 @@ use super::{Count, Counter, Failure, Format, Shape, Tail};
 use crate::content::{Depth, ReadOptions};
 use crate::json::{Fault, Validator};
 use crate::problem::{Problem, ProblemKind};
+pub use lines::first_visible;
 use lines::{Audit, Tally};
 
 pub static LINES: Format = Format {
@@ -25,6 +26,9 @@ pub static DOCUMENT: Format = Format {
     shape: Shape::Text { structured: true },
     counter: |options| Json::boxed(false, options),
 };
+
+/// In the words for a last line that has no LF and is not whole.
+pub const LAST_LINE: &str = "the last line";
 
 #[derive(Serialize, Deserialize)]
 struct Json {
@@ -106,7 +110,7 @@ impl Json {
         if self.tally.in_record {
             let verdict = if rows == 1 { self.first.verdict() } else { self.tally.check_last() };
             verdict
-                .map_err(|fault| unparsed(format_args!("the last line (record {rows})"), fault))?;
+                .map_err(|fault| unparsed(format_args!("{LAST_LINE} (record {rows})"), fault))?;
         }
         let note = if rows > 0 && self.first.verdict().is_err() && !self.first.line_ended {
             Some("the first line is counted but is not JSON; --deep checks every line")

@@ -1,0 +1,100 @@
+//! Cuts a table into rows of cells, by the rules that it is counted by.
+
+use super::layout::{self, Expected};
+use super::{FIRST_SAMPLE, LARGEST_SAMPLE};
+use crate::records::Records;
+
+pub type Cells = Vec<Vec<u8>>;
+
+pub struct Rows {
+    delimiter: u8,
+    /// The bytes of any title, until they have been passed.
+    title: usize,
+    awaits_names: bool,
+    pub names: Cells,
+    /// Only the whole file can tell, if it is separated by tabs.
+    pub quotes_are_text: Option<bool>,
+    met_quote: bool,
+    breaks: u64,
+    after_return: bool,
+}
+
+impl Rows {
+    /// None if `start` is too short to judge. It is sampled in the same steps as for counting.
+    pub fn new(start: &[u8], whole: bool, named_tsv: bool, header: bool) -> Option<Rows> {
+        let expected = Expected { delimiter: if named_tsv { b'\t' } else { b',' }, header };
+        let mut sizes = std::iter::successors(Some(FIRST_SAMPLE), |size| Some(size * 4))
+            .take_while(|size| *size <= start.len());
+        let layout = sizes
+            .find_map(|size| layout::sniff(&start[..size], size == LARGEST_SAMPLE, expected))
+            .or_else(|| layout::sniff(start, true, expected).filter(|_| whole))?;
+        Some(Rows {
+            delimiter: layout.delimiter,
+            title: layout.start,
+            awaits_names: header,
+            names: Vec::new(),
+            quotes_are_text: (!named_tsv && layout.delimiter != b'\t').then_some(false),
+            met_quote: false,
+            breaks: 0,
+            after_return: false,
+        })
+    }
+
+    pub fn needs_quoting(&self) -> bool {
+        self.met_quote && self.quotes_are_text.is_none()
+    }
+
+    /// Returns the bytes used.
+    pub fn split(&mut self, text: &[u8], ended: bool, most: usize, found: &mut Records) -> usize {
+        let mut used = std::mem::take(&mut self.title);
+        self.pass(&text[..used]);
+        while found.lines.len() < most {
+            let gap = text[used..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+            self.pass(&text[used..used + gap]);
+            used += gap;
+            let mut end = used;
+            let Some(cells) = self.row(text, &mut end) else { break };
+            if end == used || end == text.len() && !ended {
+                break;
+            }
+            if std::mem::take(&mut self.awaits_names) {
+                self.names = cells;
+            } else {
+                found.rows.push(cells);
+                found.lines.push(self.breaks + 1);
+            }
+            self.pass(&text[used..end]);
+            used = end;
+        }
+        used
+    }
+
+    /// None if it depends on what a quote means, which is not known yet.
+    fn row(&mut self, text: &[u8], at: &mut usize) -> Option<Cells> {
+        let mut cells = Vec::with_capacity(self.names.len());
+        loop {
+            let rest = &text[*at..];
+            self.met_quote |= rest.starts_with(b"\"");
+            cells.push(if rest.starts_with(b"\"") && self.quotes_are_text? {
+                let end = memchr::memchr3(self.delimiter, b'\r', b'\n', rest);
+                let cell = &rest[..end.unwrap_or(rest.len())];
+                *at += cell.len();
+                cell.to_vec()
+            } else {
+                layout::cell(text, at, self.delimiter)
+            });
+            if text.get(*at) != Some(&self.delimiter) {
+                return Some(cells);
+            }
+            *at += 1;
+        }
+    }
+
+    fn pass(&mut self, text: &[u8]) {
+        for at in memchr::memchr2_iter(b'\r', b'\n', text) {
+            let after_return = if at == 0 { self.after_return } else { text[at - 1] == b'\r' };
+            self.breaks += u64::from(!(text[at] == b'\n' && after_return));
+        }
+        self.after_return = text.last().map_or(self.after_return, |last| *last == b'\r');
+    }
+}

@@ -1,0 +1,126 @@
+//! Writes Arrow's columns as JSON Lines, byte for byte as the Python layer writes the same dicts.
+
+use std::ops::Range;
+
+use super::plain_text_length;
+
+/// A column, in Arrow's layout.
+pub struct Array<'a> {
+    /// A bit for each place, clear for a null. Empty if there are none.
+    pub valid: &'a [u8],
+    /// The place of the first row, in `valid` and in the values' own buffer.
+    pub offset: usize,
+    /// What it holds.
+    pub values: Values<'a>,
+}
+
+/// Offsets and numbers are 64 bits wide, in the machine's order.
+pub enum Values<'a> {
+    /// A bit each.
+    Bools(&'a [u8]),
+    /// Signed.
+    Integers(&'a [u8]),
+    /// Offsets, the first of which stands for the start of the bytes, and UTF-8.
+    Texts(&'a [u8], &'a [u8]),
+    /// UTF-8 that has been checked, each in a place of its own, or None for a null.
+    Scattered(Vec<Option<&'a [u8]>>),
+    /// JSON text for each.
+    Written(Vec<&'a [u8]>),
+    /// Offsets, the first of which stands for the first of the items.
+    Lists(&'a [u8], Box<Array<'a>>),
+    /// Names and their columns.
+    Objects(Vec<(&'a str, Array<'a>)>),
+}
+
+/// Appends a line for each row. None if a buffer is too short, or text is not UTF-8.
+pub fn write_rows(array: &Array, rows: usize, out: &mut Vec<u8>) -> Option<()> {
+    for row in 0..rows {
+        array.write(row, out)?;
+        out.push(b'\n');
+    }
+    Some(())
+}
+
+fn bit(bits: &[u8], place: usize) -> Option<bool> {
+    Some(bits.get(place / 8)? >> (place % 8) & 1 == 1)
+}
+
+fn number(numbers: &[u8], place: usize) -> Option<i64> {
+    numbers.as_chunks().0.get(place).copied().map(i64::from_ne_bytes)
+}
+
+impl Array<'_> {
+    fn write(&self, row: usize, out: &mut Vec<u8>) -> Option<()> {
+        let place = self.offset + row;
+        if !self.valid.is_empty() && !bit(self.valid, place)? {
+            out.extend_from_slice(b"null");
+            return Some(());
+        }
+        match &self.values {
+            Values::Bools(bits) => {
+                out.extend_from_slice(if bit(bits, place)? { b"true" } else { b"false" });
+            }
+            Values::Integers(numbers) => {
+                out.extend(itoa::Buffer::new().format(number(numbers, place)?).as_bytes());
+            }
+            Values::Texts(offsets, bytes) => {
+                let text = bytes.get(self.span(offsets, place)?)?;
+                push_quoted(simdutf8::basic::from_utf8(text).ok()?.as_bytes(), out);
+            }
+            Values::Scattered(texts) => match texts.get(place)? {
+                Some(text) => push_quoted(text, out),
+                None => out.extend_from_slice(b"null"),
+            },
+            Values::Written(texts) => out.extend_from_slice(texts.get(place)?),
+            Values::Lists(offsets, items) => {
+                out.push(b'[');
+                for (index, item) in self.span(offsets, place)?.enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    items.write(item, out)?;
+                }
+                out.push(b']');
+            }
+            Values::Objects(members) => {
+                out.push(b'{');
+                for (index, (name, member)) in members.iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    push_quoted(name.as_bytes(), out);
+                    out.push(b':');
+                    member.write(row, out)?;
+                }
+                out.push(b'}');
+            }
+        }
+        Some(())
+    }
+
+    fn span(&self, offsets: &[u8], place: usize) -> Option<Range<usize>> {
+        let first = number(offsets, self.offset)?;
+        let at = |place| usize::try_from(number(offsets, place)?.checked_sub(first)?).ok();
+        Some(at(place)?..at(place + 1)?)
+    }
+}
+
+fn push_quoted(mut rest: &[u8], out: &mut Vec<u8>) {
+    // A fold, unlike `any`, is vectorised.
+    let is_plain = |block: &&[u8; 32]| {
+        block
+            .iter()
+            .fold(true, |all, byte| all & (*byte >= b' ') & (*byte != b'"') & (*byte != b'\\'))
+    };
+    out.push(b'"');
+    loop {
+        let skipped = 32 * rest.as_chunks().0.iter().take_while(is_plain).count();
+        let (plain, after) = rest.split_at(skipped + plain_text_length(&rest[skipped..]));
+        out.extend_from_slice(plain);
+        let Some((&byte, after)) = after.split_first() else { break };
+        let hex = |digit: u8| b"0123456789abcdef"[usize::from(digit)];
+        match byte {
+            b'"' | b'\\' => out.extend([b'\\', byte]),
+            8..=10 | 12 | 13 => out.extend([b'\\', b"btn fr"[usize::from(byte - 8)]]),
+            _ => out.extend([b'\\', b'u', b'0', b'0', hex(byte >> 4), hex(byte & 15)]),
+        }
+        rest = after;
+    }
+    out.push(b'"');
+}

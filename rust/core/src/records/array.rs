@@ -1,0 +1,56 @@
+//! Cuts a JSON array into its elements. The counter checks the grammar; this only finds the commas.
+
+use super::Records;
+use crate::formats::json::first_visible;
+
+#[derive(Default)]
+pub struct Elements {
+    opened: bool,
+    closed: bool,
+    newlines: u64,
+}
+
+impl Elements {
+    /// Returns the bytes used.
+    pub fn split(&mut self, text: &[u8], most: usize, found: &mut Records) -> usize {
+        let mut used = 0;
+        while !self.closed && found.lines.len() < most {
+            let Some(start) = first_visible(&text[used..]).map(|gap| used + gap) else { break };
+            let end = if self.opened { end_of_value(text, start) } else { Some(start) };
+            let Some(end) = end else { break };
+            self.pass(&text[used..start]);
+            if end > start {
+                found.spans.push(start..end);
+                found.lines.push(self.newlines + 1);
+            }
+            self.pass(&text[start..end]);
+            (self.opened, self.closed, used) = (true, matches!(text[end], b']' | b'}'), end + 1);
+        }
+        if self.closed { text.len() } else { used }
+    }
+
+    fn pass(&mut self, text: &[u8]) {
+        self.newlines += memchr::memchr_iter(b'\n', text).count() as u64;
+    }
+}
+
+/// Where the comma or bracket after the value is, if that has arrived.
+fn end_of_value(text: &[u8], mut at: usize) -> Option<usize> {
+    let mut depth = 0usize;
+    loop {
+        match text.get(at)? {
+            b',' | b']' | b'}' if depth == 0 => return Some(at),
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth -= 1,
+            b'"' => loop {
+                at += 1 + memchr::memchr2(b'"', b'\\', text.get(at + 1..)?)?;
+                if text[at] == b'"' {
+                    break;
+                }
+                at += 1;
+            },
+            _ => {}
+        }
+        at += 1;
+    }
+}

@@ -1,0 +1,46 @@
+//! Cuts text and JSON Lines into lines.
+
+use super::Records;
+use crate::formats::json::first_visible;
+
+/// Text with CRs but no LF in this many bytes is taken to have none at all.
+const SEARCHED_FOR_LF: usize = 16 << 20;
+
+pub struct Lines {
+    ending: u8,
+    keeps_blank: bool,
+    passed: u64,
+}
+
+impl Lines {
+    pub fn of_json() -> Lines {
+        Lines { ending: b'\n', keeps_blank: false, passed: 0 }
+    }
+
+    /// None if `start` is too short to show which byte ends a line.
+    pub fn of_text(start: &[u8], whole: bool) -> Option<Lines> {
+        let has = |byte| memchr::memchr(byte, start).is_some();
+        let judged = whole || start.len() >= SEARCHED_FOR_LF && has(b'\r');
+        let ending = if has(b'\n') { b'\n' } else { judged.then_some(b'\r')? };
+        Some(Lines { ending, keeps_blank: true, passed: 0 })
+    }
+
+    /// Returns the bytes used.
+    pub fn split(&mut self, text: &[u8], ended: bool, most: usize, found: &mut Records) -> usize {
+        let unended = ended && text.last().is_some_and(|last| *last != self.ending);
+        let mut start = 0;
+        for end in memchr::memchr_iter(self.ending, text).chain(unended.then_some(text.len())) {
+            self.passed += 1;
+            let line = &text[start..end];
+            if self.keeps_blank || first_visible(line).is_some() {
+                found.spans.push(start..end - usize::from(line.ends_with(b"\r")));
+                found.lines.push(self.passed);
+            }
+            start = text.len().min(end + 1);
+            if found.lines.len() == most {
+                break;
+            }
+        }
+        start
+    }
+}

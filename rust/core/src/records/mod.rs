@@ -1,0 +1,314 @@
+//! Cuts a shard into its records, for pipelines.
+//!
+//! The bytes pass through the same decoders and counters as in a scan. So damage gets the same words,
+//! and a reader that would give any other number of records than the count fails instead.
+
+mod array;
+mod lines;
+
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::Path;
+
+use crate::content::{Claim, HEAD, Unpacker};
+use crate::formats::csv::{self, Cells, Rows};
+use crate::formats::{Count, FORMATS, Format, json, text};
+use crate::json::Validator;
+use crate::problem::{Problem, ProblemKind};
+use array::Elements;
+use lines::Lines;
+
+/// What is read, and what is cut into records, at a time.
+const BLOCK: usize = 256 << 10;
+const LONGEST_RECORD: usize = 1 << 30;
+
+/// Why reading stopped.
+pub enum ReadError {
+    /// The shard is damaged.
+    Problem(Problem),
+    /// Its source failed.
+    Io(io::Error),
+}
+
+impl From<Problem> for ReadError {
+    fn from(problem: Problem) -> Self {
+        ReadError::Problem(problem)
+    }
+}
+
+/// Some records of a text format.
+#[derive(Default)]
+pub struct Records {
+    /// Where each lies in the batch's text.
+    pub spans: Vec<Range<usize>>,
+    /// A table's rows, which have no spans.
+    pub rows: Vec<Cells>,
+    /// The line on which each begins, from 1.
+    pub lines: Vec<u64>,
+}
+
+/// What one call of [`Reader::next`] gives.
+pub enum Batch<'a> {
+    /// At least one record, and the text that holds them.
+    Records(&'a [u8], Records),
+    /// A cell of a TSV begins with a quote, so [`Reader::set_quotes_are_text`] must come first.
+    NeedsQuoting,
+    /// There are no more.
+    End,
+}
+
+enum Splitter {
+    Lines(Lines),
+    Elements(Elements),
+    Table(Rows),
+}
+
+/// One shard, read from its start.
+pub struct Reader<R> {
+    source: R,
+    input: Vec<u8>,
+    input_used: usize,
+    input_ended: bool,
+    /// None once all is unpacked.
+    unpacker: Option<Unpacker>,
+    text: Vec<u8>,
+    text_used: usize,
+    header: bool,
+    format: Option<&'static Format>,
+    compression: Option<&'static str>,
+    splitter: Option<Splitter>,
+    given: u64,
+    count: Option<Result<Count, Problem>>,
+}
+
+impl<R: Read> Reader<R> {
+    /// Reads enough to know the format. `suffix` stands in for that of the name's own format.
+    pub fn open(source: R, name: &Path, suffix: &str, header: bool) -> Result<Self, ReadError> {
+        let mut claim = Claim::of(name);
+        if let Some(format) = FORMATS.iter().find(|format| format.suffixes.contains(&suffix)) {
+            (claim.format, claim.names_data) = (Some(*format), true);
+        }
+        let mut reader = Reader {
+            source,
+            input: Vec::new(),
+            input_used: 0,
+            input_ended: false,
+            unpacker: None,
+            text: Vec::new(),
+            text_used: 0,
+            header,
+            format: None,
+            compression: None,
+            splitter: None,
+            given: 0,
+            count: None,
+        };
+        reader.read_input(HEAD)?;
+        let unpacker = Unpacker::new(claim, header, &reader.input)?;
+        reader.compression = unpacker.codec.map(|codec| codec.name);
+        reader.unpacker = Some(unpacker);
+        while reader.unpacker.as_ref().is_some_and(|unpacker| unpacker.format().is_none()) {
+            reader.unpack()?;
+        }
+        Ok(reader)
+    }
+
+    /// None if the file is of no format that we count.
+    pub fn media_type(&self) -> Option<&'static str> {
+        self.format.map(|format| format.media_type)
+    }
+
+    /// The codec around the whole file.
+    pub fn compression(&self) -> Option<&'static str> {
+        self.compression
+    }
+
+    /// The names above a table's columns, once a record has been read.
+    pub fn column_names(&self) -> &[Vec<u8>] {
+        match &self.splitter {
+            Some(Splitter::Table(rows)) => &rows.names,
+            _ => &[],
+        }
+    }
+
+    /// Up to `most` unpacked bytes, for a format that others parse. None only at the end.
+    pub fn bytes(&mut self, most: usize) -> Result<&[u8], ReadError> {
+        self.fill(most.min(BLOCK))?;
+        let start = self.text_used;
+        self.text_used = self.text.len().min(start.saturating_add(most));
+        Ok(&self.text[start..self.text_used])
+    }
+
+    /// Reads to the end, and returns the count and note that a scan would.
+    pub fn finish(&mut self) -> Result<(Option<u64>, Option<String>), ReadError> {
+        self.counted().map(|count| (count.rows, count.note.clone()))
+    }
+
+    /// Reads to the end, to learn what another reader of the same table must be told.
+    pub fn quotes_are_text(&mut self) -> Result<bool, ReadError> {
+        self.counted().map(|count| count.quotes_are_text)
+    }
+
+    /// Answers [`Batch::NeedsQuoting`].
+    pub fn set_quotes_are_text(&mut self, are_text: bool) {
+        if let Some(Splitter::Table(rows)) = &mut self.splitter {
+            rows.quotes_are_text = Some(are_text);
+        }
+    }
+
+    /// Up to `most` records of a text format.
+    pub fn next(&mut self, most: usize) -> Result<Batch<'_>, ReadError> {
+        let (mut found, mut wanted) = (Records::default(), BLOCK);
+        loop {
+            self.fill(wanted)?;
+            let (start, ended) = (self.text_used, self.unpacker.is_none());
+            if self.splitter.is_none() {
+                self.splitter = self.choose_splitter()?;
+            }
+            let text = &self.text[start..];
+            let used = match &mut self.splitter {
+                Some(Splitter::Lines(lines)) => lines.split(text, ended, most, &mut found),
+                Some(Splitter::Elements(array)) => array.split(text, most, &mut found),
+                Some(Splitter::Table(rows)) => rows.split(text, ended, most, &mut found),
+                None => 0,
+            };
+            self.text_used += used;
+            self.given += found.lines.len() as u64;
+            if !found.lines.is_empty() {
+                return Ok(Batch::Records(&self.text[start..], found));
+            }
+            if matches!(&self.splitter, Some(Splitter::Table(rows)) if rows.needs_quoting()) {
+                return Ok(Batch::NeedsQuoting);
+            }
+            if ended {
+                return self.check_count().map(|()| Batch::End);
+            }
+            // Doubling keeps the search for the end of a long record linear.
+            let left = text.len() - used;
+            if left > LONGEST_RECORD {
+                let cause = "a record is past the limit of 1 GiB";
+                return Err(Problem::new(ProblemKind::Corrupt, cause, "check the format").into());
+            }
+            wanted = (2 * left).clamp(BLOCK, LONGEST_RECORD + 1);
+        }
+    }
+
+    /// The problem that a scan would report, if all has been unpacked and there is one.
+    pub fn problem(&self) -> Option<&Problem> {
+        self.count.as_ref()?.as_ref().err()
+    }
+
+    /// Whether the only problem is the last line of JSON Lines, which its parser refuses too.
+    fn ends_in_bad_line(&self) -> bool {
+        self.problem().is_some_and(|problem| problem.detail.contains(json::LAST_LINE))
+    }
+
+    fn check_count(&mut self) -> Result<(), ReadError> {
+        if self.ends_in_bad_line() {
+            return Ok(());
+        }
+        let given = self.given;
+        match self.counted()?.rows {
+            Some(rows) if rows == given => Ok(()),
+            Some(rows) => {
+                let cause = format_args!("{given} records were read, but {rows} counted");
+                let remedy = "save the file with one kind of line ending";
+                Err(Problem::new(ProblemKind::Corrupt, cause, remedy).into())
+            }
+            None => Err(no_records().into()),
+        }
+    }
+
+    fn counted(&mut self) -> Result<&Count, ReadError> {
+        while !self.bytes(BLOCK)?.is_empty() {}
+        let count = self.count.as_ref().expect("all has been unpacked");
+        count.as_ref().map_err(|problem| problem.clone().into())
+    }
+
+    /// None if more text is needed to tell.
+    fn choose_splitter(&self) -> Result<Option<Splitter>, Problem> {
+        let (text, ended) = (&self.text[self.text_used..], self.unpacker.is_none());
+        let is = |other: &Format| self.format.is_some_and(|format| std::ptr::eq(format, other));
+        if is(&text::FORMAT) {
+            return Ok(Lines::of_text(text, ended).map(Splitter::Lines));
+        }
+        if is(&csv::CSV) || is(&csv::TSV) {
+            return Ok(Rows::new(text, ended, is(&csv::TSV), self.header).map(Splitter::Table));
+        }
+        let Some(start) = json::first_visible(text) else {
+            return Ok(ended.then(|| Splitter::Lines(Lines::of_json())));
+        };
+        let (text, named_lines) = (&text[start..], is(&json::LINES));
+        if text[0] == b'[' && !named_lines {
+            return Ok(Some(Splitter::Elements(Elements::default())));
+        }
+        let Some(end) = memchr::memchr(b'\n', text).or(ended.then_some(text.len())) else {
+            return Ok(None);
+        };
+        let mut first = Validator::default();
+        first.feed(&text[..end]);
+        let runs_on = first.fault.is_none() && first.verdict().is_err() && end < text.len();
+        Ok(Some(if text[0] == b'[' && runs_on {
+            Splitter::Elements(Elements::default())
+        } else if named_lines || text[0] == b'{' && !runs_on {
+            Splitter::Lines(Lines::of_json())
+        } else {
+            return Err(self.problem().cloned().unwrap_or_else(no_records));
+        }))
+    }
+
+    /// Unpacks until this many bytes are waiting, or all.
+    fn fill(&mut self, wanted: usize) -> Result<(), ReadError> {
+        if self.text.len() - self.text_used < wanted && self.unpacker.is_some() {
+            self.text.drain(..std::mem::take(&mut self.text_used));
+            while self.text.len() < wanted && self.unpacker.is_some() {
+                self.unpack()?;
+            }
+        }
+        match self.problem() {
+            Some(problem) if !self.ends_in_bad_line() => Err(problem.clone().into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn unpack(&mut self) -> Result<(), ReadError> {
+        let Some(unpacker) = &mut self.unpacker else { return Ok(()) };
+        let mut input = &self.input[self.input_used..];
+        let moved = unpacker.step(&mut input, &mut self.text)?;
+        self.input_used = self.input.len() - input.len();
+        let ended = !moved && self.input_ended;
+        if ended {
+            unpacker.drain(&mut self.text)?;
+        }
+        self.format = unpacker.format().flatten();
+        if ended {
+            self.count = self.unpacker.take().map(Unpacker::count);
+        } else if !moved {
+            self.read_input(1)?;
+        }
+        Ok(())
+    }
+
+    fn read_input(&mut self, least: usize) -> Result<(), ReadError> {
+        self.input.resize(BLOCK, 0);
+        let mut filled = 0;
+        while filled < least && !self.input_ended {
+            let count = self.source.read(&mut self.input[filled..]).map_err(ReadError::Io)?;
+            (filled, self.input_ended) = (filled + count, count == 0);
+        }
+        self.input.truncate(filled);
+        self.input_used = 0;
+        Ok(())
+    }
+}
+
+/// The media type and compression that a name's suffixes stand for.
+pub fn claim(name: &Path) -> (Option<&'static str>, Option<&'static str>) {
+    let claim = Claim::of(name);
+    (claim.format.map(|format| format.media_type), claim.codec.map(|codec| codec.name))
+}
+
+fn no_records() -> Problem {
+    let cause = "the file is neither an array nor one JSON object a line, so it has no records";
+    Problem::new(ProblemKind::NotData, cause, "leave it out, or rewrite it with `jq -c`")
+}
