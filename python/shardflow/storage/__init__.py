@@ -3,13 +3,13 @@
 from shardflow.storage._documents import (
     HEAD,
     LARGEST_DOCUMENT,
-    TEMPORARY_FILES,
     prepare_output,
     read_document,
     read_json,
     require_json_opening,
     write_atomically,
 )
+from shardflow.storage._drafts import TEMPORARY_FILES
 from shardflow.storage._paths import StrPath, is_within, local_name, stored_name
 
 __all__ = [

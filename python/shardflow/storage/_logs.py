@@ -8,12 +8,11 @@ from typing import Any, TypeVar
 
 from shardflow.storage._documents import (
     HEAD,
-    naming,
     read_document,
     read_json,
-    sync_folder,
     write_atomically,
 )
+from shardflow.storage._drafts import naming, sync_folder
 from shardflow.storage._paths import StrPath
 
 T = TypeVar("T")
