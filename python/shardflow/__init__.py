@@ -6,6 +6,15 @@ from shardflow._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shardflow.checkpoint import Checkpoint
+    from shardflow.dataset import (
+        Context,
+        Dataset,
+        InputFileSpec,
+        ZephyrContext,
+        col,
+        lit,
+        worker_context,
+    )
     from shardflow.doctor import (
         DoctorCheck,
         diagnostics_to_json,
@@ -36,16 +45,22 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Checkpoint",
+    "Context",
+    "Dataset",
     "DoctorCheck",
+    "InputFileSpec",
     "ShardManifest",
     "ShardRecord",
     "ShardSlice",
     "WorkerPlan",
+    "ZephyrContext",
     "build_manifest",
     "build_worker_plan",
+    "col",
     "diagnostics_to_json",
     "diagnostics_to_markdown",
     "diff_manifests",
+    "lit",
     "load_manifest",
     "load_plan",
     "manifest_summary",
@@ -57,9 +72,20 @@ __all__ = [
     "save_manifest",
     "validate_manifest",
     "verify_manifest",
+    "worker_context",
 ]
 
-_MODULES = ("errors", "models", "checkpoint", "planner", "manifest", "reports", "index", "doctor")
+_MODULES = (
+    "errors",
+    "dataset",
+    "models",
+    "checkpoint",
+    "planner",
+    "manifest",
+    "reports",
+    "index",
+    "doctor",
+)
 
 if not TYPE_CHECKING:
     __getattr__, __dir__ = lazy_names(globals(), *_MODULES)

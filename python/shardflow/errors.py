@@ -4,6 +4,7 @@ __all__ = [
     "FormatError",
     "InputError",
     "MissingInputError",
+    "ShardError",
     "ShardflowError",
     "ShardflowWarning",
     "UnreadableError",
@@ -40,6 +41,14 @@ class UnreadableError(ShardflowError, OSError):
 
 class MissingInputError(UnreadableError, FileNotFoundError):
     """Among the unreadable paths is an input that does not exist or matches nothing."""
+
+
+class ShardError(ShardflowError, RuntimeError):
+    """A pipeline gave up on the shard with the index `shard`. The cause is the original error."""
+
+    def __init__(self, message: str, shard: int = -1) -> None:
+        super().__init__(message)
+        self.shard = shard
 
 
 class ShardflowWarning(UserWarning):

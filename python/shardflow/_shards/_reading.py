@@ -16,6 +16,7 @@ from shardflow_native._native import _measure_files, _read_files
 Hash = Literal["sha256", "blake3", "both"]
 IoMode = Literal["auto", "mmap", "read"]
 Progress = Callable[[int, int], object]
+Schemas = dict[str, list[dict[str, str]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class Reading:
     table: Table
     # The row, the error's number and its cause.
     failures: list[tuple[int, int, str]]
-    schemas: dict[str, list[dict[str, str]]] = field(default_factory=dict)
+    schemas: Schemas = field(default_factory=dict)
     # The paths that each applies to.
     notes: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     reused: int = 0
@@ -87,7 +88,7 @@ def read(
     for path, note in zip(noted.column("path"), noted.column("note"), strict=True):
         reading.notes[value_of(note)].append(path)
     reading.table = reading.table.without("note").mapped(
-        "schema_id", lambda text: text and json.dumps(_name_schema(value_of(text), reading))
+        "schema_id", lambda text: text and json.dumps(name_schema(value_of(text), reading.schemas))
     )
     if request.rows:
         _count_vortex(reading, base)
@@ -101,11 +102,12 @@ def _with_failures(table: Table) -> Reading:
     return Reading(table.without("error"), failures)
 
 
-def _name_schema(columns: Sequence[Sequence[str]], reading: Reading) -> str:
+def name_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
+    """Return the id of these names and types, and note them under it."""
     from hashlib import sha256
 
     schema_id = sha256(json.dumps(columns).encode()).hexdigest()[:16]
-    reading.schemas[schema_id] = [{"name": name, "type": kind} for name, kind in columns]
+    schemas[schema_id] = [{"name": name, "type": kind} for name, kind in columns]
     return schema_id
 
 
@@ -124,5 +126,5 @@ def _count_vortex(reading: Reading, base: str) -> None:
             reading.notes[note].append(record.path)
         else:
             path = locate(base, record.path)
-            records[index] = _vortex.count(record, path, lambda c: _name_schema(c, reading))
+            records[index] = _vortex.count(record, path, lambda c: name_schema(c, reading.schemas))
     reading.table = Table.concat([table, from_records(records, whole=False)]).take(order)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from importlib.util import find_spec
+from typing import Any
 
 from shardflow.models import ShardRecord
 from shardflow_native import Scanner
@@ -38,10 +39,14 @@ def count(record: ShardRecord, path: str, name_schema: Callable[[Schema], str]) 
         arrow_schema = file.dtype.to_arrow_schema()
     except (RuntimeError, TypeError, ValueError):
         return replace(record, row_count=rows)  # an array of plain values has no columns
-    # Passed through the Arrow reader, so that types are spelled as for every other format.
-    scanner = Scanner("schema.arrows")
-    scanner.update(arrow_schema.serialize())
-    schema = scanner.finish().schema
+    schema = spelled(arrow_schema)
     return replace(
         record, row_count=rows, schema_id=None if schema is None else name_schema(schema)
     )
+
+
+def spelled(arrow_schema: Any) -> Schema | None:
+    """Pass it through the Arrow reader, so that types are spelled as for every other format."""
+    scanner = Scanner("schema.arrows")
+    scanner.update(arrow_schema.serialize())
+    return scanner.finish().schema

@@ -112,6 +112,10 @@ class ShardManifest:
                 raise FormatError(f"{key} is {data[key]!r:.40}, but the records add up to {total}")
         return manifest
 
+    def _has_headers(self) -> bool:
+        """Return whether its tables were counted as having a header row."""
+        return (self.selection or {}).get("header") is not False
+
     def _was_edited(self) -> bool:
         """Return whether its file's fingerprint is not that of its records."""
         stated = vars(self).get("_stated_fingerprint")

@@ -21,6 +21,7 @@ _OPTIONAL: Types = {
     "imbalance": (float, int, NULL),
     "fingerprint": (str, NULL),
     "root": (str, NULL),
+    "has_headers": (bool, NULL),
 }
 _ONLY_EXACT = ("dropped_rows", "repeated_rows", "cut_shards")
 _TOTALS = ("shard_count", "total_size_bytes", "total_rows")
@@ -32,7 +33,8 @@ class WorkerPlan:
 
     `dropped_rows`, `repeated_rows`, `cut_shards` and `imbalance` are those of all the workers
     together; the last is the busiest worker's load over the mean. `fingerprint` is the manifest's.
-    Paths are below `root`, unless that is None.
+    Paths are below `root`, unless that is None. `has_headers` is False if tables were indexed
+    as having none.
     """
 
     seed: int
@@ -51,6 +53,7 @@ class WorkerPlan:
     imbalance: float | None = field(default=None, compare=False)
     fingerprint: str | None = field(default=None, compare=False)
     root: str | None = None
+    has_headers: bool | None = None
 
     def shard_ids(self) -> list[str]:
         return [record.shard_id for record in self.records]

@@ -152,6 +152,7 @@ def share_out(
         imbalance=round(max(loads) * len(loads) / sum(loads), 6) if any(loads) else 1.0,
         fingerprint=fingerprint(),
         root=manifest.root or None,
+        has_headers=None if manifest._has_headers() else False,
     )
     workers = enumerate(planned, worker_id or 0)
     shares = [Share(replace(header, worker_id=worker), *columns) for worker, columns in workers]

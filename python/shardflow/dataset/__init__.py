@@ -1,0 +1,71 @@
+"""A lazy pipeline from raw files to normalised shards and their manifest."""
+
+from typing import TYPE_CHECKING
+
+from shardflow._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from shardflow.dataset._context import Context, ExecutionResult, ZephyrContext
+    from shardflow.dataset._dataset import Dataset
+    from shardflow.dataset._glob import FileEntry, resolve_glob
+    from shardflow.dataset._ops import (
+        CountOp,
+        DeduplicateOp,
+        FilterOp,
+        FlatMapOp,
+        GroupByOp,
+        JoinOp,
+        LoadFileOp,
+        MapBatchesOp,
+        MapOp,
+        MapShardOp,
+        ReduceOp,
+        ReshardOp,
+        SelectOp,
+        TakePerShardOp,
+        WindowByOp,
+        WindowOp,
+        WriteOp,
+    )
+    from shardflow.dataset._sources import GlobSource
+    from shardflow.dataset._task import ShardInfo, worker_context
+    from shardflow.dataset.expr import col, lit
+    from shardflow.dataset.readers import InputFileSpec
+else:
+    __getattr__, __dir__ = lazy_names(
+        globals(),
+        *("expr", "_task", "counters", "readers", "writers", "_ops", "_sources", "_dataset"),
+        *("_glob", "_context"),
+    )
+
+__all__ = [
+    "Context",
+    "CountOp",
+    "Dataset",
+    "DeduplicateOp",
+    "ExecutionResult",
+    "FileEntry",
+    "FilterOp",
+    "FlatMapOp",
+    "GlobSource",
+    "GroupByOp",
+    "InputFileSpec",
+    "JoinOp",
+    "LoadFileOp",
+    "MapBatchesOp",
+    "MapOp",
+    "MapShardOp",
+    "ReduceOp",
+    "ReshardOp",
+    "SelectOp",
+    "ShardInfo",
+    "TakePerShardOp",
+    "WindowByOp",
+    "WindowOp",
+    "WriteOp",
+    "ZephyrContext",
+    "col",
+    "lit",
+    "resolve_glob",
+    "worker_context",
+]

@@ -1,0 +1,156 @@
+"""Executes datasets."""
+
+import contextlib
+import functools
+import os
+import pickle
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from shardflow.dataset._compiling import compiled, explained
+from shardflow.dataset._digest import digest
+from shardflow.dataset._ops import Pipeline, require_count
+from shardflow.dataset._running import Progress, Run
+from shardflow.dataset._stages import Stage
+from shardflow.dataset._task import ShardInfo, Task, WorkerContext
+from shardflow.dataset._writing import WrittenStage
+from shardflow.executors import executor_named
+from shardflow.models import ShardManifest
+from shardflow.storage import StrPath
+from shardflow_native._native import _default_threads
+
+_MOST_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class ExecutionResult:
+    """`manifest` describes the files of the last write, and is None if there was none."""
+
+    results: list[Any]
+    counters: dict[str, int]
+    execution_id: str
+    manifest: ShardManifest | None = None
+
+
+class Context:
+    """Runs datasets on worker processes. In a `with` block, the workers are kept between runs.
+
+    Args:
+        max_workers: By default, the cores allowed.
+        executor: `local`, or `inline` to run everything in the calling thread, as for debugging.
+        max_shard_failures: A shard that has failed this often fails the job.
+        spill_dir: Where shuffles keep their data; by default, the system's temporary folder.
+    """
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        executor: str = "local",
+        max_shard_failures: int = 3,
+        *,
+        spill_dir: StrPath | None = None,
+    ) -> None:
+        workers = _default_threads() if max_workers is None else max_workers
+        self.max_workers = require_count("max_workers", workers, most=_MOST_WORKERS)
+        self.max_shard_failures = require_count("max_shard_failures", max_shard_failures)
+        self._executor = executor_named(executor, self.max_workers)
+        self._spill_dir = None if spill_dir is None else os.fspath(spill_dir)
+        self._shared: dict[str, bytes] = {}
+        self._keeps_workers = False
+
+    def __enter__(self) -> "Context":
+        self._keeps_workers = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._keeps_workers = False
+        self._executor.close()
+
+    def put(self, name: str, value: Any) -> None:
+        """Share a value as it is now. Tasks get it with `worker_context().get_shared(name)`."""
+        from shardflow.executors._messages import dumps
+
+        self._shared[name] = dumps(value)
+
+    def execute(
+        self, ds: Pipeline, verbose: bool = False, dry_run: bool = False, *, name: str | None = None
+    ) -> ExecutionResult:
+        """Run a dataset, and return its items in the order of their shards.
+
+        Args:
+            verbose: Print the plan and the progress on stderr.
+            dry_run: Print the plan, and run nothing.
+            name: Begins the message of a failure.
+
+        Raises:
+            ShardError: It names the shard, and has the original exception as its cause.
+        """
+        stage = compiled(ds)
+        if verbose or dry_run:
+            print(explained(stage), file=sys.stdout if dry_run else sys.stderr)
+        if dry_run:
+            return ExecutionResult([], {}, _new_id())
+        return self._execute(stage, name, _Printer() if verbose else None)
+
+    def _execute(
+        self, stage: Stage, name: str | None, progress: Progress | None
+    ) -> ExecutionResult:
+        execution_id = _new_id()
+        with self._run(name, progress) as run:
+            results = stage.results(run)
+        manifests = [each.manifest for each in stage.lineage() if isinstance(each, WrittenStage)]
+        manifest = next(filter(None, reversed(manifests)), None)
+        return ExecutionResult(results, dict(run.counters), execution_id, manifest)
+
+    def _stream(self, ds: Pipeline) -> Iterator[Any]:
+        """Run the last stage in this thread, an item at a time, and any others in the workers."""
+        stage = compiled(ds)
+        with self._run(None, None) as run:
+            arguments, program = stage.arguments(run), stage.program()
+            self._executor.close()
+            for index, argument in enumerate(arguments):
+                task = Task(ShardInfo(index, stage.total), WorkerContext(self._shared))
+                yield from run.stream(task, program, argument)
+
+    @contextlib.contextmanager
+    def _run(self, name: str | None, progress: Progress | None) -> Iterator[Run]:
+        shared = dict(self._shared)
+        run = Run(
+            executor=self._executor,
+            most_attempts=self.max_shard_failures,
+            shared=shared,
+            shared_digest=functools.cache(
+                lambda: digest({key: pickle.loads(shared[key]) for key in sorted(shared)})
+            ),
+            spill_dir=self._spill_dir,
+            name=name,
+            progress=progress,
+        )
+        with run:
+            try:
+                yield run
+            finally:
+                if not self._keeps_workers:
+                    self._executor.close()
+
+
+ZephyrContext = Context
+
+
+def _new_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
+
+
+class _Printer:
+    """Prints progress at a stage's start and end, and at most once a second between."""
+
+    def __init__(self) -> None:
+        self._next = 0.0
+
+    def __call__(self, title: str, done: int, total: int) -> None:
+        if done in (0, total) or time.monotonic() > self._next:
+            self._next = time.monotonic() + 1
+            print(f"{title}: {done:,} of {total:,} shards", file=sys.stderr, flush=True)

@@ -1,0 +1,382 @@
+"""The `Dataset`, which only notes down what is to be done."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from shardflow.dataset import _ops as ops
+from shardflow.dataset._names import fields_of
+from shardflow.dataset._ops import Function, require_count
+from shardflow.dataset._sources import GlobSource, ManifestSource, PlanSource, Remembered, Verify
+from shardflow.dataset.expr import Expr
+from shardflow.dataset.readers._loading import Loader
+from shardflow.dataset.readers._request import OnError, column_names, require_choice
+from shardflow.dataset.writers._formats import OutputFormat
+from shardflow.storage import StrPath
+
+if TYPE_CHECKING:
+    from shardflow.models import ShardManifest
+    from shardflow.planner import WorkerPlan
+
+OutputPattern = StrPath | Callable[[int, int], StrPath]
+
+_PATH_COLUMN = "__file_path"
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class Dataset:
+    """A source, and the operations to run on it. Each method returns a new one, and does no I/O.
+
+    Every item of the source is a shard. Run it with `Context().execute(ds)`, or iterate over it.
+    """
+
+    source: Any
+    _operations: tuple[ops.Op, ...]
+
+    def __init__(self, source: Any, operations: Iterable[ops.Op] = ()) -> None:
+        lasting = Remembered(source) if isinstance(source, Iterator) else source
+        object.__setattr__(self, "source", lasting)
+        object.__setattr__(self, "_operations", tuple(operations))
+
+    @property
+    def operations(self) -> list[ops.Op]:
+        return list(self._operations)
+
+    def __repr__(self) -> str:
+        source = (
+            f"{len(self.source):,} items"
+            if isinstance(self.source, list)
+            else type(self.source).__name__
+        )
+        return f"Dataset({source}, {self.operations})"
+
+    def __iter__(self) -> Iterator[Any]:
+        """Stream the items. The steps after the last shuffle or write run in this thread."""
+        from shardflow.dataset._context import Context
+
+        return Context()._stream(self)
+
+    def explain(self) -> str:
+        """Print the optimised plan, and return it. The source is listed, but nothing is run."""
+        from shardflow.dataset._compiling import compiled, explained
+
+        print(text := explained(compiled(self)))
+        return text
+
+    # Sources
+
+    @staticmethod
+    def from_list(items: Iterable[Any]) -> "Dataset":
+        return Dataset(list(_require_many(items)))
+
+    @staticmethod
+    def from_iterable(items: Iterable[Any]) -> "Dataset":
+        """The items are first drawn when the dataset is run."""
+        return Dataset(_require_many(items))
+
+    @staticmethod
+    def from_files(pattern: StrPath, empty_glob_ok: bool = False) -> "Dataset":
+        """The paths that match `*`, `**`, `?`, `[...]` and braces, sorted."""
+        return Dataset(GlobSource(os.fspath(pattern), empty_glob_ok))
+
+    @staticmethod
+    def from_manifest(
+        manifest: "ShardManifest | StrPath",
+        *,
+        base_dir: StrPath | None = None,
+        verify: Verify = "size",
+    ) -> "Dataset":
+        """The paths of a manifest's records, with no listing.
+
+        `verify` is `none`, `size`, or `content`, which checks each digest before the shard is used.
+        """
+        require_choice("verify", verify, Verify)
+        return Dataset(ManifestSource(_text(manifest), _text(base_dir), verify))
+
+    @staticmethod
+    def from_plan(
+        plan: "WorkerPlan | StrPath",
+        *,
+        base_dir: StrPath | None = None,
+        verify: Verify = "size",
+        worker_id: int | None = None,
+    ) -> "Dataset":
+        """Like `from_manifest`. A shard that the plan has cut is an `InputFileSpec`, not a path.
+
+        `worker_id` picks from a file that has every worker's plan.
+        """
+        require_choice("verify", verify, Verify)
+        return Dataset(PlanSource(_text(plan), _text(base_dir), verify, worker_id))
+
+    # Loading
+
+    def load_file(
+        self,
+        columns: Iterable[str] | None = None,
+        approx_shard_bytes: int | None = None,
+        include_file_paths: bool = False,
+        file_path_column: str = _PATH_COLUMN,
+        *,
+        on_error: OnError = "raise",
+        header: bool | None = None,
+    ) -> "Dataset":
+        """Read each path's records, in any format that `index` counts.
+
+        Records that are already loaded pass through, and can be given their path.
+
+        Args:
+            columns: Keep these, in this order.
+            approx_shard_bytes: Cut Parquet files between row groups, by uncompressed size.
+            include_file_paths: Add each record's path last, as `file_path_column`.
+            on_error: `skip` drops bad lines and rows, and counts and reports them.
+            header: False if CSV and TSV files have no header row. A manifest knows this itself.
+        """
+        loader = Loader(on_error=on_error, header=header)
+        return self._load(loader, columns, approx_shard_bytes, include_file_paths, file_path_column)
+
+    def load_parquet(
+        self,
+        columns: Iterable[str] | None = None,
+        approx_shard_bytes: int | None = None,
+        include_file_paths: bool = False,
+        file_path_column: str = _PATH_COLUMN,
+        *,
+        batch_mode: bool = False,
+    ) -> "Dataset":
+        """With `batch_mode`, the items are RecordBatches, one for each row group."""
+        loader = Loader(format="parquet", whole_groups=batch_mode)
+        return self._load(loader, columns, approx_shard_bytes, include_file_paths, file_path_column)
+
+    def load_jsonl(
+        self,
+        include_file_paths: bool = False,
+        file_path_column: str = _PATH_COLUMN,
+        *,
+        on_error: OnError = "raise",
+    ) -> "Dataset":
+        loader = Loader(format="jsonl", on_error=on_error)
+        return self._load(loader, None, None, include_file_paths, file_path_column)
+
+    def load_vortex(
+        self,
+        columns: Iterable[str] | None = None,
+        include_file_paths: bool = False,
+        file_path_column: str = _PATH_COLUMN,
+    ) -> "Dataset":
+        loader = Loader(format="vortex")
+        return self._load(loader, columns, None, include_file_paths, file_path_column)
+
+    # Within a shard
+
+    def map(self, fn: Function) -> "Dataset":
+        return self._then(ops.MapOp(_function(fn)))
+
+    def flat_map(self, fn: Function) -> "Dataset":
+        return self._then(ops.FlatMapOp(_function(fn)))
+
+    def filter(self, predicate: Function | Expr) -> "Dataset":
+        """An expression runs on Arrow batches, and lets readers skip row groups."""
+        return self._then(
+            ops.FilterOp(predicate if isinstance(predicate, Expr) else _function(predicate))
+        )
+
+    def select(self, *columns: str) -> "Dataset":
+        """Keep these keys, in this order. Absent ones are left out."""
+        return self._then(ops.SelectOp(column_names(columns)))
+
+    def take_per_shard(self, n: int) -> "Dataset":
+        return self._then(ops.TakePerShardOp(require_count("n", n, least=0)))
+
+    def window(self, size: int) -> "Dataset":
+        """Gather each shard's items into lists. The last may be short."""
+        return self._then(ops.WindowOp(require_count("size", size)))
+
+    def window_by(self, fn: Function, initial_state: Any = None) -> "Dataset":
+        """`fn(state, item)` returns `(keep_going, state)`.
+
+        False closes a window that is not empty, and the item opens the next from the initial state.
+        """
+        return self._then(ops.WindowByOp(_function(fn), initial_state))
+
+    def map_shard(self, fn: Function) -> "Dataset":
+        """Replace each shard, even an empty one, by `fn(iterator, ShardInfo)`."""
+        return self._then(ops.MapShardOp(_function(fn)))
+
+    def map_batches(self, fn: Function) -> "Dataset":
+        """`fn` takes and returns a `pyarrow.RecordBatch`. Later steps see its rows."""
+        return self._then(ops.MapBatchesOp(_function(fn)))
+
+    # Across shards
+
+    def reshard(self, num_shards: int | None) -> "Dataset":
+        """Keep the order, in shards whose counts differ by at most one. None changes nothing."""
+        count = _shards("num_shards", num_shards)
+        return self if count is None else self._then(ops.ReshardOp(count))
+
+    def group_by(
+        self,
+        key: Function | Expr,
+        *,
+        reducer: Function,
+        sort_by: Function | Expr | None = None,
+        num_output_shards: int | None = None,
+        combiner: Function | None = None,
+    ) -> "Dataset":
+        """Call `reducer(key, iterator)` for each key. Each output shard is sorted by key.
+
+        A returned iterator is flattened; anything else is one item. `combiner` is like `reducer`,
+        and may run on any part of a key's items before they are moved.
+        """
+        return self._then(
+            ops.GroupByOp(
+                _function(key),
+                _function(reducer),
+                None if sort_by is None else _function(sort_by),
+                _shards("num_output_shards", num_output_shards),
+                None if combiner is None else _function(combiner),
+            )
+        )
+
+    def deduplicate(self, key: Function | Expr, num_output_shards: int | None = None) -> "Dataset":
+        """Keep the first item of each key. Each output shard is in the input's order."""
+        count = _shards("num_output_shards", num_output_shards)
+        return self._then(ops.DeduplicateOp(_function(key), count))
+
+    def reduce(self, local_reducer: Function, global_reducer: Function | None = None) -> "Dataset":
+        """One item: `global_reducer`, by default the local one, of each shard's local value."""
+        second = local_reducer if global_reducer is None else global_reducer
+        return self._then(ops.ReduceOp(_function(local_reducer), _function(second)))
+
+    def count(self) -> "Dataset":
+        """One item: the number of items."""
+        return self._then(ops.CountOp())
+
+    def sorted_merge_join(
+        self,
+        right: "Dataset",
+        left_key: Function | Expr,
+        right_key: Function | Expr,
+        combiner: Function | None = None,
+        how: Literal["inner", "left"] = "inner",
+    ) -> "Dataset":
+        """Join shard i with shard i. Both must be sorted by key, as `group_by` leaves them.
+
+        `combiner(left, right)` gets None for a missing right. By default dicts merge, and the
+        right wins.
+        """
+        require_choice("how", how, Literal["inner", "left"])
+        if not isinstance(right, Dataset):
+            raise TypeError(f"the right side must be a Dataset, not {right!r:.80}")
+        combine = None if combiner is None else _function(combiner)
+        return self._then(
+            ops.JoinOp(right, _function(left_key), _function(right_key), combine, how)
+        )
+
+    # Writing
+
+    def write_jsonl(
+        self,
+        pattern: OutputPattern,
+        skip_existing: bool = False,
+        *,
+        manifest: StrPath | None = None,
+    ) -> "Dataset":
+        """Write a file for each shard, atomically. The items are then those paths.
+
+        Args:
+            pattern: Text with `{shard}`, `{total}`, `{basename}` or `{stem}`, or a function of the
+                index and the total. The suffix picks the compression.
+            skip_existing: Skip an output whose receipt shows that it is whole, and came from this
+                input and these steps.
+            manifest: Save the outputs' manifest here.
+        """
+        return self._write("jsonl", pattern, None, skip_existing, manifest)
+
+    def write_parquet(
+        self,
+        pattern: OutputPattern,
+        schema: Any = None,
+        skip_existing: bool = False,
+        *,
+        manifest: StrPath | None = None,
+    ) -> "Dataset":
+        """Like `write_jsonl`. Without a `pyarrow.Schema`, each file gets one that loses nothing."""
+        return self._write("parquet", pattern, schema, skip_existing, manifest)
+
+    def write_vortex(
+        self,
+        pattern: OutputPattern,
+        schema: Any = None,
+        skip_existing: bool = False,
+        *,
+        manifest: StrPath | None = None,
+    ) -> "Dataset":
+        """Like `write_parquet`."""
+        return self._write("vortex", pattern, schema, skip_existing, manifest)
+
+    def write_binary(
+        self,
+        pattern: OutputPattern,
+        skip_existing: bool = False,
+        *,
+        manifest: StrPath | None = None,
+    ) -> "Dataset":
+        """Like `write_jsonl`, for items that are bytes. They are written end to end."""
+        return self._write("binary", pattern, None, skip_existing, manifest)
+
+    def _then(self, op: ops.Op) -> "Dataset":
+        return Dataset(self.source, (*self._operations, op))
+
+    def _load(
+        self,
+        loader: Loader,
+        columns: Iterable[str] | None,
+        shard_bytes: int | None,
+        include_paths: bool,
+        path_column: str,
+    ) -> "Dataset":
+        return self._then(
+            ops.LoadFileOp(
+                loader,
+                None if columns is None else column_names(columns),
+                None if shard_bytes is None else require_count("approx_shard_bytes", shard_bytes),
+                path_column if include_paths else None,
+            )
+        )
+
+    def _write(
+        self,
+        kind: OutputFormat,
+        pattern: OutputPattern,
+        schema: Any,
+        skip_existing: bool,
+        manifest: StrPath | None,
+    ) -> "Dataset":
+        if not callable(pattern):
+            fields_of(pattern := os.fspath(pattern))
+        if schema is not None and type(schema).__name__ != "Schema":
+            raise TypeError(f"schema must be a pyarrow.Schema, not {schema!r:.80}")
+        return self._then(ops.WriteOp(kind, _text(pattern), schema, skip_existing, _text(manifest)))
+
+
+def _text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _function(value: object) -> Function:
+    if isinstance(value, Expr):
+        return value.evaluate
+    if not callable(value):
+        raise TypeError(f"a function is needed, not {value!r:.80}")
+    return value
+
+
+def _shards(name: str, count: int | None) -> int | None:
+    return None if count is None else require_count(name, count, most=ops.MOST_SHARDS)
+
+
+def _require_many(items: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise TypeError(f"a dataset's source must hold items, unlike {items!r:.80}")
+    return items

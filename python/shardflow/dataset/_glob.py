@@ -1,0 +1,71 @@
+"""Finds the files that a pattern matches, with the walk that `index` uses."""
+
+import os
+import re
+import warnings
+from dataclasses import dataclass
+
+from shardflow._shards._reading import Request, measure
+from shardflow._shards._selection import Filters
+from shardflow._text import counted
+from shardflow.dataset._sources import GlobSource
+from shardflow.dataset.readers._request import InputFileSpec
+from shardflow.errors import MissingInputError, ShardflowWarning, UnreadableError
+from shardflow.index._finding import find_files
+from shardflow.index._inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
+from shardflow.storage import local_name
+from shardflow_native._native import _match_exactly
+
+
+@dataclass(frozen=True)
+class FileEntry:
+    """A file that a pattern matched."""
+
+    spec: InputFileSpec
+    size: int
+
+    @property
+    def path(self) -> str:
+        return self.spec.path
+
+
+def resolve_glob(source: GlobSource | str) -> list[FileEntry]:
+    """Return the files that match, sorted, each once. A folder's own name stands for all in it."""
+
+    glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
+    inputs = Inputs()
+    inputs.add_arguments([glob.pattern])
+    found = find_files(inputs, None, Filters(), Request())
+    paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
+    sizes = measure(found.files.take(list(paths.values())), "", Request())
+
+    absent = sorted({path for path, why in found.unreadable if why in (NO_MATCH, NO_SUCH_INPUT)})
+    failures = [failure for failure in found.unreadable if failure[0] not in absent]
+    if failures := failures + sizes.unreadable(""):
+        raise UnreadableError(sorted(failures))
+    if not paths and not glob.empty_glob_ok:
+        raise MissingInputError([(glob.pattern, NO_MATCH)])
+    remarks = [f"skipped {path}: {reason}" for path, reason in sorted(set(found.skipped))]
+    if paths and absent:
+        more = f", nor {counted(len(absent) - 1, 'other')}" if absent[1:] else ""
+        remarks.append(f"{glob.pattern}: there is no {absent[0]}{more}")
+    for remark in remarks:
+        warnings.warn(remark, ShardflowWarning, stacklevel=2)
+    pairs = zip(paths, sizes.table.column("size_bytes"), strict=True)
+    return [FileEntry(InputFileSpec(path), size) for path, size in pairs]
+
+
+def _matching_exactly(paths: list[str], inputs: Inputs) -> dict[str, int]:
+    """Return each wanted path and its place. The walk also lists a folder that matches."""
+
+    def literal(path: str) -> str:
+        return re.sub(r"[*?[]", r"[\g<0>]", path)
+
+    patterns = [f"{literal(folder) or '.'}/**" for folder in inputs.folders]
+    for search in inputs.searches.values():
+        patterns += [
+            f"{literal(folder)}/{each}" for folder, below in search.items() for each in below
+        ]
+    named = set(inputs.files)
+    matches = _match_exactly(patterns, [path.lstrip("/") for path in paths])
+    return {path: n for n, path in enumerate(paths) if matches[n] or path in named}

@@ -1,0 +1,102 @@
+"""A source's shards: what each holds, what it is called, and how to tell if it has changed."""
+
+import functools
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+from shardflow.dataset._chunks import Chunk, Chunks
+from shardflow.dataset._sources import Verify
+from shardflow.dataset._task import Indexed, current_task
+from shardflow.dataset.readers._loading import as_spec
+from shardflow.errors import FormatError
+from shardflow.storage._stores import Stamp, store_for
+from shardflow_native import blake3_file, sha256_file
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What a manifest records of a file."""
+
+    size: int | None
+    algorithm: str
+    digest: str
+    verify: Verify
+    indexed: Indexed
+
+
+@dataclass(frozen=True)
+class Input:
+    item: Any
+    # Whether the item is known to name a file. Any other text may, too.
+    is_file: bool = False
+    size: int = 0
+    expected: Expected | None = None
+    # Set for a plan's part of a file, whose other parts may be written beside it by other jobs.
+    part: tuple[int, int] | None = None
+
+    @property
+    def path(self) -> str | None:
+        spec = as_spec(self.item)
+        return None if spec is None else spec.path
+
+    def stamp(self) -> Stamp | None:
+        """None if the item names no file."""
+        try:
+            return None if self.path is None else store_for(self.path).stamp(self.path)
+        except (OSError, ValueError):
+            return None
+
+    def identity(self) -> tuple[Any, Any]:
+        """Return what stays the same as the shard is edited, and what does not."""
+        spec, stamp = as_spec(self.item), self.stamp()
+        if spec is None or stamp is None:
+            return self.item, self.expected
+        if self.expected and self.expected.verify == "content":
+            stamp = None
+        place = store_for(spec.path).canonical(spec.path)
+        return (place, self.part), (self.item, stamp, self.expected)
+
+    def label(self) -> str:
+        spec = as_spec(self.item)
+        if spec is None:
+            return f"{self.item!r:.60}"
+        if spec.row_start is None and spec.row_end is None:
+            return f"{spec.path:.4096}"
+        return f"{spec.path}, rows {spec.row_start or 0} to {spec.row_end or 'the end'}"
+
+    def split(self, points: list[int]) -> list["Input"]:
+        spec = as_spec(self.item)
+        assert spec
+        ranges = zip([spec.row_start or 0, *points], [*points, spec.row_end], strict=True)
+        specs = [replace(spec, row_start=start, row_end=stop) for start, stop in ranges]
+        return [replace(self, item=each, size=self.size // len(specs)) for each in specs]
+
+
+def open_input(shard: Input) -> Chunks:
+    """Check a shard against its manifest, at once: even steps that never read it depend on it."""
+    task, path, expected = current_task(), shard.path, shard.expected
+    if task and path is not None and expected is not None:
+        task.indexed[path] = expected.indexed
+        if expected.verify != "none":
+            task.watched[path] = _verified(path, expected)
+    is_named = shard.is_file or not isinstance(shard.item, str) or os.path.isfile(shard.item)
+    return iter([Chunk([shard.item], path if is_named else None)])
+
+
+def _verified(path: str, expected: Expected) -> Stamp:
+    try:
+        stamp = store_for(path).stamp(path)
+    except FileNotFoundError:
+        raise FormatError(f"Missing shard path: {path}") from None
+    if expected.size not in (None, stamp.size):
+        raise FormatError(f"Size mismatch for {path}: the manifest has {expected.size:,} bytes")
+    if expected.verify == "content" and _digest(path, expected.algorithm, stamp) != expected.digest:
+        raise FormatError(f"Checksum mismatch for {path}: it is not what the manifest records")
+    return stamp
+
+
+@functools.lru_cache(maxsize=64)
+def _digest(path: str, algorithm: str, _stamp: Stamp) -> str:
+    """Remembered for the file's other parts."""
+    return (blake3_file if algorithm == "blake3" else sha256_file)(path)

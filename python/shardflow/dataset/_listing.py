@@ -1,0 +1,109 @@
+"""Turns a source into its shards."""
+
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from shardflow.dataset._glob import resolve_glob
+from shardflow.dataset._inputs import Expected, Input
+from shardflow.dataset._ops import LoadFileOp
+from shardflow.dataset._sources import GlobSource, ManifestSource, PlanSource, Verify
+from shardflow.dataset._task import Indexed
+from shardflow.dataset.readers._loading import as_spec
+from shardflow.dataset.readers._request import InputFileSpec
+from shardflow.errors import FormatError, ShardflowError, ShardflowWarning
+from shardflow.manifest import load_manifest, validate_manifest
+from shardflow.manifest._base import Base
+from shardflow.manifest._verify import base_of
+from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+
+
+@dataclass
+class Listing:
+    title: str
+    inputs: list[Input]
+    fingerprint: str | None = None
+
+
+def list_source(source: Any) -> Listing:
+    match source:
+        case GlobSource(pattern):
+            found = [Input(entry.path, True, entry.size) for entry in resolve_glob(source)]
+            return Listing(f"from_files({pattern!r})", found)
+        case ManifestSource(given, base_dir, verify):
+            manifest = given if isinstance(given, ShardManifest) else load_manifest(given)
+            _require_sound(manifest, given if isinstance(given, str) else "the manifest")
+            header = manifest._has_headers()
+            inputs = inputs_of(
+                manifest._at(range(len(manifest._table()))),
+                base_of(manifest, base_dir),
+                verify,
+                header,
+            )
+            return Listing(f"from_manifest(verify={verify!r})", inputs, manifest.fingerprint)
+        case PlanSource(named, base_dir, verify, worker_id):
+            from shardflow.planner import load_plan
+
+            plan = load_plan(named, worker_id) if isinstance(named, str) else named
+            base = base_of(ShardManifest([], root=plan.root), base_dir)
+            inputs = inputs_of(plan.records, base, verify, plan.has_headers is not False)
+            return Listing(f"from_plan(verify={verify!r})", inputs, plan.fingerprint)
+    return Listing("from_list", [Input(item) for item in source])
+
+
+def _require_sound(manifest: ShardManifest, name: str) -> None:
+    if faults := validate_manifest(manifest):
+        raise FormatError(f"{name}: {faults[0]}")
+    if manifest.part:
+        message = f"{name} is only part of a dataset; `merge` joins the parts"
+        warnings.warn(message, ShardflowWarning, stacklevel=2)
+
+
+def inputs_of(
+    records: Iterable[ShardRecord],
+    base: Base,
+    verify: Verify,
+    header: bool,
+    *,
+    counts_matter: bool = False,
+) -> list[Input]:
+    inputs = []
+    for record in records:
+        if refusal := base.refusal(record.path):
+            raise FormatError(refusal)
+        path, rows = base.locate(record.path), record.row_count
+        start, stop = (
+            (record.row_start, record.row_end) if isinstance(record, ShardSlice) else (0, rows or 0)
+        )
+        is_sliced = counts_matter or isinstance(record, ShardSlice)
+        algorithm = "blake3" if record.blake3 else "sha256"
+        indexed = Indexed(header, rows if is_sliced else None)
+        expected = Expected(
+            record.size_bytes, algorithm, getattr(record, algorithm), verify, indexed
+        )
+        if (start, stop) == (0, rows or 0):
+            inputs.append(Input(path, True, record.size_bytes, expected))
+        else:
+            spec = InputFileSpec(path, row_start=start, row_end=stop)
+            size = record.size_bytes * (stop - start) // max(1, rows or 0)
+            inputs.append(Input(spec, True, size, expected, (start, stop)))
+    return inputs
+
+
+def split_large(inputs: list[Input], load: LoadFileOp) -> list[Input]:
+    """Cut Parquet files between their row groups, as `approx_shard_bytes` asks."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from shardflow.dataset.readers._parquet_arrow import split_points
+
+    def parts(shard: Input) -> list[Input]:
+        spec = as_spec(shard.item)
+        try:
+            points = spec and split_points(load.loader.request(spec), load.approx_shard_bytes or 0)
+        except (ShardflowError, OSError):
+            points = None  # its task will say what is wrong
+        return shard.split(points) if points else [shard]
+
+    with ThreadPoolExecutor(16) as threads:
+        return [part for found in threads.map(parts, inputs) for part in found]

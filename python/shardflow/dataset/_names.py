@@ -1,0 +1,47 @@
+"""Output patterns."""
+
+import os
+import re
+import string
+from collections.abc import Callable
+
+from shardflow.dataset._ops import Pattern
+from shardflow.errors import InputError
+from shardflow_native._native import _claim
+
+_FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name"}
+
+
+def fields_of(pattern: str) -> set[str]:
+    """Raise if the pattern could not be filled in."""
+    try:
+        fields = {name for _, name, _, _ in string.Formatter().parse(pattern) if name is not None}
+        if unknown := fields - _FIELDS.keys():
+            raise ValueError(f"there is no {{{min(unknown)}}}")
+        pattern.format_map(_FIELDS)
+    except (ValueError, KeyError, IndexError) as error:
+        known = ", ".join(f"{{{name}}}" for name in _FIELDS)
+        raise InputError(f"{pattern}: {error}; a pattern may have {known}") from None
+    return fields
+
+
+def stem_of(path: str) -> str:
+    """Return the file's name without the suffixes of its format and compression."""
+    name = os.path.basename(path)
+    if _claim(name)[1]:
+        name = os.path.splitext(name)[0]
+    stem, suffix = os.path.splitext(name)
+    return stem if re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]*", suffix) else name
+
+
+def output_paths(pattern: Pattern, total: int, stem: Callable[[int], str | None]) -> list[str]:
+    if callable(pattern):
+        return [os.fspath(pattern(index, total)) for index in range(total)]
+    needs_stem = "stem" in fields_of(pattern)
+    paths = []
+    for index in range(total):
+        name = stem(index) if needs_stem else ""
+        if name is None:
+            raise InputError(f"{pattern}: {{stem}} needs each shard to come from one file")
+        paths.append(pattern.format(shard=index, total=total, basename=f"shard_{index}", stem=name))
+    return paths

@@ -1,0 +1,116 @@
+"""Receipts show that an output is whole, and what it was made from."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from shardflow.dataset._chunks import Chunks
+from shardflow.dataset.writers._formats import OutputFormat, write
+from shardflow.dataset.writers._output import Written
+from shardflow.storage._stores import Stamp, name_digest, store_for
+from shardflow_native import sha256_file
+
+_FOLDER = ".shardflow"
+_SUFFIX = ".receipt"
+_VERSION = 1
+_LARGEST = 256 << 20
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Digests of where an output came from."""
+
+    # The input, however it has changed.
+    origin: str
+    # The input as it was, and every step since.
+    provenance: str
+    pattern: str
+
+
+@dataclass(frozen=True)
+class Receipt:
+    path: str
+    lineage: Lineage
+    written: Written
+
+    def save(self) -> None:
+        facts = {"lineage": asdict(self.lineage), "written": asdict(self.written)}
+        text = json.dumps({"version": _VERSION, "name": os.path.basename(self.path), **facts})
+        with store_for(self.path).draft(receipt_path(self.path)) as draft:
+            draft.write(text.encode())
+            # One that a crash loses only costs its shard again.
+            draft.commit(durably=False)
+
+    def checked(self) -> "Receipt | None":
+        """Return it, brought up to date, if the output still has the bytes that were written."""
+        try:
+            stamp = store_for(self.path).stamp(self.path)
+            if stamp == self.written.stamp:
+                return self
+            if (
+                stamp.size != self.written.stamp.size
+                or sha256_file(self.path) != self.written.sha256
+            ):
+                return None
+        except OSError:
+            return None
+        return self.moved(self.path, self.lineage, stamp)
+
+    def moved(self, path: str, lineage: Lineage, stamp: Stamp) -> "Receipt":
+        receipt = Receipt(path, lineage, replace(self.written, stamp=stamp))
+        receipt.save()
+        return receipt
+
+    def discard(self) -> None:
+        """Remove the output too."""
+        for path in (self.path, receipt_path(self.path)):
+            store_for(path).remove(path)
+
+
+@dataclass(frozen=True)
+class FileSink:
+    """Ends a task by writing its shard, and then the receipt."""
+
+    format: OutputFormat
+    schema: Any
+
+    def __call__(self, chunks: Chunks, argument: tuple[str, Lineage]) -> Receipt:
+        path, lineage = argument
+        receipt = Receipt(path, lineage, write(self.format, chunks, path, self.schema))
+        receipt.save()
+        return receipt
+
+
+def receipt_path(output: str) -> str:
+    return os.path.join(os.path.dirname(output), _FOLDER, name_digest(output) + _SUFFIX)
+
+
+def receipt_of(output: str) -> Receipt | None:
+    return _load(os.path.dirname(output), receipt_path(output))
+
+
+def other_receipts(outputs: Iterable[str]) -> list[Receipt]:
+    """Return the receipts that lie beside those of these outputs."""
+    ours = {receipt_path(output) for output in outputs}
+    found = (
+        _load(os.path.dirname(folder), path)
+        for folder in sorted({os.path.dirname(path) for path in ours})
+        for name in sorted(store_for(folder).names(folder))
+        if name.endswith(_SUFFIX) and (path := os.path.join(folder, name)) not in ours
+    )
+    return [receipt for receipt in found if receipt]
+
+
+def _load(folder: str, path: str) -> Receipt | None:
+    """A receipt that cannot be read shows nothing."""
+    try:
+        with store_for(path).open(path) as file:
+            data = json.loads(file.read(min(_LARGEST, store_for(path).stamp(path).size)))
+        output = os.path.join(folder, os.path.basename(data["name"]))
+        written = Written(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
+        is_sound = data["version"] == _VERSION and receipt_path(output) == path
+        return Receipt(output, Lineage(**data["lineage"]), written) if is_sound else None
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        return None

@@ -1,0 +1,188 @@
+"""A stage is some shards, and the steps that run on each in one pass.
+
+Every kind of stage gets its shards in its own way, most of them by running the stage before.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from shardflow.dataset import _ops as ops
+from shardflow.dataset import _reducing, _shuffles
+from shardflow.dataset._digest import digest
+from shardflow.dataset._inputs import Input, open_input
+from shardflow.dataset._join import Joining
+from shardflow.dataset._names import stem_of
+from shardflow.dataset._optimiser import optimised
+from shardflow.dataset._running import Run, Sink
+from shardflow.dataset._steps import Head, Program
+from shardflow.errors import InputError
+
+# Digests of a shard's origin, and of its provenance: see `Lineage`.
+Identity = tuple[str, str]
+
+
+class Stage:
+    def __init__(self, title: str, total: int, head: Head, before: Sequence["Stage"] = ()) -> None:
+        self.title, self.total, self.head, self.before = title, total, head, before
+        self.steps: list[ops.Op] = []
+        # Set by a later stage that can take Arrow batches as they are.
+        self.ends_in_arrow = False
+
+    def arguments(self, run: Run) -> Sequence[Any]:
+        """Return what the head needs for each shard, running earlier stages to get it."""
+        raise NotImplementedError
+
+    def first_identities(self, run: Run) -> list[Identity]:
+        """Identify each shard as it is before the steps."""
+        raise NotImplementedError
+
+    def label(self, index: int) -> str | None:
+        return None
+
+    def stem(self, index: int) -> str | None:
+        return None
+
+    def weight(self, index: int) -> int:
+        return 0
+
+    def input_paths(self) -> Iterable[str]:
+        return ()
+
+    def program(self) -> Program:
+        return Program(self.head, optimised(self.steps, self.ends_in_arrow))
+
+    def identities(self, run: Run) -> list[Identity]:
+        steps = digest(self.steps, run.shared_digest())
+        knows_place = any(isinstance(step, ops.MapShardOp) for step in self.steps)
+        return [
+            (origin, digest(provenance, steps, knows_place and (index, self.total)))
+            for index, (origin, provenance) in enumerate(self.first_identities(run))
+        ]
+
+    def run(self, run: Run, title: str, sink: Sink, extras: dict[int, Any]) -> dict[int, Any]:
+        """Run the shards that have an argument for the sink, the largest first."""
+        arguments = self.arguments(run) if extras else []
+        order = sorted(extras, key=self.weight, reverse=True)
+        return run.tasks(self, sink, {n: (arguments[n], extras[n]) for n in order}, title)
+
+    def run_all(self, run: Run, title: str, sink: Sink, extra: Any = None) -> list[Any]:
+        values = self.run(run, title, sink, dict.fromkeys(range(self.total), extra))
+        return [values[index] for index in range(self.total)]
+
+    def results(self, run: Run) -> list[Any]:
+        return [item for shard in self.run_all(run, "collect", _reducing.collect) for item in shard]
+
+    def lineage(self) -> Iterator["Stage"]:
+        """Yield the stages that it needs, and then itself."""
+        for stage in self.before:
+            yield from stage.lineage()
+        yield self
+
+
+class SourceStage(Stage):
+    def __init__(self, title: str, inputs: list[Input], fingerprint: str | None) -> None:
+        super().__init__(title, len(inputs), open_input)
+        self.inputs, self.fingerprint = inputs, fingerprint
+
+    def arguments(self, run: Run) -> Sequence[Any]:
+        return self.inputs
+
+    def first_identities(self, run: Run) -> list[Identity]:
+        pairs = (shard.identity() for shard in self.inputs)
+        return [(origin := digest(lasting), digest(origin, rest)) for lasting, rest in pairs]
+
+    def label(self, index: int) -> str | None:
+        return self.inputs[index].label()
+
+    def stem(self, index: int) -> str | None:
+        path, part = self.inputs[index].path, self.inputs[index].part
+        return path and stem_of(path) + ("" if part is None else f"-rows-{part[0]}-{part[1]}")
+
+    def weight(self, index: int) -> int:
+        return self.inputs[index].size
+
+    def input_paths(self) -> Iterable[str]:
+        return (shard.path for shard in self.inputs if shard.path and shard.stamp())
+
+
+class MixedStage(Stage):
+    """Each of its shards may depend on all of the stage before."""
+
+    def __init__(self, op: ops.Op, total: int, head: Head, before: Stage) -> None:
+        super().__init__(repr(op), total, head, [before])
+        self.op = op
+
+    def first_identities(self, run: Run) -> list[Identity]:
+        whole = digest([each[1] for each in self.before[0].identities(run)], self.op, self.total)
+        return [("", digest(whole, index)) for index in range(self.total)]
+
+
+class ReshardStage(MixedStage):
+    def __init__(self, op: ops.ReshardOp, before: Stage) -> None:
+        super().__init__(op, op.num_shards, _shuffles.pick_up, before)
+        before.ends_in_arrow = True
+
+    def arguments(self, run: Run) -> Sequence[Any]:
+        files = self.before[0].run_all(run, "reshard", _shuffles.lay_down, run.scratch)
+        return _shuffles.even_ranges(files, self.total)
+
+
+class KeyedStage(MixedStage):
+    def __init__(self, op: ops.GroupByOp | ops.DeduplicateOp, before: Stage) -> None:
+        total = op.num_output_shards or before.total
+        self._shuffle = (
+            _shuffles.Grouping(op, total)
+            if isinstance(op, ops.GroupByOp)
+            else _shuffles.Deduplicating(op, total)
+        )
+        super().__init__(op, total, self._shuffle.receive, before)
+
+    def arguments(self, run: Run) -> Sequence[Any]:
+        paths = defaultdict(list)
+        for path, numbers in self.before[0].run_all(
+            run, "shuffle", self._shuffle.send, run.scratch
+        ):
+            for number in numbers:
+                paths[number].append(path)
+        return [(number, paths[number], run.scratch) for number in range(self.total)]
+
+
+class ReduceStage(MixedStage):
+    def __init__(self, op: ops.ReduceOp | ops.CountOp, before: Stage) -> None:
+        combine = op.global_reducer if isinstance(op, ops.ReduceOp) else sum
+        super().__init__(op, 1, functools.partial(_reducing.combined, combine), before)
+
+    def arguments(self, run: Run) -> Sequence[Any]:
+        reducer = self.op.local_reducer if isinstance(self.op, ops.ReduceOp) else None
+        sink = _reducing.count if reducer is None else functools.partial(_reducing.reduced, reducer)
+        return [self.before[0].run_all(run, "reduce", sink)]
+
+
+class JoinStage(Stage):
+    """Each task runs the steps of both sides, so neither is stored."""
+
+    def __init__(self, op: ops.JoinOp, left: Stage, right: Stage) -> None:
+        if left.total != right.total:
+            raise InputError(
+                f"a join needs as many shards on each side, not {left.total} and {right.total}; "
+                "give both sides' group_by the same num_output_shards"
+            )
+        self._rule = (op.left_key, op.right_key, op.combiner, op.how == "left")
+        head = Joining(left.program(), right.program(), *self._rule)
+        super().__init__(f"JoinOp(how={op.how!r})", left.total, head, [left, right])
+
+    def arguments(self, run: Run) -> Sequence[Any]:
+        return list(zip(*(side.arguments(run) for side in self.before), strict=True))
+
+    def first_identities(self, run: Run) -> list[Identity]:
+        rule = digest(self._rule)
+        pairs = zip(*(side.identities(run) for side in self.before), strict=True)
+        return [(left[0], digest(left[1], right[1], rule)) for left, right in pairs]
+
+    def label(self, index: int) -> str | None:
+        return self.before[0].label(index)
+
+    def stem(self, index: int) -> str | None:
+        return self.before[0].stem(index)

@@ -1,0 +1,99 @@
+"""What a shard's functions can see of the task that runs them, and what they leave in it."""
+
+import contextlib
+import pickle
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+from shardflow.errors import InputError, ShardflowWarning
+from shardflow.storage._stores import Stamp, store_for
+
+_MOST_NOTES = 20
+
+
+@dataclass(frozen=True)
+class ShardInfo:
+    """Which shard `map_shard`'s function has."""
+
+    shard_idx: int
+    total_shards: int
+
+
+class WorkerContext:
+    """The values that `Context.put` shared."""
+
+    def __init__(self, packed: dict[str, bytes]) -> None:
+        self._packed = packed
+        self._values: dict[str, Any] = {}
+
+    def get_shared(self, name: str) -> Any:
+        """Return the value, which is unpickled once in each worker."""
+        if name not in self._values:
+            if name not in self._packed:
+                raise KeyError(f"nothing was put under {name!r}; there is {sorted(self._packed)}")
+            self._values[name] = pickle.loads(self._packed[name])
+        return self._values[name]
+
+
+@dataclass(frozen=True)
+class Indexed:
+    """What a manifest says of a file, which its reader must heed."""
+
+    header: bool
+    # Given where a plan has cut the file, as another count would lose or double rows.
+    rows: int | None
+
+
+@dataclass
+class Task:
+    info: ShardInfo
+    context: WorkerContext
+    counters: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+    indexed: dict[str, Indexed] = field(default_factory=dict)
+    watched: dict[str, Stamp] = field(default_factory=dict)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def require_inputs_unchanged(self) -> None:
+        for path, stamp in self.watched.items():
+            stamp.require_same(store_for(path).stamp(path), path)
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        token = current.set(self)
+        _running.append(self)
+        try:
+            yield
+        finally:
+            _running[:] = [task for task in _running if task is not self]
+            current.reset(token)
+
+
+current: ContextVar[Task | None] = ContextVar("task", default=None)
+_running: list[Task] = []
+
+
+def current_task() -> Task | None:
+    # A thread that a user's function starts has no context, but a worker has only one task.
+    return current.get() or (_running[0] if len(_running) == 1 else None)
+
+
+def worker_context() -> WorkerContext:
+    """Return the shared values, from inside a pipeline's function."""
+    if task := current_task():
+        return task.context
+    raise InputError("worker_context() works only inside a function that a pipeline is running")
+
+
+def note(message: str) -> None:
+    """Warn the user, in the driver if this is a worker."""
+    task = current_task()
+    if task is None:
+        warnings.warn(message, ShardflowWarning, stacklevel=3)
+    elif len(task.notes) < _MOST_NOTES:
+        task.notes.append(message)

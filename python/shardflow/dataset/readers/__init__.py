@@ -1,0 +1,83 @@
+"""Functions that yield a file's records as dicts. They suit `flat_map`, and work on their own.
+
+Formats and compression are found as `index` finds them, and a whole file gives `row_count` records.
+Damage raises `FormatError`, with the file and, for a bad record, its line.
+"""
+
+import fnmatch
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from shardflow.dataset._chunks import items
+from shardflow.dataset.readers._loading import Loader, Source, as_spec
+from shardflow.dataset.readers._request import FOR_DICTS, InputFileSpec, OnError
+from shardflow.errors import FormatError
+from shardflow.storage._stores import store_for
+
+__all__ = [
+    "InputFileSpec",
+    "load_file",
+    "load_jsonl",
+    "load_parquet",
+    "load_vortex",
+    "load_zip_members",
+]
+
+
+def load_file(
+    source: Source, *, on_error: OnError = "raise", header: bool | None = None
+) -> Iterator[Any]:
+    """Read any format that `index` counts.
+
+    Args:
+        source: A path, or an `InputFileSpec`.
+        on_error: `skip` drops bad lines and rows, with a warning. A damaged file still raises.
+        header: False if a CSV or TSV has no header row.
+    """
+    return _records(Loader(on_error=on_error, header=header), source)
+
+
+def load_jsonl(source: Source, *, on_error: OnError = "raise") -> Iterator[Any]:
+    """Read JSON Lines, whatever the name. Values come back as written."""
+    return _records(Loader(format="jsonl", on_error=on_error), source)
+
+
+def load_parquet(source: Source) -> Iterator[Any]:
+    """Read Parquet, whatever the name."""
+    return _records(Loader(format="parquet"), source)
+
+
+def load_vortex(source: Source) -> Iterator[Any]:
+    """Read Vortex, whatever the name."""
+    return _records(Loader(format="vortex"), source)
+
+
+def load_zip_members(source: Source, pattern: str = "*") -> Iterator[dict[str, Any]]:
+    """Yield `{"filename", "content"}` for each file whose name matches. `*` crosses folders."""
+    import lzma
+    import zipfile
+    import zlib
+
+    path = _spec(source).path
+    with store_for(path).open(path) as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                for member in archive.infolist():
+                    if not member.is_dir() and fnmatch.fnmatchcase(member.filename, pattern):
+                        yield {"filename": member.filename, "content": archive.read(member)}
+        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
+            cause = "it is encrypted" if "password" in str(error) else error
+            raise FormatError(f"{path}: cannot be read as a zip archive: {cause}") from error
+
+
+def _spec(source: Source) -> InputFileSpec:
+    spec = as_spec(source)
+    if spec is None:
+        raise TypeError(f"a reader takes a path or an InputFileSpec, not {source!r:.80}")
+    return spec
+
+
+def _records(loader: Loader, source: Source) -> Iterator[Any]:
+    for rows in replace(loader, hints=FOR_DICTS).load(_spec(source)):
+        yield from items(rows)

@@ -1,0 +1,144 @@
+"""Opens a shard, learns its format as `index` would, and hands it to that format's reader."""
+
+import contextlib
+import functools
+import io
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import import_module
+from typing import IO, Any, BinaryIO
+
+from shardflow.dataset._chunks import Rows
+from shardflow.dataset._task import note
+from shardflow.dataset.readers._request import Request
+from shardflow.errors import FormatError
+from shardflow.storage._stores import Stamp, store_for
+from shardflow_native._native import _Damage, _Reader
+
+PARQUET = "application/vnd.apache.parquet"
+
+# Each media type's name as a `Format`, and the module and function that read it.
+_READERS = {
+    "application/x-ndjson": ("jsonl", "_text", "read_json"),
+    "application/json": ("json", "_text", "read_json"),
+    "text/plain": ("text", "_text", "read_lines"),
+    "text/csv": ("csv", "_text", "read_table"),
+    "text/tab-separated-values": ("tsv", "_text", "read_table"),
+    PARQUET: ("parquet", "_parquet", "read_parquet"),
+    "application/vnd.apache.arrow.file": ("arrow", "_arrow", "read_ipc"),
+    "application/vnd.apache.arrow.stream": ("arrow", "_arrow", "read_ipc"),
+    "application/x-vortex": ("vortex", "_vortex", "read_vortex"),
+    "application/x-tar": ("tar", "_tar", "read_samples"),
+    "application/x-npy": ("npy", "_npy", "read_array"),
+}
+
+
+@dataclass
+class Opened:
+    request: Request
+    file: BinaryIO
+    native: _Reader
+    # The records that have been passed, where another reader may have to go on from there.
+    position: int = 0
+
+    @functools.cached_property
+    def stream(self) -> io.BufferedReader:
+        """The unpacked bytes."""
+        return io.BufferedReader(_Unpacked(self.native), 256 << 10)
+
+    @contextlib.contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        """The unpacked bytes in a file, which is a temporary one if they are compressed."""
+        if self.native.compression is None:
+            yield self.file
+            return
+        with tempfile.TemporaryFile() as copy:
+            shutil.copyfileobj(self.stream, copy)
+            copy.seek(0)
+            yield copy
+
+    def finish(self, rows: int) -> None:
+        """Hold a reader that has gone through the whole stream to the count of `index`."""
+        counted, remark = (rows, None) if self.native.problem else self.native.finish()
+        if counted != rows:
+            raise self.request.fault(f"{rows:,} records were read, but `index` counts {counted}")
+        # With a count from a manifest, the user heard this as that was made.
+        if remark and "--deep" not in remark and self.request.expected_rows is None:
+            note(f"{self.request.path}: {remark}")
+        self.request.check_total(rows)
+
+    @contextlib.contextmanager
+    def blaming(self, *errors: type[BaseException]) -> Iterator[None]:
+        """Turn a library's complaint into ours, in the words of `index` if it sees the damage."""
+        try:
+            yield
+        except (FormatError, _Damage, MemoryError):
+            raise
+        except errors as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            with opened(self.request) as again:
+                again.native.finish()
+            raise self.request.fault(f"cannot be decoded: {error}") from error
+
+
+class _Unpacked(io.RawIOBase):
+    def __init__(self, native: _Reader) -> None:
+        self._native = native
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._native.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextlib.contextmanager
+def opened(request: Request) -> Iterator[Opened]:
+    try:
+        with store_for(request.path).open(request.path) as file:
+            yield Opened(request, file, _Reader(file, request.path, request.format, request.header))
+    except _Damage as damage:
+        raise request.fault(damage) from None
+
+
+# The reader that stopped last in the middle of its file, with what closes it.
+_parked: list[tuple[tuple[str, Stamp], Opened, contextlib.ExitStack]] = []
+
+
+@contextlib.contextmanager
+def _resumed(request: Request) -> Iterator[Opened]:
+    """Go on from the range before. A large file that is cut many times is then unpacked once."""
+    key = (request.path, store_for(request.path).stamp(request.path))
+    parked_key, shard, closer = _parked.pop() if _parked else (None, None, contextlib.ExitStack())
+    with closer:
+        if shard is None or parked_key != key or shard.position > request.start:
+            closer.close()
+            shard = closer.enter_context(opened(request))
+        shard.request = request
+        yield shard
+        if (
+            shard.position == request.stop != request.expected_rows
+            and shard.native.media_type != PARQUET
+        ):
+            _parked.append((key, shard, closer.pop_all()))
+
+
+def read(request: Request) -> Iterator[Rows]:
+    """Yield the rows in the range, a batch or a list at a time."""
+    with (_resumed if request.keeps_place else opened)(request) as shard:
+        if shard.native.media_type is None:
+            if store_for(request.path).stamp(request.path).size == 0:
+                return  # a marker, such as _SUCCESS
+            raise request.fault(
+                "neither its content nor its suffix is of a format that has records; "
+                "leave it out, or name the format"
+            )
+        name, module, function = _READERS[shard.native.media_type]
+        if request.format not in ("auto", name):
+            raise request.fault(f"it was to be read as {request.format}, but it holds {name}")
+        yield from getattr(import_module(f"{__package__}.{module}"), function)(shard)

@@ -1,0 +1,42 @@
+"""Functions that write one file at once, atomically. The suffix picks the compression.
+
+Each returns `{"path", "count"}`. The same records give the same bytes.
+"""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from shardflow.dataset._chunks import Chunk
+from shardflow.dataset.writers._formats import OutputFormat, require_fitting_name, write
+from shardflow.storage import StrPath
+
+__all__ = ["write_binary_file", "write_jsonl_file", "write_parquet_file", "write_vortex_file"]
+
+
+def write_jsonl_file(records: Iterable[Any], path: StrPath) -> dict[str, Any]:
+    """Write compact UTF-8, with bytes as base64, dates as ISO text and NaN as null."""
+    return _write_now("jsonl", records, path, None)
+
+
+def write_parquet_file(records: Iterable[Any], path: StrPath, schema: Any = None) -> dict[str, Any]:
+    """Without a `pyarrow.Schema`, one is inferred that loses nothing. An error names the column."""
+    return _write_now("parquet", records, path, schema)
+
+
+def write_vortex_file(records: Iterable[Any], path: StrPath, schema: Any = None) -> dict[str, Any]:
+    """The schema is as for Parquet."""
+    return _write_now("vortex", records, path, schema)
+
+
+def write_binary_file(records: Iterable[bytes], path: StrPath) -> dict[str, Any]:
+    """Write the items end to end."""
+    return _write_now("binary", records, path, None)
+
+
+def _write_now(
+    kind: OutputFormat, records: Iterable[Any], path: StrPath, schema: Any
+) -> dict[str, Any]:
+    name = os.fspath(path)
+    require_fitting_name(kind, name)
+    return {"path": name, "count": write(kind, [Chunk(records)], name, schema).count}

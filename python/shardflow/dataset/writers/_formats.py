@@ -1,0 +1,36 @@
+"""The formats that can be written."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any, Literal
+
+from shardflow.dataset._chunks import Chunk
+from shardflow.dataset.writers._output import Written
+from shardflow.errors import InputError
+from shardflow_native._native import _claim
+
+OutputFormat = Literal["jsonl", "parquet", "vortex", "binary"]
+
+TABLES = ("parquet", "vortex")
+
+# The media types whose suffixes each may have.
+MEDIA_TYPES: dict[OutputFormat, tuple[str, ...]] = {
+    "jsonl": ("application/x-ndjson", "application/json", "text/plain"),
+    "parquet": ("application/vnd.apache.parquet",),
+    "vortex": ("application/x-vortex",),
+}
+
+
+def require_fitting_name(output_format: OutputFormat, path: str) -> None:
+    media_type, compression = _claim(path)
+    if media_type and media_type not in MEDIA_TYPES.get(output_format, [media_type]):
+        raise InputError(f"{path}: the suffix is that of {media_type}, not of {output_format}")
+    if compression and output_format == "vortex":
+        raise InputError(f"{path}: Vortex cannot be read from inside {compression}")
+
+
+def write(output_format: OutputFormat, chunks: Iterable[Chunk], path: str, schema: Any) -> Written:
+    module = "_tables" if output_format in TABLES else "_streams"
+    writer = getattr(import_module(f"{__package__}.{module}"), f"write_{output_format}")
+    written: Written = writer(chunks, path, schema)
+    return written

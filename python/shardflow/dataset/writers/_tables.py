@@ -1,0 +1,143 @@
+"""Parquet and Vortex, whose schema must be known before the first row is written.
+
+Parquet is written with the schema so far. If a later row widens it, all rows go to a temporary file
+and the output is written once more, at the end.
+"""
+
+import itertools
+import os
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shardflow._shards._vortex import spelled
+from shardflow.dataset._chunks import Chunk, compacted
+from shardflow.dataset.readers._opening import read
+from shardflow.dataset.readers._request import Request
+from shardflow.dataset.readers._vortex import import_vortex
+from shardflow.dataset.writers._batching import batches, conformed
+from shardflow.dataset.writers._output import Output, Written
+from shardflow.dataset.writers._types import widen_fields
+from shardflow.errors import InputError
+
+_GROUP_BYTES = 32 << 20
+_GROUP_ROWS = 1 << 20
+
+
+def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Written:
+    groups = _groups(batches(chunks, schema), schema)
+    first = next(groups)
+    with tempfile.TemporaryFile() as spool:
+        with Output(path) as output:
+            late, count = first, 0
+            if not _empty_struct(first.schema):
+                late, count = _write(output, first.schema, itertools.chain([first], groups))
+                if late is None:
+                    return output.commit(count)
+                output.end()
+            del first
+            written = read(Request(path=output.draft.path, format="parquet")) if count else ()
+            rest = (batch for group in itertools.chain([late], groups) for batch in group.batches)
+            schema = _spool(itertools.chain(written, rest), spool, late.schema)
+        if column := _empty_struct(schema):
+            raise InputError(
+                f"Parquet cannot hold the column {column!r}, as it is always an empty dict; drop it"
+            )
+        with Output(path) as output:
+            return output.commit(_write(output, schema, _groups(_replay(spool), schema))[1])
+
+
+def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Written:
+    vortex = import_vortex(path)
+    with tempfile.TemporaryFile() as spool, Output(path) as output:
+        schema = _spool(batches(chunks, schema), spool, schema)
+        count = 0
+        # Vortex would hide an error that came from the stream that it reads.
+        for batch in _replay(spool):
+            count += conformed(batch, schema).num_rows
+        stream = (conformed(batch, schema) for batch in _replay(spool))
+        draft = os.path.abspath(output.draft.path)
+        vortex.io.write(pa.RecordBatchReader.from_batches(schema, stream), draft)
+        output.adopt_draft()
+        return output.commit(count, spelled(vortex.open(draft).dtype.to_arrow_schema()))
+
+
+class _Group:
+    """The batches of one row group, and a schema that holds them and all before."""
+
+    def __init__(self, schema: Any) -> None:
+        self.schema, self.size, self.rows = schema, 0, 0
+        self.batches: list[Any] = []
+
+
+def _groups(stream: Iterable[Any], schema: Any) -> Iterator[_Group]:
+    """Yield at least one."""
+    group = _Group(schema)
+    for batch in stream:
+        if group.size >= _GROUP_BYTES or group.rows >= _GROUP_ROWS:
+            yield group
+            group = _Group(group.schema)
+        group.schema = _widened(group.schema, batch.schema)
+        group.batches.append(batch)
+        group.size, group.rows = group.size + batch.nbytes, group.rows + batch.num_rows
+    group.schema = pa.schema([]) if group.schema is None else group.schema
+    yield group
+
+
+def _widened(schema: Any, other: Any) -> Any:
+    if schema is None:
+        # pandas and Hugging Face describe the columns there, and steps may have changed them.
+        return other.remove_metadata()
+    return (
+        schema if schema == other else pa.schema(widen_fields(schema, other, ""), schema.metadata)
+    )
+
+
+def _write(output: Output, schema: Any, groups: Iterable[_Group]) -> tuple[Any, int]:
+    """Stop at a group with a wider schema. Return that, or None, and the rows written."""
+    count = 0
+    with pq.ParquetWriter(output, schema, compression="zstd", write_page_checksum=True) as writer:
+        for group in groups:
+            if group.schema != schema or (group.rows and not len(schema)):
+                return group, count
+            if group.rows:
+                table = pa.Table.from_batches([conformed(b, schema) for b in group.batches], schema)
+                group.batches.clear()
+                writer.write_table(table, row_group_size=group.rows)
+                count += group.rows
+    return None, count
+
+
+def _spool(stream: Iterable[Any], file: IO[bytes], schema: Any) -> Any:
+    """Put the batches aside, and return a schema that holds them all."""
+    rows = 0
+    for batch in stream:
+        schema = _widened(schema, batch.schema)
+        rows += batch.num_rows
+        pickle.dump(compacted(batch), file, pickle.HIGHEST_PROTOCOL)
+    if rows and not len(schema):
+        raise InputError("the records have no columns, so a table could not count them")
+    return pa.schema([]) if schema is None else schema
+
+
+def _replay(file: IO[bytes]) -> Iterator[Any]:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    while file.tell() < size:
+        yield pickle.load(file)
+
+
+def _empty_struct(fields: Any, prefix: str = "") -> str | None:
+    for field in fields:
+        kind = field.type
+        if pa.types.is_struct(kind) and not kind.num_fields:
+            return prefix + str(field.name)
+        if found := _empty_struct(
+            map(kind.field, range(kind.num_fields)), f"{prefix}{field.name}."
+        ):
+            return found
+    return None

@@ -1,0 +1,76 @@
+"""What all executors share: the queue, and the retries."""
+
+import contextlib
+from collections import Counter, deque
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, NamedTuple, Protocol
+
+from shardflow.errors import InputError, ShardflowError
+
+Routine = Callable[[Any], Any]
+# Each task's number and argument.
+Queue = deque[tuple[int, Any]]
+
+
+class Attempt(NamedTuple):
+    task: int
+    value: Any = None
+    error: BaseException | None = None
+
+
+class Executor(Protocol):
+    def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
+        """Empty the queue, which may grow between results. Closing this stops all work."""
+
+    def close(self) -> None: ...
+
+
+class GaveUp(Exception):
+    """A task failed for the last time, with `error`."""
+
+    def __init__(self, task: int, attempts: int, error: BaseException) -> None:
+        self.task, self.attempts, self.error = task, attempts, error
+
+
+class Inline:
+    """Runs each task in the calling thread, where a debugger can follow."""
+
+    def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
+        while queue:
+            task, argument = queue.popleft()
+            try:
+                outcome = Attempt(task, routine(argument))
+            except Exception as error:
+                outcome = Attempt(task, error=error)
+            yield outcome
+
+    def close(self) -> None:
+        pass
+
+
+def executor_named(name: str, workers: int) -> Executor:
+    if name == "inline":
+        return Inline()
+    if name == "local":
+        from shardflow.executors._pool import Pool
+
+        return Pool(workers)
+    raise InputError(f"executor must be 'local' or 'inline', not {name!r}")
+
+
+def run_all(
+    executor: Executor, routine: Routine, tasks: Iterable[tuple[int, Any]], most_attempts: int
+) -> Generator[tuple[int, Any], None, None]:
+    """Yield each task's number and value once, as it finishes."""
+    arguments = dict(tasks)
+    queue, failures = deque(arguments.items()), Counter[int]()
+    with contextlib.closing(executor.attempt(routine, queue)) as attempts:
+        for task, value, error in attempts:
+            if error is None:
+                yield task, value
+                continue
+            failures[task] += 1
+            # Our own errors are about the data or the plan, and would only come again.
+            if failures[task] >= most_attempts or isinstance(error, ShardflowError):
+                raise GaveUp(task, failures[task], error)
+            queue.appendleft((task, arguments[task]))

@@ -1,0 +1,223 @@
+"""A job that is run again does only what is missing, and ends with every row once."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pipelines import execute, rows_in, save
+from support import output_of, write
+
+import shardflow
+from shardflow.dataset import Context, Dataset, col, counters, worker_context
+from shardflow.errors import ShardError, ShardflowWarning
+
+PATTERNS = [
+    "{shard:02}.jsonl",
+    "{shard:02}-of-{total}.jsonl.gz",
+    "{stem}.jsonl",
+    "{stem}-{shard}.jsonl",
+]
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows_of(names):
+    return [{"file": name, "n": n} for name in sorted(names) for n in range(2)]
+
+
+def add(names):
+    for name in names:
+        save(f"in/{name}.jsonl", rows_of(name))
+
+
+def noted(row):
+    counters.pipeline.update_counter(row["file"])
+    if os.path.exists(f"fail-{row['file']}"):
+        raise RuntimeError("told to")
+    return row
+
+
+def run(pattern="{shard:02}.jsonl", between=lambda dataset: dataset, skip_existing=True):
+    """Return the names of the inputs that were read."""
+    dataset = between(Dataset.from_files("in/*").load_file().map(noted))
+    result = execute(dataset.write_jsonl(f"out/{pattern}", skip_existing))
+    assert shardflow.verify_manifest(result.manifest) == []
+    return "".join(sorted(name for name in result.counters if "/" not in name))
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+@pytest.mark.parametrize("new", "ace")
+def test_an_added_input_alone_is_read(pattern, new):
+    add("bd")
+    assert (run(pattern, skip_existing=False), run(pattern)) == ("bd", "")
+    add(new)
+    assert (run(pattern), run(pattern)) == (new, "")
+    assert rows_in("out") == rows_of(f"bd{new}")
+    assert shardflow.build_manifest(["out"]).total_rows == 6
+
+
+@settings(max_examples=settings().max_examples // 3)
+@given(
+    st.sampled_from(PATTERNS),
+    st.lists(st.tuples(st.sets(st.sampled_from("abcde"), min_size=1), st.sampled_from("abcde"))),
+)
+def test_any_history_of_additions_and_failures(tmp_path_factory, pattern, history):
+    os.chdir(tmp_path_factory.mktemp("history"))
+    present = set()
+    for added, failing in history[:4]:
+        add(added - present)
+        present |= added
+        write(f"fail-{failing}")
+        with contextlib.suppress(ShardError):
+            run(pattern)
+        os.remove(f"fail-{failing}")
+    add({"c"} - present)
+    run(pattern)
+    assert rows_in("out") == rows_of(present | {"c"})
+
+
+def test_an_interrupted_job_goes_on():
+    add("abc")
+    write("fail-b")
+    with pytest.raises(ShardError, match=r"shard 1 of 3 \(in/b\.jsonl\)"):
+        run()
+    os.remove("fail-b")
+    assert run() == "bc"
+
+
+def test_a_removed_input_doubles_nothing_and_deletes_nothing_else():
+    add("abc")
+    run()
+    os.remove("in/a.jsonl")
+    assert (run(), rows_in("out")) == ("", rows_of("bc"))
+    os.remove("in/c.jsonl")
+    with pytest.warns(ShardflowWarning, match=r"such as out/01\.jsonl"):
+        run()
+    assert rows_in("out") == rows_of("bc")
+
+
+def test_without_skip_existing_nothing_is_removed():
+    add("b")
+    run(PATTERNS[1], skip_existing=False)
+    add("a")
+    with pytest.warns(ShardflowWarning, match="00-of-1"):
+        assert run(PATTERNS[1], skip_existing=False) == "ab"
+
+
+def same_size_and_time(path):
+    status = os.stat(path)
+    write(path, Path(path).read_bytes().replace(b"1", b"7"))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    "harm",
+    [
+        lambda: os.truncate("out/01.jsonl", 5),
+        lambda: os.remove("out/01.jsonl"),
+        lambda: same_size_and_time("out/01.jsonl"),
+        lambda: same_size_and_time("in/b.jsonl"),
+    ],
+)
+def test_a_harmed_output_or_changed_input_is_done_again(harm):
+    add("ab")
+    run()
+    harm()
+    os.utime("out/00.jsonl")
+    assert run() == "b"
+    assert rows_in("out") == rows_in("in")
+
+
+@pytest.mark.parametrize("content", [None, b"", b"{}", b"[1]", b'{"name": 1, "written": {}}'])
+def test_a_file_without_a_sound_receipt_is_not_trusted(content):
+    add("a")
+    run()
+    (receipt,) = Path("out/.shardflow").iterdir()
+    receipt.unlink() if content is None else receipt.write_bytes(content)
+    assert run() == "a"
+
+
+def test_after_a_shuffle_all_depends_on_all():
+    def job(shards):
+        return run("{shard}-of-{total}.jsonl", lambda dataset: dataset.reshard(shards))
+
+    add("bd")
+    assert (job(3), job(3)) == ("bd", "")
+    add("a")
+    assert (job(3), rows_in("out")) == ("abd", rows_of("abd"))
+    assert (job(2), rows_in("out")) == ("abd", rows_of("abd"))
+
+
+def test_a_step_that_knows_its_place_is_run_again_when_that_moves():
+    def placed(dataset):
+        return dataset.map_shard(lambda rows, info: ({**row, "n": info.shard_idx} for row in rows))
+
+    add("b")
+    run(between=placed)
+    add("a")
+    assert run(between=placed) == "ab"
+
+
+def test_other_steps_make_other_outputs():
+    def scaled(factor):
+        return lambda dataset: dataset.map(lambda row: {**row, "n": row["n"] * factor})
+
+    add("a")
+    plans = [
+        scaled(2),
+        scaled(3),
+        scaled(3.0),
+        lambda ds: ds.select("n"),
+        lambda ds: ds.select("file"),
+    ]
+    plans += [lambda ds, n=n: ds.filter(col("n").is_in({n, "x"})) for n in range(2)]
+    for plan in plans:
+        assert (run(between=plan), run(between=plan)) == ("a", "")
+
+
+def test_a_shared_value_is_part_of_the_plan():
+    dataset = Dataset.from_list([1]).map(lambda _: worker_context().get_shared("n"))
+    for value, skipped in [(1, 0), (1, 1), (2, 0)]:
+        context = Context(executor="inline")
+        context.put("n", value)
+        result = context.execute(dataset.write_jsonl("out/a.jsonl", skip_existing=True))
+        assert (rows_in("out"), sum(result.counters.values())) == ([value], skipped)
+
+
+HELPERS = """
+import functools, re
+WORDS = {"a", "b", "c", "d"}
+class Rule:
+    pattern = re.compile("x")
+    def apply(self, n): return n + 1
+@functools.cache
+def inner(n, step=1): return Rule().apply(n) * step + len(WORDS)
+def outer(n): return inner(n) if n else outer(1)
+"""
+SCRIPT = """
+import sys
+sys.dont_write_bytecode = True
+import helpers
+from shardflow.dataset import Context, Dataset
+dataset = Dataset.from_list([0]).map(lambda n: helpers.outer(n))
+print(Context(executor="inline").execute(dataset.write_jsonl("out/a", True)).counters != {})
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("n + 1", "n + 2"), ("step=1", "step=2"), ('"d"', '"e"'), ('"x"', '"y"')]
+)
+def test_an_edit_to_the_users_own_code_is_noticed(old, new):
+    def is_skipped(helpers, seed):
+        write("helpers.py", helpers)
+        return output_of(SCRIPT, env=os.environ | {"PYTHONHASHSEED": seed}) == "True"
+
+    assert not is_skipped(HELPERS, "1")
+    assert is_skipped(f"# moved down\n{HELPERS}def unused(): pass\n", "2")
+    assert not is_skipped(HELPERS.replace(old, new), "1")

@@ -1,0 +1,216 @@
+"""Real worker processes: scripts, failures, kills and Ctrl-C."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from pipelines import rows_in, save
+from support import REPOSITORY, output_of, python, write
+
+import shardflow
+from shardflow.dataset import Context, Dataset, ZephyrContext, counters, worker_context
+from shardflow.errors import InputError, ShardError
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return value
+
+
+def is_alive(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    return False
+
+
+def test_a_script_with_no_main_guard():
+    for name in ("a", "deep/b"):
+        save(
+            f"data/{name}.parquet",
+            [{"id": n, "text": f"{name}{n}", "label": n % 2} for n in range(4)],
+        )
+    script = """
+        from shardflow import Dataset, Context
+
+        ds = (Dataset.from_files("data/**/*.parquet")
+              .load_parquet(columns=["text", "label"], approx_shard_bytes=128_000_000)
+              .filter(lambda r: r["label"] == 1)
+              .select("text"))
+        ds = ds.load_file(include_file_paths=True)
+        ds = ds.write_jsonl("processed/train-{shard:05d}.jsonl.gz")
+        Context().execute(ds)
+
+        import dataclasses
+        @dataclasses.dataclass(frozen=True)
+        class Point:
+            x: int
+        points = Dataset.from_list([1, 2, 1]).map(Point).deduplicate(lambda point: point, 1)
+        print(Context().execute(points).results == [Point(1), Point(2)])
+    """
+    write("job.py", textwrap.dedent(script))
+    done = subprocess.run([sys.executable, "job.py"], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("True\n", "")
+    assert rows_in("processed") == [
+        {"text": f"{name}{n}", "__file_path": f"data/{name}.parquet"}
+        for name in ("a", "deep/b")
+        for n in (1, 3)
+    ]
+
+
+def test_a_module_that_runs_on_import_does_not_breed_workers():
+    job = "from shardflow.dataset import *\ndef f(n): return n\n"
+    write("job.py", job + "Context(1).execute(Dataset.from_list([1]).map(f))")
+    assert "move that call into a function" in python("import job").stderr
+
+
+def test_workers_run_at_once_and_are_kept_in_a_with_block(tmp_path):
+    def meet(name):
+        Path(name).touch()
+        while not (os.path.exists("a") and os.path.exists("b")):
+            time.sleep(0.01)
+        return os.getpid()
+
+    dataset = Dataset.from_list(["a", "b"]).map(meet)
+    with ZephyrContext(max_workers=2) as context:
+        first = context.execute(dataset)
+        os.mkdir("elsewhere")
+        os.chdir("elsewhere")
+        second = context.execute(dataset)
+    assert set(first.results) == set(second.results)
+    assert first.execution_id != second.execution_id
+    assert sorted(os.listdir()) == ["a", "b"]
+    assert not any(map(is_alive, first.results))
+    assert Context().max_workers == len(os.sched_getaffinity(0))
+
+
+@pytest.mark.parametrize("ending", ["raise", "exit", "kill"])
+def test_a_failure_costs_one_retry_of_its_shard_and_counts_once(ending):
+    def work(n):
+        with open("attempts", "a") as log:
+            log.write(f"{n}\n")
+        thread = threading.Thread(target=counters.pipeline.update_counter, args=["seen", 2])
+        thread.start()
+        thread.join()
+        if n == 2 and not os.path.exists("failed"):
+            Path("failed").touch()
+            if ending == "kill":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise RuntimeError if ending == "raise" else SystemExit
+        return n * worker_context().get_shared("factor")
+
+    context = Context(max_workers=2)
+    context.put("factor", 10)
+    result = context.execute(Dataset.from_list(range(6)).map(work).write_jsonl("out/{shard}.jsonl"))
+    assert (rows_in("out"), result.counters) == ([0, 10, 20, 30, 40, 50], {"seen": 12})
+    assert sorted(Path("attempts").read_text().split()) == list("0122345")
+    assert not list(Path("out").glob(".*tmp"))
+
+
+def test_a_lasting_failure_names_its_shard_and_has_the_cause():
+    class Odd(Exception):
+        def __init__(self, first, second):
+            super().__init__(f"{first} and {second}")
+
+    def fail(kind):
+        if kind == "odd":
+            raise Odd(1, 2)
+        return os._exit(7) if kind == "exit" else {"fine": 1}[kind]
+
+    with Context(2, max_shard_failures=2) as context:
+        with pytest.raises(
+            ShardError, match=r"job: shard 1 of 2 \(x\) failed in 2 attempts"
+        ) as caught:
+            context.execute(Dataset.from_list(["fine", "x"]).map(fail), name="job")
+        assert (type(caught.value.__cause__), caught.value.shard) == (KeyError, 1)
+        assert "in fail" in str(caught.value.__cause__.__cause__)
+        for kind, words in [("odd", "Odd: 1 and 2"), ("exit", "exited with code 7")]:
+            with pytest.raises(ShardError, match=words):
+                context.execute(Dataset.from_list([kind]).map(fail))
+        lock = threading.Lock()
+        with pytest.raises(InputError, match="cannot be sent to the workers"):
+            context.execute(Dataset.from_list([1]).map(lambda _: lock))
+        assert context.execute(Dataset.from_list(["fine"]).map(fail)).results == [1]
+
+
+def test_keys_go_to_the_same_shards_under_any_hash_seed():
+    script = """
+        from shardflow.dataset import Context, Dataset
+        keys = Dataset.from_list([20]).flat_map(range).deduplicate(lambda n: (f"k{n}", None), 4)
+        print(Context(1).execute(keys).results)
+    """
+    assert len({output_of(script, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"}) == 1
+
+
+STALLING = """
+    import os, subprocess, sys, time
+    from shardflow.dataset import Context, Dataset
+
+    def rows(n):
+        yield from ({"n": n, "pad": "x" * 1000} for _ in range(1000))
+        if os.environ.get("STALL") and n:
+            child = subprocess.Popen(["sleep", "600"])
+            os.mkdir(f"stalled/{os.getpid()} {child.pid}")
+            time.sleep(600)
+
+    dataset = Dataset.from_list(range(3)).reshard(3).flat_map(rows)
+    Context(2, spill_dir="spill").execute(dataset.write_jsonl("out/{shard}.jsonl", True))
+"""
+
+
+@pytest.fixture
+def stalled_job():
+    """A job with one output done and two half written, and the ids of its other processes."""
+    os.mkdir("stalled")
+    command = [sys.executable, "-c", textwrap.dedent(STALLING)]
+    options = {"env": os.environ | {"STALL": "1"}, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, start_new_session=True, **options) as job:
+        try:
+            wait_for(lambda: len(os.listdir("stalled")) == 2)
+            yield job, " ".join(os.listdir("stalled")).split()
+        finally:
+            job.kill()
+
+
+def test_ctrl_c_leaves_no_partial_output_and_no_process(stalled_job):
+    job, others = stalled_job
+    assert len(list(Path("out").glob(".*tmp"))) == 2
+    os.killpg(job.pid, signal.SIGINT)
+    assert job.communicate(timeout=60)[1].count(b"KeyboardInterrupt") == 1
+    wait_for(lambda: not any(map(is_alive, others)))
+    assert (sorted(os.listdir("out")), os.listdir("spill")) == ([".shardflow", "0.jsonl"], [])
+
+
+def test_two_attempts_write_one_output_and_one_is_killed(stalled_job):
+    job, others = stalled_job
+    write("out/2.jsonl", '{"n": 2, "pa')
+    output_of(STALLING)
+    assert len(list(Path("out").glob(".*tmp"))) == 2  # their writers still live
+    job.kill()
+    wait_for(lambda: not any(map(is_alive, others)))
+    assert shardflow.build_manifest(["out"]).total_rows == 3000
+    os.remove("out/0.jsonl")
+    output_of(STALLING)
+    assert [row["n"] for row in rows_in("out")] == sorted([0, 1, 2] * 1000)
+    assert (list(Path("out").glob(".*tmp")), os.listdir("spill")) == ([], [])
+
+
+def test_the_example_in_the_manual():
+    code = (REPOSITORY / "docs/pipelines.md").read_text().split("```python")[1].split("```")[0]
+    os.symlink(REPOSITORY / "examples", "examples")
+    expected = sum(row["answer"] > 4 for row in rows_in("examples/data/train"))
+    assert output_of(code) == output_of(code) == str(expected)

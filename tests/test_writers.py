@@ -1,0 +1,285 @@
+"""Outputs hold what went in, always in the same bytes, and are whole or absent."""
+
+import dataclasses
+import datetime as dt
+import decimal
+import hashlib
+import json
+import lzma
+import math
+import os
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pipelines import HAS_VORTEX, execute, needs_vortex, one_shard, results, save
+from support import CODECS
+
+import shardflow
+from shardflow.dataset import Dataset, col
+from shardflow.dataset.readers import load_file
+from shardflow.dataset.writers import (
+    _tables,
+    write_binary_file,
+    write_jsonl_file,
+    write_parquet_file,
+    write_vortex_file,
+)
+from shardflow.errors import InputError, ShardError
+
+ROWS = [{"id": n, "text": f"row {n} " * 20} for n in range(5000)]
+UTC = dt.timezone.utc
+
+
+@pytest.fixture(autouse=True)
+def _in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["one group", "many groups"])
+def groups(request, monkeypatch):
+    if request.param == "many groups":
+        monkeypatch.setattr(_tables, "_GROUP_BYTES", 1)
+
+
+def test_json_lines_text(tmp_path):
+    record = {
+        "é": 'a"\n\x00',
+        "bytes": b"\xff\x00",
+        "day": dt.date(2024, 1, 2),
+        "time": dt.datetime(2024, 1, 2, 3, 4, 5),
+        "nan": [math.nan, np.float32(1.5), np.arange(2)],
+        "big": 2**70,
+    }
+    assert write_jsonl_file([record, record | {"é": "\ud800"}], "a.jsonl") == {
+        "path": "a.jsonl",
+        "count": 2,
+    }
+    rest = '"bytes":"/wA=","day":"2024-01-02","time":"2024-01-02T03:04:05","nan":[null,1.5,[0,1]],'
+    rest += '"big":1180591620717411303424}\n'
+    expected = '{"é":"a\\"\\n\\u0000",' + rest + '{"é":"\\ud800",' + rest
+    assert (tmp_path / "a.jsonl").read_text(encoding="utf-8") == expected
+
+
+def optional(strategy):
+    return st.none() | strategy
+
+
+ARROW = {
+    "text": (pa.string(), st.text() | st.text('ab"\\\n\x1f\x7f\b', min_size=60)),
+    "name": (pa.dictionary(pa.int8(), pa.string()), st.sampled_from("xy")),
+    "small": (pa.int16(), st.integers(-9, 9)),
+    "large": (pa.uint64(), st.integers(0, 2**64 - 1)),
+    "real": (pa.float32(), st.floats(width=32)),
+    "flag": (pa.bool_(), st.booleans()),
+    "raw": (pa.binary(), st.binary(max_size=3)),
+    'a "list"': (
+        pa.list_(pa.list_(pa.string())),
+        st.lists(optional(st.lists(optional(st.text(max_size=2)), max_size=2)), max_size=3),
+    ),
+    "nested": (
+        pa.struct({"n": pa.list_(pa.int32()), "ok": pa.bool_()}),
+        st.fixed_dictionaries(
+            {"n": optional(st.lists(st.integers(0, 9), max_size=3)), "ok": optional(st.booleans())}
+        ),
+    ),
+}
+
+
+@given(
+    st.lists(st.fixed_dictionaries({k: optional(v) for k, (_, v) in ARROW.items()}), max_size=5),
+    st.integers(0, 20),
+    st.integers(0, 20),
+)
+def test_arrow_and_dicts_give_the_same_bytes(tmp_path, rows, start, length):
+    schema = pa.schema({name: kind for name, (kind, _) in ARROW.items()})
+    whole = pa.RecordBatch.from_pylist(rows * 5, schema)
+    batch = whole.slice(min(start, len(whole)), length)
+    write_jsonl_file([batch], "arrow.jsonl")
+    write_jsonl_file(batch.to_pylist(), "dicts.jsonl")
+    assert (tmp_path / "arrow.jsonl").read_bytes() == (tmp_path / "dicts.jsonl").read_bytes()
+
+
+@pytest.mark.parametrize("suffix", CODECS)
+def test_compression_is_readable_and_repeatable(suffix, tmp_path):
+    write_jsonl_file(ROWS, "plain.jsonl")
+    write_jsonl_file(ROWS, f"a.jsonl.{suffix}")
+    write_jsonl_file(pa.Table.from_pylist(ROWS).to_batches(777), f"b.jsonl.{suffix.upper()}")
+    packed = (tmp_path / f"a.jsonl.{suffix}").read_bytes()
+    assert packed == (tmp_path / f"b.jsonl.{suffix.upper()}").read_bytes()
+    if suffix == "xz":
+        plain = lzma.decompress(packed)
+    else:
+        plain = pa.input_stream(f"a.jsonl.{suffix}").read()
+    assert plain == (tmp_path / "plain.jsonl").read_bytes()
+    assert packed[4:8] == bytes(4) or suffix != "gz"
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "kind"),
+    [
+        (1, 0.75, pa.float64()),
+        (None, "x", pa.string()),
+        (1, 2**63, pa.uint64()),
+        ([], [1.5], pa.list_(pa.float64())),
+        (decimal.Decimal("1.5"), decimal.Decimal("100.25"), pa.decimal128(5, 2)),
+    ],
+)
+def test_a_type_widens(first, later, kind, groups):
+    rows = [{"x": first}] * 100 + [{"x": later}] + [{"x": first}] * 500
+    assert write_parquet_file(rows, "a.parquet")["count"] == 601
+    assert pq.read_table("a.parquet").to_pylist() == rows
+    assert pq.read_schema("a.parquet").field("x").type == kind
+
+
+@pytest.mark.parametrize(
+    "name", ["a.parquet", "a.parquet.gz", pytest.param("a.vortex", marks=needs_vortex)]
+)
+@pytest.mark.parametrize("early", [{}, {"a": 1}])
+def test_keys_that_appear_late_are_kept(name, early, groups):
+    rows = [{"m": [early]}] * 100 + [{"m": None}, {"m": [None, {"a": 2, "b": "x"}], "new": True}]
+    (write_vortex_file if "vortex" in name else write_parquet_file)(rows, name)
+    back = list(load_file(name))
+    assert back[:100] == [{"m": [{"a": early.get("a"), "b": None}], "new": None}] * 100
+    assert back[100:] == [{"m": None, "new": None}, rows[-1]]
+    assert os.listdir() == [name]
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (1, "1"),
+        (1.5, True),
+        (1, True),
+        ("x", b"x"),
+        (2**53 + 1, 0.5),
+        (-1, 2**63),
+        (1, 2**64),
+        ([1], {"a": 1}),
+        ({}, {}),
+        ("x", "\ud800"),
+        (dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 12)),
+        (dt.datetime(2024, 1, 1), dt.datetime(2024, 1, 1, tzinfo=UTC)),
+    ],
+    ids=ascii,
+)
+@pytest.mark.parametrize("count", [1, 100])
+def test_a_loss_is_refused_by_column(first, later, count, groups):
+    with pytest.raises(InputError, match="column 'outer"):
+        write_parquet_file(
+            [{"outer": {"x": first}}] * count + [{"outer": {"x": later}}], "a.parquet"
+        )
+    assert os.listdir() == []
+
+
+def test_a_given_schema():
+    @dataclasses.dataclass
+    class Row:
+        n: int
+        tags: dict
+
+    schema = pa.schema({"tags": pa.map_(pa.string(), pa.int8()), "n": pa.int16(), "x": pa.string()})
+    write_parquet_file([Row(1, {"a": 2})], "a.parquet", schema)
+    assert pq.read_table("a.parquet").to_pylist() == [{"tags": [("a", 2)], "n": 1, "x": None}]
+    write_parquet_file([], "a.parquet", schema)
+    assert pq.read_schema("a.parquet").names == schema.names
+    for row, column in [({"n": 0.75}, "'n'"), ({"n": 1 << 20}, "'n'"), ({"other": 1}, "'other'")]:
+        with pytest.raises(InputError, match=column):
+            write_parquet_file([row], "a.parquet", schema)
+    with pytest.raises(InputError, match="no columns"):
+        write_parquet_file([{}, {}], "a.parquet")
+
+
+def test_a_shard_with_no_rows_left_keeps_its_columns():
+    source = Dataset.from_list([save("a.parquet", ROWS[:5])]).load_file()
+    results(source.filter(col("id") > 9).write_parquet("b.parquet"))
+    assert pl.read_parquet("b.parquet").columns == ["id", "text"]
+
+
+def test_binary_and_failed_writes(tmp_path):
+    assert write_binary_file([b"ab", bytearray(b"c")], "d/a.bin") == {"path": "d/a.bin", "count": 2}
+    with pytest.raises(InputError, match="needs bytes"):
+        write_binary_file([b"new", "text"], "d/a.bin")
+    with pytest.raises(InputError, match="JSON cannot hold a object"):
+        write_jsonl_file([{}, object()], "d/a.jsonl")
+    assert (os.listdir("d"), (tmp_path / "d/a.bin").read_bytes()) == (["a.bin"], b"abc")
+
+
+@pytest.mark.parametrize(
+    "name", ["jsonl", "jsonl.gz", "json.zst", "parquet", "binary"] + ["vortex"] * HAS_VORTEX
+)
+@pytest.mark.parametrize("absolute", [False, True])
+def test_the_manifest_is_what_index_gives(name, absolute, tmp_path, cli):
+    folder = str(tmp_path / "out") if absolute else "./out"
+    kind = "jsonl" if "json" in name else name
+    rows = Dataset.from_list([ROWS, [], ROWS[:1]]).flat_map(lambda shard: shard)
+    rows = rows.map(lambda row: b"ab") if kind == "binary" else rows
+    dataset = getattr(rows, f"write_{kind}")(f"{folder}/{{shard}}.{name}", manifest="m.json")
+    result = execute(dataset)
+    assert result.results == [f"{folder}/{n}.{name}" for n in range(3)]
+    indexed = shardflow.ShardManifest.from_dict(cli("index", folder).json)
+    assert result.manifest == indexed == shardflow.load_manifest("m.json")
+    assert execute(dataset).manifest == indexed
+    cli("verify", "--manifest", "m.json", "--strict")
+
+
+def test_the_manifest_names_its_input(tmp_path):
+    source = shardflow.build_manifest([save("in/a.jsonl", ROWS)])
+    made = execute(Dataset.from_manifest(source).load_file().write_jsonl("out.jsonl")).manifest
+    assert made.to_dict()["input_fingerprints"] == [source.fingerprint]
+    assert (
+        made.records[0].sha256 == hashlib.sha256((tmp_path / "out.jsonl").read_bytes()).hexdigest()
+    )
+
+
+def test_patterns():
+    files = Dataset.from_list([save("in/a.jsonl.gz", ROWS[:1]), save("in/b.jsonl", [])]).load_file()
+    written = files.write_jsonl("o/{stem}-{shard:02d}-of-{total}-{basename}.jsonl")
+    assert results(written.map(os.path.basename)) == [
+        "a-00-of-2-shard_0.jsonl",
+        "b-01-of-2-shard_1.jsonl",
+    ]
+    assert results(files.write_jsonl(lambda n, total: f"p/{total - n}").load_jsonl()) == ROWS[:1]
+    with pytest.raises(InputError, match=r"no \{index\}"):
+        files.write_jsonl("{index}.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("write", "words"),
+    [
+        (lambda ds: ds.write_jsonl("out/x.jsonl"), "both shard 0 and shard 1"),
+        (
+            lambda ds: ds.write_jsonl(lambda n, _: "out/" + "./" * n + "x"),
+            "both shard 0 and shard 1",
+        ),
+        (lambda ds: ds.write_jsonl("out/{shard}", manifest="out/1"), "shard 1 and the manifest"),
+        (lambda ds: ds.write_jsonl("in/{stem}.jsonl"), "one of the inputs"),
+        (
+            lambda ds: ds.write_jsonl("out/{shard}", manifest="in/../in/a.jsonl"),
+            "one of the inputs",
+        ),
+        (lambda ds: ds.reshard(2).write_jsonl("out/{stem}"), "from one file"),
+        (lambda ds: ds.write_jsonl("out/{shard}.parquet"), "suffix"),
+        (lambda ds: ds.write_vortex("out/{shard}.vortex.gz"), "inside gzip"),
+        (lambda ds: ds.write_jsonl("s3://bucket/{shard}"), "URL"),
+    ],
+)
+def test_refused_before_any_work(write, words):
+    calls = []
+    files = Dataset.from_list([save(f"in/{name}.jsonl", ROWS[:1]) for name in "ab"])
+    with pytest.raises(InputError, match=words):
+        results(write(files.load_file().map(calls.append)))
+    assert (calls, os.listdir()) == ([], ["in"])
+
+
+def test_a_failure_leaves_the_old_output():
+    results(one_shard(ROWS).write_jsonl("a.jsonl"))
+    with pytest.raises(ShardError):
+        results(one_shard(ROWS).map(lambda row: 1 / (4999 - row["id"])).write_jsonl("a.jsonl"))
+    with open("a.jsonl") as file:
+        assert list(map(json.loads, file)) == ROWS
+    assert sorted(os.listdir()) == [".shardflow", "a.jsonl"]
