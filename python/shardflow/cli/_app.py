@@ -12,7 +12,7 @@ from shardflow.errors import ShardflowError, ShardflowWarning, UnreadableError
 
 _COMMANDS = (
     *("index", "merge", "inspect", "ls", "verify", "diff", "export"),
-    *("plan", "mark", "checkpoint", "schema", "doctor"),
+    *("plan", "mark", "checkpoint", "head", "convert", "schema", "doctor"),
 )
 
 

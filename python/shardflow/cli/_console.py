@@ -5,7 +5,7 @@ import errno
 import itertools
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
 from shardflow._text import printable
@@ -27,21 +27,32 @@ def emit_pieces(pieces: Iterable[bytes], ending: bytes = b"\n") -> None:
     """Print a result. A reader that has left is no error."""
     if sys.stdout is None:
         raise OSError(errno.EBADF, "it is closed", "standard output")
+    # Making a piece may fail too, and that is no fault of stdout.
+    writes = (_succeeds(_write, piece) for piece in itertools.chain(pieces, [ending]))
+    if _succeeds(sys.stdout.flush) and all(writes):
+        _succeeds(sys.stdout.flush)
+
+
+def _write(piece: bytes) -> None:
+    if not hasattr(sys.stdout, "buffer"):
+        sys.stdout.write(piece.decode("utf-8", "surrogateescape"))
+        return
+    # An unbuffered stdout may take only part of a write.
+    data = memoryview(piece)
+    while data:
+        data = data[sys.stdout.buffer.write(data) :]
+
+
+def _succeeds(action: Callable[..., None], *arguments: bytes) -> bool:
+    """False if the reader has left."""
     try:
-        sys.stdout.flush()
-        for piece in itertools.chain(pieces, [ending]):
-            if not hasattr(sys.stdout, "buffer"):
-                sys.stdout.write(piece.decode("utf-8", "surrogateescape"))
-                continue
-            # An unbuffered stdout may take only part of a write.
-            data = memoryview(piece)
-            while data:
-                data = data[sys.stdout.buffer.write(data) :]
-        sys.stdout.flush()
+        action(*arguments)
     except OSError as failure:
         _discard(sys.stdout)
         if failure.errno != errno.EPIPE:
             raise OSError(failure.errno, failure.strerror, "standard output") from None
+        return False
+    return True
 
 
 def say(message: str) -> None:

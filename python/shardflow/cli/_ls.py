@@ -1,13 +1,10 @@
 """`shardflow ls`."""
 
 import os
-import re
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
-from fractions import Fraction
 from typing import Annotated, Any, Literal
 
-import typer
 from typer import Argument, Option
 
 from shardflow import _json
@@ -15,6 +12,7 @@ from shardflow._shards._selection import Filters, input_folder, placed
 from shardflow._text import printable
 from shardflow.cli._console import emit_pieces, encoded
 from shardflow.cli._options import Manifest, open_manifest
+from shardflow.cli._sizes import parse_size
 from shardflow.models._tables import Table, batches, value_of
 from shardflow.reports._exports import json_lines
 from shardflow.storage import local_name
@@ -22,14 +20,6 @@ from shardflow.storage import local_name
 Problem = Literal[
     "any", "none", "truncated", "corrupt", "lfs-pointer", "not-data", "wrong-extension"
 ]
-
-
-def _parse_size(text: str) -> int:
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?", text.strip().lower())
-    if match is None:
-        raise typer.BadParameter(f"{text!r} is not a size such as 1500, 10MB or 2GiB")
-    scale: int = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
-    return round(Fraction(match[1]) * scale)
 
 
 def command(
@@ -43,10 +33,10 @@ def command(
     ] = None,
     problem: Annotated[Problem | None, Option(help="Keep shards with this problem.")] = None,
     min_size: Annotated[
-        int | None, Option(metavar="SIZE", parser=_parse_size, help="At least this, as in 10MB.")
+        int | None, Option(metavar="SIZE", parser=parse_size, help="At least this, as in 10MB.")
     ] = None,
     max_size: Annotated[
-        int | None, Option(metavar="SIZE", parser=_parse_size, help="At most this, as in 2GiB.")
+        int | None, Option(metavar="SIZE", parser=parse_size, help="At most this, as in 2GiB.")
     ] = None,
     output_format: Annotated[
         Literal["text", "paths", "json", "jsonl"],
