@@ -54,12 +54,13 @@ def cat(data):
     on_every_core(["cat"], data, subprocess.DEVNULL)
 
 
-def peak_megabytes(*arguments):
+def peak_megabytes(*arguments, program=SHARDFLOW):
+    """Of the largest process, which may be a worker."""
     # A child starts with its parent's high-water mark, so a small process stands between.
     launcher = (
         "import resource, subprocess, sys;"
         "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    kibibytes = subprocess.check_output([sys.executable, "-c", launcher, SHARDFLOW, *arguments])
+    kibibytes = subprocess.check_output([sys.executable, "-c", launcher, program, *arguments])
     return int(kibibytes) * 1024 / 1e6

@@ -22,17 +22,27 @@ HOME = Path(os.environ.get("SHARDFLOW_BENCH_DIR", Path(__file__).parent.parent /
 
 
 @functools.cache
-def documents():
-    """Texts of about 2 kB in a Zipf vocabulary, which compress about as prose does."""
+def vocabulary():
+    """The words, and the generator that drew them."""
     rng = np.random.default_rng(0)
     letters = list("eeeeettttaaaooiiinnsssrrhhldcumfpgwybvk")
     words = ["".join(rng.choice(letters, size)) for size in rng.integers(2, 10, 50_000)]
     words[6], words[13], words[40], words[300] = "this,", "it.", "end.\n", '"so"'
+    return np.array(words, dtype=object), rng
+
+
+def texts(rng, count):
+    """Texts of about 2 kB in a Zipf vocabulary, which compress about as prose does."""
+    words, _ = vocabulary()
     weights = 1 / np.arange(1, len(words) + 1) ** 1.1
-    lengths = rng.lognormal(5.6, 0.6, 24_000).astype(int) + 1
-    chosen = rng.choice(len(words), lengths.sum(), p=weights / weights.sum())
-    picked = np.array(words, dtype=object)[chosen]
+    lengths = rng.lognormal(5.6, 0.6, count).astype(int) + 1
+    picked = words[rng.choice(len(words), lengths.sum(), p=weights / weights.sum())]
     return [" ".join(part) for part in np.split(picked, lengths.cumsum()[:-1])]
+
+
+@functools.cache
+def documents():
+    return texts(vocabulary()[1], 24_000)
 
 
 @functools.cache
@@ -109,6 +119,50 @@ def made(name, make):
         draft.rename(final)
         os.sync()
     return final
+
+
+def fresh_documents(seed):
+    """32 MiB of records. One text in ten repeats another; none is in any other file."""
+    rng = np.random.default_rng([1, seed])
+    drawn = texts(rng, 17_000)
+    drawn[9::10] = [drawn[n] for n in rng.integers(0, 1500, len(drawn[9::10])) * 10]
+    count = np.searchsorted(np.cumsum([len(text) for text in drawn]), 32 * MIB)
+    labels = rng.integers(0, 2, count).tolist()
+    return [{"id": seed * 10**6 + n, "text": drawn[n], "label": labels[n]} for n in range(count)]
+
+
+def raw_collection():
+    """32 Parquet files, and the first 16 of them also as `.jsonl.gz` and `.jsonl.zst`."""
+
+    def make(draft):
+        for seed in range(32):
+            records = fresh_documents(seed)
+            pq.write_table(pa.Table.from_pylist(records), draft / f"{seed:02}.parquet")
+            if seed < 16:
+                lines = "".join(json.dumps(record) + "\n" for record in records).encode()
+                (draft / f"{seed:02}.jsonl.gz").write_bytes(gzip.compress(lines, 6, mtime=0))
+                (draft / f"{seed:02}.jsonl.zst").write_bytes(zstandard.compress(lines, 3))
+
+    return made("raw-collection", make)
+
+
+def raw_collection_times_ten():
+    """Each file ten times over, and in `.jsonl.zst` with the texts of each copy made different."""
+
+    def make(draft):
+        for path in sorted(raw_collection().glob("*.parquet")):
+            table = pq.read_table(path)
+            with pq.ParquetWriter(draft / path.name, table.schema) as writer:
+                for _ in range(10):
+                    writer.write_table(table)
+        for path in sorted(raw_collection().glob("*.gz")):
+            (draft / path.name).write_bytes(path.read_bytes() * 10)
+        for path in sorted(raw_collection().glob("*.zst")):
+            lines = zstandard.decompress(path.read_bytes())
+            copies = (lines.replace(b'"text": "', b'"text": "%d ' % n) for n in range(10))
+            (draft / path.name).write_bytes(b"".join(zstandard.compress(c, 1) for c in copies))
+
+    return made("raw-collection-x10", make)
 
 
 def small_files(count):
