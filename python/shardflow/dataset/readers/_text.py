@@ -84,7 +84,7 @@ def _read(
         shard.position += len(texts)
         try:
             rows = list(map(fast, texts[:wanted]))
-        except (ValueError, RecursionError):
+        except (msgspec.DecodeError, ValueError, RecursionError):
             rows = []
             for text, line in zip(texts[:wanted], lines, strict=False):
                 try:
