@@ -12,7 +12,9 @@ from support import output_of, write
 
 import shardflow
 from shardflow.dataset import Context, Dataset, col, counters, worker_context
-from shardflow.errors import ShardError, ShardflowWarning
+from shardflow.dataset.readers import load_file
+from shardflow.errors import InputError, ShardError, ShardflowWarning
+from shardflow.storage._drafts import Draft, draft_name
 
 PATTERNS = [
     "{shard:02}.jsonl",
@@ -221,3 +223,135 @@ def test_an_edit_to_the_users_own_code_is_noticed(old, new):
     assert not is_skipped(HELPERS, "1")
     assert is_skipped(f"# moved down\n{HELPERS}def unused(): pass\n", "2")
     assert not is_skipped(HELPERS.replace(old, new), "1")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        "functools.partial(lambda module, n: module.outer(n), helpers)",
+        "lambda n: getattr(helpers, 'out' + 'er')(n)",
+        "(lambda f: (setattr(f, 'rule', helpers.Rule), f)[1])(lambda n: n)",
+    ],
+)
+def test_code_that_is_reached_by_a_detour_is_noticed(function):
+    script = "import functools" + SCRIPT.replace("lambda n: helpers.outer(n)", function)
+    skipped = []
+    for helpers in (HELPERS, HELPERS, HELPERS.replace("n + 1", "n + 2")):
+        write("helpers.py", helpers)
+        skipped.append(output_of(script))
+    assert skipped == ["False", "True", "False"]
+
+
+def test_what_has_no_bearing_does_not_stop_a_resume():
+    script = """
+        import struct, threading, time
+        from random import random, shuffle
+        from shardflow.dataset import Context, Dataset
+        real, lock, layout = time.time(), threading.Lock(), struct.Struct("<I")
+        def f(n):
+            with lock:
+                shuffle([random()])
+                return n.real + layout.size
+        dataset = Dataset.from_list([0]).map(f).write_jsonl("out/a", True)
+        print(Context(executor="inline").execute(dataset).counters != {})
+    """
+    assert [output_of(script) for _ in range(2)] == ["False", "True"]
+
+
+def test_a_job_that_cannot_be_compared_says_so():
+    numbers = (n for n in range(9))
+    dataset = Dataset.from_list([0]).map(lambda _: next(numbers)).write_jsonl("out/a.jsonl", True)
+    for expected in range(2):
+        with pytest.warns(ShardflowWarning, match="cannot skip anything.*generator"):
+            execute(dataset)
+        assert rows_in("out") == [expected]
+
+
+@pytest.mark.parametrize("kind", [list, set, bytearray, dict.fromkeys, lambda n: [{1}, *n]])
+def test_a_large_value_counts_by_its_contents(kind):
+    for last, skipped in [(200, 0), (200, 1), (201, 0)]:
+        value = kind([*range(100), last])
+        dataset = Dataset.from_list([0]).map(lambda _, value=value: len(value))
+        assert sum(execute(dataset.write_jsonl("out/a", True)).counters.values()) == skipped
+
+
+def test_equal_items_are_different_shards():
+    def job(count):
+        dataset = Dataset.from_list([None] * count).map(lambda _: os.urandom(8).hex())
+        execute(dataset.write_jsonl("out/{shard}.jsonl", skip_existing=True))
+        return rows_in("out")
+
+    first, second = job(1), job(3)
+    assert (second[:1], len(set(second))) == (first, 3)
+
+
+@pytest.mark.parametrize("between", [lambda ds: ds, lambda ds: ds.reshard(1)])
+@pytest.mark.parametrize(
+    "load", [Dataset.load_file, lambda ds: ds.flat_map(load_file)], ids=["step", "function"]
+)
+def test_a_file_that_a_step_chose_is_an_input(between, load):
+    dataset = between(load(Dataset.from_list(["a"]).map(lambda name: f"in/{name}.jsonl")))
+    for rows, skipped in [([{"n": 1}], 0), (None, 1), ([{"n": 22}], 0)]:
+        if rows:
+            save("in/a.jsonl", rows)
+        assert sum(execute(dataset.write_jsonl("out/a.jsonl", True)).counters.values()) == skipped
+        assert rows_in("out") == rows_in("in")
+    with pytest.raises(ShardError, match=r"refusing to overwrite in/a\.jsonl"):
+        execute(dataset.filter(lambda _: False).write_jsonl("in/a.jsonl"))
+    assert rows_in("in") == [{"n": 22}]
+
+
+def test_another_jobs_shuffled_outputs_are_kept():
+    add("ab")
+    for name, shards in [("a", 2), ("b", 1)]:
+        dataset = Dataset.from_files(f"in/{name}*").load_file().reshard(shards)
+        with pytest.warns(ShardflowWarning) if name == "b" else contextlib.nullcontext():
+            execute(dataset.write_jsonl("out/{total}-{shard}.jsonl", skip_existing=True))
+    assert sorted(row["file"] for row in rows_in("out")) == list("aabb")
+
+
+def test_a_renamed_input_does_not_double_its_rows_unannounced():
+    add("a")
+    run("{stem}.jsonl")
+    os.rename("in/a.jsonl", "in/b.jsonl")
+    with pytest.warns(ShardflowWarning, match=r"such as out/a\.jsonl"):
+        run("{stem}.jsonl")
+
+
+def write_share(manifest, worker, count, pattern, strategy="rows"):
+    plan = shardflow.build_worker_plan(
+        manifest, seed=0, worker_id=worker, worker_count=count, strategy=strategy
+    )
+    execute(Dataset.from_plan(plan).load_file().write_jsonl(pattern, skip_existing=True))
+
+
+@pytest.mark.parametrize("pattern", ["out/{stem}.jsonl", "out/{shard}.jsonl"])
+def test_one_plan_does_not_write_over_anothers_output(pattern):
+    for name in "ab":
+        save(f"in/{name}/part.jsonl", rows_of(name))
+    manifest = shardflow.build_manifest(["in"])
+    write_share(manifest, 0, 2, pattern)
+    first = rows_in("out")
+    write_share(manifest, 0, 2, pattern)
+    with pytest.raises(InputError, match="holds another part of this dataset"):
+        write_share(manifest, 1, 2, pattern)
+    assert rows_in("out") == first
+
+
+def test_outputs_of_other_cuts_are_reported():
+    save("in/a.jsonl", [{"n": n} for n in range(6)])
+    manifest = shardflow.build_manifest(["in"])
+    for worker in range(2):
+        write_share(manifest, worker, 2, "out/{stem}.jsonl", "exact")
+    with pytest.warns(ShardflowWarning, match="a-rows-"):
+        write_share(manifest, 0, 3, "out/{stem}.jsonl", "exact")
+
+
+def test_a_dead_jobs_drafts_go_whatever_their_names():
+    add("a")
+    dead = write(draft_name("out/00-of-7.jsonl"))
+    with Draft("out/other.jsonl") as live:
+        live.write(b"{}")
+        live.flush()
+        run()
+        assert (dead.exists(), os.path.exists(live.path)) == (False, True)

@@ -1,5 +1,6 @@
 """The operations that move items between shards, in memory and on disk."""
 
+import dataclasses
 import datetime as dt
 import enum
 import math
@@ -7,6 +8,7 @@ import os
 from collections import Counter, defaultdict
 from decimal import Decimal
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,8 +16,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pipelines import execute, one_shard, results, save, shards_of
 
-from shardflow.dataset import Dataset, _shuffles, _spill, col
-from shardflow.errors import InputError, ShardError
+from shardflow.dataset import Context, Dataset, _shuffles, _spill, col
+from shardflow.errors import InputError, ShardError, ShardflowWarning
 
 pairs = st.lists(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), max_size=25), max_size=4)
 counts = st.integers(1, 5)
@@ -200,3 +202,58 @@ def test_spill_files_are_removed(tmp_path):
     with pytest.raises(ShardError):
         execute(one_shard([0]).reshard(1).map(lambda n: 1 / n), spill_dir=tmp_path)
     assert os.listdir(tmp_path) == []
+
+
+def test_a_join_of_sides_cut_in_other_places_is_reported():
+    def side(numbers):
+        return one_shard({"k": n} for n in numbers).reshard(2)
+
+    joined = side(range(4000)).sorted_merge_join(side(range(1000)), col("k"), col("k"))
+    with pytest.warns(ShardflowWarning, match="in shard 0 on the left and shard 1 on the right"):
+        assert len(results(joined)) == 500
+
+
+def test_one_write_can_be_both_sides_of_a_join(tmp_path):
+    written = one_shard([{"k": 1}]).write_jsonl(tmp_path / "a.jsonl").load_file()
+    right = written.map(lambda row: {**row, "right": True})
+    assert results(written.sorted_merge_join(right, col("k"), col("k"))) == [
+        {"k": 1, "right": True}
+    ]
+
+
+@dataclasses.dataclass
+class Backwards:
+    n: int
+
+    def __lt__(self, other):
+        return self.n > other.n
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [Backwards(1), Backwards(3), Backwards(2)],
+        [(0, Backwards(1)), (0, Backwards(3))],
+        [Path("a-b"), Path("a/b")],
+        [np.datetime64(text) for text in ["2021-01-01T00:00:00.000000001", "2022-01-01T00:00"]],
+        [np.timedelta64(1, "s"), np.timedelta64(1500, "ns"), np.timedelta64(1, "us")],
+    ],
+)
+def test_sort_by_orders_as_python_does(values):
+    grouped = one_shard(values).group_by(
+        lambda _: 0, reducer=lambda _, items: items, sort_by=lambda value: value
+    )
+    assert results(grouped) == sorted(values)
+
+
+def test_an_instant_is_one_key_in_any_unit():
+    keys = [np.datetime64("2020-01-01T00:00:01", unit) for unit in ("s", "us", "ns")]
+    assert len(results(one_shard(keys).deduplicate(lambda key: key))) == 1
+
+
+def test_many_small_shards_are_merged_on_the_way(capsys):
+    dataset = Dataset.from_list(range(120)).flat_map(lambda n: [(k, n) for k in range(300)])
+    grouped = dataset.group_by(lambda pair: pair[0], reducer=lambda _, pairs: list(pairs))
+    found = Context(executor="inline").execute(grouped, verbose=True).results
+    assert sorted(found) == [[(k, n) for n in range(120)] for k in range(300)]
+    assert "merge: 1 of 1" in capsys.readouterr().err

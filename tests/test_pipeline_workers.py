@@ -214,3 +214,110 @@ def test_the_example_in_the_manual():
     os.symlink(REPOSITORY / "examples", "examples")
     expected = sum(row["answer"] > 4 for row in rows_in("examples/data/train"))
     assert output_of(code) == output_of(code) == str(expected)
+
+
+def test_a_scripts_class_is_left_as_it_was():
+    script = """
+        from shardflow import Context, Dataset
+        LIMIT = 1
+        class Row:
+            def limit(self): return LIMIT
+        context = Context(1)
+        context.put("row", Row())
+        (row,) = context.execute(Dataset.from_list([0]).map(lambda _: Row())).results
+        context.execute(Dataset.from_list([0]).write_jsonl("a.jsonl"))
+        LIMIT = 2
+        print(type(row) is Row, row.limit())
+    """
+    assert output_of(script) == "True 2"
+
+
+SETTINGS = """
+LIMIT, SEEN, _model = 1, {}, None
+class Rule:
+    factor = 1
+def limited(n):
+    global _model
+    _model = _model or object()
+    SEEN[n] = 1
+    return min(n, LIMIT) * Rule.factor
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "function", "named"),
+    [
+        ("settings.LIMIT = 5", "settings.limited", "settings.LIMIT"),
+        ("settings.LIMIT = 5", "lambda n: settings.LIMIT", "settings.LIMIT"),
+        ("settings.Rule.factor = 5", "lambda n: settings.limited(n)", "settings.Rule"),
+        ("settings._model = 5", "settings.limited", None),
+    ],
+)
+def test_a_module_changed_at_run_time_is_reported_and_not_trusted(change, function, named):
+    write("settings.py", SETTINGS)
+    script = f"""
+        import settings
+        from shardflow import Context, Dataset
+        {change}
+        with Context(1) as context:
+            context.execute(Dataset.from_list([8]).map({function}))
+            for _ in range(2):
+                dataset = Dataset.from_list([9]).map({function}).write_jsonl("a.jsonl", True)
+                print(len(context.execute(dataset).counters))
+    """
+    done = python(script)
+    assert done.stdout.split() == (["0", "0"] if named else ["0", "1"]), done.stderr
+    assert f"have another {named} than" in done.stderr if named else not done.stderr
+
+
+def test_kept_workers_follow_the_environment_and_a_reload():
+    write("settings.py", "def value(_): return 1\n")
+    script = """
+        import importlib, os, pathlib, settings
+        from shardflow import Context, Dataset
+        with Context(1) as context:
+            def show(function):
+                print(*context.execute(Dataset.from_list([0]).map(function)).results)
+            show(settings.value)
+            pathlib.Path("settings.py").write_text("def value(_): return 22")
+            show(importlib.reload(settings).value)
+            os.environ["MODE"] = "new"
+            show(lambda _: os.environ.get("MODE"))
+    """
+    assert output_of(script).split() == ["1", "22", "new"]
+
+
+def test_a_forked_child_leaves_the_parents_workers_alone():
+    script = """
+        import os
+        from shardflow import Context, Dataset
+        dataset = Dataset.from_list([0]).map(lambda _: os.getpid())
+        with Context(1) as context:
+            first = context.execute(dataset).results
+            if not os.fork():
+                os._exit(context.execute(dataset).results == first)
+            print(os.wait()[1], context.execute(dataset).results == first)
+    """
+    assert output_of(script) == "0 True"
+
+
+@pytest.mark.parametrize("arguments", [("a",), ("a", 7)])
+def test_the_cause_survives_an_init_of_its_own(arguments):
+    class Refused(Exception):
+        def __init__(self, name, code=0):
+            super().__init__(f"{name} was refused ({code})")
+            self.code = code
+
+    def refuse(_):
+        raise Refused(*arguments)
+
+    with pytest.raises(ShardError) as caught:
+        Context(1, max_shard_failures=1).execute(Dataset.from_list([0]).map(refuse))
+    cause, expected = caught.value.__cause__, Refused(*arguments)
+    assert (type(cause), str(cause), cause.code) == (Refused, str(expected), expected.code)
+
+
+def test_a_streamed_failure_names_its_shard():
+    with pytest.raises(ShardError, match=r"shard 1 of 2 \(0\) failed: ZeroDivisionError") as caught:
+        list(Dataset.from_list([1, 0]).map(lambda n: 1 / n))
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)

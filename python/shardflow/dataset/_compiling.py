@@ -21,12 +21,12 @@ from shardflow.storage._stores import store_for
 
 def compiled(dataset: ops.Pipeline) -> Stage:
     """Return the last stage."""
-    stage = _build(dataset)
+    stage = _build(dataset, {})
     require_safe_outputs(stage)
     return stage
 
 
-def _build(dataset: ops.Pipeline) -> Stage:
+def _build(dataset: ops.Pipeline, writes: dict[ops.Op, WrittenStage]) -> Stage:
     listing = list_source(dataset.source)
     for place, op in enumerate(dataset.operations):
         if isinstance(op, ops.LoadFileOp) and op.approx_shard_bytes is not None:
@@ -35,7 +35,7 @@ def _build(dataset: ops.Pipeline) -> Stage:
             else:
                 message = "approx_shard_bytes cuts files only for a loader that follows the source"
                 warnings.warn(message, ShardflowWarning, stacklevel=2)
-    stage: Stage = SourceStage(listing.title, listing.inputs, listing.fingerprint)
+    stage: Stage = SourceStage(listing.title, listing.inputs, listing.fingerprint, listing.is_plan)
     for op in dataset.operations:
         match op:
             case ops.ReshardOp():
@@ -45,18 +45,18 @@ def _build(dataset: ops.Pipeline) -> Stage:
             case ops.ReduceOp() | ops.CountOp():
                 stage = ReduceStage(op, stage)
             case ops.JoinOp():
-                stage = JoinStage(op, stage, _build(op.right))
+                stage = JoinStage(op, stage, _build(op.right, writes))
             case ops.WriteOp():
-                stage = WrittenStage(op, stage)
+                stage = WrittenStage(op, stage, writes.get(op))
+                writes.setdefault(op, stage)
             case _:
                 stage.steps.append(op)
     return stage
 
 
 def require_safe_outputs(last: Stage) -> None:
-    writes = [stage for stage in last.lineage() if isinstance(stage, WrittenStage)]
     outputs: dict[str, str] = {}
-    for stage in writes:
+    for stage in _writes(last):
         named = [(f"shard {index}", path) for index, path in enumerate(stage.paths)]
         for what, path in named + [
             ("the manifest", m) for m in [stage.op.manifest] if m is not None
@@ -70,12 +70,20 @@ def require_safe_outputs(last: Stage) -> None:
             if not os.path.basename(path) or os.path.isdir(path):
                 raise InputError(f"{path or 'the empty path'} is a folder, not a file")
             outputs[place] = what
-    existing = {place for place in outputs if os.path.lexists(place)}
-    if existing:
+    if doomed := doomed_files(last):
         for source in last.lineage():
             for path in source.input_paths():
-                if existing & {store_for(path).canonical(path), os.path.realpath(path)}:
-                    raise InputError(f"refusing to overwrite {path}: it is one of the inputs")
+                store_for(path).require_spared(path, doomed)
+
+
+def doomed_files(last: Stage) -> frozenset[str]:
+    """Return the canonical paths of the files that the job would replace."""
+    paths = (path for stage in _writes(last) for path in [*stage.paths, stage.op.manifest])
+    return frozenset(store_for(p).canonical(p) for p in paths if p and os.path.lexists(p))
+
+
+def _writes(last: Stage) -> list[WrittenStage]:
+    return [each for each in last.lineage() if isinstance(each, WrittenStage) and not each.twin]
 
 
 def explained(last: Stage) -> str:

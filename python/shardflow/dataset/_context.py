@@ -1,21 +1,17 @@
 """Executes datasets."""
 
 import contextlib
-import functools
 import os
-import pickle
 import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow.dataset._compiling import compiled, explained
-from shardflow.dataset._digest import digest
+from shardflow.dataset._compiling import compiled, doomed_files, explained
 from shardflow.dataset._ops import Pipeline, require_count
 from shardflow.dataset._running import Progress, Run
 from shardflow.dataset._stages import Stage
-from shardflow.dataset._task import ShardInfo, Task, WorkerContext
 from shardflow.dataset._writing import WrittenStage
 from shardflow.executors import executor_named
 from shardflow.models import ShardManifest
@@ -99,7 +95,7 @@ class Context:
         self, stage: Stage, name: str | None, progress: Progress | None
     ) -> ExecutionResult:
         execution_id = _new_id()
-        with self._run(name, progress) as run:
+        with self._run(stage, name, progress) as run:
             results = stage.results(run)
         manifests = [each.manifest for each in stage.lineage() if isinstance(each, WrittenStage)]
         manifest = next(filter(None, reversed(manifests)), None)
@@ -108,23 +104,18 @@ class Context:
     def _stream(self, ds: Pipeline) -> Iterator[Any]:
         """Run the last stage in this thread, an item at a time, and any others in the workers."""
         stage = compiled(ds)
-        with self._run(None, None) as run:
-            arguments, program = stage.arguments(run), stage.program()
+        with self._run(stage, None, None) as run:
+            arguments = stage.arguments(run)
             self._executor.close()
-            for index, argument in enumerate(arguments):
-                task = Task(ShardInfo(index, stage.total), WorkerContext(self._shared))
-                yield from run.stream(task, program, argument)
+            yield from run.stream(stage, arguments)
 
     @contextlib.contextmanager
-    def _run(self, name: str | None, progress: Progress | None) -> Iterator[Run]:
-        shared = dict(self._shared)
+    def _run(self, stage: Stage, name: str | None, progress: Progress | None) -> Iterator[Run]:
         run = Run(
             executor=self._executor,
             most_attempts=self.max_shard_failures,
-            shared=shared,
-            shared_digest=functools.cache(
-                lambda: digest({key: pickle.loads(shared[key]) for key in sorted(shared)})
-            ),
+            shared=dict(self._shared),
+            doomed=doomed_files(stage),
             spill_dir=self._spill_dir,
             name=name,
             progress=progress,

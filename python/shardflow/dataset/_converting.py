@@ -157,7 +157,8 @@ class _RunsStage(SourceStage):
     def first_identities(self, run: Run) -> list[Identity]:
         # The digests have just been checked, so a file that was only touched is still done.
         return [
-            ("", digest([(part.item, part.expected) for part in parts])) for parts in self._runs
+            Identity("convert", None, digest([(part.item, part.expected) for part in parts]))
+            for parts in self._runs
         ]
 
     def label(self, index: int) -> str | None:

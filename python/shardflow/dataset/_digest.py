@@ -4,63 +4,47 @@ A pickle will not do: it names a module's function without its code, and it vari
 and the order of sets.
 """
 
+import contextlib
 import copyreg
 import functools
 import logging
-import os
-import site
+import pickle
+import struct
 import sys
-import sysconfig
+import threading
 import types
 from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any
 
+from shardflow.dataset._references import (
+    Reference,
+    closure_of,
+    is_library,
+    is_own_module,
+    members_of,
+    references_of,
+)
+from shardflow_native import sha256_file
+
 _PLAIN = (type(None), bool, float, complex, type(...))
+_EMPTY = (
+    *(logging.Logger, types.GetSetDescriptorType, types.MemberDescriptorType),
+    *(type(threading.Lock()), type(threading.RLock()), threading.local),
+)
 _UNTELLING = (
     *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "_abc_impl"),
     *("__slotnames__", "__annotations__", "__dataclass_fields__", "__dataclass_params__"),
 )
+_LARGE = 64
 
 
 def digest(*values: object) -> str:
-    """It is random, and so matches nothing, if some value cannot be looked into."""
-    try:
-        return _Digester().of(values).hex()
-    except Exception:
-        return os.urandom(32).hex()
+    """Raises whatever pickling does, if some value cannot be looked into."""
+    return Digester().of(values).hex()
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
-    folders += [*site.getsitepackages(), site.getusersitepackages()]
-    ours = os.path.dirname(os.path.dirname(__file__))
-    return tuple(os.path.join(folder, "") for folder in [*folders, ours])
-
-
-def _is_library(module_name: str | None) -> bool:
-    module = sys.modules.get(module_name or "")
-    if module is None or module_name == "__main__":
-        return False
-    file = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), None)
-    return file is None or file.startswith(_library_folders())
-
-
-def _by_name(module_name: str, name: str) -> tuple[str, str, str]:
-    package = sys.modules.get(module_name.partition(".")[0])
-    version = "" if module_name.startswith("shardflow.") else getattr(package, "__version__", "")
-    return module_name, name, str(version)
-
-
-def _names(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names(constant)
-
-
-class _Digester:
+class Digester:
     def __init__(self) -> None:
         # Each object is kept beside its digest, so that its id is not used again.
         self._known: dict[int, tuple[object, bytes]] = {}
@@ -69,19 +53,28 @@ class _Digester:
         kind = type(value)
         if kind in _PLAIN or kind is int:
             return sha256(b"=" + (hex(value) if kind is int else repr(value)).encode()).digest()
-        if kind is str or kind is bytes:
-            data = b"s" + value.encode("utf-8", "surrogatepass") if kind is str else b"b" + value
-            return sha256(data).digest()
+        if kind is str:
+            return sha256(b"s" + value.encode("utf-8", "surrogatepass")).digest()
+        if kind is bytes or kind is bytearray:
+            return sha256(b"b" + sha256(value).digest()).digest()
         if id(value) not in self._known:
             self._known[id(value)] = (value, b"a cycle")
-            parts = [self.of(part) for part in self._parts(value)]
-            joined = b"".join(sorted(parts) if isinstance(value, set | frozenset) else parts)
+            joined = _of_plain_data(value)
+            if joined is None:
+                parts = [self.of(part) for part in self._parts(value)]
+                joined = b"".join(sorted(parts) if isinstance(value, set | frozenset) else parts)
             self._known[id(value)] = (value, sha256(kind.__name__.encode() + joined).digest())
         return self._known[id(value)][1]
 
+    def beyond(self, owner: Any, references: list[Reference]) -> Any:
+        """Return the parts that stand for what a function, class or module of the user's names."""
+        return [(reference.name, reference.value) for reference in references]
+
     def _parts(self, value: Any) -> Any:
-        if type(value) in (list, tuple, bytearray) or isinstance(value, set | frozenset):
+        if type(value) in (list, tuple) or isinstance(value, set | frozenset):
             return value
+        if isinstance(value, _EMPTY) or value is sys.stdout or value is sys.stderr:
+            return ()
         match value:
             case dict() | types.MappingProxyType() if type(value).__module__ == "builtins":
                 return (part for pair in value.items() for part in pair)
@@ -91,25 +84,27 @@ class _Digester:
                 return (value.co_code, value.co_consts, value.co_names, shape, handlers)
             case types.FunctionType():
                 return self._function(value)
+            case types.MethodType() | types.BuiltinMethodType() if home := _exporter(value):
+                return _by_name(home, value.__name__)
             case types.MethodType():
                 return (value.__func__, value.__self__)
+            case types.ModuleType() if is_own_module(value):
+                return (value.__name__, self.beyond(value, members_of(value)))
             case types.ModuleType():
                 return _by_name(value.__name__, "")
-            case type() if _is_library(value.__module__):
+            case type() if is_library(value.__module__):
                 return _by_name(value.__module__, value.__qualname__)
             case type():
                 own = {k: v for k, v in vars(value).items() if k not in _UNTELLING}
-                return (value.__qualname__, value.__bases__, own)
+                return (value.__qualname__, value.__bases__, own, self.beyond(value, []))
             case property():
                 return (value.fget, value.fset)
             case functools.cached_property():
                 return (value.func,)
-            case logging.Logger() | types.GetSetDescriptorType() | types.MemberDescriptorType():
-                return ()
+            case struct.Struct():
+                return (value.format,)
         if hasattr(type(value), "cache_info") or isinstance(value, staticmethod | classmethod):
             return (value.__wrapped__,)
-        if value is sys.stdout or value is sys.stderr:
-            return ()
         reduce = copyreg.dispatch_table.get(type(value))
         reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         if isinstance(reduced, str):
@@ -118,28 +113,58 @@ class _Digester:
 
     def _function(self, function: types.FunctionType) -> Any:
         home = function.__globals__.get("__name__")
-        cells = [self._contents(cell) for cell in function.__closure__ or ()]
-        if home and _is_library(home):
+        cells = list(closure_of(function).values())
+        if home and is_library(home):
             # A decorator's wrapper holds the user's function.
             return (_by_name(home, function.__code__.co_name), function.__qualname__, cells)
-        names = list(dict.fromkeys(_names(function.__code__)))
-        used = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        # Of the user's own modules, only what the function names can matter.
-        modules = [v for v in [*used.values(), *cells] if isinstance(v, types.ModuleType)]
-        members = []
-        for module in modules:
-            if not _is_library(module.__name__):
-                members.append({n: vars(module)[n] for n in names if n in vars(module)})
-                found = members[-1].values()
-                modules += [
-                    v for v in found if isinstance(v, types.ModuleType) and v not in modules
-                ]
         defaults = (function.__defaults__, function.__kwdefaults__)
-        return (function.__code__, defaults, cells, used, members)
+        held = [cell for cell in cells if not is_own_module(cell)]
+        named = self.beyond(function, references_of(function))
+        return (function.__code__, defaults, held, vars(function), named)
 
-    @staticmethod
-    def _contents(cell: types.CellType) -> object:
-        try:
-            return cell.cell_contents
-        except ValueError:
+
+def _exporter(method: Any) -> str | None:
+    """Name the library that offers this as a function, as `random` does a hidden generator's."""
+    home = type(method.__self__).__module__
+    is_offered = getattr(sys.modules.get(home), method.__name__, None) is method
+    return home if is_offered and is_library(home) else None
+
+
+def _by_name(module_name: str, name: str) -> tuple[str, str, str]:
+    return module_name, name, _version(module_name)
+
+
+@functools.cache
+def _version(module_name: str) -> str:
+    package = module_name.partition(".")[0]
+    if package == "shardflow" or package in sys.stdlib_module_names:
+        return ""
+    if version := getattr(sys.modules.get(package), "__version__", None):
+        return str(version)
+    with contextlib.suppress(OSError):
+        return sha256_file(getattr(sys.modules.get(module_name), "__file__", None) or "")
+    return ""
+
+
+class _PlainPickler(pickle.Pickler):
+    def reducer_override(self, _: object) -> Any:
+        raise ValueError("it is not plain data")
+
+
+def _of_plain_data(value: Any) -> bytes | None:
+    """Digest a large vocabulary or table at the speed of pickling."""
+    if type(value) not in (list, tuple, dict, set, frozenset) or len(value) < _LARGE:
+        return None
+    if isinstance(value, set | frozenset):
+        if set(map(type, value)) not in ({str}, {int}, {bytes}):
             return None
+        value = sorted(value)
+    state = sha256()
+    # In protocol 3 a set needs its class, and so is refused. `fast` leaves out objects' identity.
+    pickler = _PlainPickler(types.SimpleNamespace(write=state.update), 3)
+    pickler.fast = True
+    try:
+        pickler.dump(value)
+    except (ValueError, OverflowError, RecursionError):
+        return None
+    return state.digest()

@@ -55,7 +55,7 @@ class Input:
         if self.expected and self.expected.verify == "content":
             stamp = None
         place = store_for(spec.path).canonical(spec.path)
-        return (place, self.part), (self.item, stamp, self.expected)
+        return place, (self.item, stamp, self.expected)
 
     def label(self) -> str:
         spec = as_spec(self.item)
@@ -76,6 +76,8 @@ class Input:
 def open_input(shard: Input) -> Chunks:
     """Check a shard against its manifest, at once: even steps that never read it depend on it."""
     task, path, expected = current_task(), shard.path, shard.expected
+    if task and path is not None:
+        task.declared.add(path)
     if task and path is not None and expected is not None:
         task.indexed[path] = expected.indexed
         if expected.verify != "none":

@@ -12,9 +12,12 @@ from shardflow.dataset._chunks import Chunk, Chunks, all_items
 from shardflow.dataset._keys import Ordered, ordered
 from shardflow.dataset._ops import Function
 from shardflow.dataset._steps import Program
+from shardflow.dataset._strays import Strays
+from shardflow.dataset._task import current_task
 from shardflow.errors import InputError
 
-Groups = Iterator[tuple[Ordered, Iterator[Any]]]
+# Each key's form, the key, and its items.
+Groups = Iterator[tuple[Ordered, Any, Iterator[Any]]]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Joining:
     right_key: Function
     combiner: Function | None
     keeps_unmatched: bool
+    # Tells it from the job's other joins.
+    number: int
 
     def __call__(self, arguments: tuple[Any, Any]) -> Chunks:
         lefts = _groups(self.left(arguments[0]), self.left_key, "left")
@@ -32,19 +37,26 @@ class Joining:
 
     def _joined(self, lefts: Groups, rights: Groups) -> Iterator[Any]:
         combine = self.combiner or _merged
+        strays = [Strays(self.number, is_left) for is_left in (True, False)]
         right = next(rights, None)
-        for key, group in lefts:
-            while right is not None and right[0] < key:
+        for form, key, group in lefts:
+            while right is not None and right[0] < form:
+                strays[1].add(*right[:2])
                 right = next(rights, None)
-            if right is not None and right[0] == key:
+            if right is not None and right[0] == form:
                 with tempfile.SpooledTemporaryFile(_spill.BUDGET) as file:
-                    matches = _kept(right[1], file)
+                    matches = _kept(right[2], file)
                     yield from (combine(item, match) for item in group for match in matches())
-            elif self.keeps_unmatched:
+                right = next(rights, None)
+                continue
+            strays[0].add(form, key)
+            if self.keeps_unmatched:
                 yield from (combine(item, None) for item in group)
-        # A match may lie further on if the rest is not sorted.
-        for _ in rights:
-            pass
+        # Going on to the end also shows that the rest is sorted, and so hides no match.
+        for form, key, _ in itertools.chain([right] if right else [], rights):
+            strays[1].add(form, key)
+        if task := current_task():
+            task.strays += strays
 
 
 def _groups(chunks: Chunks, key_of: Function, side: str) -> Groups:
@@ -59,7 +71,7 @@ def _groups(chunks: Chunks, key_of: Function, side: str) -> Groups:
                 f"{before[1]!r:.80}; use group_by on both sides first"
             )
         before = (form, key)
-        yield form, itertools.chain([first], (triple[2] for triple in triples))
+        yield form, key, itertools.chain([first], (triple[2] for triple in triples))
 
 
 def _kept(group: Iterable[Any], file: IO[bytes]) -> Callable[[], Iterator[Any]]:

@@ -1,11 +1,13 @@
 """Keys that order and hash alike in every process. Keys that are equal in Python stay equal."""
 
+import contextlib
 import dataclasses
 import datetime
 import enum
 import math
 import numbers
 import os
+import types
 import uuid
 import zlib
 from decimal import Decimal
@@ -27,6 +29,8 @@ def ordered(key: Any) -> Ordered:
         return (3, key)
     if type(key) is int:
         return (1, key)
+    if type(key).__module__ == "numpy":
+        return _of_numpy(key)
     match key:
         case None:
             return (0,)
@@ -57,18 +61,38 @@ def ordered(key: Any) -> Ordered:
         case uuid.UUID():
             return (13, key.int)
         case os.PathLike():
-            return (14, os.fsdecode(key))
+            return (14, *os.fsdecode(key).split(os.sep))
         case enum.Enum():
             return (15, type(key).__qualname__, ordered(key.value))
     if dataclasses.is_dataclass(key) and not isinstance(key, type):
         values = (getattr(key, field.name) for field in dataclasses.fields(key) if field.compare)
         return (16, type(key).__qualname__, *map(ordered, values))
-    if type(key).__module__ == "numpy":
-        return ordered(key.tolist())
     raise InputError(
         f"a {type(key).__name__} cannot be a key, as it has no hash that is the same in every "
         "process; use text, numbers, bytes, dates, or tuples of them"
     )
+
+
+def sortable(value: Any) -> Ordered:
+    """Unlike a key it needs no hash, so a class may order itself as it likes."""
+    if type(value) in (tuple, list):
+        return (5, *map(sortable, value))
+    has_own_order = isinstance(type(value).__lt__, types.FunctionType)
+    if isinstance(value, numbers.Real) or not has_own_order:
+        with contextlib.suppress(InputError):
+            return ordered(value)
+    return (99, value)
+
+
+def _of_numpy(key: Any) -> Ordered:
+    if key.ndim:
+        return (5, *map(ordered, key))
+    plain = key.tolist()
+    if key.dtype.kind in "mM" and isinstance(plain, int):  # finer than Python's own
+        whole = key.astype(f"{key.dtype.kind}8[us]")
+        rest = int((key - whole).astype("m8[as]").astype("int64"))
+        return ordered(whole.tolist()) + ((rest,) if rest else ())
+    return _number(key) if type(plain) is type(key) else ordered(plain)
 
 
 def _number(key: Any) -> Ordered:

@@ -24,6 +24,7 @@ class Listing:
     title: str
     inputs: list[Input]
     fingerprint: str | None = None
+    is_plan: bool = False
 
 
 def list_source(source: Any) -> Listing:
@@ -48,7 +49,7 @@ def list_source(source: Any) -> Listing:
             plan = load_plan(named, worker_id) if isinstance(named, str) else named
             base = base_of(ShardManifest([], root=plan.root), base_dir)
             inputs = inputs_of(plan.records, base, verify, plan.has_headers is not False)
-            return Listing(f"from_plan(verify={verify!r})", inputs, plan.fingerprint)
+            return Listing(f"from_plan(verify={verify!r})", inputs, plan.fingerprint, True)
     return Listing("from_list", [Input(item) for item in source])
 
 

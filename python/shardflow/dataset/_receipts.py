@@ -1,5 +1,6 @@
 """Receipts show that an output is whole, and what it was made from."""
 
+import functools
 import json
 import os
 from collections.abc import Iterable
@@ -7,8 +8,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from shardflow.dataset._chunks import Chunks
+from shardflow.dataset._task import Reads, current_task
 from shardflow.dataset.writers._formats import OutputFormat, write
 from shardflow.dataset.writers._output import Written
+from shardflow.errors import InputError
 from shardflow.storage._stores import Stamp, name_digest, store_for
 from shardflow_native import sha256_file
 
@@ -22,11 +25,15 @@ _LARGEST = 256 << 20
 class Lineage:
     """Digests of where an output came from."""
 
-    # The input, however it has changed.
+    # The input, however it has changed. After a shuffle, one of the inputs.
     origin: str
+    # The part of it, if a plan has cut it.
+    rows: tuple[int, int] | None
     # The input as it was, and every step since.
     provenance: str
     pattern: str
+    # The dataset, if the input is one worker's share of it.
+    shared_out: str | None
 
 
 @dataclass(frozen=True)
@@ -34,14 +41,24 @@ class Receipt:
     path: str
     lineage: Lineage
     written: Written
+    reads: Reads
 
     def save(self) -> None:
         facts = {"lineage": asdict(self.lineage), "written": asdict(self.written)}
-        text = json.dumps({"version": _VERSION, "name": os.path.basename(self.path), **facts})
+        name = os.path.basename(self.path)
+        text = json.dumps({"version": _VERSION, "name": name, "reads": self.reads, **facts})
         with store_for(self.path).draft(receipt_path(self.path)) as draft:
             draft.write(text.encode())
             # One that a crash loses only costs its shard again.
             draft.commit(durably=False)
+
+    def reads_are_unchanged(self) -> bool:
+        try:
+            return self.reads is not None and all(
+                store_for(path).stamp(path) == stamp for path, stamp in self.reads.items()
+            )
+        except OSError:
+            return False
 
     def checked(self) -> "Receipt | None":
         """Return it, brought up to date, if the output still has the bytes that were written."""
@@ -59,7 +76,7 @@ class Receipt:
         return self.moved(self.path, self.lineage, stamp)
 
     def moved(self, path: str, lineage: Lineage, stamp: Stamp) -> "Receipt":
-        receipt = Receipt(path, lineage, replace(self.written, stamp=stamp))
+        receipt = Receipt(path, lineage, replace(self.written, stamp=stamp), self.reads)
         receipt.save()
         return receipt
 
@@ -75,12 +92,27 @@ class FileSink:
 
     format: OutputFormat
     schema: Any
+    # The origins and rows of this job's shards, if other plans' jobs may be writing too.
+    share: frozenset[tuple[str, tuple[int, int] | None]]
 
     def __call__(self, chunks: Chunks, argument: tuple[str, Lineage]) -> Receipt:
-        path, lineage = argument
-        receipt = Receipt(path, lineage, write(self.format, chunks, path, self.schema))
+        (path, lineage), task = argument, current_task()
+        assert task
+        task.guard = functools.partial(self.require_free, path, lineage)
+        written = write(self.format, chunks, path, self.schema)
+        receipt = Receipt(path, lineage, written, task.reads)
         receipt.save()
         return receipt
+
+    def require_free(self, path: str, lineage: Lineage) -> None:
+        found = lineage.shared_out and receipt_of(path)
+        if not found or found.lineage.shared_out != lineage.shared_out:
+            return
+        if (found.lineage.origin, found.lineage.rows) not in self.share and found.checked():
+            raise InputError(
+                f"{path} holds another part of this dataset, written from another plan; "
+                "give each plan a folder, or use {stem} if the inputs' names all differ"
+            )
 
 
 def receipt_path(output: str) -> str:
@@ -111,6 +143,9 @@ def _load(folder: str, path: str) -> Receipt | None:
         output = os.path.join(folder, os.path.basename(data["name"]))
         written = Written(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
         is_sound = data["version"] == _VERSION and receipt_path(output) == path
-        return Receipt(output, Lineage(**data["lineage"]), written) if is_sound else None
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        rows, reads = data["lineage"]["rows"], data["reads"]
+        lineage = Lineage(**data["lineage"] | {"rows": rows and tuple(rows)})
+        stamps = reads and {name: Stamp(*stamp) for name, stamp in reads.items()}
+        return Receipt(output, lineage, written, stamps) if is_sound else None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None

@@ -1,6 +1,7 @@
 """Decides what an earlier run has already written, and what of that is now out of date."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from shardflow._text import counted
@@ -16,6 +17,8 @@ class Resumption:
     op: WriteOp
     paths: list[str]
     lineages: list[Lineage]
+    # The rows that the job reads of each origin; None stands for all.
+    inputs: dict[str, list[tuple[int, int] | None]]
 
     def finished(self) -> dict[int, Receipt]:
         """Return the receipts of the shards that need no work.
@@ -26,7 +29,7 @@ class Resumption:
         done = {}
         for index, (receipt, lineage) in enumerate(zip(own, self.lineages, strict=True)):
             fits = receipt and receipt.lineage.provenance == lineage.provenance
-            if receipt and fits and (sound := receipt.checked()):
+            if receipt and fits and receipt.reads_are_unchanged() and (sound := receipt.checked()):
                 done[index] = sound
         if len(done) == len(self.paths):
             return done
@@ -35,7 +38,8 @@ class Resumption:
         moves = {}
         for index, (path, lineage) in enumerate(zip(self.paths, self.lineages, strict=True)):
             found = None if index in done else earlier.get(lineage.provenance)
-            if found and found.path != path and (sound := found.checked()):
+            fits = found and found.path != path and found.reads_are_unchanged()
+            if found and fits and (sound := found.checked()):
                 moves[path] = (index, sound)
         store = store_for(self.paths[0])
         for path in store.copy_all({path: receipt.path for path, (_, receipt) in moves.items()}):
@@ -43,18 +47,24 @@ class Resumption:
             done[index] = receipt.moved(path, self.lineages[index], store.stamp(path))
         return done
 
-    def clear_superseded(self) -> None:
+    def clear_superseded(self, written: Iterable[Receipt]) -> None:
         """Remove an earlier run's outputs that would double rows, or else warn of them."""
-        origins = {lineage.origin for lineage in self.lineages}
-        may_remove = self.op.skip_existing and isinstance(self.op.pattern, str)
-        is_positional = isinstance(self.op.pattern, str) and "stem" not in fields_of(
-            self.op.pattern
-        )
+        pattern = self.op.pattern
+        may_remove = self.op.skip_existing and isinstance(pattern, str)
+        # Names by stem let several jobs share a folder, so only what doubles our rows is amiss.
+        is_positional = isinstance(pattern, str) and "stem" not in fields_of(pattern)
+        has_partners = any(lineage.shared_out for lineage in self.lineages)
+        # These show an input that has been renamed.
+        contents = {r.written.sha256 for r in written if r.written.count and not has_partners}
         left = []
         for receipt in self._others():
-            is_doubled = receipt.lineage.origin in origins
+            theirs, ours = receipt.lineage.rows, self.inputs.get(receipt.lineage.origin, [])
+            is_doubled = receipt.written.sha256 in contents or any(
+                not (theirs and rows) or max(theirs[0], rows[0]) < min(theirs[1], rows[1])
+                for rows in ours
+            )
             if (is_doubled or is_positional) and receipt.checked():
-                if is_doubled and may_remove:
+                if may_remove and (theirs in ours or (None in ours and not has_partners)):
                     receipt.discard()
                 else:
                     left.append(receipt.path)
@@ -67,8 +77,5 @@ class Resumption:
 
     def _others(self) -> list[Receipt]:
         """Return the receipts of this pattern's outputs under names that this run does not use."""
-        pattern = self.op.pattern
-        if not self.paths or (isinstance(pattern, str) and fields_of(pattern) == {"stem"}):
-            return []
-        ours = self.lineages[0].pattern
-        return [each for each in other_receipts(self.paths) if each.lineage.pattern == ours]
+        found = other_receipts(self.paths)
+        return [each for each in found if each.lineage.pattern == self.lineages[0].pattern]

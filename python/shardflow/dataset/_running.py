@@ -3,21 +3,28 @@
 import contextlib
 import contextvars
 import functools
+import os
+import pickle
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from shardflow._text import counted, printable
 from shardflow.dataset._chunks import Chunks, all_items
+from shardflow.dataset._digest import digest
+from shardflow.dataset._module_state import ModuleState, differences, module_state
 from shardflow.dataset._steps import Program
-from shardflow.dataset._task import ShardInfo, Task, WorkerContext, current
+from shardflow.dataset._strays import StrayFinder, Strays
+from shardflow.dataset._task import Reads, ShardInfo, Task, WorkerContext, current
 from shardflow.errors import ShardError, ShardflowError, ShardflowWarning
 from shardflow.executors import Executor, GaveUp, run_all
-from shardflow.storage._stores import scratch_folder
+from shardflow.storage._stores import scratch_folder, store_for
 
 _MOST_WARNINGS = 50
+# Every receipt after a shuffle lists all the reads before it.
+_MOST_READS = 1000
 
 # Uses up a shard's chunks. It also gets an argument of its own, and its value goes to the driver.
 Sink = Callable[[Chunks, Any], Any]
@@ -39,6 +46,10 @@ class Outcome(NamedTuple):
     value: Any
     counters: Counter[str]
     notes: list[str]
+    strays: list[Strays]
+    reads: Reads
+    # The globals that the worker does not have as the driver has.
+    unlike: list[str]
 
 
 @dataclass
@@ -49,14 +60,19 @@ class Routine:
     sink: Sink
     total: int
     context: WorkerContext
+    modules: ModuleState
+    earlier_reads: Reads
+    doomed: frozenset[str]
 
     def __call__(self, arguments: tuple[int, Any, Any]) -> Outcome:
         index, argument, sink_argument = arguments
-        task = Task(ShardInfo(index, self.total), self.context)
+        unlike = differences(self.modules)
+        reads = None if unlike or self.earlier_reads is None else dict(self.earlier_reads)
+        task = Task(ShardInfo(index, self.total), self.context, reads=reads, doomed=self.doomed)
         with task.running():
             value = self.sink(self.program(argument), sink_argument)
-            task.require_inputs_unchanged()
-        return Outcome(value, task.counters, task.notes)
+            task.require_fit_to_commit()
+        return Outcome(value, task.counters, task.notes, task.strays, task.reads, unlike)
 
 
 @dataclass(kw_only=True)
@@ -66,7 +82,7 @@ class Run(contextlib.ExitStack):
     executor: Executor
     most_attempts: int
     shared: dict[str, bytes]
-    shared_digest: Callable[[], str]
+    doomed: frozenset[str]
     spill_dir: str | None
     name: str | None = None
     progress: Progress | None = None
@@ -75,6 +91,29 @@ class Run(contextlib.ExitStack):
     def __post_init__(self) -> None:
         contextlib.ExitStack.__init__(self)
         self._warned = 0
+        self._strays = StrayFinder()
+        self._reads: Reads = {}
+        self._unlike: set[str] = set()
+        # Why a later run will not be able to tell that it is the same job.
+        self.doubt: str | None = None
+
+    def digest(self, *values: object) -> str:
+        """It is random, and so matches nothing, if some value cannot be looked into."""
+        try:
+            return digest(*values)
+        except Exception as error:
+            self.doubt = f"a function or item uses something that cannot be compared ({error})"
+            return os.urandom(32).hex()
+
+    @functools.cached_property
+    def shared_digest(self) -> str:
+        return self.digest({key: pickle.loads(self.shared[key]) for key in sorted(self.shared)})
+
+    def has_written(self, paths: list[str]) -> None:
+        """From here on, the files' own digests say what went into them."""
+        self._reads = {}
+        if self.doomed:
+            self.doomed -= {store_for(path).canonical(path) for path in paths}
 
     @functools.cached_property
     def scratch(self) -> str:
@@ -84,7 +123,7 @@ class Run(contextlib.ExitStack):
         self, stage: Work, sink: Sink, arguments: Mapping[int, tuple[Any, Any]], title: str
     ) -> dict[int, Any]:
         """Run these shards, in this order, and return their values."""
-        routine = Routine(stage.program(), sink, stage.total, WorkerContext(self.shared))
+        routine = self._routine(stage, sink)
         tasks = [(index, (index, *pair)) for index, pair in arguments.items()]
         values: dict[int, Any] = {}
         report = self.progress or (lambda *_: None)
@@ -95,8 +134,7 @@ class Run(contextlib.ExitStack):
             ) as done:
                 for index, outcome in done:
                     values[index] = outcome.value
-                    self.counters.update(outcome.counters)
-                    self.warn(outcome.notes)
+                    self._take_in(index, outcome)
                     report(title, stage.total - len(tasks) + len(values), stage.total)
         except GaveUp as failure:
             raise self.failure(
@@ -104,17 +142,45 @@ class Run(contextlib.ExitStack):
             ) from failure.error
         return values
 
-    def stream(self, task: Task, program: Program, argument: Any) -> Iterator[Any]:
-        """Yield a shard's items. The task is current only while one is being made."""
-        context = contextvars.copy_context()
-        context.run(current.set, task)
-        rest, end = all_items(context.run(program, argument)), object()
-        try:
-            while (item := context.run(next, rest, end)) is not end:
-                yield item
-            task.require_inputs_unchanged()
-        finally:
-            self.warn(task.notes)
+    def stream(self, stage: Work, arguments: Sequence[Any]) -> Iterator[Any]:
+        """Yield a stage's items. A task is current only while one is being made."""
+        program, shared, end = stage.program(), WorkerContext(self.shared), object()
+        for index, argument in enumerate(arguments):
+            task, context = Task(ShardInfo(index, stage.total), shared), contextvars.copy_context()
+            context.run(current.set, task)
+            try:
+                rest = all_items(context.run(program, argument))
+                while (item := context.run(next, rest, end)) is not end:
+                    yield item
+                task.require_fit_to_commit()
+            except Exception as error:
+                raise self.failure(stage, index, error, 1) from error
+            finally:
+                self.warn(task.notes + self._strays.warnings(index, task.strays))
+
+    def _routine(self, stage: Work, sink: Sink) -> Routine:
+        program, context = stage.program(), WorkerContext(self.shared)
+        modules = {} if self.executor.shares_memory else module_state(program, sink)
+        if self._reads and len(self._reads) > _MOST_READS:
+            self._reads = None
+            self.doubt = f"steps before a shuffle chose over {_MOST_READS:,} files to read"
+        reads = None if self._reads is None else dict(self._reads)
+        return Routine(program, sink, stage.total, context, modules, reads, self.doomed)
+
+    def _take_in(self, index: int, outcome: Outcome) -> None:
+        self.counters.update(outcome.counters)
+        self.warn(outcome.notes + self._strays.warnings(index, outcome.strays))
+        if outcome.reads is None or self._reads is None:
+            self._reads = None
+        else:
+            self._reads |= outcome.reads
+        if new := sorted(set(outcome.unlike) - self._unlike):
+            self._unlike.update(new)
+            message = (
+                f"the workers import modules afresh, and so have another {', '.join(new[:5])} than "
+                "this process; pass such values in a closure, or with Context.put"
+            )
+            self.warn([message])
 
     def warn(self, notes: list[str]) -> None:
         for note in notes:

@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 
 from shardflow.dataset import _spill
 from shardflow.dataset._chunks import Chunk, Chunks, all_items, compacted, is_batch
-from shardflow.dataset._keys import Ordered, identity, ordered, partition
+from shardflow.dataset._keys import Ordered, identity, ordered, partition, sortable
 from shardflow.dataset._ops import DeduplicateOp, Function, GroupByOp
 from shardflow.dataset._spill import Entry, SpillWriter, pack
-from shardflow.errors import InputError
 
 T = TypeVar("T")
 
@@ -33,7 +32,7 @@ class Grouping:
     op: GroupByOp
     partitions: int
 
-    def send(self, chunks: Chunks, folder: str) -> tuple[str, list[int]]:
+    def send(self, chunks: Chunks, folder: str) -> _spill.Scattered:
         keyed = ((self.op.key(item), item) for item in all_items(chunks))
         return _spill.scatter(
             self._entries(keyed if self.op.combiner is None else self._combined(keyed)), folder
@@ -46,7 +45,7 @@ class Grouping:
         sort_by = self.op.sort_by
         for key, item in keyed:
             form = ordered(key)
-            place = () if sort_by is None else _sortable(sort_by(item))
+            place = () if sort_by is None else sortable(sort_by(item))
             yield partition(identity(form), self.partitions), (form, place, pack((key, item)))
 
     def _combined(self, keyed: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
@@ -77,20 +76,12 @@ def _reduce(reducer: Function, key: Any, group: Iterator[Any]) -> Iterable[Any]:
     return result if isinstance(result, Iterator) else [result]
 
 
-def _sortable(value: Any) -> Ordered:
-    """Unlike a key, it needs no hash, so any type that has an order will do."""
-    try:
-        return ordered(value)
-    except InputError:
-        return (99, value)
-
-
 @dataclass(frozen=True)
 class Deduplicating:
     op: DeduplicateOp
     partitions: int
 
-    def send(self, chunks: Chunks, folder: str) -> tuple[str, list[int]]:
+    def send(self, chunks: Chunks, folder: str) -> _spill.Scattered:
         return _spill.scatter(self._entries(chunks), folder)
 
     def receive(self, argument: Partition) -> Chunks:

@@ -8,7 +8,7 @@ import struct
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from shardflow.storage._stores import store_for
 
@@ -18,10 +18,21 @@ FRAME = 256 << 10
 # What Python's objects add to the bytes of an entry.
 OVERHEAD = 200
 
+_MANY_VISITS = 10_000
+# Opening a file and finding a frame costs about as much as rewriting this.
+_VISIT_BYTES = 8 << 10
+
 _PLACE = struct.Struct("<QQQ")
 
 # Its last element is the pickled item.
 Entry = tuple[Any, ...]
+
+
+class Scattered(NamedTuple):
+    path: str
+    # The partitions that have any entries.
+    numbers: list[int]
+    size: int
 
 
 def pack(value: object) -> bytes:
@@ -57,8 +68,9 @@ class SpillWriter:
         self._places.append((number, self._file.tell(), len(data)))
         self._file.write(data)
 
-    def numbers(self) -> list[int]:
-        return sorted({number for number, _, _ in self._places})
+    def contents(self) -> Scattered:
+        numbers = sorted({number for number, _, _ in self._places})
+        return Scattered(self.path, numbers, sum(size for _, _, size in self._places))
 
 
 def read_frames(path: str, first: int, last: int) -> Iterator[tuple[int, Any]]:
@@ -87,8 +99,8 @@ def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
     return data
 
 
-def scatter(entries: Iterable[tuple[int, Entry]], folder: str) -> tuple[str, list[int]]:
-    """Write each entry under its partition. Return the file, and the partitions that have any."""
+def scatter(entries: Iterable[tuple[int, Entry]], folder: str) -> Scattered:
+    """Write each entry under its partition."""
     held, sizes, total = defaultdict[int, list[Entry]](list), defaultdict[int, int](int), 0
     with SpillWriter(folder) as writer:
         for number, entry in entries:
@@ -102,7 +114,28 @@ def scatter(entries: Iterable[tuple[int, Entry]], folder: str) -> tuple[str, lis
                     total -= sizes.pop(full)
         for number, rest in held.items():
             writer.add(number, rest)
-    return writer.path, writer.numbers()
+    return writer.contents()
+
+
+def worth_merging(files: list[Scattered]) -> list[list[Scattered]]:
+    """Return runs of small files, if opening each for each partition would outweigh its data."""
+    visits = sum(len(file.numbers) for file in files)
+    if visits < _MANY_VISITS or sum(file.size for file in files) > visits * _VISIT_BYTES:
+        return []
+    runs: list[list[Scattered]] = [[]]
+    size = 0
+    for file in files:
+        if runs[-1] and size + file.size > BUDGET // 2:
+            runs.append([])
+            size = 0
+        runs[-1].append(file)
+        size += file.size
+    return runs if len(runs) <= len(files) // 2 else []
+
+
+def merge(paths: Iterable[str], folder: str) -> Scattered:
+    frames = (pair for path in paths for pair in read_frames(path, 0, 1 << 63))
+    return scatter(((number, entry) for number, frame in frames for entry in frame), folder)
 
 
 def gather(paths: Iterable[str], number: int) -> Iterator[Entry]:

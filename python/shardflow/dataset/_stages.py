@@ -4,12 +4,13 @@ Every kind of stage gets its shards in its own way, most of them by running the 
 """
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow.dataset import _ops as ops
-from shardflow.dataset import _reducing, _shuffles
+from shardflow.dataset import _reducing, _shuffles, _spill
+from shardflow.dataset._chunks import Chunk, Chunks, all_items
 from shardflow.dataset._digest import digest
 from shardflow.dataset._inputs import Input, open_input
 from shardflow.dataset._join import Joining
@@ -18,9 +19,15 @@ from shardflow.dataset._optimiser import optimised
 from shardflow.dataset._running import Run, Sink
 from shardflow.dataset._steps import Head, Program
 from shardflow.errors import InputError
+from shardflow.storage._stores import store_for
 
-# Digests of a shard's origin, and of its provenance: see `Lineage`.
-Identity = tuple[str, str]
+
+class Identity(NamedTuple):
+    """As in `Lineage`."""
+
+    origin: str
+    rows: tuple[int, int] | None
+    provenance: str
 
 
 class Stage:
@@ -54,11 +61,11 @@ class Stage:
         return Program(self.head, optimised(self.steps, self.ends_in_arrow))
 
     def identities(self, run: Run) -> list[Identity]:
-        steps = digest(self.steps, run.shared_digest())
+        steps = run.digest(self.steps, run.shared_digest)
         knows_place = any(isinstance(step, ops.MapShardOp) for step in self.steps)
         return [
-            (origin, digest(provenance, steps, knows_place and (index, self.total)))
-            for index, (origin, provenance) in enumerate(self.first_identities(run))
+            Identity(origin, rows, digest(provenance, steps, knows_place and (index, self.total)))
+            for index, (origin, rows, provenance) in enumerate(self.first_identities(run))
         ]
 
     def run(self, run: Run, title: str, sink: Sink, extras: dict[int, Any]) -> dict[int, Any]:
@@ -82,16 +89,25 @@ class Stage:
 
 
 class SourceStage(Stage):
-    def __init__(self, title: str, inputs: list[Input], fingerprint: str | None) -> None:
+    def __init__(
+        self, title: str, inputs: list[Input], fingerprint: str | None, is_plan: bool = False
+    ) -> None:
         super().__init__(title, len(inputs), open_input)
-        self.inputs, self.fingerprint = inputs, fingerprint
+        self.inputs, self.fingerprint, self.is_plan = inputs, fingerprint, is_plan
+        self._identities: list[Identity] = []
 
     def arguments(self, run: Run) -> Sequence[Any]:
         return self.inputs
 
     def first_identities(self, run: Run) -> list[Identity]:
-        pairs = (shard.identity() for shard in self.inputs)
-        return [(origin := digest(lasting), digest(origin, rest)) for lasting, rest in pairs]
+        if not self._identities:
+            # Equal items are still different shards: a function may draw lots.
+            seen = Counter[str]()
+            for shard in self.inputs:
+                origin, state = map(run.digest, shard.identity())
+                seen[whole := origin + state] += 1
+                self._identities.append(Identity(origin, shard.part, digest(whole, seen[whole])))
+        return self._identities
 
     def label(self, index: int) -> str | None:
         return self.inputs[index].label()
@@ -115,8 +131,10 @@ class MixedStage(Stage):
         self.op = op
 
     def first_identities(self, run: Run) -> list[Identity]:
-        whole = digest([each[1] for each in self.before[0].identities(run)], self.op, self.total)
-        return [("", digest(whole, index)) for index in range(self.total)]
+        inputs = self.before[0].identities(run)
+        whole = run.digest([each.provenance for each in inputs], self.op, self.total)
+        origin, rows, _ = min(inputs, key=lambda each: each.origin, default=("", None, ""))
+        return [Identity(origin, rows, digest(whole, index)) for index in range(self.total)]
 
 
 class ReshardStage(MixedStage):
@@ -140,13 +158,39 @@ class KeyedStage(MixedStage):
         super().__init__(op, total, self._shuffle.receive, before)
 
     def arguments(self, run: Run) -> Sequence[Any]:
+        files = self.before[0].run_all(run, "shuffle", self._shuffle.send, run.scratch)
+        if runs := _spill.worth_merging(files):
+            files = MergeStage(runs).merged(run)
         paths = defaultdict(list)
-        for path, numbers in self.before[0].run_all(
-            run, "shuffle", self._shuffle.send, run.scratch
-        ):
-            for number in numbers:
-                paths[number].append(path)
+        for file in files:
+            for number in file.numbers:
+                paths[number].append(file.path)
         return [(number, paths[number], run.scratch) for number in range(self.total)]
+
+
+class MergeStage(Stage):
+    """Joins a shuffle's small files, so that its time does not go as inputs times outputs."""
+
+    def __init__(self, runs: list[list[_spill.Scattered]]) -> None:
+        super().__init__("merge", len(runs), _as_chunks)
+        self._paths = [[file.path for file in files if file.numbers] for files in runs]
+
+    def arguments(self, run: Run) -> Sequence[Any]:
+        return self._paths
+
+    def merged(self, run: Run) -> list[_spill.Scattered]:
+        files = self.run_all(run, self.title, _merge, run.scratch)
+        for path in (path for paths in self._paths for path in paths):
+            store_for(path).remove(path)
+        return files
+
+
+def _as_chunks(paths: list[str]) -> Chunks:
+    yield Chunk(paths)
+
+
+def _merge(chunks: Chunks, folder: str) -> _spill.Scattered:
+    return _spill.merge(all_items(chunks), folder)
 
 
 class ReduceStage(MixedStage):
@@ -170,16 +214,16 @@ class JoinStage(Stage):
                 "give both sides' group_by the same num_output_shards"
             )
         self._rule = (op.left_key, op.right_key, op.combiner, op.how == "left")
-        head = Joining(left.program(), right.program(), *self._rule)
+        head = Joining(left.program(), right.program(), *self._rule, id(self))
         super().__init__(f"JoinOp(how={op.how!r})", left.total, head, [left, right])
 
     def arguments(self, run: Run) -> Sequence[Any]:
         return list(zip(*(side.arguments(run) for side in self.before), strict=True))
 
     def first_identities(self, run: Run) -> list[Identity]:
-        rule = digest(self._rule)
+        rule = run.digest(self._rule)
         pairs = zip(*(side.identities(run) for side in self.before), strict=True)
-        return [(left[0], digest(left[1], right[1], rule)) for left, right in pairs]
+        return [a._replace(provenance=digest(a.provenance, b.provenance, rule)) for a, b in pairs]
 
     def label(self, index: int) -> str | None:
         return self.before[0].label(index)

@@ -5,15 +5,22 @@ import pickle
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.storage._stores import Stamp, store_for
 
+if TYPE_CHECKING:
+    from shardflow.dataset._strays import Strays
+
 _MOST_NOTES = 20
+
+# The files that readers were given by earlier steps, not by the source. None if what went into a
+# result is not known, so that no later run may trust it.
+Reads = dict[str, Stamp] | None
 
 
 @dataclass(frozen=True)
@@ -57,9 +64,17 @@ class Task:
     notes: list[str] = field(default_factory=list)
     indexed: dict[str, Indexed] = field(default_factory=dict)
     watched: dict[str, Stamp] = field(default_factory=dict)
+    # The source's own paths, which were looked at before the task began.
+    declared: set[str] = field(default_factory=set)
+    reads: Reads = field(default_factory=dict)
+    # The files that the job is going to replace.
+    doomed: frozenset[str] = frozenset()
+    guard: Callable[[], None] = lambda: None
+    strays: "list[Strays]" = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def require_inputs_unchanged(self) -> None:
+    def require_fit_to_commit(self) -> None:
+        self.guard()
         for path, stamp in self.watched.items():
             stamp.require_same(store_for(path).stamp(path), path)
 
@@ -88,6 +103,14 @@ def worker_context() -> WorkerContext:
     if task := current_task():
         return task.context
     raise InputError("worker_context() works only inside a function that a pipeline is running")
+
+
+def will_read(path: str) -> None:
+    task, store = current_task(), store_for(path)
+    if task and path not in task.declared:
+        store.require_spared(path, task.doomed)
+        if task.reads is not None:
+            task.reads.setdefault(store.canonical(path), store.stamp(path))
 
 
 def note(message: str) -> None:

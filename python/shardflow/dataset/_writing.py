@@ -1,6 +1,8 @@
 """The stage whose items are the paths that the stage before has written."""
 
 import os
+import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +16,7 @@ from shardflow.dataset._resuming import Resumption
 from shardflow.dataset._running import Run
 from shardflow.dataset._stages import Identity, SourceStage, Stage
 from shardflow.dataset.writers._formats import TABLES, require_fitting_name
+from shardflow.errors import ShardflowWarning
 from shardflow.index._roots import default_root, folder_namer
 from shardflow.manifest import save_manifest
 from shardflow.models import ShardManifest, ShardRecord
@@ -25,9 +28,10 @@ SKIPPED = "shardflow/shards_skipped"
 
 
 class WrittenStage(Stage):
-    def __init__(self, op: WriteOp, before: Stage) -> None:
+    def __init__(self, op: WriteOp, before: Stage, twin: "WrittenStage | None" = None) -> None:
+        """`twin` is the same write on the other side of a join, which does it for both."""
         super().__init__(repr(op), before.total, open_input, [before])
-        self.op = op
+        self.op, self.twin = op, twin
         before.ends_in_arrow = op.format in TABLES
         self.paths = output_paths(op.pattern, before.total, before.stem)
         for path in self.paths:
@@ -39,7 +43,10 @@ class WrittenStage(Stage):
         return [Input(receipt.path, is_file=True) for receipt in self.written(run)]
 
     def first_identities(self, run: Run) -> list[Identity]:
-        return [(r.lineage.origin, digest(r.path, r.written.sha256)) for r in self.written(run)]
+        return [
+            Identity(r.lineage.origin, r.lineage.rows, digest(r.path, r.written.sha256))
+            for r in self.written(run)
+        ]
 
     def label(self, index: int) -> str | None:
         return self.paths[index]
@@ -51,6 +58,8 @@ class WrittenStage(Stage):
         return super().results(run) if self.steps else [each.path for each in self.written(run)]
 
     def written(self, run: Run) -> list[Receipt]:
+        if self.twin:
+            return self.twin.written(run)
         if self._receipts is None:
             self._receipts = self._write(run)
             self.manifest = self._describe(self._receipts)
@@ -62,26 +71,46 @@ class WrittenStage(Stage):
         op, before = self.op, self.before[0]
         if op.manifest is not None:
             prepare_output(op.manifest)
-        pattern = digest(
-            os.path.basename(op.pattern) if isinstance(op.pattern, str) else op.pattern
-        )
-        form = digest(op.format, None if op.schema is None else op.schema.serialize().to_pybytes())
-        lineages = [
-            Lineage(origin, digest(provenance, form, _claim(path)), pattern)
-            for path, (origin, provenance) in zip(self.paths, before.identities(run), strict=True)
-        ]
-        resumption = Resumption(op, self.paths, lineages)
+        lineages, inputs = self._lineages(run), defaultdict(list)
+        for source in self._sources():
+            for origin, rows, _ in source.first_identities(run):
+                inputs[origin].append(rows)
+        share = [(origin, rows) for origin, parts in inputs.items() for rows in parts]
+        is_shared_out = any(lineage.shared_out for lineage in lineages)
+        sink = FileSink(op.format, op.schema, frozenset(share if is_shared_out else ()))
+        for path, lineage in zip(self.paths, lineages, strict=True):
+            sink.require_free(path, lineage)
+
+        resumption = Resumption(op, self.paths, lineages, inputs)
         receipts = resumption.finished() if op.skip_existing else {}
         if receipts:
             run.counters[SKIPPED] += len(receipts)
         to_do = {n: (self.paths[n], lineages[n]) for n in range(self.total) if n not in receipts}
         try:
-            receipts |= before.run(run, "write", FileSink(op.format, op.schema), to_do)
+            receipts |= before.run(run, "write", sink, to_do)
         finally:
             if self.paths:
                 store_for(self.paths[0]).sweep([*self.paths, *map(receipt_path, self.paths)])
-        resumption.clear_superseded()
+        run.has_written(self.paths)
+        resumption.clear_superseded(receipts.values())
+        if op.skip_existing and run.doubt:
+            message = f"skip_existing cannot skip anything in this job: {run.doubt}"
+            warnings.warn(message, ShardflowWarning, stacklevel=2)
         return [receipts[index] for index in range(self.total)]
+
+    def _sources(self) -> list[SourceStage]:
+        return [stage for stage in self.lineage() if isinstance(stage, SourceStage)]
+
+    def _lineages(self, run: Run) -> list[Lineage]:
+        op, identities = self.op, self.before[0].identities(run)
+        name = os.path.basename(op.pattern) if isinstance(op.pattern, str) else op.pattern
+        pattern = run.digest(name)
+        form = digest(op.format, None if op.schema is None else op.schema.serialize().to_pybytes())
+        shared_out = next((s.fingerprint for s in self._sources() if s.is_plan), None)
+        return [
+            Lineage(origin, rows, digest(provenance, form, _claim(path)), pattern, shared_out)
+            for path, (origin, rows, provenance) in zip(self.paths, identities, strict=True)
+        ]
 
     def _describe(self, receipts: list[Receipt]) -> ShardManifest:
         """Return the records that `index` would give for these files."""
@@ -109,9 +138,6 @@ class WrittenStage(Stage):
             )
             manifest.records.append(record)
         manifest.records.sort(key=lambda record: record.path)
-        known = [
-            s.fingerprint for s in self.lineage() if isinstance(s, SourceStage) and s.fingerprint
-        ]
-        if known:
+        if known := [source.fingerprint for source in self._sources() if source.fingerprint]:
             manifest.extra["input_fingerprints"] = list(dict.fromkeys(known))
         return manifest

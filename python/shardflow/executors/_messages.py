@@ -1,9 +1,14 @@
 """What passes between the driver and a worker."""
 
 import contextlib
+import functools
+import io
 import pickle
 import socket
 import traceback
+import weakref
+from collections.abc import Callable
+from typing import Any
 
 import cloudpickle
 
@@ -15,10 +20,30 @@ class RemoteTraceback(Exception):
     """Shows where in the worker an exception was raised."""
 
 
+# For each class that has travelled by value, whether it was defined in this process.
+_is_native: "weakref.WeakKeyDictionary[type, bool]" = weakref.WeakKeyDictionary()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
+            _is_native.setdefault(value, True)
+            return (*reduced[:5], functools.partial(_fill_class, reduced[5]))
+        return reduced
+
+
+def _fill_class(fill: Callable[[type, Any], object], cls: type, state: Any) -> None:
+    """cloudpickle would give a class that comes home copies of its methods and their globals."""
+    if not _is_native.setdefault(cls, False):
+        fill(cls, state)
+
+
 def dumps(value: object) -> bytes:
     """Pickle by value what a worker cannot import: lambdas, and all that a script defines."""
-    packed: bytes = cloudpickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    return packed
+    with io.BytesIO() as file:
+        _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
+        return file.getvalue()
 
 
 def send(channel: socket.socket, message: bytes) -> None:
@@ -42,10 +67,31 @@ def _exactly(channel: socket.socket, size: int) -> bytearray | None:
     return None if rest else data
 
 
+class _WithoutInit:
+    """Pickles an exception whose `__init__` does not take its `args`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> Any:
+        return _blank_error, (type(self._error), self._error.args), vars(self._error)
+
+
+def _blank_error(kind: type[BaseException], args: tuple[Any, ...]) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = args
+    return error
+
+
 def described(error: BaseException) -> Failure:
     packed = None
-    with contextlib.suppress(Exception):
-        packed = dumps(error)
+    for form in (error, _WithoutInit(error)):
+        with contextlib.suppress(Exception):
+            if packed is None and str(pickle.loads(attempt := dumps(form))) == str(error):
+                packed = attempt
+    if packed is None:
+        with contextlib.suppress(Exception):  # its words may only differ by an address
+            packed = dumps(error)
     return packed, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
 
 

@@ -12,7 +12,8 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Generator
+import types
+from collections.abc import Callable, Generator
 
 from shardflow.errors import InputError
 from shardflow.executors import _worker
@@ -42,6 +43,7 @@ class _Process:
     def __init__(self, threads: int) -> None:
         self.task: int | None = None
         self.routine: bytes | None = None
+        self.parent, self._environment, self._specs = os.getpid(), dict(os.environ), _specs()
         self.socket, theirs = socket.socketpair()
         self.socket.setblocking(True)
         watched, self._lifeline = socket.socketpair()
@@ -52,10 +54,17 @@ class _Process:
                 [sys.executable, "-c", _BOOT, *map(str, passed), *map(os.fspath, sys.path)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=passed,
-                env=defaults | dict(os.environ),
+                env=defaults | self._environment,
                 # Ctrl-C then reaches the driver alone, and the worker's children die with it.
                 start_new_session=True,
             )
+
+    def is_current(self) -> bool:
+        """False once the driver has changed its environment, or reloaded a module."""
+        now = _specs()
+        return self._environment == dict(os.environ) and all(
+            now.get(name, spec) is spec for name, spec in self._specs.items()
+        )
 
     def start(self, task: int, routine: bytes, argument: bytes) -> None:
         self.task = task
@@ -88,6 +97,8 @@ class _Process:
 
 
 class Pool:
+    shares_memory = False
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._idle: list[_Process] = []
@@ -99,6 +110,7 @@ class Pool:
                 "move that call into a function, or under `if __name__ == '__main__':`"
             )
         packed = dumps((os.getcwd(), sys.path, sys.argv, _portable(routine)))
+        self._dismiss(lambda process: not process.is_current())
         busy: dict[int, _Process] = {}
         poller = select.poll()
         try:
@@ -123,7 +135,13 @@ class Pool:
                 process.stop()
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
+        self._dismiss(lambda _: True)
+
+    def _dismiss(self, chosen: Callable[[_Process], bool]) -> None:
+        # After a fork, they are still the parent's.
+        ours = [process for process in self._idle if process.parent == os.getpid()]
+        idle = list(filter(chosen, ours))
+        self._idle = [process for process in ours if process not in idle]
         for process in idle:
             with contextlib.suppress(OSError):
                 process.socket.shutdown(socket.SHUT_WR)  # so that they all wind down at once
@@ -148,6 +166,12 @@ class Pool:
         process.task = None
         self._idle.append(process)
         return Attempt(task, value, failure and restored(failure))
+
+
+def _specs() -> dict[str, object]:
+    # A lazy module would load if it were asked for an attribute.
+    plain = (pair for pair in list(sys.modules.items()) if type(pair[1]) is types.ModuleType)
+    return {name: vars(module).get("__spec__") for name, module in plain}
 
 
 def _portable(value: object) -> bytes:

@@ -19,6 +19,8 @@ class Attempt(NamedTuple):
 
 
 class Executor(Protocol):
+    shares_memory: bool
+
     def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
         """Empty the queue, which may grow between results. Closing this stops all work."""
 
@@ -34,6 +36,8 @@ class GaveUp(Exception):
 
 class Inline:
     """Runs each task in the calling thread, where a debugger can follow."""
+
+    shares_memory = True
 
     def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
         while queue:

@@ -2,8 +2,10 @@
 
 import contextlib
 import fcntl
+import fnmatch
 import os
 import stat
+import time
 import zlib
 from collections.abc import Callable, Collection, Iterator
 
@@ -71,20 +73,31 @@ def _mark(target: str) -> str:
     return f".{zlib.crc32(os.fsencode(os.path.basename(target))):08x}"
 
 
-def draft_name(target: str) -> str:
-    name = TEMPORARY_FILES.replace(".*", f"{_mark(target)}-{os.urandom(8).hex()}")
+def _host_mark() -> str:
+    return f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
+
+
+def draft_name(target: str, *, is_locked: bool = True) -> str:
+    """It tells whose draft it is, and on which host its lock can be believed."""
+    host = _host_mark() if is_locked else ""
+    name = TEMPORARY_FILES.replace(".*", f"{_mark(target)}-{host}-{os.urandom(8).hex()}")
     return os.path.join(os.path.dirname(target), name)
 
 
 def sweep(targets: Collection[str]) -> None:
-    """Remove the drafts of these files that were left by writers now dead."""
+    """Remove dead writers' drafts: of these files, and of any beside them made on this host."""
     ours = {(os.path.dirname(target) or os.curdir, _mark(target)) for target in targets}
     for folder in {folder for folder, _ in ours if os.path.isdir(folder)}:
-        for name in os.listdir(folder):
-            if (folder, name.partition("-")[0]) in ours and name.endswith(TEMPORARY_FILES[2:]):
+        for name in fnmatch.filter(os.listdir(folder), TEMPORARY_FILES):
+            is_ours = (folder, name.partition("-")[0]) in ours
+            if is_ours or f"-{_host_mark()}-" in name:
                 with contextlib.suppress(OSError), open(os.path.join(folder, name), "r+b") as file:
-                    if claim(file.fileno()) is not False:
-                        os.unlink(file.name)
+                    status = os.fstat(file.fileno())
+                    # Another writer's new draft is not locked for a moment.
+                    if is_ours or status.st_size or status.st_mtime < time.time() - 60:
+                        is_free = claim(file.fileno())
+                        if is_free or (is_ours and is_free is None):
+                            os.unlink(file.name)
 
 
 def claim(descriptor: int) -> bool | None:

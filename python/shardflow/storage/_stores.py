@@ -40,6 +40,11 @@ class LocalStore:
         folder, name = os.path.split(path)
         return os.path.join(os.path.realpath(folder), name)
 
+    def require_spared(self, path: str, outputs: Collection[str]) -> None:
+        """Refuse an input that is among these canonical paths."""
+        if outputs and (self.canonical(path) in outputs or os.path.realpath(path) in outputs):
+            raise InputError(f"refusing to overwrite {path}: it is one of the inputs")
+
     def stamp(self, path: str) -> Stamp:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -79,7 +84,7 @@ class LocalStore:
         try:
             for target, source in sources.items():
                 with contextlib.suppress(OSError):
-                    os.link(source, link := draft_name(target))
+                    os.link(source, link := draft_name(target, is_locked=False))
                     links[target] = link
             for target, link in links.items():
                 os.replace(link, target)
@@ -89,7 +94,7 @@ class LocalStore:
         return list(links)
 
     def sweep(self, paths: Collection[str]) -> None:
-        """Remove the drafts of these files that were left by writers now dead."""
+        """Remove the drafts beside these files that were left by writers now dead."""
         sweep(paths)
 
 

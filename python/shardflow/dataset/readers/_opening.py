@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import IO, Any, BinaryIO
 
 from shardflow.dataset._chunks import Rows
-from shardflow.dataset._task import note
+from shardflow.dataset._task import note, will_read
 from shardflow.dataset.readers._request import Request
 from shardflow.errors import FormatError
 from shardflow.storage._stores import Stamp, store_for
@@ -130,6 +130,7 @@ def _resumed(request: Request) -> Iterator[Opened]:
 
 def read(request: Request) -> Iterator[Rows]:
     """Yield the rows in the range, a batch or a list at a time."""
+    will_read(request.path)
     with (_resumed if request.keeps_place else opened)(request) as shard:
         if shard.native.media_type is None:
             if store_for(request.path).stamp(request.path).size == 0:

@@ -77,7 +77,7 @@ class Output(io.RawIOBase):
         assert found.sha256
         assert found.media_type
         if task := current_task():
-            task.require_inputs_unchanged()
+            task.require_fit_to_commit()
         columns = found.schema if schema is None else schema
         return Written(
             count,
