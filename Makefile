@@ -3,9 +3,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+CONDA ?= micromamba
+SERVICES := build/services
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: install demo test lint check bench fuzz clean
+.PHONY: install demo test test-services lint check bench fuzz clean
 
 $(VENV)/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -37,6 +39,20 @@ demo: install
 test: install $(VENV)/.group-test $(VENV)/bin/b3sum
 	cargo test --locked --workspace --exclude shardflow-python
 	$(BIN)/pytest
+
+# PyTorch comes from conda-forge, in an environment that also sees all that .venv has.
+$(SERVICES)/.ready: tests/services/packages.txt | $(VENV)/.tools
+	@command -v $(CONDA) >/dev/null || { echo 'install micromamba, or set CONDA=conda' >&2; exit 1; }
+	rm -rf $(SERVICES)
+	$(CONDA) create --yes --quiet --prefix $(abspath $(SERVICES)) --override-channels --channel conda-forge \
+		"python=$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')" $$(cat $<)
+	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
+		> "$$($(SERVICES)/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
+	touch $@
+
+# A wheel would otherwise load the system's libstdc++, which may be too old for PyTorch.
+test-services: install $(VENV)/.group-test $(SERVICES)/.ready
+	LD_LIBRARY_PATH=$(abspath $(SERVICES))/lib $(SERVICES)/bin/python -m pytest tests/services
 
 lint: install $(VENV)/.group-lint
 	$(BIN)/ruff check

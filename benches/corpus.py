@@ -51,6 +51,11 @@ def json_lines():
     return [json.dumps(record).encode() + b"\n" for record in records]
 
 
+def short_lines():
+    records = ({"id": n, "text": text[:100], "label": n % 2} for n, text in enumerate(documents()))
+    return [json.dumps(record).encode() + b"\n" for record in records]
+
+
 @functools.cache
 def csv_lines():
     def line(*cells):
@@ -83,6 +88,7 @@ def parquet(size, seed):
 
 MAKERS = {
     "jsonl": lambda size, seed: fill(json_lines(), size, seed),
+    "ndjson": lambda size, seed: fill(short_lines(), size, seed),
     "jsonl.gz": lambda size, seed: gzip.compress(fill(json_lines(), size, seed), 6, mtime=0),
     "jsonl.zst": lambda size, seed: zstandard.compress(fill(json_lines(), size, seed), 3),
     "csv": lambda size, seed: b'"id","text","label"\r\n' + fill(csv_lines(), size, seed),
@@ -104,6 +110,8 @@ WORKLOADS = {
     "gzip": ("jsonl.gz", [32 * MIB] * 16),
     "parquet": ("parquet", [20 * MIB] * 32),
     "csv": ("csv", [32 * MIB] * 64),
+    "16x32MiB": ("jsonl", [32 * MIB] * 16),
+    "short-lines": ("ndjson", [256 * MIB]),
     "64x32MiB": ("jsonl", [32 * MIB] * 64),
 }
 

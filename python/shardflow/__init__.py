@@ -40,6 +40,7 @@ if TYPE_CHECKING:
         plan_epoch,
     )
     from shardflow.reports import manifest_summary
+    from shardflow.stream import RowStream
 
 __version__ = "0.2.0"
 
@@ -49,6 +50,7 @@ __all__ = [
     "Dataset",
     "DoctorCheck",
     "InputFileSpec",
+    "RowStream",
     "ShardManifest",
     "ShardRecord",
     "ShardSlice",
@@ -82,6 +84,7 @@ _MODULES = (
     "checkpoint",
     "planner",
     "manifest",
+    "stream",
     "reports",
     "index",
     "doctor",

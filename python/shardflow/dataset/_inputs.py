@@ -87,12 +87,7 @@ def open_input(shard: Input) -> Chunks:
 
 
 def _verified(path: str, expected: Expected) -> Stamp:
-    try:
-        stamp = store_for(path).stamp(path)
-    except FileNotFoundError:
-        raise FormatError(f"Missing shard path: {path}") from None
-    if expected.size not in (None, stamp.size):
-        raise FormatError(f"Size mismatch for {path}: the manifest has {expected.size:,} bytes")
+    stamp = store_for(path).require_size(path, expected.size)
     if expected.verify == "content" and _digest(path, expected.algorithm, stamp) != expected.digest:
         raise FormatError(f"Checksum mismatch for {path}: it is not what the manifest records")
     return stamp

@@ -1,6 +1,5 @@
 """Turns a source into its shards."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +11,9 @@ from shardflow.dataset._sources import GlobSource, ManifestSource, PlanSource, V
 from shardflow.dataset._task import Indexed
 from shardflow.dataset.readers._loading import as_spec
 from shardflow.dataset.readers._request import InputFileSpec
-from shardflow.errors import FormatError, ShardflowError, ShardflowWarning
-from shardflow.manifest import load_manifest, validate_manifest
+from shardflow.errors import FormatError, ShardflowError
 from shardflow.manifest._base import Base
+from shardflow.manifest._files import sound_manifest
 from shardflow.manifest._verify import base_of
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 
@@ -33,8 +32,7 @@ def list_source(source: Any) -> Listing:
             found = [Input(entry.path, True, entry.size) for entry in resolve_glob(source)]
             return Listing(f"from_files({pattern!r})", found)
         case ManifestSource(given, base_dir, verify):
-            manifest = given if isinstance(given, ShardManifest) else load_manifest(given)
-            _require_sound(manifest, given if isinstance(given, str) else "the manifest")
+            manifest = sound_manifest(given)
             header = manifest._has_headers()
             inputs = inputs_of(
                 manifest._at(range(len(manifest._table()))),
@@ -51,14 +49,6 @@ def list_source(source: Any) -> Listing:
             inputs = inputs_of(plan.records, base, verify, plan.has_headers is not False)
             return Listing(f"from_plan(verify={verify!r})", inputs, plan.fingerprint, True)
     return Listing("from_list", [Input(item) for item in source])
-
-
-def _require_sound(manifest: ShardManifest, name: str) -> None:
-    if faults := validate_manifest(manifest):
-        raise FormatError(f"{name}: {faults[0]}")
-    if manifest.part:
-        message = f"{name} is only part of a dataset; `merge` joins the parts"
-        warnings.warn(message, ShardflowWarning, stacklevel=2)
 
 
 def inputs_of(

@@ -2,10 +2,12 @@
 
 import json
 import os
+import warnings
 from collections.abc import Iterable
 
 from shardflow import _json
-from shardflow.errors import FormatError, InputError
+from shardflow.errors import FormatError, InputError, ShardflowWarning
+from shardflow.manifest._validate import validate_manifest
 from shardflow.models import ShardManifest
 from shardflow.models._tables import tidied
 from shardflow.storage import (
@@ -35,6 +37,20 @@ def save_manifest(manifest: ShardManifest, path: StrPath) -> None:
 def load_manifest(path: StrPath) -> ShardManifest:
     """Read a manifest in any form, or raise `FormatError` with the file's name and the fault."""
     return read_document(path, decode_manifest, require_manifest_opening)
+
+
+def sound_manifest(given: ShardManifest | StrPath) -> ShardManifest:
+    """Return a manifest that data may be read by, loading it if need be."""
+    if isinstance(given, ShardManifest):
+        manifest, name = given, "the manifest"
+    else:
+        manifest, name = load_manifest(os.fspath(given)), os.fspath(given)
+    if faults := validate_manifest(manifest):
+        raise FormatError(f"{name}: {faults[0]}")
+    if manifest.part:
+        message = f"{name} is only part of a dataset; `merge` joins the parts"
+        warnings.warn(message, ShardflowWarning, stacklevel=2)
+    return manifest
 
 
 def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from hashlib import sha256
 from typing import BinaryIO, NamedTuple
 
-from shardflow.errors import InputError
+from shardflow.errors import FormatError, InputError
 from shardflow.storage._drafts import Draft, claim, draft_name, sweep
 
 
@@ -51,6 +51,16 @@ class LocalStore:
             is_folder = stat.S_ISDIR(status.st_mode)
             raise OSError(errno.EISDIR if is_folder else errno.EINVAL, "not a regular file", path)
         return Stamp.of(status)
+
+    def require_size(self, path: str, size: int | None) -> Stamp:
+        """Hold a file to what a manifest records."""
+        try:
+            stamp = self.stamp(path)
+        except FileNotFoundError:
+            raise FormatError(f"Missing shard path: {path}") from None
+        if size not in (None, stamp.size):
+            raise FormatError(f"Size mismatch for {path}: the manifest has {size:,} bytes")
+        return stamp
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:

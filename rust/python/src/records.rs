@@ -86,11 +86,8 @@ impl Reader {
     }
 
     fn skip(&mut self, py: Python<'_>, most: usize) -> PyResult<Option<usize>> {
-        Ok(match py.detach(|| self.0.next(most)).map_err(raised)? {
-            Batch::NeedsQuoting => None,
-            Batch::End => Some(0),
-            Batch::Records(_, found) => Some(found.lines.len()),
-        })
+        let skipped = py.detach(|| self.0.skip(most)).map_err(raised)?;
+        Ok((skipped > 0 || !self.0.needs_quoting()).then_some(skipped))
     }
 
     fn finish(&mut self, py: Python<'_>) -> PyResult<(Option<u64>, Option<String>)> {

@@ -1,6 +1,7 @@
 """JSON Lines, JSON arrays, text, CSV and TSV. The native reader has already cut out each record."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -69,7 +70,7 @@ def _read(
 ) -> Iterator[Rows]:
     request, native = shard.request, shard.native
     while shard.position < request.start:
-        skipped = _ask(shard, native.skip, min(_AT_ONCE, request.start - shard.position))
+        skipped = _ask(shard, native.skip, min(sys.maxsize, request.start - shard.position))
         if not skipped:
             break
         shard.position += skipped

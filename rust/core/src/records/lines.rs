@@ -2,6 +2,7 @@
 
 use super::Records;
 use crate::formats::json::first_visible;
+use crate::simd::count_plain_line_starts;
 
 /// Text with CRs but no LF in this many bytes is taken to have none at all.
 const SEARCHED_FOR_LF: usize = 16 << 20;
@@ -23,6 +24,22 @@ impl Lines {
         let judged = whole || start.len() >= SEARCHED_FOR_LF && has(b'\r');
         let ending = if has(b'\n') { b'\n' } else { judged.then_some(b'\r')? };
         Some(Lines { ending, keeps_blank: true, passed: 0 })
+    }
+
+    /// Passes all the whole lines by counting them, and returns their bytes and their number.
+    ///
+    /// None if they are more than `most`, or if one may be blank.
+    pub fn pass(&mut self, text: &[u8], most: usize) -> Option<(usize, usize)> {
+        let whole = &text[..=memchr::memrchr(self.ending, text)?];
+        let count = if self.keeps_blank {
+            memchr::memchr_iter(self.ending, whole).count()
+        } else {
+            count_plain_line_starts(whole).filter(|_| whole[0] > b' ')? as usize + 1
+        };
+        (count <= most).then(|| {
+            self.passed += count as u64;
+            (whole.len(), count)
+        })
     }
 
     /// Returns the bytes used.

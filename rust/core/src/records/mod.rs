@@ -177,7 +177,7 @@ impl<R: Read> Reader<R> {
             if !found.lines.is_empty() {
                 return Ok(Batch::Records(&self.text[start..], found));
             }
-            if matches!(&self.splitter, Some(Splitter::Table(rows)) if rows.needs_quoting()) {
+            if self.needs_quoting() {
                 return Ok(Batch::NeedsQuoting);
             }
             if ended {
@@ -191,6 +191,31 @@ impl<R: Read> Reader<R> {
             }
             wanted = (2 * left).clamp(BLOCK, LONGEST_RECORD + 1);
         }
+    }
+
+    /// Passes `most` records, or fewer if there are no more or [`Batch::NeedsQuoting`] is next.
+    pub fn skip(&mut self, most: usize) -> Result<usize, ReadError> {
+        let mut left = most;
+        while left > 0 {
+            self.fill(BLOCK / 2)?;
+            if let Some(Splitter::Lines(lines)) = &mut self.splitter
+                && let Some((used, count)) = lines.pass(&self.text[self.text_used..], left)
+            {
+                self.text_used += used;
+                self.given += count as u64;
+                left -= count;
+            } else if let Batch::Records(_, found) = self.next(left)? {
+                left -= found.lines.len();
+            } else {
+                break;
+            }
+        }
+        Ok(most - left)
+    }
+
+    /// Whether [`Batch::NeedsQuoting`] is next.
+    pub fn needs_quoting(&self) -> bool {
+        matches!(&self.splitter, Some(Splitter::Table(rows)) if rows.needs_quoting())
     }
 
     /// The problem that a scan would report, if all has been unpacked and there is one.

@@ -1,0 +1,59 @@
+"""The little that a stream keeps of its manifest."""
+
+import functools
+from typing import Any
+
+from shardflow._text import counted
+from shardflow.errors import FormatError, InputError
+from shardflow.manifest._files import sound_manifest
+from shardflow.manifest._verify import base_of
+from shardflow.models import ShardManifest
+from shardflow.models._tables import Table
+from shardflow.planner._rules import Rules
+from shardflow.planner._sharing import listed, share_out
+from shardflow.storage import StrPath
+from shardflow.storage._stores import store_for
+
+_COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
+
+
+class Shards:
+    def __init__(self, given: ShardManifest | StrPath, base_dir: StrPath | None) -> None:
+        manifest = sound_manifest(given)
+        self._table, self._base = manifest._table(), base_of(manifest, base_dir)
+        self.has_headers = manifest._has_headers()
+        if unknown := self._table.uncounted("row_count"):
+            raise InputError(
+                f"a stream needs every row count, but there is none for "
+                f"{counted(len(unknown), 'shard')}: {listed(self._table, unknown)}; "
+                "mend them, or leave them out of the manifest"
+            )
+        self.total_rows = self._table.totals()["known_rows"]
+        self.fingerprint = self._table.fingerprint()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_table": [self._table.column(name) for name in _COLUMNS]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        paths, sizes, rows, sha256, blake3 = state["_table"]
+        vars(self).update(state, _table=Table(paths, sizes, rows, sha256, blake3, {}))
+
+    def plan(self, seed: int, epoch: int, ranks: int) -> list[tuple[list[int], ...]]:
+        """Return each rank's shards, with the starts and ends of their ranges."""
+        rules = Rules(seed, ranks, "exact", epoch, None, None, False, None)
+        shares = share_out(ShardManifest([])._holding(self._table), rules, None, None)
+        return [(share.rows, share.starts, share.ends) for share in shares]
+
+    @functools.cached_property
+    def empty(self) -> list[int]:
+        return [shard for shard, rows in enumerate(self._table.column("row_count")) if not rows]
+
+    def checked(self, shard: int) -> tuple[str, int]:
+        """Return its path and its rows, if it has the size that it had."""
+        one = self._table.take([shard])
+        name, size, rows = (one.column(key)[0] for key in _COLUMNS[:3])
+        if refusal := self._base.refusal(name):
+            raise FormatError(refusal)
+        path = self._base.locate(name)
+        store_for(path).require_size(path, size)
+        return path, rows

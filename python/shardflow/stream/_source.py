@@ -1,0 +1,174 @@
+"""What `RowStream` and the PyTorch dataset share: data with its settings, and a pass over it."""
+
+import collections
+import itertools
+import operator
+import warnings
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from shardflow._text import counted
+from shardflow.dataset._ops import require_count
+from shardflow.dataset.readers._request import column_names, require_choice
+from shardflow.errors import InputError, ShardflowWarning
+from shardflow.models import ShardManifest
+from shardflow.planner._rules import Remainder
+from shardflow.storage import StrPath
+from shardflow.stream import _state
+from shardflow.stream._ahead import ahead
+from shardflow.stream._lanes import Lane
+from shardflow.stream._reading import read_runs, shuffled
+from shardflow.stream._schedule import Schedule
+from shardflow.stream._shards import Shards
+from shardflow.stream._state import LARGEST, Place, Rules, Seat, State
+
+
+class Source:
+    def __init__(
+        self,
+        manifest: ShardManifest | StrPath,
+        seed: int,
+        batch_size: int | None,
+        remainder: Remainder,
+        columns: Iterable[str] | None,
+        shuffle_buffer: int,
+        base_dir: StrPath | None,
+    ) -> None:
+        require_choice("remainder", remainder, Remainder)
+        if not hasattr(seed, "__index__"):
+            raise TypeError(f"seed must be a whole number, the same on every rank, not {seed!r}")
+        if batch_size is not None:
+            batch_size = require_count("batch_size", batch_size, most=LARGEST)
+        self.seed = operator.index(seed)
+        self.columns = None if columns is None else column_names(columns)
+        self._batch_size, self._remainder = batch_size, remainder
+        self._shuffle_buffer = require_count("shuffle_buffer", shuffle_buffer, 0, LARGEST)
+        self.shards = Shards(manifest, base_dir)
+        self._latest: tuple[object, Schedule] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": None}
+
+    def rules(self, rank: int, world_size: int) -> Rules:
+        world_size = require_count("world_size", world_size, most=_state.MOST_RANKS)
+        require_count("rank", rank, 0, world_size - 1)
+        return Rules(world_size, self._batch_size, self._remainder, self._shuffle_buffer)
+
+    def parse(self, given: object) -> list[State]:
+        states, shards = _state.parse(given), self.shards
+        for state in states:
+            if (state.fingerprint, state.total_rows) != (shards.fingerprint, shards.total_rows):
+                raise InputError(
+                    f"the state is of another dataset: {state.total_rows:,} rows with the "
+                    f"fingerprint {state.fingerprint!r:.66}, not {shards.total_rows:,} with "
+                    f"{shards.fingerprint!r}"
+                )
+            if state.seed != self.seed:
+                raise InputError(f"the state was saved with the seed {state.seed}, not {self.seed}")
+        return states
+
+    def start(self, epoch: int, rules: Rules, seat: Seat) -> "Pass":
+        return self.at(Place.start(epoch, seat), rules, seat)
+
+    def resume(self, states: list[State], rules: Rules, seat: Seat) -> "Pass":
+        return self.at(_state.place_after(states, rules, seat), rules, seat)
+
+    def at(self, place: Place, rules: Rules, seat: Seat) -> "Pass":
+        key = (place.epoch, place.rounds, rules)
+        if self._latest is None or self._latest[0] != key:
+            self._latest = (key, Schedule(self.shards, self.seed, *key))
+        schedule, cursors = self._latest[1], []
+        for number, taken in place.taken:
+            lane = schedule.lane(seat.rank, number, place.lanes)
+            cursors.append(_Cursor(number, lane, lane.check(taken)))
+        return Pass(self, rules, seat, place, schedule, cursors)
+
+
+@dataclass(slots=True)
+class _Cursor:
+    number: int
+    lane: Lane
+    # Counted as rows are handed over, so that those read ahead are not.
+    taken: int
+
+    @property
+    def left(self) -> int:
+        return self.lane.quota - self.taken
+
+
+@dataclass
+class Pass:
+    """One reader's way from a place to the end of its epoch."""
+
+    source: Source
+    rules: Rules
+    seat: Seat
+    origin: Place
+    schedule: Schedule
+    cursors: list[_Cursor]
+
+    @property
+    def steps_left(self) -> int:
+        return sum(cursor.left for cursor in self.cursors) // self.rules.step
+
+    def state(self) -> dict[str, Any]:
+        taken = tuple((cursor.number, cursor.taken) for cursor in self.cursors)
+        shards = self.source.shards
+        return State(
+            _state.VERSION,
+            shards.fingerprint,
+            shards.total_rows,
+            self.source.seed,
+            self.rules,
+            self.seat,
+            Place(self.origin.epoch, self.origin.rounds, self.origin.lanes, taken),
+            finished=not self.steps_left,
+        ).to_dict()
+
+    def steps(self) -> Iterator[Any]:
+        rules, shards = self.rules, self.source.shards
+        if self.seat.worker == 0:
+            if 0 < shards.total_rows == self.schedule.surplus:
+                batches = f"a batch of {rules.step:,} for {counted(rules.world_size, 'rank')}"
+                message = f"every row is dropped: {shards.total_rows:,} are too few for {batches}"
+                warnings.warn(message, ShardflowWarning, stacklevel=3)
+            # No lane would ever open these, and so see that they have grown.
+            for shard in shards.empty[self.seat.rank :: rules.world_size]:
+                shards.checked(shard)
+        lanes = [self._steps_of(cursor) for cursor in self.cursors if cursor.left]
+        return lanes[0] if len(lanes) == 1 else _in_turn(lanes)
+
+    def _steps_of(self, cursor: _Cursor) -> Iterator[Any]:
+        lane, size, source = cursor.lane, self.rules.step, self.source
+        runs = self.schedule.runs(lane, cursor.taken)
+        chunks = ahead(read_runs(source.shards, runs, source.columns), 2 * size)
+        try:
+            rows: Iterator[Any] = itertools.chain.from_iterable(chunks)
+            if lane.window > 1:
+                rows = itertools.chain.from_iterable(shuffled(rows, lane.orders(cursor.taken)))
+            steps = rows if self.rules.batch_size is None else _batches(rows, size)
+            for step in itertools.islice(steps, cursor.left // size - 1):
+                cursor.taken += size
+                yield step
+            last = next(steps)
+            collections.deque(rows, 0)  # a shard's count is checked after its dropped rows
+            cursor.taken += size
+            yield last
+        finally:
+            chunks.close()
+
+
+def _batches(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
+    while batch := list(itertools.islice(rows, size)):
+        yield batch
+
+
+def _in_turn(lanes: list[Iterator[Any]]) -> Iterator[Any]:
+    """As a DataLoader takes from its workers."""
+    waiting = collections.deque(lanes)
+    while waiting:
+        lane = waiting.popleft()
+        for step in itertools.islice(lane, 1):
+            yield step
+            waiting.append(lane)

@@ -1,0 +1,205 @@
+"""A manifest's rows as a PyTorch dataset."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from shardflow.dataset._ops import require_count
+from shardflow.errors import InputError, ShardflowWarning
+from shardflow.models import ShardManifest
+from shardflow.planner._rules import Remainder
+from shardflow.storage import StrPath
+from shardflow.stream._source import Pass, Source
+from shardflow.stream._state import LARGEST, MOST_LANES, Rules, Seat, State
+
+try:
+    import torch
+    import torch.distributed as dist
+    from torch.utils.data import IterableDataset, get_worker_info
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError("shardflow.torch needs PyTorch: pip install torch") from error
+
+__all__ = ["RowDataset"]
+
+# The slots of the memory that the dataset shares with its copies in the workers. A turn begins with
+# each new epoch or loaded state. From `_BEGUN` on, each worker that has begun an iteration in this
+# turn notes how many workers there were.
+_EPOCH, _TURN, _WAS_LOADED, _IS_IN_WORKERS, _BEGUN = range(5)
+
+
+class RowDataset(IterableDataset):  # type: ignore[misc]
+    """A `RowStream` that splits itself over ranks and over a DataLoader's workers.
+
+    For equal steps on every rank, give it the `batch_size`, and the loader `batch_size=None`. The
+    other arguments are `RowStream`'s.
+
+    Args:
+        rank, world_size: By default, torch.distributed's. Where only some ranks differ in their
+            data, as with tensor parallelism, give those of the data-parallel group.
+    """
+
+    def __init__(
+        self,
+        manifest: ShardManifest | StrPath,
+        *,
+        seed: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        batch_size: int | None = None,
+        remainder: Remainder = "drop",
+        columns: Iterable[str] | None = None,
+        shuffle_buffer: int = 0,
+        base_dir: StrPath | None = None,
+    ) -> None:
+        if (rank is None) != (world_size is None):
+            raise InputError("rank and world_size must be given together")
+        self._source = Source(
+            manifest, seed, batch_size, remainder, columns, shuffle_buffer, base_dir
+        )
+        self._ranks = None
+        if rank is not None and world_size is not None:
+            self._ranks = (int(rank), self._source.rules(rank, world_size).world_size)
+        self._shared = torch.zeros(_BEGUN + MOST_LANES, dtype=torch.int64, device="cpu")
+        self._shared.share_memory_()
+        self._loaded: tuple[int, list[State]] = (0, [])
+        self._restored: Pass | None = None
+        self._pass: Pass | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A spawned worker has no process group to ask.
+        return vars(self) | {"_ranks": self._ranks or _distributed_ranks(), "_pass": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._shared.share_memory_()
+
+    @property
+    def epoch(self) -> int:
+        return int(self._shared[_EPOCH])
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of another epoch, in persistent workers too."""
+        if require_count("epoch", epoch, 0, LARGEST) != self.epoch:
+            self._begin_turn(epoch)
+
+    def __len__(self) -> int:
+        """Return this rank's records or batches in a whole epoch."""
+        rules, seat = self._reader()
+        return self._source.start(self.epoch, rules, Seat(seat.rank)).steps_left
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            return self._begin(*self._reader())
+        except Exception as error:
+            if get_worker_info() is None:
+                raise
+            # Raised here, it would kill a persistent worker and never reach the loader.
+            return _raising(error)
+
+    def _begin(self, rules: Rules, seat: Seat) -> Iterator[Any]:
+        if not rules.is_even and rules.world_size > 1 and seat.worker == 0:
+            message = (
+                "ranks may take different numbers of steps, which hangs training; "
+                "give batch_size to the dataset, and batch_size=None to the loader"
+            )
+            warnings.warn(message, ShardflowWarning, stacklevel=3)
+        self._pass, self._restored = self._restored or self._next_pass(rules, seat), None
+        if self._is_first(seat):
+            self._shared[_BEGUN + seat.worker] = seat.workers
+        self._shared[_IS_IN_WORKERS] = get_worker_info() is not None
+        return self._pass.steps()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return how far this process has come. With workers, ask a StatefulDataLoader instead."""
+        if self._shared[_IS_IN_WORKERS] and get_worker_info() is None:
+            raise InputError(
+                "the workers have read on, and only the loader knows what has been used; "
+                "save the state_dict of torchdata's StatefulDataLoader"
+            )
+        return (self._restored or self._pass or self._next_pass(*self._reader())).state()
+
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Make the next iteration go on from a state, unless a later epoch has just been set.
+
+        It takes its own states and a StatefulDataLoader's. Given the list of all ranks', the world
+        size, the number of workers and the other settings may differ from theirs.
+        """
+        rules, seat = self._reader()
+        states = self._source.parse(list(_states_in(state)))
+        epoch = states[0].place.epoch
+        # A loader passes on its state only as it starts, after the loop has set the epoch.
+        if self.epoch > epoch and self._is_first(seat) and not self._shared[_WAS_LOADED]:
+            return
+        if get_worker_info() is None:
+            self._source.resume(states, rules, seat)  # so that a fault is raised here
+            self._begin_turn(epoch)
+            self._shared[_WAS_LOADED] = True
+            self._loaded = (int(self._shared[_TURN]), states)
+        elif [(each.rules, each.seat) for each in states] == [(rules, seat)]:
+            self._restored = self._source.at(states[0].place, rules, seat)
+            self._shared[_EPOCH] = epoch
+        else:
+            raise InputError(
+                "the loader's state is of another rank, world size, number of workers or setting; "
+                "give the list of all ranks' states to the dataset's load_state_dict instead"
+            )
+
+    def _begin_turn(self, epoch: int) -> None:
+        self._shared[_EPOCH] = epoch
+        self._shared[_TURN] += 1
+        self._shared[_WAS_LOADED:] = 0
+        self._pass = None
+
+    def _is_first(self, seat: Seat) -> bool:
+        """Return whether this iteration is the first of the turn."""
+        begun = self._shared[_BEGUN:].tolist()
+        return not begun[seat.worker] and set(begun) <= {0, seat.workers}
+
+    def _next_pass(self, rules: Rules, seat: Seat) -> Pass:
+        if not (self._shared[_WAS_LOADED] and self._is_first(seat)):
+            return self._source.start(self.epoch, rules, seat)
+        turn, states = self._loaded
+        if turn != self._shared[_TURN]:
+            raise InputError("a state cannot reach workers that are running; make a new loader")
+        return self._source.resume(states, rules, seat)
+
+    def _reader(self) -> tuple[Rules, Seat]:
+        ranks, info = self._ranks or _distributed_ranks(), get_worker_info()
+        if ranks is None and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+            raise InputError(
+                "WORLD_SIZE is set, so every rank would read the same rows; "
+                "call torch.distributed.init_process_group first, or give rank and world_size"
+            )
+        rank, world_size = ranks or (0, 1)
+        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        require_count("num_workers", workers, most=MOST_LANES)
+        return self._source.rules(rank, world_size), Seat(rank, worker, workers)
+
+
+def _raising(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error
+
+
+def _distributed_ranks() -> tuple[int, int] | None:
+    is_running = dist.is_available() and dist.is_initialized()
+    return (dist.get_rank(), dist.get_world_size()) if is_running else None
+
+
+def _states_in(given: Any) -> Iterator[Any]:
+    """Yield our own states, from wherever torchdata has put them."""
+    if isinstance(given, list | tuple):
+        yield from (state for each in given for state in _states_in(each))
+    elif isinstance(given, Mapping) and "_snapshot" in given:
+        if given.get("_steps_since_snapshot"):
+            raise InputError(
+                "the loader's snapshot is some steps old; set snapshot_every_n_steps=1"
+            )
+        yield from _states_in(list(given["_snapshot"]["_worker_snapshots"].values()))
+    elif isinstance(given, Mapping) and "dataset_state" in given:
+        yield given["dataset_state"]
+    else:
+        yield given

@@ -1,0 +1,226 @@
+"""`shardflow.torch`, with real loaders, workers and ranks."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from streams import ids, indexed
+from support import REPOSITORY, write
+from torch.utils.data import DataLoader
+from torchdata.stateful_dataloader import StatefulDataLoader
+
+import shardflow
+from shardflow.errors import InputError, ShardflowWarning
+from shardflow.torch import RowDataset
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:'set_vital'")
+
+SIZES = [70, 1, 0, 1, 24]
+ALL = list(range(96))
+
+
+@pytest.fixture(scope="module")
+def manifest(tmp_path_factory):
+    return indexed(tmp_path_factory.mktemp("shards"), SIZES, "jsonl.zst")
+
+
+def dataset(manifest, **options):
+    return RowDataset(manifest, **{"seed": 3, "batch_size": 2, "shuffle_buffer": 7} | options)
+
+
+def loader(data, workers, kind=StatefulDataLoader, **options):
+    return kind(data, batch_size=None, num_workers=workers, **options)
+
+
+def take(steps, count):
+    return ids(itertools.islice(steps, count))
+
+
+def test_without_workers_it_is_a_row_stream(manifest):
+    options = {"seed": 3, "batch_size": 2, "shuffle_buffer": 7, "rank": 1, "world_size": 3}
+    found = list(loader(dataset(manifest, **options), 0, DataLoader))
+    assert found == list(shardflow.RowStream(manifest, **options))
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_share_the_rows_and_follow_the_epoch(manifest, start):
+    data = dataset(manifest)
+    kept = loader(data, 2, DataLoader, multiprocessing_context=start, persistent_workers=True)
+    orders = []
+    for epoch in (0, 1, 0):
+        data.set_epoch(epoch)
+        orders.append(ids(kept))
+    assert [sorted(order) for order in orders] == [ALL] * 3
+    assert orders[0] == orders[2] != orders[1]
+    assert orders[0] == ids(loader(data, 2))
+
+
+@pytest.mark.parametrize(("remainder", "steps"), [("drop", 6), ("pad", 7)])
+def test_ranks_take_equal_steps_whatever_their_workers(manifest, remainder, steps):
+    options = {"world_size": 3, "batch_size": 5, "remainder": remainder}
+    loaders = [loader(dataset(manifest, rank=n, **options), n * 2, DataLoader) for n in range(3)]
+    batches = [list(each) for each in loaders]
+    assert [len(each) for each in loaders + batches] == [steps] * 6
+    assert len(set(ids(itertools.chain(*batches)))) == min(96, 15 * steps)
+
+
+@pytest.mark.parametrize(("workers", "start"), [(0, None), (3, "fork"), (2, "spawn")])
+def test_a_stateful_loader_goes_on_in_order(manifest, workers, start):
+    def make():
+        return loader(dataset(manifest), workers, multiprocessing_context=start)
+
+    whole, first, second = loader(dataset(manifest), workers), make(), make()
+    for each in (whole, first):
+        each.dataset.set_epoch(2)
+    seen = take(first, 5)
+    second.load_state_dict(first.state_dict())
+    assert seen + ids(second) == ids(whole)
+    assert second.dataset.epoch == 2
+
+
+@pytest.mark.parametrize(("before", "after"), [(3, 3), (3, 0), (0, 2), (2, 3)])
+def test_the_order_outlasts_another_number_of_workers(manifest, before, after):
+    first, data = loader(dataset(manifest), before), dataset(manifest)
+    seen = take(first, 7)
+    data.load_state_dict([first.state_dict()])
+    second = loader(data, after)
+    seen += take(second, 4)
+    (data := dataset(manifest)).load_state_dict(second.state_dict())
+    assert seen + ids(loader(data, after, DataLoader)) == ids(loader(dataset(manifest), before))
+    assert sorted(ids(loader(data, 4))) == ALL
+
+
+def test_ranks_workers_and_batches_change_again_and_again(manifest):
+    seen, states = [], None
+    for world_size, workers, size, steps in [
+        (1, 2, 4, 3),
+        (3, 0, 2, 2),
+        (2, 3, 3, 4),
+        (4, 1, 2, None),
+    ]:
+        loaders = []
+        for rank in range(world_size):
+            data = dataset(manifest, rank=rank, world_size=world_size, batch_size=size)
+            if states:
+                data.load_state_dict(states)
+            loaders.append(loader(data, workers))
+            seen += take(loaders[-1], steps)
+        states = [each.state_dict() for each in loaders]
+    assert sorted(seen) == ALL
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("steps", [48, None], ids=["in the loop", "after it"])
+@pytest.mark.parametrize("through", ["loader", "dataset"])
+def test_after_the_very_end_the_next_epoch_is_whole(manifest, workers, steps, through):
+    first, second = (loader(dataset(manifest), workers) for _ in range(2))
+    take(first, steps)
+    (second if through == "loader" else second.dataset).load_state_dict(first.state_dict())
+    for each in (first, second):
+        each.dataset.set_epoch(1)
+    order = ids(second)
+    assert (sorted(order), order) == (ALL, ids(first))
+
+
+def test_an_earlier_state_takes_the_dataset_back(manifest):
+    steps = loader(dataset(manifest), 2)
+    seen, state = take(steps, 3), steps.state_dict()
+    steps.dataset.set_epoch(4)
+    take(steps, 1)
+    steps.load_state_dict(state)
+    assert (sorted(seen + ids(steps)), steps.dataset.epoch) == (ALL, 0)
+
+
+@pytest.mark.parametrize(("workers", "world_size"), [(1, 1), (3, 1), (2, 2)])
+def test_a_loader_of_another_shape_is_refused(manifest, workers, world_size):
+    first = loader(dataset(manifest), 2)
+    take(first, 3)
+    second = loader(dataset(manifest, rank=0, world_size=world_size), workers)
+    second.load_state_dict(first.state_dict())
+    with pytest.raises(InputError, match="list of all ranks' states"):
+        list(second)
+
+
+def test_states_that_would_be_wrong_are_refused(manifest):
+    data = dataset(manifest)
+    start, kept = data.state_dict(), loader(data, 1, DataLoader, persistent_workers=True)
+    take(kept, 3)
+    with pytest.raises(InputError, match="StatefulDataLoader"):
+        data.state_dict()
+    data.load_state_dict(start)
+    with pytest.raises(InputError, match="make a new loader"):
+        list(kept)
+    rare = loader(dataset(manifest), 1, snapshot_every_n_steps=4)
+    take(rare, 5)
+    with pytest.raises(InputError, match="snapshot_every_n_steps"):
+        data.load_state_dict(rare.state_dict())
+
+
+def test_settings_that_would_hang_or_double_are_reported(manifest, monkeypatch):
+    with pytest.warns(ShardflowWarning, match="different numbers of steps"):
+        iter(dataset(manifest, rank=0, world_size=5, batch_size=None))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(InputError, match="init_process_group"):
+        list(dataset(manifest))
+
+
+def on_ranks(count, *command):
+    """Return each rank's output."""
+    shared = os.environ | {"WORLD_SIZE": str(count), "GLOO_SOCKET_IFNAME": "lo"}
+    running = [
+        subprocess.Popen(
+            [sys.executable, *command], env=shared | {"RANK": str(n)}, stdout=subprocess.PIPE
+        )
+        for n in range(count)
+    ]
+    try:
+        outputs = [process.communicate(timeout=180)[0].decode() for process in running]
+    finally:
+        for process in running:
+            process.kill()
+    assert [process.returncode for process in running] == [0] * count
+    return outputs
+
+
+RANK = """
+import json, os, sys, torch, torch.distributed as dist
+from shardflow.torch import RowDataset
+if __name__ == "__main__":
+    data = RowDataset(sys.argv[1], seed=0, batch_size=4)
+    dist.init_process_group("gloo", sys.argv[2], rank=int(os.environ["RANK"]), world_size=2)
+    steps = torch.utils.data.DataLoader(
+        data, batch_size=None, num_workers=2, multiprocessing_context=sys.argv[3]
+    )
+    seen = []
+    for batch in steps:
+        both = [torch.zeros(4, dtype=torch.int64) for _ in range(2)]
+        dist.all_gather(both, torch.tensor([row["id"] for row in batch]))
+        seen += torch.cat(both).tolist()
+    print(json.dumps(sorted(seen)))
+    dist.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_two_gloo_ranks_finish_in_step(manifest, tmp_path, start):
+    shardflow.save_manifest(manifest, tmp_path / "m.json")
+    script = write(tmp_path / "rank.py", RANK)
+    outputs = on_ranks(2, script, tmp_path / "m.json", f"file://{tmp_path}/meeting", start)
+    assert [json.loads(output) for output in outputs] == [ALL, ALL]
+
+
+def test_the_example_resumes_on_another_world_size(tmp_path):
+    manifest = shardflow.build_manifest([REPOSITORY / "examples/data/train"])
+    shardflow.save_manifest(manifest, tmp_path / "m.json")
+
+    def epochs(count, *flags):
+        command = [REPOSITORY / "examples/train.py", tmp_path / "m.json", tmp_path / "model.pt"]
+        output = on_ranks(count, *command, f"--rendezvous=file://{tmp_path}/{count}", *flags)[0]
+        return [line.partition(":")[0] for line in output.splitlines()]
+
+    whole = manifest.total_rows // 2
+    assert epochs(2, "--stop-after=3") == ["epoch 0"] * 3
+    assert epochs(1) == ["epoch 0"] * (whole - 6) + ["epoch 1"] * whole
