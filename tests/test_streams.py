@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pipelines import TYPED_SUFFIXES
 from streams import ids, indexed
-from support import DATA, json_lines, output_of, python, write
+from support import DATA, REPOSITORY, json_lines, output_of, python, write
 
 import shardflow
 from shardflow import RowStream
@@ -361,6 +361,11 @@ def test_a_script_may_end_or_fork_in_the_middle(tmp_path):
         print(os.wait()[1])
     """
     assert output_of(script, tmp_path / "m.json") == "0"
+
+
+def test_the_manuals_example():
+    code = (REPOSITORY / "docs/streams.md").read_text().split("```python")[1].split("```")[0]
+    assert output_of(code, cwd=REPOSITORY).splitlines() == [f"8 {[2] * 8}"] * 3
 
 
 def test_without_pytorch_the_wrapper_says_what_to_install():
