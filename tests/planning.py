@@ -12,6 +12,10 @@ def shard(path, rows, content=None):
     return ShardRecord(path, 10 * (rows or 0), digest, rows)
 
 
+def id_of(name):
+    return shard(name, 0).shard_id
+
+
 def shards(counts):
     return [shard(f"d/{n:04}.jsonl", rows) for n, rows in enumerate(counts)]
 

@@ -7,12 +7,13 @@ import os
 import pickle
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from planning import saved, shard, shards
+from planning import id_of, saved, shard, shards
 from support import DATA, json_lines, write
 
 from shardflow import (
@@ -25,6 +26,7 @@ from shardflow import (
 )
 from shardflow.errors import FormatError, InputError, ShardflowError, ShardflowWarning
 from shardflow.models._marks import add_range, gaps
+from shardflow.storage._logs import LogStore
 
 FILES = ["--manifest", "m.json", "--checkpoint", "c.json"]
 A, TWIN, B, C = RECORDS = [
@@ -127,7 +129,7 @@ def test_another_dataset_s_checkpoint(names, cli, left):
 @pytest.mark.parametrize("through", ["command", "loaded plan"])
 @pytest.mark.parametrize("before", ["old", "{}/old"])
 @pytest.mark.parametrize("after", ["new/place", "{}/new/place"])
-def test_marks_follow_the_data(through, before, after, cli, left):
+def test_marks_follow_the_data_when_told(through, before, after, cli, left):
     for name, rows in {"a.jsonl": 1, "sub/a.jsonl": 1, "b.jsonl": 2, "c.jsonl": 3}.items():
         write(f"old/{name}", json_lines(rows))
     cli("index", before.format(os.getcwd()), "-o", "m.json")
@@ -142,6 +144,10 @@ def test_marks_follow_the_data(through, before, after, cli, left):
     os.renames("old", "new/place")
     after = after.format(os.getcwd())
     cli("index", after, "-o", "m.json")
+    assert len(left(warning="--moved OLD NEW")) == 4
+    assert "none moved" in cli("checkpoint", *FILES, "--moved", "elsewhere", after).err
+    outcome = cli("checkpoint", *FILES, "--moved", before.format(os.getcwd()), after)
+    assert (outcome.json["processed"], outcome.err) == (2, "")
     assert left() == [f"{after}/a.jsonl", f"{after}/c.jsonl"]
     cli("mark", *FILES, f"{after}/c.jsonl")
     cli("checkpoint", *FILES, "--compact")
@@ -152,7 +158,7 @@ def test_marks_follow_the_data(through, before, after, cli, left):
     "listed",
     [
         b"/data/d/a\nd/b\n",
-        b"\xef\xbb\xbfd/a \r\n\r\n./d//b",
+        b"\xef\xbb\xbfd/a \r\n\r\n/data/./d//b",
         "d/a\r\nd/b\r\n".encode("utf-16"),
         b"d/a\0%s\0" % B.shard_id.encode(),
     ],
@@ -242,6 +248,8 @@ def test_after_compaction_the_file_alone_has_everything(cli):
     assert cli("checkpoint", *FILES, "--compact") == expected
     assert (logs(), len(logs("*.snapshot"))) == ([], 1)
     shutil.copy("c.json", "copy.json")
+    assert cli(*elsewhere).out == expected.out
+    cli(*elsewhere, "--compact")
     assert cli(*elsewhere) == expected
 
 
@@ -271,13 +279,13 @@ def test_a_file_rewritten_by_the_old_release_warns_of_the_logs(cli, left):
 def test_save_keeps_logged_marks():
     writer = Checkpoint.open("c.json")
     stale = Checkpoint.load("c.json")
-    writer.mark_processed("logged")
+    writer.mark_processed(A.shard_id)
     stale.mark_processed("saved")
     stale.save("c.json")
-    writer.mark_processed("later")
+    writer.mark_processed(B.shard_id)
     with pytest.warns(ShardflowWarning, match="to start afresh, delete"):
         Checkpoint().save("c.json")
-    assert as_the_old_release_reads()[0] == {"logged", "saved", "later"}
+    assert as_the_old_release_reads()[0] == {A.shard_id, "saved", B.shard_id}
 
 
 def test_the_two_fields_can_still_be_edited():
@@ -297,13 +305,14 @@ def test_the_two_fields_can_still_be_edited():
 
 def test_a_log_cut_at_any_byte_keeps_its_whole_lines():
     checkpoint = Checkpoint.open("c.json")
-    for name in "abc":
+    ids = [*map(id_of, "abc")]
+    for name in ids:
         checkpoint.mark_processed(name)
     (log,) = logs()
     whole = log.read_bytes()
     for size in range(len(whole) + 1):
         log.write_bytes(whole[:size])
-        assert Checkpoint.load("c.json").processed == set("abc"[: whole[: size + 1].count(b"\n")])
+        assert Checkpoint.load("c.json").processed == set(ids[: whole[: size + 1].count(b"\n")])
 
 
 def test_other_damage_is_an_error_and_is_not_compacted_away(cli):
@@ -358,7 +367,7 @@ def test_a_checkpoint_never_replaces_a_shard_or_the_manifest(cli):
 
 def test_logs_are_never_indexed(cli):
     write("real/a.jsonl")
-    Checkpoint.open("real/c.json").mark_processed("x")
+    Checkpoint.open("real/c.json").mark_processed(A.shard_id)
     assert cli("index", "real").paths == ["real/a.jsonl", "real/c.json"]
 
 
@@ -366,8 +375,8 @@ def test_a_link_and_another_working_folder_lead_to_the_same_logs():
     os.symlink("runs/c.json", "link.json")
     checkpoint = Checkpoint.open("link.json")
     os.chdir("runs")
-    checkpoint.mark_processed("x")
-    assert Checkpoint.load("c.json").processed == {"x"}
+    checkpoint.mark_processed(A.shard_id)
+    assert Checkpoint.load("c.json").processed == {A.shard_id}
 
 
 def test_blake3_records_and_odd_names_can_be_marked():
@@ -381,3 +390,68 @@ def test_reading_and_compacting_leave_an_old_file_alone(cli):
     cli("checkpoint", *FILES, "--compact")
     assert sorted(os.listdir()) == ["c.json", "m.json"]
     assert Path("c.json").read_bytes() == (DATA / "golden/checkpoint.json").read_bytes()
+
+
+def test_save_keeps_the_attempts_of_an_id(cli):
+    write("c.json", "{}")
+    for attempts in (1, 2, 3):
+        checkpoint = Checkpoint.load("c.json")
+        checkpoint.mark_failed(B.shard_id, "oom")
+        checkpoint.save("c.json")
+        assert cli("checkpoint", *FILES).json["failures"][0]["attempts"] == attempts
+        assert as_the_old_release_reads() == (set(), {B.shard_id: "oom"})
+
+
+def test_a_mark_does_not_parse_the_file_whatever_its_keys(monkeypatch):
+    write("c.json", '{"a note": 1, "processed": []}')
+    checkpoint, parsed, read = Checkpoint.open("c.json"), [], LogStore.read
+    monkeypatch.setattr(LogStore, "read", lambda *given: parsed.append(1) or read(*given))
+    checkpoint.mark_processed(A)
+    assert parsed == []
+    write("c.json", json.dumps(json.loads(Path("c.json").read_text()), sort_keys=True))
+    for record in RECORDS:
+        checkpoint.mark_processed(record)
+    assert parsed == [1]
+    write("c.json", '{"processed": []}')
+    with pytest.raises(ShardflowError, match="deleted or replaced"):
+        checkpoint.mark_processed(A)
+
+
+def test_scattered_ranges_cost_no_more_as_they_pile_up():
+    def seconds(count):
+        checkpoint, record, start = Checkpoint(), shard("a", 10**6), time.process_time()
+        for row in range(0, 2 * count, 2):
+            checkpoint.mark_processed(record, rows=(row, row + 1))
+        return time.process_time() - start
+
+    assert min(seconds(10_000) for _ in range(2)) < 30 * seconds(1000)
+
+
+def test_an_empty_file_s_error_gives_the_remedy(cli):
+    write("c.json", "")
+    for command in (["checkpoint"], ["mark", "d/a"], ["plan", "--seed", 1]):
+        cli(*command, *FILES, code=1).assert_refused("c.json", "empty; delete it")
+
+
+@pytest.mark.parametrize("name", ["new.json", "elsewhere/new.json"])
+@pytest.mark.parametrize("command", [["checkpoint"], ["checkpoint", "--compact"], ["mark", "d/c"]])
+def test_a_renamed_file_warns_of_the_marks_since_its_compaction(name, command, cli):
+    cli("mark", *FILES, "d/a")
+    cli("checkpoint", *FILES, "--compact")
+    cli("mark", *FILES, "d/b")
+    (log,) = logs()
+    os.renames("c.json", name)
+    files = ["--manifest", "m.json", "--checkpoint", name]
+    home = cli(*command, *files).err.split(" into ")[-1].strip()
+    os.renames(log, Path(home, log.name))
+    outcome = cli("checkpoint", *files)
+    assert (outcome.json["processed"], outcome.err) == (2 + ("mark" in command), "")
+
+
+def test_a_copy_that_is_renamed_over_the_original_warns_too(cli, left):
+    cli("mark", *FILES, "d/a")
+    shutil.copy("c.json", "copy.json")
+    cli("mark", "--manifest", "m.json", "--checkpoint", "copy.json", "d/b")
+    assert left() == ["d/b", "d/c", "d/sub/a"]
+    os.rename("copy.json", "c.json")
+    assert left(warning="it was renamed") == ["d/b", "d/c", "d/sub/a"]

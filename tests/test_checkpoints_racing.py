@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from planning import saved, shards
+from planning import id_of, saved, shards
 from support import REPOSITORY, json_lines, output_of, write
 
 from shardflow import Checkpoint
@@ -96,9 +96,9 @@ def test_any_interleaving_with_kills_at_any_step(seed, is_old_file, deaths):
         def writer(name):
             checkpoint = Checkpoint.open(path)
             for number in range(6):
-                checkpoint.mark_processed(f"{name}{number}")
-                done.add(f"{name}{number}")
-                checkpoint.mark_failed("bad", f"{name}{number}")
+                checkpoint.mark_processed(id_of(f"{name}{number}"))
+                done.add(id_of(f"{name}{number}"))
+                checkpoint.mark_failed(id_of("bad"), f"{name}{number}")
                 failures.append(f"{name}{number}")
 
         def compactor():
@@ -134,7 +134,7 @@ def test_a_save_that_races_the_first_writer_loses_no_mark(seed):
 
         def writer():
             checkpoint = Checkpoint.open(path)
-            for name in "abc":
+            for name in map(id_of, "abc"):
                 checkpoint.mark_processed(name)
                 done.add(name)
 
@@ -166,17 +166,17 @@ def test_a_slow_compactor_does_not_leave_an_older_file(tmp_path, monkeypatch):
     checkpoint = Checkpoint.open(path := tmp_path / "c.json")
 
     def overtaken(write_file):
-        checkpoint.mark_processed("late")
+        checkpoint.mark_processed(id_of("late"))
         compact(path)
         write_file()
 
     interrupt(monkeypatch, "write", overtaken)
     compact(path)
-    assert json.loads(path.read_text())["processed"] == ["late"]
+    assert json.loads(path.read_text())["processed"] == [id_of("late")]
 
 
 def test_a_listing_that_misses_a_log_as_it_is_renamed(tmp_path, monkeypatch):
-    Checkpoint.open(path := tmp_path / "c.json").mark_processed("a")
+    Checkpoint.open(path := tmp_path / "c.json").mark_processed(id_of("a"))
 
     def neither_name(_):
         (log,) = tmp_path.rglob("*.log")
@@ -184,13 +184,13 @@ def test_a_listing_that_misses_a_log_as_it_is_renamed(tmp_path, monkeypatch):
         return set()
 
     interrupt(monkeypatch, "entries", neither_name)
-    assert Checkpoint.load(path).processed == {"a"}
+    assert Checkpoint.load(path).processed == {id_of("a")}
 
 
 def test_a_log_that_is_folded_away_before_it_is_read(tmp_path, monkeypatch):
-    Checkpoint.open(path := tmp_path / "c.json").mark_processed("a")
+    Checkpoint.open(path := tmp_path / "c.json").mark_processed(id_of("a"))
     interrupt(monkeypatch, "get", lambda read: compact(path) or read())
-    assert Checkpoint.load(path).processed == {"a"}
+    assert Checkpoint.load(path).processed == {id_of("a")}
 
 
 WRITER = """
@@ -259,16 +259,16 @@ def test_a_fork_or_a_pickle_writes_to_a_log_of_its_own(tmp_path):
     script = """
         import os, pickle, sys, shardflow
         checkpoint = shardflow.Checkpoint.open(sys.argv[1])
-        checkpoint.mark_processed("before")
+        checkpoint.mark_processed("a" * 16)
         child = os.fork()
-        checkpoint.mark_processed("parent" if child else "child")
+        checkpoint.mark_processed("b" * 16 if child else "c" * 16)
         if not child:
             os._exit(0)
         os.wait()
-        pickle.loads(pickle.dumps(checkpoint)).mark_processed("copy")
+        pickle.loads(pickle.dumps(checkpoint)).mark_processed("d" * 16)
     """
     output_of(script, tmp_path / "c.json")
-    assert Checkpoint.load(tmp_path / "c.json").processed == {"before", "parent", "child", "copy"}
+    assert Checkpoint.load(tmp_path / "c.json").processed == {digit * 16 for digit in "abcd"}
     assert len(list(tmp_path.rglob("*.log"))) == 3
 
 
@@ -276,17 +276,17 @@ def test_a_full_disk_is_an_error_and_spoils_no_later_mark(tmp_path):
     script = """
         import resource, sys, shardflow
         checkpoint = shardflow.Checkpoint.open(sys.argv[1])
-        checkpoint.mark_processed("first")
+        checkpoint.mark_processed("a" * 16)
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, -1))
         try:
-            checkpoint.mark_processed("long" * 50)
+            checkpoint.mark_failed("b" * 16, "long" * 50)
         except OSError:
             resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
-            checkpoint.mark_processed("last")
+            checkpoint.mark_processed("c" * 16)
         print(sorted(checkpoint.processed))
     """
-    assert output_of(script, tmp_path / "c.json") == "['first', 'last']"
-    assert Checkpoint.load(tmp_path / "c.json").processed == {"first", "last"}
+    assert output_of(script, tmp_path / "c.json") == str(["a" * 16, "c" * 16])
+    assert Checkpoint.load(tmp_path / "c.json").processed == {"a" * 16, "c" * 16}
 
 
 def test_the_example_worker_loop(cli):

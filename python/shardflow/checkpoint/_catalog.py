@@ -2,14 +2,14 @@
 
 import operator
 import os
-from collections import Counter
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from shardflow._shards._reading import locate
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
-from shardflow.models._marks import Mark, new_attempt
+from shardflow.models._marks import Mark, copies_of, new_attempt
 from shardflow.storage import local_name, stored_name
 from shardflow.storage._journal import Journal
 
@@ -22,64 +22,99 @@ class Catalog:
     def __init__(self, manifest: ShardManifest, names: Sequence[str] | None = None) -> None:
         table = manifest._table()
         self._root = os.path.join(manifest.root or "", "")
-        self._folder = table.common_folder()
         self._here = os.path.join(stored_name(os.getcwd()), "")
+        # The working folder is known with its links resolved, and the root may not be.
+        base = os.path.normpath(os.path.join(self._here, self._root))
+        real = stored_name(os.path.realpath(local_name(base)))
+        self._bases = {os.path.join(base, ""), os.path.join(real, "")}
         if names is not None:
-            named = table.among("path", [path for name in names for path in self._spellings(name)])
-            shard_ids = [*map(_as_id, names), *table.take(named).column("shard_id")]
+            paths = [path for name in names for some in self._spellings(name) for path in some]
+            named = table.take(table.among("path", paths))
+            shard_ids = [*map(_as_id, names), *named.column("shard_id")]
             table = table.take(table.among("shard_id", shard_ids))
         self._paths: list[str] = table.column("path")
         self._counts: list[int | None] = table.column("row_count")
         digests = zip(table.column("sha256"), table.column("blake3"), strict=True)
         self._digests: list[str] = [sha256 or blake3 or "" for sha256, blake3 in digests]
-        self._by_path = {path: row for row, path in enumerate(self._paths)}
-        self._copies = Counter(digest[:16] for digest in self._digests)
-        self._by_id: dict[str, list[int]] = {}
+        self._by_path = _Rows(self._paths)
+        self._by_id = _Rows([digest[:16] for digest in self._digests])
+        self._copies: dict[str, tuple[int, str | None]] = {}
 
     def of_record(self, record: ShardRecord) -> Mark:
-        blank = mark_of(record)
-        for path in (record.path, *self._spellings(os.fspath(record.path))):
-            row = self._by_path.get(path)
-            if row is not None and self._digests[row] == blank.digest:
-                return self._mark(row)
+        path, digest = os.fspath(record.path), mark_of(record).digest
+        for paths in ({path, path.removeprefix(self._root)}, *self._spellings(path)):
+            if rows := [row for row in self._by_path.of(paths) if self._digests[row] == digest]:
+                return self._only(path, rows)
         raise InputError(f"the manifest has no shard {record.path} with that content")
 
     def of_name(self, name: str, *, needs_paths: bool) -> list[Mark]:
         """Return nothing for an unknown name. An id stands for every copy of its content."""
-        for path in self._spellings(name):
-            if path in self._by_path:
-                return [self._mark(self._by_path[path])]
-        shard_id = _as_id(name)
-        if shard_id not in self._copies:
-            return []
-        if not needs_paths:
-            return [Mark(shard_id)]
-        if not self._by_id:
-            by_id: dict[str, list[int]] = {}
-            for row, digest in enumerate(self._digests):
-                by_id.setdefault(digest[:16], []).append(row)
-            self._by_id = by_id
-        return [self._mark(row) for row in self._by_id[shard_id]]
+        copies = self._by_id.of([_as_id(name)])
+        for paths in self._spellings(name):
+            if rows := self._by_path.of(paths):
+                return [self._only(name, rows + copies)]
+        if needs_paths or not copies:
+            return [self._mark(row) for row in copies]
+        return [Mark(_as_id(name))]
+
+    def _only(self, name: str, rows: list[int]) -> Mark:
+        meanings = sorted({(self._joined(row), self._digests[row]) for row in rows})
+        if len(meanings) > 1:
+            (one, _), (other, _), *_ = meanings
+            if one == other:
+                raise InputError(f"{name} is ambiguous: it is listed twice, with two contents")
+            raise InputError(f"{name} is ambiguous: it may be {one} or {other}; give a full path")
+        return self._mark(rows[0])
 
     def _mark(self, row: int) -> Mark:
-        digest, path, count = self._digests[row], self._paths[row], self._counts[row]
-        copies = self._copies[digest[:16]]
-        return Mark(digest, path, folder=self._folder, copies=copies, row_count=count)
+        mark = Mark(self._digests[row], self._joined(row), root=self._root)
+        if (shard_id := mark.shard_id) not in self._copies:
+            self._copies[shard_id] = copies_of(set(map(self._joined, self._by_id.of([shard_id]))))
+        (mark.copies, mark.group), mark.row_count = self._copies[shard_id], self._counts[row]
+        return mark
 
-    def _spellings(self, name: str) -> Iterator[str]:
-        """Yield the stored paths that a name may mean, beginning with the one that a plan would."""
-        yield name.removeprefix(self._root)
-        yield name
+    def _joined(self, row: int) -> str:
+        return os.path.join(self._root, self._paths[row])
+
+    def _spellings(self, name: str) -> Iterator[set[str]]:
+        """Yield the stored paths that a name may mean, and then those of the name stripped."""
         for text in dict.fromkeys((name, name.strip())):
             # `..` is not resolved, as it may lead back out of a link.
-            if ".." not in text.split("/"):
-                tidy = os.path.normpath(text)
-                whole = os.path.join(self._here, tidy)
-                yield from (whole.removeprefix(self._root or self._here), tidy, whole)
+            tidy = text if ".." in text.split("/") else os.path.normpath(text)
+            whole = os.path.join(self._here, tidy)
+            yield {
+                text,
+                text.removeprefix(self._root),
+                whole,
+                *map(whole.removeprefix, self._bases),
+            }
+
+
+class _Rows:
+    """The rows that have each key. Few keys have several, so only those get a list."""
+
+    def __init__(self, keys: list[str]) -> None:
+        self._last = {key: row for row, key in enumerate(keys)}
+        self._earlier: dict[str, list[int]] = {}
+        for row, key in enumerate(keys if len(self._last) < len(keys) else ()):
+            if self._last[key] != row:
+                self._earlier.setdefault(key, []).append(row)
+
+    def of(self, keys: Iterable[str]) -> list[int]:
+        known = (key for key in keys if key in self._last)
+        return [row for key in known for row in (*self._earlier.get(key, ()), self._last[key])]
 
 
 def _as_id(name: str) -> str:
     return name.strip().lower()
+
+
+def require_id(name: object) -> str:
+    """Refuse what may be a path, where there is no manifest to look it up in."""
+    if not (isinstance(name, str) and re.fullmatch("[0-9a-f]{16}", name)):
+        remedy = "give a record, or open the checkpoint with its manifest"
+        raise InputError(f"{name} is not a shard id; to name a shard by its path, {remedy}")
+    return name
 
 
 def mark_of(record: ShardRecord) -> Mark:
@@ -88,10 +123,23 @@ def mark_of(record: ShardRecord) -> Mark:
     return Mark(digest, os.fspath(record.path), row_count=count)
 
 
-def rows_of(shard: object, rows: Rows | None) -> Rows | None:
-    return (
-        (shard.row_start, shard.row_end) if rows is None and isinstance(shard, ShardSlice) else rows
-    )
+def rows_of(shard: object, rows: Rows | range | None) -> Rows | None:
+    """Return the rows that are meant, or None for the whole shard."""
+    if rows is None:
+        return (shard.row_start, shard.row_end) if isinstance(shard, ShardSlice) else None
+    try:
+        if isinstance(rows, range) and rows.step != 1:
+            raise ValueError
+        pair = (rows.start, rows.stop) if isinstance(rows, range) else rows
+        start, end = map(operator.index, pair)
+    except (TypeError, ValueError):
+        fault = f"`rows` must be a start and an end, or a range with no step, not {rows!r:.40}"
+        raise InputError(fault) from None
+    # Rows outside a slice are another worker's.
+    if isinstance(shard, ShardSlice) and not shard.row_start <= start <= end <= shard.row_end:
+        fault = f"are not within the slice's {shard.row_start}:{shard.row_end}"
+        raise InputError(f"{shard.path}: rows {start}:{end} {fault}")
+    return start, end
 
 
 def with_outcome(blank: Mark, rows: Rows | None, reason: str | None) -> Mark:
@@ -99,9 +147,9 @@ def with_outcome(blank: Mark, rows: Rows | None, reason: str | None) -> Mark:
     if reason is not None:
         return replace(blank, edges=[], failures=new_attempt(reason))
     count = blank.row_count
-    if rows is None or tuple(rows) == (0, count):
+    if rows is None or rows == (0, count):
         return replace(blank, done=True, edges=[], failures={})
-    start, end = map(operator.index, rows)
+    start, end = rows
     if count is None:
         raise InputError(f"{blank.path}: its row count is unknown, so it can only be marked whole")
     if not 0 <= start <= end <= count:

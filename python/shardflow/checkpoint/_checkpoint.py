@@ -7,15 +7,25 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
-from shardflow.checkpoint._catalog import Catalog, mark_of, refuse_shard, rows_of, with_outcome
+from shardflow.checkpoint._catalog import (
+    Catalog,
+    Rows,
+    mark_of,
+    refuse_shard,
+    require_id,
+    rows_of,
+    with_outcome,
+)
 from shardflow.errors import InputError, ShardflowWarning
-from shardflow.models import ShardManifest, ShardRecord
-from shardflow.models._marks import Finished, Mark, Marks, new_attempt, undated_attempt
+from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+from shardflow.models._marks import Mark, Marks, Tally, gaps, new_attempt, undated_attempt
 from shardflow.models._progress import Progress
 from shardflow.storage import StrPath
 from shardflow.storage._journal import Journal
+
+Shard = TypeVar("Shard", bound=StrPath | ShardRecord)
 
 # Guards only memory. One for all keeps a checkpoint picklable, and a fork from copying it held.
 _lock = threading.RLock()
@@ -37,7 +47,7 @@ class Checkpoint:
 
     def __post_init__(self) -> None:
         self._marks = Marks()
-        self._finished: Finished = {}
+        self._tally = Tally()
         # What the marks have put in the two fields. Any difference is the user's own edit.
         self._shown: tuple[set[str], dict[str, str]] = (set(), {})
         self._generation: str | None = None
@@ -53,14 +63,22 @@ class Checkpoint:
         made before it was opened, and its own. It holds no file open, so it needs no closing.
 
         With the manifest, a shard can also be named by its path, and an unknown one is an error.
+        Without it, a string must be a shard id.
         """
+        if not isinstance(manifest, ShardManifest | None):
+            kind = type(manifest).__name__
+            raise TypeError(
+                f"`manifest` must be a ShardManifest, as from load_manifest, not {kind}"
+            )
         journal = Journal(path)
         if manifest is not None:
             refuse_shard(journal, manifest)
         journal.join()
         marks = journal.load().marks
         if manifest is not None:
-            Progress(marks, manifest).annotate()
+            progress = Progress(marks, manifest)
+            progress.warn(journal.store.name)
+            progress.annotate()
         checkpoint = cls._holding(marks, journal.generation)
         checkpoint._journal = journal
         checkpoint._catalog = None if manifest is None else Catalog(manifest)
@@ -73,34 +91,37 @@ class Checkpoint:
         return cls._holding(contents.marks, contents.generation)
 
     def mark_processed(
-        self, shard_id: str | ShardRecord, *, rows: tuple[int, int] | None = None
+        self, shard_id: StrPath | ShardRecord, *, rows: Rows | range | None = None
     ) -> None:
-        """Mark an id, a record's path and content, or a slice's rows. `rows` is half-open."""
-        self._mark(shard_id, rows_of(shard_id, rows), None)
+        """Mark an id, a record's path and content, or a slice's rows. `rows` is half-open.
 
-    def mark_failed(self, shard_id: str | ShardRecord, reason: str) -> None:
+        A slice that is padding marks nothing, as its rows are still another entry's to read.
+        """
+        span = rows_of(shard_id, rows)
+        if not (isinstance(shard_id, ShardSlice) and shard_id.repeated):
+            self._mark(shard_id, span, None)
+
+    def mark_failed(self, shard_id: StrPath | ShardRecord, reason: str) -> None:
         """Record one failed attempt, which counts for nothing once the shard is done."""
         self._mark(shard_id, None, str(reason))
 
-    def remaining(self, shard_ids: Iterable[str]) -> list[str]:
-        """Return the ids still to do, failed ones included, in their order.
+    def remaining(self, shard_ids: Iterable[Shard]) -> list[Shard]:
+        """Return those still to do, failed ones included, in their order.
 
-        Identical files remain together. `remaining_records` tells them apart.
+        It takes whatever `mark_processed` does. An id remains until all its copies are done.
         """
-        left = [shard_id for shard_id in shard_ids if shard_id not in self.processed]
-        # Marks made without the manifest cannot say how many copies there are, but this list can.
-        copies = Counter(left)
-        return [key for key in left if len(self._finished.get((key, None), ())) < copies[key]]
+        shards = list(shard_ids)
+        return [s for s, (done, _) in zip(shards, self._outcomes(shards), strict=True) if not done]
 
-    def summary(self, shard_ids: Iterable[str]) -> dict[str, int]:
-        """Count only the given ids: marks for other shards are not progress."""
-        shard_ids = list(shard_ids)
-        remaining = self.remaining(shard_ids)
+    def summary(self, shard_ids: Iterable[StrPath | ShardRecord]) -> dict[str, int]:
+        """Count only the given shards: marks for others are not progress."""
+        outcomes = self._outcomes(list(shard_ids))
+        left = [has_failed for done, has_failed in outcomes if not done]
         return {
-            "total": len(shard_ids),
-            "processed": len(shard_ids) - len(remaining),
-            "failed": sum(shard_id in self.failed for shard_id in remaining),
-            "remaining": len(remaining),
+            "total": len(outcomes),
+            "processed": len(outcomes) - len(left),
+            "failed": sum(left),
+            "remaining": len(left),
         }
 
     def to_dict(self) -> dict[str, Any]:
@@ -138,16 +159,14 @@ class Checkpoint:
 
     @classmethod
     def _holding(cls, marks: Marks, generation: str | None) -> "Checkpoint":
-        finished = marks.finished_paths()
-        processed, failed = marks.by_id(finished)
+        tally = marks.tally()
+        processed, failed = marks.by_id(tally)
         checkpoint = cls(set(processed), dict(failed))
         checkpoint._marks, checkpoint._shown = marks, (processed, failed)
-        checkpoint._finished, checkpoint._generation = finished, generation
+        checkpoint._tally, checkpoint._generation = tally, generation
         return checkpoint
 
-    def _mark(
-        self, shard: str | ShardRecord, rows: tuple[int, int] | None, reason: str | None
-    ) -> None:
+    def _mark(self, shard: StrPath | ShardRecord, rows: Rows | None, reason: str | None) -> None:
         marks = [with_outcome(blank, rows, reason) for blank in self._find(shard, rows is not None)]
         if self._journal is not None:
             self._journal.append(marks)
@@ -155,7 +174,7 @@ class Checkpoint:
             for mark in marks:
                 self._show(mark, reason)
 
-    def _find(self, shard: str | ShardRecord, needs_paths: bool) -> list[Mark]:
+    def _find(self, shard: Any, needs_paths: bool) -> list[Mark]:
         if isinstance(shard, ShardRecord):
             return [mark_of(shard) if self._catalog is None else self._catalog.of_record(shard)]
         if self._catalog is not None:
@@ -166,9 +185,52 @@ class Checkpoint:
             raise InputError(
                 "marking rows needs a record, or a checkpoint opened with its manifest"
             )
-        if self._journal is not None and not isinstance(shard, str):
-            raise TypeError(f"expected an id or a ShardRecord, not {type(shard).__name__}")
-        return [Mark(shard)]
+        return [Mark(shard if self._journal is None else require_id(shard))]
+
+    def _outcomes(self, shards: list[Any]) -> list[tuple[bool, bool]]:
+        """Return whether each is done, and whether it has failed."""
+        if self._catalog is not None:
+            with _lock:
+                known = {shard: self._look_up(shard) for shard in dict.fromkeys(shards)}
+        else:
+            records = list(dict.fromkeys(s for s in shards if isinstance(s, ShardRecord)))
+            known = dict(zip(records, self._of_records(records), strict=True)) if records else {}
+            ids = Counter(s for s in shards if not isinstance(s, ShardRecord))
+            known |= {shard_id: self._of_id(shard_id, copies) for shard_id, copies in ids.items()}
+        return [known[shard] for shard in shards]
+
+    def _look_up(self, shard: StrPath | ShardRecord) -> tuple[bool, bool]:
+        blanks, (processed, failed) = self._find(shard, True), self._shown
+        key, rows = blanks[0].shard_id, rows_of(shard, None)
+        if (key in processed, key in failed) != (key in self.processed, key in self.failed):
+            self._take_edits()
+        others = self._marks.others
+        held = [others.get((blank.path, blank.digest), blank) for blank in blanks]
+        left = [m for m in held if not (m.finished or _has_rows(m.edges, rows))]
+        has_failed = any(m.failures for m in left) or (None, key) in others
+        return key in self._marks.ids or not left, has_failed
+
+    def _of_records(self, records: list[ShardRecord]) -> list[tuple[bool, bool]]:
+        progress = Progress(self._state(), ShardManifest(records), complete=False)
+        progress.warn()
+        return [
+            (
+                row in progress.done or _has_rows(progress.edges.get(row, []), rows_of(r, None)),
+                row in progress.failures,
+            )
+            for row, r in enumerate(records)
+        ]
+
+    def _of_id(self, shard_id: str, copies: int) -> tuple[bool, bool]:
+        done, has_failed = shard_id in self.processed, shard_id in self.failed
+        # To ShardFlow ML's programs, which mark no paths and open nothing, any string is an id.
+        if not (done or has_failed or (self._journal is None and self._tally.is_empty())):
+            require_id(shard_id)
+        is_edited = done != (shard_id in self._shown[0])
+        if not (is_edited or shard_id in self._marks.ids):
+            # The list may have copies that the marks' manifest did not.
+            done = self._tally.covers(shard_id, copies)
+        return done, has_failed
 
     def _show(self, mark: Mark, reason: str | None) -> None:
         """Add a mark, and bring the two fields up to date at a cost that does not grow."""
@@ -176,15 +238,12 @@ class Checkpoint:
         if shard_id in processed and shard_id not in self.processed:
             self._take_edits()
         held = self._marks.add(mark)
+        self._tally.add(held)
         if reason is not None:
             if not held.finished and shard_id not in self.processed:
                 self.failed[shard_id] = failed[shard_id] = reason
         elif held.finished:
-            is_last_copy = held.path is None
-            if held.path is not None:
-                paths = self._finished.setdefault((shard_id, held.folder), set())
-                paths.add(held.path)
-                is_last_copy = 0 < held.copies <= len(paths)
+            is_last_copy = held.path is None or self._tally.is_whole(shard_id)
             if is_last_copy:
                 self.processed.add(shard_id)
                 processed.add(shard_id)
@@ -213,7 +272,7 @@ class Checkpoint:
                     del marks.others[key]
                 elif mark.shard_id in forgiven:
                     mark.failures.clear()
-            self._finished = marks.finished_paths()
+            self._tally = marks.tally()
         marks.ids |= set(self.processed) - processed
         for shard_id, reason in self.failed.items():
             if shard_id not in failed or failed[shard_id] != reason:
@@ -223,3 +282,7 @@ class Checkpoint:
         processed.update(self.processed)
         failed.clear()
         failed.update(self.failed)
+
+
+def _has_rows(edges: list[int], rows: Rows | None) -> bool:
+    return rows is not None and rows[0] < rows[1] and not gaps(edges, *rows)

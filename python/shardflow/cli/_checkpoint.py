@@ -5,10 +5,13 @@ from typing import Annotated
 from typer import Option
 
 from shardflow import _json
-from shardflow.cli._console import emit
+from shardflow.checkpoint._catalog import refuse_shard
+from shardflow.cli._console import emit, warn
 from shardflow.cli._options import Format, Manifest, open_manifest
+from shardflow.models._marks import Marks
 from shardflow.models._progress import Progress
 from shardflow.reports._progress import progress_markdown, progress_summary
+from shardflow.storage import stored_name
 from shardflow.storage._journal import Journal
 
 
@@ -18,6 +21,10 @@ def command(
     compact: Annotated[
         bool, Option("--compact", help="First fold the logs into the file. Others may be marking.")
     ] = False,
+    moved: Annotated[
+        tuple[str, str] | None,
+        Option(metavar="OLD NEW", help="The data's folder changed: move the marks, and compact."),
+    ] = None,
     output_format: Format = "json",
 ) -> None:
     """Count the shards, rows and bytes that are done, and list the failures.
@@ -25,9 +32,21 @@ def command(
     Example: shardflow checkpoint --manifest corpus.json --checkpoint progress.json
     """
     loaded, journal = open_manifest(manifest), Journal(checkpoint)
-    # A file with no generation has no logs, and is left as it is.
-    if compact and journal.current_generation():
-        journal.compact(lambda marks: Progress(marks, loaded).annotate())
+    counts: list[int] = []
+
+    def amend(marks: Marks) -> None:
+        if moved:
+            counts.append(Progress(marks, loaded).move(*map(stored_name, moved)))
+        progress = Progress(marks, loaded)
+        progress.warn_of_assumptions(checkpoint)
+        progress.annotate()
+
+    # A file with no generation has no logs, and is left as it is unless its marks are to move.
+    if (compact and journal.current_generation()) or (moved and journal.store.stamp()):
+        refuse_shard(journal, loaded)
+        journal.compact(amend)
+    if moved and not any(counts):
+        warn(f"{checkpoint}: no mark below {moved[0]} fits a shard below {moved[1]}, so none moved")
     progress = Progress(journal.load().marks, loaded)
     progress.warn(checkpoint)
     summary = progress_summary(progress, loaded)

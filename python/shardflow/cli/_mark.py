@@ -48,7 +48,10 @@ def command(
     refuse_shard(journal, loaded)
 
     catalog = Catalog(loaded, names)
-    found = {name: catalog.of_name(name, needs_paths=span is not None) for name in names}
+    try:
+        found = {name: catalog.of_name(name, needs_paths=span is not None) for name in names}
+    except InputError as error:
+        raise InputError(f"{manifest}: {error}; nothing was marked") from None
     if unknown := [name for name, blanks in found.items() if not blanks]:
         more = f" (and {len(unknown) - 1:,} more)" if unknown[1:] else ""
         fault = f"no shard has the path or id {unknown[0]}{more}"

@@ -1,11 +1,12 @@
 """What a checkpoint knows. Marks only ever add up, so reading one twice changes nothing."""
 
+import hashlib
 import json
 import os
 import time
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -14,8 +15,6 @@ from shardflow.models._checks import NULL, Types, require_types
 
 FORMAT = "shardflow.checkpoint.v1"
 
-Finished = dict[tuple[str, str | None], set[str]]
-
 _ID_TYPES: Types = {"id": (str,), "done": (bool, NULL), "failures": (dict, NULL)}
 _PATH_TYPES: Types = {
     "path": (str,),
@@ -23,7 +22,8 @@ _PATH_TYPES: Types = {
     "done": (bool, NULL),
     "rows": (list, NULL),
     "failures": (dict, NULL),
-    "folder": (str, NULL),
+    "root": (str, NULL),
+    "group": (str, NULL),
     "copies": (int, NULL),
     "row_count": (int, NULL),
 }
@@ -58,12 +58,20 @@ def undated_attempt(reason: Any) -> dict[str, str]:
     return {f"0{zlib.crc32(repr(reason).encode()):08x}": reason}
 
 
+def copies_of(paths: Collection[str]) -> tuple[int, str | None]:
+    """Return a mark's `copies` and `group`, given the distinct paths that have its content."""
+    if len(paths) == 1:
+        return 1, None
+    return len(paths), hashlib.sha256(json.dumps(sorted(paths)).encode()).hexdigest()[:16]
+
+
 @dataclass(slots=True)
 class Mark:
     """What is known of one path with one content or, with no path, of one id.
 
-    A writer that had the manifest adds the common `folder` that the path begins with, how many
-    `copies` of the content there are, and the `row_count`.
+    A writer that had the manifest joins the path to the `root`, which is empty if there is none.
+    It adds the `row_count`, how many `copies` of the content there are and, for several, a `group`
+    that names their paths.
     """
 
     digest: str
@@ -71,9 +79,10 @@ class Mark:
     done: bool = False
     edges: list[int] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
-    folder: str | None = None
+    root: str | None = None
     copies: int = 0
     row_count: int | None = None
+    group: str | None = None
 
     @property
     def shard_id(self) -> str:
@@ -81,16 +90,18 @@ class Mark:
 
     @property
     def finished(self) -> bool:
-        return self.done or bool(self.row_count and not gaps(self.edges, 0, self.row_count))
+        edges, count = self.edges, self.row_count
+        return self.done or bool(count and edges and edges[0] == 0 and edges[1] >= count)
 
     def absorb(self, other: "Mark") -> None:
         self.done |= other.done
         for start, end in ranges_of(other.edges):
             add_range(self.edges, start, end)
         self.failures |= other.failures
-        if other.folder is not None:
-            self.folder = other.folder if self.folder is None else min(self.folder, other.folder)
-        self.copies = max(self.copies, other.copies)
+        if other.root is not None:
+            self.root = other.root if self.root is None else min(self.root, other.root)
+        if (other.copies, other.group or "") > (self.copies, self.group or ""):
+            self.copies, self.group = other.copies, other.group
         if other.row_count is not None:
             self.row_count = max(self.row_count or 0, other.row_count)
 
@@ -101,7 +112,8 @@ class Mark:
             "done": self.done or None,
             "rows": None if self.done else list(map(list, ranges_of(self.edges))) or None,
             "failures": dict(self.failures) or None,
-            "folder": self.folder,
+            "root": self.root,
+            "group": self.group,
             "copies": self.copies or None,
             "row_count": self.row_count,
         }
@@ -124,8 +136,50 @@ class Mark:
             if type(pair) is not list or [*map(type, pair)] != [int, int] or pair[0] < 0:
                 raise FormatError('"rows" in a mark must be pairs of a start and an end')
             add_range(edges, *pair)
-        known = (data.get("folder"), data.get("copies") or 0, data.get("row_count"))
-        return cls(data["digest"], data["path"], done, edges, failures, *known)
+        known = (data.get("root"), data.get("copies") or 0, data.get("row_count"))
+        return cls(data["digest"], data["path"], done, edges, failures, *known, data.get("group"))
+
+
+class Tally:
+    """What marks by path prove about an id, with no manifest to ask.
+
+    Two paths may be one file, spelt or placed differently, so only those of one group add up.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[str, int] = {}
+        self._done: dict[str, int] = {}
+        self._unchecked: set[str] = set()
+        self._groups: dict[str, set[str]] = {}
+
+    def add(self, mark: Mark) -> None:
+        if mark.path is None:
+            return
+        shard_id = mark.shard_id
+        self._known[shard_id] = max(mark.copies, self._known.get(shard_id, 0))
+        if not mark.finished:
+            return
+        if mark.root is None:
+            self._unchecked.add(shard_id)
+        done = min(mark.copies, 1)
+        if mark.group is not None:
+            paths = self._groups.setdefault(shard_id + mark.group, set())
+            paths.add(mark.path)
+            done = len(paths)
+        self._done[shard_id] = max(done, self._done.get(shard_id, 0))
+
+    def is_empty(self) -> bool:
+        return not self._known
+
+    def is_whole(self, shard_id: str) -> bool:
+        """Return whether every copy in the manifest that the marks were made with is done."""
+        return 0 < self._known.get(shard_id, 0) <= self._done.get(shard_id, 0)
+
+    def covers(self, shard_id: str, copies: int) -> bool:
+        """The same for a caller that knows of this many copies."""
+        if self._known.get(shard_id):
+            return self.is_whole(shard_id) and copies <= self._done[shard_id]
+        return copies == 1 and shard_id in self._unchecked
 
 
 class Marks:
@@ -153,38 +207,38 @@ class Marks:
             held.absorb(mark)
         return held
 
-    def finished_paths(self) -> Finished:
-        """Group them by id and folder, as one file may have been marked under two folders."""
-        groups: Finished = {}
-        for mark in self.others.values():
-            if mark.path is not None and mark.finished:
-                groups.setdefault((mark.shard_id, mark.folder), set()).add(mark.path)
-        return groups
+    def repath(self, mark: Mark, path: str) -> None:
+        del self.others[mark.path, mark.digest]
+        mark.path = path
+        self.add(mark)
 
-    def by_id(self, finished: Finished) -> tuple[set[str], dict[str, str]]:
+    def tally(self) -> Tally:
+        tally = Tally()
+        for mark in self.others.values():
+            tally.add(mark)
+        return tally
+
+    def by_id(self, tally: Tally) -> tuple[set[str], dict[str, str]]:
         """Return the ids of which every copy is done, and the others' latest failures."""
-        copies: dict[str, int] = {}
+        processed = set(self.ids)
         latest: dict[str, str] = {}
         failed: dict[str, str] = {}
         for mark in self.others.values():
             shard_id = mark.shard_id
-            copies[shard_id] = max(mark.copies, copies.get(shard_id, 0))
-            if mark.failures and not mark.finished:
+            if tally.is_whole(shard_id):
+                processed.add(shard_id)
+            elif mark.failures and not mark.finished:
                 attempt = max(mark.failures)
                 if attempt >= latest.get(shard_id, ""):
                     latest[shard_id], failed[shard_id] = attempt, mark.failures[attempt]
-        processed = self.ids | {
-            shard_id
-            for (shard_id, folder), paths in finished.items()
-            if folder is not None and 0 < copies[shard_id] <= len(paths)
-        }
         return processed, {key: failed[key] for key in failed.keys() - processed}
 
     def to_dict(self, *, in_full: bool) -> dict[str, Any]:
-        """Unless `in_full`, keep to the two keys of ShardFlow ML if no mark has a path."""
-        processed, failed = self.by_id(self.finished_paths())
+        """Unless `in_full`, keep to the two keys of ShardFlow ML if they can say it all."""
+        processed, failed = self.by_id(self.tally())
         data = {"processed": sorted(processed), "failed": dict(sorted(failed.items()))}
-        if not (in_full or self.has_paths()):
+        retried = (m.digest in failed and len(m.failures) > 1 for m in self.others.values())
+        if not (in_full or self.has_paths() or any(retried)):
             return data
         # An id that no path has is told apart by that, so `processed` alone can hold it.
         both = self.ids & {mark.shard_id for mark in self.others.values() if mark.path is not None}

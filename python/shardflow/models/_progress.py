@@ -2,18 +2,17 @@
 
 import os
 import warnings
-from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardflow._text import counted
 from shardflow.errors import ShardflowWarning
 from shardflow.models._manifest import ShardManifest
-from shardflow.models._marks import Mark, Marks, add_range, gaps, ranges_of
+from shardflow.models._marks import Mark, Marks, add_range, copies_of, gaps, ranges_of
 
 
 class _Shard(NamedTuple):
     row: int
+    stored: str
     path: str
     digest: str
     row_count: int | None
@@ -22,22 +21,25 @@ class _Shard(NamedTuple):
 class Progress:
     """By row of the manifest: the shards that are done, and the others' rows and failures.
 
-    A list of records that may be only some of a dataset's is not `complete`: its common folder
-    means nothing, and marks for other shards are no surprise.
+    A mark belongs to the shard with its content and its path, joined to the root. A move is never
+    inferred, as nothing tells one from an identical file somewhere else.
+
+    A list of records that may be only some of a dataset's is not `complete`: its root is unknown,
+    and marks for other shards are no surprise.
     """
 
     def __init__(self, marks: Marks, manifest: ShardManifest, *, complete: bool = True) -> None:
         self.done: set[int] = set()
         self.edges: dict[int, list[int]] = {}
         self.failures: dict[int, dict[str, str]] = {}
-        self._table, self._complete = manifest._table(), complete
+        self._marks, self._table, self._complete = marks, manifest._table(), complete
         self._root = os.path.join(manifest.root or "", "")
-        self._folder = self._table.common_folder() if complete else ""
         self._matches: list[tuple[Mark, _Shard]] = []
-        self._moved_from: set[str] = set()
+        self._unmatched: list[Mark] = []
+        self._assumed: set[str] = set()
 
         by_id = self._shards_of({*marks.ids, *(mark.shard_id for mark in marks.others.values())})
-        self._copies = {shard_id: len(shards) for shard_id, shards in by_id.items()}
+        self._by_id = by_id
         self._strange_ids = marks.ids - by_id.keys()
         for shard_id in marks.ids & by_id.keys():
             self.done.update(shard.row for shard in by_id[shard_id])
@@ -49,7 +51,8 @@ class Progress:
                 self._apply(mark, by_id[mark.digest])
             else:
                 self._strange_ids.add(mark.digest)
-        self._unmatched = self._match(by_path, by_id) if by_path else []
+        if by_path:
+            self._match(by_path)
         self.edges = {row: e for row, e in self.edges.items() if row not in self.done}
         self.failures = {row: f for row, f in self.failures.items() if row not in self.done}
 
@@ -58,26 +61,53 @@ class Progress:
 
     def annotate(self) -> None:
         """Tell each mark what its writer would have known from this manifest."""
+        copies = {key: copies_of({s.path for s in shards}) for key, shards in self._by_id.items()}
         for mark, shard in self._matches:
-            below = shard.path[len(self._folder) :]
-            mark.folder = (mark.path or "").removesuffix(below)
-            mark.row_count = shard.row_count
+            mark.root, mark.row_count = self._root, shard.row_count
+            mark.copies, mark.group = copies[mark.shard_id]
+        for mark, shard in self._matches:
+            if mark.path != shard.path:
+                self._marks.repath(mark, shard.path)
         # A copy that was marked and has since gone must not stand in for one that is here.
-        gone = Counter(mark.shard_id for mark in self._unmatched if mark.finished)
-        for mark in (*(mark for mark, _ in self._matches), *self._unmatched):
-            if here := self._copies.get(mark.shard_id):
-                mark.copies = max(mark.copies, here + gone[mark.shard_id])
+        for mark in self._unmatched:
+            if mark.shard_id in copies:
+                mark.copies, mark.group = 0, None
+
+    def move(self, old: str, new: str) -> int:
+        """Give stray marks below one folder to the same files below another, and count them."""
+        old, new = ("" if folder == "." else os.path.join(folder, "") for folder in (old, new))
+        here = {(shard.path, shard.digest) for shards in self._by_id.values() for shard in shards}
+        moved = 0
+        for mark in self._unmatched:
+            path = mark.path or ""
+            if path.startswith(old) and (new + path[len(old) :], mark.digest) in here:
+                mark.root = self._root
+                self._marks.repath(mark, new + path[len(old) :])
+                moved += 1
+        return moved
+
+    def warn_of_assumptions(self, name: str) -> None:
+        if self._assumed:
+            cause = "they were marked without" if self._complete else "these are records, and not"
+            message = (
+                f"{name}: assuming that the marks for {counted(len(self._assumed), 'shard')}, such "
+                f"as {min(self._assumed)}, are this dataset's: {cause} the manifest, so the roots "
+                "cannot be compared"
+            )
+            warnings.warn(message, ShardflowWarning, stacklevel=3)
 
     def warn(self, name: str = "the checkpoint") -> None:
-        """Warn of changed shards, and of marks that belong to none."""
-        places = {mark.path or "": self._places(mark.path or "") for mark in self._unmatched}
-        rows = self._table.among("path", [path for paths in places.values() for path in paths])
+        """Warn of changed shards, and of marks that belong to none or were assumed to."""
+        self.warn_of_assumptions(name)
+        places = [(mark, self._stored_paths(mark)) for mark in self._unmatched]
+        rows = self._table.among("path", [path for _, paths in places for path in paths])
         found = dict(zip(self._table.take(rows).column("path"), rows, strict=True))
-        changed, strange = set(), set(self._strange_ids)
-        for mark in self._unmatched:
-            path = next((path for path in places[mark.path or ""] if path in found), None)
+        changed, strange, may_have_moved = set(), set(self._strange_ids), False
+        for mark, paths in places:
+            path = next((path for path in paths if path in found), None)
             if path is None:
                 strange.add(mark.path or "")
+                may_have_moved |= mark.shard_id in self._by_id
             elif found[path] not in self.done and (mark.done or mark.edges):
                 changed.add(path)
         messages = []
@@ -90,6 +120,8 @@ class Progress:
             messages.append(
                 f"it has marks for {counted(len(strange), 'shard')} not in the manifest, such as "
                 f"{min(strange)}; is it another dataset's?"
+                + " If the data moved, run `checkpoint --moved OLD NEW`"
+                * may_have_moved
             )
         for message in messages:
             warnings.warn(f"{name}: {message}", ShardflowWarning, stacklevel=3)
@@ -100,59 +132,34 @@ class Progress:
         found: dict[str, list[_Shard]] = {}
         for row, path, sha256, blake3, count in zip(rows, *columns, strict=True):
             digest = sha256 or blake3 or ""
-            found.setdefault(digest[:16], []).append(_Shard(row, path, digest, count))
+            shard = _Shard(row, path, os.path.join(self._root, path), digest, count)
+            found.setdefault(digest[:16], []).append(shard)
         return found
 
-    def _match(self, marks: list[Mark], by_id: dict[str, list[_Shard]]) -> list[Mark]:
-        """Apply marks that have paths, and return those that belong to no record."""
+    def _match(self, marks: list[Mark]) -> None:
         shards: dict[tuple[str, str], list[_Shard]] = {}
-        for shard in (shard for copies in by_id.values() for shard in copies):
-            shards.setdefault((shard.path, shard.digest), []).append(shard)
-        unmatched, moved = [], dict[tuple[str, bool], list[tuple[Mark, list[_Shard]]]]()
+        for shard in (shard for copies in self._by_id.values() for shard in copies):
+            shards.setdefault((shard.stored, shard.digest), []).append(shard)
         for mark in marks:
-            path, digest = mark.path or "", mark.digest
-            found = shards.get((path, digest)) or shards.get(
-                (path.removeprefix(self._root), digest)
-            )
-            if found:
-                self._apply(mark, found)
+            keys = ((path, mark.digest) for path in self._stored_paths(mark))
+            found = [shard for key in keys for shard in shards.get(key, ())]
+            if len({shard.path for shard in found}) != 1:
+                self._unmatched.append(mark)
                 continue
-            for folder in self._old_folders(mark):
-                if found := shards.get((self._folder + path[len(folder) :], digest)):
-                    moved.setdefault((folder, mark.folder is None), []).append((mark, found))
-                    break
-            else:
-                unmatched.append(mark)
+            self._apply(mark, found)
+            if found[0].path != mark.path:
+                self._assumed.add(found[0].stored)
 
-        # One file that two datasets share is no move, so most of a folder's marks must agree.
-        totals = Counter(
-            (folder, mark.folder is None)
-            for mark in (marks if moved else ())
-            for folder in self._old_folders(mark)
-        )
-        for (folder, guessed), pairs in moved.items():
-            if 2 * len(pairs) > totals[folder, guessed]:
-                self._moved_from.add(folder)
-                for mark, found in pairs:
-                    self._apply(mark, found)
-            else:
-                unmatched += (mark for mark, _ in pairs)
-        return unmatched
-
-    def _old_folders(self, mark: Mark) -> Iterator[str]:
-        """Yield what the common folder may have been when the mark was made, shortest first."""
+    def _stored_paths(self, mark: Mark) -> list[str]:
+        """Return how this manifest may store the mark's path."""
         path = mark.path or ""
-        if self._complete and mark.folder is not None:
-            yield mark.folder
-        elif self._complete or path.startswith("/"):
-            yield ""
-            yield from (path[: at + 1] for at, letter in enumerate(path) if letter == "/")
-
-    def _places(self, path: str) -> list[str]:
-        moved = (
-            self._folder + path[len(old) :] for old in self._moved_from if path.startswith(old)
-        )
-        return [path, path.removeprefix(self._root), *moved]
+        paths = [path[len(self._root) :]] if path.startswith(self._root) else []
+        # An absolute path is stored whole. Otherwise, one side's root is unknown.
+        if self._root and (path.startswith("/") or mark.root is None):
+            paths.append(path)
+        if mark.root and not self._complete:
+            paths.append(path.removeprefix(mark.root))
+        return paths
 
     def _apply(self, mark: Mark, shards: list[_Shard]) -> None:
         for shard in shards:

@@ -13,7 +13,7 @@ from typing import Any
 
 from shardflow import _json
 from shardflow.errors import FormatError, InputError, ShardflowError, ShardflowWarning
-from shardflow.models._marks import FORMAT, Mark, Marks
+from shardflow.models._marks import FORMAT, Mark, Marked, Marks
 from shardflow.storage._lines import decode_log, decode_snapshot, encode_line, encode_snapshot
 from shardflow.storage._logs import LogStore
 from shardflow.storage._paths import StrPath
@@ -47,10 +47,10 @@ class Contents:
         return cls(marks, generation and str(generation), extra, "marks" in data)
 
     def pieces(self) -> Iterable[bytes]:
-        header = {"checkpoint_format": FORMAT, _GENERATION: self.generation}
-        return _json.pieces(
-            {**self.extra, **self.marks.to_dict(in_full=self.is_compacted), **header}
-        )
+        # The header goes before any key that sorts earlier, as each mark reads it.
+        header = _json.dumps({"checkpoint_format": FORMAT, _GENERATION: self.generation})
+        rest = _json.dumps({**self.extra, **self.marks.to_dict(in_full=self.is_compacted)})
+        return [header.removesuffix("\n}").encode(), b",", rest.removeprefix("{").encode()]
 
 
 class Journal:
@@ -61,6 +61,8 @@ class Journal:
         self.generation: str | None = None
         # By process, its logs that no thread is writing to.
         self._idle: dict[int, list[str]] = {}
+        # The stamp and generation of a file whose keys another program has put in another order.
+        self._parsed: tuple[object, str | None] = (None, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": {}}
@@ -74,10 +76,8 @@ class Journal:
             return Contents()
         if contents.generation is None:
             self._warn_of_lost_logs()
-        elif not contents.is_compacted and self.store.entries(contents.generation) is None:
-            self._warn(
-                "its logs are not beside it, so their marks are missing; move .shardflow too"
-            )
+        elif not self.store.is_stream:
+            self._warn_if_moved(contents.generation)
         return contents
 
     def is_ours(self) -> bool:
@@ -90,7 +90,11 @@ class Journal:
                 return None
             if opening := re.match(_OPENING, self.store.head()):
                 return opening[1].decode()
-            return self.store.read(Contents.from_dict).generation
+            stamp, (parsed, generation) = self.store.stamp(), self._parsed
+            if generation is None or stamp != parsed:
+                generation = self._read().generation
+                self._parsed = stamp, generation
+            return generation
         except FileNotFoundError:
             return None
 
@@ -102,6 +106,8 @@ class Journal:
             if generation := self.current_generation() or self._begin():
                 # While its claim stood, a later checkpoint of this name would inherit its logs.
                 self.store.release(generation)
+                if self.store.entries(generation) is None:
+                    self._warn_if_moved(generation)
                 self.store.make(generation)
                 self.generation = generation
                 return generation
@@ -171,7 +177,7 @@ class Journal:
             return None
         self.store.make(generation)
         try:
-            contents, was_deleted = self.store.read(Contents.from_dict), False
+            contents, was_deleted = self._read(), False
         except FileNotFoundError:
             contents, was_deleted = Contents(), True
         if contents.generation is None:
@@ -187,9 +193,17 @@ class Journal:
             self.store.discard(generation)
         return contents.generation
 
+    def _read(self) -> Contents:
+        try:
+            return self.store.read(Contents.from_dict)
+        except FormatError as error:
+            if str(error).endswith("the file is empty"):
+                raise FormatError(f"{error}; delete it to start afresh") from None
+            raise
+
     def _gather(self) -> Contents:
         """Read until a pass finds that nothing has moved. A file read twice does no harm."""
-        stamp, contents = self.store.stamp(), self.store.read(Contents.from_dict)
+        stamp, contents = self.store.stamp(), self._read()
         if self.store.is_stream:
             return contents
         for attempt in range(_TRIES):
@@ -198,7 +212,7 @@ class Journal:
             # A listing is not atomic, so a single one could miss a log that is being renamed.
             settled = self._read_logs(contents, contents.generation) and attempt > 0
             if (now := self.store.stamp()) != stamp:
-                stamp, newer = now, self.store.read(Contents.from_dict)
+                stamp, newer = now, self._read()
                 if newer.generation != contents.generation:
                     contents = newer
                     continue
@@ -245,6 +259,18 @@ class Journal:
         if self.current_generation() != generation:
             raise self._replaced()
 
+    def _warn_if_moved(self, generation: str) -> None:
+        """The file cannot say whether anything was marked after it was last compacted."""
+        home = self.store.locate(generation)
+        for folder, names in self.store.orphans(generation).items():
+            if any(name.endswith((_LOG, _SEALED)) for name in names):
+                fault = f"it was renamed, so the marks in {folder} do not count"
+                self._warn(f"{fault}; move those files into {home}")
+                return
+        if self.store.entries(generation) is None:
+            fault = "its logs are not beside it, so any marks since it was compacted are missing"
+            self._warn(f"{fault}; if there are any, copy the logs into {home}")
+
     def _warn_of_lost_logs(self, ours: str | None = None) -> None:
         others = self.store.generations() - {ours}
         used = [name for name in others if self.store.entries(name)]
@@ -262,6 +288,15 @@ class Journal:
 
     def _too_busy(self) -> ShardflowError:
         return ShardflowError(f"{self.store.name}: other processes keep rewriting the checkpoint")
+
+
+def read_marks(checkpoint: Marked | StrPath) -> tuple[str, Marks]:
+    """Return a name for messages, and the marks of a `Checkpoint` or of the one at a path."""
+    if isinstance(checkpoint, str | os.PathLike):
+        return os.fspath(checkpoint), Journal(checkpoint).load().marks
+    if not hasattr(checkpoint, "_state"):
+        raise TypeError(f"expected a Checkpoint or its path, not {type(checkpoint).__name__}")
+    return "the checkpoint", checkpoint._state()
 
 
 def _new_name(suffix: str) -> str:

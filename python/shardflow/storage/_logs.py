@@ -89,6 +89,17 @@ class LogStore:
     def generations(self) -> set[str]:
         return set() if self.is_stream else (self.entries("") or set()) - {_CLAIM}
 
+    def orphans(self, generation: str) -> dict[str, set[str]]:
+        """List a generation's folders under the names of neighbouring files that have gone."""
+        homes, found = os.path.dirname(self._home), {}
+        with contextlib.suppress(OSError):
+            for name in sorted(os.listdir(homes)):
+                if not os.path.lexists(os.path.join(os.path.dirname(self._file), name)):
+                    with contextlib.suppress(OSError):
+                        folder = os.path.join(homes, name, generation)
+                        found[folder] = set(os.listdir(folder))
+        return found
+
     def make(self, generation: str) -> None:
         folder = self.locate(generation)
         if not os.path.isdir(folder):
