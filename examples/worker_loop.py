@@ -1,6 +1,6 @@
 """One worker of a job over JSON Lines shards. Kill it, run it again, and it carries on.
 
-For example:
+It takes its place from torchrun or Slurm. By hand:
     shardflow index examples/data/train -o build/train.json
     WORLD_SIZE=2 RANK=0 python examples/worker_loop.py build/train.json build/progress.json
     WORLD_SIZE=2 RANK=1 python examples/worker_loop.py build/train.json build/progress.json
@@ -33,8 +33,7 @@ def main(manifest_path: str, checkpoint_path: str) -> None:
     plan = shardflow.build_worker_plan(
         manifest,
         seed=42,
-        worker_count=int(os.environ.get("WORLD_SIZE", "1")),
-        worker_id=int(os.environ.get("RANK", "0")),
+        from_env=True,
         strategy="exact",
         checkpoint=checkpoint,
         stable=True,  # the others may have marked shards already

@@ -296,7 +296,7 @@ def test_the_example_worker_loop(cli):
 
     def work(rank):
         command = [sys.executable, REPOSITORY / "examples/worker_loop.py", "m.json", "c.json"]
-        place = {"WORLD_SIZE": "3", "RANK": str(rank)}
+        place = {"WORLD_SIZE": "3", "SLURM_NTASKS": "3", "SLURM_PROCID": str(rank), "RANK": ""}
         return subprocess.check_output(command, env=os.environ | place, text=True).split()[-2]
 
     os.rename("d/0.jsonl", "away")

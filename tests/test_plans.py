@@ -279,6 +279,16 @@ def test_what_cannot_be_planned_is_refused(counts, options, fault):
         plan_epoch(shards(counts), seed=1, **options)
 
 
+def test_arguments_of_the_wrong_kind():
+    for planner in (plan_epoch, build_worker_plan):
+        with pytest.raises(TypeError, match=r"m\.json; use load_manifest"):
+            planner("m.json", seed=1)
+        with pytest.raises(TypeError, match="Checkpoint or its path, not set"):
+            planner([], seed=1, checkpoint={"an id"})
+        with pytest.raises(InputError, match="cannot go with"):
+            planner([], seed=1, from_env=True, worker_count=2)
+
+
 def test_slices_are_not_taken_for_whole_shards():
     part = exact(shards([10]), 2)[0].records
     assert isinstance(part[0], ShardSlice)
@@ -329,6 +339,56 @@ def test_a_new_number_of_workers_gets_all_that_is_left(strategy, counts, choice,
         begun = {path for path, _ in left}
         left = rows_in(record for record in records if record.path in begun)
     assert rows_in(entries_of(plans)) == left
+
+
+def padded(counts, choice, batch, checkpoint):
+    options = {"batch_size": batch, "remainder": "pad", "checkpoint": checkpoint, "stable": True}
+    return lambda worker: plan_epoch(
+        shards(counts), strategy="exact", worker_id=worker, **choice, **options
+    )
+
+
+def in_order(entries):
+    return [(entry.path, row, entry.repeated) for entry in entries for row in span(entry)]
+
+
+@given(counts, choices, st.integers(1, 40), st.integers(1, 4))
+def test_padded_workers_in_step_resume_with_just_their_other_batches(counts, choice, batch, steps):
+    checkpoint = Checkpoint()
+    plan, workers = padded(counts, choice, batch, checkpoint), range(choice["worker_count"])
+    plans = list(map(plan, workers))
+    expected = list(map(in_order, plans))
+    steps = max(steps, len(expected[0]) // batch // 3)
+    while expected[0]:
+        for entries in plans:
+            room = steps * batch
+            for entry in entries:
+                if rows := span(entry)[:room]:
+                    checkpoint.mark_processed(entry, rows=(rows.start, rows.stop))
+                    room -= len(rows)
+        plans, expected = list(map(plan, workers)), [rows[steps * batch :] for rows in expected]
+        assert list(map(in_order, plans)) == expected
+
+
+@given(counts, choices, st.integers(1, 40), st.randoms())
+def test_padding_and_its_rows_do_not_stand_in_for_each_other(counts, choice, batch, generator):
+    checkpoint = Checkpoint()
+    plan = padded(counts, choice, batch, checkpoint)
+    first = list(enumerate(map(plan, range(choice["worker_count"]))))
+    for worker, entries in generator.sample(first, len(first)):
+        if any(span(entry) and not entry.repeated for entry in entries):
+            assert in_order(plan(worker)) == in_order(entries)
+        for entry in entries:
+            checkpoint.mark_processed(entry)
+    assert [entry for worker, _ in first for entry in plan(worker)] == []
+
+
+def test_a_shard_that_is_given_up_is_no_padding():
+    (record,), checkpoint = shards([3]), Checkpoint()
+    checkpoint.mark_failed(record, "why")
+    options = {"batch_size": 4, "remainder": "pad", "stable": True, "max_attempts": 1}
+    with pytest.warns(ShardflowWarning, match="leaving out"):
+        assert entries_of(exact([record], 2, checkpoint=checkpoint, **options)) == []
 
 
 def test_only_one_worker_of_several_is_warned_to_be_stable():

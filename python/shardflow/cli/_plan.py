@@ -82,8 +82,7 @@ def command(
     try:
         rules.check(worker, has_checkpoint=checkpoint is not None)
     except InputError as error:
-        message = re.sub(r"`(\w+)`", lambda name: f"--{name[1].replace('_', '-')}", str(error))
-        raise typer.BadParameter(message) from None
+        raise typer.BadParameter(_with_flags(error)) from None
 
     loaded = open_manifest(manifest)
     shards = loaded._table(whole=True)
@@ -125,11 +124,18 @@ def _described(shares: list[Share], shards: Table) -> dict[str, object]:
 
 
 def _place() -> tuple[int, int]:
-    from shardflow.cli._launcher import place_from_environment
+    from shardflow.planner._launcher import place_from_environment
 
-    place = place_from_environment()
+    try:
+        place = place_from_environment()
+    except InputError as error:
+        raise InputError(_with_flags(error)) from None
     say(f"worker {place.worker} of {place.workers}, from {place.source}")
     return place.workers, place.worker
+
+
+def _with_flags(error: InputError) -> str:
+    return re.sub(r"`(\w+)`", lambda name: f"--{name[1].replace('_', '-')}", str(error))
 
 
 def _joined(root: str, shards: Table, manifest: str) -> Table:

@@ -4,11 +4,12 @@ import random
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.planner._files import load_plan
 from shardflow.planner._plan import WorkerPlan
 from shardflow.planner._rules import Remainder, Rules, Strategy
-from shardflow.planner._sharing import plans_for
+from shardflow.planner._sharing import listed, plans_for
 from shardflow.storage import StrPath
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ def build_worker_plan(
     seed: int,
     worker_count: int = 1,
     worker_id: int = 0,
+    from_env: bool = False,
     strategy: Strategy = "shuffle",
     epoch: int = 0,
     batch_size: int | None = None,
@@ -35,6 +37,7 @@ def build_worker_plan(
 
     Args:
         records: A manifest is faster than its records, and gives the plan its root.
+        from_env: Take the count and the id from torchrun's or Slurm's variables.
         strategy: `shuffle` deals whole shards round-robin, and `bytes` and `rows` balance them.
             `exact` gives `ShardSlice`s, so that workers differ by at most one row.
         epoch: Changes the plan, as the seed does.
@@ -45,6 +48,8 @@ def build_worker_plan(
             checkpoint at different moments.
         max_attempts: Also leave out shards that have failed this many times.
     """
+    if from_env:
+        worker_count, worker_id = _place(worker_count, worker_id)
     rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
     return plans_for(records, rules, worker_id, checkpoint)[0]
 
@@ -55,6 +60,7 @@ def plan_epoch(
     seed: int,
     worker_count: int = 1,
     worker_id: int = 0,
+    from_env: bool = False,
     strategy: Strategy = "shuffle",
     epoch: int = 0,
     batch_size: int | None = None,
@@ -64,12 +70,14 @@ def plan_epoch(
     max_attempts: int | None = None,
 ) -> list[ShardRecord]:
     """Return the records of `build_worker_plan`."""
+    if from_env:
+        worker_count, worker_id = _place(worker_count, worker_id)
     rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
     if strategy != "shuffle" or checkpoint is not None or isinstance(records, ShardManifest):
         return plans_for(records, rules, worker_id, checkpoint)[0].records
     # A plain deal looks at no record, so it need not make columns of them.
     rules.check(worker_id, has_checkpoint=False)
-    order = list(records)
+    order = listed(records)
     random.Random(rules.shuffle_seed()).shuffle(order)
     return order[worker_id::worker_count]
 
@@ -90,3 +98,12 @@ def plan_all_workers(
     """Return what `build_worker_plan` would for each worker, from one reading of the checkpoint."""
     rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
     return dict(enumerate(plans_for(records, rules, None, checkpoint)))
+
+
+def _place(worker_count: int, worker_id: int) -> tuple[int, int]:
+    from shardflow.planner._launcher import place_from_environment
+
+    if (worker_count, worker_id) != (1, 0):
+        raise InputError("`from_env` cannot go with `worker_count` or `worker_id`")
+    place = place_from_environment()
+    return place.workers, place.worker

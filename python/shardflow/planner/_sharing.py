@@ -4,7 +4,7 @@ import operator
 import os
 import warnings
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from shardflow._background import in_background
@@ -53,7 +53,7 @@ class Share:
         totals = shards.totals()
         rows = None if totals["without_rows"] else totals["known_rows"]
         if self.header.strategy == "exact":
-            rows = sum(self.ends) - sum(self.starts)
+            rows = self.row_count()
             shards = shards.with_numbers("row_start", self.starts).without("repeated")
             shards = shards.with_numbers("row_end", self.ends)
             if self.repeats:
@@ -62,17 +62,34 @@ class Share:
         return self.header._describe(shards, totals["size_bytes"], rows)
 
     def without(self, done: "Done") -> "Share":
+        """Leave out what is done, and all the padding."""
         if self.header.strategy != "exact":
             return replace(self, rows=[row for row in self.rows if row not in done.shards])
         kept = Share(self.header, [], [], [], 0)
-        entries = zip(self.rows, self.starts, self.ends, self._repeated(), strict=True)
-        for row, first, last, repeated in entries:
+        for row, first, last in self._parts()[: len(self.rows) - self.repeats]:
             for start, end in done.left_of(row, first, last):
-                kept.rows.append(row)
-                kept.starts.append(start)
-                kept.ends.append(end)
-                kept.repeats += repeated
+                kept.add(row, start, end)
         return kept
+
+    def padding(self, most_rows: int) -> list[Part]:
+        """Return the end of the padding."""
+        parts = []
+        for row, start, end in reversed(self._parts()[len(self.rows) - self.repeats :]):
+            if count := min(end - start, most_rows):
+                parts.append((row, end - count, end))
+                most_rows -= count
+        return parts[::-1]
+
+    def add(self, row: int, start: int, end: int) -> None:
+        self.rows.append(row)
+        self.starts.append(start)
+        self.ends.append(end)
+
+    def row_count(self) -> int:
+        return sum(self.ends) - sum(self.starts)
+
+    def _parts(self) -> list[Part]:
+        return list(zip(self.rows, self.starts, self.ends, strict=True))
 
     def _repeated(self) -> list[bool]:
         return [False] * (len(self.rows) - self.repeats) + [True] * self.repeats
@@ -84,6 +101,7 @@ class Done:
 
     shards: set[int]
     edges: dict[int, list[int]]
+    given_up: set[int] = field(default_factory=set)
 
     def left_of(self, row: int, start: int, end: int) -> list[tuple[int, int]]:
         if row in self.shards:
@@ -95,6 +113,14 @@ class Done:
         return gaps(self.edges[row], start, end)
 
 
+def listed(records: Iterable[ShardRecord]) -> list[ShardRecord]:
+    if isinstance(records, str | bytes | os.PathLike):
+        raise TypeError(
+            f"expected a manifest or records, not the path {records}; use load_manifest"
+        )
+    return list(records)
+
+
 def plans_for(
     records: Iterable[ShardRecord] | ShardManifest,
     rules: Rules,
@@ -102,7 +128,7 @@ def plans_for(
     checkpoint: "Marked | StrPath | None",
 ) -> list[WorkerPlan]:
     rules.check(worker_id, has_checkpoint=checkpoint is not None)
-    manifest = records if isinstance(records, ShardManifest) else ShardManifest(list(records))
+    manifest = records if isinstance(records, ShardManifest) else ShardManifest(listed(records))
     columns = manifest._holding(manifest._table())
     if manifest._unopened() is None and any(isinstance(r, ShardSlice) for r in manifest.records):
         raise InputError("slices cannot be planned again; plan from the manifest and a checkpoint")
@@ -130,11 +156,14 @@ def share_out(
                 "and so repeat some and miss others; use --stable, or plan all workers at once"
             )
 
+    resumes = rules.stable and bool(done.shards or done.edges)
     left_out, parts, rows = _work(table, rules, Done(set(), {}) if rules.stable else done)
     planned_rows = rules.rows_to_plan(rows)
     _check_remainder(rules, rows, planned_rows, len(table) - len(left_out) + len(parts))
+    # How much padding a worker has left can depend on the others.
+    asked = None if resumes and planned_rows > rows else worker_id
     planned, loads, cut = table.plan(
-        rules.strategy, rules.chance(), rules.worker_count, worker_id, left_out, parts, planned_rows
+        rules.strategy, rules.chance(), rules.worker_count, asked, left_out, parts, planned_rows
     )
     header = WorkerPlan(
         rules.seed,
@@ -154,31 +183,46 @@ def share_out(
         root=manifest.root or None,
         has_headers=None if manifest._has_headers() else False,
     )
-    workers = enumerate(planned, worker_id or 0)
+    workers = enumerate(planned, asked or 0)
     shares = [Share(replace(header, worker_id=worker), *columns) for worker, columns in workers]
-    if rules.stable and (done.shards or done.edges):
-        return [share.without(done) for share in shares]
-    return shares
+    if resumes:
+        shares = _resumed(shares, done, rules.batch_size or 1)
+    return [share for share in shares if worker_id in (None, share.header.worker_id)]
+
+
+def _resumed(shares: list[Share], done: Done, batch: int) -> list[Share]:
+    """Leave out what is done. Marks say nothing of padding, whose rows are another entry's.
+
+    Padding comes last, so a worker that has rows of its own left has not begun it. Any other
+    keeps as much as it needs to stay in step with the worker that has most left.
+    """
+    left = [share.without(done) for share in shares]
+    most = max(kept.row_count() for kept in left)
+    for share, kept in zip(shares, left, strict=True):
+        if share.repeats:
+            wanted = share.row_count() if kept.row_count() else most + -most % batch
+            for row, start, end in share.padding(wanted):
+                if row not in done.given_up:
+                    kept.add(row, start, end)
+                    kept.repeats += 1
+    return left
 
 
 def _read(
     checkpoint: "Marked | StrPath", manifest: ShardManifest, rules: Rules, complete: bool
 ) -> Done:
     from shardflow.models._progress import Progress
-    from shardflow.storage._journal import Journal
+    from shardflow.storage._journal import read_marks
 
-    if isinstance(checkpoint, str | os.PathLike):
-        name, marks = os.fspath(checkpoint), Journal(checkpoint).load().marks
-    else:
-        name, marks = "the checkpoint", checkpoint._state()
+    name, marks = read_marks(checkpoint)
     progress = Progress(marks, manifest, complete=complete)
     progress.warn(name)
     given_up = progress.exhausted(rules.max_attempts) if rules.max_attempts else []
     if given_up:
         shards, times = counted(len(given_up), "shard"), counted(rules.max_attempts or 0, "time")
-        names = _listed(manifest._table(), given_up)
+        names = _named(manifest._table(), given_up)
         _warn(f"{name}: leaving out {shards} that failed {times} or more: {names}")
-    return Done(progress.done.union(given_up), progress.edges)
+    return Done(progress.done.union(given_up), progress.edges, set(given_up))
 
 
 def _work(table: Table, rules: Rules, done: Done) -> tuple[list[int], list[Part], int]:
@@ -191,7 +235,7 @@ def _work(table: Table, rules: Rules, done: Done) -> tuple[list[int], list[Part]
     if needed := [row for row in unknown if row not in done.shards]:
         what = "size" if rules.strategy == "bytes" else "row count"
         fault = f"the strategy {rules.strategy} needs every {what}, but there is none for"
-        raise InputError(f"{fault} {counted(len(needed), 'shard')}: {_listed(table, needed)}")
+        raise InputError(f"{fault} {counted(len(needed), 'shard')}: {_named(table, needed)}")
 
     parts: list[Part] = []
     if rules.strategy == "exact":
@@ -215,7 +259,7 @@ def _check_remainder(rules: Rules, rows: int, planned_rows: int, entries: int) -
         raise InputError(f"the padding is past the limit of {_MOST_PADDING:,} entries")
 
 
-def _listed(table: Table, rows: list[int]) -> str:
+def _named(table: Table, rows: list[int]) -> str:
     more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
     return ", ".join(table.take(rows[:_NAMED]).column("path")) + more
 
