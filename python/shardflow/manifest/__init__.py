@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shardflow.manifest._validate import validate_manifest
     from shardflow.manifest._verify import verify_manifest
     from shardflow.models._marks import Marked
+    from shardflow.storage import StrPath
 else:
     __getattr__, __dir__ = lazy_names(
         globals(), "_files", "_validate", "_verify", "_diff", "_merge"
@@ -28,17 +29,17 @@ __all__ = [
 ]
 
 
-def remaining_records(manifest: ShardManifest, checkpoint: "Marked") -> list[ShardRecord]:
-    """Return the records that a `Checkpoint` does not have as done, in manifest order.
+def remaining_records(manifest: ShardManifest, checkpoint: "Marked | StrPath") -> list[ShardRecord]:
+    """Return the records that a `Checkpoint`, or the one at a path, lacks, in manifest order.
 
     A shard with only some rows marked remains.
     """
     from shardflow.models._progress import Progress
+    from shardflow.storage._journal import read_marks
 
-    if not hasattr(checkpoint, "_state") or not (marks := checkpoint._state()).has_paths():
-        return [
-            record for record in manifest.records if record.shard_id not in checkpoint.processed
-        ]
+    name, marks = read_marks(checkpoint)
+    if not marks.has_paths():
+        return [record for record in manifest.records if record.shard_id not in marks.ids]
     progress = Progress(marks, manifest)
-    progress.warn()
+    progress.warn(name)
     return [record for row, record in enumerate(manifest.records) if row not in progress.done]
