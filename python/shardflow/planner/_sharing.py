@@ -220,7 +220,7 @@ def _read(
     given_up = progress.exhausted(rules.max_attempts) if rules.max_attempts else []
     if given_up:
         shards, times = counted(len(given_up), "shard"), counted(rules.max_attempts or 0, "time")
-        names = _named(manifest._table(), given_up)
+        names = named(manifest._table(), given_up)
         _warn(f"{name}: leaving out {shards} that failed {times} or more: {names}")
     return Done(progress.done.union(given_up), progress.edges, set(given_up))
 
@@ -235,7 +235,7 @@ def _work(table: Table, rules: Rules, done: Done) -> tuple[list[int], list[Part]
     if needed := [row for row in unknown if row not in done.shards]:
         what = "size" if rules.strategy == "bytes" else "row count"
         fault = f"the strategy {rules.strategy} needs every {what}, but there is none for"
-        raise InputError(f"{fault} {counted(len(needed), 'shard')}: {_named(table, needed)}")
+        raise InputError(f"{fault} {counted(len(needed), 'shard')}: {named(table, needed)}")
 
     parts: list[Part] = []
     if rules.strategy == "exact":
@@ -259,7 +259,7 @@ def _check_remainder(rules: Rules, rows: int, planned_rows: int, entries: int) -
         raise InputError(f"the padding is past the limit of {_MOST_PADDING:,} entries")
 
 
-def _named(table: Table, rows: list[int]) -> str:
+def named(table: Table, rows: list[int]) -> str:
     more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
     return ", ".join(table.take(rows[:_NAMED]).column("path")) + more
 

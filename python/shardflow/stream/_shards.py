@@ -10,7 +10,7 @@ from shardflow.manifest._verify import base_of
 from shardflow.models import ShardManifest
 from shardflow.models._tables import Table
 from shardflow.planner._rules import Rules
-from shardflow.planner._sharing import listed, share_out
+from shardflow.planner._sharing import named, share_out
 from shardflow.storage import StrPath
 from shardflow.storage._stores import store_for
 
@@ -25,7 +25,7 @@ class Shards:
         if unknown := self._table.uncounted("row_count"):
             raise InputError(
                 f"a stream needs every row count, but there is none for "
-                f"{counted(len(unknown), 'shard')}: {listed(self._table, unknown)}; "
+                f"{counted(len(unknown), 'shard')}: {named(self._table, unknown)}; "
                 "mend them, or leave them out of the manifest"
             )
         self.total_rows = self._table.totals()["known_rows"]
