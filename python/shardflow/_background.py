@@ -1,10 +1,12 @@
-"""Runs native work, which releases the GIL, beside other work."""
+"""Runs work that releases the GIL, such as native code or a request, beside other work."""
 
+import contextvars
 import threading
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Generator, Sequence
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 
 def in_background(work: Callable[[], T]) -> Callable[[], T]:
@@ -27,6 +29,40 @@ def in_background(work: Callable[[], T]) -> Callable[[], T]:
             raise errors[0]
         return results[0]
 
-    thread = threading.Thread(target=run, daemon=True)
-    thread.start()
+    thread = start_thread(run)
     return wait
+
+
+def start_thread(run: Callable[[], object]) -> threading.Thread:
+    """It has this thread's context, and so its storage options."""
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
+    thread.start()
+    return thread
+
+
+def concurrently(
+    work: Callable[[T], U], items: Sequence[T], width: int
+) -> Generator[tuple[int, U], None, None]:
+    """Yield each item's place and result as it is ready. After an error, no more are begun."""
+    from queue import SimpleQueue
+
+    done: SimpleQueue[tuple[int | None, Any]] = SimpleQueue()
+    places, is_wanted = iter(range(len(items))), True
+
+    def run() -> None:
+        try:
+            while is_wanted and (place := next(places, None)) is not None:
+                done.put((place, work(items[place])))
+        except BaseException as error:
+            done.put((None, error))
+
+    try:
+        for _ in range(min(width, len(items))):
+            start_thread(run)
+        for _ in items:
+            place, result = done.get()
+            if place is None:
+                raise result
+            yield place, result
+    finally:
+        is_wanted = False

@@ -1,5 +1,7 @@
 """The errors and warnings that shardflow raises, besides the usual `OSError`s."""
 
+import re
+
 __all__ = [
     "FormatError",
     "InputError",
@@ -7,12 +9,26 @@ __all__ = [
     "ShardError",
     "ShardflowError",
     "ShardflowWarning",
+    "StoreError",
     "UnreadableError",
 ]
 
 
+def _without_secrets(message: str) -> str:
+    """Take the logins and the queries, which may be signatures, out of any URLs."""
+    if "://" not in message:
+        return message
+    message = re.sub(
+        r"(?<=://)[^\s/@:]*:[^\s/]*@|(?:(?<=http://)|(?<=https://))[^\s/]*@", "", message
+    )
+    return re.sub(r"\?[\w.%-]+=\S*?(?=!/|[:,;)'\"]*(\s|$))", "", message)
+
+
 class ShardflowError(Exception):
     """The base of shardflow's own errors. The message names the file and the cause."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(_without_secrets(a) if isinstance(a, str) else a for a in args))
 
 
 class FormatError(ShardflowError, ValueError):
@@ -43,6 +59,10 @@ class MissingInputError(UnreadableError, FileNotFoundError):
     """Among the unreadable paths is an input that does not exist or matches nothing."""
 
 
+class StoreError(ShardflowError, OSError):
+    """A store cannot be used at all: it does not answer, refuses the login, or lacks the bucket."""
+
+
 class ShardError(ShardflowError, RuntimeError):
     """A pipeline gave up on the shard with the index `shard`. The cause is the original error."""
 
@@ -53,3 +73,6 @@ class ShardError(ShardflowError, RuntimeError):
 
 class ShardflowWarning(UserWarning):
     """Something was damaged, skipped or assumed, and the work went on."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(_without_secrets(message))

@@ -254,6 +254,23 @@ def _to_parquet(table: _Table, header: str) -> bytes: ...
 def _pack(name: str, pieces: Iterable[bytes]) -> bytes: ...
 def _unpack(name: str, data: bytes, limit: int) -> bytes: ...
 
+@final
+class _Sha256:
+    @staticmethod
+    def update_all(lanes: Sequence[tuple[_Sha256, bytes]]) -> None: ...
+    def hexdigest(self) -> str: ...
+
+@final
+class _Counter:
+    """A `Scanner` that leaves the SHA-256 to the caller, and keeps no bytes for a footer."""
+
+    def __new__(cls, name: str, blake3: bool, rows: bool, deep: bool, header: bool) -> _Counter: ...
+    def update(self, bytes: bytes) -> int:
+        """Return the memory that decompression holds."""
+
+    def finish(self, size: int, last: Callable[[int], bytes]) -> ScanResult:
+        """`last` gives that many bytes from the end."""
+
 class _Damage(ValueError):
     """A shard's problem, in words that do not name the file."""
 

@@ -1,14 +1,19 @@
 """Reads and writes manifests, checkpoints and plans."""
 
+import contextlib
 import errno
 import os
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from shardflow import _json
 from shardflow.errors import FormatError
 from shardflow.storage._drafts import Draft, naming
 from shardflow.storage._paths import StrPath
+from shardflow.storage._urls import is_url, normal
+
+if TYPE_CHECKING:
+    from shardflow.storage.remote._store import RemoteStore
 
 T = TypeVar("T")
 
@@ -46,11 +51,25 @@ def require_json_opening(head: bytes) -> None:
         raise FormatError("not a JSON object")
 
 
+def open_document(path: StrPath) -> contextlib.AbstractContextManager[BinaryIO]:
+    """Unlike a shard, it may be a pipe."""
+    name = normal(os.fspath(path))
+    return store.open(name) if (store := _remote(name)) else open(name, "rb")
+
+
+def _remote(name: str) -> "RemoteStore | None":
+    if not is_url(name):
+        return None
+    from shardflow.storage._stores import remote_store
+
+    return remote_store(name)
+
+
 def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
-    with open(path, "rb") as file:
-        size = os.fstat(file.fileno()).st_size
+    with open_document(path) as file:
         pieces = [file.read(HEAD)]
         check(pieces[0])
+        size = 0 if is_url(normal(os.fspath(path))) else os.fstat(file.fileno()).st_size
         if size > HEAD:
             file.seek(0)  # one read then gives the whole, with nothing to join
             pieces.clear()
@@ -65,6 +84,9 @@ def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
 
 def prepare_output(path: StrPath) -> None:
     """Make the file's folder, and fail now if a write would fail later."""
+    if store := _remote(path := normal(os.fspath(path))):
+        store.prepare(path)
+        return
     with naming(path):
         if not _is_stream(path):
             with Draft(os.path.realpath(path)):
@@ -73,12 +95,13 @@ def prepare_output(path: StrPath) -> None:
 
 def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
     """Leave the old file or the new, whole, even after a crash. Links and the mode are kept."""
+    store = _remote(path := normal(os.fspath(path)))
     with naming(path):
-        if _is_stream(path):
+        if not store and _is_stream(path):
             with open(path, "wb") as stream:
                 stream.writelines(pieces)
             return
-        with Draft(os.path.realpath(path)) as draft:
+        with store.draft(path) if store else Draft(os.path.realpath(path)) as draft:
             for piece in pieces:
                 draft.write(piece)
             draft.commit()

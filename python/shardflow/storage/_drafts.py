@@ -8,9 +8,15 @@ import stat
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
 
 from shardflow._background import in_background
+from shardflow.errors import StoreError
 from shardflow.storage._paths import StrPath
+from shardflow.storage._store import Stamp
+from shardflow.storage._urls import public
+
+D = TypeVar("D", bound="Draft")
 
 TEMPORARY_FILES = ".*.shardflow-tmp"
 
@@ -21,8 +27,8 @@ _SYNC_EVERY = 4 << 20
 class Draft:
     """A file that appears under its name whole or not at all. Use it in a `with` block."""
 
-    def __init__(self, target: str) -> None:
-        self._target, self._unsynced = target, 0
+    def __init__(self, target: str, *, syncs: bool = True) -> None:
+        self._target, self._syncs, self._unsynced = target, syncs, 0
         self._wait_for_sync: Callable[[], None] = lambda: None
         self.path = draft_name(target)
         with naming(target):
@@ -33,7 +39,7 @@ class Draft:
         with contextlib.suppress(OSError):
             os.fchmod(self._file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
 
-    def __enter__(self) -> "Draft":
+    def __enter__(self: D) -> D:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -46,7 +52,7 @@ class Draft:
     def write(self, data: bytes) -> None:
         try:
             self._unsynced += self._file.write(data)
-            if self._unsynced >= _SYNC_EVERY:
+            if self._syncs and self._unsynced >= _SYNC_EVERY:
                 self._wait_for_sync()  # a failure is reported only once, so none may be dropped
                 self._wait_for_sync = in_background(lambda: os.fsync(self._file.fileno()))
                 self._unsynced = 0
@@ -57,7 +63,7 @@ class Draft:
         with naming(self._target):
             self._file.flush()
 
-    def commit(self, *, durably: bool = True) -> os.stat_result:
+    def commit(self, *, durably: bool = True) -> Stamp:
         self.flush()
         with naming(self._target):
             self._wait_for_sync()
@@ -66,7 +72,7 @@ class Draft:
             os.replace(self.path, self._target)
             if durably:
                 sync_folder(os.path.dirname(self._target) or os.curdir)
-            return os.fstat(self._file.fileno())
+            return Stamp.of(os.fstat(self._file.fileno()))
 
 
 def _mark(target: str) -> str:
@@ -127,5 +133,7 @@ def naming(path: StrPath) -> Iterator[None]:
     """Make errors name the user's file, not a temporary one or none."""
     try:
         yield
+    except StoreError:
+        raise
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise OSError(error.errno, error.strerror, public(os.fspath(path))) from None

@@ -1,32 +1,20 @@
-"""What a pipeline needs of the place where its files live."""
+"""Picks a path's store, and makes scratch folders."""
 
 import contextlib
-import errno
 import os
-import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from hashlib import sha256
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING
 
-from shardflow.errors import FormatError, InputError
-from shardflow.storage._drafts import Draft, claim, draft_name, sweep
+from shardflow.storage._drafts import claim
+from shardflow.storage._local import LocalStore
+from shardflow.storage._store import Stamp, Store
+from shardflow.storage._urls import is_url, normal
 
+if TYPE_CHECKING:
+    from shardflow.storage.remote._store import RemoteStore
 
-class Stamp(NamedTuple):
-    """Differs once a file's bytes do."""
-
-    size: int
-    modified: int
-    # Also moves for a new link or mode, so it can call for a second look but prove no change.
-    touched: int
-
-    @classmethod
-    def of(cls, status: os.stat_result) -> "Stamp":
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-    def require_same(self, later: "Stamp", path: str) -> None:
-        if self[:2] != later[:2]:
-            raise OSError(errno.EIO, "changed while reading", path)
+__all__ = ["Stamp", "name_digest", "remote_store", "scratch_folder", "store_for"]
 
 
 def name_digest(path: str) -> str:
@@ -34,84 +22,15 @@ def name_digest(path: str) -> str:
     return sha256(os.fsencode(os.path.basename(path))).hexdigest()[:24]
 
 
-class LocalStore:
-    def canonical(self, path: str) -> str:
-        """Return one spelling for all the names of a place in a folder."""
-        folder, name = os.path.split(path)
-        return os.path.join(os.path.realpath(folder), name)
-
-    def require_spared(self, path: str, outputs: Collection[str]) -> None:
-        """Refuse an input that is among these canonical paths."""
-        if outputs and (self.canonical(path) in outputs or os.path.realpath(path) in outputs):
-            raise InputError(f"refusing to overwrite {path}: it is one of the inputs")
-
-    def stamp(self, path: str) -> Stamp:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):
-            is_folder = stat.S_ISDIR(status.st_mode)
-            raise OSError(errno.EISDIR if is_folder else errno.EINVAL, "not a regular file", path)
-        return Stamp.of(status)
-
-    def require_size(self, path: str, size: int | None) -> Stamp:
-        """Hold a file to what a manifest records."""
-        try:
-            stamp = self.stamp(path)
-        except FileNotFoundError:
-            raise FormatError(f"Missing shard path: {path}") from None
-        if size not in (None, stamp.size):
-            raise FormatError(f"Size mismatch for {path}: the manifest has {size:,} bytes")
-        return stamp
-
-    @contextlib.contextmanager
-    def open(self, path: str) -> Iterator[BinaryIO]:
-        """Raise at the end if the file has changed meanwhile."""
-        self.stamp(path)  # opening a FIFO would hang
-        with open(path, "rb", buffering=0) as file:
-            before = Stamp.of(os.fstat(file.fileno()))
-            yield file
-            before.require_same(Stamp.of(os.fstat(file.fileno())), path)
-
-    def create(self, path: str) -> BinaryIO:
-        """Open a scratch file, which need be neither atomic nor synced."""
-        return open(path, "xb")
-
-    def draft(self, path: str) -> Draft:
-        return Draft(path)
-
-    def names(self, folder: str) -> list[str]:
-        try:
-            return os.listdir(folder or os.curdir)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-
-    def remove(self, path: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-
-    def copy_all(self, sources: dict[str, str]) -> list[str]:
-        """Give each key its value's bytes as they are now, where that is cheap. Return those."""
-        links = {}
-        try:
-            for target, source in sources.items():
-                with contextlib.suppress(OSError):
-                    os.link(source, link := draft_name(target, is_locked=False))
-                    links[target] = link
-            for target, link in links.items():
-                os.replace(link, target)
-        finally:
-            for link in links.values():
-                self.remove(link)
-        return list(links)
-
-    def sweep(self, paths: Collection[str]) -> None:
-        """Remove the drafts beside these files that were left by writers now dead."""
-        sweep(paths)
+def store_for(path: str) -> Store:
+    return remote_store(path) if is_url(path) else LocalStore()
 
 
-def store_for(path: str) -> LocalStore:
-    if "://" in path and not os.path.lexists(path):
-        raise InputError(f"{path.partition('://')[0]}:// is a URL; only local paths can be used")
-    return LocalStore()
+def remote_store(url: str) -> "RemoteStore":
+    from shardflow.storage.remote._choosing import backend_for
+    from shardflow.storage.remote._store import RemoteStore
+
+    return RemoteStore(backend_for(normal(url), store_for))
 
 
 @contextlib.contextmanager
@@ -120,6 +39,18 @@ def scratch_folder(parent: str | None) -> Iterator[str]:
     import shutil
     import tempfile
 
+    if parent is not None and is_url(parent):
+        store, folder = (
+            remote_store(parent),
+            f"{parent.rstrip('/')}/.shardflow/{os.urandom(12).hex()}",
+        )
+        store.prepare(f"{folder}/spill")
+        try:
+            yield folder
+        finally:
+            with contextlib.suppress(OSError):
+                store.remove_all(folder)
+        return
     parent, prefix = os.path.abspath(parent or tempfile.gettempdir()), ".shardflow-spill-"
     os.makedirs(parent, exist_ok=True)
     prefix += f"{name_digest(os.uname().nodename)[:8]}-"

@@ -31,13 +31,26 @@ pub struct Scanner {
     size: u64,
     hashers: Hashers,
     content: Content,
+    decoder_memory: u64,
 }
 
 impl Scanner {
     /// `name` serves only for its suffixes.
     pub fn new(name: &Path, hashes: Hashes, engine: Engine, options: ReadOptions) -> Scanner {
         let content = Content::new(name, options, Ends::Streamed);
-        Scanner { engine, size: 0, hashers: Hashers::new(hashes), content }
+        Scanner { engine, size: 0, hashers: Hashers::new(hashes), content, decoder_memory: 0 }
+    }
+
+    /// For a caller that computes any SHA-256 itself, and ends with [`Scanner::finish_with`].
+    pub fn without_sha256(name: &Path, blake3: bool, engine: Engine, options: ReadOptions) -> Self {
+        let content = Content::new(name, options, Ends::Seekable);
+        let hashers = Hashers { sha256: None, blake3: blake3.then(Box::default) };
+        Scanner { engine, size: 0, hashers, content, decoder_memory: 0 }
+    }
+
+    /// The bytes of history that decompression holds by now.
+    pub fn decoder_memory(&self) -> u64 {
+        self.decoder_memory
     }
 
     /// Takes the next bytes, in pieces of any size.
@@ -48,13 +61,26 @@ impl Scanner {
             if let Some(tree) = &mut self.hashers.blake3 {
                 tree.update(piece);
             }
-            self.content.update(piece, &mut |_| true);
+            self.content.update(piece, &mut |size| {
+                self.decoder_memory = size.window.min(size.produced);
+                true
+            });
         }
     }
 
     /// Ends the stream.
     pub fn finish(self) -> Result<Report, FileError> {
-        let summary = self.content.finish(None)?;
+        self.report(None)
+    }
+
+    /// Ends a stream whose last bytes can be read again. For a footer, the rest need not have come.
+    pub fn finish_with(mut self, tail: &dyn Tail) -> Result<Report, FileError> {
+        self.size = tail.size();
+        self.report(Some(tail))
+    }
+
+    fn report(self, tail: Option<&dyn Tail>) -> Result<Report, FileError> {
+        let summary = self.content.finish(tail)?;
         let (sha256, blake3) = self.hashers.finish(&self.engine);
         Ok(Report { size: self.size, sha256, blake3, summary })
     }

@@ -4,6 +4,7 @@
 mod arguments;
 mod documents;
 mod finding;
+mod lanes;
 mod pages;
 mod paths;
 mod reading;
@@ -143,6 +144,8 @@ mod _native {
     use super::documents::{_pack, _parse_json, _parse_parquet, _to_parquet, _unpack};
     #[pymodule_export]
     use super::finding::{_admit, _are_files, _match_exactly, _walk};
+    #[pymodule_export]
+    use super::lanes::{Counter, Sha256};
     #[pymodule_export]
     use super::pages::{PageReader, Pages, Texts};
     #[pymodule_export]

@@ -87,7 +87,7 @@ class Output(io.RawIOBase):
             found.compression,
             None if columns is None else [list(column) for column in columns],
             found.problem,
-            Stamp.of(self.draft.commit()),
+            self.draft.commit(),
         )
 
     def _pass_held(self) -> None:

@@ -107,6 +107,7 @@ impl Count {
 
 /// The end of a shard, once all of it has passed.
 pub trait Tail {
+    /// Of the whole file.
     fn size(&self) -> u64;
 
     /// `count` must not exceed the size.

@@ -1,0 +1,67 @@
+"""URLs as text. Each is kept in a form to which a name can be added with a slash."""
+
+import os
+import re
+
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_ZIP = "zip://"
+
+
+def is_url(path: str) -> bool:
+    return "://" in path and _URL.match(path) is not None and not os.path.lexists(path)
+
+
+def is_web(url: str) -> bool:
+    return url.startswith(("http://", "https://"))
+
+
+def normal(path: str) -> str:
+    """Make `file://` a plain path, and fsspec's `zip://NAME::ARCHIVE` `zip://ARCHIVE!/NAME`."""
+    if not is_url(path):
+        return path
+    scheme, _, rest = path.partition("://")
+    if (scheme := scheme.lower()) == "file":
+        return rest
+    if scheme == "zip" and "::" in rest and not re.search("!(/|$)", rest):
+        name, _, archive = rest.partition("::")
+        archive = normal(archive)
+        archive = archive if is_url(archive) else os.path.abspath(archive)
+        return f"{_ZIP}{archive}!/{name.lstrip('/')}"
+    return f"{scheme}://{rest}"
+
+
+def split_zip(url: str) -> tuple[str, str]:
+    """Return the archive, and the name inside it."""
+    archive, _, name = (url.removeprefix(_ZIP) + "/").partition("!/")
+    return archive.removesuffix("/"), name[:-1]
+
+
+def public(path: str) -> str:
+    """Return it with no password or signature, and a web address's names as a disk would have them."""
+    if "://" not in path or not is_url(path := normal(path)):
+        return path
+    if path.startswith(_ZIP):
+        archive, name = split_zip(path)
+        return f"{_ZIP}{public(archive)}!{name and '/'}{name}"
+    if not is_web(path):
+        return re.sub(r"(?<=://)[^/:@]*:[^/]*@", "", path, count=1)
+    from urllib.parse import unquote
+
+    return unquote(re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", path)[0], count=1))
+
+
+def joined(folder: str, name: str) -> str:
+    if not is_web(folder):
+        return os.path.join(folder, name)
+    from urllib.parse import quote
+
+    address, mark, query = folder.partition("?")
+    return os.path.join(address, quote(name, errors="surrogateescape")) + mark + query
+
+
+def top_of(url: str) -> str:
+    """Return the bucket, host, repository or archive."""
+    if url.startswith(_ZIP):
+        return f"{_ZIP}{split_zip(url)[0]}!"
+    repository = re.match(r"hf://((datasets|spaces)/)?[^/]*/?[^/]*", url)
+    return repository[0] if repository else "/".join(url.split("/")[:3])

@@ -1,0 +1,122 @@
+"""Azure, and any other store for which fsspec has a file system."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+from shardflow.errors import InputError, StoreError
+from shardflow.storage._options import StorageOptions
+from shardflow.storage._urls import public
+from shardflow.storage.remote import _backend
+from shardflow.storage.remote._backend import Backend, Body, Entry
+
+_BLOCK = 4 << 20
+_AZURE = ("az", "abfs", "abfss")
+_VERSIONS = ("etag", "ETag", "generation")
+_TIMES = ("mtime", "last_modified", "LastModified", "created")
+
+
+class Other(Backend):
+    known_options = None
+
+    def __init__(self, top: str, options: StorageOptions) -> None:
+        import fsspec
+
+        super().__init__(options)
+        self.name, self._secrets = top.partition(":")[0], list(_texts(options))
+        try:
+            fsspec.get_filesystem_class(self.name)
+        except ImportError as error:
+            if self.name in _AZURE:
+                raise _backend.needs_extra(f"{self.name}://", "azure") from None
+            raise StoreError(f"{self.name}://: {error}") from None
+        except ValueError:
+            raise InputError(f"{self.name}:// is not a kind of store that fsspec knows") from None
+        fresh = {"skip_instance_cache": True, "use_listings_cache": False}
+        with self._worded(top):
+            self._system = fsspec.core.url_to_fs(top, **fresh | dict(options))[0]
+
+    def stat(self, url: str) -> Entry:
+        with self._worded(url):
+            self._system.invalidate_cache()
+            about = self._system.info(self._inner(url))
+        if about["type"] != "file":
+            raise _backend.missing(url)
+        return _entry(url, about)
+
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
+        entry, held, position = self.stat(url), memoryview(b""), start
+        end = min(stop or entry.size or 0, entry.size or 0)
+
+        def read(most: int) -> bytes:
+            nonlocal held, position
+            if not held and position < end:
+                with self._worded(url):
+                    until = min(end, position + _BLOCK)
+                    data = self._system.cat_file(self._inner(url), start=position, end=until)
+                # fsspec cannot pin a read, so each is checked afterwards.
+                if self.stat(url) != entry:
+                    raise _backend.changed(url)
+                held, position = memoryview(data), position + len(data)
+            piece, held = held[:most], held[most:]
+            return bytes(piece)
+
+        return Body(entry, start, read, lambda: None)
+
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
+        inner = self._inner(folder)
+        with self._worded(folder):
+            self._system.invalidate_cache()
+            found = self._system.find(inner, maxdepth=None if deep else 1, detail=True)
+        for name, about in found.items():
+            if about["type"] == "file" and name.startswith(lead := os.path.join(inner, "")):
+                yield _entry(os.path.join(folder, name.removeprefix(lead)), about)
+
+    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
+        with self._worded(url):
+            if if_absent:
+                file.seek(0)
+                self._system.pipe_file(self._inner(url), file.read(), mode="create")
+            else:
+                self._system.put_file(file.name, self._inner(url))
+        return self.retrying(url, lambda: self.stat(url))
+
+    def remove(self, url: str) -> None:
+        with self._worded(url):
+            self._system.rm_file(self._inner(url))
+
+    def _inner(self, url: str) -> str:
+        inner: str = self._system._strip_protocol(url)
+        return inner
+
+    @contextlib.contextmanager
+    def _worded(self, url: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            raise _backend.missing(url) from None
+        except FileExistsError:
+            raise _backend.taken(url) from None
+        except Exception as error:
+            status = getattr(error, "status_code", None) or getattr(error, "status", None)
+            if isinstance(error, PermissionError) or status in (401, 403):
+                raise _backend.denied(url, type(error).__name__) from None
+            said = f"{type(error).__name__}: {error}".splitlines()[0]
+            for secret in self._secrets:
+                said = said.replace(secret, "...")
+            raise StoreError(f"{public(url)}: {said}") from None
+
+
+def _entry(url: str, about: Mapping[str, Any]) -> Entry:
+    versions = [str(about[key]).strip('"') for key in _VERSIONS if about.get(key)]
+    versions += [f"W/{about[key]}" for key in _TIMES if about.get(key)]
+    return Entry(url, about["size"], next(iter(versions), None))
+
+
+def _texts(options: Mapping[str, Any]) -> Iterator[str]:
+    for value in options.values():
+        if isinstance(value, Mapping):
+            yield from _texts(value)
+        elif isinstance(value, str) and len(value) > 3:
+            yield value

@@ -1,0 +1,146 @@
+"""Plain HTTP requests, each one try."""
+
+import errno
+import json
+import os
+import urllib.request
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+import urllib3
+
+from shardflow.errors import StoreError
+from shardflow.storage._urls import is_web, public
+from shardflow.storage.remote import _backend
+from shardflow.storage.remote._backend import Body, Entry, Transient
+
+_MOST_REDIRECTS = 10
+_LONGEST_PAGE = 256 << 20
+
+Reply = urllib3.BaseHTTPResponse
+
+
+class Transport:
+    def __init__(self) -> None:
+        self._settings: dict[str, Any] = {
+            "maxsize": _backend.MOST_CONNECTIONS,
+            "retries": False,
+            "timeout": urllib3.Timeout(None, _backend.CONNECT_SECONDS, _backend.SILENCE_SECONDS),
+            "ca_certs": os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"),
+        }
+        self._pools: dict[tuple[str, str], urllib3.PoolManager] = {}
+
+    def send(
+        self, name: str, method: str, address: str, headers: Mapping[str, str], body: Any = None
+    ) -> Reply:
+        """Follow redirects, and raise unless it succeeds. Errors speak of `name`."""
+        for _ in range(_MOST_REDIRECTS):
+            reply = self._once(name, method, address, headers, body)
+            if not (location := reply.get_redirect_location()) or method != "GET":
+                break
+            release(reply)
+            address, before = urljoin(address, location), address
+            if _origin(address) != _origin(before):
+                # Any other header may be a credential.
+                headers = {k: v for k, v in headers.items() if k in ("Range", "Accept-Encoding")}
+        if reply.status >= 300:
+            release(reply)
+            code = reply.headers.get("X-Error-Code", "")
+            raise _backend.refusal(name, reply.status, code, reply.headers.get("Retry-After"))
+        return reply
+
+    def json(
+        self, name: str, method: str, address: str, headers: Mapping[str, str], body: Any = None
+    ) -> tuple[Any, Reply]:
+        reply = self.send(name, method, address, headers, body)
+        read, data = reader(reply), bytearray()
+        while len(data) < _LONGEST_PAGE and (piece := read(1 << 20)):
+            data += piece
+        release(reply)
+        try:
+            return json.loads(data), reply
+        except ValueError:
+            raise Transient("the reply is not JSON") from None
+
+    def get(
+        self,
+        name: str,
+        address: str,
+        headers: Mapping[str, str],
+        span: tuple[int, int | None],
+        version_of: Callable[[Mapping[str, str]], str | None],
+    ) -> Body:
+        """The bytes are as they are stored, whatever their `Content-Encoding`."""
+        ranged = {"Range": wanted} if (wanted := _backend.range_header(*span)) else {}
+        reply = self.send(name, "GET", address, {**headers, **ranged})
+        found = reply.headers
+        part = found.get("Content-Range") if reply.status == 206 else None
+        start, size = _backend.extent(part, found.get("Content-Length"))
+        entry = Entry(name, size, version_of(found))
+        return Body(entry, start, reader(reply), lambda: release(reply))
+
+    def _once(
+        self, name: str, method: str, address: str, headers: Mapping[str, str], body: Any
+    ) -> Reply:
+        try:
+            if not is_web(address):
+                raise ValueError
+            parts, (scheme, host) = urlsplit(address), _origin(address)
+            if parts.username is not None:
+                login = unquote(f"{parts.username}:{parts.password or ''}")
+                headers = {**urllib3.make_headers(basic_auth=login), **headers}
+            return self._pool(scheme, host).urlopen(
+                method,
+                parts._replace(netloc=host, fragment="").geturl(),
+                redirect=False,
+                body=body,
+                headers=headers,
+                preload_content=False,
+                decode_content=False,
+            )
+        except urllib3.exceptions.SSLError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise StoreError(
+                    f"{public(name)}: the server's certificate is not trusted"
+                ) from None
+            raise Transient(f"TLS with {host} failed", is_unanswered=True) from None
+        except ValueError:
+            raise OSError(errno.EINVAL, "an address or header is not valid", public(name)) from None
+        except urllib3.exceptions.HTTPError:
+            raise Transient(f"{host} does not answer", is_unanswered=True) from None
+
+    def _pool(self, scheme: str, host: str) -> urllib3.PoolManager:
+        if (scheme, host) not in self._pools:
+            proxy = urllib.request.getproxies().get(scheme)
+            pool = urllib3.PoolManager(**self._settings)
+            if proxy and not urllib.request.proxy_bypass(host):
+                proxy = proxy if "://" in proxy else f"http://{proxy}"
+                login = urllib3.util.parse_url(proxy).auth
+                shown = urllib3.make_headers(proxy_basic_auth=login and unquote(login))
+                pool = urllib3.ProxyManager(proxy, proxy_headers=shown, **self._settings)
+            self._pools[scheme, host] = pool
+        return self._pools[scheme, host]
+
+
+def reader(reply: Reply) -> Callable[[int], bytes]:
+    def read(most: int) -> bytes:
+        try:
+            return reply.read(most, decode_content=False)
+        except (urllib3.exceptions.HTTPError, OSError):
+            raise Transient("the reply was cut short") from None
+
+    return read
+
+
+def release(reply: Reply) -> None:
+    """Keep the connection, unless much is still to come on it."""
+    if reply.length_remaining is not None and reply.length_remaining <= 16 << 10:
+        reply.drain_conn()
+    reply.close()
+    reply.release_conn()
+
+
+def _origin(address: str) -> tuple[str, str]:
+    parts = urlsplit(address)
+    return parts.scheme, parts.netloc.rpartition("@")[2]

@@ -1,0 +1,98 @@
+"""The files inside a zip archive, which may itself be in any store."""
+
+import contextlib
+import errno
+import lzma
+import os
+import struct
+import threading
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from shardflow.errors import FormatError
+from shardflow.storage._urls import public, split_zip
+from shardflow.storage.remote._backend import Backend, Body, Entry, missing
+
+_HEADER = struct.Struct("<4s22xHH")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error, UnicodeError)
+
+
+class Zip(Backend):
+    name = "zip"
+
+    def __init__(self, store_for: Callable[[str], Any]) -> None:
+        super().__init__({})
+        self._store_for, self._lock = store_for, threading.Lock()
+        self._latest: tuple[object, dict[str, zipfile.ZipInfo]] = (None, {})
+
+    def stat(self, url: str) -> Entry:
+        return self._member(url)[0]
+
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
+        (entry, member), archive = self._member(url), split_zip(url)[0]
+        with _blaming(url), contextlib.ExitStack() as stack:
+            if member.flag_bits & 1:
+                raise zipfile.BadZipFile("it is encrypted")
+            file = stack.enter_context(self._store_for(archive).open(archive))
+            # A ZipFile for each member would parse the whole directory each time.
+            file.seek(member.header_offset)
+            magic, *lengths = _HEADER.unpack(file.read(_HEADER.size))
+            if magic != b"PK\3\4":
+                raise zipfile.BadZipFile("its header is damaged")
+            first = start if member.compress_type == zipfile.ZIP_STORED else 0
+            file.seek(sum(lengths) + first, os.SEEK_CUR)
+            source = file if first else zipfile.ZipExtFile(file, "r", member)
+            closer = stack.pop_all()
+
+        def read(most: int) -> bytes:
+            with _blaming(url):
+                data: bytes = source.read(most)
+            return data
+
+        return Body(entry, first, read, closer.close)
+
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
+        archive, inside = split_zip(folder)
+        stamp, members = self._directory(archive)
+        below = os.path.join(inside, "") + prefix
+        return (_entry(archive, stamp, each) for n, each in members.items() if n.startswith(below))
+
+    def _member(self, url: str) -> tuple[Entry, zipfile.ZipInfo]:
+        archive, name = split_zip(url)
+        stamp, members = self._directory(archive)
+        if name not in members or name.endswith("/"):
+            raise missing(url)
+        return _entry(archive, stamp, members[name]), members[name]
+
+    def _directory(self, archive: str) -> tuple[Any, dict[str, zipfile.ZipInfo]]:
+        store = self._store_for(archive)
+        stamp = store.stamp(archive)
+        with self._lock:
+            if self._latest[0] != (archive, stamp):
+                try:
+                    with store.open(archive) as file, zipfile.ZipFile(file) as opened:
+                        members = {each.filename: each for each in opened.infolist()}
+                        if len(members) < len(opened.infolist()):
+                            raise zipfile.BadZipFile("two of its files have one name")
+                except (*_DAMAGE, NotImplementedError) as error:
+                    fault = f"cannot be read as a zip archive: {error}"
+                    raise FormatError(f"{public(archive)}: {fault}") from None
+                self._latest = ((archive, stamp), members)
+            return stamp, self._latest[1]
+
+
+def _entry(archive: str, stamp: Any, member: zipfile.ZipInfo) -> Entry:
+    version = f"{member.CRC}-{stamp.size}-{stamp.modified}"
+    return Entry(f"zip://{archive}!/{member.filename}", member.file_size, version)
+
+
+@contextlib.contextmanager
+def _blaming(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (*_DAMAGE, NotImplementedError, OSError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise OSError(errno.EIO, f"cannot be unpacked: {error}", public(url)) from None
