@@ -1,8 +1,10 @@
 """An expression has one meaning: in every format, pushed down or not."""
 
+import datetime as dt
 import math
 from unittest import mock
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -185,3 +187,41 @@ def test_as_a_pyarrow_expression():
     for expr in (a / b > 1, ~a.is_in([1]), ~a.is_in([1, None]), (col("s")["x"] != 1) | b.is_null()):
         kept = pa.Table.from_pylist(rows).filter(to_pyarrow_expr(expr)).to_pylist()
         assert kept == by_hand(rows, "filter", expr)
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        a.is_in(pa.array([2, 9])),
+        a.is_in(pa.chunked_array([[2], [9]])),
+        a.is_in(np.array([2, 9])),
+        a.is_in([pa.scalar(2)]),
+        a == pa.scalar(2),
+        col("t") == np.datetime64("2024-01-02T00:00:00", "ns"),
+        col("t") > np.datetime64("2024-01-01T23:59:59.999999999"),
+        col("t") == pa.scalar(dt.datetime(2024, 1, 2), pa.timestamp("ns")),
+        col("t").is_in(np.array(["2024-01-02"], "M8[ns]")),
+        col("t") - dt.datetime(2024, 1, 1) == np.timedelta64(86400 * 10**9, "ns"),
+    ],
+    ids=repr,
+)
+def test_literals_of_arrow_and_numpy(expr, tmp_path):
+    rows = [{"a": day, "t": dt.datetime(2024, 1, day)} for day in (1, 2)]
+    dataset = Dataset.from_list([save(tmp_path / "a.parquet", rows, group=1)]).load_file()
+    assert results(dataset.filter(expr)) == by_hand(rows, "filter", expr) == rows[1:]
+
+
+def test_is_in_refuses_expressions():
+    for values in (b, [b], [lit(1)]):
+        with pytest.raises(TypeError, match="is_in takes"):
+            a.is_in(values)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet", "arrow"])
+@pytest.mark.parametrize("key", [pa.string(), pa.large_string()], ids=str)
+def test_a_key_of_a_map(suffix, key, tmp_path):
+    rows = [{"m": each} for each in ({"k": 1, "j": 2}, {"j": 1}, {}, None)]
+    path = save(tmp_path / f"a.{suffix}", rows, pa.schema({"m": pa.map_(key, pa.int8())}))
+    dataset = Dataset.from_list([path]).load_file()
+    assert results(dataset.filter(col("m")["k"] == 1)) == rows[:1]
+    assert results(dataset.filter(col("m")["k"].is_null())) == rows[1:]

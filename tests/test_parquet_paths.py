@@ -94,14 +94,23 @@ def test_other_types_keep_their_meaning(column, store_schema, tmp_path):
     )
 
 
+def with_pairs(value):
+    """Spell maps as pyarrow does."""
+    if isinstance(value, dict):
+        pairs = [(key, with_pairs(item)) for key, item in value.items()]
+        return dict(pairs) if type(value) is dict else pairs
+    return list(map(with_pairs, value)) if isinstance(value, list) else value
+
+
 @needs_public
 def test_each_public_column_is_as_pyarrow_reads_it():
     compared = 0
     for path in sorted((PUBLIC / "parquet-testing").rglob("*.parquet")):
-        table = pq.ParquetFile(path).read()
+        table = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
         for name in table.schema.names:
             ours = list(load_parquet(InputFileSpec(path, columns=[name])))
-            assert repr(ours) == repr(table.select([name]).to_pylist()), (path, name)
+            theirs = table.select([name]).to_pylist()
+            assert repr(with_pairs(ours)) == repr(theirs), (path, name)
             compared += 1
     assert compared > 100
 
@@ -147,3 +156,28 @@ def test_documents_are_read_without_importing_pyarrow(tmp_path):
         print(sum(len(row["text"]) for row in load_file(sys.argv[1])), "pyarrow" in sys.modules)
     """
     assert output_of(script, tmp_path / "a.parquet") == "18000 False"
+
+
+def with_count(path, old, new):
+    """Change a row group's count, which the footer has after the group's size."""
+    data, size = path.read_bytes(), pq.read_metadata(path).row_group(0).total_byte_size
+
+    def field(number):
+        rest, text = (number << 1) ^ (number >> 63), b"\x16"
+        while rest > 127:
+            rest, text = rest >> 7, text + bytes([rest & 127 | 128])
+        return text + bytes([rest])
+
+    before, found, after = data.rpartition(field(size) + field(old))
+    assert found
+    path.write_bytes(before + field(size) + field(new) + after)
+    assert pq.read_metadata(path).row_group(0).num_rows == new
+
+
+@pytest.mark.parametrize("count", [-5, 0, 7, 30])
+@pytest.mark.parametrize("value", ["text", [1, 2]], ids=["flat", "nested"])
+def test_a_wrong_count_of_a_row_group_is_damage(count, value, tmp_path):
+    pq.write_table(pa.table({"x": [value] * 20}), tmp_path / "a.parquet")
+    with_count(tmp_path / "a.parquet", 20, count)
+    with pytest.raises(FormatError, match=r"a\.parquet: .*footer is damaged"):
+        list(load_parquet(tmp_path / "a.parquet"))

@@ -298,3 +298,29 @@ def test_zip_members(tmp_path):
     for damaged in (path.read_bytes().replace(b"content", b"CONTENT"), path.read_bytes()[:60]):
         with pytest.raises(FormatError, match=r"a\.zip: "):
             list(load_zip_members(write(path, damaged)))
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_any_damage_to_a_zip_names_it(method, tmp_path):
+    path = tmp_path / "a.zip"
+    with zipfile.ZipFile(path, "w", method) as archive:
+        archive.writestr("é.txt", b"content" * 9)
+    sound, messages = path.read_bytes(), []
+    for place in range(len(sound)):
+        try:
+            list(load_zip_members(write(path, sound[:place] + b"\xff" + sound[place + 1 :])))
+        except FormatError as error:
+            messages.append(str(error))
+    assert len(messages) > 50
+    assert all(message.startswith(f"{path}: ") for message in messages)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow"])
+def test_a_name_that_is_not_utf8(suffix, tmp_path):
+    path, table = tmp_path / f"a.{suffix}", pa.table({"name": [[1]]})
+    if suffix == "parquet":
+        pq.write_table(table, path, store_schema=False)
+    else:
+        save(path, table.to_pylist())
+    with pytest.raises(FormatError, match=f"{path.name}: "):
+        read(write(path, path.read_bytes().replace(b"name", b"n\xffme")))

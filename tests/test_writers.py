@@ -9,6 +9,7 @@ import lzma
 import math
 import os
 
+import duckdb
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -21,6 +22,7 @@ from support import CODECS
 
 import shardflow
 from shardflow.dataset import Dataset, col
+from shardflow.dataset._chunks import Chunk, kept_by, selected
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import (
     _tables,
@@ -283,3 +285,173 @@ def test_a_failure_leaves_the_old_output():
     with open("a.jsonl") as file:
         assert list(map(json.loads, file)) == ROWS
     assert sorted(os.listdir()) == [".shardflow", "a.jsonl"]
+
+
+def one_column(kind):
+    return pa.schema({"x": kind})
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        (dt.datetime(2024, 1, 2, 3), pa.date32()),
+        (dt.datetime(2024, 1, 2, 3), pa.time64("us")),
+        (dt.datetime(2024, 1, 2, 3, 4, 5, 6), pa.timestamp("ms")),
+        (dt.datetime(2024, 1, 2, tzinfo=UTC), pa.timestamp("us")),
+        (dt.datetime(2024, 1, 2), pa.timestamp("us", "UTC")),
+        (dt.time(3, tzinfo=UTC), pa.time64("us")),
+        ("2024-01-02T03:00:00+01:00", pa.timestamp("us")),
+        ("2024-01-02T03:00:00", pa.date32()),
+        (1e300, pa.float32()),
+        (1e6, pa.float16()),
+        (2049, pa.float16()),
+        (1.25, pa.decimal128(3, 1)),
+        (decimal.Decimal("1.25"), pa.decimal128(3, 1)),
+        (decimal.Decimal("0.12345678901234567891"), pa.float64()),
+        (decimal.Decimal("1.5"), pa.int64()),
+        (0.5, pa.int64()),
+        ("1.25", pa.decimal128(3, 1)),
+        ("007", pa.int64()),
+        (7, pa.string()),
+        (True, pa.int8()),
+        (1, pa.bool_()),
+        ({"a": 1, "b": 2}, pa.struct({"a": pa.int8()})),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("place", ["alone", "in a map", "beside a map"])
+def test_a_given_schema_loses_nothing(value, kind, place):
+    if place == "in a map":
+        value, kind = {"k": value}, pa.map_(pa.string(), kind)
+    elif place == "beside a map":
+        value = [{"v": value, "m": {"k": 1}}]
+        kind = pa.list_(pa.struct({"v": kind, "m": pa.map_(pa.string(), pa.int8())}))
+    with pytest.raises(InputError, match=r"^a\.parquet: the column 'x"):
+        write_parquet_file([{"x": value}], "a.parquet", one_column(kind))
+
+
+@pytest.mark.parametrize(
+    ("value", "kind", "stored"),
+    [
+        (0.1, pa.float32(), float(np.float32(0.1))),
+        (math.inf, pa.float32(), math.inf),
+        (2.0, pa.int8(), 2),
+        ("1.5", pa.decimal128(3, 1), decimal.Decimal("1.5")),
+        (12, pa.decimal128(3, 1), decimal.Decimal(12)),
+        (2**70, pa.decimal128(30, 1), decimal.Decimal(2**70)),
+        (1.1, pa.decimal128(3, 2), decimal.Decimal("1.1")),
+        (decimal.Decimal("1.10"), pa.float64(), 1.1),
+        (decimal.Decimal("2.0"), pa.int8(), 2),
+        (dt.datetime(2024, 1, 2), pa.date32(), dt.date(2024, 1, 2)),
+        (
+            "2024-01-02T01:00:00+01:00",
+            pa.timestamp("ms", "UTC"),
+            dt.datetime(2024, 1, 2, tzinfo=UTC),
+        ),
+        ("a", pa.dictionary(pa.int8(), pa.string()), "a"),
+        ("{}", pa.json_(), "{}"),
+        ([1, 2], pa.list_(pa.int8(), 2), [1, 2]),
+        (np.ones((2, 1), "f4"), pa.list_(pa.list_(pa.float32())), [[1.0], [1.0]]),
+        ([(1, "a")], pa.map_(pa.int8(), pa.string()), {1: "a"}),
+        ({}, pa.map_(pa.int8(), pa.string()), {}),
+    ],
+    ids=str,
+)
+def test_a_given_schema_takes_what_it_can_hold(value, kind, stored):
+    write_parquet_file([{"x": value}] * 2, "a.parquet", one_column(kind))
+    assert list(load_file("a.parquet")) == [{"x": stored}] * 2
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_small_dictionaries_add_up_to_a_large_one(is_given, groups):
+    kind = pa.dictionary(pa.int8(), pa.string())
+    parts = [pa.array([f"{n} {m}" for m in range(100)], kind) for n in range(3)]
+    batches = [pa.record_batch({"x": part}) for part in parts]
+    write_parquet_file(batches, "a.parquet", one_column(kind) if is_given else None)
+    table = pq.read_table("a.parquet")
+    assert table["x"].to_pylist() == [value for part in parts for value in part.to_pylist()]
+    assert pa.types.is_dictionary(table["x"].type)
+
+
+def test_a_generator_may_reuse_what_it_has_yielded():
+    def records():
+        tags, inner, vector, raw = [], {"deep": [[0]]}, np.zeros(1), bytearray(1)
+        for n in range(3):
+            tags.append(n)
+            inner["deep"][0][0] = vector[0] = raw[0] = n
+            yield {"tags": tags, "inner": inner, "vector": vector, "raw": raw}
+
+    write_parquet_file(records(), "a.parquet")
+    assert list(load_file("a.parquet")) == [
+        {"tags": [*range(n + 1)], "inner": {"deep": [[n]]}, "vector": [n], "raw": bytes([n])}
+        for n in range(3)
+    ]
+
+
+@pytest.mark.parametrize("count", [1, 16, 100])
+def test_offsets_that_differ_become_utc(count, groups):
+    times = [dt.datetime(2024, 1, 2, tzinfo=dt.timezone(dt.timedelta(hours=n))) for n in (1, 2)]
+    rows = [{"x": times[0]}] * count + [{"x": times[1]}]
+    write_parquet_file(rows, "a.parquet")
+    assert list(load_file("a.parquet")) == rows
+    assert pq.read_schema("a.parquet").types == [pa.timestamp("us", "UTC")]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_filter_that_leaves_nothing_keeps_the_columns(suffix):
+    source = Dataset.from_list([save(f"a.{suffix}", ROWS[:5])]).load_file()
+    for rows in (source, source.map(dict)):
+        kept = rows.filter(col("id") > 9).filter(col("id") > 8).select("text", "id")
+        results(kept.write_parquet("b.parquet"))
+        found = duckdb.sql("from 'b.parquet'")
+        assert (found.columns, found.types, len(found)) == (
+            ["text", "id"],
+            ["VARCHAR", "BIGINT"],
+            0,
+        )
+
+
+def test_a_function_that_leaves_nothing_keeps_the_columns():
+    for rows in (ROWS[:5], iter(ROWS[:5]), pa.RecordBatch.from_pylist(ROWS[:5])):
+        _tables.write_parquet(
+            [Chunk(selected(kept_by(rows, lambda _: False), ["id"]))], "a.parquet"
+        )
+        assert pq.read_schema("a.parquet") == pa.schema({"id": pa.int64()})
+
+
+@pytest.mark.parametrize("rows", [[{"x": 1}, {"x": "1"}], [{"x": {}}]])
+def test_dropped_rows_cause_no_error(rows):
+    source = Dataset.from_list([save("a.jsonl", rows)]).load_file()
+    made = execute(source.filter(col("x").is_null()).write_parquet("b.parquet")).manifest
+    assert made.total_rows == 0
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_two_columns_of_one_name_are_refused(suffix):
+    write = write_jsonl_file if suffix == "jsonl" else write_parquet_file
+    twice = pa.record_batch([[1], [2]], names=["x", "x"])
+    for batch in (twice, pa.record_batch({"s": twice.to_struct_array()})):
+        with pytest.raises(InputError, match=f"a.{suffix}: 2 columns are called 'x'"):
+            write([batch], f"a.{suffix}")
+
+
+def test_names_that_would_mislead_are_refused():
+    with pytest.raises(InputError, match=r"a\.json: .*name it \.jsonl"):
+        write_jsonl_file([[1, 2]], "a.json")
+    for suffix in ("br", "zip", "SNAPPY"):
+        with pytest.raises(InputError, match="cannot be written"):
+            write_jsonl_file([{}], f"a.jsonl.{suffix}")
+    assert os.listdir() == []
+    assert write_parquet_file(ROWS[:1], "a.snappy.parquet")["count"] == 1
+    assert write_binary_file([b"PK"], "a.zip")["count"] == 1
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_values_that_no_file_holds(suffix):
+    loop = []
+    loop.append(loop)
+    for value in (loop, np.clongdouble(1j), np.datetime64(10**6, "Y"), object()):
+        with pytest.raises(InputError, match=f"^a.{suffix}: "):
+            (write_jsonl_file if suffix == "jsonl" else write_parquet_file)(
+                [{"x": value}], f"a.{suffix}"
+            )

@@ -31,7 +31,17 @@ class _Unlike(Exception):
     """Arrow's answer could differ from Python's."""
 
 
-def mask(expr: Expr, batch: Any) -> Any:
+def matching(expr: Expr, batch: Any) -> Any:
+    """Return the rows that a filter keeps."""
+    keeps = _mask(expr, batch)
+    try:
+        return batch.filter(keeps)
+    except pa.ArrowNotImplementedError:  # any layout can be sliced
+        places = [place for place, kept in enumerate(keeps.to_pylist()) if kept]
+        return pa.concat_batches([batch.slice(0, 0), *(batch.slice(n, 1) for n in places)])
+
+
+def _mask(expr: Expr, batch: Any) -> Any:
     """Return an array that is true for the rows that a filter keeps."""
     try:
         found = _evaluate(expr, batch)
@@ -53,6 +63,8 @@ def _evaluate(expr: Expr, batch: Any) -> Any:
             outer = _evaluate(parent, batch)
             if pa.types.is_struct(outer.type) and (place := outer.type.get_field_index(name)) >= 0:
                 return _plain(pc.struct_field(outer, [place]))
+            if pa.types.is_map(outer.type) and outer.type.key_type == pa.string():
+                return _plain(pc.map_lookup(outer, _scalar(name).cast(pa.string()), "last"))
         case _IsNull(operand, wanted):
             return (pc.is_null if wanted else pc.is_valid)(_evaluate(operand, batch))
         case _Not(operand):
@@ -121,12 +133,18 @@ def _scalar(value: object) -> Any:
     return pa.Array.from_buffers(kind, 1, [None, *map(pa.py_buffer, buffers)])[0]
 
 
+def _literals(values: list[Any]) -> Any:
+    from shardflow.dataset.writers._arrays import to_array
+
+    return to_array(values, "literal")
+
+
 def as_expression(expr: Expr) -> Any:
     match expr:
         case _Column(name):
             return pc.field(name)
         case _Literal(value):
-            return pc.scalar(value)
+            return pc.scalar(_literals([value])[0])
         case _Field(parent, name):
             return pc.struct_field(as_expression(parent), [name])
         case _IsNull(operand, wanted):
@@ -134,7 +152,7 @@ def as_expression(expr: Expr) -> Any:
         case _Not(operand):
             return ~as_expression(operand)
         case _IsIn(operand, values):
-            known = pa.array([value for value in values if value is not None and value == value])
+            known = _literals([value for value in values if value is not None and value == value])
             found = _is_in(as_expression(operand), known)
             return found | pc.scalar(pa.scalar(None, pa.bool_())) if None in values else found
         case _Binary("/", left, right):

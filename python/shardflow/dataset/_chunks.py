@@ -1,12 +1,13 @@
 """A shard's data on its way through the steps: Arrow batches, or any Python items."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardflow.dataset._columns import Columns
 from shardflow.dataset.expr import Expr
-from shardflow.errors import InputError
+from shardflow.errors import FormatError, InputError
 
 # A RecordBatch, or an iterable of items, which must be used up before the next is asked for.
 Rows = Any
@@ -23,15 +24,38 @@ class Chunk(NamedTuple):
 Chunks = Iterator[Chunk]
 
 
+@dataclass(frozen=True)
+class Sifted:
+    """What a filter has left. If that is nothing, a writer learns the columns from `like`."""
+
+    kept: Iterable[Any]
+    # Rows from before the filter. They may be known only once `kept` is used up.
+    like: Rows
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.kept)
+
+
 def is_batch(value: object) -> bool:
     # Jobs with no Arrow data do not pay for importing it.
     return isinstance(value, getattr(sys.modules.get("pyarrow"), "RecordBatch", ()))
 
 
-def to_dicts(batch: Any) -> Iterator[dict[str, Any]]:
+def to_dicts(batch: Any, path: str | None = None) -> Iterator[dict[str, Any]]:
+    """`path` is for an error to name."""
+    from shardflow.dataset._arrow_types import clash
+    from shardflow.dataset._arrow_values import NoPythonValue, values_of
+
+    names = batch.schema.names
+    if len(set(names)) < len(names):
+        raise InputError(clash(names))
     for start in range(0, batch.num_rows, _DICTS_AT_ONCE):
-        part = batch.slice(start, min(_DICTS_AT_ONCE, batch.num_rows - start))
-        yield from part.to_pylist() if part.num_columns else ({} for _ in range(part.num_rows))
+        count = min(_DICTS_AT_ONCE, batch.num_rows - start)
+        try:
+            columns = list(map(values_of, batch.slice(start, count).columns, names))
+        except NoPythonValue as error:
+            raise FormatError(f"{path}: {error}") if path else error from None
+        yield from Columns(dict(zip(names, columns, strict=True)), count)
 
 
 def compacted(batch: Any) -> Any:
@@ -42,37 +66,64 @@ def compacted(batch: Any) -> Any:
     return pa.concat_batches([batch, batch.slice(0, 0)]) if is_part else batch
 
 
-def items(rows: Rows) -> Iterable[Any]:
-    return to_dicts(rows) if is_batch(rows) else rows
+def items(rows: Rows, path: str | None = None) -> Iterable[Any]:
+    return to_dicts(rows, path) if is_batch(rows) else rows
 
 
 def all_items(chunks: Iterable[Chunk]) -> Iterator[Any]:
     for chunk in chunks:
-        yield from items(chunk.rows)
+        yield from items(chunk.rows, chunk.path)
 
 
 def filtered(rows: Rows, expr: Expr) -> Rows:
     if isinstance(rows, Columns):
         return rows.filtered(expr)
     if is_batch(rows) and rows.num_columns:
-        from shardflow.dataset._arrow_expr import mask
+        from shardflow.dataset._arrow_expr import matching
 
-        return rows.filter(mask(expr, rows))
-    return _filtered_items(items(rows), expr)
+        return matching(expr, rows)
+    return _sifted(rows, lambda last: _filtered_items(items(rows), expr, last))
 
 
-def _filtered_items(rows: Iterable[Any], expr: Expr) -> Iterator[Any]:
-    evaluate = expr.evaluate
+def kept_by(rows: Rows, keeps: Callable[[Any], Any], path: str | None = None) -> Rows:
+    """Filter by a function."""
+
+    def kept(last: list[Any]) -> Iterator[Any]:
+        row = None
+        for row in items(rows, path):
+            if keeps(row):
+                yield row
+        last.append(row)
+
+    return _sifted(rows, kept)
+
+
+def _filtered_items(rows: Iterable[Any], expr: Expr, last: list[Any]) -> Iterator[Any]:
+    evaluate, row = expr.evaluate, None
     for row in rows:
         if type(row) is not dict and is_batch(row):
             yield filtered(row, expr) if row.num_columns else row
         elif evaluate(row):
             yield row
+    last.append(row)
+
+
+def _sifted(rows: Rows, sift: Callable[[list[Any]], Iterator[Any]]) -> Sifted:
+    """Of rows that can be gone through only once, the last must stand for all."""
+    last: list[Any] = []
+    if isinstance(rows, Sifted):
+        return Sifted(sift(last), rows.like)
+    if isinstance(rows, Iterator):
+        return Sifted(sift(last), last)
+    # The types are to be those that the rows that are kept will get.
+    return Sifted(sift(last), items(rows) if is_batch(rows) and rows.num_rows else rows)
 
 
 def selected(rows: Rows, columns: Sequence[str]) -> Rows:
     if isinstance(rows, Columns):
         return rows.selected(columns)
+    if isinstance(rows, Sifted):
+        return Sifted(selected(rows.kept, columns), selected(rows.like, columns))
     if is_batch(rows):
         present = set(rows.schema.names)
         return rows.select([name for name in columns if name in present])
@@ -95,6 +146,8 @@ def with_path(rows: Rows, column: str, path: str) -> Rows:
         require_free(row)
         return {**row, column: path}
 
+    if isinstance(rows, Sifted):
+        return Sifted(with_path(rows.kept, column, path), with_path(rows.like, column, path))
     if not is_batch(rows):
         return (extended(row) for row in rows)
     import pyarrow as pa

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from shardflow.dataset._values import plain
+
 __all__ = ["Expr", "col", "lit", "to_pyarrow_expr"]
 
 
@@ -28,11 +30,16 @@ class Expr:
         """As in SQL, it is null for a null, and for no match where the values hold a null."""
         if isinstance(values, str | bytes):
             raise TypeError("is_in takes a list of values, not one string")
+        if isinstance(values, Expr):
+            raise TypeError(f"is_in takes a list of values, not {values!r}")
+        listed = plain(tuple(plain(values)))
+        if any(issubclass(kind, Expr) for kind in set(map(type, listed))):
+            raise TypeError("is_in takes plain values, not expressions")
         is_unordered = isinstance(values, set | frozenset)
-        return _IsIn(self, tuple(sorted(values, key=repr) if is_unordered else values))
+        return _IsIn(self, tuple(sorted(listed, key=repr)) if is_unordered else listed)
 
     def __getitem__(self, name: str) -> "Expr":
-        """A field of a nested record, or null."""
+        """A field of a nested record, or a map's value for that key, or null."""
         if not isinstance(name, str):
             raise TypeError(f"a field's name must be text, not {name!r}")
         return _Field(self, name)
@@ -264,15 +271,12 @@ def col(name: str) -> Expr:
 
 
 def lit(value: Any) -> Expr:
-    """A constant."""
-    if isinstance(value, Expr):
-        return value
-    is_numpy_scalar = type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0
-    return _Literal(value.item() if is_numpy_scalar else value)
+    """A constant. One of NumPy, Arrow or pandas becomes the Python value that a reader gives."""
+    return value if isinstance(value, Expr) else _Literal(plain(value))
 
 
 def to_pyarrow_expr(expr: Expr) -> Any:
-    """Return a `pyarrow.compute.Expression`. Unlike ours, it fails on a column that is missing."""
+    """Return a `pyarrow.compute.Expression`. Unlike ours, it fails on a missing column or a map."""
     from shardflow.dataset._arrow_expr import as_expression
 
     return as_expression(expr)

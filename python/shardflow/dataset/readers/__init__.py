@@ -4,6 +4,7 @@ Formats and compression are found as `index` finds them, and a whole file gives 
 Damage raises `FormatError`, with the file and, for a bad record, its line.
 """
 
+import errno
 import fnmatch
 from collections.abc import Iterator
 from dataclasses import replace
@@ -55,9 +56,7 @@ def load_vortex(source: Source) -> Iterator[Any]:
 
 def load_zip_members(source: Source, pattern: str = "*") -> Iterator[dict[str, Any]]:
     """Yield `{"filename", "content"}` for each file whose name matches. `*` crosses folders."""
-    import lzma
     import zipfile
-    import zlib
 
     path = _spec(source).path
     with store_for(path).open(path) as file:
@@ -66,7 +65,11 @@ def load_zip_members(source: Source, pattern: str = "*") -> Iterator[dict[str, A
                 for member in archive.infolist():
                     if not member.is_dir() and fnmatch.fnmatchcase(member.filename, pattern):
                         yield {"filename": member.filename, "content": archive.read(member)}
-        except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError) as error:
+        except Exception as error:  # zipfile and each codec have errors of their own
+            # A damaged offset makes a seek fail with EINVAL.
+            is_storage = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+            if is_storage or isinstance(error, MemoryError):
+                raise
             cause = "it is encrypted" if "password" in str(error) else error
             raise FormatError(f"{path}: cannot be read as a zip archive: {cause}") from error
 
@@ -79,5 +82,6 @@ def _spec(source: Source) -> InputFileSpec:
 
 
 def _records(loader: Loader, source: Source) -> Iterator[Any]:
-    for rows in replace(loader, hints=FOR_DICTS).load(_spec(source)):
-        yield from items(rows)
+    spec = _spec(source)
+    for rows in replace(loader, hints=FOR_DICTS).load(spec):
+        yield from items(rows, spec.path)

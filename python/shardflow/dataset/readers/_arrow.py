@@ -1,22 +1,24 @@
 """Arrow IPC, and what the formats that are read as Arrow share."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
+from shardflow.dataset._arrow_types import clash, retyped_schema
 from shardflow.dataset._chunks import Rows
 from shardflow.dataset.readers._opening import Opened
 from shardflow.dataset.readers._request import Request
 
 # Small enough to stay in the CPU's cache from one step to the next.
 BATCH_BYTES = 1 << 20
+# pyarrow decodes a name only when it is asked for.
+ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
 def read_ipc(shard: Opened) -> Iterator[Rows]:
     request, position = shard.request, 0
-    with shard.blaming(pa.ArrowException, OSError):
+    with shard.blaming(*ARROW_ERRORS):
         for batch in _batches(shard):
             wanted = request.overlap(position, batch.num_rows)
             position += batch.num_rows
@@ -48,9 +50,8 @@ def _batches(shard: Opened) -> Iterable[Any]:
 def wanted_columns(request: Request, schema: Any) -> list[str]:
     hinted = request.hints.columns
     names = [name for name in schema.names if hinted is None or name in hinted]
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise request.fault(f"{count} columns are called {name!r}, and a record can hold one")
+    if cause := clash(names):
+        raise request.fault(cause)
     return names
 
 
@@ -67,20 +68,11 @@ def in_pieces(batch: Any) -> Iterator[Any]:
 
 def without_views(data: Any) -> Any:
     """Many of Arrow's kernels do not take the view layouts."""
-    schema = pa.schema(map(_plain_field, data.schema))
+    schema = retyped_schema(data.schema, _plain)
     return data if schema == data.schema else data.cast(schema)
 
 
-def _plain_field(field: Any) -> Any:
-    kind = field.type
-    if pa.types.is_struct(kind):
-        kind = pa.struct(map(_plain_field, kind))
-    elif pa.types.is_list(kind):
-        kind = pa.list_(_plain_field(kind.value_field))
-    elif pa.types.is_large_list(kind):
-        kind = pa.large_list(_plain_field(kind.value_field))
-    elif pa.types.is_string_view(kind):
-        kind = pa.string()
-    elif pa.types.is_binary_view(kind):
-        kind = pa.binary()
-    return field.with_type(kind)
+def _plain(kind: Any) -> Any:
+    if pa.types.is_string_view(kind):
+        return pa.string()
+    return pa.binary() if pa.types.is_binary_view(kind) else kind

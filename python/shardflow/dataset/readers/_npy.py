@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shardflow.dataset._chunks import Rows
+from shardflow.dataset._values import from_numpy
 from shardflow.dataset.readers._opening import Opened
 
 _BLOCK = 256 << 10
@@ -40,7 +41,7 @@ def read_array(shard: Opened) -> Iterator[Rows]:
                 block = np.frombuffer(data, dtype).reshape(
                     count, *shape[1:], order="CF"[is_fortran]
                 )
-                yield _records(block[wanted.start : wanted.stop], names)
+                yield from _records(block[wanted.start : wanted.stop], names)
     shard.finish(total)
 
 
@@ -51,16 +52,9 @@ def _pieces(shard: Opened, size: int) -> Iterator[bytes]:
         yield piece
 
 
-def _records(block: Any, names: list[str]) -> Iterator[dict[str, Any]]:
+def _records(block: Any, names: list[str]) -> Iterator[Rows]:
     step = max(1, _BLOCK * len(block) // max(1, block.nbytes))
     for part in (block[start : start + step] for start in range(0, len(block), step)):
         columns = [part[name] for name in block.dtype.names] if names else [part]
-        for row in zip(*map(_values, columns), strict=True):
-            yield dict(zip(names or ["value"], row, strict=True))
-
-
-def _values(column: Any) -> Any:
-    # `tolist` would give nanoseconds as bare integers.
-    if column.dtype.kind == "M" and np.datetime_data(column.dtype)[0] == "ns":
-        return np.datetime_as_string(column).tolist()
-    return column.tolist()
+        rows = zip(*map(from_numpy, columns), strict=True)
+        yield (dict(zip(names or ["value"], row, strict=True)) for row in rows)

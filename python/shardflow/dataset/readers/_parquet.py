@@ -15,7 +15,7 @@ from shardflow.dataset._columns import Columns
 from shardflow.dataset._pruning import Bounds, may_match
 from shardflow.dataset.readers._opening import Opened
 from shardflow_native import Scanner
-from shardflow_native._native import _Damage, _Pages
+from shardflow_native._native import _Damage, _PageReader, _Pages
 
 # On narrower rows Arrow wins, as its kernels do nothing in Python for each row.
 _NARROWEST_ROW = 512
@@ -50,7 +50,7 @@ class _FlatReader:
         if len(leaves) < len(wanted) or not _arrow_agrees(pages, leaves):
             return None
         reader = cls(shard, pages, leaves)
-        is_sound = all(rows >= 0 for rows, _ in reader._groups)
+        is_sound = all(rows > 0 for rows, _ in reader._groups)
         is_wide = sum(size - _NARROWEST_ROW * rows for rows, size in reader._groups) >= 0
         return reader if is_sound and is_wide else None
 
@@ -72,6 +72,8 @@ class _FlatReader:
                         yield batch
                     elif (kept := start + count - wanted.start) > 0:
                         yield batch.masked(bytes(count - kept) + b"\1" * kept)
+                if wanted.stop == rows and any(map(_has_more, readers.values())):
+                    raise _Damage("a row group holds more rows than the footer says")
             first += rows
 
     def _may_match(self, group: int, rows: int) -> bool:
@@ -83,6 +85,14 @@ class _FlatReader:
             return Bounds(low, high, nulls != 0, nulls != rows)
 
         return all(may_match(expr, bounds_of) for expr in self._shard.request.hints.filters)
+
+
+def _has_more(column: _PageReader) -> bool:
+    try:
+        column.read(1)
+    except _Damage:
+        return False
+    return True
 
 
 def _open(shard: Opened) -> _Pages:

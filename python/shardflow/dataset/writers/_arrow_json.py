@@ -1,24 +1,27 @@
 """An Arrow batch as JSON Lines, with no Python object for a text, integer, list or struct."""
 
+import contextlib
 from typing import Any
 
 import pyarrow as pa
 
+from shardflow.dataset._arrow_values import NoPythonValue, values_of
 from shardflow.dataset._chunks import to_dicts
+from shardflow.dataset.writers._batching import require_distinct_names
 from shardflow.dataset.writers._encoding import Column, encode, written_numbers
-from shardflow.errors import FormatError
 from shardflow_native._native import _json_lines
 
 
-def json_lines(batch: Any) -> bytes:
-    members = list(zip(batch.schema.names, map(_column, batch.columns), strict=True))
-    text = _json_lines(("objects", b"", 0, [], members), batch.num_rows)
-    if text is not None:
-        return text
-    try:
-        return b"".join(encode(row) + b"\n" for row in to_dicts(batch))
-    except UnicodeDecodeError:
-        raise FormatError("a column of text holds bytes that are not UTF-8") from None
+def json_lines(batch: Any, path: str | None) -> bytes:
+    """`path` is the file that it came from."""
+    require_distinct_names(batch.schema)
+    with contextlib.suppress(NoPythonValue):
+        members = list(zip(batch.schema.names, map(_column, batch.columns), strict=True))
+        text = _json_lines(("objects", b"", 0, [], members), batch.num_rows)
+        if text is not None:
+            return text
+    # This names the column at fault, if the value is not just one that a null hides.
+    return b"".join(encode(row) + b"\n" for row in to_dicts(batch, path))
 
 
 def _column(array: Any) -> Column:
@@ -45,7 +48,7 @@ def _column(array: Any) -> Column:
         return ("objects", _part(array, 0, 1), array.offset % 8, [], members)
     if is_a.is_floating(kind):
         return written_numbers(array.to_pylist())
-    return ("written", b"", 0, list(map(encode, array.to_pylist())), [])
+    return ("written", b"", 0, list(map(encode, values_of(array, ""))), [])
 
 
 def _laid_out(kind: str, array: Any, bits: int, *more: bytes) -> Column:

@@ -1,5 +1,6 @@
 """One value as compact UTF-8 JSON: bytes as base64, dates as ISO text, NaN as null."""
 
+import datetime as dt
 import json
 import math
 import os
@@ -8,7 +9,9 @@ from typing import Any
 
 import msgspec
 
-from shardflow.errors import InputError
+from shardflow.dataset._nanos import split
+from shardflow.dataset._values import plain
+from shardflow.dataset.writers._refusals import Unwritable
 
 # For the native writer: the kind, the validity bits, the offset, the buffers, and named children.
 Column = tuple[str, bytes, int, list[bytes], list[tuple[str, Any]]]
@@ -18,17 +21,31 @@ _BASES: tuple[type, ...] = (str, bytes, int, float)
 
 
 def _simpler(value: Any) -> Any:
-    if hasattr(value, "isoformat"):  # pandas' types, which Arrow gives for nanoseconds
-        return value.isoformat()
-    if hasattr(value, "tolist"):  # NumPy and PyTorch
-        return value.tolist()
+    if type(simple := plain(value)) is not type(value):
+        return simple
+    if isinstance(value, dt.timedelta):
+        return _duration_text(value)
+    if hasattr(value, "isoformat"):
+        return value.isoformat().replace("+00:00", "Z")  # as msgspec spells it
+    if type(value).__name__ == "longdouble":  # a float would round it
+        return msgspec.Raw(str(value).encode()) if abs(value) < math.inf else None
+    if hasattr(value, "tolist") and type(simple := value.tolist()) is not type(value):  # PyTorch
+        return simple
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
         return dict(value)
     if kind := next((kind for kind in _BASES if isinstance(value, kind)), None):
         return kind(value)
-    raise InputError(f"JSON cannot hold a {type(value).__name__}: {value!r:.80}")
+    raise Unwritable(f"JSON cannot hold a {type(value).__name__}: {value!r:.80}")
+
+
+def _duration_text(value: dt.timedelta) -> str:
+    coarse, nanos = split(value)
+    total = coarse // dt.timedelta(microseconds=1) * 1000 + nanos
+    seconds, fraction = divmod(abs(total), 10**9)
+    days, seconds = divmod(seconds, 86400)
+    return f"{'-' * (total < 0)}P{f'{days}D' if days else ''}T{seconds}.{fraction:09}S"
 
 
 _encode_usual = msgspec.json.Encoder(enc_hook=_simpler).encode
@@ -39,11 +56,15 @@ def encode(value: object) -> bytes:
         return _encode_usual(value)
     except UnicodeEncodeError:
         # UTF-8 has no lone surrogates, but JSON has escapes for them.
-        plain = _without_nan(msgspec.to_builtins(value, enc_hook=_simpler))
-        text = json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
+        simple = _without_nan(msgspec.to_builtins(value, enc_hook=_simpler))
+        text = json.dumps(simple, ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
-    except TypeError as error:
-        raise InputError(f"JSON cannot hold {value!r:.80}: {error}") from None
+    except Unwritable:
+        raise
+    except RecursionError:
+        raise Unwritable("a record holds itself, or is nested too deeply for JSON") from None
+    except (TypeError, ValueError) as error:
+        raise Unwritable(f"JSON cannot hold {value!r:.80}: {error}") from None
 
 
 def written_numbers(values: list[Any]) -> Column:

@@ -1,11 +1,13 @@
 """The formats that can be written."""
 
+import os
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, Literal
 
 from shardflow.dataset._chunks import Chunk
 from shardflow.dataset.writers._output import Written
+from shardflow.dataset.writers._refusals import Unwritable
 from shardflow.errors import InputError
 from shardflow_native._native import _claim
 
@@ -20,11 +22,21 @@ MEDIA_TYPES: dict[OutputFormat, tuple[str, ...]] = {
     "vortex": ("application/x-vortex",),
 }
 
+# Suffixes that promise a compression or an archive that we do not write.
+_OTHER_PACKINGS = {
+    *(".7z", ".br", ".brotli", ".bz", ".deflate", ".lz", ".lzma", ".lzo"),
+    *(".rar", ".snappy", ".sz", ".z", ".zip", ".zlib", ".zz"),
+}
+
 
 def require_fitting_name(output_format: OutputFormat, path: str) -> None:
     media_type, compression = _claim(path)
     if media_type and media_type not in MEDIA_TYPES.get(output_format, [media_type]):
         raise InputError(f"{path}: the suffix is that of {media_type}, not of {output_format}")
+    suffix = os.path.splitext(path)[1].lower()
+    # Bare bytes may be packed already.
+    if suffix in _OTHER_PACKINGS and output_format != "binary":
+        raise InputError(f"{path}: {suffix} cannot be written; use .gz, .zst, .xz, .bz2 or .lz4")
     if compression and output_format == "vortex":
         raise InputError(f"{path}: Vortex cannot be read from inside {compression}")
 
@@ -32,5 +44,8 @@ def require_fitting_name(output_format: OutputFormat, path: str) -> None:
 def write(output_format: OutputFormat, chunks: Iterable[Chunk], path: str, schema: Any) -> Written:
     module = "_tables" if output_format in TABLES else "_streams"
     writer = getattr(import_module(f"{__package__}.{module}"), f"write_{output_format}")
-    written: Written = writer(chunks, path, schema)
+    try:
+        written: Written = writer(chunks, path, schema)
+    except Unwritable as error:
+        raise InputError(f"{path}: {error}") from error.__cause__
     return written

@@ -7,8 +7,8 @@ from shardflow.dataset._chunks import Chunk, all_items, is_batch
 from shardflow.dataset._columns import Columns
 from shardflow.dataset.writers._encoding import encode, written_numbers
 from shardflow.dataset.writers._output import Output, Written
-from shardflow.errors import InputError
-from shardflow_native._native import _json_lines
+from shardflow.dataset.writers._refusals import Unwritable
+from shardflow_native._native import _claim, _json_lines
 
 _PIECE = 256 << 10
 
@@ -24,9 +24,9 @@ def json_pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[bytes, int]]:
         lines.clear()
         return piece
 
-    for rows, _ in chunks:
+    for rows, path in chunks:
         for item in [rows] if is_batch(rows) or isinstance(rows, Columns) else rows:
-            if type(item) is not dict and (whole := _at_once(item)):
+            if type(item) is not dict and (whole := _at_once(item, path)):
                 if lines:
                     yield held()
                 yield whole
@@ -38,7 +38,7 @@ def json_pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[bytes, int]]:
     yield held()
 
 
-def _at_once(item: Any) -> tuple[bytes, int] | None:
+def _at_once(item: Any, path: str | None) -> tuple[bytes, int] | None:
     if isinstance(item, Columns):
         members = [
             (name, written_numbers(values) if isinstance(values, list) else values)
@@ -50,7 +50,7 @@ def _at_once(item: Any) -> tuple[bytes, int] | None:
     if is_batch(item):
         from shardflow.dataset.writers._arrow_json import json_lines
 
-        return json_lines(item), item.num_rows
+        return json_lines(item, path), item.num_rows
     return None
 
 
@@ -58,6 +58,10 @@ def write_jsonl(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> Writ
     with Output(path, holds_lines=True) as output:
         total = 0
         for piece, count in json_pieces(chunks):
+            if count and not total and piece[:1] != b"{" and _claim(path)[0] == "application/json":
+                raise Unwritable(
+                    "a .json file is read as lines only if the first is a dict; name it .jsonl"
+                )
             output.write(piece)
             total += count
         return output.commit(total)
@@ -68,7 +72,7 @@ def write_binary(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> Wri
         total = 0
         for item in all_items(chunks):
             if not isinstance(item, bytes | bytearray | memoryview):
-                raise InputError(f"{path}: write_binary needs bytes, not {item!r:.80}")
+                raise Unwritable(f"write_binary needs bytes, not {item!r:.80}")
             output.write(item)
             total += 1
         return output.commit(total)

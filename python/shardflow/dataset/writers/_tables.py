@@ -4,33 +4,38 @@ Parquet is written with the schema so far. If a later row widens it, all rows go
 and the output is written once more, at the end.
 """
 
+import contextlib
 import itertools
 import os
 import pickle
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardflow._shards._vortex import spelled
+from shardflow.dataset._arrow_types import retyped_schema
 from shardflow.dataset._chunks import Chunk, compacted
 from shardflow.dataset.readers._opening import read
 from shardflow.dataset.readers._request import Request
 from shardflow.dataset.readers._vortex import import_vortex
-from shardflow.dataset.writers._batching import batches, conformed
+from shardflow.dataset.writers._batching import batches, conformed, require_distinct_names
 from shardflow.dataset.writers._output import Output, Written
+from shardflow.dataset.writers._refusals import Unwritable
 from shardflow.dataset.writers._types import widen_fields
-from shardflow.errors import InputError
 
 _GROUP_BYTES = 32 << 20
 _GROUP_ROWS = 1 << 20
 
 
 def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Written:
+    schema = None if schema is None else _storable(schema)
     groups = _groups(batches(chunks, schema), schema)
     first = next(groups)
+    if not first.rows and _empty_struct(first.schema):  # it may be only in rows that were dropped
+        first.schema = pa.schema(f for f in first.schema if not _empty_struct([f]))
     with tempfile.TemporaryFile() as spool:
         with Output(path) as output:
             late, count = first, 0
@@ -44,7 +49,7 @@ def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Wri
             rest = (batch for group in itertools.chain([late], groups) for batch in group.batches)
             schema = _spool(itertools.chain(written, rest), spool, late.schema)
         if column := _empty_struct(schema):
-            raise InputError(
+            raise Unwritable(
                 f"Parquet cannot hold the column {column!r}, as it is always an empty dict; drop it"
             )
         with Output(path) as output:
@@ -53,6 +58,7 @@ def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Wri
 
 def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Written:
     vortex = import_vortex(path)
+    schema = None if schema is None else _storable(schema)
     with tempfile.TemporaryFile() as spool, Output(path) as output:
         schema = _spool(batches(chunks, schema), spool, schema)
         count = 0
@@ -61,7 +67,8 @@ def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Writ
             count += conformed(batch, schema).num_rows
         stream = (conformed(batch, schema) for batch in _replay(spool))
         draft = os.path.abspath(output.draft.path)
-        vortex.io.write(pa.RecordBatchReader.from_batches(schema, stream), draft)
+        with _refusing("Vortex", schema, lambda part: vortex.io.write(part.empty_table(), draft)):
+            vortex.io.write(pa.RecordBatchReader.from_batches(schema, stream), draft)
         output.adopt_draft()
         return output.commit(count, spelled(vortex.open(draft).dtype.to_arrow_schema()))
 
@@ -91,23 +98,62 @@ def _groups(stream: Iterable[Any], schema: Any) -> Iterator[_Group]:
 def _widened(schema: Any, other: Any) -> Any:
     if schema is None:
         # pandas and Hugging Face describe the columns there, and steps may have changed them.
-        return other.remove_metadata()
-    return (
-        schema if schema == other else pa.schema(widen_fields(schema, other, ""), schema.metadata)
-    )
+        return _storable(other.remove_metadata())
+    if schema == other:
+        return schema
+    return pa.schema(widen_fields(schema, _storable(other), ""), schema.metadata)
+
+
+def _storable(schema: Any) -> Any:
+    """The dictionaries of many batches become one, which a narrow index could not reach."""
+
+    def wide(kind: Any) -> Any:
+        if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+            return pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+        return kind
+
+    require_distinct_names(schema)
+    return retyped_schema(schema, wide)
+
+
+@contextlib.contextmanager
+def _refusing(name: str, schema: Any, attempt: Callable[[Any], object]) -> Iterator[None]:
+    """Word a library's complaint. `attempt` raises for a schema that it does not take."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        for field in schema:
+            try:
+                attempt(pa.schema([field]))
+            except Exception:
+                raise Unwritable(
+                    f"{name} cannot hold the column {field.name!r} of {field.type}; "
+                    "drop it, or change its type"
+                ) from error
+        cause = str(error).partition("\n")[0]  # a backtrace may follow
+        raise Unwritable(f"it cannot be written as {name}: {cause}") from error
+
+
+def _try_parquet(schema: Any) -> None:
+    pq.ParquetWriter(pa.BufferOutputStream(), schema).close()
 
 
 def _write(output: Output, schema: Any, groups: Iterable[_Group]) -> tuple[Any, int]:
     """Stop at a group with a wider schema. Return that, or None, and the rows written."""
     count = 0
-    with pq.ParquetWriter(output, schema, compression="zstd", write_page_checksum=True) as writer:
+    with _refusing("Parquet", schema, _try_parquet):
+        writer = pq.ParquetWriter(output, schema, compression="zstd", write_page_checksum=True)
+    with writer:
         for group in groups:
             if group.schema != schema or (group.rows and not len(schema)):
                 return group, count
             if group.rows:
                 table = pa.Table.from_batches([conformed(b, schema) for b in group.batches], schema)
                 group.batches.clear()
-                writer.write_table(table, row_group_size=group.rows)
+                with _refusing("Parquet", schema, _try_parquet):
+                    writer.write_table(table, row_group_size=group.rows)
                 count += group.rows
     return None, count
 
@@ -120,7 +166,7 @@ def _spool(stream: Iterable[Any], file: IO[bytes], schema: Any) -> Any:
         rows += batch.num_rows
         pickle.dump(compacted(batch), file, pickle.HIGHEST_PROTOCOL)
     if rows and not len(schema):
-        raise InputError("the records have no columns, so a table could not count them")
+        raise Unwritable("the records have no columns, so a table could not count them")
     return pa.schema([]) if schema is None else schema
 
 
