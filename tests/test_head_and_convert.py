@@ -7,13 +7,16 @@ import random
 import subprocess
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from pipelines import TYPED_SUFFIXES, rows_in, save
+from pipelines import TYPED_SUFFIXES, needs_vortex, rows_in, save
 from support import COMMAND, DATA, write
 
 from shardflow.dataset import Context
 from shardflow.dataset._converting import conversion
 from shardflow.dataset.readers import _opening
+from shardflow.dataset.readers._request import Request
 from shardflow.index import build_manifest
 
 
@@ -126,3 +129,80 @@ def test_a_file_that_is_cut_many_times_is_unpacked_once(cli, monkeypatch):
     monkeypatch.setattr(_opening, "_Reader", lambda *given: opened.append(1) or reader(*given))
     assert len(Context(executor="inline")._execute(stage, None, None).results) > 30
     assert (len(opened), rows_in("out")) == (1, rows(0, 5000))
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "parquet", "arrows"])
+@pytest.mark.parametrize("widths", [(10, 4000), (4000, 10)], ids=["growing", "shrinking"])
+def test_convert_makes_even_shards_of_uneven_rows(suffix, widths, cli):
+    records = []
+    for width in widths:
+        records += rows(len(records), 20_000 if width == 10 else 1500, width)
+    save(f"raw/a.{suffix}", records, group=50)
+    cli("convert", "raw/*", "out/{shard:02}.jsonl", "--shard-size", "3MB", "--workers", 1)
+    sizes = [path.stat().st_size for path in Path("out").glob("[0-9]*")]
+    assert 1_800_000 < min(sizes) <= max(sizes) < 3_600_000
+    assert rows_in("out") == records
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_convert_finds_a_column_that_appears_late(suffix, cli):
+    save("raw/a.jsonl", [*rows(0, 3000, 500), {"late": 1}])
+    cli("convert", "raw/*", f"out/{{shard}}.{suffix}", "--columns", "late", "--shard-size", "1MB")
+    assert [row.get("late") for row in rows_in("out")] == [None] * 3000 + [1]
+
+
+def test_convert_finds_a_column_of_a_small_table(cli):
+    for name in "abc":
+        save(f"raw/{name}.parquet", rows(0, 5))
+    save("raw/d.parquet", [{"late": 1}])
+    cli("convert", "raw/*", "out/a.parquet", "--columns", "late")
+    assert rows_in("out") == [{"late": None}] * 15 + [{"late": 1}]
+
+
+def test_convert_warns_of_what_no_record_holds(cli):
+    os.makedirs("raw/id=1/lang=en")
+    table = pa.table({"id": [1]}, metadata={"huggingface": "{}"})
+    pq.write_table(table, "raw/id=1/lang=en/a.parquet")
+    warnings = cli("convert", "raw/**/*.parquet", "out/a.parquet").err
+    assert "the values of 'lang' are only in folders' names" in warnings
+    assert "Hugging Face's features" in warnings
+
+
+@pytest.mark.parametrize(
+    ("records", "options"),
+    [([{"x": 1}, {"x": "1"}], []), ([[1]], []), ([[1]], ["--columns", "x"])],
+)
+def test_convert_names_the_input_that_it_cannot_sample(records, options, cli):
+    save("raw/a.jsonl", records)
+    outcome = cli("convert", "raw/*", "out/a.parquet", *options, code=1)
+    assert outcome.err.splitlines()[-1].startswith("error: raw/a.jsonl: ")
+    assert "parquet" not in outcome.err
+
+
+@needs_vortex
+def test_convert_names_a_column_that_vortex_cannot_hold(cli):
+    pq.write_table(pa.table({"n": [1], "took": pa.array([1], pa.duration("s"))}), "a.parquet")
+    cli("convert", "a.parquet", "b.vortex", code=1).assert_refused("a.parquet", "'took'")
+
+
+@pytest.mark.parametrize("count", [1, 3, 9])
+@pytest.mark.parametrize("more", [0, 200_000])
+def test_head_warns_of_quoting_as_index_does(count, more, cli):
+    write("a.csv", 'x,y\n1,"a \\"b\\", c"\n2,b\n3,c\n' + '4,"d\ne"\n' * more)
+    assert "readers may disagree" in cli("index", "a.csv").err
+    assert cli("head", "a.csv", "-n", count).err.count("readers may disagree") == 1
+    write("b.csv", "x,y\n1,2\n" + '4,"d\ne"\n' * more)
+    assert cli("head", "b.csv", "-n", count).err == ""
+
+
+def test_batches_are_sized_by_what_they_unpack_to(tmp_path):
+    long = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 100_000])
+    pq.write_table(pa.table({"x": long}), tmp_path / "a.parquet", store_schema=False)
+    pq.write_table(pa.table({"n": range(50_000)}), tmp_path / "b.parquet")
+    wide, narrow = (
+        [(len(batch), batch.nbytes) for batch in _opening.read(Request(path=str(tmp_path / name)))]
+        for name in ("a.parquet", "b.parquet")
+    )
+    assert sum(count for count, _ in wide) == 2000
+    assert max(size for _, size in wide) < 4 << 20
+    assert len(narrow) < 12

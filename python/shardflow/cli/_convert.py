@@ -93,7 +93,8 @@ def _indexed(pattern: str) -> ShardManifest:
 
     paths = [entry.path for entry in resolve_glob(pattern)]
     with Meter("Indexing") as meter:
-        records = build_manifest(paths, update=True, progress=meter).records
+        manifest = build_manifest(paths, update=True, progress=meter)
+    records = manifest.records
     uncounted = [record for record in records if record.row_count is None]
     if bad := [record.path for record in uncounted if is_shard(record)]:
         more = f" and {counted(len(bad) - 1, 'other')}" if bad[1:] else ""
@@ -105,4 +106,5 @@ def _indexed(pattern: str) -> ShardManifest:
             f"left out {counted(len(uncounted), 'file')} with no records, "
             f"such as {uncounted[0].path}"
         )
-    return ShardManifest([record for record in records if record.row_count is not None])
+    counted_records = [record for record in records if record.row_count is not None]
+    return ShardManifest(counted_records, schemas=manifest.schemas)

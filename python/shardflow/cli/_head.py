@@ -1,19 +1,24 @@
 """`shardflow head`."""
 
+import contextlib
 import itertools
 import json
 import sys
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from shardflow._shards._kinds import is_shard
-from shardflow.cli._console import emit_pieces, say
+from shardflow.cli._console import emit_pieces, say, warn
 from shardflow.cli._options import open_manifest
-from shardflow.errors import FormatError
+from shardflow.errors import FormatError, InputError
 from shardflow.models._tables import batches
+
+_TABLE_NAMES = {"text/csv": "start.csv", "text/tab-separated-values": "start.tsv"}
+_JUDGED_BYTES = 1 << 20
+_MOST_CUTS = 100
 
 
 def command(
@@ -32,26 +37,62 @@ def command(
 
     Example: shardflow head train/part-0.parquet -n 3
     """
-    from shardflow.dataset.readers import InputFileSpec, load_file
-    from shardflow.dataset.writers._encoding import encode
-
     if (file is None) == (manifest is None):
         raise typer.BadParameter("give either a file or --manifest")
     if manifest is None and base_dir is not None:
         raise typer.BadParameter("--base-dir needs --manifest")
-    records = (
-        load_file(InputFileSpec(file or "", row_end=count))
+    lines = (
+        _from_file(file or "", count)
         if manifest is None
         else _from_manifest(manifest, base_dir, count)
     )
-    lines = map(encode, records)
     if sys.stdout is not None and sys.stdout.isatty():
         lines = map(_spelled_out, lines)
     emit_pieces((line + b"\n" for line in lines), b"")
 
 
-def _from_manifest(path: str, base_dir: str | None, count: int) -> Iterator[Any]:
+def _lines(path: str, count: int, header: bool | None = None) -> Iterator[bytes]:
     from shardflow.dataset.readers import InputFileSpec, load_file
+    from shardflow.dataset.writers._encoding import encode
+    from shardflow.dataset.writers._refusals import Unwritable
+
+    try:
+        yield from map(encode, load_file(InputFileSpec(path, row_end=count), header=header))
+    except Unwritable as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _from_file(path: str, count: int) -> Iterator[bytes]:
+    shown = 0
+    for line in _lines(path, count):
+        shown += 1
+        yield line
+    # A reader says what it assumed only at the end of its file.
+    if 0 < count == shown and (remark := _remark_on_table(path)):
+        warn(f"{path}: {remark}")
+
+
+def _remark_on_table(path: str) -> str | None:
+    """Return what `index` would say of the start of a CSV or TSV."""
+    from shardflow.dataset.readers._opening import opened
+    from shardflow.dataset.readers._request import Request
+    from shardflow_native import Scanner
+
+    # Damage beyond the records that were asked for is not for this command to find.
+    with contextlib.suppress(FormatError), opened(Request(path=path)) as shard:
+        name = _TABLE_NAMES.get(shard.native.media_type or "")
+        text = shard.stream.read(_JUDGED_BYTES) if name else b""
+        end = len(text) if len(text) < _JUDGED_BYTES else text.rfind(b"\n") + 1
+        for _ in range(_MOST_CUTS if text else 0):
+            scanner = Scanner(name or "")
+            scanner.update(text[:end])
+            if not (found := scanner.finish()).problem:
+                return found.note
+            end = text.rfind(b"\n", 0, end - 1) + 1  # that line break was in a quoted cell
+    return None
+
+
+def _from_manifest(path: str, base_dir: str | None, count: int) -> Iterator[bytes]:
     from shardflow.manifest._verify import base_of
 
     manifest = open_manifest(path, may_be_part=True)
@@ -64,10 +105,9 @@ def _from_manifest(path: str, base_dir: str | None, count: int) -> Iterator[Any]
         if is_shard(record):
             if refusal := base.refusal(record.path):
                 raise FormatError(f"{path}: {refusal}")
-            spec = InputFileSpec(base.locate(record.path), row_end=count)
-            for row in load_file(spec, header=manifest._has_headers()):
+            for line in _lines(base.locate(record.path), count, manifest._has_headers()):
                 count -= 1
-                yield row
+                yield line
 
 
 def _spelled_out(line: bytes) -> bytes:

@@ -5,36 +5,34 @@ interrupted job resumes by the outputs' receipts.
 """
 
 import bisect
+import functools
 import itertools
 import math
 import os
-import tempfile
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardflow.dataset._chunks import Chunk, Chunks, is_batch
+from shardflow.dataset._chunks import Chunks, selected
 from shardflow.dataset._compiling import require_safe_outputs
 from shardflow.dataset._digest import digest
+from shardflow.dataset._estimating import Sampler
 from shardflow.dataset._inputs import Input, open_input
+from shardflow.dataset._landmarks import Landmarks
 from shardflow.dataset._listing import inputs_of
-from shardflow.dataset._ops import MOST_SHARDS, LoadFileOp, WriteOp
+from shardflow.dataset._ops import MOST_SHARDS, LoadFileOp, MapBatchesOp, WriteOp
 from shardflow.dataset._running import Run
 from shardflow.dataset._shuffles import cut
 from shardflow.dataset._stages import Identity, SourceStage
 from shardflow.dataset._writing import WrittenStage
 from shardflow.dataset.readers._loading import Loader
 from shardflow.dataset.readers._request import InputFileSpec
-from shardflow.dataset.writers._formats import MEDIA_TYPES, OutputFormat, write
+from shardflow.dataset.writers._formats import MEDIA_TYPES, TABLES, OutputFormat
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.manifest._base import Base
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow_native._native import _claim
-
-_SAMPLED_FILES = 3
-_SAMPLED_BYTES = 2 << 20
 
 
 def format_of(pattern: str) -> OutputFormat:
@@ -55,15 +53,23 @@ def conversion(
     """Every record of the manifest must have a count."""
     op = WriteOp(format_of(pattern), pattern, skip_existing=True, manifest=manifest_path)
     records = [record for record in manifest.records if record.row_count]
-    weights = _output_bytes(records, op, columns)
+    sampler = Sampler(op, columns)
+    weights = sampler.output_bytes(records)
+    known = sampler.seen.union(name for schema in manifest.schemas.values() for name, _ in schema)
+    if columns and records:
+        _check_columns(columns, known.intersection(columns))
+    _warn_of_losses(records, sampler, columns is None)
     count = max(1, math.ceil(sum(weights) / shard_size))
     rows = [record.row_count or 0 for record in records]
     if min(count, sum(rows)) > MOST_SHARDS:
         raise InputError(f"that size would make more than {MOST_SHARDS:,} shards")
     inputs = inputs_of(records, Base(None, explicit=False), "size", True, counts_matter=True)
-    shares = cut(zip(inputs, rows, strict=True), _even_counts(rows, weights, count))
+    shares = cut(zip(inputs, rows, strict=True), _even_counts(records, weights, count))
     stage = _RunsStage([[_part(*part) for part in share] for share in shares], manifest)
     stage.steps.append(LoadFileOp(Loader(keeps_place=True), columns))
+    if columns and op.format in TABLES:
+        present = tuple(name for name in columns if name in known)
+        stage.steps.append(MapBatchesOp(functools.partial(_padded, columns, present)))
     written = WrittenStage(op, stage)
     require_safe_outputs(written)
     return written
@@ -74,69 +80,57 @@ def _part(whole: Input, start: int, stop: int) -> Input:
     return replace(whole, item=InputFileSpec(whole.path, row_start=start, row_end=stop))
 
 
-def _even_counts(rows: Sequence[int], weights: Sequence[float], shards: int) -> list[int]:
-    """Return each shard's rows, taking all the rows of a file to weigh the same."""
-    rows_before = [0, *itertools.accumulate(rows)]
+def _even_counts(records: list[ShardRecord], weights: Sequence[float], shards: int) -> list[int]:
+    """Return each shard's rows."""
+    rows_before = [0, *itertools.accumulate(record.row_count or 0 for record in records)]
     weight_before = [0, *itertools.accumulate(weights)]
+    landmarks = functools.lru_cache(1)(lambda file: Landmarks(records[file]))
     shards = min(shards, rows_before[-1])
     ends = {0, rows_before[-1]}
-    for number in range(1, shards):
-        target = weight_before[-1] * number / shards
-        file = bisect.bisect_right(weight_before, target) - 1
-        ends.add(
-            rows_before[file] + round(rows[file] * (target - weight_before[file]) / weights[file])
-        )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ShardflowWarning)  # indexing has given them
+        for number in range(1, shards):
+            target = weight_before[-1] * number / shards
+            file = bisect.bisect_right(weight_before, target) - 1
+            share = (target - weight_before[file]) / weights[file]
+            ends.add(rows_before[file] + landmarks(file).row_at(share))
     return [end - start for start, end in itertools.pairwise(sorted(ends))] or [0]
 
 
-def _output_bytes(
-    records: list[ShardRecord], op: WriteOp, columns: tuple[str, ...] | None
-) -> list[float]:
-    """Estimate what each file will come to, by converting the start of a few of each kind."""
-    kinds = defaultdict(list)
-    for record in records:
-        kinds[record.media_type, record.compression, record.schema_id].append(record)
-    ratios, seen = {}, set[str]()
-    with tempfile.TemporaryDirectory() as folder:
-        path = os.path.join(folder, os.path.basename(str(op.pattern)))
-
-        def size_of(chunks: Iterable[Any]) -> int:
-            return write(op.format, map(Chunk, chunks), path, None).stamp.size
-
-        for kind, alike in kinds.items():
-            read = written = 0.0
-            for record in sorted(alike, key=lambda record: -record.size_bytes)[:_SAMPLED_FILES]:
-                share = min(1, _SAMPLED_BYTES / record.size_bytes)
-                rows = math.ceil(share * (record.row_count or 0))
-                spec = InputFileSpec(
-                    record.path, columns=list(columns) if columns else None, row_end=rows
-                )
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore", ShardflowWarning)  # indexing has given them
-                    sample = [_noting(each, seen) for each in Loader().load(spec)]
-                read += record.size_bytes * rows / (record.row_count or 1)
-                if columns is None or seen:
-                    written += size_of(sample)
-            ratios[kind] = max(written, 1) / read
-    _check_columns(columns if records else None, seen)
-    return [r.size_bytes * ratios[r.media_type, r.compression, r.schema_id] for r in records]
-
-
-def _noting(rows: Any, seen: set[str]) -> Any:
-    if is_batch(rows):
-        seen.update(rows.schema.names)
-        return rows
-    rows = list(rows)
-    seen.update(name for row in rows if isinstance(row, dict) for name in row)
-    return rows
-
-
-def _check_columns(columns: tuple[str, ...] | None, seen: set[str]) -> None:
-    missing = ", ".join(repr(name) for name in columns or () if name not in seen)
+def _check_columns(columns: tuple[str, ...], seen: set[str]) -> None:
+    missing = ", ".join(repr(name) for name in columns if name not in seen)
     if missing and not seen:
-        raise InputError(f"the first records have none of the columns {missing}; `head` shows them")
+        raise InputError(f"the records have none of the columns {missing}; `head` shows them")
     if missing:
-        warnings.warn(f"the first records have no {missing}", ShardflowWarning, stacklevel=2)
+        _warn(f"the first records have no {missing}")
+
+
+def _warn_of_losses(records: list[ShardRecord], sampler: Sampler, is_whole: bool) -> None:
+    """Other tools show these as part of the data, though no record holds them."""
+    folders = {os.path.dirname(record.path) for record in records}
+    parts = {part for folder in folders for part in folder.split("/") if "=" in part[1:]}
+    keys = sorted({part.partition("=")[0] for part in parts} - sampler.seen)
+    if keys and is_whole:
+        _warn(
+            f"the values of {', '.join(map(repr, keys))} are only in folders' names, so the "
+            "outputs will lack them; convert each folder by itself to keep them apart"
+        )
+    if b"huggingface" in sampler.metadata:
+        _warn("the outputs will lack Hugging Face's features, such as the names of class labels")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ShardflowWarning, stacklevel=3)
+
+
+def _padded(columns: tuple[str, ...], present: tuple[str, ...], batch: Any) -> Any:
+    """A table cannot hold records with no columns, as those before a late one would be."""
+    import pyarrow as pa
+
+    for name in present:
+        if batch.schema.get_field_index(name) < 0:
+            batch = batch.append_column(name, pa.nulls(batch.num_rows))
+    return selected(batch, columns)
 
 
 def _open_all(parts: list[Input]) -> Chunks:
