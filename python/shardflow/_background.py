@@ -41,10 +41,13 @@ def start_thread(run: Callable[[], object]) -> threading.Thread:
 
 
 def concurrently(
-    work: Callable[[T], U], items: Sequence[T], width: int
+    work: Callable[[T], U],
+    items: Sequence[T],
+    width: int,
+    tick: Callable[[], object] = lambda: None,
 ) -> Generator[tuple[int, U], None, None]:
     """Yield each item's place and result as it is ready. After an error, no more are begun."""
-    from queue import SimpleQueue
+    from queue import Empty, SimpleQueue
 
     done: SimpleQueue[tuple[int | None, Any]] = SimpleQueue()
     places, is_wanted = iter(range(len(items))), True
@@ -59,8 +62,14 @@ def concurrently(
     try:
         for _ in range(min(width, len(items))):
             start_thread(run)
-        for _ in items:
-            place, result = done.get()
+        left = len(items)
+        while left:
+            try:
+                place, result = done.get(timeout=0.1)
+            except Empty:
+                tick()
+                continue
+            left -= 1
             if place is None:
                 raise result
             yield place, result

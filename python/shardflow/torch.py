@@ -10,6 +10,7 @@ from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest
 from shardflow.planner._rules import Remainder
 from shardflow.storage import StrPath
+from shardflow.storage._options import StorageOptions
 from shardflow.stream._source import Pass, Source
 from shardflow.stream._state import LARGEST, MOST_LANES, Rules, Seat, State
 
@@ -53,11 +54,19 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         columns: Iterable[str] | None = None,
         shuffle_buffer: int = 0,
         base_dir: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         if (rank is None) != (world_size is None):
             raise InputError("rank and world_size must be given together")
         self._source = Source(
-            manifest, seed, batch_size, remainder, columns, shuffle_buffer, base_dir
+            manifest,
+            seed,
+            batch_size,
+            remainder,
+            columns,
+            shuffle_buffer,
+            base_dir,
+            storage_options,
         )
         self._ranks = None
         if rank is not None and world_size is not None:

@@ -12,6 +12,7 @@ _Filters: TypeAlias = tuple[Sequence[str], Sequence[str]]
 
 _DEBUG_BUILD: bool
 _NOT_UTF8: str
+_VERSION: str
 
 @final
 class ScanResult:

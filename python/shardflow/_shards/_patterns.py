@@ -17,6 +17,12 @@ def has_wildcard(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
+def literal_start(patterns: Iterable[str]) -> str:
+    """Return what every match must begin with."""
+    starts = [re.split(r"[*?[]", pattern)[0] for pattern in patterns]
+    return os.path.commonprefix(starts)  # noqa: RUF071
+
+
 def expand_braces(pattern: str) -> list[str]:
     """Expand `{a,b}` and `{000..127}` as a shell does. Other braces are plain text."""
     if pattern.count("{") > _MOST_BRACES:

@@ -6,22 +6,32 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from shardflow._shards import _vortex
+from shardflow.errors import InputError
 from shardflow.models._tables import Table, from_records, to_records, value_of
-from shardflow.storage import local_name
+from shardflow.storage import locate
+from shardflow.storage._urls import public
 from shardflow_native._native import _measure_files, _read_files
+
+if TYPE_CHECKING:
+    from shardflow.storage.remote._objects import Objects
 
 Hash = Literal["sha256", "blake3", "both"]
 IoMode = Literal["auto", "mmap", "read"]
 Progress = Callable[[int, int], object]
+ExecutorName = Literal["local", "ray"]
+# The folder, the scope, the job's name, and whether to reuse what is there.
+Cache = tuple[str, str, str, bool]
+# A file, or a URL.
+Excluded = os.stat_result | str | None
 Schemas = dict[str, list[dict[str, str]]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    """The options of `shardflow_native.scan`."""
+    """The options of `shardflow_native.scan`, and where it is to run."""
 
     hash: Hash = "sha256"
     rows: bool = True
@@ -30,6 +40,17 @@ class Request:
     threads: int | None = None
     io: IoMode = "auto"
     io_depth: int | None = None
+    trust_store: bool = False
+    executor: ExecutorName = "local"
+    address: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.executor not in ("local", "ray"):
+            raise InputError(f"executor must be 'local' or 'ray', not {self.executor!r}")
+        if self.address is not None and self.executor != "ray":
+            raise InputError("an address is a Ray cluster's, so it needs the executor ray")
+        if self.trust_store and (self.hash != "sha256" or self.deep):
+            raise InputError("a store reports only SHA-256, and trusting it rules out a deep check")
 
 
 @dataclass
@@ -49,11 +70,9 @@ class Reading:
         """Return each local path that failed, with the cause. An excluded file did not fail."""
         failed = [(row, cause) for row, number, cause in self.failures if number != errno.EEXIST]
         paths = self.table.take([row for row, _ in failed]).column("path")
-        return [(locate(base, p), cause) for p, (_, cause) in zip(paths, failed, strict=True)]
-
-
-def locate(base: str, path: str) -> str:
-    return os.path.join(base, local_name(path))
+        return [
+            (public(locate(base, p)), cause) for p, (_, cause) in zip(paths, failed, strict=True)
+        ]
 
 
 def without_rows(table: Table, rows: Sequence[int]) -> Table:
@@ -61,8 +80,19 @@ def without_rows(table: Table, rows: Sequence[int]) -> Table:
     return table.take([n for n in range(len(table)) if n not in dropped]) if dropped else table
 
 
-def measure(files: Table, base: str, request: Request, *, opening: bool = False) -> Reading:
-    """Find sizes alone. With `opening`, a file that cannot be opened fails too."""
+def measure(
+    files: Table,
+    base: str,
+    request: Request,
+    *,
+    opening: bool = False,
+    objects: "Objects | None" = None,
+) -> Reading:
+    """Find sizes alone. With `opening`, a local file that cannot be opened fails too."""
+    if objects is not None:
+        from shardflow._shards._elsewhere import measure_objects
+
+        return _with_failures(measure_objects(files, base, objects))
     return _with_failures(_measure_files(files, base, request, opening))
 
 
@@ -72,15 +102,25 @@ def read(
     request: Request,
     progress: Progress | None = None,
     *,
-    cache: tuple[str, str, str, bool] | None = None,
-    excluded: os.stat_result | None = None,
+    cache: Cache | None = None,
+    excluded: Excluded = None,
     listed: bool = False,
+    objects: "Objects | None" = None,
 ) -> Reading:
-    """`listed` says that all were regular files a moment ago. `excluded` is left unread."""
-    identity = excluded and (excluded.st_dev, excluded.st_ino)
-    table, reused, cache_error = _read_files(
-        files, base, request, progress, cache, identity, listed
-    )
+    """`listed` says that all were regular files a moment ago. `excluded` is left unread.
+
+    `objects` is given if, and only if, the base is a URL.
+    """
+    if objects is not None or request.executor != "local":
+        from shardflow._shards._elsewhere import read_elsewhere
+
+        found = read_elsewhere(files, base, request, progress, cache, excluded, objects)
+    else:
+        identity = (
+            (excluded.st_dev, excluded.st_ino) if isinstance(excluded, os.stat_result) else None
+        )
+        found = _read_files(files, base, request, progress, cache, identity, listed)
+    table, reused, cache_error = found
     reading = _with_failures(table)
     reading.reused, reading.cache_error = reused, cache_error
 
@@ -91,7 +131,7 @@ def read(
         "schema_id", lambda text: text and json.dumps(name_schema(value_of(text), reading.schemas))
     )
     if request.rows:
-        _count_vortex(reading, base)
+        _count_vortex(reading, base, objects)
     return reading
 
 
@@ -111,7 +151,7 @@ def name_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
     return schema_id
 
 
-def _count_vortex(reading: Reading, base: str) -> None:
+def _count_vortex(reading: Reading, base: str, objects: "Objects | None") -> None:
     table, wanted = reading.table, json.dumps(_vortex.MEDIA_TYPE)
     if all(text != wanted for text, _, _ in table.groups("media_type")):
         return
@@ -126,5 +166,6 @@ def _count_vortex(reading: Reading, base: str) -> None:
             reading.notes[note].append(record.path)
         else:
             path = locate(base, record.path)
+            path = getattr(objects and objects.known(path), "url", path)
             records[index] = _vortex.count(record, path, lambda c: name_schema(c, reading.schemas))
-    reading.table = Table.concat([table, from_records(records, whole=False)]).take(order)
+    reading.table = Table.concat([table, from_records(records, whole=bool(objects))]).take(order)

@@ -1,22 +1,28 @@
 """The folders, patterns and filters that pick a manifest's files, in a form that can be stored."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from shardflow._shards._patterns import expand_braces
+from shardflow._shards._patterns import expand_braces, literal_start
 from shardflow._shards._reading import Request
 from shardflow.errors import InputError
 from shardflow.models._tables import Table
-from shardflow.storage import TEMPORARY_FILES, is_within, local_name, stored_name
-from shardflow_native._native import _admit, _walk
+from shardflow.storage import TEMPORARY_FILES, is_within, local_name, locate, stored_name
+from shardflow.storage._urls import public
+from shardflow_native._native import _admit, _match_exactly, _walk
+
+if TYPE_CHECKING:
+    from shardflow.storage.remote._objects import Objects
 
 Reasons = list[tuple[str, str]]
 # A stored folder, and the patterns below it if there are any. The base itself is the empty path.
 Search = tuple[str, tuple[str, ...]]
 
+_NO_PATH = "no file could have this key as its path; rename it, or exclude it"
 _OUR_OWN_FILES = (TEMPORARY_FILES, "*.shardflow-cache", ".shardflow")
 
 
@@ -38,9 +44,11 @@ class Filters:
         return _admit([local_name(self._lead(path)) for path in paths], self._patterns(""))
 
     def walk(
-        self, base: str, searches: Iterable[Search], request: Request
+        self, base: str, searches: Iterable[Search], request: Request, objects: "Objects | None"
     ) -> tuple[Table, Reasons, Reasons]:
         """Return the stored paths found, and the local paths that were skipped and unreadable."""
+        if objects is not None:
+            return self._sift(base, searches, objects)
         roots = [
             (
                 local_name(folder),
@@ -51,6 +59,27 @@ class Filters:
             for folder, patterns in searches
         ]
         return _walk(base, roots, request.threads, request.io_depth)
+
+    def _sift(
+        self, base: str, searches: Iterable[Search], objects: "Objects"
+    ) -> tuple[Table, Reasons, Reasons]:
+        paths: list[str] = []
+        unreadable: Reasons = []
+        for folder, patterns in searches:
+            url, lead = locate(base, folder), self._lead(folder)
+            names = objects.under(url, literal_start(patterns))
+            if patterns:
+                whole = [*patterns, *(f"{pattern}/**" for pattern in patterns)]
+                names = list(itertools.compress(names, _match_exactly(whole, names)))
+            admitted = _admit(
+                [f"{lead}/{name}".lstrip("/") for name in names], self._patterns(lead)
+            )
+            for name in itertools.compress(names, admitted):
+                if {"", ".", ".."}.isdisjoint(name.split("/")):
+                    paths.append(os.path.join(folder, name))
+                else:
+                    unreadable.append((f"{public(url).rstrip('/')}/{name}", _NO_PATH))
+        return Table.of_paths(paths), [], unreadable
 
     def _lead(self, path: str) -> str:
         return path[len(self.below) :].lstrip("/") if is_within(path, self.below) else ""

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from shardflow.models import ShardRecord
+from shardflow.storage._urls import is_url
 from shardflow_native import Scanner
 
 MEDIA_TYPE = "application/x-vortex"
@@ -26,12 +27,29 @@ def count(record: ShardRecord, path: str, name_schema: Callable[[Schema], str]) 
     """Return the record with its rows and schema, or with its problem."""
     import vortex
 
+    from shardflow.storage._stores import store_for
+
+    with store_for(path).open(path) as source:
+        return _counted(vortex, source, record, path, name_schema)
+
+
+def open_vortex(vortex: Any, source: Any, path: str) -> Any:
+    if is_url(path):
+        return vortex.open_readable(source, without_segment_cache=True)
+    return vortex.open(os.path.abspath(path), without_segment_cache=True)
+
+
+def _counted(
+    vortex: Any, source: Any, record: ShardRecord, path: str, name_schema: Callable[[Schema], str]
+) -> ShardRecord:
     try:
-        file = vortex.open(os.path.abspath(path))
+        file = open_vortex(vortex, source, path)
         rows = len(file)
     except (KeyboardInterrupt, SystemExit):
         raise
     except BaseException:  # a Rust panic is no Exception
+        if failure := getattr(source, "failure", None):
+            raise failure from None
         detail = "Vortex cannot read the footer; replace the file, or upgrade vortex-data"
         return replace(record, problem={"kind": "corrupt", "detail": detail})
 

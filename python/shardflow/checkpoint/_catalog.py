@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from shardflow._shards._reading import locate
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 from shardflow.models._marks import Mark, copies_of, new_attempt
-from shardflow.storage import local_name, stored_name
+from shardflow.storage import local_name, locate, stored_name
 from shardflow.storage._journal import Journal
 
 Rows = tuple[int, int]

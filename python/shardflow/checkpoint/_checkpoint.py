@@ -24,6 +24,7 @@ from shardflow.models._marks import Mark, Marks, Tally, gaps, new_attempt, undat
 from shardflow.models._progress import Progress
 from shardflow.storage import StrPath
 from shardflow.storage._journal import Journal
+from shardflow.storage._options import StorageOptions, using
 
 Shard = TypeVar("Shard", bound=StrPath | ShardRecord)
 
@@ -56,7 +57,13 @@ class Checkpoint:
         self._catalog: Catalog | None = None
 
     @classmethod
-    def open(cls, path: StrPath, manifest: ShardManifest | None = None) -> "Checkpoint":
+    def open(
+        cls,
+        path: StrPath,
+        manifest: ShardManifest | None = None,
+        *,
+        storage_options: StorageOptions | None = None,
+    ) -> "Checkpoint":
         """Read or create a checkpoint whose marks are on disk when their calls return.
 
         Any number of threads, processes and hosts may mark at once. This object sees the marks
@@ -70,7 +77,7 @@ class Checkpoint:
             raise TypeError(
                 f"`manifest` must be a ShardManifest, as from load_manifest, not {kind}"
             )
-        journal = Journal(path)
+        journal = _journal(path, storage_options)
         if manifest is not None:
             refuse_shard(journal, manifest)
         journal.join()
@@ -85,9 +92,9 @@ class Checkpoint:
         return checkpoint
 
     @classmethod
-    def load(cls, path: StrPath) -> "Checkpoint":
+    def load(cls, path: StrPath, *, storage_options: StorageOptions | None = None) -> "Checkpoint":
         """Read a checkpoint and its logs. One that does not exist is empty, with a warning."""
-        contents = Journal(path).load()
+        contents = _journal(path, storage_options).load()
         return cls._holding(contents.marks, contents.generation)
 
     def mark_processed(
@@ -131,13 +138,13 @@ class Checkpoint:
     def from_dict(cls, data: Mapping[str, Any]) -> "Checkpoint":
         return cls._holding(Marks.from_dict(data), None)
 
-    def save(self, path: StrPath) -> None:
+    def save(self, path: StrPath, *, storage_options: StorageOptions | None = None) -> None:
         """Replace the file atomically. Of several writers, the last wins.
 
         A file that has been opened for marking is compacted instead: it keeps its marks, and gains
         these. To start that afresh, delete it.
         """
-        journal, marks = Journal(path), self._state()
+        journal, marks = _journal(path, storage_options), self._state()
 
         def add_ours(stored: Marks) -> None:
             is_new = self._has_unmarked or journal.generation != self._generation
@@ -286,3 +293,8 @@ class Checkpoint:
 
 def _has_rows(edges: list[int], rows: Rows | None) -> bool:
     return rows is not None and rows[0] < rows[1] and not gaps(edges, *rows)
+
+
+def _journal(path: StrPath, options: StorageOptions | None) -> Journal:
+    with using(options):
+        return Journal(path)

@@ -2,12 +2,13 @@
 
 import warnings
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from shardflow import __version__
 from shardflow.cli._console import FAILED, emit, error, warn
+from shardflow.cli._storage import storage_option
 from shardflow.errors import ShardflowError, ShardflowWarning, UnreadableError
 
 _COMMANDS = (
@@ -27,12 +28,15 @@ def dispatch(arguments: list[str]) -> int:
     # Only the command that is asked for is imported.
     for name in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
         app.command(name)(import_module(f"shardflow.cli._{name}").command)
+    group: Any = typer.main.get_command(app)
+    for name, command in group.commands.items():
+        command.params += [storage_option()] * (name != "schema")
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", ShardflowWarning)
             warnings.showwarning = lambda message, *_: warn(str(message))
-            typer.main.get_command(app).main(arguments, prog_name="shardflow")
+            group.main(arguments, prog_name="shardflow")
     except SystemExit as stop:
         return int(stop.code or 0)
     except UnreadableError as failure:

@@ -1,5 +1,6 @@
 """`shardflow convert`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -14,6 +15,7 @@ from shardflow.cli._progress import Meter
 from shardflow.cli._sizes import parse_size
 from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
+from shardflow.storage._urls import public
 
 
 def command(
@@ -95,6 +97,9 @@ def _indexed(pattern: str) -> ShardManifest:
     with Meter("Indexing") as meter:
         manifest = build_manifest(paths, update=True, progress=meter)
     records = manifest.records
+    if manifest.root:
+        by_name = {public(path): path for path in paths}
+        records = [replace(r, path=by_name[f"{manifest.root}/{r.path}"]) for r in records]
     uncounted = [record for record in records if record.row_count is None]
     if bad := [record.path for record in uncounted if is_shard(record)]:
         more = f" and {counted(len(bad) - 1, 'other')}" if bad[1:] else ""

@@ -11,6 +11,7 @@ from shardflow.cli._output import Destination
 from shardflow.errors import InputError
 from shardflow.reports._exports import export
 from shardflow.storage import local_name
+from shardflow.storage._urls import public
 
 
 def command(
@@ -35,7 +36,7 @@ def command(
     destination = Destination(output)
     destination.refuse_any_of([manifest], "the manifest")
     destination.prepare(loaded._table(), local_name(loaded.root or ""))
-    name = name or os.path.basename(manifest).partition(".")[0] or "dataset"
+    name = name or os.path.basename(public(manifest)).partition(".")[0] or "dataset"
     try:
         destination.write(encoded(export(loaded, output_format, name)), b"")
     except InputError as error:

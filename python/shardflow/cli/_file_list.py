@@ -5,6 +5,7 @@ import sys
 
 from shardflow._text import without_mark
 from shardflow.errors import InputError
+from shardflow.storage import open_document
 
 _LARGEST_LIST = 1 << 30
 
@@ -21,7 +22,7 @@ def read_names(source: str) -> list[bytes]:
             raise InputError("cannot read the list of files: standard input is closed")
         data = sys.stdin.buffer.read(_LARGEST_LIST + 1)
     else:
-        with open(source, "rb") as file:
+        with open_document(source) as file:
             data = file.read(_LARGEST_LIST + 1)
     if len(data) > _LARGEST_LIST:
         raise InputError(f"{source}: the list of files is past the limit of 1 GiB")

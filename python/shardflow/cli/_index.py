@@ -13,7 +13,7 @@ from shardflow._shards._selection import Filters
 from shardflow._text import counted
 from shardflow.cli._console import DRIFT, error, say, warn
 from shardflow.cli._file_list import read_file_list
-from shardflow.cli._options import Io, IoDepth, ManifestOutput, Threads
+from shardflow.cli._options import Address, Executor, Io, IoDepth, ManifestOutput, Threads
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
 from shardflow.errors import FormatError, InputError
@@ -22,13 +22,15 @@ from shardflow.index._inputs import Inputs
 from shardflow.index._roots import default_root
 from shardflow.manifest import load_manifest
 from shardflow.models import ShardManifest
-from shardflow.storage import stored_name
+from shardflow.storage import open_document, stored_name
 
 
 def command(
     paths: Annotated[
         list[str] | None,
-        Argument(metavar="PATH...", help="Files, folders, or quoted patterns with ** and {a,b}."),
+        Argument(
+            metavar="PATH...", help="Files, folders, URLs, or quoted patterns with ** and {a,b}."
+        ),
     ] = None,
     output: ManifestOutput = None,
     update: Annotated[
@@ -77,6 +79,11 @@ def command(
     threads: Threads = None,
     io: Io = "auto",
     io_depth: IoDepth = None,
+    trust_store: Annotated[
+        bool, Option("--trust-store", help="Take any SHA-256 that the store reports, unread.")
+    ] = False,
+    executor: Executor = "local",
+    address: Address = None,
 ) -> None:
     """Hash and count shards, and write their manifest.
 
@@ -105,6 +112,9 @@ def command(
             threads=threads,
             io=io,
             io_depth=io_depth,
+            trust_store=trust_store,
+            executor=executor,
+            address=address,
         ),
         metadata=metadata,
         skip_unreadable=skip_unreadable,
@@ -148,7 +158,7 @@ def _previous_output(path: str | None) -> Callable[[], ShardManifest | None]:
         try:
             return loading()
         except FormatError as fault:
-            with open(path, "rb") as file:
+            with open_document(path) as file:
                 text = file.read()
             # Only plain JSON shows at a glance that there is no metadata to lose.
             if not text.startswith(b'{\n  "') or re.search(rb'"metadata": *\{\s*"', text):

@@ -5,12 +5,13 @@ from typing import Annotated
 
 from typer import Argument
 
-from shardflow._shards._reading import locate, without_rows
+from shardflow._shards._reading import without_rows
 from shardflow.cli._options import ManifestOutput, open_manifest
 from shardflow.cli._output import Destination
 from shardflow.manifest._merge import merge_named
 from shardflow.models._tables import value_of
-from shardflow.storage import local_name, stored_name
+from shardflow.storage import local_name, locate, stored_name
+from shardflow.storage._urls import is_url
 
 
 def command(
@@ -30,10 +31,11 @@ def command(
     if named[0][1].part and destination.holds_manifest:
         destination.refuse_any_of(parts, "one of the parts")
         # One run would have left out its own earlier output, which the parts knew nothing of.
-        target = os.path.realpath(destination.path or "")
+        resolve = str if is_url(destination.path or "") else os.path.realpath
+        target = resolve(destination.path or "")
         name = stored_name(os.path.basename(target))
         candidates = (pair for pair in enumerate(table.column("path")) if pair[1].endswith(name))
-        own = [row for row, path in candidates if os.path.realpath(locate(base, path)) == target]
+        own = [row for row, path in candidates if resolve(locate(base, path)) == target]
         table = without_rows(table, own)
         used = {value_of(text) for text, _, _ in table.groups("schema_id")}
         manifest.schemas = {key: value for key, value in manifest.schemas.items() if key in used}

@@ -41,8 +41,14 @@ IoDepth = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Reads waiting at once. Default: the threads; 32 or more on network file systems.",
+        help="Reads waiting at once. Default: the threads; 32 or more for network storage.",
     ),
+]
+Executor = Annotated[
+    Literal["local", "ray"], Option(help="ray reads on a cluster that is already running.")
+]
+Address = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="The Ray cluster. Default: RAY_ADDRESS.")
 ]
 
 

@@ -5,14 +5,16 @@ import os
 import re
 import sys
 from collections.abc import Iterable
+from typing import BinaryIO
 
-from shardflow._shards._reading import locate
+from shardflow._shards._reading import Excluded
 from shardflow.cli._console import emit_pieces
 from shardflow.errors import InputError
 from shardflow.manifest._files import PARQUET_MAGIC, encode_manifest, packing_of
 from shardflow.models import ShardManifest
 from shardflow.models._tables import Table
-from shardflow.storage import prepare_output, stored_name, write_atomically
+from shardflow.storage import locate, open_document, prepare_output, stored_name, write_atomically
+from shardflow.storage._urls import is_url, normal, public
 from shardflow_native import Scanner, _native
 
 _HEAD = 4096
@@ -33,37 +35,49 @@ class Destination:
     """The file named by `-o`, or stdout."""
 
     def __init__(self, path: str | None) -> None:
-        stdout = _stdout_status()
+        path, stdout = path and normal(path), _stdout_status()
         existing = _status(path) if path else None
         is_stdout = path == "-" or (existing and stdout and os.path.samestat(existing, stdout))
         self.path = None if is_stdout else path
-        self._existing = existing if self.path and os.path.isfile(self.path) else None
         # The file that the result will replace or go to, if there is one already.
-        self.file = self._existing if self.path else stdout
+        self.file: Excluded = None if self.path else stdout
+        self._size: int | None = None
         self._head = b""
         self.holds_manifest = False
-        if self.path and self._existing:
-            with contextlib.suppress(PermissionError), open(self.path, "rb") as file:
-                self._head = file.read(_PACKED_HEAD)
-                if self._head.startswith(PARQUET_MAGIC):
-                    self.holds_manifest = b"\x12shardflow.manifest\x18" in _footer(file.fileno())
-                else:
-                    self.holds_manifest = _begins_a_manifest(self._head)
+        if self.path and is_url(self.path):
+            self.file = public(self.path)
+        elif self.path and existing and os.path.isfile(self.path):
+            self.file, self._size = existing, existing.st_size
+        if self.path and self.file:
+            with contextlib.suppress(PermissionError, FileNotFoundError):
+                self._look_inside(self.path)
+
+    def _look_inside(self, path: str) -> None:
+        with open_document(path) as file:
+            self._head, self._size = file.read(_PACKED_HEAD), file.seek(0, os.SEEK_END)
+            if self._head.startswith(PARQUET_MAGIC):
+                self.holds_manifest = b"\x12shardflow.manifest\x18" in _footer(file, self._size)
+            else:
+                self.holds_manifest = _begins_a_manifest(self._head)
 
     def refuse_any_of(self, paths: Iterable[str], role: str) -> None:
-        if self._existing is not None:
-            for status in filter(None, map(_status, paths)):
-                if os.path.samestat(status, self._existing):
-                    raise InputError(f"refusing to overwrite {self.path}: it is {role}")
+        if self._size is not None and any(map(self._is_at, paths)):
+            raise InputError(f"refusing to overwrite {self.path}: it is {role}")
+
+    def _is_at(self, path: str) -> bool:
+        if not isinstance(self.file, os.stat_result):
+            return public(path) == self.file
+        status = _status(normal(path))
+        return status is not None and os.path.samestat(status, self.file)
 
     def prepare(self, shards: Table, base: str, *, for_manifest: bool = False) -> None:
         """Refuse a shard, make the folder, and see that it can be written."""
-        if self._existing and not (for_manifest and self.holds_manifest):
+        if self._size is not None and not (for_manifest and self.holds_manifest):
             ours = not for_manifest and (self.holds_manifest or re.match(_OUR_RESULTS, self._head))
             looks_like_a_shard = not ours and self._looks_like_a_shard()
             # An empty file with no shard's suffix is what `mktemp` leaves.
             if self._head or looks_like_a_shard or not for_manifest:
-                suspects = self._suspects(shards, self._existing.st_size)
+                suspects = self._suspects(shards, self._size)
                 self.refuse_any_of((locate(base, path) for path in suspects), "one of the shards")
             if looks_like_a_shard:
                 raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
@@ -116,14 +130,13 @@ def _begins_a_manifest(head: bytes) -> bool:
     )
 
 
-def _footer(descriptor: int) -> bytes:
-    size = os.fstat(descriptor).st_size
-    length = int.from_bytes(os.pread(descriptor, 4, max(size - 8, 0)), "little")
-    return (
-        os.pread(descriptor, length, size - 8 - length)
-        if length < min(size - 8, 256 << 20)
-        else b""
-    )
+def _footer(file: BinaryIO, size: int) -> bytes:
+    file.seek(max(size - 8, 0))
+    length = int.from_bytes(file.read(4), "little")
+    if length >= min(size - 8, 256 << 20):
+        return b""
+    file.seek(size - 8 - length)
+    return file.read(length)
 
 
 def _status(path: str) -> os.stat_result | None:

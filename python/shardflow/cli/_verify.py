@@ -12,7 +12,7 @@ from typer import Option
 from shardflow._shards._reading import Hash, Request
 from shardflow._text import counted
 from shardflow.cli._console import DRIFT, emit, say, warn
-from shardflow.cli._options import Format, Io, IoDepth, Threads, warn_if_part
+from shardflow.cli._options import Address, Executor, Format, Io, IoDepth, Threads, warn_if_part
 from shardflow.cli._progress import Meter
 from shardflow.errors import InputError
 from shardflow.manifest._base import Base
@@ -22,6 +22,7 @@ from shardflow.manifest._verify import Check, base_of
 from shardflow.models import ShardManifest
 from shardflow.reports._verdict import verdict_json, verdict_markdown
 from shardflow.storage import HEAD, read_document
+from shardflow.storage._urls import is_url, public
 
 
 def command(
@@ -51,6 +52,8 @@ def command(
     threads: Threads = None,
     io: Io = "auto",
     io_depth: IoDepth = None,
+    executor: Executor = "local",
+    address: Address = None,
 ) -> None:
     """Read every shard and compare it with the manifest. Exits 2 on drift.
 
@@ -73,9 +76,8 @@ def command(
         count = min(len(among), max(1, math.ceil(round(sample * len(among), 6))))
         rows = sorted(random.Random(seed).sample(among, count))
 
-    check = Check(
-        loaded, base, Request(threads=threads, io=io, io_depth=io_depth), hash, quick, strict
-    )
+    request = Request(threads=threads, io=io, io_depth=io_depth, executor=executor, address=address)
+    check = Check(loaded, base, request, hash, quick, strict)
     with Meter("Verifying") as meter:
         try:
             # A worker may have been given only its share, among other files.
@@ -106,7 +108,7 @@ def _load(path: str, hash: Hash | None) -> ShardManifest:
         if not looks_like_checksums(data[:HEAD]):
             return decode_manifest(data)
         # Both digests have 64 digits, so only the name can tell them apart.
-        named = re.findall(r"sha256|b3sum|blake3|\.b3\b", os.path.basename(path).lower())
+        named = re.findall(r"sha256|b3sum|blake3|\.b3\b", os.path.basename(public(path)).lower())
         is_blake3 = hash == "blake3" or (hash is None and named and named[-1] != "sha256")
         return decode_checksums(data, "blake3" if is_blake3 else "sha256")
 
@@ -116,18 +118,18 @@ def _load(path: str, hash: Hash | None) -> ShardManifest:
 def _base(manifest: ShardManifest, base_dir: str | None, path: str) -> Base:
     base, table = base_of(manifest, base_dir), manifest._table()
     if base_dir is not None:
-        if not os.path.isdir(base_dir or "."):
+        if not (is_url(base.folder or "") or os.path.isdir(base.folder or ".")):
             warn(f"--base-dir {base_dir} is not a folder")
         return base
     if base.folder:
         say(f"root: {manifest.root}")
-        if not os.path.isdir(base.folder):
+        if not (is_url(base.folder) or os.path.isdir(base.folder)):
             warn("the root is not a folder here; if the data has moved, use --base-dir")
         return base
 
     # The command always has a base, so that no manifest can send it up through `..`.
     here, beside = Base(os.curdir, explicit=False), Base(os.path.dirname(path), explicit=False)
-    if table.totals()["without_size"]:
+    if table.totals()["without_size"] and not is_url(path):
         # A published checksum file usually lies beside the files that it names.
         paths = [p for p in table.column("path")[:100] if not here.refusal(p)]
         near, far = (sum(os.path.lexists(b.locate(p)) for p in paths) for b in (here, beside))

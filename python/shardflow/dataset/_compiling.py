@@ -15,8 +15,10 @@ from shardflow.dataset._stages import (
     Stage,
 )
 from shardflow.dataset._writing import WrittenStage
-from shardflow.errors import InputError, ShardflowWarning
+from shardflow.errors import InputError, ShardflowWarning, _without_secrets
+from shardflow.storage._options import Access, StorageOptions, access
 from shardflow.storage._stores import store_for
+from shardflow.storage._urls import top_of
 
 
 def compiled(dataset: ops.Pipeline) -> Stage:
@@ -24,6 +26,29 @@ def compiled(dataset: ops.Pipeline) -> Stage:
     stage = _build(dataset, {})
     require_safe_outputs(stage)
     return stage
+
+
+def access_of(dataset: ops.Pipeline, default: StorageOptions | None = None) -> Access:
+    """A source's options hold for the whole job, but for a write or a join with its own."""
+    found = list(access(default))
+    for op in dataset.operations:
+        if isinstance(op, ops.JoinOp):
+            top = top_of(getattr(op.right.source, "pattern", ""))
+            found += [
+                (prefix or top, given) for prefix, given in access_of(op.right)[len(access()) :]
+            ]
+        elif isinstance(op, ops.WriteOp) and op.storage_options is not None:
+            folder = (
+                os.path.dirname(op.pattern.partition("{")[0]) if isinstance(op.pattern, str) else ""
+            )
+            places = [
+                folder and f"{folder}/",
+                *([os.path.dirname(op.manifest) + "/"] if op.manifest else []),
+            ]
+            found += [access(op.storage_options, place)[-1] for place in places]
+    if (options := getattr(dataset.source, "storage_options", None)) is not None:
+        found.append(access(options)[-1])
+    return tuple(found)
 
 
 def _build(dataset: ops.Pipeline, writes: dict[ops.Op, WrittenStage]) -> Stage:
@@ -79,7 +104,8 @@ def require_safe_outputs(last: Stage) -> None:
 def doomed_files(last: Stage) -> frozenset[str]:
     """Return the canonical paths of the files that the job would replace."""
     paths = (path for stage in _writes(last) for path in [*stage.paths, stage.op.manifest])
-    return frozenset(store_for(p).canonical(p) for p in paths if p and os.path.lexists(p))
+    stores = ((store_for(path), path) for path in paths if path)
+    return frozenset(store.canonical(path) for store, path in stores if store.may_exist(path))
 
 
 def _writes(last: Stage) -> list[WrittenStage]:
@@ -93,4 +119,4 @@ def explained(last: Stage) -> str:
         origin = f", from stage {after}" if after else ""
         lines.append(f"Stage {number}: {counted(stage.total, 'shard')}{origin}")
         lines += [f"  {line}" for line in [stage.title, *map(repr, stage.program().steps)]]
-    return "\n".join(map(printable, lines))
+    return "\n".join(printable(_without_secrets(line)) for line in lines)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow.dataset._compiling import compiled, doomed_files, explained
+from shardflow.dataset._compiling import access_of, compiled, doomed_files, explained
 from shardflow.dataset._ops import Pipeline, require_count
 from shardflow.dataset._running import Progress, Run
 from shardflow.dataset._stages import Stage
@@ -16,6 +16,8 @@ from shardflow.dataset._writing import WrittenStage
 from shardflow.executors import executor_named
 from shardflow.models import ShardManifest
 from shardflow.storage import StrPath
+from shardflow.storage._options import StorageOptions, granted, iterating
+from shardflow.storage._urls import normal
 from shardflow_native._native import _default_threads
 
 _MOST_WORKERS = 1024
@@ -39,6 +41,7 @@ class Context:
         executor: `local`, or `inline` to run everything in the calling thread, as for debugging.
         max_shard_failures: A shard that has failed this often fails the job.
         spill_dir: Where shuffles keep their data; by default, the system's temporary folder.
+        storage_options: For URLs, where the dataset gives none.
     """
 
     def __init__(
@@ -48,12 +51,14 @@ class Context:
         max_shard_failures: int = 3,
         *,
         spill_dir: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         workers = _default_threads() if max_workers is None else max_workers
         self.max_workers = require_count("max_workers", workers, most=_MOST_WORKERS)
         self.max_shard_failures = require_count("max_shard_failures", max_shard_failures)
         self._executor = executor_named(executor, self.max_workers)
-        self._spill_dir = None if spill_dir is None else os.fspath(spill_dir)
+        self._spill_dir = None if spill_dir is None else normal(os.fspath(spill_dir))
+        self._storage_options = storage_options
         self._shared: dict[str, bytes] = {}
         self._keeps_workers = False
 
@@ -84,12 +89,13 @@ class Context:
         Raises:
             ShardError: It names the shard, and has the original exception as its cause.
         """
-        stage = compiled(ds)
-        if verbose or dry_run:
-            print(explained(stage), file=sys.stdout if dry_run else sys.stderr)
-        if dry_run:
-            return ExecutionResult([], {}, _new_id())
-        return self._execute(stage, name, _Printer() if verbose else None)
+        with granted(access_of(ds, self._storage_options)):
+            stage = compiled(ds)
+            if verbose or dry_run:
+                print(explained(stage), file=sys.stdout if dry_run else sys.stderr)
+            if dry_run:
+                return ExecutionResult([], {}, _new_id())
+            return self._execute(stage, name, _Printer() if verbose else None)
 
     def _execute(
         self, stage: Stage, name: str | None, progress: Progress | None
@@ -103,6 +109,9 @@ class Context:
 
     def _stream(self, ds: Pipeline) -> Iterator[Any]:
         """Run the last stage in this thread, an item at a time, and any others in the workers."""
+        return iterating(access_of(ds), lambda: self._items(ds))
+
+    def _items(self, ds: Pipeline) -> Iterator[Any]:
         stage = compiled(ds)
         with self._run(stage, None, None) as run:
             arguments = stage.arguments(run)

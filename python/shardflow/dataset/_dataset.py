@@ -14,6 +14,8 @@ from shardflow.dataset.readers._loading import Loader
 from shardflow.dataset.readers._request import OnError, column_names, require_choice
 from shardflow.dataset.writers._formats import OutputFormat
 from shardflow.storage import StrPath
+from shardflow.storage._options import StorageOptions, granted
+from shardflow.storage._urls import normal
 
 if TYPE_CHECKING:
     from shardflow.models import ShardManifest
@@ -59,9 +61,10 @@ class Dataset:
 
     def explain(self) -> str:
         """Print the optimised plan, and return it. The source is listed, but nothing is run."""
-        from shardflow.dataset._compiling import compiled, explained
+        from shardflow.dataset._compiling import access_of, compiled, explained
 
-        print(text := explained(compiled(self)))
+        with granted(access_of(self)):
+            print(text := explained(compiled(self)))
         return text
 
     # Sources
@@ -76,9 +79,16 @@ class Dataset:
         return Dataset(_require_many(items))
 
     @staticmethod
-    def from_files(pattern: StrPath, empty_glob_ok: bool = False) -> "Dataset":
+    def from_files(
+        pattern: StrPath,
+        empty_glob_ok: bool = False,
+        *,
+        storage_options: StorageOptions | None = None,
+    ) -> "Dataset":
         """The paths that match `*`, `**`, `?`, `[...]` and braces, sorted."""
-        return Dataset(GlobSource(os.fspath(pattern), empty_glob_ok))
+        return Dataset(
+            GlobSource(os.fspath(pattern), empty_glob_ok, storage_options=storage_options)
+        )
 
     @staticmethod
     def from_manifest(
@@ -86,13 +96,18 @@ class Dataset:
         *,
         base_dir: StrPath | None = None,
         verify: Verify = "size",
+        storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """The paths of a manifest's records, with no listing.
 
         `verify` is `none`, `size`, or `content`, which checks each digest before the shard is used.
         """
         require_choice("verify", verify, Verify)
-        return Dataset(ManifestSource(_text(manifest), _text(base_dir), verify))
+        return Dataset(
+            ManifestSource(
+                _text(manifest), _text(base_dir), verify, storage_options=storage_options
+            )
+        )
 
     @staticmethod
     def from_plan(
@@ -101,13 +116,18 @@ class Dataset:
         base_dir: StrPath | None = None,
         verify: Verify = "size",
         worker_id: int | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `from_manifest`. A shard that the plan has cut is an `InputFileSpec`, not a path.
 
         `worker_id` picks from a file that has every worker's plan.
         """
         require_choice("verify", verify, Verify)
-        return Dataset(PlanSource(_text(plan), _text(base_dir), verify, worker_id))
+        return Dataset(
+            PlanSource(
+                _text(plan), _text(base_dir), verify, worker_id, storage_options=storage_options
+            )
+        )
 
     # Loading
 
@@ -281,6 +301,7 @@ class Dataset:
         skip_existing: bool = False,
         *,
         manifest: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Write a file for each shard, atomically. The items are then those paths.
 
@@ -291,7 +312,7 @@ class Dataset:
                 input and these steps.
             manifest: Save the outputs' manifest here.
         """
-        return self._write("jsonl", pattern, None, skip_existing, manifest)
+        return self._write("jsonl", pattern, None, skip_existing, manifest, storage_options)
 
     def write_parquet(
         self,
@@ -300,9 +321,10 @@ class Dataset:
         skip_existing: bool = False,
         *,
         manifest: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_jsonl`. Without a `pyarrow.Schema`, each file gets one that loses nothing."""
-        return self._write("parquet", pattern, schema, skip_existing, manifest)
+        return self._write("parquet", pattern, schema, skip_existing, manifest, storage_options)
 
     def write_vortex(
         self,
@@ -311,9 +333,10 @@ class Dataset:
         skip_existing: bool = False,
         *,
         manifest: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_parquet`."""
-        return self._write("vortex", pattern, schema, skip_existing, manifest)
+        return self._write("vortex", pattern, schema, skip_existing, manifest, storage_options)
 
     def write_binary(
         self,
@@ -321,9 +344,10 @@ class Dataset:
         skip_existing: bool = False,
         *,
         manifest: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_jsonl`, for items that are bytes. They are written end to end."""
-        return self._write("binary", pattern, None, skip_existing, manifest)
+        return self._write("binary", pattern, None, skip_existing, manifest, storage_options)
 
     def _then(self, op: ops.Op) -> "Dataset":
         return Dataset(self.source, (*self._operations, op))
@@ -352,16 +376,19 @@ class Dataset:
         schema: Any,
         skip_existing: bool,
         manifest: StrPath | None,
+        options: StorageOptions | None,
     ) -> "Dataset":
         if not callable(pattern):
-            fields_of(pattern := os.fspath(pattern))
+            fields_of(pattern := normal(os.fspath(pattern)))
         if schema is not None and type(schema).__name__ != "Schema":
             raise TypeError(f"schema must be a pyarrow.Schema, not {schema!r:.80}")
-        return self._then(ops.WriteOp(kind, _text(pattern), schema, skip_existing, _text(manifest)))
+        return self._then(
+            ops.WriteOp(kind, _text(pattern), schema, skip_existing, _text(manifest), options)
+        )
 
 
 def _text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+    return normal(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def _function(value: object) -> Function:

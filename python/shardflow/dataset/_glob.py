@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from shardflow._shards._reading import Request, measure
 from shardflow._shards._selection import Filters
@@ -11,9 +11,13 @@ from shardflow._text import counted
 from shardflow.dataset._sources import GlobSource
 from shardflow.dataset.readers._request import InputFileSpec
 from shardflow.errors import MissingInputError, ShardflowWarning, UnreadableError
-from shardflow.index._finding import find_files
+from shardflow.index._finding import Found, find_files
 from shardflow.index._inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
+from shardflow.index._roots import default_root
 from shardflow.storage import local_name
+from shardflow.storage._options import StorageOptions, using
+from shardflow.storage._store import Stamp
+from shardflow.storage._urls import public
 from shardflow_native._native import _match_exactly
 
 
@@ -23,36 +27,59 @@ class FileEntry:
 
     spec: InputFileSpec
     size: int
+    # Where the listing gave it.
+    _stamp: Stamp | None = field(default=None, repr=False, compare=False)
 
     @property
     def path(self) -> str:
         return self.spec.path
 
 
-def resolve_glob(source: GlobSource | str) -> list[FileEntry]:
+def resolve_glob(
+    source: GlobSource | str, *, storage_options: StorageOptions | None = None
+) -> list[FileEntry]:
     """Return the files that match, sorted, each once. A folder's own name stands for all in it."""
 
     glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
     inputs = Inputs()
-    inputs.add_arguments([glob.pattern])
-    found = find_files(inputs, None, Filters(), Request())
-    paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
-    sizes = measure(found.files.take(list(paths.values())), "", Request())
+    with using(glob.storage_options if storage_options is None else storage_options):
+        inputs.add_arguments([glob.pattern])
+        found, entries = (_files if inputs.objects is None else _objects)(inputs)
 
     absent = sorted({path for path, why in found.unreadable if why in (NO_MATCH, NO_SUCH_INPUT)})
     failures = [failure for failure in found.unreadable if failure[0] not in absent]
-    if failures := failures + sizes.unreadable(""):
+    if failures:
         raise UnreadableError(sorted(failures))
-    if not paths and not glob.empty_glob_ok:
-        raise MissingInputError([(glob.pattern, NO_MATCH)])
+    if not entries and not glob.empty_glob_ok:
+        raise MissingInputError([(public(glob.pattern), NO_MATCH)])
     remarks = [f"skipped {path}: {reason}" for path, reason in sorted(set(found.skipped))]
-    if paths and absent:
+    if entries and absent:
         more = f", nor {counted(len(absent) - 1, 'other')}" if absent[1:] else ""
         remarks.append(f"{glob.pattern}: there is no {absent[0]}{more}")
     for remark in remarks:
         warnings.warn(remark, ShardflowWarning, stacklevel=2)
+    return entries
+
+
+def _files(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
+    found = find_files(inputs, None, Filters(), Request())
+    paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
+    sizes = measure(found.files.take(list(paths.values())), "", Request())
+    if failures := sizes.unreadable(""):
+        raise UnreadableError(sorted(failures))
     pairs = zip(paths, sizes.table.column("size_bytes"), strict=True)
-    return [FileEntry(InputFileSpec(path), size) for path, size in pairs]
+    return found, [FileEntry(InputFileSpec(path), size) for path, size in pairs]
+
+
+def _objects(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
+    from shardflow.storage.remote._store import stamp_of
+
+    assert inputs.objects
+    root = default_root(inputs.anchors()) or ""
+    found = find_files(inputs, root, Filters(), Request())
+    urls = _matching_exactly([f"{root}/{path}" for path in found.files.column("path")], inputs)
+    entries = (inputs.objects.entries[url] for url in urls)
+    return found, [FileEntry(InputFileSpec(e.url), e.size or 0, stamp_of(e)) for e in entries]
 
 
 def _matching_exactly(paths: list[str], inputs: Inputs) -> dict[str, int]:

@@ -11,7 +11,7 @@ from shardflow.dataset._task import Indexed, current_task
 from shardflow.dataset.readers._loading import as_spec
 from shardflow.errors import FormatError
 from shardflow.storage._stores import Stamp, store_for
-from shardflow_native import blake3_file, sha256_file
+from shardflow.storage._urls import is_url, public
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,25 @@ class Input:
     expected: Expected | None = None
     # Set for a plan's part of a file, whose other parts may be written beside it by other jobs.
     part: tuple[int, int] | None = None
+    # Where a listing gave it.
+    listed: Stamp | None = None
 
     @property
     def path(self) -> str | None:
         spec = as_spec(self.item)
         return None if spec is None else spec.path
 
+    @property
+    def declared(self) -> str | None:
+        """The path, if it is ours to look at: a list of URLs may be there for any reason."""
+        path = self.path
+        return path if path is None or self.is_file or not is_url(path) else None
+
     def stamp(self) -> Stamp | None:
         """None if the item names no file."""
         try:
-            return None if self.path is None else store_for(self.path).stamp(self.path)
+            path = self.declared
+            return self.listed or (None if path is None else store_for(path).stamp(path))
         except (OSError, ValueError):
             return None
 
@@ -76,14 +85,16 @@ class Input:
 def open_input(shard: Input) -> Chunks:
     """Check a shard against its manifest, at once: even steps that never read it depend on it."""
     task, path, expected = current_task(), shard.path, shard.expected
-    if task and path is not None:
-        task.declared.add(path)
+    if task and shard.declared is not None:
+        task.declared.add(shard.declared)
     if task and path is not None and expected is not None:
         task.indexed[path] = expected.indexed
         if expected.verify != "none":
             task.watched[path] = _verified(path, expected)
     is_named = shard.is_file or not isinstance(shard.item, str) or os.path.isfile(shard.item)
-    return iter([Chunk([shard.item], path if is_named else None)])
+    return iter(
+        [Chunk([shard.item], path and public(path) if is_named or is_url(path or "") else None)]
+    )
 
 
 def _verified(path: str, expected: Expected) -> Stamp:
@@ -96,4 +107,4 @@ def _verified(path: str, expected: Expected) -> Stamp:
 @functools.lru_cache(maxsize=64)
 def _digest(path: str, algorithm: str, _stamp: Stamp) -> str:
     """Remembered for the file's other parts."""
-    return (blake3_file if algorithm == "blake3" else sha256_file)(path)
+    return store_for(path).digest(path, algorithm)

@@ -57,7 +57,8 @@ def ordered(key: Any) -> Ordered:
         case datetime.time():
             return (11, key.isoformat())
         case datetime.timedelta():
-            return (12, key.days, key.seconds, key.microseconds)
+            nanos = getattr(key, "nanosecond", 0)
+            return (12, key.days, key.seconds, key.microseconds, *[nanos * 10**9] * bool(nanos))
         case uuid.UUID():
             return (13, key.int)
         case os.PathLike():
@@ -78,7 +79,10 @@ def sortable(value: Any) -> Ordered:
     if type(value) in (tuple, list):
         return (5, *map(sortable, value))
     has_own_order = isinstance(type(value).__lt__, types.FunctionType)
-    if isinstance(value, numbers.Real) or not has_own_order:
+    if (
+        isinstance(value, numbers.Real | datetime.date | datetime.time | datetime.timedelta)
+        or not has_own_order
+    ):
         with contextlib.suppress(InputError):
             return ordered(value)
     return (99, value)

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple, cast
 from shardflow.dataset.readers._opening import PARQUET, Opened, opened
 from shardflow.dataset.readers._request import Request
 from shardflow.models import ShardRecord
+from shardflow.storage._urls import public
 from shardflow_native._native import _Reader
 
 _START_BYTES = 2 << 20
@@ -90,7 +91,7 @@ def _found(shard: Opened, size: float) -> Iterator[Mark]:
         return
     shard.file.seek(0)
     sips = cast(BinaryIO, _Sips(shard.file))
-    shard = replace(shard, native=_Reader(sips, shard.request.path, "auto", True))
+    shard = replace(shard, native=_Reader(sips, public(shard.request.path), "auto", True))
     rows, read = 0, shard.file.tell()
     for count in _counts(shard, media_type):
         # A reader asks for more once it has used up what it had.
@@ -102,8 +103,9 @@ def _found(shard: Opened, size: float) -> Iterator[Mark]:
 def _counts(shard: Opened, media_type: str) -> Iterator[int]:
     """Go through the rows at the least cost, for the formats that are read from start to end."""
     if media_type.startswith(_TEXTS):
-        while count := shard.native.skip(4096):
-            yield count
+        # Unlike `skip`, this stops where the bytes in hand do.
+        while (taken := shard.native.take(4096)) and taken[0]:
+            yield len(taken[0])
     elif media_type == _TAR:
         from shardflow.dataset.readers._tar import read_samples
 

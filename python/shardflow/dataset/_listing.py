@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from shardflow._background import concurrently
 from shardflow.dataset._glob import resolve_glob
 from shardflow.dataset._inputs import Expected, Input
 from shardflow.dataset._ops import LoadFileOp
@@ -29,7 +30,10 @@ class Listing:
 def list_source(source: Any) -> Listing:
     match source:
         case GlobSource(pattern):
-            found = [Input(entry.path, True, entry.size) for entry in resolve_glob(source)]
+            found = [
+                Input(entry.path, True, entry.size, listed=entry._stamp)
+                for entry in resolve_glob(source)
+            ]
             return Listing(f"from_files({pattern!r})", found)
         case ManifestSource(given, base_dir, verify):
             manifest = sound_manifest(given)
@@ -84,8 +88,6 @@ def inputs_of(
 
 def split_large(inputs: list[Input], load: LoadFileOp) -> list[Input]:
     """Cut Parquet files between their row groups, as `approx_shard_bytes` asks."""
-    from concurrent.futures import ThreadPoolExecutor
-
     from shardflow.dataset.readers._parquet_arrow import split_points
 
     def parts(shard: Input) -> list[Input]:
@@ -96,5 +98,5 @@ def split_large(inputs: list[Input], load: LoadFileOp) -> list[Input]:
             points = None  # its task will say what is wrong
         return shard.split(points) if points else [shard]
 
-    with ThreadPoolExecutor(16) as threads:
-        return [part for found in threads.map(parts, inputs) for part in found]
+    found = dict(concurrently(parts, inputs, 16))
+    return [part for index in range(len(inputs)) for part in found[index]]

@@ -1,13 +1,14 @@
 """The operations that a `Dataset` lists. They only describe; `_steps` and `_stages` do the work."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Protocol
 
 from shardflow.dataset.expr import Expr
 from shardflow.dataset.readers._loading import Loader
 from shardflow.dataset.writers._formats import OutputFormat
 from shardflow.errors import InputError
+from shardflow.storage._options import StorageOptions
 
 MOST_SHARDS = 1_000_000
 
@@ -18,7 +19,7 @@ Pattern = str | Callable[[int, int], Any]
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
     def __repr__(self) -> str:
-        values = ((each, getattr(self, each.name)) for each in fields(self))
+        values = ((each, getattr(self, each.name)) for each in fields(self) if each.repr)
         shown = (f"{f.name}={_short(value)}" for f, value in values if value is not f.default)
         return f"{type(self).__name__}({', '.join(shown)})"
 
@@ -154,3 +155,4 @@ class WriteOp(Op):
     schema: Any = None
     skip_existing: bool = False
     manifest: str | None = None
+    storage_options: StorageOptions | None = field(default=None, repr=False)

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from typing import Any
 
 from shardflow.dataset._chunks import Chunks
@@ -13,12 +14,11 @@ from shardflow.dataset.writers._formats import OutputFormat, write
 from shardflow.dataset.writers._output import Written
 from shardflow.errors import InputError
 from shardflow.storage._stores import Stamp, name_digest, store_for
-from shardflow_native import sha256_file
 
 _FOLDER = ".shardflow"
 _SUFFIX = ".receipt"
 _VERSION = 1
-_LARGEST = 256 << 20
+_LARGEST_MIB = 256
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Receipt:
                 return self
             if (
                 stamp.size != self.written.stamp.size
-                or sha256_file(self.path) != self.written.sha256
+                or store_for(self.path).digest(self.path, "sha256") != self.written.sha256
             ):
                 return None
         except OSError:
@@ -120,27 +120,30 @@ def receipt_path(output: str) -> str:
 
 
 def receipt_of(output: str) -> Receipt | None:
-    return _load(os.path.dirname(output), receipt_path(output))
+    return _load(receipt_path(output))
 
 
 def other_receipts(outputs: Iterable[str]) -> list[Receipt]:
     """Return the receipts that lie beside those of these outputs."""
     ours = {receipt_path(output) for output in outputs}
-    found = (
-        _load(os.path.dirname(folder), path)
+    paths = [
+        path
         for folder in sorted({os.path.dirname(path) for path in ours})
         for name in sorted(store_for(folder).names(folder))
         if name.endswith(_SUFFIX) and (path := os.path.join(folder, name)) not in ours
-    )
+    ]
+    found = store_for(min(paths, default="")).each(_load, paths)
     return [receipt for receipt in found if receipt]
 
 
-def _load(folder: str, path: str) -> Receipt | None:
+def _load(path: str) -> Receipt | None:
     """A receipt that cannot be read shows nothing."""
     try:
         with store_for(path).open(path) as file:
-            data = json.loads(file.read(min(_LARGEST, store_for(path).stamp(path).size)))
-        output = os.path.join(folder, os.path.basename(data["name"]))
+            data = json.loads(b"".join(islice(iter(lambda: file.read(1 << 20), b""), _LARGEST_MIB)))
+        output = os.path.join(
+            os.path.dirname(os.path.dirname(path)), os.path.basename(data["name"])
+        )
         written = Written(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
         is_sound = data["version"] == _VERSION and receipt_path(output) == path
         rows, reads = data["lineage"]["rows"], data["reads"]

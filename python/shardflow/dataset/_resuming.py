@@ -25,12 +25,15 @@ class Resumption:
 
         A new input moves later ones to other numbers, and their outputs are moved with them.
         """
-        own = list(map(receipt_of, self.paths))
-        done = {}
-        for index, (receipt, lineage) in enumerate(zip(own, self.lineages, strict=True)):
-            fits = receipt and receipt.lineage.provenance == lineage.provenance
-            if receipt and fits and receipt.reads_are_unchanged() and (sound := receipt.checked()):
-                done[index] = sound
+        store = store_for(min(self.paths, default=""))
+        own = store.each(receipt_of, self.paths)
+
+        def fitting(index: int) -> Receipt | None:
+            receipt = own[index]
+            fits = receipt and receipt.lineage.provenance == self.lineages[index].provenance
+            return receipt.checked() if receipt and fits and receipt.reads_are_unchanged() else None
+
+        done = {n: found for n, found in enumerate(store.each(fitting, range(len(own)))) if found}
         if len(done) == len(self.paths):
             return done
 
@@ -41,7 +44,6 @@ class Resumption:
             fits = found and found.path != path and found.reads_are_unchanged()
             if found and fits and (sound := found.checked()):
                 moves[path] = (index, sound)
-        store = store_for(self.paths[0])
         for path in store.copy_all({path: receipt.path for path, (_, receipt) in moves.items()}):
             index, receipt = moves[path]
             done[index] = receipt.moved(path, self.lineages[index], store.stamp(path))

@@ -20,6 +20,7 @@ from shardflow.dataset._strays import StrayFinder, Strays
 from shardflow.dataset._task import Reads, ShardInfo, Task, WorkerContext, current
 from shardflow.errors import ShardError, ShardflowError, ShardflowWarning
 from shardflow.executors import Executor, GaveUp, run_all
+from shardflow.storage._options import Access, access, granted
 from shardflow.storage._stores import scratch_folder, store_for
 
 _MOST_WARNINGS = 50
@@ -63,13 +64,14 @@ class Routine:
     modules: ModuleState
     earlier_reads: Reads
     doomed: frozenset[str]
+    access: Access = field(default_factory=access)
 
     def __call__(self, arguments: tuple[int, Any, Any]) -> Outcome:
         index, argument, sink_argument = arguments
         unlike = differences(self.modules)
         reads = None if unlike or self.earlier_reads is None else dict(self.earlier_reads)
         task = Task(ShardInfo(index, self.total), self.context, reads=reads, doomed=self.doomed)
-        with task.running():
+        with granted(self.access), task.running():
             value = self.sink(self.program(argument), sink_argument)
             task.require_fit_to_commit()
         return Outcome(value, task.counters, task.notes, task.strays, task.reads, unlike)

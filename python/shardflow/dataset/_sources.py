@@ -1,10 +1,11 @@
 """Where a dataset's shards come from. Making a source does no I/O."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 from shardflow.errors import InputError
+from shardflow.storage._options import StorageOptions
 
 if TYPE_CHECKING:
     from shardflow.models import ShardManifest
@@ -17,6 +18,9 @@ Verify = Literal["none", "size", "content"]
 class GlobSource:
     pattern: str
     empty_glob_ok: bool = False
+    storage_options: StorageOptions | None = field(
+        default=None, repr=False, hash=False, kw_only=True
+    )
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,9 @@ class ManifestSource:
     manifest: "ShardManifest | str"
     base_dir: str | None = None
     verify: Verify = "size"
+    storage_options: StorageOptions | None = field(
+        default=None, repr=False, hash=False, kw_only=True
+    )
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,9 @@ class PlanSource:
     base_dir: str | None = None
     verify: Verify = "size"
     worker_id: int | None = None
+    storage_options: StorageOptions | None = field(
+        default=None, repr=False, hash=False, kw_only=True
+    )
 
 
 class Remembered:

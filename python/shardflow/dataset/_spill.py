@@ -1,6 +1,7 @@
 """Files that hold a shuffle's data, so that neither memory nor the driver has to."""
 
 import bisect
+import contextlib
 import heapq
 import os
 import pickle
@@ -11,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
 from shardflow.storage._stores import store_for
+from shardflow.storage._urls import is_url
 
 # What a worker gathers before it writes.
 BUDGET = 64 << 20
@@ -50,20 +52,21 @@ class SpillWriter:
     def __init__(self, folder: str) -> None:
         self.path = os.path.join(folder, os.urandom(12).hex())
         self._file: IO[bytes] | None = None
+        self._closer = contextlib.ExitStack()
         self._places: list[tuple[int, int, int]] = []
 
     def __enter__(self) -> "SpillWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._file is not None:
-            with self._file as file:
-                file.writelines(_PLACE.pack(*place) for place in sorted(self._places))
-                file.write(len(self._places).to_bytes(8, "little"))
+        with self._closer:
+            if self._file is not None:
+                self._file.writelines(_PLACE.pack(*place) for place in sorted(self._places))
+                self._file.write(len(self._places).to_bytes(8, "little"))
 
     def add(self, number: int, frame: object) -> None:
         if self._file is None:
-            self._file = store_for(self.path).create(self.path)
+            self._file = self._closer.enter_context(store_for(self.path).create(self.path))
         data = pack(frame)
         self._places.append((number, self._file.tell(), len(data)))
         self._file.write(data)
@@ -149,7 +152,7 @@ def sort(entries: Iterable[Entry], key: Callable[[Entry], Any], folder: str) -> 
     """A stable sort that holds `BUDGET` bytes, and a frame for each such run."""
     held: list[Entry] = []
     size = 0
-    with tempfile.TemporaryFile(dir=folder) as file:
+    with tempfile.TemporaryFile(dir=None if is_url(folder) else folder) as file:
         runs = []
         for entry in entries:
             held.append(entry)

@@ -103,8 +103,11 @@ class SourceStage(Stage):
         if not self._identities:
             # Equal items are still different shards: a function may draw lots.
             seen = Counter[str]()
-            for shard in self.inputs:
-                origin, state = map(run.digest, shard.identity())
+            store = store_for(next((s.declared or "" for s in self.inputs), ""))
+            for shard, pair in zip(
+                self.inputs, store.each(Input.identity, self.inputs), strict=True
+            ):
+                origin, state = map(run.digest, pair)
                 seen[whole := origin + state] += 1
                 self._identities.append(Identity(origin, shard.part, digest(whole, seen[whole])))
         return self._identities
@@ -120,7 +123,7 @@ class SourceStage(Stage):
         return self.inputs[index].size
 
     def input_paths(self) -> Iterable[str]:
-        return (shard.path for shard in self.inputs if shard.path and shard.stamp())
+        return (s.path for s in self.inputs if s.path and (s.is_file or s.stamp()))
 
 
 class MixedStage(Stage):

@@ -19,6 +19,7 @@ from shardflow.dataset._chunks import (
     filtered,
     is_batch,
     items,
+    kept_by,
     selected,
     with_path,
 )
@@ -26,6 +27,7 @@ from shardflow.dataset._task import current_task
 from shardflow.dataset.expr import Expr
 from shardflow.dataset.readers._loading import as_spec
 from shardflow.errors import InputError
+from shardflow.storage._urls import public
 
 # Makes a shard's first chunks from the argument of its task.
 Head = Callable[[Any], Chunks]
@@ -48,13 +50,13 @@ class Program:
 def _apply(step: ops.Op, chunks: Chunks) -> Chunks:
     match step:
         case ops.MapOp(fn):
-            return _each(chunks, lambda rows: (fn(item) for item in items(rows)))
+            return (Chunk(_mapped(fn, items(*chunk)), chunk.path) for chunk in chunks)
         case ops.FlatMapOp(fn):
-            return _each(chunks, lambda rows: (new for item in items(rows) for new in fn(item)))
+            return (Chunk(_flattened(fn, items(*chunk)), chunk.path) for chunk in chunks)
         case ops.FilterOp(Expr() as expr):
             return _each(chunks, lambda rows: filtered(rows, expr))
         case ops.FilterOp(keeps) if callable(keeps):
-            return _each(chunks, lambda rows: (item for item in items(rows) if keeps(item)))
+            return (Chunk(kept_by(rows, keeps, path), path) for rows, path in chunks)
         case ops.SelectOp(columns):
             return _each(chunks, lambda rows: selected(rows, columns))
         case ops.LoadFileOp():
@@ -72,6 +74,14 @@ def _apply(step: ops.Op, chunks: Chunks) -> Chunks:
             assert task
             return _across(chunks, lambda stream: fn(stream, task.info))
     raise TypeError(f"{step!r} is not a step")
+
+
+def _mapped(fn: ops.Function, stream: Iterable[Any]) -> Iterator[Any]:
+    return (fn(item) for item in stream)
+
+
+def _flattened(fn: ops.Function, stream: Iterable[Any]) -> Iterator[Any]:
+    return (new for item in stream for new in fn(item))
 
 
 def _each(chunks: Chunks, change: Callable[[Rows], Rows]) -> Chunks:
@@ -155,7 +165,9 @@ def _load(step: ops.LoadFileOp, chunks: Chunks) -> Chunks:
                 if spec is None:
                     raise InputError(f"a loader needs paths or records, not {item!r:.80}")
                 for loaded in step.loader.load(spec):
-                    yield shaped([loaded] if step.loader.whole_groups else loaded, spec.path)
+                    yield shaped(
+                        [loaded] if step.loader.whole_groups else loaded, public(spec.path)
+                    )
 
 
 def _map_batches(fn: ops.Function, chunks: Chunks) -> Chunks:

@@ -22,6 +22,7 @@ from shardflow.manifest import save_manifest
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.storage import prepare_output, stored_name
 from shardflow.storage._stores import store_for
+from shardflow.storage._urls import is_url
 from shardflow_native._native import _claim
 
 SKIPPED = "shardflow/shards_skipped"
@@ -78,19 +79,20 @@ class WrittenStage(Stage):
         share = [(origin, rows) for origin, parts in inputs.items() for rows in parts]
         is_shared_out = any(lineage.shared_out for lineage in lineages)
         sink = FileSink(op.format, op.schema, frozenset(share if is_shared_out else ()))
-        for path, lineage in zip(self.paths, lineages, strict=True):
-            sink.require_free(path, lineage)
+        store = store_for(min(self.paths, default=""))
+        store.each(lambda pair: sink.require_free(*pair), zip(self.paths, lineages, strict=True))
 
         resumption = Resumption(op, self.paths, lineages, inputs)
         receipts = resumption.finished() if op.skip_existing else {}
         if receipts:
             run.counters[SKIPPED] += len(receipts)
         to_do = {n: (self.paths[n], lineages[n]) for n in range(self.total) if n not in receipts}
+        if to_do and is_url(self.paths[0]):
+            prepare_output(self.paths[0])
         try:
             receipts |= before.run(run, "write", sink, to_do)
         finally:
-            if self.paths:
-                store_for(self.paths[0]).sweep([*self.paths, *map(receipt_path, self.paths)])
+            store.sweep([*self.paths, *map(receipt_path, self.paths)])
         run.has_written(self.paths)
         resumption.clear_superseded(receipts.values())
         if op.skip_existing and run.doubt:
@@ -121,7 +123,7 @@ class WrittenStage(Stage):
         )
         for receipt in receipts:
             folder, name = os.path.split(
-                os.path.normpath(receipt.path) if root is None else receipt.path
+                receipt.path if root or is_url(receipt.path) else os.path.normpath(receipt.path)
             )
             facts = receipt.written
             record = ShardRecord(

@@ -5,13 +5,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shardflow._shards._reading import Hash, IoMode, Progress, Request
+from shardflow._shards._reading import ExecutorName, Hash, IoMode, Progress, Request
 from shardflow._shards._selection import Filters
 from shardflow.errors import ShardflowWarning
 from shardflow.index._indexer import Indexer
 from shardflow.index._inputs import Inputs
 from shardflow.models import ShardManifest
 from shardflow.storage import StrPath
+from shardflow.storage._options import StorageOptions, using
 
 __all__ = ["build_manifest"]
 
@@ -36,6 +37,10 @@ def build_manifest(
     io: IoMode = "auto",
     io_depth: int | None = None,
     progress: Progress | None = None,
+    storage_options: StorageOptions | None = None,
+    trust_store: bool = False,
+    executor: ExecutorName = "local",
+    address: str | None = None,
 ) -> ShardManifest:
     """Hash and count every file, and return records sorted by path.
 
@@ -43,8 +48,8 @@ def build_manifest(
     `ShardflowWarning`. Arguments not listed here are those of `shardflow_native.scan`.
 
     Args:
-        paths: Files, folders, and patterns with `*`, `**`, `?`, `[...]` and braces.
-        root: Store this folder, and paths below it. Without it, paths are stored as given.
+        paths: Files, folders, and patterns with `*`, `**`, `?`, `[...]` and braces, or URLs.
+        root: Store this folder, and paths below it. Without it, local paths are stored as given.
         include: Keep only files that match one of these patterns.
         exclude: Leave out files and folders that match one of these patterns.
         hidden: False to leave out names that begin with a dot.
@@ -53,36 +58,42 @@ def build_manifest(
         cache: Record what is learned in the user's cache, as the command does.
         update: Reuse what the cache knows of unchanged files. It implies `cache`.
         part: `(i, n)` to scan only share `i` of `n`, from 0, for `merge_manifests`.
+        trust_store: Take a SHA-256 that the store reports, and read only that file's footer.
+        executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
 
     Raises:
         UnreadableError: It lists every path that could not be read. If an input does not exist,
             it is also a `FileNotFoundError`.
     """
-    inputs = Inputs()
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    inputs.add_arguments(os.fspath(path) for path in given)
-    messages: list[str] = []
-    indexer = Indexer(
-        inputs=inputs,
-        warn=messages.append,
-        root=None if root is None else os.fspath(root),
-        filters=Filters(_as_tuple(include), _as_tuple(exclude), hidden),
-        request=Request(
-            hash=hash,
-            rows=rows,
-            deep=deep,
-            header=header,
-            threads=threads,
-            io=io,
-            io_depth=io_depth,
-        ),
-        metadata=metadata or {},
-        skip_unreadable=skip_unreadable,
-        cache=cache or update,
-        update=update,
-        part=part,
-    )
-    manifest = indexer.scan(indexer.find(), progress)
+    with using(storage_options):
+        inputs = Inputs()
+        given = [paths] if isinstance(paths, str | os.PathLike) else paths
+        inputs.add_arguments(os.fspath(path) for path in given)
+        messages: list[str] = []
+        indexer = Indexer(
+            inputs=inputs,
+            warn=messages.append,
+            root=None if root is None else os.fspath(root),
+            filters=Filters(_as_tuple(include), _as_tuple(exclude), hidden),
+            request=Request(
+                hash=hash,
+                rows=rows,
+                deep=deep,
+                header=header,
+                threads=threads,
+                io=io,
+                io_depth=io_depth,
+                trust_store=trust_store,
+                executor=executor,
+                address=address,
+            ),
+            metadata=metadata or {},
+            skip_unreadable=skip_unreadable,
+            cache=cache or update,
+            update=update,
+            part=part,
+        )
+        manifest = indexer.scan(indexer.find(), progress)
     if not indexer.files_in_all:
         messages.append("no files were found, so the manifest is empty")
     for message in messages:

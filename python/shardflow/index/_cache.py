@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 
-from shardflow._shards._reading import locate
 from shardflow.models._tables import Table
+from shardflow.storage import locate
+from shardflow.storage._urls import is_url
 
 
 def cache_folder() -> str:
@@ -21,5 +23,9 @@ def cache_settings(files: Table, base: str, job: object, reuse: bool) -> tuple[s
     from hashlib import sha256
 
     scope = os.path.abspath(locate(base, files.common_folder()))
-    name = sha256(json.dumps([os.path.abspath(base), job]).encode()).hexdigest()[:16]
+    name = sha256(
+        json.dumps(
+            [re.sub("@[0-9a-f]{40}", "", base) if is_url(base) else os.path.abspath(base), job]
+        ).encode()
+    ).hexdigest()[:16]
     return cache_folder(), scope, name, reuse

@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
-from shardflow._shards._reading import Request, locate
+from shardflow._shards._reading import Request
 from shardflow._shards._selection import Filters, Reasons, Search, placed
 from shardflow.index._inputs import NO_MATCH, Inputs
 from shardflow.index._roots import folder_namer
 from shardflow.models._tables import Table
-from shardflow.storage import stored_name
+from shardflow.storage import locate, stored_name
 from shardflow_native._native import _NOT_UTF8
 
 
@@ -30,10 +30,13 @@ def find_files(inputs: Inputs, root: str | None, filters: Filters, request: Requ
     found = Found(Table.of_paths([]), list(inputs.skipped), list(inputs.unreadable), [], filters)
     tables = [Table.of_paths(_named_files(inputs.files, name_folder, base, found))]
 
+    def exists(folder: str) -> bool:
+        return inputs.objects is not None or os.path.lexists(folder or ".")
+
     def walk(folders: Iterable[tuple[str, list[str]]]) -> bool:
         searches = {(name_folder(f), tuple(map(stored_name, patterns))) for f, patterns in folders}
-        present = {search for search in searches if os.path.lexists(locate(base, search[0]) or ".")}
-        files, skipped, unreadable = filters.walk(base, present, request)
+        present = {search for search in searches if exists(locate(base, search[0]))}
+        files, skipped, unreadable = filters.walk(base, present, request, inputs.objects)
         tables.append(files)
         found.searches += searches
         found.skipped += skipped
@@ -43,7 +46,7 @@ def find_files(inputs: Inputs, root: str | None, filters: Filters, request: Requ
     walk((folder, []) for folder in inputs.folders)
     for argument, search in inputs.searches.items():
         if not walk(search.items()):
-            absent = [f for f in search if len(search) > 1 and not os.path.lexists(f or ".")]
+            absent = [f for f in search if len(search) > 1 and not exists(f)]
             names = [os.path.join(folder, search[folder][0]) for folder in absent] or [argument]
             found.unreadable += [(name, NO_MATCH) for name in names]
     found.files = Table.concat(tables).sorted_unique()

@@ -7,18 +7,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from shardflow import _json
-from shardflow._shards._reading import Progress, Reading, Request, measure, read, without_rows
+from shardflow._shards._reading import (
+    Excluded,
+    Progress,
+    Reading,
+    Request,
+    measure,
+    read,
+    without_rows,
+)
 from shardflow._shards._selection import Filters, Reasons, to_stored
 from shardflow._text import counted
 from shardflow.errors import InputError, MissingInputError, UnreadableError
 from shardflow.index._cache import cache_folder, cache_settings
 from shardflow.index._finding import find_files
 from shardflow.index._inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
-from shardflow.index._roots import absolute
+from shardflow.index._roots import absolute, default_root
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models._manifest import version_for
 from shardflow.models._tables import Table, to_records, value_of
 from shardflow.storage import local_name, stored_name
+from shardflow.storage._urls import is_url, public, top_of
 
 # Up to this many files, permissions are checked before hours go into hashing the others.
 _PRECHECKED_FILES = 20_000
@@ -45,7 +54,15 @@ class Indexer:
             raise InputError(
                 f"there is no part {self.part[0]} of {self.part[1]}; they count from 0"
             )
-        self._root = None if self.root is None else absolute(self.root)
+        self._root, objects = (
+            None if self.root is None else absolute(self.root),
+            self.inputs.objects,
+        )
+        if objects is not None:
+            (top, *_), anchors = self.inputs.tops.values(), self.inputs.anchors()
+            self._root = self.inputs.pinned(self._root or default_root(anchors) or public(top))
+        elif self.request.trust_store:
+            raise InputError("only a store reports digests, and these inputs are not URLs")
         self.base = self._root or ""
         self.files_in_all = self.reused = 0
         self._head = ShardManifest([], root=self._root and stored_name(self._root))
@@ -63,7 +80,7 @@ class Indexer:
             for pattern, _ in sorted(set(found.unreadable) - set(unreadable)):
                 self.warn(f"{pattern}: {NO_MATCH}")
         worth_checking = len(files) <= _PRECHECKED_FILES and not self.update
-        if not self.skip_unreadable and (unreadable or worth_checking):
+        if not (self.skip_unreadable or self.inputs.objects) and (unreadable or worth_checking):
             unreadable += measure(files, self.base, self.request, opening=True).unreadable(
                 self.base
             )
@@ -74,14 +91,21 @@ class Indexer:
         self,
         files: Table,
         progress: Progress | None = None,
-        output: os.stat_result | None = None,
+        output: Excluded = None,
         previous: Callable[[], ShardManifest | None] = lambda: None,
     ) -> ShardManifest:
         """Read the files, except `output` under any name, and keep `previous`'s metadata."""
         job = [self._head.selection, self.inputs.files, self.request.hash, self.part]
         cache = cache_settings(files, self.base, job, self.update) if self.cache else None
         reading = read(
-            files, self.base, self.request, progress, cache=cache, excluded=output, listed=True
+            files,
+            self.base,
+            self.request,
+            progress,
+            cache=cache,
+            excluded=output,
+            listed=True,
+            objects=self.inputs.objects,
         )
         self._give_up_on(reading.unreadable(self.base))
         table = without_rows(reading.table, [row for row, _, _ in reading.failures])
@@ -100,7 +124,7 @@ class Indexer:
             return table
         # Under another root, one stored path is another file, unless the data has moved.
         prefix = ""
-        if earlier.root != self._head.root and os.path.isdir(local_name(earlier.root or os.curdir)):
+        if earlier.root != self._head.root and self._still_holds_data(earlier.root):
             here = stored_name(os.getcwd())
             old = old.rebased("", os.path.join(earlier.root or here, ""))
             prefix = os.path.join(self._head.root or here, "")
@@ -114,6 +138,12 @@ class Indexer:
             records = counted(sum(lost), "earlier record")
             self.warn(f"the metadata of {records} is dropped, as this manifest has no such paths")
         return table.rebased(prefix, "")
+
+    def _still_holds_data(self, root: str | None) -> bool:
+        if root and is_url(root) and is_url(self.base):
+            # Another folder of one bucket, unlike another commit of one repository.
+            return top_of(root) == top_of(self.base)
+        return os.path.isdir(local_name(root or os.curdir))
 
     def _share_of(self, files: Table) -> Table:
         self.files_in_all = len(files)

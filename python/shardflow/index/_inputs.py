@@ -5,11 +5,16 @@ import os
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from shardflow._shards._patterns import expand_braces, has_wildcard, split_at_wildcard
 from shardflow._shards._selection import Reasons
 from shardflow.errors import InputError
+from shardflow.storage._urls import is_url, normal, public, top_of
 from shardflow_native._native import _are_files
+
+if TYPE_CHECKING:
+    from shardflow.storage.remote._objects import Objects
 
 NO_MATCH = "no file matches this pattern"
 NO_SUCH_INPUT = os.strerror(errno.ENOENT)
@@ -25,27 +30,48 @@ class Inputs:
     searches: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     skipped: Reasons = field(default_factory=list)
     unreadable: Reasons = field(default_factory=list)
+    # If the inputs are URLs: what is known of their store, and each bucket or repository, pinned.
+    objects: "Objects | None" = None
+    tops: dict[str, str] = field(default_factory=dict)
+    has_local: bool = False
 
     def add_paths(self, paths: Iterable[str]) -> None:
         """Add files and folders, whatever their names look like."""
-        for path in self._add_files(paths):
+        for path in self._add_files(self._add_urls(paths, may_be_patterns=False)):
             self._add_other(path)
 
     def add_arguments(self, arguments: Iterable[str]) -> None:
         """Add paths and, where there is no such path, patterns."""
-        for argument in self._add_files(arguments):
+        for argument in self._add_files(self._add_urls(arguments, may_be_patterns=True)):
             if os.path.lexists(argument):
                 self._add_other(argument)
-            elif "://" in argument:
-                scheme = argument.partition("://")[0]
-                raise InputError(f"{scheme}:// is a URL; only local paths can be indexed")
             else:
                 self._add_pattern(argument)
+
+    def pinned(self, url: str) -> str:
+        """Give a repository's URL the commit that the inputs have."""
+        top = top_of(url)
+        return public(self.tops[top]) + url[len(top) :] if top in self.tops else url
 
     def anchors(self) -> set[str]:
         """Return the folders that the inputs lie in, or are."""
         searched = (folder for search in self.searches.values() for folder in search)
         return {*self.folders, *searched, *map(os.path.dirname, self.files)}
+
+    def _add_urls(self, names: Iterable[str], *, may_be_patterns: bool) -> list[str]:
+        """Return the others."""
+        urls: list[str] = []
+        paths: list[str] = []
+        for name in map(normal, names):
+            (urls if is_url(name) else paths).append(name)
+        self.has_local |= bool(paths)
+        if self.has_local and (urls or self.objects):
+            raise InputError("local paths and URLs cannot be in one manifest; index them apart")
+        if urls:
+            from shardflow.index._remote_inputs import add_urls
+
+            add_urls(self, urls, may_be_patterns=may_be_patterns)
+        return paths
 
     def _add_files(self, paths: Iterable[str]) -> list[str]:
         """Add the regular files, asking about many at once, and return the other paths."""

@@ -1,15 +1,23 @@
 """Decides a manifest's root, and how each local path is stored."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Collection
 
 from shardflow.errors import InputError
 from shardflow.storage import is_within, stored_name
+from shardflow.storage._urls import is_url, normal, public, top_of
 
 
 def default_root(anchors: Collection[str]) -> str | None:
     """Return the deepest common folder, unless every input lies plainly below the working one."""
+    if anchors and is_url(top := top_of(min(anchors))):
+        if any(top_of(folder) != top for folder in anchors):
+            return None
+        columns = zip(*(folder.split("/") for folder in anchors), strict=False)
+        shared = itertools.takewhile(lambda names: len(set(names)) == 1, columns)
+        return "/".join(names[0] for names in shared)
     if any(os.path.isabs(folder) or ".." in folder.split("/") for folder in anchors):
         return os.path.commonpath([absolute(folder) for folder in anchors])
     return None
@@ -17,6 +25,8 @@ def default_root(anchors: Collection[str]) -> str | None:
 
 def absolute(path: str) -> str:
     """Like `os.path.abspath`, but `..` after a link leads where the system would go."""
+    if is_url(path := normal(path)):
+        return public(path).rstrip("/")
     names = path.split("/")
     if ".." not in names:
         return "/" + os.path.abspath(path).lstrip("/")

@@ -4,8 +4,8 @@ import os
 import unicodedata
 from dataclasses import dataclass
 
-from shardflow._shards._reading import locate
-from shardflow.storage import is_within, local_name
+from shardflow.storage import is_within, local_name, locate
+from shardflow.storage._urls import is_url
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,8 @@ class Base:
             return None
         if ".." in path and ".." in path.split("/"):
             return f"Shard path escapes base directory: {path}"
+        if is_url(self.folder) and os.path.isabs(path):
+            return f"Absolute shard path is not allowed outside the base directory: {path}"
         if self.explicit and os.path.isabs(path):
             folders = (os.path.abspath(self.folder), os.path.realpath(self.folder))
             if not any(is_within(os.path.normpath(local_name(path)), f) for f in folders):
@@ -33,7 +35,7 @@ class Base:
         return None
 
     def is_left_by_link(self, path: str) -> bool:
-        if self.folder is None:
+        if self.folder is None or is_url(self.folder):
             return False
         real = os.path.realpath(self.locate(path))
         no_link = os.path.isabs(path) and real == os.path.normpath(self.locate(path))

@@ -17,6 +17,8 @@ from shardflow.storage import (
     require_json_opening,
     write_atomically,
 )
+from shardflow.storage._options import StorageOptions, using
+from shardflow.storage._urls import public
 from shardflow_native import _native
 
 PARQUET_MAGIC = b"PAR1"
@@ -26,17 +28,21 @@ _SUFFIXES = {".gz": "gzip", ".zst": "zstd"}
 _LARGEST_LENIENT = 1 << 30
 
 
-def save_manifest(manifest: ShardManifest, path: StrPath) -> None:
+def save_manifest(
+    manifest: ShardManifest, path: StrPath, *, storage_options: StorageOptions | None = None
+) -> None:
     """Write the manifest atomically, making its folder if need be.
 
     A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
     """
-    write_atomically(path, encode_manifest(manifest, os.fspath(path)))
+    with using(storage_options):
+        write_atomically(path, encode_manifest(manifest, public(os.fspath(path))))
 
 
-def load_manifest(path: StrPath) -> ShardManifest:
+def load_manifest(path: StrPath, *, storage_options: StorageOptions | None = None) -> ShardManifest:
     """Read a manifest in any form, or raise `FormatError` with the file's name and the fault."""
-    return read_document(path, decode_manifest, require_manifest_opening)
+    with using(storage_options):
+        return read_document(path, decode_manifest, require_manifest_opening)
 
 
 def sound_manifest(given: ShardManifest | StrPath) -> ShardManifest:

@@ -4,9 +4,18 @@ import errno
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from shardflow._shards._reading import Hash, IoMode, Progress, Request, measure, read, without_rows
+from shardflow._shards._reading import (
+    ExecutorName,
+    Hash,
+    IoMode,
+    Progress,
+    Request,
+    measure,
+    read,
+    without_rows,
+)
 from shardflow._shards._selection import from_stored
 from shardflow.errors import InputError
 from shardflow.manifest._base import Base
@@ -15,6 +24,11 @@ from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models._manifest import digests_of
 from shardflow.models._tables import Table, to_records
 from shardflow.storage import StrPath, local_name
+from shardflow.storage._options import StorageOptions, using
+from shardflow.storage._urls import is_url, normal, public
+
+if TYPE_CHECKING:
+    from shardflow.storage.remote._objects import Objects
 
 # Each compared key's kind of finding, and how its message begins.
 _MISMATCHES = {
@@ -36,6 +50,9 @@ def verify_manifest(
     io: IoMode = "auto",
     io_depth: int | None = None,
     progress: Progress | None = None,
+    storage_options: StorageOptions | None = None,
+    executor: ExecutorName = "local",
+    address: str | None = None,
 ) -> list[str]:
     """Read every shard in full, and return a message for each fault. An empty list is a pass.
 
@@ -47,16 +64,22 @@ def verify_manifest(
         hash: The digest to compare; by default, the faster of those that the manifest has.
         quick: Compare sizes only.
         strict: Also recount rows, and fail on problems and on files that the manifest lacks.
+        executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
     """
-    request = Request(threads=threads, io=io, io_depth=io_depth)
-    check = Check(manifest, base_of(manifest, base_dir), request, hash, quick, strict)
-    return check.run(progress=progress, search=strict).errors
+    request = Request(threads=threads, io=io, io_depth=io_depth, executor=executor, address=address)
+    with using(storage_options):
+        check = Check(manifest, base_of(manifest, base_dir), request, hash, quick, strict)
+        return check.run(progress=progress, search=strict).errors
 
 
 def base_of(manifest: ShardManifest, base_dir: StrPath | None) -> Base:
-    if base_dir is not None:
-        return Base(os.fspath(base_dir), explicit=True)
-    return Base(manifest.root and local_name(manifest.root), explicit=False)
+    given = manifest.root and local_name(manifest.root) if base_dir is None else os.fspath(base_dir)
+    folder = given and normal(given)
+    if folder and is_url(folder):
+        from shardflow.storage._stores import remote_store
+
+        folder = remote_store(folder).backend.pinned(folder)
+    return Base(folder, explicit=base_dir is not None)
 
 
 @dataclass(frozen=True)
@@ -111,13 +134,15 @@ class Check:
         table = without_rows(table, list(refused))
 
         folder = self.base.folder or ""
+        objects = _objects_at(folder)
+        # A listing spares asking about each object.
+        extra = self._extra_files(whole, own_file, objects) if search else None
         found = (
-            measure(table, folder, request)
+            measure(table, folder, request, objects=objects)
             if self.quick
-            else read(table, folder, request, progress)
+            else read(table, folder, request, progress, objects=objects)
         )
         findings += self._differences(table, found.table, found.failures, keys)
-        extra = self._extra_files(whole, own_file) if search else None
         compared = without_rows(table, [row for row, _, _ in found.failures])
         totals = compared.totals()
         checked = {
@@ -191,7 +216,9 @@ class Check:
             message = f"Damaged shard: {path}: {problem['kind']}: {problem['detail']}"
             yield Finding(path, "problem", message, None, problem["kind"])
 
-    def _extra_files(self, listed: Table, own_file: str | None) -> list[Finding] | None:
+    def _extra_files(
+        self, listed: Table, own_file: str | None, objects: "Objects | None"
+    ) -> list[Finding] | None:
         """Return None if the manifest does not say where to look."""
         searches, filters = from_stored(self.manifest.selection)
         if not searches or self.manifest.part or any(self.base.refusal(f) for f, _ in searches):
@@ -202,13 +229,19 @@ class Check:
                 (folder, patterns)
                 for folder, patterns in searches
                 if os.path.isabs(folder) == absolute
-                and os.path.isdir(self.base.locate(folder) or ".")
+                and (objects or os.path.isdir(self.base.locate(folder) or "."))
             ]
             base = "" if absolute else self.base.folder or ""
-            files, _, unreadable = filters.walk(base, chosen, self.request)
+            try:
+                files, _, unreadable = filters.walk(base, chosen, self.request, objects)
+            except (PermissionError, InputError):
+                # A store may allow reading, but not listing.
+                if objects is None or self.strict:
+                    raise
+                return None
             tables.append(files)
             for local, cause in sorted(unreadable):
-                path = local.removeprefix(os.path.join(base, ""))
+                path = local.removeprefix(os.path.join(public(base), ""))
                 message = f"Unreadable path among the shards: {path} ({cause})"
                 findings.append(Finding(path, "unreadable", message, None, cause, self.strict))
 
@@ -219,7 +252,17 @@ class Check:
         return findings
 
 
+def _objects_at(folder: str) -> "Objects | None":
+    if not is_url(folder):
+        return None
+    from shardflow.storage.remote._objects import Objects
+
+    return Objects()
+
+
 def _is_same_file(path: str, other: str | None) -> bool:
+    if is_url(path):
+        return public(path) == public(other or "")
     try:
         return other is not None and os.path.samefile(path, other)
     except OSError:

@@ -6,9 +6,12 @@ from typing import Any
 from shardflow.errors import FormatError, InputError
 from shardflow.planner._plan import WorkerPlan
 from shardflow.storage import StrPath, read_json
+from shardflow.storage._options import StorageOptions, using
 
 
-def load_plan(path: StrPath, worker_id: int | None = None) -> WorkerPlan:
+def load_plan(
+    path: StrPath, worker_id: int | None = None, *, storage_options: StorageOptions | None = None
+) -> WorkerPlan:
     """Read one worker's plan. A file with several workers' plans needs `worker_id`.
 
     Raises `FormatError` with the file's name and the fault.
@@ -24,7 +27,8 @@ def load_plan(path: StrPath, worker_id: int | None = None) -> WorkerPlan:
             raise InputError(f"{os.fspath(path)}: it has no plan for worker {worker_id}")
         return _plan_of(key, workers[key], len(workers))
 
-    return read_json(path, choose)
+    with using(storage_options):
+        return read_json(path, choose)
 
 
 def load_plans(path: StrPath) -> list[WorkerPlan]:

@@ -3,6 +3,7 @@
 from shardflow.storage._documents import (
     HEAD,
     LARGEST_DOCUMENT,
+    open_document,
     prepare_output,
     read_document,
     read_json,
@@ -10,7 +11,7 @@ from shardflow.storage._documents import (
     write_atomically,
 )
 from shardflow.storage._drafts import TEMPORARY_FILES
-from shardflow.storage._paths import StrPath, is_within, local_name, stored_name
+from shardflow.storage._paths import StrPath, is_within, local_name, locate, stored_name
 
 __all__ = [
     "HEAD",
@@ -19,6 +20,8 @@ __all__ = [
     "StrPath",
     "is_within",
     "local_name",
+    "locate",
+    "open_document",
     "prepare_output",
     "read_document",
     "read_json",

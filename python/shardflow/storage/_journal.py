@@ -15,8 +15,9 @@ from shardflow import _json
 from shardflow.errors import FormatError, InputError, ShardflowError, ShardflowWarning
 from shardflow.models._marks import FORMAT, Mark, Marked, Marks
 from shardflow.storage._lines import decode_log, decode_snapshot, encode_line, encode_snapshot
-from shardflow.storage._logs import LogStore
+from shardflow.storage._logs import MARK, LogStore
 from shardflow.storage._paths import StrPath
+from shardflow.storage._urls import is_url, normal
 
 _LOG, _SEALED, _SNAPSHOT = ".log", ".sealed", ".snapshot"
 _GENERATION = "checkpoint_generation"
@@ -57,7 +58,7 @@ class Journal:
     """One checkpoint on disk. It holds nothing open, so threads and forks may share it."""
 
     def __init__(self, path: StrPath) -> None:
-        self.store = LogStore(path)
+        self.store = _store_at(normal(os.fspath(path)))
         self.generation: str | None = None
         # By process, its logs that no thread is writing to.
         self._idle: dict[int, list[str]] = {}
@@ -140,9 +141,8 @@ class Journal:
         contents, snapshot = self._amended(generation, amend), _new_name(_SNAPSHOT)
         self.store.put(generation, snapshot, encode_snapshot(contents.marks))
         self._publish(generation, contents)
-        for name in contents.sources:
-            if not name.endswith(_LOG):
-                self.store.delete(generation, name)
+        folded = [name for name in contents.sources if not name.endswith(_LOG)]
+        list(self.store.each(lambda name: self.store.delete(generation, name), folded))
 
         # Another compactor's file, which we may have replaced, knew no more than its snapshot.
         for _ in range(_TRIES):
@@ -224,17 +224,19 @@ class Journal:
 
     def _read_logs(self, contents: Contents, generation: str) -> bool:
         """Add the files not yet read. Return whether they show no sign of a compaction."""
-        settled = True
-        for name in sorted((self.store.entries(generation) or set()) - contents.sources):
-            if not name.endswith((_LOG, _SEALED, _SNAPSHOT)):
-                continue
+
+        def marks_in(name: str) -> list[Mark] | None:
             decode = decode_snapshot if name.endswith(_SNAPSHOT) else decode_log
             try:
-                marks = self.store.get(generation, name, decode)
+                return self.store.get(generation, name, decode)
             except FormatError:
                 # NFS can show a hole where another host is still appending.
-                marks = self.store.get(generation, name, decode)
-            settled &= marks is not None and name.endswith(_LOG)
+                return self.store.get(generation, name, decode)
+
+        settled, unread = True, (self.store.entries(generation) or set()) - contents.sources
+        names = sorted(name for name in unread if name.endswith((_LOG, MARK, _SEALED, _SNAPSHOT)))
+        for name, marks in zip(names, self.store.each(marks_in, names), strict=True):
+            settled &= marks is not None and name.endswith((_LOG, MARK))
             if marks is not None:
                 contents.sources.add(name)
                 for mark in marks:
@@ -297,6 +299,14 @@ def read_marks(checkpoint: Marked | StrPath) -> tuple[str, Marks]:
     if not hasattr(checkpoint, "_state"):
         raise TypeError(f"expected a Checkpoint or its path, not {type(checkpoint).__name__}")
     return "the checkpoint", checkpoint._state()
+
+
+def _store_at(path: str) -> LogStore:
+    if not is_url(path):
+        return LogStore(path)
+    from shardflow.storage.remote._logs import ObjectLogStore
+
+    return ObjectLogStore(path)
 
 
 def _new_name(suffix: str) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from shardflow.storage._documents import (
@@ -17,7 +17,9 @@ from shardflow.storage._paths import StrPath
 
 T = TypeVar("T")
 
-_CLAIM = "claim"
+CLAIM = "claim"
+# A log of one line, which is never added to.
+MARK = ".mark"
 # How a file that another host has removed fails on NFS.
 _GONE = (errno.ENOENT, errno.ESTALE)
 
@@ -66,7 +68,7 @@ class LogStore:
 
     def claim(self, generation: str) -> str | None:
         """Propose a generation, and return the first proposal. None if that was just released."""
-        draft, claim = self.locate(f".{generation}"), self.locate(_CLAIM)
+        draft, claim = self.locate(f".{generation}"), self.locate(CLAIM)
         with naming(self.name):
             os.makedirs(os.path.join(draft, generation))
             try:
@@ -79,15 +81,15 @@ class LogStore:
         return self.claimed()
 
     def claimed(self) -> str | None:
-        return min(self.entries(_CLAIM) or (), default=None)
+        return min(self.entries(CLAIM) or (), default=None)
 
     def release(self, generation: str) -> None:
         with contextlib.suppress(OSError):
-            os.rmdir(self.locate(_CLAIM, generation))
-            os.rmdir(self.locate(_CLAIM))
+            os.rmdir(self.locate(CLAIM, generation))
+            os.rmdir(self.locate(CLAIM))
 
     def generations(self) -> set[str]:
-        return set() if self.is_stream else (self.entries("") or set()) - {_CLAIM}
+        return set() if self.is_stream else (self.entries("") or set()) - {CLAIM}
 
     def orphans(self, generation: str) -> dict[str, set[str]]:
         """List a generation's folders under the names of neighbouring files that have gone."""
@@ -133,6 +135,9 @@ class LogStore:
             if error.errno in _GONE:
                 return None
             raise
+
+    def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterable[T]:
+        return map(work, names)
 
     def put(self, generation: str, name: str, pieces: Iterable[bytes]) -> None:
         write_atomically(self.locate(generation, name), pieces)

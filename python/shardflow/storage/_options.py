@@ -38,11 +38,17 @@ def using(options: StorageOptions | None) -> contextlib.AbstractContextManager[N
 
 def iterating(given: Access, make: Callable[[], Iterable[T]]) -> Iterator[T]:
     """A generator's own `with` block would leak into its caller between items."""
+    if not (given or _access.get()):
+        yield from make()
+        return
     context = contextvars.copy_context()
     context.run(_access.set, given)
     rest, end = iter(context.run(make)), object()
-    while (item := context.run(next, rest, end)) is not end:
-        yield item  # type: ignore[misc]
+    try:
+        while (item := context.run(next, rest, end)) is not end:
+            yield item  # type: ignore[misc]
+    finally:
+        context.run(getattr(rest, "close", lambda: None))
 
 
 def options_for(url: str) -> StorageOptions:

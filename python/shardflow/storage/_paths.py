@@ -4,6 +4,8 @@ import os
 import sys
 from typing import TypeAlias
 
+from shardflow.storage._urls import is_url, joined
+
 StrPath: TypeAlias = str | os.PathLike[str]
 
 _SYSTEM_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
@@ -17,6 +19,11 @@ def stored_name(path: str) -> str:
 def local_name(path: str) -> str:
     """Undo `stored_name`."""
     return path if _SYSTEM_IS_UTF8 else os.fsdecode(path.encode("utf-8", "surrogateescape"))
+
+
+def locate(base: str, path: str) -> str:
+    """Return where a stored path is, below a folder or a URL."""
+    return joined(base, path) if is_url(base) else os.path.join(base, local_name(path))
 
 
 def is_within(path: str, folder: str) -> bool:

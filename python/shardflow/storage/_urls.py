@@ -37,7 +37,7 @@ def split_zip(url: str) -> tuple[str, str]:
 
 
 def public(path: str) -> str:
-    """Return it with no password or signature, and a web address's names as a disk would have them."""
+    """Drop any password or signature, and spell a web address's names as a disk would."""
     if "://" not in path or not is_url(path := normal(path)):
         return path
     if path.startswith(_ZIP):

@@ -92,6 +92,6 @@ def _decoded(request: Request, columns: tuple[str, ...] | None) -> Iterator[list
         if columns is None and isinstance(rows, list):
             yield rows
             continue
-        rest = iter(items(rows if columns is None else selected(rows, columns)))
+        rest = iter(items(rows if columns is None else selected(rows, columns), request.path))
         while chunk := list(itertools.islice(rest, _AT_ONCE)):
             yield chunk

@@ -12,15 +12,20 @@ from shardflow.models._tables import Table
 from shardflow.planner._rules import Rules
 from shardflow.planner._sharing import named, share_out
 from shardflow.storage import StrPath
+from shardflow.storage._options import Access, granted
 from shardflow.storage._stores import store_for
 
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 
 
 class Shards:
-    def __init__(self, given: ShardManifest | StrPath, base_dir: StrPath | None) -> None:
-        manifest = sound_manifest(given)
-        self._table, self._base = manifest._table(), base_of(manifest, base_dir)
+    def __init__(
+        self, given: ShardManifest | StrPath, base_dir: StrPath | None, access: Access
+    ) -> None:
+        with granted(access):
+            manifest = sound_manifest(given)
+            self._table, self._base = manifest._table(), base_of(manifest, base_dir)
+        self.access = access
         self.has_headers = manifest._has_headers()
         if unknown := self._table.uncounted("row_count"):
             raise InputError(
@@ -55,5 +60,6 @@ class Shards:
         if refusal := self._base.refusal(name):
             raise FormatError(refusal)
         path = self._base.locate(name)
-        store_for(path).require_size(path, size)
+        with granted(self.access):
+            store_for(path).require_size(path, size)
         return path, rows

@@ -1,6 +1,7 @@
 """What `RowStream` and the PyTorch dataset share: data with its settings, and a pass over it."""
 
 import collections
+import functools
 import itertools
 import operator
 import warnings
@@ -15,6 +16,7 @@ from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest
 from shardflow.planner._rules import Remainder
 from shardflow.storage import StrPath
+from shardflow.storage._options import StorageOptions, access, iterating
 from shardflow.stream import _state
 from shardflow.stream._ahead import ahead
 from shardflow.stream._lanes import Lane
@@ -34,6 +36,7 @@ class Source:
         columns: Iterable[str] | None,
         shuffle_buffer: int,
         base_dir: StrPath | None,
+        storage_options: StorageOptions | None,
     ) -> None:
         require_choice("remainder", remainder, Remainder)
         if not hasattr(seed, "__index__"):
@@ -44,7 +47,7 @@ class Source:
         self.columns = None if columns is None else column_names(columns)
         self._batch_size, self._remainder = batch_size, remainder
         self._shuffle_buffer = require_count("shuffle_buffer", shuffle_buffer, 0, LARGEST)
-        self.shards = Shards(manifest, base_dir)
+        self.shards = Shards(manifest, base_dir, access(storage_options))
         self._latest: tuple[object, Schedule] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -142,7 +145,8 @@ class Pass:
     def _steps_of(self, cursor: _Cursor) -> Iterator[Any]:
         lane, size, source = cursor.lane, self.rules.step, self.source
         runs = self.schedule.runs(lane, cursor.taken)
-        chunks = ahead(read_runs(source.shards, runs, source.columns), 2 * size)
+        read = functools.partial(read_runs, source.shards, runs, source.columns)
+        chunks = ahead(iterating(source.shards.access, read), 2 * size)
         try:
             rows: Iterator[Any] = itertools.chain.from_iterable(chunks)
             if lane.window > 1:

@@ -7,6 +7,7 @@ from shardflow.dataset._ops import require_count
 from shardflow.models import ShardManifest
 from shardflow.planner._rules import Remainder
 from shardflow.storage import StrPath
+from shardflow.storage._options import StorageOptions
 from shardflow.stream._source import Pass, Source
 from shardflow.stream._state import LARGEST, Seat
 
@@ -39,9 +40,17 @@ class RowStream:
         columns: Iterable[str] | None = None,
         shuffle_buffer: int = 0,
         base_dir: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         self._source = Source(
-            manifest, seed, batch_size, remainder, columns, shuffle_buffer, base_dir
+            manifest,
+            seed,
+            batch_size,
+            remainder,
+            columns,
+            shuffle_buffer,
+            base_dir,
+            storage_options,
         )
         self._rules, self._seat = self._source.rules(rank, world_size), Seat(int(rank))
         self._epoch = 0

@@ -167,5 +167,7 @@ mod _native {
     #[pymodule_export]
     const _NOT_UTF8: &str = super::finding::NOT_UTF8;
     #[pymodule_export]
+    const _VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
     const _DEBUG_BUILD: bool = cfg!(debug_assertions);
 }

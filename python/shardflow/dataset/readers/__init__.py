@@ -11,9 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 from shardflow.dataset._chunks import items
+from shardflow.dataset._task import will_read
 from shardflow.dataset.readers._loading import Loader, Source, as_spec
 from shardflow.dataset.readers._request import FOR_DICTS, InputFileSpec, OnError
 from shardflow.errors import FormatError
+from shardflow.storage._options import StorageOptions, access, iterating
 from shardflow.storage._stores import store_for
 
 __all__ = [
@@ -27,7 +29,11 @@ __all__ = [
 
 
 def load_file(
-    source: Source, *, on_error: OnError = "raise", header: bool | None = None
+    source: Source,
+    *,
+    on_error: OnError = "raise",
+    header: bool | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Iterator[Any]:
     """Read any format that `index` counts.
 
@@ -36,29 +42,37 @@ def load_file(
         on_error: `skip` drops bad lines and rows, with a warning. A damaged file still raises.
         header: False if a CSV or TSV has no header row.
     """
-    return _records(Loader(on_error=on_error, header=header), source)
+    return _records(Loader(on_error=on_error, header=header), source, storage_options)
 
 
-def load_jsonl(source: Source, *, on_error: OnError = "raise") -> Iterator[Any]:
+def load_jsonl(
+    source: Source, *, on_error: OnError = "raise", storage_options: StorageOptions | None = None
+) -> Iterator[Any]:
     """Read JSON Lines, whatever the name. Values come back as written."""
-    return _records(Loader(format="jsonl", on_error=on_error), source)
+    return _records(Loader(format="jsonl", on_error=on_error), source, storage_options)
 
 
-def load_parquet(source: Source) -> Iterator[Any]:
+def load_parquet(source: Source, *, storage_options: StorageOptions | None = None) -> Iterator[Any]:
     """Read Parquet, whatever the name."""
-    return _records(Loader(format="parquet"), source)
+    return _records(Loader(format="parquet"), source, storage_options)
 
 
-def load_vortex(source: Source) -> Iterator[Any]:
+def load_vortex(source: Source, *, storage_options: StorageOptions | None = None) -> Iterator[Any]:
     """Read Vortex, whatever the name."""
-    return _records(Loader(format="vortex"), source)
+    return _records(Loader(format="vortex"), source, storage_options)
 
 
-def load_zip_members(source: Source, pattern: str = "*") -> Iterator[dict[str, Any]]:
+def load_zip_members(
+    source: Source, pattern: str = "*", *, storage_options: StorageOptions | None = None
+) -> Iterator[dict[str, Any]]:
     """Yield `{"filename", "content"}` for each file whose name matches. `*` crosses folders."""
+    return iterating(access(storage_options), lambda: _members(_spec(source).path, pattern))
+
+
+def _members(path: str, pattern: str) -> Iterator[dict[str, Any]]:
     import zipfile
 
-    path = _spec(source).path
+    will_read(path)
     with store_for(path).open(path) as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -66,6 +80,8 @@ def load_zip_members(source: Source, pattern: str = "*") -> Iterator[dict[str, A
                     if not member.is_dir() and fnmatch.fnmatchcase(member.filename, pattern):
                         yield {"filename": member.filename, "content": archive.read(member)}
         except Exception as error:  # zipfile and each codec have errors of their own
+            if failure := getattr(file, "failure", None):
+                raise failure from None
             # A damaged offset makes a seek fail with EINVAL.
             is_storage = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
             if is_storage or isinstance(error, MemoryError):
@@ -81,7 +97,13 @@ def _spec(source: Source) -> InputFileSpec:
     return spec
 
 
-def _records(loader: Loader, source: Source) -> Iterator[Any]:
+def _records(loader: Loader, source: Source, options: StorageOptions | None) -> Iterator[Any]:
+    if options is None:
+        return _items(loader, source)
+    return iterating(access(options), lambda: _items(loader, source))
+
+
+def _items(loader: Loader, source: Source) -> Iterator[Any]:
     spec = _spec(source)
     for rows in replace(loader, hints=FOR_DICTS).load(spec):
         yield from items(rows, spec.path)

@@ -15,6 +15,7 @@ from shardflow.dataset._task import note, will_read
 from shardflow.dataset.readers._request import Request
 from shardflow.errors import FormatError
 from shardflow.storage._stores import Stamp, store_for
+from shardflow.storage._urls import public
 from shardflow_native._native import _Damage, _Reader
 
 PARQUET = "application/vnd.apache.parquet"
@@ -77,6 +78,8 @@ class Opened:
         except (FormatError, _Damage, MemoryError):
             raise
         except errors as error:
+            if failure := getattr(self.file, "failure", None):
+                raise failure from None
             if isinstance(error, OSError) and error.errno:
                 raise
             with opened(self.request) as again:
@@ -101,7 +104,9 @@ class _Unpacked(io.RawIOBase):
 def opened(request: Request) -> Iterator[Opened]:
     try:
         with store_for(request.path).open(request.path) as file:
-            yield Opened(request, file, _Reader(file, request.path, request.format, request.header))
+            yield Opened(
+                request, file, _Reader(file, public(request.path), request.format, request.header)
+            )
     except _Damage as damage:
         raise request.fault(damage) from None
 

@@ -14,6 +14,7 @@ from shardflow.dataset._chunks import Rows
 from shardflow.dataset._columns import Columns
 from shardflow.dataset._pruning import Bounds, may_match
 from shardflow.dataset.readers._opening import Opened
+from shardflow.storage._urls import is_url
 from shardflow_native import Scanner
 from shardflow_native._native import _Damage, _PageReader, _Pages
 
@@ -26,7 +27,9 @@ _PLAIN_TYPES = {"bool", "int32", "int64", "float", "double", "string"}
 
 def read_parquet(shard: Opened) -> Iterator[Rows]:
     request = shard.request
-    if not (request.hints.needs_arrow or request.whole_groups or shard.native.compression):
+    # It reads a page at a time, which in a store would be a request for each.
+    is_near = not (is_url(request.path) or shard.native.compression)
+    if is_near and not (request.hints.needs_arrow or request.whole_groups):
         with contextlib.suppress(_Damage):
             if reader := _FlatReader.of(shard):
                 yield from reader.read()

@@ -24,11 +24,12 @@ _MOST_BATCH_ROWS = 8192
 
 
 def _open(file: IO[bytes], int96_unit: str = "us") -> Any:
-    # With a buffer, pages are read as they are needed, not a whole column chunk at once.
+    # With a buffer, pages are read as they are needed. From a store, a row group's columns are.
+    is_remote = hasattr(file, "failure")
     return pq.ParquetFile(
         file,
-        buffer_size=BATCH_BYTES,
-        pre_buffer=False,
+        buffer_size=0 if is_remote else BATCH_BYTES,
+        pre_buffer=is_remote,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=int96_unit,
     )

@@ -7,6 +7,7 @@ from typing import Literal, get_args
 
 from shardflow.dataset.expr import Expr
 from shardflow.errors import FormatError, InputError
+from shardflow.storage._urls import normal
 
 Format = Literal[
     "auto", "jsonl", "json", "text", "csv", "tsv", "parquet", "arrow", "vortex", "tar", "npy"
@@ -26,7 +27,7 @@ class InputFileSpec:
     filter_expr: Expr | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", os.fspath(self.path))
+        object.__setattr__(self, "path", normal(os.fspath(self.path)))
         if self.columns is not None:
             object.__setattr__(self, "columns", list(column_names(self.columns)))
         require_choice("format", self.format, Format)

@@ -2,12 +2,12 @@
 
 import functools
 import operator
-import os
 from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
+from shardflow._shards._vortex import open_vortex
 from shardflow.dataset._chunks import Rows
 from shardflow.dataset._pruning import as_comparison, conjuncts
 from shardflow.dataset.expr import _OPERATORS
@@ -33,7 +33,7 @@ def read_vortex(shard: Opened) -> Iterator[Rows]:
     if shard.native.compression:
         raise request.fault("a Vortex file must be unpacked first")
     with shard.blaming(Exception):
-        file = vortex.open(os.path.abspath(request.path), without_segment_cache=True)
+        file = open_vortex(vortex, shard.file, request.path)
         request.check_total(len(file))
         wanted = request.overlap(0, len(file))
         try:

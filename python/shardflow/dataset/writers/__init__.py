@@ -10,33 +10,56 @@ from typing import Any
 from shardflow.dataset._chunks import Chunk
 from shardflow.dataset.writers._formats import OutputFormat, require_fitting_name, write
 from shardflow.storage import StrPath
+from shardflow.storage._options import StorageOptions, using
+from shardflow.storage._urls import normal
 
 __all__ = ["write_binary_file", "write_jsonl_file", "write_parquet_file", "write_vortex_file"]
 
 
-def write_jsonl_file(records: Iterable[Any], path: StrPath) -> dict[str, Any]:
+def write_jsonl_file(
+    records: Iterable[Any], path: StrPath, *, storage_options: StorageOptions | None = None
+) -> dict[str, Any]:
     """Write compact UTF-8, with bytes as base64, dates as ISO text and NaN as null."""
-    return _write_now("jsonl", records, path, None)
+    return _write_now("jsonl", records, path, None, storage_options)
 
 
-def write_parquet_file(records: Iterable[Any], path: StrPath, schema: Any = None) -> dict[str, Any]:
+def write_parquet_file(
+    records: Iterable[Any],
+    path: StrPath,
+    schema: Any = None,
+    *,
+    storage_options: StorageOptions | None = None,
+) -> dict[str, Any]:
     """Without a `pyarrow.Schema`, one is inferred that loses nothing. An error names the column."""
-    return _write_now("parquet", records, path, schema)
+    return _write_now("parquet", records, path, schema, storage_options)
 
 
-def write_vortex_file(records: Iterable[Any], path: StrPath, schema: Any = None) -> dict[str, Any]:
+def write_vortex_file(
+    records: Iterable[Any],
+    path: StrPath,
+    schema: Any = None,
+    *,
+    storage_options: StorageOptions | None = None,
+) -> dict[str, Any]:
     """The schema is as for Parquet."""
-    return _write_now("vortex", records, path, schema)
+    return _write_now("vortex", records, path, schema, storage_options)
 
 
-def write_binary_file(records: Iterable[bytes], path: StrPath) -> dict[str, Any]:
+def write_binary_file(
+    records: Iterable[bytes], path: StrPath, *, storage_options: StorageOptions | None = None
+) -> dict[str, Any]:
     """Write the items end to end."""
-    return _write_now("binary", records, path, None)
+    return _write_now("binary", records, path, None, storage_options)
 
 
 def _write_now(
-    kind: OutputFormat, records: Iterable[Any], path: StrPath, schema: Any
+    kind: OutputFormat,
+    records: Iterable[Any],
+    path: StrPath,
+    schema: Any,
+    options: StorageOptions | None,
 ) -> dict[str, Any]:
-    name = os.fspath(path)
+    name = normal(os.fspath(path))
     require_fitting_name(kind, name)
-    return {"path": name, "count": write(kind, [Chunk(records)], name, schema).count}
+    with using(options):
+        return {"path": name, "count": write(kind, [Chunk(records)], name, schema).count}

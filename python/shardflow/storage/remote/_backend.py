@@ -65,6 +65,8 @@ class Backend:
     name = ""
     known_options: tuple[str, ...] | None = ()
     can_list = True
+    # Whether a range is sure to cost no more than its own bytes.
+    has_ranges = True
 
     def __init__(self, options: StorageOptions) -> None:
         known = self.known_options

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 from shardflow.storage._options import StorageOptions, options_for
 from shardflow.storage._urls import top_of
@@ -37,13 +37,13 @@ def backend_for(url: str, store_for: Callable[[str], Any]) -> Backend:
         for known, backend in _kept:
             if known == identity:
                 return backend
-        kind = getattr(import_module(f"{__package__}.{module}"), name)
+        kind: Any = getattr(import_module(f"{__package__}.{module}"), name)
         if name in ("Zip", "Other"):
             backend = kind(store_for) if name == "Zip" else kind(top_of(url), options)
         else:
             backend = kind(_configured(names, kind.known_options) | options)
         _kept[:] = [(identity, backend), *_kept[: _MOST_KEPT - 1]]
-    return backend
+    return cast(Backend, backend)
 
 
 def _own(options: StorageOptions, schemes: tuple[str, ...]) -> dict[str, Any]:

@@ -114,6 +114,8 @@ class RemoteFile(io.RawIOBase):
         self._position = self._run_start = 0
         self._download: Download | None = None
         self._tail = b""
+        # For a library that would report it as damage.
+        self.failure: OSError | None = None
 
     def readable(self) -> bool:
         return True
@@ -141,10 +143,14 @@ class RemoteFile(io.RawIOBase):
     def read(self, size: int | None = -1) -> bytes:
         left = 1 << 62 if size is None or size < 0 else size
         pieces = []
-        while left and (piece := self._read_some(left)):
-            pieces.append(piece)
-            self._position += len(piece)
-            left -= len(piece)
+        try:
+            while left and (piece := self._read_some(left)):
+                pieces.append(piece)
+                self._position += len(piece)
+                left -= len(piece)
+        except OSError as error:
+            self.failure = error
+            raise
         return b"".join(pieces)
 
     def readinto(self, buffer: Any) -> int:

@@ -2,6 +2,8 @@
 
 import errno
 import functools
+import itertools
+import json
 import os
 import threading
 from collections.abc import Iterator
@@ -68,18 +70,22 @@ class Gcs(Backend):
                 return
 
     def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
-        address = self._address(
-            url,
-            "/upload",
-            uploadType="media",
-            name=bucket_and_key(url)[1],
-            ifGenerationMatch=0 if if_absent else None,
+        condition, boundary = 0 if if_absent else None, os.urandom(16).hex()
+        address = self._address(url, "/upload", uploadType="multipart", ifGenerationMatch=condition)
+        part, about = (
+            f"--{boundary}\r\nContent-Type: application/",
+            {"name": bucket_and_key(url)[1]},
         )
+        before = f"{part}json\r\n\r\n{json.dumps(about)}\r\n{part}octet-stream\r\n\r\n".encode()
+        after = f"\r\n--{boundary}--".encode()
+        kind = {
+            "Content-Length": str(len(before) + size + len(after)),
+            "Content-Type": f'multipart/related; boundary="{boundary}"',
+        }
 
         def attempt() -> Any:
             file.seek(0)
-            kind = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
-            pieces = iter(lambda: file.read(1 << 20), b"")
+            pieces = itertools.chain([before], iter(lambda: file.read(1 << 20), b""), [after])
             return self._transport.json(url, "POST", address, self._headers(url) | kind, pieces)[0]
 
         try:

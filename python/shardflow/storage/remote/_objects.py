@@ -13,6 +13,7 @@ class Objects:
     def __init__(self) -> None:
         # By public URL. An entry's own may be signed.
         self.entries: dict[str, Entry] = {}
+        self._faults: dict[str, OSError] = {}
         self._listed: dict[str, list[str]] = {}
 
     def under(self, folder: str, prefix: str = "") -> list[str]:
@@ -34,16 +35,17 @@ class Objects:
                 raise
         return [url[len(lead) :] for url in whole if url.startswith(start)]
 
+    def known(self, url: str) -> Entry | OSError | None:
+        """None if it has been neither asked about nor covered by a listing."""
+        key = public(url)
+        if key in self.entries or key in self._faults:
+            return self.entries.get(key) or self._faults[key]
+        return missing(url) if key.startswith(tuple(self._listed)) else None
+
     def look_up(self, urls: Sequence[str]) -> list[Entry | OSError]:
-        """Ask only about those that no listing has covered. All must be of one store."""
-        listed = tuple(self._listed)
-        found: dict[str, Entry | OSError] = {}
-        unknown = []
-        for url in urls:
-            if (key := public(url)) in self.entries or key.startswith(listed):
-                found[url] = self.entries.get(key) or missing(url)
-            else:
-                unknown.append(url)
+        """All must be of one store."""
+        found = {url: entry for url in urls if (entry := self.known(url))}
+        unknown = [url for url in urls if url not in found]
         if unknown:
             store = remote_store(unknown[0])
 
@@ -57,11 +59,9 @@ class Objects:
 
             found |= zip(unknown, store.each(ask, unknown), strict=True)
             for url in unknown:
-                entry = found[url]
-                if (
-                    isinstance(entry, Entry)
-                    and self.entries.setdefault(public(url), entry) != entry
-                ):
+                if isinstance(entry := found[url], OSError):
+                    self._faults[public(url)] = entry
+                elif self.entries.setdefault(public(url), entry).url != entry.url:
                     raise InputError(f"{public(url)}: two inputs differ only in their queries")
         return [found[url] for url in urls]
 

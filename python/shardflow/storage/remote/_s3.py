@@ -122,7 +122,8 @@ class S3(Backend):
         self._call(url, "delete_object")
 
     def _put_parts(self, url: str, file: IO[bytes], size: int) -> Any:
-        upload, parts = self._retried(url, "create_multipart_upload")["UploadId"], []
+        upload = self._retried(url, "create_multipart_upload")["UploadId"]
+        parts: Any = []
         send = functools.partial(self._retried, url, UploadId=upload)
         try:
             file.seek(0)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any, BinaryIO, TypeVar, cast
 
 from shardflow._background import concurrently
-from shardflow.storage._drafts import Draft, draft_name, sweep
+from shardflow.storage._drafts import Draft, draft_name, naming, sweep
 from shardflow.storage._store import Stamp, Store
 from shardflow.storage._urls import normal, public
 from shardflow.storage.remote._backend import Backend, Entry
@@ -69,11 +69,8 @@ class RemoteStore(Store):
     def prepare(self, path: str) -> None:
         if path.endswith("/") or public(path).count("/") < 3:
             raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", public(path))
-        with self.draft(probe := draft_name(normal(path))) as draft:
-            try:
-                draft.commit()
-            except OSError as error:
-                raise OSError(error.errno, error.strerror, public(path)) from None
+        with naming(path), self.draft(probe := draft_name(normal(path))) as draft:
+            draft.commit()
         with contextlib.suppress(PermissionError):
             self.remove(probe)
 

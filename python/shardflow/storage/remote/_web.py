@@ -10,7 +10,7 @@ from shardflow.storage.remote._transport import Transport
 class Web(Backend):
     name = "HTTP"
     known_options = ("headers",)
-    can_list = False
+    can_list = has_ranges = False
 
     def __init__(self, options: StorageOptions) -> None:
         super().__init__(options)

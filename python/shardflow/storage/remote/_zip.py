@@ -21,6 +21,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.erro
 
 class Zip(Backend):
     name = "zip"
+    has_ranges = False
 
     def __init__(self, store_for: Callable[[str], Any]) -> None:
         super().__init__({})

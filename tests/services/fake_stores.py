@@ -1,0 +1,216 @@
+"""A server that gives S3's, GCS's and the Hub's documented replies, in pages, and fails to order."""
+
+import gzip
+import hashlib
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs, quote, quote_plus, unquote, urlsplit
+
+COMMIT = "c0" * 20
+PAGE = 400
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    query: dict
+    headers: dict
+    body: bytes
+    is_listing: bool = False
+    sent: int = 0
+
+
+@dataclass
+class Reply:
+    status: int = 200
+    body: bytes = b""
+    headers: dict = field(default_factory=dict)
+    # Hang up after this many bytes of the body.
+    cut: int | None = None
+
+
+class FakeStores(ThreadingHTTPServer):
+    """`meddle(request, reply)` may change a reply, or return another."""
+
+    request_queue_size = 512
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.objects, self.requests, self.meddle = {}, [], lambda request, reply: None
+        self.commit, self.gzip_encoded = COMMIT, set()
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.urls = {
+            "s3": "s3://bucket",
+            "gcs": "gs://bucket",
+            "hub": "hf://datasets/owner/name",
+            "web": f"{self.endpoint}/site",
+        }
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.socket.close()
+
+    def handle_error(self, *_):
+        """Clients hang up on replies that they no longer need."""
+
+    def downloads(self):
+        return [r for r in self.requests if r.method == "GET" and not r.is_listing and r.sent]
+
+    def answer(self, request):
+        for pattern, method in [
+            (r"/bucket/?", self.s3_list),
+            (r"/(?:bucket|site|cdn)/(.+)", self.content),
+            (r"/storage/v1/b/bucket/o", self.gcs_list),
+            (r"/storage/v1/b/bucket/o/(.+)", self.gcs_about),
+            (r"/download/storage/v1/b/bucket/o/(.+)", self.gcs_content),
+            (r"/api/datasets/owner/name/revision/main", self.hub_revision),
+            (rf"/api/datasets/owner/name/tree/{self.commit}/?(.*)", self.hub_tree),
+            (rf"/api/datasets/owner/name/paths-info/{self.commit}", self.hub_about),
+            (rf"/datasets/owner/name/resolve/{self.commit}/(.+)", self.hub_content),
+        ]:
+            if found := re.fullmatch(pattern, request.path, re.DOTALL):
+                return method(request, *found.groups())
+        return Reply(404, b"<Error><Code>NoSuchBucket</Code></Error>")
+
+    def tag(self, key):
+        return hashlib.md5(self.objects[key]).hexdigest()
+
+    def generation(self, key):
+        return str(int(self.tag(key)[:12], 16))
+
+    def page(self, request, prefix, token):
+        request.is_listing = True
+        keys, start = sorted(k for k in self.objects if k.startswith(prefix)), int(token or 0)
+        return keys[start : start + PAGE], start + PAGE if keys[start + PAGE :] else None
+
+    def content(self, request, key):
+        if key not in self.objects:
+            return Reply(404, b"<Error><Code>NoSuchKey</Code></Error>")
+        data, headers = self.objects[key], {"ETag": f'"{self.tag(key)}"'}
+        if request.headers.get("if-match", headers["ETag"]) != headers["ETag"]:
+            return Reply(412, b"<Error><Code>PreconditionFailed</Code></Error>")
+        if span := re.fullmatch(r"bytes=(\d+)-(\d*)", request.headers.get("range", "")):
+            start, stop = int(span[1]), min(len(data), int(span[2] or len(data)) + 1)
+            if start >= len(data):
+                return Reply(416, b"<Error><Code>InvalidRange</Code></Error>")
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{len(data)}"
+            return Reply(206, data[start:stop], headers)
+        return Reply(200, data, headers)
+
+    def s3_list(self, request):
+        query = request.query
+        keys, following = self.page(
+            request, query.get("prefix", ""), query.get("continuation-token")
+        )
+        items = "".join(
+            f"<Contents><Key>{quote_plus(key)}</Key><Size>{len(self.objects[key])}</Size>"
+            f"<ETag>&quot;{self.tag(key)}&quot;</ETag></Contents>"
+            for key in keys
+        )
+        more = f"<NextContinuationToken>{following}</NextContinuationToken>" if following else ""
+        head = (
+            f"<EncodingType>url</EncodingType><IsTruncated>{str(bool(more)).lower()}</IsTruncated>"
+        )
+        return Reply(200, f"<ListBucketResult>{head}{more}{items}</ListBucketResult>".encode())
+
+    def gcs_item(self, key):
+        return {
+            "name": key,
+            "size": str(len(self.objects[key])),
+            "generation": self.generation(key),
+        }
+
+    def gcs_list(self, request):
+        query = request.query
+        keys, following = self.page(request, query.get("prefix", ""), query.get("pageToken"))
+        page = {
+            "items": list(map(self.gcs_item, keys)),
+            "nextPageToken": following and str(following),
+        }
+        return as_json({name: value for name, value in page.items() if value})
+
+    def gcs_about(self, request, key):
+        return as_json(self.gcs_item(key)) if key in self.objects else Reply(404)
+
+    def gcs_content(self, request, key):
+        if key not in self.objects:
+            return Reply(404)
+        if request.query.get("ifGenerationMatch", self.generation(key)) != self.generation(key):
+            return Reply(412)
+        reply = self.content(request, key)
+        if key in self.gzip_encoded and "gzip" not in request.headers.get("accept-encoding", ""):
+            reply = Reply(200, gzip.decompress(self.objects[key]))
+        elif key in self.gzip_encoded:
+            reply.headers["Content-Encoding"] = "gzip"
+        reply.headers["x-goog-generation"] = self.generation(key)
+        return reply
+
+    def hub_revision(self, request):
+        return as_json({"sha": self.commit})
+
+    def hub_item(self, key):
+        data = self.objects[key]
+        item = {
+            "type": "file",
+            "path": key,
+            "size": len(data),
+            "oid": hashlib.sha1(data).hexdigest(),
+        }
+        large = {"lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}}
+        return item | (large if key.endswith((".parquet", ".gz")) else {})
+
+    def hub_tree(self, request, folder):
+        keys, following = self.page(request, folder and f"{folder}/", request.query.get("cursor"))
+        reply = as_json([{"type": "directory", "path": "x", "size": 0}, *map(self.hub_item, keys)])
+        if following:
+            address = f"{self.endpoint}{quote(request.path)}?recursive=true&cursor={following}"
+            reply.headers["Link"] = f'<{address}>; rel="next"'
+        return reply if keys else Reply(404, headers={"X-Error-Code": "EntryNotFound"})
+
+    def hub_about(self, request):
+        keys = parse_qs(request.body.decode())["paths"]
+        return as_json([self.hub_item(key) for key in keys if key in self.objects])
+
+    def hub_content(self, request, key):
+        if key not in self.objects or "lfs" not in self.hub_item(key):
+            return self.content(request, key)
+        # Another name for this server stands for the Hub's delivery network.
+        elsewhere = f"http://localhost:{self.server_port}/cdn/{quote(key)}?Signature=signed-1234"
+        return Reply(302, headers={"Location": elsewhere})
+
+
+def as_json(value):
+    return Reply(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def do_GET(self):
+        parts, headers = urlsplit(self.path), {k.lower(): v for k, v in self.headers.items()}
+        query = {name: values[0] for name, values in parse_qs(parts.query).items()}
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        request = Request(self.command, unquote(parts.path), query, headers, body)
+        reply = self.server.answer(request)
+        reply = self.server.meddle(request, reply) or reply
+        sent = b"" if self.command == "HEAD" else reply.body[: reply.cut]
+        is_content = reply.status < 300 and reply.headers.get("Content-Type") is None
+        request.sent = len(sent) * is_content
+        self.server.requests.append(request)
+        self.send_response(reply.status)
+        for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(sent)
+        self.close_connection = reply.cut is not None
+
+    do_HEAD = do_POST = do_GET

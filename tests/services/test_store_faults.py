@@ -1,0 +1,305 @@
+"""Paging, busy replies, cuts and changes, from a server of our own."""
+
+import gzip
+import hashlib
+import itertools
+import os
+import time
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from fake_stores import COMMIT, Reply
+from servers import free_port
+from support import json_lines, parquet_bytes, write
+
+import shardflow
+from shardflow.dataset.readers import InputFileSpec, load_file
+from shardflow.errors import StoreError
+from shardflow.storage.remote import _backend
+
+LISTED = ["s3", "gcs", "hub"]
+ALL = [*LISTED, "web"]
+
+
+@pytest.fixture
+def _no_pauses(monkeypatch):
+    monkeypatch.setattr(_backend, "_FIRST_PAUSE", 0.001)
+
+
+def digests(outcome):
+    return {record["path"]: record["sha256"] for record in outcome.json["records"]}
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+@pytest.mark.parametrize("kind", LISTED)
+def test_a_thousand_and_one_odd_keys_each_once(cli, fake, kind):
+    names = [f"{odd}/{n}{odd}.jsonl" for n in range(143) for odd in [*"+%?#é", "a b", "%2F"]]
+    fake.objects = {f"d/{name}": b'"%s"\n' % name.encode() for name in names}
+    fake.objects |= {"d/": b"", "d/a b/": b"", "d/+_$folder$": b"", "d2/other.jsonl": b"1\n"}
+    count = itertools.count()
+
+    def busy_at_times(request, _):
+        number = next(count)
+        return Reply([429, 503][number % 2]) if number % 41 in (2, 3) else None
+
+    fake.meddle = busy_at_times
+    found = cli("index", f"{fake.urls[kind]}/d")
+    assert len(names) == 1001
+    assert digests(found) == {name: sha256(fake.objects[f"d/{name}"]) for name in names}
+    assert set(Counter(request.path for request in fake.downloads()).values()) == {1}
+    assert sum(request.is_listing for request in fake.requests) <= 3 + 2
+
+
+@pytest.mark.usefixtures("_no_pauses")
+@pytest.mark.parametrize("status", [404, 500])
+@pytest.mark.parametrize("kind", LISTED)
+def test_a_failed_page_is_an_error(cli, fake, kind, status):
+    fake.objects = {f"d/{n}.jsonl": b"1\n" for n in range(401)}
+    tokens = {"continuation-token", "pageToken", "cursor"}
+    fake.meddle = lambda request, _: Reply(status) if tokens & set(request.query) else None
+    cli("index", f"{fake.urls[kind]}/d", code=1).assert_refused("/d")
+
+
+def test_pauses_grow_and_heed_the_server(fake):
+    fake.objects, times = {"a.jsonl": b"1\n"}, []
+    replies = [Reply(503), Reply(503), Reply(503), Reply(429, headers={"Retry-After": 2}), None]
+    fake.meddle = lambda *_: times.append(time.monotonic()) or replies[len(times) - 1]
+    assert list(load_file("s3://bucket/a.jsonl")) == [1]
+    pauses = [later - earlier for earlier, later in itertools.pairwise(times)]
+    assert all(pause >= least for pause, least in zip(pauses, [0.1, 0.2, 0.4, 2], strict=True))
+
+
+def cutting(fake, then=lambda: None):
+    def meddle(request, reply):
+        if len(reply.body) > 1_500_000 and request.method == "GET":
+            reply.cut = 1_200_000
+            then()
+
+    fake.meddle = meddle
+
+
+@pytest.mark.usefixtures("_no_pauses")
+@pytest.mark.parametrize("kind", ALL)
+def test_a_cut_body_is_resumed_by_range(cli, fake, kind):
+    fake.objects = {"a.jsonl": (data := json_lines(200_000))}
+    cutting(fake)
+    assert digests(cli("index", f"{fake.urls[kind]}/a.jsonl")) == {"a.jsonl": sha256(data)}
+    assert len(fake.downloads()) > 3
+    assert sum(request.sent for request in fake.downloads()) < 1.5 * len(data)
+    assert [row["id"] for row in load_file(f"{fake.urls[kind]}/a.jsonl")] == list(range(200_000))
+
+
+@pytest.mark.usefixtures("_no_pauses")
+@pytest.mark.parametrize("heeds_conditions", [True, False])
+@pytest.mark.parametrize("kind", ["s3", "gcs", "web"])
+def test_two_versions_are_never_spliced(cli, fake, kind, heeds_conditions, monkeypatch):
+    def replace():
+        fake.objects["a.jsonl"] = fake.objects["a.jsonl"].swapcase()
+
+    def unconditional(request, answer=fake.answer):
+        request.headers.pop("if-match", None)
+        request.query.pop("ifGenerationMatch", None)
+        return answer(request)
+
+    fake.objects = {"a.jsonl": json_lines(200_000)}
+    cutting(fake, replace)
+    if not heeds_conditions:
+        monkeypatch.setattr(fake, "answer", unconditional)
+    url = f"{fake.urls[kind]}/a.jsonl"
+    cli("index", url, code=1).assert_refused(url, "changed while reading")
+    with pytest.raises(OSError, match="changed while reading"):
+        list(load_file(url))
+
+
+@pytest.mark.usefixtures("_no_pauses")
+def test_with_no_version_a_cut_is_an_error(cli, fake):
+    def meddle(_, reply):
+        del reply.headers["ETag"]
+        reply.cut = 1_200_000 if len(reply.body) > 1 else None
+
+    fake.objects, fake.meddle = {"a.jsonl": json_lines(200_000)}, meddle
+    cli("index", f"{fake.urls['web']}/a.jsonl", code=1).assert_refused("cut short")
+
+
+@pytest.mark.parametrize("kind", ["s3", "gcs"])
+def test_an_object_replaced_after_the_listing_is_read_as_it_is(cli, fake, kind):
+    fake.objects = {"d/a.jsonl": b"1\n"}
+    fake.meddle = lambda r, _: fake.objects.update({"d/a.jsonl": b"22\n"}) if r.is_listing else None
+    assert digests(cli("index", f"{fake.urls[kind]}/d")) == {"a.jsonl": sha256(b"22\n")}
+
+
+def test_gcs_gives_the_stored_bytes_of_an_encoded_object(cli, fake):
+    fake.objects, fake.gzip_encoded = {"d/a.gz": (data := gzip.compress(b"1\n"))}, {"d/a.gz"}
+    assert digests(cli("index", "gs://bucket/d")) == {"a.gz": sha256(data)}
+
+
+@pytest.mark.parametrize("kind", LISTED)
+def test_a_large_object_comes_in_several_ranges_at_once(cli, fake, kind):
+    fake.objects, active, most = {"d/a.bin": (data := os.urandom(41 << 20))}, set(), [0]
+
+    def slowly(request, _):
+        active.add(id(request))
+        time.sleep(0.3 * ("range" in request.headers))
+        most.append(len(active))
+        active.discard(id(request))
+
+    fake.meddle = slowly
+    assert digests(cli("index", f"{fake.urls[kind]}/d")) == {"a.bin": sha256(data)}
+    assert (max(most) > 1, sum(request.sent for request in fake.downloads())) == (True, len(data))
+
+
+def test_many_downloads_share_the_hash_lanes(cli, fake):
+    fake.objects = {f"d/{n}.bin": os.urandom(1_000_000 + 77_777 * n) for n in range(24)}
+    found = cli("index", "s3://bucket/d", "--hash", "both", "--threads", "1")
+    assert digests(found) == {key[2:]: sha256(data) for key, data in fake.objects.items()}
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_update_trusts_the_version_and_the_size(cli, fake, kind):
+    fake.objects = {"d/a.jsonl": b"1\n", "d/b.jsonl": b"2\n"}
+    command = ["index", f"{fake.urls[kind]}/d/{{a,b}}.jsonl", "--update"]
+    assert "2 hashed, 0 reused" in cli(*command).err
+    assert "0 hashed, 2 reused" in cli(*command).err
+    fake.objects["d/b.jsonl"], fake.commit = b"3\n", "d1" * 20
+    assert "1 hashed, 1 reused" in (found := cli(*command)).err
+    assert digests(found) == {"a.jsonl": sha256(b"1\n"), "b.jsonl": sha256(b"3\n")}
+
+
+def wide_table():
+    columns = {"id": range(4000), "blob": [os.urandom(2000) for _ in range(4000)]}
+    return parquet_bytes(columns, row_group_size=1000)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_parquet_fetches_only_its_columns_and_groups(fake, kind):
+    fake.objects, url = {"a.parquet": (data := wide_table())}, f"{fake.urls[kind]}/a.parquet"
+    assert list(load_file(InputFileSpec(url, columns=["id"]))) == [{"id": n} for n in range(4000)]
+    assert sum(request.sent for request in fake.downloads()) < len(data) / 15
+    fake.requests.clear()
+    expected = pq.read_table(pa.BufferReader(data)).slice(2500, 2).to_pylist()
+    assert list(load_file(InputFileSpec(url, row_start=2500, row_end=2502))) == expected
+    assert sum(request.sent for request in fake.downloads()) < len(data) / 3
+
+
+def test_a_local_copy_is_verified_against_the_hub_with_no_second_download(cli, fake, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_private")
+    fake.objects = {
+        "a.parquet": wide_table(),
+        "b.jsonl.gz": gzip.compress(b"1\n"),
+        "c.csv": b"x\n1\n",
+    }
+    for name, data in fake.objects.items():
+        write(f"copy/{name}", data)
+    cli("index", "hf://datasets/owner/name", "--trust-store", "-o", "m.json")
+    manifest = shardflow.load_manifest("m.json")
+    assert manifest.root == f"hf://datasets/owner/name@{COMMIT}"
+    assert manifest.fingerprint == shardflow.build_manifest(["copy"]).fingerprint
+    found = [(r.row_count, r.to_dict().get("sha256_reported")) for r in manifest.records]
+    assert found == [(4000, True), (None, True), (1, None)]
+    assert sum(request.sent for request in fake.downloads()) < 80_000
+    tokens = {(r.path.startswith("/cdn"), r.headers.get("authorization")) for r in fake.requests}
+    assert tokens == {(False, "Bearer hf_private"), (True, None)}
+
+    cli("verify", "--manifest", "m.json", "--base-dir", "copy")
+    write("copy/b.jsonl.gz", gzip.compress(b"2\n"))
+    cli("verify", "--manifest", "m.json", "--base-dir", "copy", code=2)
+    again = cli("index", "hf://datasets/owner/name", "--update")
+    assert ("0 reused" in again.err, "sha256_reported" in again.out) == (True, False)
+
+
+def test_a_hidden_digest_is_not_taken(cli, fake):
+    def starred(request, reply):
+        reply.body = reply.body.replace(sha256(data).encode(), b"*" * 64)
+
+    fake.objects, fake.meddle = {"a.jsonl.gz": (data := gzip.compress(b"1\n"))}, starred
+    (record,) = cli("index", "hf://datasets/owner/name", "--trust-store").json["records"]
+    assert (record["sha256"], record["row_count"]) == (sha256(data), 1)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_denied_access_is_one_line(cli, fake, kind):
+    for n in range(5):
+        write(f"d/{n}.jsonl")
+    cli("index", "d", "--root", "d", "-o", "m.json")
+    fake.meddle = lambda *_: Reply(403)
+    cli("index", f"{fake.urls[kind]}/d/{{0..4}}.jsonl", code=1).assert_refused("access is denied")
+    for flags in ([], ["--quick"]):
+        failed = cli(
+            "verify", "--manifest", "m.json", "--base-dir", fake.urls[kind], *flags, code=1
+        )
+        failed.assert_refused("access is denied")
+
+
+def test_verify_does_without_a_listing_that_is_denied(cli, fake):
+    fake.objects = {"d/a.jsonl": write("d/a.jsonl").read_bytes()}
+    fake.meddle = lambda request, _: Reply(403) if request.is_listing else None
+    cli("index", "d", "-o", "m.json")
+    checked = cli("verify", "--manifest", "m.json", "--base-dir", "s3://bucket").json["checked"]
+    assert (checked["shards"], checked["extra_files"]) == (1, False)
+
+
+@pytest.mark.parametrize("url", ["s3://nothing/d", "gs://nothing/d", "hf://datasets/no/thing"])
+def test_a_missing_bucket_is_one_line(cli, fake, url):
+    cli("index", url, code=1).assert_refused("no such")
+
+
+@pytest.mark.parametrize(
+    ("url", "option"),
+    [("s3://b/d", "endpoint_url"), ("gs://b/d", "endpoint_url"), ("hf://datasets/a/b", "endpoint")],
+)
+def test_an_unreachable_endpoint_is_one_line(cli, fake, url, option):
+    closed = f"127.0.0.1:{free_port()}"
+    failed = cli("index", url, "--storage-option", f"{option}=http://{closed}", code=1)
+    failed.assert_refused(url, "cannot reach", closed)
+
+
+def test_a_silent_endpoint_is_given_three_tries(fake, monkeypatch):
+    monkeypatch.setattr(_backend, "SILENCE_SECONDS", 0.2)
+    tries = []
+    fake.meddle = lambda *_: tries.append(1) or time.sleep(1)
+    with pytest.raises(StoreError, match="cannot reach"):
+        shardflow.build_manifest("s3://bucket/d")
+    assert len(tries) == 3
+
+
+def test_a_key_that_is_no_path_is_named(cli, fake):
+    fake.objects = {"d/a.jsonl": b"1\n", "d/x//b.jsonl": b"2\n"}
+    cli("index", "s3://bucket/d", code=1).assert_refused("s3://bucket/d/x//b.jsonl")
+    assert cli("index", "s3://bucket/d", "--exclude", "x").paths == ["a.jsonl"]
+
+
+def test_no_login_or_signature_is_kept_or_shown(cli, fake, cache_folder):
+    fake.objects = {"d/a b.jsonl": b'{"a": 1}\n', "d/bad.jsonl": b"{\n{\n"}
+    fake.meddle = lambda r, _: None if r.query and r.headers.get("authorization") else Reply(403)
+    folder, query = fake.urls["web"].replace("://", "://me:hunter2@") + "/d", "?sig=hunter2&n=1"
+    good, bad, absent = (f"{folder}/{name}.jsonl{query}" for name in ("a%20b", "bad", "absent"))
+    shown = [
+        cli("index", good, bad, "-o", "m.json"),
+        cli("index", good, absent, code=1),
+        cli("verify", "--manifest", "m.json", "--base-dir", folder + query),
+        cli("head", bad, code=1),
+        cli("inspect", "--manifest", good, code=1),
+        cli("convert", good, "out/{shard}.jsonl", "--manifest", "out.json"),
+    ]
+    dataset = shardflow.Dataset.from_list([good, bad]).load_file(include_file_paths=True)
+    rows = iter(dataset)
+    assert next(rows)["__file_path"] == f"{fake.urls['web']}/d/a b.jsonl"
+    with pytest.raises(shardflow.errors.ShardError, match=r"bad\.jsonl") as caught:
+        next(rows)
+    shown += [caught.value, caught.value.__cause__, shardflow.Dataset.from_files(good).explain()]
+    for place in (".", cache_folder):
+        for parent, _, names in os.walk(place):
+            shown += [open(os.path.join(parent, name)).read() for name in names]  # noqa: SIM115
+    assert [each for each in shown if "hunter2" in str(each)] == []
+    assert [r.path for r in shardflow.load_manifest("m.json").records] == ["a b.jsonl", "bad.jsonl"]
+
+
+def test_a_list_of_addresses_is_not_visited_unasked(fake, tmp_path):
+    dataset = shardflow.Dataset.from_list([f"{fake.urls['web']}/a"]).map(len)
+    shardflow.Context(executor="inline").execute(dataset.write_jsonl(tmp_path / "a.jsonl"))
+    assert fake.requests == []
