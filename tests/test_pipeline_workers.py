@@ -321,3 +321,20 @@ def test_a_streamed_failure_names_its_shard():
     with pytest.raises(ShardError, match=r"shard 1 of 2 \(0\) failed: ZeroDivisionError") as caught:
         list(Dataset.from_list([1, 0]).map(lambda n: 1 / n))
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
+
+
+def test_a_missing_ray_names_its_extra():
+    script = """
+        import sys
+        sys.modules["ray"] = None
+        from shardflow import Context
+        Context(executor="ray")
+    """
+    last = python(script).stderr.splitlines()[-1]
+    assert last.startswith("shardflow.errors.ShardflowError")
+    assert last.endswith("pip install 'shardflow[ray]'")
+
+
+def test_an_address_is_not_ignored():
+    with pytest.raises(InputError, match="an address is for the executor 'ray'"):
+        Context(address="127.0.0.1:6379")

@@ -35,10 +35,14 @@ class Context:
     """Runs datasets on worker processes. In a `with` block, the workers are kept between runs.
 
     Args:
-        max_workers: By default, the cores allowed.
-        executor: `local`, or `inline` to run everything in the calling thread, as for debugging.
+        max_workers: By default, the cores allowed, or all the cluster's CPUs.
+        executor: `local`; `ray`, for a cluster that is running; or `inline`, to run everything in
+            the calling thread, as for debugging.
         max_shard_failures: A shard that has failed this often fails the job.
         spill_dir: Where shuffles keep their data; by default, the system's temporary folder.
+            Every node of a cluster must share it.
+        address: The Ray cluster's `host:port`. By default, that of `ray.init`, of `RAY_ADDRESS`,
+            or of the last `ray start` on this machine.
     """
 
     def __init__(
@@ -48,11 +52,16 @@ class Context:
         max_shard_failures: int = 3,
         *,
         spill_dir: StrPath | None = None,
+        address: str | None = None,
     ) -> None:
-        workers = _default_threads() if max_workers is None else max_workers
-        self.max_workers = require_count("max_workers", workers, most=_MOST_WORKERS)
+        if max_workers is not None:
+            most = None if executor == "ray" else _MOST_WORKERS
+            max_workers = require_count("max_workers", max_workers, most=most)
+        elif executor != "ray":
+            max_workers = min(_default_threads(), _MOST_WORKERS)
+        self.max_workers = max_workers
         self.max_shard_failures = require_count("max_shard_failures", max_shard_failures)
-        self._executor = executor_named(executor, self.max_workers)
+        self._executor = executor_named(executor, max_workers, address)
         self._spill_dir = None if spill_dir is None else os.fspath(spill_dir)
         self._shared: dict[str, bytes] = {}
         self._keeps_workers = False

@@ -15,6 +15,7 @@ from shardflow._text import counted, printable
 from shardflow.dataset._chunks import Chunks, all_items
 from shardflow.dataset._digest import digest
 from shardflow.dataset._module_state import ModuleState, differences, module_state
+from shardflow.dataset._sharing import require_scratch
 from shardflow.dataset._steps import Program
 from shardflow.dataset._strays import StrayFinder, Strays
 from shardflow.dataset._task import Reads, ShardInfo, Task, WorkerContext, current
@@ -63,9 +64,12 @@ class Routine:
     modules: ModuleState
     earlier_reads: Reads
     doomed: frozenset[str]
+    # The job's scratch folder, if it has one that a worker may not see.
+    scratch: str | None
 
     def __call__(self, arguments: tuple[int, Any, Any]) -> Outcome:
         index, argument, sink_argument = arguments
+        require_scratch(self.scratch)
         unlike = differences(self.modules)
         reads = None if unlike or self.earlier_reads is None else dict(self.earlier_reads)
         task = Task(ShardInfo(index, self.total), self.context, reads=reads, doomed=self.doomed)
@@ -165,7 +169,8 @@ class Run(contextlib.ExitStack):
             self._reads = None
             self.doubt = f"steps before a shuffle chose over {_MOST_READS:,} files to read"
         reads = None if self._reads is None else dict(self._reads)
-        return Routine(program, sink, stage.total, context, modules, reads, self.doomed)
+        scratch = None if self.executor.shares_files else vars(self).get("scratch")
+        return Routine(program, sink, stage.total, context, modules, reads, self.doomed, scratch)
 
     def _take_in(self, index: int, outcome: Outcome) -> None:
         self.counters.update(outcome.counters)

@@ -14,6 +14,7 @@ from shardflow.dataset._ops import WriteOp
 from shardflow.dataset._receipts import FileSink, Lineage, Receipt, receipt_path
 from shardflow.dataset._resuming import Resumption
 from shardflow.dataset._running import Run
+from shardflow.dataset._sharing import witnessed
 from shardflow.dataset._stages import Identity, SourceStage, Stage
 from shardflow.dataset.writers._formats import TABLES, require_fitting_name
 from shardflow.errors import ShardflowWarning
@@ -87,7 +88,8 @@ class WrittenStage(Stage):
             run.counters[SKIPPED] += len(receipts)
         to_do = {n: (self.paths[n], lineages[n]) for n in range(self.total) if n not in receipts}
         try:
-            receipts |= before.run(run, "write", sink, to_do)
+            with witnessed(sink, [self.paths[n] for n in to_do], run.executor) as checked:
+                receipts |= before.run(run, "write", checked, to_do)
         finally:
             if self.paths:
                 store_for(self.paths[0]).sweep([*self.paths, *map(receipt_path, self.paths)])

@@ -12,6 +12,8 @@ from typing import Any
 
 import cloudpickle
 
+from shardflow.errors import InputError
+
 # The pickled exception if there is one, its last line, and its traceback.
 Failure = tuple[bytes | None, str, str]
 
@@ -44,6 +46,16 @@ def dumps(value: object) -> bytes:
     with io.BytesIO() as file:
         _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
         return file.getvalue()
+
+
+def portable(value: object) -> bytes:
+    try:
+        return dumps(value)
+    except (pickle.PicklingError, TypeError, AttributeError) as error:
+        raise InputError(
+            f"a function or item cannot be sent to the workers ({error}); "
+            "make that object inside the function, or use executor='inline'"
+        ) from error
 
 
 def send(channel: socket.socket, message: bytes) -> None:

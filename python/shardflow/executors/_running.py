@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from shardflow.errors import InputError, ShardflowError
+from shardflow_native._native import _default_threads
 
 Routine = Callable[[Any], Any]
 # Each task's number and argument.
@@ -20,6 +21,11 @@ class Attempt(NamedTuple):
 
 class Executor(Protocol):
     shares_memory: bool
+    # Whether every task is sure to see the files that this process does.
+    shares_files: bool
+
+    def width(self) -> int:
+        """Return how many tasks can run at once, as things are now. It is at least 1."""
 
     def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
         """Empty the queue, which may grow between results. Closing this stops all work."""
@@ -38,6 +44,10 @@ class Inline:
     """Runs each task in the calling thread, where a debugger can follow."""
 
     shares_memory = True
+    shares_files = True
+
+    def width(self) -> int:
+        return 1
 
     def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
         while queue:
@@ -52,14 +62,21 @@ class Inline:
         pass
 
 
-def executor_named(name: str, workers: int) -> Executor:
+def executor_named(name: str, workers: int | None, address: str | None = None) -> Executor:
+    """Without `workers`, it has this machine's cores or the cluster's. Nothing is started yet."""
+    if name == "ray":
+        from shardflow.executors._ray import Ray
+
+        return Ray(workers, address)
+    if name not in ("local", "inline"):
+        raise InputError(f"executor must be 'local', 'inline' or 'ray', not {name!r}")
+    if address is not None:
+        raise InputError(f"an address is for the executor 'ray', not {name!r}")
     if name == "inline":
         return Inline()
-    if name == "local":
-        from shardflow.executors._pool import Pool
+    from shardflow.executors._pool import Pool
 
-        return Pool(workers)
-    raise InputError(f"executor must be 'local' or 'inline', not {name!r}")
+    return Pool(_default_threads() if workers is None else workers)
 
 
 def run_all(

@@ -11,10 +11,19 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from shardflow.errors import InputError
 from shardflow.executors._messages import described, dumps, receive, send
 
 # Whether a routine's modules are being imported.
-is_loading = False
+_is_loading = False
+
+
+def require_not_loading() -> None:
+    if _is_loading:
+        raise InputError(
+            "a module runs a pipeline as it is imported, and the workers import it too; "
+            "move that call into a function, or under `if __name__ == '__main__':`"
+        )
 
 
 def serve(descriptor: int, lifeline: int) -> None:
@@ -40,14 +49,14 @@ def serve(descriptor: int, lifeline: int) -> None:
 
 
 def _load(packed: bytearray) -> Callable[[Any], Any]:
-    global is_loading
+    global _is_loading
     folder, sys.path[:], sys.argv[:], inner = pickle.loads(packed)
     os.chdir(folder)
-    is_loading = True
+    _is_loading = True
     try:
         routine: Callable[[Any], Any] = pickle.loads(inner)
     finally:
-        is_loading = False
+        _is_loading = False
     if not gc.isenabled():  # it was off for the imports, whose objects need never be looked at
         gc.freeze()
         gc.enable()
