@@ -9,6 +9,7 @@ import json
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -46,7 +47,13 @@ class RayCluster:
     def stop(self):
         for name in self._nodes.keys() - {"head"}:
             self.kill(name)
-        self._nodes.pop("head").communicate(timeout=_START_SECONDS)
+        with self._nodes.pop("head") as head:
+            try:
+                head.communicate(timeout=_START_SECONDS)
+            finally:
+                # Ray's agents would stay for another minute.
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(head.pid, signal.SIGKILL)
 
     def _start(self, name, prefix, cpus, environment):
         log = Path(self._folder, f"{name}.log")

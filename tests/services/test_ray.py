@@ -270,6 +270,21 @@ def test_modules_are_the_drivers_or_are_refused(cluster, monkeypatch):
             context.execute(on_both(module(cluster.private, "stale", 3)))
 
 
+def test_tasks_reuse_processes_and_a_shutdown_between_them_starts_no_cluster(cluster):
+    import ray
+
+    with contextlib.closing(executor_named("ray", None)) as executor:
+        tasks = dict.fromkeys(range(200)).items()
+        places = run_all(executor, lambda _: (os.environ["NODE"], os.getpid()), tasks, 1)
+        assert len({place for _, place in places}) <= 4
+        results = run_all(executor, str, tasks, 1)
+        next(results)
+        ray.shutdown()
+        with pytest.raises(ShardflowError, match="shutdown"):
+            next(results)
+    assert not ray.is_initialized()
+
+
 def test_a_users_session_stays_and_jobs_in_it_share_no_state(cluster, monkeypatch):
     import ray
 
@@ -283,7 +298,7 @@ def test_a_users_session_stays_and_jobs_in_it_share_no_state(cluster, monkeypatc
     try:
         with on_ray() as context:
             assert context.execute(calls).results == [1, 1]
-            assert min(context.execute(Dataset.from_list([0]).map(count)).results) == 2
+            assert context.execute(Dataset.from_list([0]).map(count)).results == [2]
         again = Dataset.from_list([0, 1]).map(meeting()).map(count)
         same = cluster.address.replace("127.0.0.1", "localhost")
         assert on_ray(address=same).execute(again).results == [1, 1]
@@ -316,9 +331,7 @@ def test_the_routine_is_put_once_and_tasks_in_flight_are_bounded(cluster, monkey
     assert [size >> 20 for size in puts] == [1, 1]
 
 
-def test_a_cluster_with_no_cpus_is_reported_and_then_grows_by_a_good_node_and_a_stale_one(
-    monkeypatch,
-):
+def test_a_cluster_with_no_cpus_grows_by_a_good_node_and_a_stale_one(monkeypatch):
     monkeypatch.setattr("shardflow.executors._ray._PATIENCE_SECONDS", 1)
     nodes = Dataset.from_list([0, 1]).map(lambda _: os.environ["NODE"])
     with started(head_cpus=0) as cluster, on_ray(address=cluster.address) as context:
