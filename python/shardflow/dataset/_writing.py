@@ -14,6 +14,7 @@ from shardflow.dataset._ops import WriteOp
 from shardflow.dataset._receipts import FileSink, Lineage, Receipt, receipt_path
 from shardflow.dataset._resuming import Resumption
 from shardflow.dataset._running import Run
+from shardflow.dataset._sharing import witnessed
 from shardflow.dataset._stages import Identity, SourceStage, Stage
 from shardflow.dataset.writers._formats import TABLES, require_fitting_name
 from shardflow.errors import ShardflowWarning
@@ -90,7 +91,8 @@ class WrittenStage(Stage):
         if to_do and is_url(self.paths[0]):
             prepare_output(self.paths[0])
         try:
-            receipts |= before.run(run, "write", sink, to_do)
+            with witnessed(sink, [self.paths[n] for n in to_do], run.executor) as checked:
+                receipts |= before.run(run, "write", checked, to_do)
         finally:
             store.sweep([*self.paths, *map(receipt_path, self.paths)])
         run.has_written(self.paths)
