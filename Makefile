@@ -69,9 +69,9 @@ lint: install $(VENV)/.group-lint
 check: lint test
 
 # BENCH='-k zstd' runs a part.
-bench: install $(VENV)/.group-bench $(VENV)/bin/b3sum
+bench: install $(VENV)/.group-bench $(VENV)/bin/b3sum $(SERVICES)/.ready
 	mkdir -p build
-	$(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
+	$(CONFINED) $(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
 
 # Needs `cargo install cargo-fuzz` and a C++ compiler. FUZZ='60 tar csv' sets seconds and targets.
 FUZZ ?= 300

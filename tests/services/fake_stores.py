@@ -1,4 +1,4 @@
-"""A server that gives S3's, GCS's and the Hub's documented replies, in pages, and fails to order."""
+"""Gives S3's, GCS's and the Hub's documented replies, in pages, and fails to order."""
 
 import gzip
 import hashlib
