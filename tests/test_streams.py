@@ -249,6 +249,33 @@ def test_bad_arguments(dataset, options):
         RowStream(dataset((3,)), **{"seed": 0} | options)
 
 
+def test_what_is_no_manifest_is_refused(tmp_path, dataset):
+    plan = shardflow.plan_all_workers(dataset((9,)), seed=0, worker_count=2, strategy="exact")[1]
+    for given_, kind, words in [
+        (tmp_path, InputError, "is a folder; index it"),
+        (plan, TypeError, "manifest must be .* not WorkerPlan"),
+        (shardflow.ShardManifest(plan.records), InputError, "not slices"),
+    ]:
+        with pytest.raises(kind, match=words):
+            RowStream(given_, seed=0)
+
+
+def test_columns_of_a_record_that_has_none(tmp_path):
+    manifest = shardflow.build_manifest([write(tmp_path / "a.jsonl", b'{"id": 1}\n[2]\n')])
+    with pytest.raises(FormatError, match=r"a\.jsonl: columns needs .* not \[2\]"):
+        list(RowStream(manifest, seed=0, columns=["id"]))
+
+
+@pytest.mark.parametrize("base_dir", [None, "."])
+def test_relative_paths_outlast_a_change_of_folder(tmp_path, monkeypatch, base_dir):
+    write(tmp_path / "a.jsonl", b"1\n")
+    write(tmp_path / "other/a.jsonl", b"2\n")
+    monkeypatch.chdir(tmp_path)
+    stream = RowStream(shardflow.build_manifest(["a.jsonl"]), seed=0, base_dir=base_dir)
+    monkeypatch.chdir("other")
+    assert list(stream) == [1]
+
+
 def test_unknown_counts_and_too_few_rows(tmp_path, dataset):
     write(tmp_path / "README.md")
     with pytest.raises(InputError, match=r"none for 1 shard: README\.md"):

@@ -92,6 +92,8 @@ def _decoded(request: Request, columns: tuple[str, ...] | None) -> Iterator[list
         if columns is None and isinstance(rows, list):
             yield rows
             continue
+        if isinstance(rows, list) and (odd := [row for row in rows if not isinstance(row, dict)]):
+            raise request.fault(f"columns needs records that are objects, not {odd[0]!r:.80}")
         rest = iter(items(rows if columns is None else selected(rows, columns), request.path))
         while chunk := list(itertools.islice(rest, _AT_ONCE)):
             yield chunk

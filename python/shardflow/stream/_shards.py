@@ -1,19 +1,22 @@
 """The little that a stream keeps of its manifest."""
 
+import contextlib
 import functools
+import os
 from typing import Any
 
 from shardflow._text import counted
 from shardflow.errors import FormatError, InputError
 from shardflow.manifest._files import sound_manifest
 from shardflow.manifest._verify import base_of
-from shardflow.models import ShardManifest
+from shardflow.models import ShardManifest, ShardSlice
 from shardflow.models._tables import Table
 from shardflow.planner._rules import Rules
 from shardflow.planner._sharing import named, share_out
 from shardflow.storage import StrPath
 from shardflow.storage._options import Access, granted
 from shardflow.storage._stores import store_for
+from shardflow.storage._urls import is_url
 
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 
@@ -22,9 +25,14 @@ class Shards:
     def __init__(
         self, given: ShardManifest | StrPath, base_dir: StrPath | None, access: Access
     ) -> None:
+        _require_whole_shards(given)
         with granted(access):
             manifest = sound_manifest(given)
             self._table, self._base = manifest._table(), base_of(manifest, base_dir)
+        # Shards are opened for hours, and a trainer may change its folder meanwhile.
+        self._folder = ""
+        with contextlib.suppress(FileNotFoundError):
+            self._folder = os.getcwd()
         self.access = access
         self.has_headers = manifest._has_headers()
         if unknown := self._table.uncounted("row_count"):
@@ -60,6 +68,17 @@ class Shards:
         if refusal := self._base.refusal(name):
             raise FormatError(refusal)
         path = self._base.locate(name)
+        path = path if is_url(path) else os.path.join(self._folder, path)
         with granted(self.access):
             store_for(path).require_size(path, size)
         return path, rows
+
+
+def _require_whole_shards(given: object) -> None:
+    if isinstance(given, ShardManifest):
+        if given._unopened() is None and any(isinstance(r, ShardSlice) for r in given.records):
+            raise InputError("a stream cuts the shards itself; give it the manifest, not slices")
+    elif not isinstance(given, str | bytes | os.PathLike):
+        raise TypeError(f"manifest must be a ShardManifest or its path, not {type(given).__name__}")
+    elif os.path.isdir(given):
+        raise InputError(f"{os.fsdecode(given)} is a folder; index it, and give the manifest")
