@@ -183,6 +183,39 @@ def test_a_state_serves_one_iteration_and_outlasts_naming_its_epoch(dataset):
     assert (len(second), len(ids(second)), len(second), len(ids(second))) == (5, 5, 9, 9)
 
 
+def test_an_unused_iterator_does_not_spend_the_state(dataset):
+    (first,) = ranks(dataset((9,)), 1)
+    take(first, 4)
+    (second,) = ranks(dataset((9,)), 1, first.state_dict())
+    iter(second)
+    assert (len(second), ids(second)) == (5, [4, 5, 6, 7, 8])
+    second.load_state_dict(second.state_dict())
+    assert (ids(second), len(ids(second))) == ([], 9)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 8])
+@pytest.mark.parametrize("loads", [False, True])
+def test_an_iterator_does_not_ignore_a_new_epoch_or_state(dataset, steps, loads):
+    (stream,) = ranks(dataset((9,)), 1)
+    start, rows = stream.state_dict(), iter(stream)
+    take(rows, steps)
+    stream.load_state_dict(start) if loads else stream.set_epoch(1)
+    with pytest.raises(InputError, match="after this iteration had begun"):
+        next(rows)
+    assert len(take(rows := iter(stream), 9)) == 9
+    stream.set_epoch(2)
+    assert list(rows) == []
+
+
+@pytest.mark.parametrize("stop", range(1, 8))
+def test_lanes_that_have_drifted_apart_keep_their_order(dataset, stop):
+    start = ranks(dataset((18,)), 1)[0].state_dict()
+    start["place"] |= {"lanes": 3, "taken": [[0, 1], [1, 4], [2, 2]]}
+    (first,) = ranks(dataset((18,)), 1, start)
+    seen = take(first, stop) + ids(ranks(dataset((18,)), 1, first.state_dict())[0])
+    assert seen == ids(ranks(dataset((18,)), 1, start)[0])
+
+
 def test_the_state_is_small(dataset):
     streams = ranks(dataset((400, 300)), 64, batch_size=2, shuffle_buffer=1000)
     for stream in streams:

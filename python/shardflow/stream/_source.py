@@ -2,10 +2,11 @@
 
 import collections
 import functools
+import heapq
 import itertools
 import operator
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,11 @@ from shardflow.stream._reading import read_runs, shuffled
 from shardflow.stream._schedule import Schedule
 from shardflow.stream._shards import Shards
 from shardflow.stream._state import LARGEST, Place, Rules, Seat, State
+
+OVERTAKEN = (
+    "the epoch was set or a state was loaded after this iteration had begun; "
+    "do that first, and then iterate"
+)
 
 
 class Source:
@@ -110,6 +116,10 @@ class Pass:
     origin: Place
     schedule: Schedule
     cursors: list[_Cursor]
+    # Whether a step has been asked for.
+    is_begun: bool = False
+    # Its owner has gone elsewhere, so no state would count any more steps.
+    is_overtaken: bool = False
 
     @property
     def steps_left(self) -> int:
@@ -139,10 +149,32 @@ class Pass:
             # No lane would ever open these, and so see that they have grown.
             for shard in shards.empty[self.seat.rank :: rules.world_size]:
                 shards.checked(shard)
-        lanes = [self._steps_of(cursor) for cursor in self.cursors if cursor.left]
-        return lanes[0] if len(lanes) == 1 else _in_turn(lanes)
+        cursors = [cursor for cursor in self.cursors if cursor.left]
+        return self._steps_of(cursors[0]) if len(cursors) == 1 else self._in_turn(cursors)
 
-    def _steps_of(self, cursor: _Cursor) -> Iterator[Any]:
+    def _go_on(self) -> None:
+        if self.is_overtaken:
+            raise InputError(OVERTAKEN)
+        self.is_begun = True
+
+    def _in_turn(self, cursors: list[_Cursor]) -> Iterator[Any]:
+        """The lane that is furthest behind is next: a DataLoader's order, and a state tells it."""
+        self._go_on()
+        waiting = sorted((each.taken, each.number, each, self._steps_of(each)) for each in cursors)
+        try:
+            while waiting:
+                _, number, cursor, steps = waiting[0]
+                yield next(steps)
+                if cursor.left:
+                    heapq.heapreplace(waiting, (cursor.taken, number, cursor, steps))
+                else:
+                    heapq.heappop(waiting)
+        finally:
+            for *_, steps in waiting:
+                steps.close()
+
+    def _steps_of(self, cursor: _Cursor) -> Generator[Any, None, None]:
+        self._go_on()
         lane, size, source = cursor.lane, self.rules.step, self.source
         runs = self.schedule.runs(lane, cursor.taken)
         read = functools.partial(read_runs, source.shards, runs, source.columns)
@@ -155,6 +187,8 @@ class Pass:
             for step in itertools.islice(steps, cursor.left // size - 1):
                 cursor.taken += size
                 yield step
+                if self.is_overtaken:
+                    raise InputError(OVERTAKEN)
             last = next(steps)
             collections.deque(rows, 0)  # a shard's count is checked after its dropped rows
             cursor.taken += size
@@ -166,13 +200,3 @@ class Pass:
 def _batches(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
     while batch := list(itertools.islice(rows, size)):
         yield batch
-
-
-def _in_turn(lanes: list[Iterator[Any]]) -> Iterator[Any]:
-    """As a DataLoader takes from its workers."""
-    waiting = collections.deque(lanes)
-    while waiting:
-        lane = waiting.popleft()
-        for step in itertools.islice(lane, 1):
-            yield step
-            waiting.append(lane)

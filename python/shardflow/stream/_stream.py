@@ -15,7 +15,8 @@ from shardflow.stream._state import LARGEST, Seat
 class RowStream:
     """One rank's records of a manifest, in an order that the seed and the epoch decide.
 
-    Each iteration is a whole epoch, but for the first after `load_state_dict`.
+    Each iteration is a whole epoch, but for the first after `load_state_dict`. An iterator that is
+    used after a change of epoch or state raises `InputError`.
 
     Args:
         manifest: A manifest with every row count, or its path.
@@ -55,7 +56,7 @@ class RowStream:
         self._rules, self._seat = self._source.rules(rank, world_size), Seat(int(rank))
         self._epoch = 0
         self._pass: Pass | None = None
-        self._latest: Literal["set", "loaded", "begun"] = "set"
+        self._latest: Literal["set", "loaded", "iterated"] = "set"
 
     @property
     def epoch(self) -> int:
@@ -74,14 +75,14 @@ class RowStream:
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch. Naming the present one changes nothing."""
         if (epoch := require_count("epoch", epoch, 0, LARGEST)) != self._epoch:
-            self._epoch, self._pass, self._latest = epoch, None, "set"
+            self._move(epoch, None)
 
     def __len__(self) -> int:
         """Return how many records or batches the next iteration will yield."""
         return self._next_pass().steps_left
 
     def __iter__(self) -> Iterator[Any]:
-        self._pass, self._latest = self._next_pass(), "begun"
+        self._pass, self._latest = self._next_pass(), "iterated"
         return self._pass.steps()
 
     def state_dict(self) -> dict[str, Any]:
@@ -102,13 +103,20 @@ class RowStream:
         resumed, epoch = self._source.resume(states, self._rules, self._seat), states[0].place.epoch
         is_over = epoch < self._epoch and all(each.finished for each in states)
         if not (is_over and self._latest == "set"):
-            self._epoch, self._pass, self._latest = epoch, resumed, "loaded"
+            self._move(epoch, resumed)
+
+    def _move(self, epoch: int, resumed: Pass | None) -> None:
+        if self._pass:
+            self._pass.is_overtaken = True
+        self._epoch, self._pass, self._latest = epoch, resumed, "loaded" if resumed else "set"
 
     def _current(self) -> Pass:
         self._pass = self._pass or self._source.start(self._epoch, self._rules, self._seat)
         return self._pass
 
     def _next_pass(self) -> Pass:
-        if self._latest == "begun":
+        current = self._current()
+        if current.is_begun:
             return self._source.start(self._epoch, self._rules, self._seat)
-        return self._current()
+        # An iterator that was never used, as in a test for being iterable, keeps a loaded state.
+        return self._source.at(current.origin, self._rules, self._seat)
