@@ -190,7 +190,7 @@ def test_an_unused_iterator_does_not_spend_the_state(dataset):
     iter(second)
     assert (len(second), ids(second)) == (5, [4, 5, 6, 7, 8])
     second.load_state_dict(second.state_dict())
-    assert (ids(second), len(ids(second))) == ([], 9)
+    assert (take(second, len(second)), len(ids(second))) == ([], 9)
 
 
 @pytest.mark.parametrize("steps", [0, 1, 8])

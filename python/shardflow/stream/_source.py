@@ -150,16 +150,11 @@ class Pass:
             for shard in shards.empty[self.seat.rank :: rules.world_size]:
                 shards.checked(shard)
         cursors = [cursor for cursor in self.cursors if cursor.left]
+        self.is_begun = not cursors  # a loop over `len` steps would never ask
         return self._steps_of(cursors[0]) if len(cursors) == 1 else self._in_turn(cursors)
-
-    def _go_on(self) -> None:
-        if self.is_overtaken:
-            raise InputError(OVERTAKEN)
-        self.is_begun = True
 
     def _in_turn(self, cursors: list[_Cursor]) -> Iterator[Any]:
         """The lane that is furthest behind is next: a DataLoader's order, and a state tells it."""
-        self._go_on()
         waiting = sorted((each.taken, each.number, each, self._steps_of(each)) for each in cursors)
         try:
             while waiting:
@@ -174,7 +169,9 @@ class Pass:
                 steps.close()
 
     def _steps_of(self, cursor: _Cursor) -> Generator[Any, None, None]:
-        self._go_on()
+        if self.is_overtaken:
+            raise InputError(OVERTAKEN)
+        self.is_begun = True
         lane, size, source = cursor.lane, self.rules.step, self.source
         runs = self.schedule.runs(lane, cursor.taken)
         read = functools.partial(read_runs, source.shards, runs, source.columns)

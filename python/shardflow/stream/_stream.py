@@ -1,7 +1,7 @@
 """One rank's rows."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from shardflow.dataset._ops import require_count
 from shardflow.models import ShardManifest
@@ -56,7 +56,7 @@ class RowStream:
         self._rules, self._seat = self._source.rules(rank, world_size), Seat(int(rank))
         self._epoch = 0
         self._pass: Pass | None = None
-        self._latest: Literal["set", "loaded", "iterated"] = "set"
+        self._is_just_set = True
 
     @property
     def epoch(self) -> int:
@@ -82,7 +82,7 @@ class RowStream:
         return self._next_pass().steps_left
 
     def __iter__(self) -> Iterator[Any]:
-        self._pass, self._latest = self._next_pass(), "iterated"
+        self._pass, self._is_just_set = self._next_pass(), False
         return self._pass.steps()
 
     def state_dict(self) -> dict[str, Any]:
@@ -102,13 +102,13 @@ class RowStream:
         states = self._source.parse(state)
         resumed, epoch = self._source.resume(states, self._rules, self._seat), states[0].place.epoch
         is_over = epoch < self._epoch and all(each.finished for each in states)
-        if not (is_over and self._latest == "set"):
+        if not (is_over and self._is_just_set):
             self._move(epoch, resumed)
 
     def _move(self, epoch: int, resumed: Pass | None) -> None:
         if self._pass:
             self._pass.is_overtaken = True
-        self._epoch, self._pass, self._latest = epoch, resumed, "loaded" if resumed else "set"
+        self._epoch, self._pass, self._is_just_set = epoch, resumed, resumed is None
 
     def _current(self) -> Pass:
         self._pass = self._pass or self._source.start(self._epoch, self._rules, self._seat)
