@@ -2,6 +2,7 @@
 
 import os
 import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from shardflow.models import ShardManifest
 from shardflow.planner._rules import Remainder
 from shardflow.storage import StrPath
 from shardflow.storage._options import StorageOptions
-from shardflow.stream._source import Pass, Source
+from shardflow.stream._source import OVERTAKEN, Pass, Source
 from shardflow.stream._state import LARGEST, MOST_LANES, Rules, Seat, State
 
 try:
@@ -29,6 +30,8 @@ __all__ = ["RowDataset"]
 # each new epoch or loaded state. From `_BEGUN` on, each worker that has begun an iteration in this
 # turn notes how many workers there were.
 _EPOCH, _TURN, _WAS_LOADED, _IS_IN_WORKERS, _BEGUN = range(5)
+
+_datasets: "weakref.WeakValueDictionary[int, RowDataset]" = weakref.WeakValueDictionary()
 
 
 class RowDataset(IterableDataset):  # type: ignore[misc]
@@ -71,19 +74,36 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         self._ranks = None
         if rank is not None and world_size is not None:
             self._ranks = (int(rank), self._source.rules(rank, world_size).world_size)
-        self._shared = torch.zeros(_BEGUN + MOST_LANES, dtype=torch.int64, device="cpu")
-        self._shared.share_memory_()
+        self._senders_ranks: tuple[int, int] | None = None
+        self._memory = torch.zeros(_BEGUN + MOST_LANES, dtype=torch.int64, device="cpu")
+        self._memory.share_memory_()
+        self._owner = os.getpid()
         self._loaded: tuple[int, list[State]] = (0, [])
         self._restored: Pass | None = None
         self._pass: Pass | None = None
+        _datasets[id(self)] = self
 
     def __getstate__(self) -> dict[str, Any]:
+        self._claim()
         # A spawned worker has no process group to ask.
-        return vars(self) | {"_ranks": self._ranks or _distributed_ranks(), "_pass": None}
+        ranks = _distributed_ranks() or self._senders_ranks
+        return vars(self) | {"_senders_ranks": ranks, "_pass": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._shared.share_memory_()
+        self._memory.share_memory_()
+        _datasets[id(self)] = self
+
+    def _claim(self) -> None:
+        """Ranks that were handed one dataset must not share its memory, as workers do."""
+        if self._owner != os.getpid() and get_worker_info() is None:
+            self._memory = self._memory.clone().share_memory_()
+            self._owner, self._senders_ranks = os.getpid(), None
+
+    @property
+    def _shared(self) -> Any:
+        self._claim()
+        return self._memory
 
     @property
     def epoch(self) -> int:
@@ -115,11 +135,20 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
                 "give batch_size to the dataset, and batch_size=None to the loader"
             )
             warnings.warn(message, ShardflowWarning, stacklevel=3)
+        turn = int(self._shared[_TURN])
         self._pass, self._restored = self._restored or self._next_pass(rules, seat), None
         if self._is_first(seat):
             self._shared[_BEGUN + seat.worker] = seat.workers
         self._shared[_IS_IN_WORKERS] = get_worker_info() is not None
-        return self._pass.steps()
+        return self._within(turn, self._pass.steps())
+
+    def _within(self, turn: int, steps: Iterator[Any]) -> Iterator[Any]:
+        """Workers that began on either side of a change would lose rows and repeat others."""
+        present_turn = self._shared[_TURN].item
+        for step in steps:
+            if present_turn() != turn:
+                raise InputError(f"{OVERTAKEN} (a loader also begins when asked for its state)")
+            yield step
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far this process has come. With workers, ask a StatefulDataLoader instead."""
@@ -131,16 +160,19 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         return (self._restored or self._pass or self._next_pass(*self._reader())).state()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Make the next iteration go on from a state, unless a later epoch has just been set.
+        """Make the next iteration go on from a state, in its epoch.
 
         It takes its own states and a StatefulDataLoader's. Given the list of all ranks', the world
-        size, the number of workers and the other settings may differ from theirs.
+        size, the number of workers and the other settings may differ from theirs. A later epoch
+        that has just been set outranks the state of a finished one, and this dataset's bare state.
         """
         rules, seat = self._reader()
         states = self._source.parse(list(_states_in(state)))
         epoch = states[0].place.epoch
-        # A loader passes on its state only as it starts, after the loop has set the epoch.
-        if self.epoch > epoch and self._is_first(seat) and not self._shared[_WAS_LOADED]:
+        # A loader passes on a bare state only as it starts, after the loop has set the epoch.
+        is_bare = isinstance(state, Mapping) and "state_version" in state
+        is_just_set = self._is_first(seat) and not self._shared[_WAS_LOADED]
+        if self.epoch > epoch and is_just_set and (is_bare or all(s.finished for s in states)):
             return
         if get_worker_info() is None:
             self._source.resume(states, rules, seat)  # so that a fault is raised here
@@ -158,8 +190,8 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
 
     def _begin_turn(self, epoch: int) -> None:
         self._shared[_EPOCH] = epoch
-        self._shared[_TURN] += 1
         self._shared[_WAS_LOADED:] = 0
+        self._shared[_TURN] += 1
         self._pass = None
 
     def _is_first(self, seat: Seat) -> bool:
@@ -176,7 +208,8 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         return self._source.resume(states, rules, seat)
 
     def _reader(self) -> tuple[Rules, Seat]:
-        ranks, info = self._ranks or _distributed_ranks(), get_worker_info()
+        self._claim()
+        ranks, info = self._ranks or _distributed_ranks() or self._senders_ranks, get_worker_info()
         if ranks is None and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
             raise InputError(
                 "WORLD_SIZE is set, so every rank would read the same rows; "
@@ -186,6 +219,16 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         require_count("num_workers", workers, most=MOST_LANES)
         return self._source.rules(rank, world_size), Seat(rank, worker, workers)
+
+
+def _claim_all() -> None:
+    """A rank may fork its workers before it has touched the dataset."""
+    for reference in _datasets.valuerefs():
+        if (dataset := reference()) is not None:
+            dataset._claim()
+
+
+os.register_at_fork(before=_claim_all)
 
 
 def _raising(error: Exception) -> Iterator[Any]:

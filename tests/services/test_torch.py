@@ -3,12 +3,14 @@
 import itertools
 import json
 import os
+import pickle
 import subprocess
 import sys
 
 import pytest
 from streams import ids, indexed
 from support import REPOSITORY, write
+from torch.multiprocessing import get_context
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -157,6 +159,55 @@ def test_states_that_would_be_wrong_are_refused(manifest):
     take(rare, 5)
     with pytest.raises(InputError, match="snapshot_every_n_steps"):
         data.load_state_dict(rare.state_dict())
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("loads", [False, True])
+def test_a_loader_that_has_begun_does_not_ignore_a_new_epoch_or_state(manifest, workers, loads):
+    first, second = (loader(dataset(manifest), workers) for _ in range(2))
+    take(first, 5)
+    second.state_dict()  # torchdata begins an iteration for this, and keeps it
+    data = second.dataset
+    data.load_state_dict([first.state_dict()]) if loads else data.set_epoch(1)
+    with pytest.raises(InputError, match="after this iteration had begun"):
+        list(second)
+    assert len(list(loader(data, workers))) == (43 if loads else 48)
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_an_unfinished_state_outranks_a_later_epoch(manifest, as_list):
+    first, data = loader(dataset(manifest), 0), dataset(manifest)
+    seen = take(first, 5)
+    data.set_epoch(1)
+    data.load_state_dict([first.state_dict()] if as_list else first.state_dict())
+    assert (sorted(seen + ids(data)), data.epoch) == (ALL, 0)
+
+
+def test_a_pickled_dataset_takes_the_rank_of_its_process(manifest, monkeypatch):
+    monkeypatch.setattr("shardflow.torch._distributed_ranks", lambda: (0, 2))
+    sent = pickle.dumps(dataset(manifest))
+    monkeypatch.setattr("shardflow.torch._distributed_ranks", lambda: (1, 2))
+    assert ids(pickle.loads(sent)) == ids(dataset(manifest))
+
+
+def read_and_move_on(data, workers, path):
+    start = "fork" if workers else None
+    path.write_text(json.dumps(ids(loader(data, workers, multiprocessing_context=start))))
+    data.set_epoch(5)
+
+
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+@pytest.mark.parametrize(("start", "workers"), [("fork", 0), ("fork", 2), ("spawn", 2)])
+def test_ranks_that_are_handed_one_dataset_share_nothing(manifest, tmp_path, start, workers):
+    first, data = loader(dataset(manifest), 0), dataset(manifest)
+    seen = take(first, 5)
+    data.load_state_dict([first.state_dict()])
+    for path in (tmp_path / "0", tmp_path / "1"):
+        rank = get_context(start).Process(target=read_and_move_on, args=[data, workers, path])
+        rank.start()
+        rank.join()
+        assert sorted(seen + json.loads(path.read_text())) == ALL
+    assert data.epoch == 0
 
 
 def test_settings_that_would_hang_or_double_are_reported(manifest, monkeypatch):
