@@ -202,7 +202,8 @@ def test_an_iterator_does_not_ignore_a_new_epoch_or_state(dataset, steps, loads)
     stream.load_state_dict(start) if loads else stream.set_epoch(1)
     with pytest.raises(InputError, match="after this iteration had begun"):
         next(rows)
-    assert len(take(rows := iter(stream), 9)) == 9
+    rows = iter(stream)
+    assert len(take(rows, 9)) == 9
     stream.set_epoch(2)
     assert list(rows) == []
 
