@@ -73,6 +73,20 @@ def test_any_fsspec_store_does(cli, memory):
     assert cli("checkpoint", *both, "--compact").json["processed"] == 1
 
 
+def test_a_folder_that_cannot_be_listed_is_an_error(cli, memory, monkeypatch):
+    usual = type(memory).ls
+
+    def ls(self, path, *arguments, **options):
+        if path.endswith("closed"):
+            raise PermissionError
+        return usual(self, path, *arguments, **options)
+
+    memory.pipe({"/b/a.jsonl": b"1\n", "/b/closed/b.jsonl": b"2\n"})
+    assert cli("index", "memory://b").paths == ["a.jsonl", "closed/b.jsonl"]
+    monkeypatch.setattr(type(memory), "ls", ls)
+    cli("index", "memory://b", code=1).assert_refused("memory://b/closed", "denied")
+
+
 def test_a_file_url_is_a_path(cli, tmp_path):
     write("d/a.jsonl")
     cli("index", f"file://{tmp_path}/d", "-o", f"file://{tmp_path}/m.json")
@@ -86,7 +100,7 @@ def test_a_file_url_is_a_path(cli, tmp_path):
     [
         ("s3://b/d", "botocore", "s3"),
         ("gs://b/d", "google", "gcs"),
-        ("az://b/d", "adlfs", "azure"),
+        ("az://b/d", "azure", "azure"),
         ("hf://datasets/a/b", "huggingface_hub", "hf"),
     ],
 )

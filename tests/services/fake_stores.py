@@ -1,16 +1,20 @@
-"""Gives S3's, GCS's and the Hub's documented replies, in pages, and fails to order."""
+"""Gives S3's, GCS's, Azure's and the Hub's documented replies, in pages, and fails to order."""
 
+import base64
 import gzip
 import hashlib
+import hmac
 import json
 import re
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, quote_plus, unquote, urlsplit
+from xml.sax.saxutils import escape
 
 COMMIT = "c0" * 20
 PAGE = 400
+AZURE_KEY = base64.b64encode(b"a key for tests").decode()
 
 
 @dataclass
@@ -42,10 +46,12 @@ class FakeStores(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.objects, self.requests, self.meddle = {}, [], lambda request, reply: None
         self.commit, self.gzip_encoded = COMMIT, set()
+        self.folders, self.blocks, self.writing = set(), {}, threading.Lock()
         self.endpoint = f"http://127.0.0.1:{self.server_port}"
         self.urls = {
             "s3": "s3://bucket",
             "gcs": "gs://bucket",
+            "azure": "az://bucket",
             "hub": "hf://datasets/owner/name",
             "web": f"{self.endpoint}/site",
         }
@@ -68,7 +74,8 @@ class FakeStores(ThreadingHTTPServer):
             (r"/storage/v1/b/bucket/o", self.gcs_list),
             (r"/storage/v1/b/bucket/o/(.+)", self.gcs_about),
             (r"/download/storage/v1/b/bucket/o/(.+)", self.gcs_content),
-            (r"/api/datasets/owner/name/revision/main", self.hub_revision),
+            (r"/account/([^/]+)/?(.*)", self.azure),
+            (r"/api/datasets/owner/name/revision/(?:main|refs/convert/parquet)", self.hub_revision),
             (rf"/api/datasets/owner/name/tree/{self.commit}/?(.*)", self.hub_tree),
             (rf"/api/datasets/owner/name/paths-info/{self.commit}", self.hub_about),
             (rf"/datasets/owner/name/resolve/{self.commit}/(.+)", self.hub_content),
@@ -150,6 +157,53 @@ class FakeStores(ThreadingHTTPServer):
         reply.headers["x-goog-generation"] = self.generation(key)
         return reply
 
+    def azure(self, request, container, key):
+        if not is_signed_for_azure(request):
+            return azure_error(403, "AuthenticationFailed")
+        if container != "bucket":
+            return azure_error(404, "ContainerNotFound")
+        if request.query.get("comp") == "list":
+            return self.azure_list(request)
+        with self.writing:
+            if request.method == "PUT":
+                return self.azure_put(request, key)
+            if key not in self.objects:
+                return azure_error(404, "BlobNotFound")
+            if request.method == "DELETE":
+                del self.objects[key]
+                return Reply(202)
+            reply = self.content(request, key)
+        reply.headers |= {"x-ms-meta-hdi_isfolder": "true"} if key in self.folders else {}
+        return reply
+
+    def azure_list(self, request):
+        query = request.query
+        with self.writing:
+            keys, following = self.page(request, query.get("prefix", ""), query.get("marker"))
+            items = "".join(
+                f"<Blob><Name>{escape(key)}</Name><Properties><Etag>{self.tag(key)}</Etag>"
+                f"<Content-Length>{len(self.objects[key])}</Content-Length>"
+                "<BlobType>BlockBlob</BlobType></Properties><Metadata>"
+                f"{'<hdi_isfolder>true</hdi_isfolder>' * (key in self.folders)}</Metadata></Blob>"
+                for key in keys
+            )
+        page = f"<Blobs>{items}</Blobs><NextMarker>{following or ''}</NextMarker>"
+        return Reply(200, f"\ufeff<EnumerationResults>{page}</EnumerationResults>".encode())
+
+    def azure_put(self, request, key):
+        data, step = request.body, request.query.get("comp")
+        if step == "block":
+            self.blocks[request.query["blockid"]] = data
+            return Reply(201)
+        if step == "blocklist":
+            data = b"".join(map(self.blocks.pop, re.findall("<Latest>(.*?)<", data.decode())))
+        elif request.headers.get("x-ms-blob-type") != "BlockBlob":
+            return azure_error(400, "MissingRequiredHeader")
+        if request.headers.get("if-none-match") == "*" and key in self.objects:
+            return azure_error(409, "BlobAlreadyExists")
+        self.objects[key] = data
+        return Reply(201, headers={"ETag": f'"{self.tag(key)}"'})
+
     def hub_revision(self, request):
         return as_json({"sha": self.commit})
 
@@ -184,6 +238,24 @@ class FakeStores(ThreadingHTTPServer):
         return Reply(302, headers={"Location": elsewhere})
 
 
+def azure_error(status, code):
+    return Reply(status, headers={"x-ms-error-code": code})
+
+
+def is_signed_for_azure(request):
+    """With the shared key, the token `granted` or the signature `granted`."""
+    headers = {k: v for k, v in request.headers.items() if (k, v) != ("content-length", "0")}
+    fixed = "content-encoding content-language content-length content-md5 content-type date"
+    fixed += " if-modified-since if-match if-none-match if-unmodified-since range"
+    text = "".join(f"{headers.get(name, '')}\n" for name in fixed.split())
+    text += "".join(f"{k}:{headers[k]}\n" for k in sorted(headers) if k.startswith("x-ms-"))
+    text += f"/account{quote(request.path)}"
+    text += "".join(f"\n{k}:{request.query[k]}" for k in sorted(request.query))
+    proof = hmac.digest(base64.b64decode(AZURE_KEY), f"{request.method}\n{text}".encode(), "sha256")
+    logins = (f"SharedKey account:{base64.b64encode(proof).decode()}", "Bearer granted")
+    return headers.get("authorization") in logins or request.query.get("sig") == "granted"
+
+
 def as_json(value):
     return Reply(200, json.dumps(value).encode(), {"Content-Type": "application/json"})
 
@@ -213,4 +285,4 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(sent)
         self.close_connection = reply.cut is not None
 
-    do_HEAD = do_POST = do_GET
+    do_DELETE = do_HEAD = do_POST = do_PUT = do_GET

@@ -65,6 +65,15 @@ class Bucket:
         return f"{self.url}/{prefix}"
 
 
+class AzureBucket(Bucket):
+    """In our own server."""
+
+    url = "az://bucket"
+
+    def __init__(self, fake):
+        self.put = fake.objects.__setitem__
+
+
 class S3Bucket(Bucket):
     def __init__(self, endpoint):
         import botocore.config

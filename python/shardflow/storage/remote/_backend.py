@@ -141,6 +141,10 @@ def refusal(url: str, status: int, code: str = "", retry_after: Any = None) -> E
     said = f"HTTP {status}" + (f" {code}" if code and code != str(status) else "")
     if status in _BUSY:
         return Transient(said, float(retry_after) if str(retry_after).isdecimal() else 0)
+    if code in ("NoSuchBucket", "ContainerNotFound"):
+        return no_bucket(url)
+    if code == "BlobAlreadyExists":
+        return taken(url)
     if status in (401, 403):
         return denied(url, said)
     if status in (404, 410):

@@ -1,13 +1,15 @@
 """Picks a URL's backend, and keeps it for its connections."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any, cast
 
+from shardflow.errors import InputError
 from shardflow.storage._options import StorageOptions, options_for
-from shardflow.storage._urls import top_of
+from shardflow.storage._urls import public, top_of
 from shardflow.storage.remote._backend import Backend
 
 # Each backend's module and class, and its schemes, with fsspec's own name for it first.
@@ -17,10 +19,11 @@ _KINDS = {
     ("_hub", "Hub"): ("hf",),
     ("_web", "Web"): ("https", "http"),
     ("_zip", "Zip"): ("zip",),
-    ("_other", "Other"): ("abfs", "az", "abfss"),
+    ("_azure", "Azure"): ("abfs", "az", "abfss"),
 }
 _SCHEMES = {scheme: (kind, names) for kind, names in _KINDS.items() for scheme in names}
 _SETTINGS = ("AWS_", "AZURE_", "FSSPEC_", "GOOGLE_", "HF_", "STORAGE_EMULATOR_")
+_LOGIN = r"^\w+://[^/:@]*:[^/]*@|[?&](sig|Signature|X-(Amz|Goog)-Signature)="
 _MOST_KEPT = 16
 
 _kept: list[tuple[object, Backend]] = []
@@ -30,6 +33,11 @@ _lock = threading.RLock()
 def backend_for(url: str, store_for: Callable[[str], Any]) -> Backend:
     scheme = url.partition(":")[0]
     (module, name), names = _SCHEMES.get(scheme, (("_other", "Other"), (scheme,)))
+    if name not in ("Other", "Web", "Zip") and re.search(_LOGIN, url):
+        shown = public(url).partition("?")[0]
+        raise InputError(
+            f"{shown}: give the login or signature as a storage option, not in the URL"
+        )
     options = _own(options_for(url), names)
     environment = [os.environ[key] + key for key in os.environ if key.startswith(_SETTINGS)]
     identity = (top_of(url) if name == "Other" else name, options, environment)

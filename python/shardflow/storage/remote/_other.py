@@ -1,6 +1,7 @@
-"""Azure, and any other store for which fsspec has a file system."""
+"""Any other store for which fsspec has a file system."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
@@ -12,7 +13,6 @@ from shardflow.storage.remote import _backend
 from shardflow.storage.remote._backend import Backend, Body, Entry
 
 _BLOCK = 4 << 20
-_AZURE = ("az", "abfs", "abfss")
 _VERSIONS = ("etag", "ETag", "generation")
 _TIMES = ("mtime", "last_modified", "LastModified", "created")
 
@@ -28,8 +28,6 @@ class Other(Backend):
         try:
             fsspec.get_filesystem_class(self.name)
         except ImportError as error:
-            if self.name in _AZURE:
-                raise _backend.needs_extra(f"{self.name}://", "azure") from None
             raise StoreError(f"{self.name}://: {error}") from None
         except ValueError:
             raise InputError(f"{self.name}:// is not a kind of store that fsspec knows") from None
@@ -47,7 +45,9 @@ class Other(Backend):
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
         entry, held, position = self.stat(url), memoryview(b""), start
-        end = min(stop or entry.size or 0, entry.size or 0)
+        if entry.size is None:
+            raise OSError(errno.EIO, "the store does not say how large it is", public(url))
+        end = min(stop or entry.size, entry.size)
 
         def read(most: int) -> bytes:
             nonlocal held, position
@@ -65,13 +65,28 @@ class Other(Backend):
         return Body(entry, start, read, lambda: None)
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
-        inner = self._inner(folder)
-        with self._worded(folder):
-            self._system.invalidate_cache()
-            found = self._system.find(inner, maxdepth=None if deep else 1, detail=True)
-        for name, about in found.items():
-            if about["type"] == "file" and name.startswith(lead := os.path.join(inner, "")):
-                yield _entry(os.path.join(folder, name.removeprefix(lead)), about)
+        """fsspec's own `find` passes over a folder that it cannot list."""
+        self._system.invalidate_cache()
+        lead, waiting = os.path.join(self._inner(folder), ""), [(folder, self._inner(folder))]
+        while waiting:
+            url, inner = waiting.pop()
+            try:
+                with self._worded(url):
+                    found = self._system.ls(inner, detail=True)
+            except FileNotFoundError:
+                if url == folder:
+                    return
+                raise
+            for about in found:
+                name = about["name"].rstrip("/")
+                if name.startswith(lead) and len(name) > len(inner.rstrip("/")):
+                    below = os.path.join(folder, name.removeprefix(lead))
+                    if about["type"] == "file":
+                        yield _entry(below, about)
+                    elif about["type"] != "directory":
+                        yield self.stat(below)
+                    elif deep:
+                        waiting.append((below, name))
 
     def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
         with self._worded(url):

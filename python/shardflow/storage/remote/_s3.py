@@ -167,8 +167,6 @@ class S3(Backend):
 
 def _refusal(url: str, reply: dict[str, Any]) -> Exception:
     code, about = reply.get("Error", {}).get("Code", ""), reply.get("ResponseMetadata", {})
-    if code == "NoSuchBucket":
-        return _backend.no_bucket(url)
     if code in _BAD_LOGIN:
         return StoreError(f"{url}: access is denied ({code}); check the credentials")
     retry_after = about.get("HTTPHeaders", {}).get("retry-after")

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import urllib.request
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -37,7 +38,8 @@ class Transport:
         """Follow redirects, and raise unless it succeeds. Errors speak of `name`."""
         for _ in range(_MOST_REDIRECTS):
             reply = self._once(name, method, address, headers, body)
-            if not (location := reply.get_redirect_location()) or method != "GET":
+            is_repeatable = method == "GET" or (reply.status in (307, 308) and type(body) is str)
+            if not (is_repeatable and (location := reply.get_redirect_location())):
                 break
             release(reply)
             address, before = urljoin(address, location), address
@@ -46,7 +48,7 @@ class Transport:
                 headers = {k: v for k, v in headers.items() if k in ("Range", "Accept-Encoding")}
         if reply.status >= 300:
             release(reply)
-            code = reply.headers.get("X-Error-Code", "")
+            code = reply.headers.get("X-Error-Code") or reply.headers.get("x-ms-error-code", "")
             raise _backend.refusal(name, reply.status, code, reply.headers.get("Retry-After"))
         return reply
 
@@ -54,12 +56,8 @@ class Transport:
         self, name: str, method: str, address: str, headers: Mapping[str, str], body: Any = None
     ) -> tuple[Any, Reply]:
         reply = self.send(name, method, address, headers, body)
-        read, data = reader(reply), bytearray()
-        while len(data) < _LONGEST_PAGE and (piece := read(1 << 20)):
-            data += piece
-        release(reply)
         try:
-            return json.loads(data), reply
+            return json.loads(contents(reply)), reply
         except ValueError:
             raise Transient("the reply is not JSON") from None
 
@@ -76,6 +74,11 @@ class Transport:
         reply = self.send(name, "GET", address, {**headers, **ranged})
         found = reply.headers
         part = found.get("Content-Range") if reply.status == 206 else None
+        if reply.status != 200 and not re.fullmatch(r"bytes \d+-\d+/(\d+|\*)", part or ""):
+            # Such as a firewall's challenge, which comes as 202.
+            release(reply)
+            fault = f"the reply, HTTP {reply.status}, is not the file's content"
+            raise OSError(errno.EIO, fault, public(name))
         start, size = _backend.extent(part, found.get("Content-Length"))
         entry = Entry(name, size, version_of(found))
         return Body(entry, start, reader(reply), lambda: release(reply))
@@ -131,6 +134,14 @@ def reader(reply: Reply) -> Callable[[int], bytes]:
             raise Transient("the reply was cut short") from None
 
     return read
+
+
+def contents(reply: Reply) -> bytes:
+    read, data = reader(reply), bytearray()
+    while len(data) < _LONGEST_PAGE and (piece := read(1 << 20)):
+        data += piece
+    release(reply)
+    return bytes(data)
 
 
 def release(reply: Reply) -> None:
