@@ -1,25 +1,31 @@
 """Paging, busy replies, cuts and changes, from a server of our own."""
 
+import functools
 import gzip
 import hashlib
 import itertools
+import multiprocessing
 import os
+import sys
 import time
 from collections import Counter
+from types import SimpleNamespace
+from urllib.parse import quote, urlencode
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fake_stores import COMMIT, Reply
+from fake_stores import AZURE_KEY, COMMIT, Reply
 from servers import free_port
 from support import json_lines, parquet_bytes, write
 
 import shardflow
 from shardflow.dataset.readers import InputFileSpec, load_file
-from shardflow.errors import StoreError
-from shardflow.storage.remote import _backend
+from shardflow.dataset.writers import write_jsonl_file
+from shardflow.errors import InputError, StoreError
+from shardflow.storage.remote import _azure, _backend
 
-LISTED = ["s3", "gcs", "hub"]
+LISTED = ["s3", "gcs", "azure", "hub"]
 ALL = [*LISTED, "web"]
 
 
@@ -60,7 +66,7 @@ def test_a_thousand_and_one_odd_keys_each_once(cli, fake, kind):
 @pytest.mark.parametrize("kind", LISTED)
 def test_a_failed_page_is_an_error(cli, fake, kind, status):
     fake.objects = {f"d/{n}.jsonl": b"1\n" for n in range(401)}
-    tokens = {"continuation-token", "pageToken", "cursor"}
+    tokens = {"continuation-token", "pageToken", "marker", "cursor"}
     fake.meddle = lambda request, _: Reply(status) if tokens & set(request.query) else None
     cli("index", f"{fake.urls[kind]}/d", code=1).assert_refused("/d")
 
@@ -96,20 +102,20 @@ def test_a_cut_body_is_resumed_by_range(cli, fake, kind):
 
 @pytest.mark.usefixtures("_no_pauses")
 @pytest.mark.parametrize("heeds_conditions", [True, False])
-@pytest.mark.parametrize("kind", ["s3", "gcs", "web"])
+@pytest.mark.parametrize("kind", ["s3", "gcs", "azure", "web"])
 def test_two_versions_are_never_spliced(cli, fake, kind, heeds_conditions, monkeypatch):
     def replace():
         fake.objects["a.jsonl"] = fake.objects["a.jsonl"].swapcase()
 
-    def unconditional(request, answer=fake.answer):
+    def unconditional(answer, request, key):
         request.headers.pop("if-match", None)
         request.query.pop("ifGenerationMatch", None)
-        return answer(request)
+        return answer(request, key)
 
     fake.objects = {"a.jsonl": json_lines(200_000)}
     cutting(fake, replace)
-    if not heeds_conditions:
-        monkeypatch.setattr(fake, "answer", unconditional)
+    for name in () if heeds_conditions else ("content", "gcs_content"):
+        monkeypatch.setattr(fake, name, functools.partial(unconditional, getattr(fake, name)))
     url = f"{fake.urls[kind]}/a.jsonl"
     cli("index", url, code=1).assert_refused(url, "changed while reading")
     with pytest.raises(OSError, match="changed while reading"):
@@ -126,7 +132,7 @@ def test_with_no_version_a_cut_is_an_error(cli, fake):
     cli("index", f"{fake.urls['web']}/a.jsonl", code=1).assert_refused("cut short")
 
 
-@pytest.mark.parametrize("kind", ["s3", "gcs"])
+@pytest.mark.parametrize("kind", ["s3", "gcs", "azure"])
 def test_an_object_replaced_after_the_listing_is_read_as_it_is(cli, fake, kind):
     fake.objects = {"d/a.jsonl": b"1\n"}
     fake.meddle = lambda r, _: fake.objects.update({"d/a.jsonl": b"22\n"}) if r.is_listing else None
@@ -243,9 +249,13 @@ def test_verify_does_without_a_listing_that_is_denied(cli, fake):
     assert (checked["shards"], checked["extra_files"]) == (1, False)
 
 
-@pytest.mark.parametrize("url", ["s3://nothing/d", "gs://nothing/d", "hf://datasets/no/thing"])
+@pytest.mark.parametrize("url", ["s3://no/d", "gs://no/d", "az://no/d", "hf://datasets/no/thing"])
 def test_a_missing_bucket_is_one_line(cli, fake, url):
     cli("index", url, code=1).assert_refused("no such")
+    cli("index", str(write("a.jsonl")), "-o", "m.json")
+    for flags in ([], ["--quick"]):
+        failed = cli("verify", "--manifest", "m.json", "--base-dir", url, *flags, code=1)
+        failed.assert_refused("no such")
 
 
 @pytest.mark.parametrize(
@@ -303,3 +313,140 @@ def test_a_list_of_addresses_is_not_visited_unasked(fake, tmp_path):
     dataset = shardflow.Dataset.from_list([f"{fake.urls['web']}/a"]).map(len)
     shardflow.Context(executor="inline").execute(dataset.write_jsonl(tmp_path / "a.jsonl"))
     assert fake.requests == []
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["s3://me:hunter2@bucket/d", "gs://me:hunter2@bucket/d", "az://bucket/d?sv=1&sig=hunter2"],
+)
+def test_a_login_in_a_buckets_url_is_refused_unrepeated(fake, url):
+    with pytest.raises(InputError, match="as a storage option") as caught:
+        shardflow.build_manifest(url)
+    assert ("hunter2" in str(caught.value), fake.requests) == (False, [])
+
+
+def test_a_document_comes_in_one_reply(cli, fake):
+    for n in range(40):
+        write(f"d/{n}.jsonl")
+    fake.objects["m.json"] = cli("index", "d").out.encode()
+    fake.meddle = lambda *_: fake.objects.update({"m.json": b"{}"})
+    assert len(shardflow.load_manifest("s3://bucket/m.json").records) == 40
+
+
+def test_with_no_version_rows_come_from_one_reply(fake):
+    def meddle(_, reply):
+        del reply.headers["ETag"]
+        fake.objects["a.jsonl"] = fake.objects["a.jsonl"].swapcase()
+
+    fake.objects, fake.meddle = {"a.jsonl": json_lines(400_000)}, meddle
+    kinds = Counter(tuple(row) for row in load_file(f"{fake.urls['web']}/a.jsonl"))
+    assert list(kinds.values()) == [400_000]
+
+
+@pytest.mark.parametrize("status", [202, 204, 206])
+def test_a_reply_that_is_not_the_content_is_not_hashed(cli, fake, status):
+    fake.meddle = lambda *_: Reply(status, b"" if status == 204 else b"Are you a robot?")
+    cli("index", f"{fake.urls['web']}/a.bin", code=1).assert_refused(f"HTTP {status}")
+
+
+def test_update_heeds_a_query_but_not_its_signature(cli, fake):
+    fake.meddle = lambda r, _: Reply(200, r.query["id"].encode(), {"ETag": '"one time and size"'})
+    for query, reused in [("id=1&sig=a", 0), ("id=1&sig=b", 1), ("id=2&sig=b", 0)]:
+        found = cli("index", f"{fake.urls['web']}/get?{query}", "--update")
+        assert digests(found) == {"get": sha256(query[3].encode())}
+        assert f"{reused} reused" in found.err
+
+
+@pytest.mark.parametrize("odd", ["a#b", "a?b", "a%20b"])
+def test_escapes_in_an_address_are_undone_once(cli, fake, odd):
+    fake.objects = {"a/x.jsonl": b"0\n", "a b/x.jsonl": b"0\n", "a b/a b.jsonl": b"0\n"}
+    fake.objects |= {f"{odd}/x.jsonl": b"1\n", f"{odd}/{odd}.jsonl": b"2\n"}
+    url = f"{fake.urls['web']}/{quote(odd)}/{{x,{quote(odd)}}}.jsonl"
+    assert digests(cli("index", url)) == {"x.jsonl": sha256(b"1\n"), f"{odd}.jsonl": sha256(b"2\n")}
+    cli("index", url, "-o", "m.json")
+    cli("verify", "--manifest", "m.json")
+    for source in (shardflow.Dataset.from_files(url), shardflow.Dataset.from_manifest("m.json")):
+        assert list(source.load_file()) == [2, 1]
+    list(shardflow.Dataset.from_files(url).load_file().write_jsonl("out/{stem}.jsonl"))
+    assert cli("convert", url, "all/{shard}.jsonl", "--shard-size=1kB").json["total_rows"] == 2
+    assert {f"{odd}.jsonl", "x.jsonl"} <= set(os.listdir("out"))
+    assert "as an address" in cli("plan", "--manifest", "m.json", "--seed", "0", code=1).err
+
+
+def test_a_hub_ref_with_slashes_and_a_renamed_repository(cli, fake):
+    def moved(request, _):
+        if "/old/" in request.path:
+            place = request.path.replace("/old/", "/name/")
+            return Reply(307, headers={"Location": f"{place}?{urlencode(request.query)}"})
+        return None
+
+    fake.objects, fake.meddle = {"d/a.jsonl": b"1\n"}, moved
+    for name in ("name@refs/convert/parquet", "name@refs%2Fconvert%2Fparquet", "old"):
+        found = cli("index", f"hf://datasets/owner/{name}/d")
+        assert (found.json["root"].partition("@")[2], found.paths) == (f"{COMMIT}/d", ["a.jsonl"])
+
+
+def test_a_reported_digest_is_marked_in_every_form_and_is_no_difference(cli, fake):
+    fake.objects = {"a.parquet": parquet_bytes({"n": [1]}), "b.csv": b"x\n1\n"}
+    cli("index", fake.urls["hub"], "-o", "read.json")
+    fingerprint = shardflow.build_manifest("s3://bucket").fingerprint
+    for name in ("m.json", "m.json.zst", "m.parquet"):
+        cli("index", fake.urls["hub"], "--trust-store", "-o", name)
+        cli("diff", "read.json", name, "--exit-code")
+        cli("verify", "--manifest", name, "--strict")
+        assert shardflow.load_manifest(name).fingerprint == fingerprint
+        listed = cli("ls", "--manifest", name, "--format", "json").json
+        assert [record.get("sha256_reported") for record in listed] == [True, None]
+        assert cli("export", "--manifest", name, "--format", "jsonl").out.count("_reported") == 1
+        assert set(listed[0]) <= set(cli("schema", "--format", "json").json["record_fields"])
+        cli("index", fake.urls["hub"], "--update", "-o", name)
+        assert "_reported" not in cli("ls", "--manifest", name, "--format", "json").out
+
+
+def test_azure_logins(cli, fake):
+    fake.objects, fake.folders = {"d": b"", "d/e": b"", "d/e/a.jsonl": b"1\n"}, {"d", "d/e"}
+    place = {"account_name": "account", "account_host": f"{fake.endpoint}/account"}
+    token = SimpleNamespace(token="granted", expires_on=time.time() + 3600)
+    for url, login in [
+        ("az://bucket/d", {"account_key": AZURE_KEY}),
+        ("abfs://bucket/d", {"sas_token": "?sv=1&sig=granted"}),
+        (
+            "abfss://bucket@account.dfs.core.windows.net/d",
+            {"credential": SimpleNamespace(get_token=lambda scope: token)},
+        ),
+    ]:
+        manifest = shardflow.build_manifest(url, storage_options=place | login)
+        assert (manifest.root, [record.path for record in manifest.records]) == (url, ["e/a.jsonl"])
+    flags = [f"--storage-option={key}={value}" for key, value in place.items()]
+    for login in ("anon=true", "sas_token=sig=hunter2", "account_key=hunter22"):
+        failed = cli("index", "az://bucket/d", *flags, f"--storage-option={login}", code=1)
+        failed.assert_refused("access is denied")
+        assert "hunter2" not in failed.err
+    cli("index", "az://bucket@other/d", code=1).assert_refused("credentials are for")
+    closed = f"--storage-option=account_host=http://127.0.0.1:{free_port()}"
+    failed = cli("index", "az://bucket/d", flags[0], closed, "--storage-option=anon=true", code=1)
+    failed.assert_refused("cannot reach")
+    failed = cli("index", "abfs://bucket@127.0.0.1/d", "--storage-option=anon=true", code=1)
+    failed.assert_refused("not one of Azure's hosts")
+
+
+def test_a_large_upload_to_azure_goes_in_blocks(fake, monkeypatch):
+    monkeypatch.setattr(_azure, "_BLOCK", 1000)
+    write_jsonl_file(range(1000), "az://bucket/a.jsonl")
+    assert sum(request.query.get("comp") == "block" for request in fake.requests) == 4
+    assert list(load_file("az://bucket/a.jsonl")) == list(range(1000))
+
+
+def test_a_forked_child_has_connections_of_its_own(fake):
+    fake.objects = {f"{n}.jsonl": b"%d\n" % n for n in range(2)}
+
+    def reads(n):
+        urls = [f"{top}/{n}.jsonl" for top in fake.urls.values()]
+        return all(list(load_file(url)) == [n] for url in urls * 10)
+
+    assert reads(0)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not reads(1)))
+    child.start()
+    assert reads(0)
+    child.join(60)
+    assert child.exitcode == 0

@@ -1,4 +1,4 @@
-"""Everything that takes a path, on MinIO, the GCS emulator and a web server."""
+"""Everything that takes a path, on MinIO, the GCS emulator, our own Azure and a web server."""
 
 import base64
 import hashlib
@@ -23,7 +23,12 @@ from shardflow.dataset.writers import write_jsonl_file
 from shardflow.errors import ShardError, StoreError
 
 
-@pytest.fixture(params=["s3", "gcs"])
+@pytest.fixture
+def azure(fake):
+    return servers.AzureBucket(fake)
+
+
+@pytest.fixture(params=["s3", "gcs", "azure"])
 def bucket(request):
     return request.getfixturevalue(request.param)
 
@@ -265,8 +270,12 @@ for n in range(25):
 """
 
 
-def test_racing_writers_and_compactors_lose_no_mark(s3):
-    url = f"{s3.url}/done.json"
+@pytest.mark.parametrize("kind", ["s3", "azure"])
+def test_racing_writers_and_compactors_lose_no_mark(request, kind):
+    url = f"{request.getfixturevalue(kind).url}/done.json"
+    # Too large for the first read of a file.
+    earlier = {f"{n:016x}" for n in range(1000, 1400)}
+    Checkpoint(set(earlier)).save(url)
     writers = [
         subprocess.Popen([sys.executable, "-c", MARKER, url, str(n)], stdin=subprocess.PIPE)
         for n in range(6)
@@ -275,7 +284,7 @@ def test_racing_writers_and_compactors_lose_no_mark(s3):
         writer.stdin.close()
     assert [writer.wait(120) for writer in writers] == [0] * 6
     expected = {f"{writer * 100 + n:016x}" for writer in range(6) for n in range(25)}
-    assert Checkpoint.load(url).processed == expected
+    assert Checkpoint.load(url).processed == earlier | expected
 
 
 def test_the_checkpoint_commands(cli, bucket):

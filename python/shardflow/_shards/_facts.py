@@ -9,9 +9,6 @@ from shardflow import _json
 from shardflow.models._tables import Table
 from shardflow_native import ScanResult
 
-# Set in a record whose digest is the store's word, not our own reading.
-REPORTED = "sha256_reported"
-
 
 class Facts(NamedTuple):
     size_bytes: int | None = None
@@ -23,6 +20,7 @@ class Facts(NamedTuple):
     schema_id: Any = None  # the columns themselves, for now
     problem: dict[str, str] | None = None
     note: str | None = None
+    # The digest is the store's word, not our own reading.
     sha256_reported: bool | None = None
     # Its number and its cause.
     error: tuple[int, str] | None = None

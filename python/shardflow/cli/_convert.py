@@ -15,7 +15,7 @@ from shardflow.cli._progress import Meter
 from shardflow.cli._sizes import parse_size
 from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
-from shardflow.storage._urls import public
+from shardflow.storage._urls import joined, public
 
 
 def command(
@@ -99,7 +99,7 @@ def _indexed(pattern: str) -> ShardManifest:
     records = manifest.records
     if manifest.root:
         by_name = {public(path): path for path in paths}
-        records = [replace(r, path=by_name[f"{manifest.root}/{r.path}"]) for r in records]
+        records = [replace(r, path=by_name[public(joined(manifest.root, r.path))]) for r in records]
     uncounted = [record for record in records if record.row_count is None]
     if bad := [record.path for record in uncounted if is_shard(record)]:
         more = f" and {counted(len(bad) - 1, 'other')}" if bad[1:] else ""

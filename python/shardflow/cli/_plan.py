@@ -19,6 +19,7 @@ from shardflow.errors import FormatError, InputError
 from shardflow.models._tables import Table
 from shardflow.planner._rules import Remainder, Rules, Strategy
 from shardflow.planner._sharing import Share, share_out
+from shardflow.storage._urls import is_web
 
 
 def command(
@@ -142,6 +143,9 @@ def _joined(root: str, shards: Table, manifest: str) -> Table:
     for path in shards.take(shards.unusual_paths()).column("path"):
         if ".." in path.split("/"):
             raise FormatError(f"{manifest}: Shard path escapes base directory: {path}")
+    for path in shards.column("path") if is_web(root) else ():
+        if re.search("[%#?]", path):
+            raise InputError(f"{manifest}: as an address, {path} would name another file")
     return shards.rebased("", os.path.join(root, ""))
 
 

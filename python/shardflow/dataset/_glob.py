@@ -17,7 +17,7 @@ from shardflow.index._roots import default_root
 from shardflow.storage import local_name
 from shardflow.storage._options import StorageOptions, using
 from shardflow.storage._store import Stamp
-from shardflow.storage._urls import public
+from shardflow.storage._urls import joined, public
 from shardflow_native._native import _match_exactly
 
 
@@ -77,7 +77,7 @@ def _objects(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
     assert inputs.objects
     root = default_root(inputs.anchors()) or ""
     found = find_files(inputs, root, Filters(), Request())
-    urls = _matching_exactly([f"{root}/{path}" for path in found.files.column("path")], inputs)
+    urls = _matching_exactly([public(joined(root, p)) for p in found.files.column("path")], inputs)
     entries = (inputs.objects.entries[url] for url in urls)
     return found, [FileEntry(InputFileSpec(e.url), e.size or 0, stamp_of(e)) for e in entries]
 

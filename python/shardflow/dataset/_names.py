@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from shardflow.dataset._ops import Pattern
 from shardflow.errors import InputError
-from shardflow.storage._urls import normal, public
+from shardflow.storage._urls import name_below, normal, public
 from shardflow_native._native import _claim
 
 _FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name"}
@@ -28,7 +28,7 @@ def fields_of(pattern: str) -> set[str]:
 
 def stem_of(path: str) -> str:
     """Return the file's name without the suffixes of its format and compression."""
-    name = os.path.basename(public(path))
+    name = name_below(path, os.path.basename(public(path)))
     if _claim(name)[1]:
         name = os.path.splitext(name)[0]
     stem, suffix = os.path.splitext(name)

@@ -10,6 +10,7 @@ from shardflow.index._inputs import NO_MATCH, Inputs
 from shardflow.index._roots import folder_namer
 from shardflow.models._tables import Table
 from shardflow.storage import locate, stored_name
+from shardflow.storage._urls import name_below
 from shardflow_native._native import _NOT_UTF8
 
 
@@ -59,7 +60,9 @@ def _named_files(
     stored = []
     for path in files:
         folder, slash, name = path.rpartition("/")
-        stored_path = os.path.join(name_folder(folder or slash), stored_name(name))
+        stored_path = os.path.join(
+            name_folder(folder or slash), stored_name(name_below(base, name))
+        )
         if path.isascii() or _is_utf8(locate(base, stored_path)):
             stored.append(stored_path)
         else:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 from shardflow.errors import InputError
 from shardflow.storage import is_within, stored_name
-from shardflow.storage._urls import is_url, normal, public, top_of
+from shardflow.storage._urls import is_url, name_below, normal, public, top_of
 
 
 def default_root(anchors: Collection[str]) -> str | None:
@@ -45,7 +45,7 @@ def folder_namer(root: str | None) -> Callable[[str], str]:
         for path in (absolute(folder), os.path.realpath(folder or ".")):
             for base in (root, os.path.realpath(root)):
                 if is_within(path, base):
-                    return stored_name(path[len(base) :].lstrip("/"))
+                    return stored_name(name_below(base, path[len(base) :].lstrip("/")))
         raise InputError(f"{folder or '.'} is not inside the root, {root}")
 
     return name

@@ -142,6 +142,10 @@ class Check:
             if self.quick
             else read(table, folder, request, progress, objects=objects)
         )
+        if objects and [number for _, number, _ in found.failures] == [errno.ENOENT] * len(table):
+            from shardflow.storage.remote._objects import require_bucket
+
+            require_bucket(folder)
         findings += self._differences(table, found.table, found.failures, keys)
         compared = without_rows(table, [row for row, _, _ in found.failures])
         totals = compared.totals()

@@ -8,6 +8,7 @@ _RECORD_FIELDS = {
     "path": "Where the file is: below the root if there is one, otherwise as it was given",
     "size_bytes": "The file's size",
     "sha256": "The SHA-256 of the stored bytes, in lower-case hex; absent with --hash blake3",
+    "sha256_reported": "Optional: true if sha256 is the store's word, taken with --trust-store",
     "blake3": "Optional: the BLAKE3 of the stored bytes",
     "shard_id": "The first 16 digits of sha256, or else of blake3",
     "row_count": "The number of records; null if the format has none or the shard is damaged",

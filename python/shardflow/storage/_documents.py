@@ -54,7 +54,7 @@ def require_json_opening(head: bytes) -> None:
 def open_document(path: StrPath) -> contextlib.AbstractContextManager[BinaryIO]:
     """Unlike a shard, it may be a pipe."""
     name = normal(os.fspath(path))
-    return store.open(name) if (store := _remote(name)) else open(name, "rb")
+    return store.open(name, whole=True) if (store := _remote(name)) else open(name, "rb")
 
 
 def _remote(name: str) -> "RemoteStore | None":

@@ -37,7 +37,7 @@ def split_zip(url: str) -> tuple[str, str]:
 
 
 def public(path: str) -> str:
-    """Drop any password or signature, and spell a web address's names as a disk would."""
+    """Drop any password or signature. A web address keeps only the escapes that it needs."""
     if "://" not in path or not is_url(path := normal(path)):
         return path
     if path.startswith(_ZIP):
@@ -47,7 +47,15 @@ def public(path: str) -> str:
         return re.sub(r"(?<=://)[^/:@]*:[^/]*@", "", path, count=1)
     from urllib.parse import unquote
 
-    return unquote(re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", path)[0], count=1))
+    plain = unquote(re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", path)[0], count=1))
+    return plain.replace("%", "%25").replace("#", "%23").replace("?", "%3F")
+
+
+def name_below(folder: str, part: str) -> str:
+    """Spell a part of a public URL as a disk would. `joined` undoes it."""
+    if not is_web(folder):
+        return part
+    return part.replace("%3F", "?").replace("%23", "#").replace("%25", "%")
 
 
 def joined(folder: str, name: str) -> str:
@@ -63,5 +71,7 @@ def top_of(url: str) -> str:
     """Return the bucket, host, repository or archive."""
     if url.startswith(_ZIP):
         return f"{_ZIP}{split_zip(url)[0]}!"
-    repository = re.match(r"hf://((datasets|spaces)/)?[^/]*/?[^/]*", url)
+    repository = re.match(
+        r"hf://((datasets|spaces)/)?[^/]*/?[^/@]*(@(refs/(convert|pr)/)?[^/]*)?", url
+    )
     return repository[0] if repository else "/".join(url.split("/")[:3])

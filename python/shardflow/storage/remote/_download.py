@@ -107,10 +107,13 @@ def sized(backend: Backend, entry: Entry) -> Entry:
 
 
 class RemoteFile(io.RawIOBase):
-    """Fetches just what is asked for after a seek, and more at once the longer reads run on."""
+    """Fetches just what is asked for after a seek, and more at once the longer reads run on.
 
-    def __init__(self, backend: Backend, url: str) -> None:
-        self._backend, self._entry = backend, Entry(url, None, None)
+    `whole` asks for all the rest in one reply, which a later write to the object cannot spoil.
+    """
+
+    def __init__(self, backend: Backend, url: str, *, whole: bool = False) -> None:
+        self._backend, self._entry, self._is_whole = backend, Entry(url, None, None), whole
         self._position = self._run_start = 0
         self._download: Download | None = None
         self._tail = b""
@@ -172,10 +175,16 @@ class RemoteFile(io.RawIOBase):
             return self._tail[start - first : start - first + most]
         if is_new := self._download is None:
             length = max(most, min(16 * (start - self._run_start), _LONGEST_RANGE))
-            self._download = Download(self._backend, self._entry, start, start + length)
+            stop = None if self._is_whole else start + length
+            self._download = Download(self._backend, self._entry, start, stop)
         assert self._download
         data = self._download.read(min(most, 16 * _PIECE))
         self._entry = self._download.entry
+        if self._entry.version is None and not self._is_whole:
+            # Nothing would show that two replies are of one version.
+            self._is_whole = True
+            self._end_download()
+            return self._read_some(most)
         if not data:
             self._end_download()
         return data if data or is_new else self._read_some(most)

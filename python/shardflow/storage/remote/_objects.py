@@ -1,5 +1,6 @@
 """What one command has learned of a store, so that it lists nothing twice."""
 
+import contextlib
 import errno
 from collections.abc import Iterable, Sequence
 
@@ -70,6 +71,14 @@ def require_some_access(url: str, numbers: Iterable[int | None]) -> None:
     """Given each object's error number, say once what would else be said of each."""
     if set(numbers) == {errno.EACCES}:
         raise StoreError(f"{top_of(public(url))}: access is denied; check the credentials")
+
+
+def require_bucket(folder: str) -> None:
+    """Some replies do not tell a missing bucket from a missing object, but a listing does."""
+    backend = remote_store(folder).backend
+    if backend.can_list:
+        with contextlib.suppress(PermissionError):
+            next(backend.list(folder, "", deep=False), None)
 
 
 def _is_marker(entry: Entry) -> bool:

@@ -48,8 +48,10 @@ class RemoteStore(Store):
     def stamp(self, path: str) -> Stamp:
         return stamp_of(sized(self.backend, self.entry(path)))
 
-    def open(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
-        return cast(BinaryIO, RemoteFile(self.backend, normal(path)))
+    def open(
+        self, path: str, *, whole: bool = False
+    ) -> contextlib.AbstractContextManager[BinaryIO]:
+        return cast(BinaryIO, RemoteFile(self.backend, normal(path), whole=whole))
 
     def digest(self, path: str, algorithm: str) -> str:
         from shardflow_native import Scanner

@@ -1,10 +1,20 @@
 """Files on any web server."""
 
+import functools
+import json
+import re
 from collections.abc import Mapping
+from hashlib import sha256
+from urllib.parse import urlsplit
 
 from shardflow.storage._options import StorageOptions
 from shardflow.storage.remote._backend import Backend, Body, Entry, PastEnd
 from shardflow.storage.remote._transport import Transport
+
+# What changes when S3, CloudFront, GCS or Azure signs an address again.
+_is_signing = re.compile(
+    r"(X-(Amz|Goog)-[\w-]+|AWSAccessKeyId|Expires|Key-Pair-Id|Policy|Signature|sig|sk?[et])="
+).match
 
 
 class Web(Backend):
@@ -28,9 +38,15 @@ class Web(Backend):
         return body.entry
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
-        return self._transport.get(url, url, self._headers, (start, stop), _version)
+        version_of = functools.partial(_version, url)
+        return self._transport.get(url, url, self._headers, (start, stop), version_of)
 
 
-def _version(headers: Mapping[str, str]) -> str | None:
+def _version(url: str, headers: Mapping[str, str]) -> str | None:
+    """An ETag holds for one address, and a query may choose the file, so it is counted in."""
     modified = headers.get("Last-Modified")
-    return headers.get("ETag") or (modified and f"W/{modified}")
+    version = headers.get("ETag") or (modified and f"W/{modified}")
+    query = [pair for pair in urlsplit(url).query.split("&") if pair and not _is_signing(pair)]
+    if version and query:
+        version += " " + sha256(json.dumps(query).encode()).hexdigest()[:16]
+    return version

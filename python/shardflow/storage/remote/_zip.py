@@ -13,7 +13,7 @@ from typing import Any
 
 from shardflow.errors import FormatError
 from shardflow.storage._urls import public, split_zip
-from shardflow.storage.remote._backend import Backend, Body, Entry, missing
+from shardflow.storage.remote._backend import Backend, Body, Entry, changed, missing
 
 _HEADER = struct.Struct("<4s22xHH")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error, UnicodeError)
@@ -44,6 +44,9 @@ class Zip(Backend):
                 raise zipfile.BadZipFile("its header is damaged")
             first = start if member.compress_type == zipfile.ZIP_STORED else 0
             file.seek(sum(lengths) + first, os.SEEK_CUR)
+            # A part of a member has no CRC to show that the archive is still the one listed.
+            if first and self._member(url)[0] != entry:
+                raise changed(url)
             source = file if first else zipfile.ZipExtFile(file, "r", member)
             closer = stack.pop_all()
 
