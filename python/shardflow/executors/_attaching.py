@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services, worker
+from ray._private import ray_constants, services, utils, worker
 
 from shardflow.errors import InputError, ShardflowError
 
@@ -90,6 +90,8 @@ def _attach(address: str) -> None:
         stack.enter_context(_handlers_kept())
         # The server has just answered, so if it now fails, it is not Ray's head.
         stack.enter_context(_replaced(ray_constants, "NUM_REDIS_GET_RETRIES", 1))
+        # Ray would log the whole command line, with any keys and signed URLs.
+        stack.enter_context(_replaced(utils, "get_entrypoint_name", _program))
         if host in _LOOPBACK:
             # Ray would swap it for this machine's address on the route to a public DNS server.
             stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
@@ -99,6 +101,10 @@ def _attach(address: str) -> None:
             ray.shutdown()
             cause = " ".join(str(error).split())
             raise ShardflowError(f"cannot attach to Ray at {address}: {cause}") from error
+
+
+def _program() -> str:
+    return f"shardflow in {os.path.basename(sys.argv[0])}"
 
 
 def _split(address: str) -> tuple[str, int]:
