@@ -26,6 +26,7 @@ class RayCluster:
     def __init__(self, folder, head_cpus=1):
         self.private = Path(folder, "private")
         self.private.mkdir()
+        self.logs = Path(folder, "ray/session_latest/logs")
         self._folder, self._nodes, self.address = folder, {}, None
         self.address = self._start("head", [], head_cpus, {})
 

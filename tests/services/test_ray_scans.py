@@ -2,20 +2,22 @@
 
 import os
 import shutil
+import subprocess
 import threading
 import time
 from pathlib import Path
 
 import pytest
-from fake_stores import Reply
+from fake_stores import FakeStores, Reply
 from ray_cluster import ray_cluster  # noqa: F401
 from servers import KEY, SECRET
 from streams import indexed
-from support import DATA, write
+from support import COMMAND, DATA, write
 
 import shardflow
 from shardflow._shards import _elsewhere
 from shardflow.dataset import Context, Dataset
+from shardflow.errors import ShardflowError, ShardflowWarning
 
 RAY = ["--executor", "ray"]
 
@@ -25,6 +27,19 @@ def cluster(ray_cluster, monkeypatch):  # noqa: F811
     ray_cluster.restore()
     monkeypatch.setenv("RAY_ADDRESS", ray_cluster.address)
     return ray_cluster
+
+
+@pytest.fixture
+def worker_only(cluster):
+    """Take the head's only CPU. Gives a way to write where only the other node can see."""
+    import ray
+
+    with ray.init(cluster.address, log_to_driver=False, logging_level="error"):
+        taker = ray.remote(num_cpus=1, resources={"node:__internal_head__": 0.01})
+        ray.get((held := taker(type("Taker", (), {})).remote()).__ray_ready__.remote(), timeout=90)
+        plant = ray.remote(lambda path, data: path.write_bytes(data))
+        yield lambda path, data: ray.get(plant.remote(path, data), timeout=90)
+        ray.kill(held)
 
 
 def test_the_manifest_and_the_verdict_are_those_of_a_local_run(cli, cluster, monkeypatch):
@@ -75,19 +90,70 @@ def test_a_node_dies_in_the_middle_of_an_index(cluster, fake):
     assert shown[0][0] < shown[-1][0] == shown[-1][1] == expected.total_size_bytes
 
 
-def test_files_that_a_node_cannot_see(cli, cluster):
-    import ray
+def test_files_that_a_node_does_not_share(cli, cluster, worker_only):
+    path = write(cluster.private / "a.jsonl", "1\n")
+    cli("index", path, *RAY, code=1).assert_refused("a.jsonl", "is the storage shared?")
 
-    write(cluster.private / "a.jsonl")
-    with ray.init(cluster.address, log_to_driver=False):
-        # The head's only CPU is taken, so the file goes to the other node.
-        taker = ray.remote(num_cpus=1, resources={"node:__internal_head__": 0.01})(
-            type("T", (), {})
-        )
-        ray.get((held := taker.remote()).__ray_ready__.remote())
-        failed = cli("index", str(cluster.private), *RAY, code=1)
-        ray.kill(held)
-    failed.assert_refused("a.jsonl", "is the storage shared?")
+    cli("index", path, "-o", "m.json")
+    worker_only(path, b"1\n")
+    write(path, "1\n2\n")
+    for command in (["index", path], ["verify", "--manifest", "m.json"]):
+        assert "a.jsonl: a node has another file" in cli(*command, *RAY, code=1).err
+
+
+def test_a_url_means_on_the_nodes_what_it_does_here(cluster, fake):
+    fake.objects = {"d/a.jsonl": b"1\n"}
+    login = {"key": KEY, "secret": SECRET}
+    for url in [f"{fake.urls[store]}/d/a.jsonl" for store in ("s3", "gcs", "hub", "web")]:
+        found = shardflow.build_manifest(url, executor="ray", storage_options={"s3": login})
+        assert found.to_dict() == shardflow.build_manifest(url).to_dict()
+
+
+def test_a_node_that_reaches_another_store(cluster, fake, monkeypatch):
+    fake.objects = {"d/a.jsonl": b"1\n"}
+    with FakeStores() as other:
+        # As if the nodes had this endpoint in a file of settings.
+        monkeypatch.setattr("shardflow.executors._ray._PASSED_ON", ["FSSPEC_S3_ENDPOINT_URL"])
+        scan = _elsewhere._scan
+
+        def misled(*arguments):
+            with monkeypatch.context() as patch:
+                patch.setenv("FSSPEC_S3_ENDPOINT_URL", other.endpoint)
+                found = list(scan(*arguments))
+            yield from found
+
+        monkeypatch.setattr(_elsewhere, "_scan", misled)
+        options = {"executor": "ray", "storage_options": {"key": KEY, "secret": SECRET}}
+        for other.objects, which in [({"d/a.jsonl": b"2\n"}, "another"), ({}, "no")]:
+            with pytest.raises(ShardflowError, match=f"a.jsonl: a node finds {which} object"):
+                shardflow.build_manifest("s3://bucket/d", skip_unreadable=True, **options)
+
+
+def test_an_object_that_changes_after_the_listing(cluster, fake):
+    def change(request, _):
+        if request.is_listing:
+            fake.objects = {"d/a.jsonl": b"1\n2\n"}
+
+    fake.objects, fake.meddle = {"d/a.jsonl": b"1\n", "d/b.jsonl": b"1\n"}, change
+    with pytest.warns(ShardflowWarning, match="skipped .*b.jsonl"):
+        found = shardflow.build_manifest("gs://bucket/d", executor="ray", skip_unreadable=True)
+    assert [(record.path, record.row_count) for record in found.records] == [("a.jsonl", 2)]
+
+
+def test_secrets_reach_neither_errors_nor_rays_logs(cluster, fake):
+    fake.objects = {"d/a.jsonl": b"1\n"}
+    fake.meddle = lambda r, _: Reply(403) if r.method == "GET" and not r.is_listing else None
+    for arguments in [
+        ["s3://bucket/d", "--storage-option", f"key={KEY}", "--storage-option", f"secret={SECRET}"],
+        [f"{fake.urls['web']}/d/a.jsonl?signature={SECRET}"],
+    ]:
+        command = [*COMMAND, "index", *arguments, *RAY]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+        assert (done.returncode, done.stdout, SECRET in done.stderr) == (1, "", False)
+        assert "denied" in done.stderr
+    logs = [path for path in cluster.logs.rglob("*") if path.is_file()]
+    assert logs
+    assert [path.name for path in logs if SECRET.encode() in path.read_bytes()] == []
 
 
 def test_a_shuffle_through_a_bucket(cluster, s3, tmp_path):

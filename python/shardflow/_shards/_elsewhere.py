@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from shardflow._background import concurrently
 from shardflow._shards._facts import Facts, table_of
 from shardflow._shards._memory import Memory
+from shardflow.errors import ShardflowError, StoreError
 from shardflow.models._tables import Table
 from shardflow.storage import locate
 from shardflow.storage._stores import remote_store
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 _MANY_OBJECTS = 500
 _MANY_BYTES = 8 << 30
 _DENIALS = 100
-# A file this new could change again without a new stamp.
-_SETTLING_NANOS = 2_000_000_000
+# A file this new could change again without a new stamp, on a network file system.
+_SETTLING_NANOS = 3_000_000_000
 _LEFT_OUT = Facts(error=(errno.EEXIST, "left out"))
 
 
@@ -88,6 +89,8 @@ def read_elsewhere(
         stack.callback(memory.close if memory else lambda: None)
         for place, facts in scan:
             file = unread[rows[place]]
+            if request.executor != "local":
+                (_require_same_object if is_remote else _require_same_file)(file, facts)
             facts = known[rows[place]] = (
                 facts if is_remote else facts._replace(version=file.version)
             )
@@ -118,6 +121,43 @@ def _scan(
     from shardflow._shards._streaming import scan_objects
 
     return scan_objects(wanted, request, tick)
+
+
+def _require_same_file(file: _File, found: Facts) -> None:
+    """A node may have a file of its own at that path. Or ours may have changed since we looked."""
+    if found.error or found.size_bytes == file.size:
+        return
+    with contextlib.suppress(OSError):
+        if found.size_bytes == os.stat(file.target).st_size:
+            return
+    raise ShardflowError(
+        f"{file.target}: a node has another file there than the driver; is the storage shared?"
+    )
+
+
+def _require_same_object(file: _File, found: Facts) -> None:
+    """A node's own settings may lead to another store, with a bucket of the same name."""
+
+    def fits(entry: Entry) -> bool:
+        same_version = not entry.is_versioned or entry.version == found.version
+        return not found.error and same_version and entry.size in (None, found.size_bytes)
+
+    listed: Entry = file.target
+    is_missing = found.error and found.error[0] == errno.ENOENT
+    if fits(listed) or (found.error and not is_missing):
+        return
+    try:
+        if fits(remote_store(listed.url).entry(listed.url)):
+            return
+    except StoreError:
+        raise
+    except OSError:
+        if is_missing:
+            return
+    raise ShardflowError(
+        f"{public(listed.url)}: a node finds {'no' if is_missing else 'another'} object there, "
+        "unlike the driver; do they use the same store?"
+    )
 
 
 def _memory(cache: "Cache", base: str, request: "Request") -> Memory:

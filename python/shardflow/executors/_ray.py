@@ -32,6 +32,11 @@ _GRACE_SECONDS = 5.0
 # Tasks that wait for a CPU hide the driver's delay, and are what makes an autoscaler add nodes.
 _SENT_PER_CPU = 2
 _FEWEST_SENT = 8
+# What a time or a URL means depends on these. Credentials are each node's own.
+_PASSED_ON = (
+    *("TZ", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ACCOUNT_NAME"),
+    *("HF_ENDPOINT", "STORAGE_EMULATOR_HOST"),
+)
 
 
 class _Sent(NamedTuple):
@@ -89,7 +94,7 @@ class Ray:
     def _job(self, routine: Routine) -> Job:
         """Begin a new session, and so new processes, if theirs would be out of date."""
         settings = {"PYTHONHASHSEED": os.environ.get("PYTHONHASHSEED", "0")}
-        settings |= {name: os.environ[name] for name in ["TZ"] if name in os.environ}
+        settings |= {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         modules = own_modules()
         now: dict[str, object] = {**modules, "": settings}
         if not self._session or any(now.get(k, v) != v for k, v in self._surroundings.items()):
