@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -169,3 +170,45 @@ def test_a_shuffle_through_a_bucket(cluster, s3, tmp_path):
 def test_with_no_cluster(cli):
     write("d/a.jsonl")
     cli("index", "d", *RAY, "--address", "127.0.0.1:9", code=1).assert_refused("127.0.0.1:9")
+
+
+def test_odd_files_are_reported_as_in_a_local_run(cli, cluster):
+    names = ["folder", "fifo", "dangling", "loop", "under/a", "empty", "é\n.jsonl"]
+    for name in names:
+        write(f"d/{name}")
+    cli("index", "d", "-o", "m.json")
+    for name in names[:5]:
+        os.remove(f"d/{name}")
+    os.mkdir("d/folder")
+    os.mkfifo("d/fifo")
+    os.symlink("nowhere", "d/dangling")
+    os.symlink("loop", "d/loop")
+    os.rmdir("d/under")
+    write("d/under")
+    write("d/empty", "")
+    for command in (
+        ["verify", "--manifest", "m.json", "--strict", "--format", "json"],
+        ["index", "d", "--skip-unreadable", "--deep", "--part", "0/1"],
+    ):
+        local, on_ray = (cli(*command, *flags, code=None) for flags in ([], RAY))
+        assert (local.json, local.code) == (on_ray.json, on_ray.code)
+
+
+def test_ctrl_c_stops_an_index(cluster, fake):
+    def stall(request, _):
+        if request.path.startswith("/download/"):
+            reading.set()
+            over.wait(120)
+
+    reading, over = threading.Event(), threading.Event()
+    fake.objects, fake.meddle = {f"d/{n}.jsonl": b"1\n" for n in range(4)}, stall
+    command = [*COMMAND, "index", "gs://bucket/d", *RAY]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as job:
+        try:
+            assert reading.wait(90)
+            job.send_signal(signal.SIGINT)
+            out, err = job.communicate(timeout=30)
+        finally:
+            job.kill()
+            over.set()
+    assert (job.returncode, out, b"Traceback" in err) == (130, b"", False)
