@@ -285,6 +285,17 @@ def test_tasks_reuse_processes_and_a_shutdown_between_them_starts_no_cluster(clu
     assert not ray.is_initialized()
 
 
+def test_each_connection_has_its_own_function_for_ray_to_throttle(cluster, monkeypatch):
+    import ray
+
+    made, remote = [], ray.remote
+    monkeypatch.setattr(ray, "remote", lambda **options: made.append(options) or remote(**options))
+    for _ in range(2):
+        with on_ray() as context:
+            assert [context.execute(Dataset.from_list([n])).results for n in (0, 1)] == [[0], [1]]
+    assert len(made) == 2
+
+
 def test_a_users_session_stays_and_jobs_in_it_share_no_state(cluster, monkeypatch):
     import ray
 

@@ -68,14 +68,14 @@ class Ray:
         # Inside a list, Ray leaves it to be fetched by a worker that does not have it yet.
         common = (job.build, self._session, os.urandom(16).hex(), [ray.put(dumps(job))])
         sent: dict[Any, _Sent] = {}
-        watch = _Watch()
+        watch, relay = _Watch(), _relay(ray.get_runtime_context().get_job_id())
         try:
             while queue or sent:
                 _require_attached()
                 most = self._workers or max(_FEWEST_SENT, _SENT_PER_CPU * watch.cpus())
                 while queue and len(sent) < most:
                     task, argument = queue.popleft()
-                    stream = _relay().remote(*common, portable(argument))
+                    stream = relay.remote(*common, portable(argument))
                     sent[stream.completed()] = _Sent(task, stream)
                 if not ray.wait(list(sent), timeout=_LOOK_SECONDS)[0]:
                     watch.idle(list(sent.values()))
@@ -134,8 +134,14 @@ class _Watch:
         warnings.warn(message, ShardflowWarning, stacklevel=2)
 
 
-@functools.cache
-def _relay() -> Any:
+@functools.lru_cache(maxsize=1)
+def _relay(ray_job: str) -> Any:
+    """Make a new function for each of Ray's jobs.
+
+    A node may go on counting the tasks of a job that has left, and then delays each task of the
+    same function by seconds.
+    """
+
     # It travels by value and uses no global of ours, as a node may have any shardflow, or none.
     def shardflow_task(
         build: str, session: str, stage: str, job: list[Any], argument: bytes
