@@ -141,7 +141,9 @@ def test_an_object_that_changes_after_the_listing(cluster, fake):
     assert [(record.path, record.row_count) for record in found.records] == [("a.jsonl", 2)]
 
 
-def test_secrets_reach_neither_errors_nor_rays_logs(cluster, fake):
+def test_secrets_reach_neither_errors_nor_rays_records(cluster, fake):
+    import ray
+
     fake.objects = {"d/a.jsonl": b"1\n"}
     fake.meddle = lambda r, _: Reply(403) if r.method == "GET" and not r.is_listing else None
     for arguments in [
@@ -152,6 +154,9 @@ def test_secrets_reach_neither_errors_nor_rays_logs(cluster, fake):
         done = subprocess.run(command, capture_output=True, text=True, timeout=120)
         assert (done.returncode, done.stdout, SECRET in done.stderr) == (1, "", False)
         assert "denied" in done.stderr
+    with ray.init(cluster.address, logging_level="error"):
+        jobs = [job["Entrypoint"] for job in ray._private.state.jobs()]
+    assert [job for job in jobs if SECRET in job] == []
     logs = [path for path in cluster.logs.rglob("*") if path.is_file()]
     assert logs
     assert [path.name for path in logs if SECRET.encode() in path.read_bytes()] == []

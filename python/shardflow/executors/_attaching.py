@@ -90,7 +90,7 @@ def _attach(address: str) -> None:
         stack.enter_context(_handlers_kept())
         # The server has just answered, so if it now fails, it is not Ray's head.
         stack.enter_context(_replaced(ray_constants, "NUM_REDIS_GET_RETRIES", 1))
-        # Ray would log the whole command line, with any keys and signed URLs.
+        # Ray's list of jobs would show the command line, with any keys and signed URLs.
         stack.enter_context(_replaced(utils, "get_entrypoint_name", _program))
         if host in _LOOPBACK:
             # Ray would swap it for this machine's address on the route to a public DNS server.
