@@ -93,11 +93,12 @@ def test_a_node_dies_in_the_middle_of_an_index(cluster, fake):
 
 def test_files_that_a_node_does_not_share(cli, cluster, worker_only):
     path = write(cluster.private / "a.jsonl", "1\n")
-    cli("index", path, *RAY, code=1).assert_refused("a.jsonl", "is the storage shared?")
+    failed = cli("index", path, "--skip-unreadable", "--allow-empty", *RAY, code=1)
+    failed.assert_refused("a.jsonl: a node has no file", "is the storage shared")
 
     cli("index", path, "-o", "m.json")
     worker_only(path, b"1\n")
-    write(path, "1\n2\n")
+    write(path, "2\n")
     for command in (["index", path], ["verify", "--manifest", "m.json"]):
         assert "a.jsonl: a node has another file" in cli(*command, *RAY, code=1).err
 

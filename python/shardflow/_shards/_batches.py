@@ -1,9 +1,9 @@
 """Shares a scan among an executor's workers."""
 
 import contextlib
-import errno
 import itertools
 import math
+import os
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -78,8 +78,19 @@ class _Routine:
                 return [facts for _, facts in sorted(scan_objects(wanted, self.request))]
         names = ("hash", "rows", "deep", "header", "threads", "io", "io_depth")
         found = scan([path for path, _ in wanted], **{n: getattr(self.request, n) for n in names})
-        unseen = (errno.EIO, "the driver sees it, but a worker does not; is the storage shared?")
         return [
-            Facts(error=unseen) if isinstance(each.error, FileNotFoundError) else Facts.of(each)
-            for each in found
+            Facts.of(each)._replace(version=stamp_at(path))
+            for each, (path, _) in zip(found, wanted, strict=True)
         ]
+
+
+def stamp(status: os.stat_result) -> str:
+    """What all who share a file see alike, and no copy has. Inode numbers may differ by mount."""
+    return f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def stamp_at(path: str) -> str | None:
+    try:
+        return stamp(os.stat(path))
+    except OSError:
+        return None

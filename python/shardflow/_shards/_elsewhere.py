@@ -38,6 +38,8 @@ class _File(NamedTuple):
     key: str
     size: int
     version: str | None
+    # Of a local file, to compare with a node's.
+    stamp: str | None = None
 
 
 def measure_objects(files: Table, base: str, objects: Objects) -> Table:
@@ -125,13 +127,13 @@ def _scan(
 
 def _require_same_file(file: _File, found: Facts) -> None:
     """A node may have a file of its own at that path. Or ours may have changed since we looked."""
-    if found.error or found.size_bytes == file.size:
+    from shardflow._shards._batches import stamp_at
+
+    if found.version == file.stamp or found.version == stamp_at(file.target):
         return
-    with contextlib.suppress(OSError):
-        if found.size_bytes == os.stat(file.target).st_size:
-            return
     raise ShardflowError(
-        f"{file.target}: a node has another file there than the driver; is the storage shared?"
+        f"{file.target}: a node has {'another' if found.version else 'no'} file there, unlike "
+        "the driver; is the storage shared, and the file at rest?"
     )
 
 
@@ -185,6 +187,8 @@ def _objects(
 
 
 def _files(paths: list[str], base: str, excluded: "Excluded") -> list[_File | Facts]:
+    from shardflow._shards._batches import stamp
+
     settled, here = time.time_ns() - _SETTLING_NANOS, os.getcwd()
 
     def look(path: str) -> _File | Facts:
@@ -195,9 +199,8 @@ def _files(paths: list[str], base: str, excluded: "Excluded") -> list[_File | Fa
         if isinstance(excluded, os.stat_result) and os.path.samestat(status, excluded):
             return _LEFT_OUT
         version = f"{status.st_ino}-{status.st_mtime_ns}-{status.st_ctime_ns}"
-        return _File(
-            whole, whole, status.st_size, version if status.st_ctime_ns < settled else None
-        )
+        is_settled = status.st_ctime_ns < settled
+        return _File(whole, whole, status.st_size, version if is_settled else None, stamp(status))
 
     runs = [paths[start : start + 256] for start in range(0, len(paths), 256)]
     found = dict(concurrently(lambda run: list(map(look, run)), runs, 32))
