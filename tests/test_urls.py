@@ -13,8 +13,10 @@ from support import DATA, json_lines, python, write
 import shardflow
 from shardflow._shards._batches import cut
 from shardflow.dataset import Dataset
+from shardflow.dataset._compiling import access_of
 from shardflow.dataset.readers import load_file
 from shardflow.errors import FormatError
+from shardflow.storage._options import granted, options_for
 
 CASES = DATA / "cases/files"
 
@@ -144,3 +146,16 @@ def test_batches_hold_each_file_once_and_are_balanced(sizes, workers):
 def test_batches_fill_the_lanes_once_every_worker_has_one():
     assert {len(batch) for batch in cut([32 << 20] * 640, 4)} == {32}
     assert {len(batch) for batch in cut([32 << 20] * 8, 4)} == {2}
+    assert min(map(len, cut([1 << 30] * 1000 + [1000] * 100_000, 2))) >= 16
+
+
+def test_a_source_lends_its_options_only_to_its_own_kind_of_store():
+    def offered(options, url, default=None):
+        source = Dataset.from_files("hf://datasets/a/b/*", storage_options=options)
+        with granted(access_of(source, default)):
+            return options_for(url)
+
+    assert offered({"token": "t"}, "hf://datasets/c/d") == {"token": "t"}
+    assert offered({"token": "t"}, "gs://b/k") == {}
+    assert offered({"token": "t"}, "gs://b/k", {"project": "p"}) == {"project": "p"}
+    assert offered({"token": "t", "gs": {"token": "u"}}, "gs://b/k") == {"gs": {"token": "u"}}

@@ -52,7 +52,9 @@ def cut(sizes: Sequence[int], workers: int) -> list[list[int]]:
     order = sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True)
     left = sum(sizes) + _OPENING * len(sizes)
     batches: list[list[int]] = []
-    count = workers * max(1, math.floor(min(len(sizes) / _WIDE, left / _LEAST_BYTES) / workers))
+    # How many files there would be if each were as large as the one that holds a typical byte.
+    files = left**2 / max(1, sum((size + _OPENING) ** 2 for size in sizes))
+    count = workers * max(1, math.floor(min(files / _WIDE, left / _LEAST_BYTES) / workers))
     rest = iter(order)
     for first in rest:
         share, cost, batch = left / max(1, count - len(batches)), 0, []

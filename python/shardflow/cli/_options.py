@@ -28,7 +28,10 @@ ManifestOutput = Annotated[
 Threads = Annotated[
     int | None,
     Option(
-        min=1, max=1024, metavar="N", help="Threads that hash at once. Default: the cores allowed."
+        min=1,
+        max=1024,
+        metavar="N",
+        help="Threads, or Ray tasks, at once. Default: the cores allowed.",
     ),
 ]
 Io = Annotated[

@@ -54,6 +54,16 @@ def backend_for(url: str, store_for: Callable[[str], Any]) -> Backend:
     return cast(Backend, backend)
 
 
+def other_schemes(urls: str) -> list[str]:
+    """Those of the kinds of store that this text does not name."""
+    named = set(re.findall(r"(\w+)://", urls.lower()))
+    return [scheme for names in _KINDS.values() if named.isdisjoint(names) for scheme in names]
+
+
+def under_schemes(options: StorageOptions) -> dict[str, Any]:
+    return {k: v for k, v in options.items() if k in _SCHEMES and isinstance(v, Mapping)}
+
+
 def _own(options: StorageOptions, schemes: tuple[str, ...]) -> dict[str, Any]:
     """As in fsspec, options under a scheme's name are for that kind of store alone."""
     apart = {k for k, v in options.items() if k in (*_SCHEMES, *schemes) and isinstance(v, Mapping)}
