@@ -3,6 +3,7 @@ import os
 import platform
 import signal
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +73,15 @@ def cli(capfd, tmp_path, monkeypatch):
 def pytest_configure():
     # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if not os.environ.get("SHARDFLOW_CONFINED"):
+        # These tests need no network, but a cloud URL would set a client looking for credentials.
+        os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
+        sys.addaudithook(refuse_the_network)
+
+
+def refuse_the_network(event, arguments):
+    if event == "socket.getaddrinfo" or (event == "socket.connect" and type(arguments[1]) is tuple):
+        pytest.fail("a test that uses the network belongs in tests/services")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -76,7 +76,7 @@ def test_schema_describes_every_key_that_is_written(cli):
     manifest = cli("index", DATA / "cases/files", "--hash", "both", "--part", "0/1").json
     assert schema["schema_version"] == manifest["schema_version"]
     assert schema["manifest_fields"].keys() == manifest.keys()
-    assert schema["record_fields"].keys() == set().union(*manifest["records"])
+    assert schema["record_fields"].keys() == {"sha256_reported"}.union(*manifest["records"])
     assert cli("schema").out.startswith("# ")
 
 

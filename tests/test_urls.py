@@ -143,6 +143,11 @@ def test_batches_hold_each_file_once_and_are_balanced(sizes, workers):
     assert heaviest <= 1.5 * (sum(sizes) + (len(sizes) << 18)) / workers + max(sizes, default=0)
 
 
+def test_these_tests_cannot_reach_a_network():
+    with pytest.raises(pytest.fail.Exception, match="tests/services"):
+        shardflow.build_manifest("http://127.0.0.1:9/a.jsonl")
+
+
 def test_batches_fill_the_lanes_once_every_worker_has_one():
     assert {len(batch) for batch in cut([32 << 20] * 640, 4)} == {32}
     assert {len(batch) for batch in cut([32 << 20] * 8, 4)} == {2}

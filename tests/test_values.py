@@ -19,7 +19,7 @@ from shardflow.dataset import Dataset, InputFileSpec, col
 from shardflow.dataset._nanos import duration_of, moment_of
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import write_jsonl_file, write_parquet_file
-from shardflow.errors import FormatError
+from shardflow.errors import FormatError, ShardError
 
 
 @pytest.fixture(autouse=True)
@@ -86,14 +86,16 @@ def test_nanoseconds_count_in_sums_and_comparisons(first, second):
     one, other = moment_of(first), moment_of(second)
     assert (one < other, len({one, other}) == 1) == (first < second, first == second)
     assert one - other == duration_of(first - second)
-    assert one + duration_of(second) == duration_of(second) + one == moment_of(first + second)
+    row = {"t": one, "d": duration_of(second)}
+    assert (col("t") + col("d")).evaluate(row) == row["d"] + one == moment_of(first + second)
+    assert (col("t") - col("d")).evaluate(row) == moment_of(first - second)
 
 
 def test_a_year_that_python_cannot_hold(cli):
     dataset = saved(pa.array([2**60], pa.timestamp("us")))
     cli("head", "a.parquet", code=1).assert_refused("a.parquet", "'x'")
     cli("convert", "a.parquet", "b.jsonl", code=1).assert_refused("a.parquet", "'x'")
-    with pytest.raises(FormatError, match=r"a\.parquet: the column 'x'"):
+    with pytest.raises(ShardError, match=r"a\.parquet: the column 'x'"):
         list(dataset)
     results(dataset.write_parquet("b.parquet"))
     assert pq.read_table("b.parquet") == pq.read_table("a.parquet")

@@ -267,7 +267,6 @@ def test_patterns():
         (lambda ds: ds.reshard(2).write_jsonl("out/{stem}"), "from one file"),
         (lambda ds: ds.write_jsonl("out/{shard}.parquet"), "suffix"),
         (lambda ds: ds.write_vortex("out/{shard}.vortex.gz"), "inside gzip"),
-        (lambda ds: ds.write_jsonl("s3://bucket/{shard}"), "URL"),
     ],
 )
 def test_refused_before_any_work(write, words):

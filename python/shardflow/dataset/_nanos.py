@@ -97,6 +97,15 @@ def joined(coarse: Any, nanos: int) -> Any:
     return value
 
 
+def add(left: Any, right: Any) -> Any:
+    """A plain datetime on the left would answer first, and drop the nanoseconds."""
+    return right.__radd__(left) if isinstance(right, Nanos) else left + right
+
+
+def subtract(left: Any, right: Any) -> Any:
+    return right.__rsub__(left) if isinstance(right, Nanos) else left - right
+
+
 def duration_of(nanos: int) -> Any:
     return joined(nanos // 1000 * _MICROSECOND, nanos % 1000)
 

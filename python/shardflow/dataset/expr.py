@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from shardflow.dataset import _nanos
 from shardflow.dataset._values import plain
 
 __all__ = ["Expr", "col", "lit", "to_pyarrow_expr"]
@@ -244,8 +245,8 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
-    "+": operator.add,
-    "-": operator.sub,
+    "+": _nanos.add,
+    "-": _nanos.subtract,
     "*": operator.mul,
     "/": lambda left, right: None if right == 0 else left / right,
 }
