@@ -50,7 +50,7 @@ def summary(folder):
     query = f"SELECT count(*), sum(hash(id::BIGINT, text)) FROM '{folder}/*{files[0].suffix}'"
     if files[0].suffix == ".gz":
         query = query.replace("*.gz", "*.jsonl.gz")
-    return duckdb.sql(query).fetchone(), sum(path.stat().st_size for path in files)
+    return duckdb.sql(query).fetchall()[0], sum(path.stat().st_size for path in files)
 
 
 def test_parquet_to_lines(jobs, report):
@@ -83,7 +83,7 @@ def test_count_words(jobs, report):
 def test_deduplicate(jobs, report):
     (ours, mapped), (((kept, _), _), _) = jobs("deduplicate", "count-words", agreeing=False)
     query = f"SELECT count(DISTINCT text) FROM '{corpus.raw_collection()}/*.jsonl.zst'"
-    assert (kept,) == duckdb.sql(query).fetchone()
+    assert (kept,) == duckdb.sql(query).fetchall()[0]
     report("time over the map job's", ours / mapped, "x", at_most=1.5)
     report("time", ours, "s")
 
