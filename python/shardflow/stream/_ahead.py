@@ -3,31 +3,37 @@
 import atexit
 import os
 import threading
+import time
 from collections.abc import Generator, Iterator
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
 _LEAST_CHUNKS = 8
+# Waking the other thread costs as much as decoding a chunk, so quick ones go over together.
+_MOST_BUNDLED = 4
+_BUNDLING_SECONDS = 0.005
 _GRACE_SECONDS = 5
 
-# Each thread, and the queue that tells it how many rows were used or, with None, to stop.
-_running: "dict[threading.Thread, SimpleQueue[int | None]]" = {}
+Bundle = list[list[Any]]
+
+# Each thread, and the queue that tells it the chunks and rows used or, with None, to stop.
+_running: "dict[threading.Thread, SimpleQueue[tuple[int, int] | None]]" = {}
 
 
 def ahead(chunks: Iterator[list[Any]], rows: int) -> Generator[list[Any], None, None]:
     """Keep a few chunks ready, and at least `rows`. An error comes where it belongs."""
     # Unlike a lock, these can be used by a finaliser, and after a fork.
-    ready: SimpleQueue[list[Any] | BaseException | None] = SimpleQueue()
-    used: SimpleQueue[int | None] = SimpleQueue()
+    ready: SimpleQueue[Bundle | BaseException | None] = SimpleQueue()
+    used: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
     thread = threading.Thread(target=_fill, args=[chunks, rows, ready, used], daemon=True)
     _running[thread] = used
     try:
         thread.start()
-        while (chunk := ready.get() if thread.is_alive() or ready.qsize() else _lost()) is not None:
-            if isinstance(chunk, BaseException):
-                raise chunk
-            used.put(len(chunk))
-            yield chunk
+        while (got := ready.get() if thread.is_alive() or ready.qsize() else _lost()) is not None:
+            if isinstance(got, BaseException):
+                raise got
+            used.put((len(got), sum(map(len, got))))
+            yield from got
     finally:
         used.put(None)
 
@@ -36,21 +42,36 @@ def _lost() -> NoReturn:
     raise RuntimeError("a stream's iterator does not survive a fork; make one in the child")
 
 
+def _bundled(chunks: Iterator[list[Any]]) -> Iterator[Bundle]:
+    bundle: Bundle = []
+    due = 0.0
+    try:
+        for chunk in chunks:
+            bundle.append(chunk)
+            if len(bundle) == _MOST_BUNDLED or time.monotonic() > due:
+                yield bundle
+                bundle, due = [], time.monotonic() + _BUNDLING_SECONDS
+    except Exception:
+        yield from filter(None, [bundle])
+        raise
+    yield from filter(None, [bundle])
+
+
 def _fill(
     chunks: Iterator[list[Any]],
     least_rows: int,
-    ready: "SimpleQueue[list[Any] | BaseException | None]",
-    used: "SimpleQueue[int | None]",
+    ready: "SimpleQueue[Bundle | BaseException | None]",
+    used: "SimpleQueue[tuple[int, int] | None]",
 ) -> None:
     waiting = rows = 0
     try:
-        for chunk in chunks:
-            waiting, rows = waiting + 1, rows + len(chunk)
-            ready.put(chunk)
+        for bundle in _bundled(chunks):
+            waiting, rows = waiting + len(bundle), rows + sum(map(len, bundle))
+            ready.put(bundle)
             while used.qsize() or (waiting >= _LEAST_CHUNKS and rows >= least_rows):
-                if (count := used.get()) is None:
+                if (counts := used.get()) is None:
                     return
-                waiting, rows = waiting - 1, rows - count
+                waiting, rows = waiting - counts[0], rows - counts[1]
         ready.put(None)
     except BaseException as error:
         ready.put(error)
