@@ -157,6 +157,20 @@ def test_credentials_from_options_and_profiles_stay_secret(cli, s3, monkeypatch)
     assert cli("index", url, "--storage-option=profile=team").json == good.json
 
 
+def test_minio_accepts_the_direct_requests(s3, monkeypatch):
+    """A wrong signature would cost only speed, as botocore then asks again."""
+    from shardflow.storage.remote._s3 import S3
+
+    names = sorted(["a b.txt", "c+d.txt", "e%20f.txt", "g?h#i.txt", "j/日本~*.txt", "k=l&m.txt"])
+    for name in names:
+        s3.put(f"d/{name}", name.encode())
+    calls, call = [], S3._call
+    monkeypatch.setattr(S3, "_call", lambda *a, **k: calls.append(a[2]) or call(*a, **k))
+    records = shardflow.build_manifest(f"{s3.url}/d").records
+    assert [(r.path, r.size_bytes) for r in records] == [(n, len(n.encode())) for n in names]
+    assert "get_object" not in calls
+
+
 def test_options_reach_every_call_and_worker_and_no_other(s3, monkeypatch, tmp_path):
     indexed(tmp_path, [3, 4])
     url = s3.upload(tmp_path, "d")

@@ -24,7 +24,7 @@ from shardflow_native._native import _claim, _Counter, _default_threads, _Sha256
 if TYPE_CHECKING:
     from shardflow._shards._reading import Request
 
-_PIECE = 512 << 10
+_PIECE = 1 << 20
 _HEAD = 4 << 10
 _TAIL = 64 << 10
 # An object that is a large share of the work gets that share of these ranges at once.

@@ -20,6 +20,8 @@ try:
     import urllib3
     from botocore import UNSIGNED, exceptions
     from botocore.config import Config
+
+    from shardflow.storage.remote._s3_direct import Direct
 except ImportError:
     raise _backend.needs_extra("s3://", "s3") from None
 
@@ -64,6 +66,7 @@ class S3(Backend):
             raise InputError(f"s3://: {error}") from None
         self._always = {"RequestPayer": "requester"} if options.get("requester_pays") else {}
         self._always |= options.get("s3_additional_kwargs", {})
+        self._direct = Direct(self._client)
 
     def stat(self, url: str) -> Entry:
         found = self._call(url, "head_object")
@@ -71,7 +74,10 @@ class S3(Backend):
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
         span = _backend.range_header(start, stop)
+        if not self._always and (body := self._direct.get(url, span, version)):
+            return body
         found = self._call(url, "get_object", Range=span, IfMatch=version)
+        self._direct.learn(*bucket_and_key(url))
         first, size = _backend.extent(found.get("ContentRange"), found.get("ContentLength"))
 
         def read(most: int) -> bytes:
@@ -88,6 +94,7 @@ class S3(Backend):
         asked = {"Prefix": key + prefix, "Delimiter": None if deep else "/"}
         while True:
             page = self._retried(folder, "list_objects_v2", ContinuationToken=token, **asked)
+            self._direct.learn(bucket_and_key(folder)[0], "")
             for item in page.get("Contents", ()):
                 yield Entry(f"{top}/{item['Key']}", item["Size"], item.get("ETag"))
             if page.get("IsTruncated") is False:

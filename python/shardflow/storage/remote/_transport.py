@@ -72,16 +72,11 @@ class Transport:
         """The bytes are as they are stored, whatever their `Content-Encoding`."""
         ranged = {"Range": wanted} if (wanted := _backend.range_header(*span)) else {}
         reply = self.send(name, "GET", address, {**headers, **ranged})
-        found = reply.headers
-        part = found.get("Content-Range") if reply.status == 206 else None
-        if reply.status != 200 and not re.fullmatch(r"bytes \d+-\d+/(\d+|\*)", part or ""):
-            # Such as a firewall's challenge, which comes as 202.
-            release(reply)
-            fault = f"the reply, HTTP {reply.status}, is not the file's content"
-            raise OSError(errno.EIO, fault, public(name))
-        start, size = _backend.extent(part, found.get("Content-Length"))
-        entry = Entry(name, size, version_of(found))
-        return Body(entry, start, reader(reply), lambda: release(reply))
+        if body := body_of(name, reply, version_of(reply.headers)):
+            return body
+        # Such as a firewall's challenge, which comes as 202.
+        fault = f"the reply, HTTP {reply.status}, is not the file's content"
+        raise OSError(errno.EIO, fault, public(name))
 
     def _once(
         self, name: str, method: str, address: str, headers: Mapping[str, str], body: Any
@@ -124,6 +119,16 @@ class Transport:
                 pool = urllib3.ProxyManager(proxy, proxy_headers=shown, **self._settings)
             self._pools[scheme, host] = pool
         return self._pools[scheme, host]
+
+
+def body_of(name: str, reply: Reply, version: str | None) -> Body | None:
+    """A reply that is not a file's content is released."""
+    part = reply.headers.get("Content-Range") if reply.status == 206 else None
+    if reply.status != 200 and not re.fullmatch(r"bytes \d+-\d+/(\d+|\*)", part or ""):
+        release(reply)
+        return None
+    start, size = _backend.extent(part, reply.headers.get("Content-Length"))
+    return Body(Entry(name, size, version), start, reader(reply), lambda: release(reply))
 
 
 def reader(reply: Reply) -> Callable[[int], bytes]:
