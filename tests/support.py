@@ -43,8 +43,14 @@ CODECS = {
 
 def program(name):
     """The path of a program in this environment, or else on the PATH."""
+    found = shutil.which(name, path=with_our_programs()["PATH"])
+    return found or pytest.skip(f"{name} is not installed")
+
+
+def with_our_programs(**more):
+    """An environment in which `shardflow` and `python` are those under test."""
     places = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
-    return shutil.which(name, path=places) or pytest.skip(f"{name} is not installed")
+    return os.environ | {"PATH": places} | more
 
 
 def write(path, content=b'{"a": 1}\n'):

@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 import pytest
-from support import COMMAND, DATA, output_of, sparse, write
+from support import COMMAND, DATA, output_of, sparse, with_our_programs, write
 
 import shardflow
 from shardflow_native import _native, kernels
@@ -32,7 +32,10 @@ def test_version(module):
         "ls",
         "verify",
         "diff",
+        "report",
         "export",
+        "head",
+        "convert",
         "plan",
         "mark",
         "checkpoint",
@@ -59,6 +62,8 @@ def test_help(name, cli):
         ["verify", "--manifest", MANIFEST, "--sample", "nan"],
         ["verify", "--manifest", MANIFEST, "--seed", "1"],
         ["ls", "--manifest", MANIFEST, "--min-size", "big"],
+        ["index", ".", "--check", MANIFEST, "-o", "m.json"],
+        ["index", ".", "--format", "table"],
         ["inspect"],
         ["inspect", "--manifest", MANIFEST, "--format", "xml"],
         ["plan", "--manifest", MANIFEST],
@@ -69,6 +74,21 @@ def test_usage_errors_exit_2(arguments, cli):
     outcome = cli(*arguments, code=2)
     assert "Usage: shardflow" in outcome.err
     assert outcome.out == ""
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [("ver", "verify"), ("index --no-h", "--no-hidden --no-header"), ("diff --format t", "table")],
+)
+def test_completion_in_bash(typed, offered):
+    script = """
+        eval "$(_SHARDFLOW_COMPLETE=source_bash shardflow)"
+        COMP_WORDS=(shardflow "$@") COMP_CWORD=$#
+        _shardflow_completion shardflow
+        echo "${COMPREPLY[@]}"
+    """
+    command = ["bash", "-c", script, "bash", *typed.split()]
+    assert subprocess.check_output(command, env=with_our_programs(), text=True).strip() == offered
 
 
 def test_schema_describes_every_key_that_is_written(cli):

@@ -12,25 +12,28 @@ from shardflow.cli._storage import storage_option
 from shardflow.errors import ShardflowError, ShardflowWarning, UnreadableError
 
 _COMMANDS = (
-    *("index", "merge", "inspect", "ls", "verify", "diff", "export"),
+    *("index", "merge", "inspect", "ls", "verify", "diff", "report", "export"),
     *("plan", "mark", "checkpoint", "head", "convert", "schema", "doctor"),
 )
 
 
 def dispatch(arguments: list[str]) -> int:
+    is_named = bool(arguments) and arguments[0] in _COMMANDS
     app = typer.Typer(
-        add_completion=False,
+        add_completion=not is_named,
         no_args_is_help=True,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_shardflow)
     # Only the command that is asked for is imported.
-    for name in arguments[:1] if arguments and arguments[0] in _COMMANDS else _COMMANDS:
+    for name in arguments[:1] if is_named else _COMMANDS:
         app.command(name)(import_module(f"shardflow.cli._{name}").command)
     group: Any = typer.main.get_command(app)
     for name, command in group.commands.items():
         command.params += [storage_option()] * (name != "schema")
+        # \b keeps a paragraph on one line, so that it can be pasted.
+        command.help = command.help.replace("Example:", "\b\nExample:")
 
     try:
         with warnings.catch_warnings():

@@ -7,7 +7,7 @@ from typer import Option
 from shardflow import _json
 from shardflow.checkpoint._catalog import refuse_shard
 from shardflow.cli._console import emit, warn
-from shardflow.cli._options import Format, Manifest, open_manifest
+from shardflow.cli._options import FormatOrTable, Manifest, open_manifest
 from shardflow.models._marks import Marks
 from shardflow.models._progress import Progress
 from shardflow.reports._progress import progress_markdown, progress_summary
@@ -25,7 +25,7 @@ def command(
         tuple[str, str] | None,
         Option(metavar="OLD NEW", help="The data's folder changed: move the marks, and compact."),
     ] = None,
-    output_format: Format = "json",
+    output_format: FormatOrTable = "json",
 ) -> None:
     """Count the shards, rows and bytes that are done, and list the failures.
 
@@ -50,4 +50,10 @@ def command(
     progress = Progress(journal.load().marks, loaded)
     progress.warn(checkpoint)
     summary = progress_summary(progress, loaded)
-    emit(_json.dumps(summary) if output_format == "json" else progress_markdown(summary))
+    if output_format == "table":
+        from shardflow.cli._tables import drawn
+        from shardflow.reports._views import progress_view
+
+        emit(drawn(progress_view(summary)))
+    else:
+        emit(_json.dumps(summary) if output_format == "json" else progress_markdown(summary))

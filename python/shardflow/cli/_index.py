@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -13,7 +13,15 @@ from shardflow._shards._selection import Filters
 from shardflow._text import counted
 from shardflow.cli._console import DRIFT, error, say, warn
 from shardflow.cli._file_list import read_file_list
-from shardflow.cli._options import Address, Executor, Io, IoDepth, ManifestOutput, Threads
+from shardflow.cli._options import (
+    Address,
+    Executor,
+    Io,
+    IoDepth,
+    ManifestOutput,
+    Threads,
+    open_manifest,
+)
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
 from shardflow.errors import FormatError, InputError
@@ -33,6 +41,14 @@ def command(
         ),
     ] = None,
     output: ManifestOutput = None,
+    check: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Print the diff from this manifest instead. Exit 2 if any."),
+    ] = None,
+    output_format: Annotated[
+        Literal["json", "markdown", "table"] | None,
+        Option("--format", help="How --check prints the diff. Default: table."),
+    ] = None,
     update: Annotated[
         bool, Option("--update", help="Reuse what earlier runs learned of unchanged files.")
     ] = False,
@@ -93,7 +109,12 @@ def command(
         raise typer.BadParameter("name a file, folder or pattern, or use --files-from")
     if deep and no_rows:
         raise typer.BadParameter("--deep cannot check what --no-rows does not decode")
+    if check is not None and (output is not None or part is not None):
+        raise typer.BadParameter("--check writes no manifest, so it takes neither -o nor --part")
+    if check is None and output_format is not None:
+        raise typer.BadParameter("--format is for --check; the name after -o picks the form")
     metadata = _parse_metadata(meta or [])
+    expected = None if check is None else open_manifest(check)
 
     meter = Meter("Indexing")
     inputs = Inputs()
@@ -123,19 +144,28 @@ def command(
         update=update,
         part=None if part is None else _parse_part(part),
     )
-    destination = Destination(output)
-    previous = _previous_output(destination.path if update and destination.holds_manifest else None)
+    # Like an output, the manifest that is checked may lie among the data and is no shard.
+    destination = Destination(output if check is None else check)
+    has_previous = update and destination.holds_manifest and expected is None
+    previous = _previous_output(destination.path if has_previous else None)
     files = indexer.find()
-    destination.refuse_any_of([files_from or ""], "the list of files")
-    destination.prepare(files, indexer.base, for_manifest=True)
+    if expected is None:
+        destination.refuse_any_of([files_from or ""], "the list of files")
+        destination.prepare(files, indexer.base, for_manifest=True)
 
     with meter:
         manifest = indexer.scan(files, meter, destination.file, previous)
     table = manifest._table()
-    if not (len(table) or allow_empty or (part and indexer.files_in_all)):
+    differs = False
+    if expected is not None:
+        from shardflow.cli._diff import print_diff
+
+        differs = print_diff(expected, manifest, output_format or "table", f"{check} and the data")
+    elif len(table) or allow_empty or (part and indexer.files_in_all):
+        destination.write_manifest(manifest)
+    else:
         where = ", ".join((paths or [])[:3]) or files_from
         raise InputError(f"no files found in {where}; --allow-empty writes an empty manifest")
-    destination.write_manifest(manifest)
 
     if update:
         say(f"{len(table) - indexer.reused} hashed, {indexer.reused} reused")
@@ -146,6 +176,7 @@ def command(
     )
     if strict and problems:
         error(f"--strict: {counted(problems, 'shard')} cannot be trusted")
+    if differs or (strict and problems):
         raise typer.Exit(DRIFT)
 
 

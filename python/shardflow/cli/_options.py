@@ -11,6 +11,12 @@ from shardflow.manifest._validate import VERSIONS
 from shardflow.models import SCHEMA_VERSION, ShardManifest
 
 Format = Annotated[Literal["json", "markdown"], Option("--format", help="How to print the result.")]
+FormatOrTable = Annotated[
+    Literal["json", "markdown", "table"], Option("--format", help="How to print the result.")
+]
+Relative = Annotated[
+    bool, Option("--relative", help="Compare paths below each manifest's input folder.")
+]
 Manifest = Annotated[str, Option("--manifest", metavar="FILE", help="The manifest to read.")]
 Output = Annotated[
     str | None,

@@ -16,6 +16,7 @@ from shardflow.cli._console import encoded, say
 from shardflow.cli._options import Manifest, Output, open_manifest
 from shardflow.cli._output import Destination
 from shardflow.errors import FormatError, InputError
+from shardflow.models import ShardManifest
 from shardflow.models._tables import Table
 from shardflow.planner._rules import Remainder, Rules, Strategy
 from shardflow.planner._sharing import Share, share_out
@@ -55,7 +56,7 @@ def command(
         int | None, Option(metavar="N", help="Leave out shards that have failed this often.")
     ] = None,
     output_format: Annotated[
-        Literal["json", "markdown", "paths"] | None,
+        Literal["json", "markdown", "table", "paths"] | None,
         Option("--format", help="How to print the result. Default: json."),
     ] = None,
     null: Annotated[
@@ -110,9 +111,28 @@ def command(
 
         plans = (share.to_plan(loaded._holding(shards)) for share in shares)
         destination.write(encoded(["\n".join(map(worker_plan_markdown, plans))]))
+    elif form == "table":
+        text = _table(shares, loaded._holding(shards), for_stdout=destination.path is None)
+        destination.write(encoded([text + "\n"]), b"")
     else:
         described = _described(shares, shards)
         destination.write(_json.pieces(described if all_workers else described[str(worker)]))
+
+
+def _table(shares: list[Share], manifest: ShardManifest, *, for_stdout: bool) -> str:
+    from shardflow.cli._tables import drawn
+    from shardflow.reports._views import Load, plan_view, reading_order_view
+
+    def load(share: Share) -> Load:
+        plan = share.describe(manifest._table())
+        return Load(
+            *(plan[k] for k in ("worker_id", "shard_count", "total_size_bytes", "total_rows"))
+        )
+
+    sections = plan_view(shares[0].header, list(map(load, shares)))
+    if len(shares) == 1:
+        sections += reading_order_view(shares[0].to_plan(manifest))
+    return drawn(sections, for_stdout=for_stdout)
 
 
 def _described(shares: list[Share], shards: Table) -> dict[str, object]:

@@ -12,7 +12,15 @@ from typer import Option
 from shardflow._shards._reading import Hash, Request
 from shardflow._text import counted
 from shardflow.cli._console import DRIFT, emit, say, warn
-from shardflow.cli._options import Address, Executor, Format, Io, IoDepth, Threads, warn_if_part
+from shardflow.cli._options import (
+    Address,
+    Executor,
+    FormatOrTable,
+    Io,
+    IoDepth,
+    Threads,
+    warn_if_part,
+)
 from shardflow.cli._progress import Meter
 from shardflow.errors import InputError
 from shardflow.manifest._base import Base
@@ -48,7 +56,7 @@ def command(
     hash: Annotated[
         Hash | None, Option(help="The digest to compare. Default: the faster that there is.")
     ] = None,
-    output_format: Format = "json",
+    output_format: FormatOrTable = "json",
     threads: Threads = None,
     io: Io = "auto",
     io_depth: IoDepth = None,
@@ -86,7 +94,13 @@ def command(
             raise InputError(f"{manifest}: {error}") from None
     if sample is not None:
         verdict.checked["sample"] = {"fraction": sample, "seed": seed}
-    emit((verdict_json if output_format == "json" else verdict_markdown)(verdict))
+    if output_format == "table":
+        from shardflow.cli._tables import drawn
+        from shardflow.reports._views import verdict_view
+
+        emit(drawn(verdict_view(verdict)))
+    else:
+        emit((verdict_json if output_format == "json" else verdict_markdown)(verdict))
 
     if not strict and (damaged := len(loaded._table().having("problem"))):
         warn(f"the manifest records problems in {counted(damaged, 'shard')}; `inspect` lists them")

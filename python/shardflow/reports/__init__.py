@@ -1,4 +1,7 @@
-"""Summaries, diffs, plans and the manifest's fields, as JSON and Markdown."""
+"""Summaries, diffs, plans and the manifest's fields, as JSON and Markdown.
+
+The commands also draw them as tables and as a page.
+"""
 
 from typing import TYPE_CHECKING
 

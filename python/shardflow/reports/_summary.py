@@ -1,6 +1,6 @@
 """What `inspect` says of a manifest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shardflow import _json
@@ -127,7 +127,7 @@ def _sections(summary: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], s
     yield "Schemas", ("First shard", "Shards", "Columns"), "lrl", schemas
 
     drift = [
-        (code(entry["column"]), code(entry["path"]), entry["shard_count"], _difference(entry))
+        (code(entry["column"]), code(entry["path"]), entry["shard_count"], drift_in_words(entry))
         for entry in summary["schema_drift"]
     ]
     yield "Schema Drift", ("Column", "First shard", "Shards", "Difference"), "llrl", drift
@@ -140,10 +140,10 @@ def _some(items: list[str]) -> str:
     )
 
 
-def _difference(entry: dict[str, Any]) -> str:
-    other = code(entry["other_path"])
+def drift_in_words(entry: dict[str, Any], quote: Callable[[str], str] = code) -> str:
+    other = quote(entry["other_path"])
     if entry["kind"] == "type":
-        return f"{code(entry['type'])}, but {code(entry['other_type'])} in {other}"
+        return f"{quote(entry['type'])}, but {quote(entry['other_type'])} in {other}"
     return (
         f"missing, but in {other}" if entry["kind"] == "missing" else f"not where it is in {other}"
     )

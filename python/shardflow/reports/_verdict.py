@@ -1,5 +1,7 @@
 """What `verify` found, as text."""
 
+from collections.abc import Callable
+
 from shardflow import _json
 from shardflow._text import code, prose, table
 from shardflow.manifest._verify import Verdict
@@ -14,18 +16,25 @@ def verdict_json(verdict: Verdict) -> str:
     )
 
 
-def verdict_markdown(verdict: Verdict) -> str:
+def verdict_metrics(
+    verdict: Verdict, number: Callable[[int], str] = str, size: Callable[[int], str] = str
+) -> dict[str, str]:
     checked = verdict.checked
-    metrics = [
-        ("Result", "failed" if verdict.errors else "passed"),
-        ("Shards compared", f"{checked['shards']} of {checked['shards_in_manifest']}"),
-        ("Bytes read", checked["bytes_read"]),
-        ("Sizes compared", checked["sizes"]),
-        ("Digests compared", ", ".join(checked["digests"]) or "none"),
-        ("Row counts compared", checked["row_counts"]),
-        ("Looked for extra files", "yes" if checked["extra_files"] else "no"),
-        *([("Sample's seed", checked["sample"]["seed"])] if "sample" in checked else []),
-    ]
+    compared, listed = checked["shards"], checked["shards_in_manifest"]
+    return {
+        "Result": "failed" if verdict.errors else "passed",
+        "Shards compared": f"{number(compared)} of {number(listed)}",
+        "Bytes read": size(checked["bytes_read"]),
+        "Sizes compared": number(checked["sizes"]),
+        "Digests compared": ", ".join(checked["digests"]) or "none",
+        "Row counts compared": number(checked["row_counts"]),
+        "Looked for extra files": "yes" if checked["extra_files"] else "no",
+        **({"Sample's seed": str(checked["sample"]["seed"])} if "sample" in checked else {}),
+    }
+
+
+def verdict_markdown(verdict: Verdict) -> str:
+    metrics = verdict_metrics(verdict).items()
     lines = ["# ShardFlow Verification", "", *table(("Metric", "Value"), metrics, "lr")]
     if verdict.findings:
         rows = [

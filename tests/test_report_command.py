@@ -1,0 +1,35 @@
+"""`report`'s inputs and output. tests/services/test_page.py opens the page in a browser."""
+
+from pathlib import Path
+
+import pytest
+from support import write
+
+REPORT = ("report", "--manifest", "m.json")
+
+
+@pytest.fixture(autouse=True)
+def _dataset(cli):
+    write("d/a.jsonl")
+    cli("index", "d", "-o", "m.json")
+
+
+def test_the_same_inputs_give_the_same_page(cli):
+    for _ in range(2):
+        cli(*REPORT, "-o", "out/report.html")
+    assert Path("out/report.html").read_text() == cli(*REPORT).out
+
+
+def test_it_overwrites_neither_an_input_nor_a_shard(cli):
+    cli("index", "d", "-o", "old.json")
+    cli(*REPORT, "--baseline", "old.json", "-o", "old.json", code=1).assert_refused("an input")
+    cli(*REPORT, "-o", "d/a.jsonl", code=1).assert_refused("shard")
+
+
+def test_a_wrong_input_is_named_and_nothing_is_written(cli):
+    write("d/b.jsonl")
+    cli("index", "d", "-o", "other.json")
+    cli("plan", "--manifest", "other.json", "--seed", 1, "-o", "p.json")
+    for flag, name in [("--plan", "p.json"), ("--baseline", "p.json"), ("--checkpoint", "m.json")]:
+        cli(*REPORT, flag, name, "-o", "r.html", code=1).assert_refused(name, "not a")
+    assert not Path("r.html").exists()
