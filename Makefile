@@ -8,7 +8,7 @@ SERVICES := $(abspath build/services)
 CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: install demo test test-services lint check bench fuzz clean
+.PHONY: install demo test test-services lint check dist test-dist bench bench-ci fuzz clean
 
 $(VENV)/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -41,7 +41,7 @@ test: install $(VENV)/.group-test $(VENV)/bin/b3sum
 	cargo test --locked --workspace --exclude shardflow-python
 	$(BIN)/pytest
 
-# MinIO, rclone and PyTorch come from conda-forge, in an environment whose Python also sees all that .venv has.
+# MinIO, PyTorch and the rest come from conda-forge, in an environment whose Python also sees all that .venv has.
 $(SERVICES)/.ready: tests/services/packages.txt | $(VENV)/.tools
 	@command -v $(CONDA) >/dev/null || { echo 'install micromamba, or set CONDA=conda' >&2; exit 1; }
 	rm -rf $(SERVICES)
@@ -60,6 +60,7 @@ lint: install $(VENV)/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest shardflow_native --allowlist tests/stubtest-allowlist.txt
 	$(BIN)/lint-imports
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
@@ -68,10 +69,24 @@ lint: install $(VENV)/.group-lint
 
 check: lint test
 
+dist: $(VENV)/.tools
+	rm -rf dist
+	$(BIN)/maturin sdist --out dist
+	$(BIN)/maturin build --release --out dist
+
+test-dist: dist
+	PYTHON=$(PYTHON) tests/installed/run dist/*.whl
+
 # BENCH='-k zstd' runs a part.
 bench: install $(VENV)/.group-bench $(VENV)/bin/b3sum $(SERVICES)/.ready
 	mkdir -p build
 	$(CONFINED) $(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
+
+bench-ci: install $(VENV)/.group-bench-ci
+	mkdir -p build
+	rm -f build/bench-ci.json build/bench-ci.md
+	$(BIN)/pytest benches/ci --quiet --benchmark-quiet --benchmark-json=build/bench-ci.json
+	$(BIN)/python benches/ci/judge.py build/bench-ci.json build/bench-ci.md
 
 # Needs `cargo install cargo-fuzz` and a C++ compiler. FUZZ='60 tar csv' sets seconds and targets.
 FUZZ ?= 300
@@ -79,4 +94,4 @@ fuzz:
 	rust/fuzz/run $(FUZZ)
 
 clean:
-	rm -rf $(VENV) build target rust/fuzz/target python/shardflow_native/*.so
+	rm -rf $(VENV) build dist target rust/fuzz/target python/shardflow_native/*.so
