@@ -62,10 +62,17 @@ def pytest_configure():
         raise pytest.UsageError("this is a debug build; run `make install`")
 
 
-def pytest_terminal_summary(terminalreporter):
+def pytest_benchmark_update_machine_info(machine_info):
+    machine_info.update(processor=processor(), cores=CORES, kernels=kernels())
+
+
+def processor():
     lines = Path("/proc/cpuinfo").read_text().split("\n\n")[0].splitlines()
     cpu = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    model = f"{cpu.get('model name')}, family {cpu.get('cpu family')}, model {cpu.get('model')}"
-    terminalreporter.section(f"{model}; {CORES} cores; kernels {', '.join(kernels())}")
+    return f"{cpu.get('model name')}, family {cpu.get('cpu family')}, model {cpu.get('model')}"
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.section(f"{processor()}; {CORES} cores; kernels {', '.join(kernels())}")
     for figure in FIGURES:
         terminalreporter.line(figure)

@@ -1,0 +1,25 @@
+name: Benchmarks
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  floors:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+      - run: sudo apt-get update && sudo apt-get install --yes rhash
+      - name: Race the peers, on as many cores as the floors were recorded on
+        run: make install && taskset --cpu-list 0,2 make bench-ci
+      - if: always() && hashFiles('build/bench-ci.md') != ''
+        run: cat build/bench-ci.md >> "$GITHUB_STEP_SUMMARY"
+      - if: always()
+        uses: actions/upload-artifact@v4
+        with:
+          name: bench-ci
+          path: build/bench-ci.*
