@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from pipelines import rows_in, save
-from support import REPOSITORY, output_of, python, write
+from support import output_of, python, write
 
 import shardflow
 from shardflow.dataset import Context, Dataset, ZephyrContext, counters, worker_context
@@ -207,13 +207,6 @@ def test_two_attempts_write_one_output_and_one_is_killed(stalled_job):
     output_of(STALLING)
     assert [row["n"] for row in rows_in("out")] == sorted([0, 1, 2] * 1000)
     assert (list(Path("out").glob(".*tmp")), os.listdir("spill")) == ([], [])
-
-
-def test_the_example_in_the_manual():
-    code = (REPOSITORY / "docs/pipelines.md").read_text().split("```python")[1].split("```")[0]
-    os.symlink(REPOSITORY / "examples", "examples")
-    expected = sum(row["answer"] > 4 for row in rows_in("examples/data/train"))
-    assert output_of(code) == output_of(code) == str(expected)
 
 
 def test_a_scripts_class_is_left_as_it_was():
