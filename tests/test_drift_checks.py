@@ -64,3 +64,11 @@ def test_the_action():
     code, summary, _ = run_action(**inputs)
     assert (code, len(summary) < 1 << 20) == (2, True)
     assert summary.endswith("`\n\nThe log has the rest.\n")
+
+
+@pytest.mark.parametrize(("recorded", "flags"), [("blake3", []), ("sha256", ["--hash=blake3"])])
+def test_check_takes_the_digest_that_the_manifest_has(recorded, flags, cli):
+    cli("index", "my data", "--hash", recorded, "-o", "m.json")
+    cli("index", "my data", *flags, "--check", "m.json")
+    write("my data/a.jsonl", '{"a": 2}\n')
+    cli("index", "my data", *flags, "--check", "m.json", code=2)

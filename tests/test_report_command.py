@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support import write
+from support import DATA, write
 
 REPORT = ("report", "--manifest", "m.json")
 
@@ -33,3 +33,16 @@ def test_a_wrong_input_is_named_and_nothing_is_written(cli):
     for flag, name in [("--plan", "p.json"), ("--baseline", "p.json"), ("--checkpoint", "m.json")]:
         cli(*REPORT, flag, name, "-o", "r.html", code=1).assert_refused(name, "not a")
     assert not Path("r.html").exists()
+
+
+def test_a_plan_with_no_fingerprint_is_judged_by_its_shards(cli):
+    plan = ("--plan", DATA / "golden/expected/plan.json")
+    cli(*REPORT, *plan, code=1).assert_refused("not a plan for this manifest")
+    page = cli("report", "--manifest", DATA / "golden/manifest.json", *plan).out
+    assert "only 1 of the 3 workers" in page
+
+
+def test_the_page_has_the_warnings_about_its_checkpoint(cli):
+    outcome = cli(*REPORT, "--checkpoint", "misspelt.json")
+    assert "no such checkpoint" in outcome.out
+    assert "no such checkpoint" in outcome.err

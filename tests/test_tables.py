@@ -55,10 +55,10 @@ def test_each_command_says_what_its_json_does(cli):
     assert {"Size 33.8 kB", "Rows 1,250, and 1 shard with no count", "Problems 1"} <= {*inspect}
     assert f"d/sub/ 1 32.5 kB 96.1% {'█' * 30}" in inspect
     assert {"Result failed", "missing yes Missing shard path: d/a.jsonl"} <= {*verify}
-    assert {"Shards 3 4 +1", "d/b.jsonl 770 B 1.03 kB 30 40", "d/a.jsonl d/moved.jsonl"} <= {*diff}
+    assert {"Shards 3 4 +1", "d/b.jsonl 1.03 kB 30 40 +260 B", "d/a.jsonl d/moved.jsonl"} <= {*diff}
     assert any(re.fullmatch(r"0 \d [\d.]+ kB 620 █{30}", line) for line in one)
     assert sum("█" in line or "▏" in line or "▉" in line for line in every) == 3
-    assert f"Shards 1 4 25% {'█' * 7}▌" in progress
+    assert f"Shards 1 4 25% {'█' * 7}{'░' * 23}" in progress
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -117,3 +117,32 @@ def test_a_histogram_counts_each_value_in_its_range(values):
 
 def test_only_finished_work_is_100_percent():
     assert [percent(99_999, 100_000), percent(7, 7), percent(0, 0)] == ["99.9%", "100%", "-"]
+
+
+def test_the_median_lies_between_the_middle_two():
+    assert histogram("", [2, 100], str)[0].note == "Least 2, median 51, most 100."
+
+
+def test_progress_has_a_track_unless_its_end_is_unknown(cli):
+    marks = ("--checkpoint", "absent.json", *TABLE)
+    assert f"Rows 0 1,240 0% {'░' * 30}" in lines_of(
+        cli("checkpoint", "--manifest", "old.json", *marks)
+    )
+    assert "Rows 0 unknown -" in lines_of(cli("checkpoint", "--manifest", "new.json", *marks))
+
+
+def test_a_diff_shows_small_changes_and_what_moves_would_hide(cli):
+    for number in range(60):
+        write(f"e/old/{number}.jsonl", json_lines(1, number))
+    for name in ("cut", "edited", "z-lost"):
+        write(f"e/{name}.jsonl", json_lines(1000))
+    cli("index", "e", "-o", "e.json")
+    os.rename("e/old", "e/new")
+    os.remove("e/z-lost.jsonl")
+    write("e/cut.jsonl", json_lines(1000)[:-3])
+    write("e/edited.jsonl", json_lines(1000).replace(b"row", b"wor"))
+    assert {
+        "e/z-lost.jsonl 26.9 kB 1,000",
+        "e/cut.jsonl 26.9 kB 1,000 unknown -3 B, truncated",
+        "e/edited.jsonl 26.9 kB 1,000 1,000 same size",
+    } <= {*lines_of(cli("index", "e", "--check", "e.json", code=2))}

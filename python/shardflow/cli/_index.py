@@ -30,6 +30,7 @@ from shardflow.index._inputs import Inputs
 from shardflow.index._roots import default_root
 from shardflow.manifest import load_manifest
 from shardflow.models import ShardManifest
+from shardflow.models._manifest import digests_of
 from shardflow.storage import open_document, stored_name
 
 
@@ -115,6 +116,8 @@ def command(
         raise typer.BadParameter("--format is for --check; the name after -o picks the form")
     metadata = _parse_metadata(meta or [])
     expected = None if check is None else open_manifest(check)
+    if expected is not None:
+        hash = _comparable_with(expected, hash)
 
     meter = Meter("Indexing")
     inputs = Inputs()
@@ -178,6 +181,13 @@ def command(
         error(f"--strict: {counted(problems, 'shard')} cannot be trusted")
     if differs or (strict and problems):
         raise typer.Exit(DRIFT)
+
+
+def _comparable_with(manifest: ShardManifest, asked: Hash) -> Hash:
+    recorded = digests_of(manifest._table())
+    if asked in (*recorded, "both") or not recorded:
+        return asked
+    return "sha256" if asked == "blake3" else "blake3"
 
 
 def _previous_output(path: str | None) -> Callable[[], ShardManifest | None]:

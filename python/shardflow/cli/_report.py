@@ -1,15 +1,17 @@
 """`shardflow report`."""
 
 import os
+import warnings
 from typing import Annotated
 
 from typer import Option
 
+from shardflow.cli._console import warn
 from shardflow.cli._options import Manifest, Output, Relative, open_manifest
 from shardflow.cli._output import Destination
-from shardflow.errors import InputError
+from shardflow.errors import InputError, _without_secrets
 from shardflow.models import ShardManifest
-from shardflow.reports._sections import Section
+from shardflow.reports._sections import Section, listing
 from shardflow.reports._views import Load, diff_view, manifest_view, plan_view, progress_view
 from shardflow.storage import local_name
 from shardflow.storage._urls import public
@@ -65,6 +67,11 @@ def _balance(plan: str, manifest: ShardManifest) -> list[Section]:
     plans = sorted(load_plans(plan), key=lambda each: each.worker_id)
     if {each.fingerprint for each in plans} - {None, manifest.fingerprint}:
         raise InputError(f"{plan}: not a plan for this manifest, whose fingerprint differs")
+    if any(each.fingerprint is None for each in plans):
+        known = set(zip(*map(manifest._table().column, ("path", "shard_id")), strict=True))
+        for record in (record for each in plans for record in each.records):
+            if (record.path, record.shard_id) not in known:
+                raise InputError(f"{plan}: not a plan for this manifest, which lacks {record.path}")
     loads = [Load(p.worker_id, len(p.records), p.total_size_bytes, p.total_rows) for p in plans]
     return plan_view(plans[0], loads)
 
@@ -74,6 +81,15 @@ def _progress(checkpoint: str, manifest: ShardManifest) -> list[Section]:
     from shardflow.reports._progress import progress_summary
     from shardflow.storage._journal import Journal
 
-    progress = Progress(Journal(checkpoint).load().marks, manifest)
-    progress.warn(checkpoint)
-    return progress_view(progress_summary(progress, manifest))
+    # Whoever is sent the page does not see stderr.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        progress = Progress(Journal(checkpoint).load().marks, manifest)
+        progress.warn(checkpoint)
+    doubts = [_without_secrets(str(each.message)) for each in caught]
+    for doubt in doubts:
+        warn(doubt)
+    return [
+        *progress_view(progress_summary(progress, manifest)),
+        *listing("Checkpoint warnings", ("Warning",), "l", doubts, lambda d: (d,), is_bad=True),
+    ]

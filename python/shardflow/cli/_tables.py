@@ -88,7 +88,10 @@ def _stacked(headings: list[str], rows: list[list[str]]) -> list[Table | Text]:
 
 
 def _bar(cell: Cell, width: int) -> str:
-    fraction = cell.fraction if isinstance(cell, Bar) else 0
+    if not isinstance(cell, Bar):
+        return ""
     # Anything above nothing shows, and only the whole fills it.
-    whole, part = divmod(max(int(fraction * width * 8), fraction > 0), 8)
+    whole, part = divmod(max(int(cell.fraction * width * 8), cell.fraction > 0), 8)
+    if cell.has_track:
+        return ("█" * max(whole, part > 0)).ljust(width, "░")
     return "█" * whole + _EIGHTHS[part].strip()

@@ -84,7 +84,7 @@ def _section(section: Section) -> str:
 def _cell(tag: str, cell: Cell, side: str) -> str:
     if isinstance(cell, Bar):
         fill = f'<div style="width:{cell.fraction:.2%}"></div>' if cell.fraction else ""
-        return f'<td class="bar">{fill}'
+        return '<td class="bar">' + (f"<span>{fill}</span>" if cell.has_track else fill)
     return f'<{tag} class="{side}">{_text(cell)}'
 
 

@@ -13,7 +13,10 @@ MOST_LISTED = 50
 
 @dataclass(frozen=True)
 class Bar:
+    """With a track, the part that is left is drawn too."""
+
     fraction: float
+    has_track: bool = False
 
 
 # Text is plain. Whoever draws it must escape it.
@@ -52,8 +55,8 @@ def listing(
     return [Section(title, headings, align, rows, note, is_bad)] if rows else []
 
 
-def bar(part: float, whole: float) -> Bar:
-    return Bar(min(1.0, max(0.0, part / whole)) if whole > 0 else 0.0)
+def bar(part: float, whole: float, *, has_track: bool = False) -> Bar:
+    return Bar(min(1.0, max(0.0, part / whole)), has_track) if whole > 0 else Bar(0.0)
 
 
 def number(value: int | None) -> str:

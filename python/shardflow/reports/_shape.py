@@ -27,7 +27,8 @@ def histogram(title: str, values: Sequence[int | None], say: Callable[[int], str
         bins.append(("unknown", len(values) - len(known)))
     most = max(count for _, count in bins)
     rows = [(label, number(count), bar(count, most)) for label, count in bins]
-    note = f"Least {say(known[0])}, median {say(known[len(known) // 2])}, most {say(known[-1])}."
+    median = (known[(len(known) - 1) // 2] + known[len(known) // 2]) // 2
+    note = f"Least {say(known[0])}, median {say(median)}, most {say(known[-1])}."
     return [Section(title, ("Range", "Shards", ""), "rrl", rows, note)]
 
 

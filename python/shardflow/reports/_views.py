@@ -121,34 +121,39 @@ def diff_view(diff: dict[str, Any]) -> list[Section]:
         old, new, change = (diff["summary"][key][k] for k in ("baseline", "candidate", "change"))
         return name, say(old), say(new), "+" * ((change or 0) > 0) + say(change)
 
-    def shards(category: str) -> list[Section]:
+    def shards(category: str, end: str) -> list[Section]:
+        """Those that only moved have their own list, and would push the rest out of this one."""
+        moved = {move[end] for move in diff["moved"]}
         return listing(
             category.title(),
             ("Path", "Size", "Rows"),
             "lrr",
-            diff[category],
+            [each for each in diff[category] if each["path"] not in moved],
             lambda each: (each["path"], size(each["size_bytes"]), number(each["row_count"])),
         )
 
     def change(each: dict[str, Any]) -> tuple[str, ...]:
         old, new = each["baseline"], each["candidate"]
         rows = (number(record["row_count"]) for record in (old, new))
-        return each["path"], size(old["size_bytes"]), size(new["size_bytes"]), *rows
+        growth = new["size_bytes"] - old["size_bytes"]
+        notes = ["+" * (growth > 0) + size(growth) if growth else "same size"]
+        notes += [new["problem"]["kind"]] if new.get("problem") else []
+        return each["path"], size(new["size_bytes"]), *rows, ", ".join(notes)
 
     counts = ", ".join(f"{len(diff[key]):,} {key}" for key in ("added", "removed", "changed"))
     if moved := len(diff["moved"]):
-        counts += f"; {moved:,} of those added only moved"
+        counts += f"; {moved:,} of those added and removed only moved"
     totals = [
         total("Shards", "shards", number),
         total("Size", "size_bytes", size),
         total("Rows", "rows", number),
     ]
-    changed = ("Path", "Old size", "New size", "Old rows", "New rows")
+    changed = ("Path", "Size", "Old rows", "New rows", "Change")
     return [
         Section("Difference", ("Total", "Old", "New", "Change"), "lrrr", totals, f"{counts}."),
-        *shards("added"),
-        *shards("removed"),
-        *listing("Changed", changed, "lrrrr", diff["changed"], change),
+        *shards("added", "to"),
+        *shards("removed", "from"),
+        *listing("Changed", changed, "lrrrl", diff["changed"], change),
         *listing("Moved", ("From", "To"), "ll", diff["moved"], lambda m: (m["from"], m["to"])),
         *listing(
             "The same name in another Unicode normalisation",
@@ -188,6 +193,8 @@ def plan_view(plan: "WorkerPlan", loads: Sequence[Load]) -> list[Section]:
     note = f"The bars show {'rows' if by_rows else 'bytes'}."
     if plan.cut_shards:
         note += " A cut shard's whole size counts for each worker that reads it."
+    if len(loads) < plan.worker_count:
+        note += f" This is only {len(loads):,} of the {plan.worker_count:,} workers."
     most = max(map(weight, loads))
     if len(loads) > MOST_LISTED:
         half, loads = MOST_LISTED // 2, sorted(loads, key=weight, reverse=True)
@@ -213,7 +220,8 @@ def reading_order_view(plan: "WorkerPlan") -> list[Section]:
 
 def progress_view(summary: dict[str, Any]) -> list[Section]:
     def row(name: str, done: int, total: int | None, say: Any) -> tuple[Cell, ...]:
-        return name, say(done), say(total), percent(done, total or 0), bar(done, total or 0)
+        drawn = bar(done, total or 0, has_track=True)
+        return name, say(done), say(total), percent(done, total or 0), drawn
 
     rows = [
         row("Shards", summary["processed"], summary["total"], number),
