@@ -25,7 +25,7 @@ use crate::task::{CANCEL_POLL, Cancel, in_parallel, lock};
 pub const DECODER_BUDGET: u64 = 3 << 30;
 /// The memory for all open files' windows together, until each is down to the smallest window.
 const WINDOW_BUDGET: usize = 128 << 20;
-const LARGEST_WINDOW: usize = 2 << 20;
+const LARGEST_WINDOW: usize = 8 << 20;
 const SMALLEST_WINDOW: usize = 256 << 10;
 /// A local read is copied, so it is kept small enough to be hashed from the CPU's cache.
 pub const LOCAL_READ: usize = 64 << 10;
