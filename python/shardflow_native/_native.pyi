@@ -247,6 +247,7 @@ def _read_files(
     """
 
 def _measure_files(files: _Table, base: str, request: object, open: bool) -> _Table: ...
+def _prefer_huge_pages(buffer: bytes) -> None: ...
 def _parse_json(data: bytes) -> tuple[list[tuple[str, str]], _Table]:
     """Raise ValueError with the fault, and whether a more lenient parser would fail too."""
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import io
 import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
@@ -11,6 +12,7 @@ from shardflow.errors import FormatError
 from shardflow.storage._drafts import Draft, naming
 from shardflow.storage._paths import StrPath
 from shardflow.storage._urls import is_url, normal
+from shardflow_native._native import _prefer_huge_pages
 
 if TYPE_CHECKING:
     from shardflow.storage.remote._store import RemoteStore
@@ -70,16 +72,29 @@ def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
         pieces = [file.read(HEAD)]
         check(pieces[0])
         size = 0 if is_url(normal(os.fspath(path))) else os.fstat(file.fileno()).st_size
-        if size > HEAD:
+        if HEAD < size <= LARGEST_DOCUMENT:
             file.seek(0)  # one read then gives the whole, with nothing to join
-            pieces.clear()
-        total = sum(map(len, pieces))
+            pieces = [_first_bytes(file, size)]
+        total = len(pieces[0])
         while max(size, total) <= LARGEST_DOCUMENT:
-            pieces.append(file.read(size - total if size > total else _PIECE))
-            total += len(pieces[-1])
-            if not pieces[-1]:
-                return b"".join(pieces[:-1])
+            if not (piece := file.read(_PIECE)):
+                return b"".join(pieces)
+            pieces.append(piece)
+            total += len(piece)
     raise FormatError("the file is past the limit of 4 GiB")
+
+
+def _first_bytes(file: Any, size: int) -> bytes:
+    """As `file.read(size)`, but into huge pages, which are quicker to fault in."""
+    room = bytes(size)
+    _prefer_huge_pages(room)
+    # BytesIO copies nothing, in or out, while it is the only owner.
+    holder = io.BytesIO(room)
+    del room
+    with holder.getbuffer() as view:
+        count = file.readinto(view)
+    holder.truncate(count)
+    return holder.getvalue()
 
 
 def prepare_output(path: StrPath) -> None:

@@ -9,6 +9,11 @@ use shardflow_table::{Packing, json, parquet};
 use crate::table::Table;
 
 #[pyfunction]
+pub fn _prefer_huge_pages(buffer: &[u8]) {
+    shardflow_core::prefer_huge_pages(buffer);
+}
+
+#[pyfunction]
 pub fn _parse_json(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table)> {
     match py.detach(|| json::read(data)) {
         Ok((header, table)) => Ok((header, Table::from(table))),
@@ -24,7 +29,8 @@ pub fn _parse_parquet(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, 
             .map_err(|problem| problem.detail)?;
         parquet::read(parquet::Bytes::from_owner(data))
     });
-    read.map(|(header, table)| (header, Table::from(table))).map_err(PyValueError::new_err)
+    let (header, table, fingerprint) = read.map_err(PyValueError::new_err)?;
+    Ok((header, Table::with_fingerprint(table, fingerprint)))
 }
 
 #[pyfunction]

@@ -25,6 +25,9 @@ use shardflow_core::{self as core, Failure, Kernel, Progress, ScanOptions, Scann
 
 use results::{Converter, ParquetFooter, ScanResult, os_error};
 
+#[global_allocator]
+static ALLOCATOR: core::HugePages = core::HugePages;
+
 /// How often the calling thread looks for Ctrl-C and reports progress.
 const POLL: Duration = Duration::from_millis(50);
 
@@ -141,7 +144,9 @@ fn _default_threads() -> usize {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::documents::{_pack, _parse_json, _parse_parquet, _to_parquet, _unpack};
+    use super::documents::{
+        _pack, _parse_json, _parse_parquet, _prefer_huge_pages, _to_parquet, _unpack,
+    };
     #[pymodule_export]
     use super::finding::{_admit, _are_files, _match_exactly, _walk};
     #[pymodule_export]

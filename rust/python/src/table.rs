@@ -52,6 +52,10 @@ impl From<table::Table> for Table {
 }
 
 impl Table {
+    pub fn with_fingerprint(table: table::Table, fingerprint: [u8; 32]) -> Table {
+        Table(table, Digest(fingerprint).into())
+    }
+
     fn field(&self, name: &str) -> Field {
         self.0.fields.get(name).cloned().unwrap_or_else(|| Field::absent(self.0.len()))
     }
@@ -59,7 +63,8 @@ impl Table {
     fn with_field(&self, name: String, field: Field) -> Table {
         let mut table = self.0.clone();
         table.fields.insert(name, field);
-        Table::from(table)
+        // No field is part of the fingerprint.
+        Table(table, self.1.clone())
     }
 }
 

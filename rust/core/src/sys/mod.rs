@@ -4,8 +4,10 @@ mod faults;
 mod filesystem;
 mod limits;
 mod mapping;
+mod memory;
 
 pub use faults::FaultGuard;
 pub use filesystem::{is_remote, read_ahead};
 pub use limits::{default_io_depth, default_threads, open_file_budget};
 pub use mapping::Mapping;
+pub use memory::{HugePages, prefer_huge_pages};

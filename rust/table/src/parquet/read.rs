@@ -17,8 +17,11 @@ use crate::{Fault, MOST_FIELDS, MOST_RECORDS};
 
 const ROWS_A_BATCH: usize = 2048;
 
-/// The header's JSON and the table. The caller has checked that the schema is of a sane depth.
-pub fn read(bytes: Bytes) -> std::result::Result<(String, Table), Fault> {
+/// The header's JSON, the table, and the fingerprint of its records as they were read.
+type Manifest = (String, Table, [u8; 32]);
+
+/// The caller has checked that the schema is of a sane depth.
+pub fn read(bytes: Bytes) -> std::result::Result<Manifest, Fault> {
     let read = without_panic(|| File(SerializedFileReader::new(bytes)?).read());
     read.map_err(|error| match error {
         ParquetError::External(fault) if fault.is::<Refusal>() => fault.to_string(),
@@ -45,7 +48,7 @@ fn refusal(fault: impl Into<String>) -> ParquetError {
 struct File(SerializedFileReader<Bytes>);
 
 impl File {
-    fn read(&self) -> Result<(String, Table)> {
+    fn read(&self) -> Result<Manifest> {
         let metadata = self.0.metadata().file_metadata();
         let mut pairs = metadata.key_value_metadata().into_iter().flatten();
         let header = pairs.find(|pair| pair.key == HEADER_KEY).and_then(|pair| pair.value.clone());
@@ -56,23 +59,25 @@ impl File {
             return Err(refusal(format!("past the limit of {limits}")));
         }
 
-        let table = thread::scope(|scope| {
-            let read = || Ok((self.digests("sha256")?, self.digests("blake3")?));
-            let digests =
-                thread::Builder::new().spawn_scoped(scope, move || without_panic(read))?;
-            let (paths, sizes) = (self.texts("path")?, self.numbers("size_bytes")?);
-            let fields = names.filter(|name| matches!(Key::named(name), Key::Field(_)));
-            let fields = fields.map(|name| Ok((name.into(), self.field(name)?)));
-            let (fields, rows) = (fields.collect::<Result<_>>()?, self.numbers("row_count")?);
-            let digests: Result<_> = digests.join().expect("it catches its panics");
-            digests.map(|(sha256, blake3)| Table { paths, sizes, rows, sha256, blake3, fields })
-        })?;
+        let ((sha256, blake3), (paths, sizes)) = side_by_side(
+            || Ok((self.digests("sha256")?, self.digests("blake3")?)),
+            || Ok((self.texts("path")?, self.numbers("size_bytes")?)),
+        )?;
+        let (rows, fields) = Default::default();
+        let table = Table { paths, sizes, rows, sha256, blake3, fields };
         let is_whole =
             |row| table.paths.get(row).and(table.sizes[row]).and(table.digest(row)).is_some();
         if let Some(row) = (0..table.len()).find(|row| !is_whole(*row)) {
             return Err(refusal(format!("record {} lacks its path, size or digest", row + 1)));
         }
-        Ok((header, table))
+
+        let fields = names.filter(|name| matches!(Key::named(name), Key::Field(_)));
+        let fields = fields.map(|name| Ok((name.into(), self.field(name)?)));
+        let (fingerprint, (fields, rows)) = side_by_side(
+            || Ok(table.fingerprint()),
+            || Ok((fields.collect::<Result<_>>()?, self.numbers("row_count")?)),
+        )?;
+        Ok((header, Table { rows, fields, ..table }, fingerprint))
     }
 
     fn len(&self) -> usize {
@@ -155,6 +160,17 @@ impl File {
         }
         Ok(())
     }
+}
+
+fn side_by_side<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let first = thread::Builder::new().spawn_scoped(scope, || without_panic(first))?;
+        let second = second()?;
+        Ok((first.join().expect("it catches its panics")?, second))
+    })
 }
 
 fn utf8(bytes: &[u8]) -> Result<&str> {
