@@ -56,4 +56,9 @@ runs:
         else
           cat "$diff"
         fi >> "$GITHUB_STEP_SUMMARY"
+        # Indented, the messages are a code block that no name can end.
+        if [ "$status" != 0 ] && [ -s "$diff.errors" ]; then
+          printf '\n## Messages\n\n'
+          tail -n 20 "$diff.errors" | cut -c -1000 | sed 's/^/    /'
+        fi >> "$GITHUB_STEP_SUMMARY"
         exit "$status"

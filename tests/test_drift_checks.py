@@ -56,8 +56,9 @@ def test_the_action():
     code, summary, _ = run_action(**inputs)
     assert (code, "- `my data/$(x) <b>.jsonl`" in summary) == (2, True)
 
-    code, _, log = run_action(**inputs | {"paths": "absent"})
+    code, summary, log = run_action(**inputs | {"paths": "absent"})
     assert (code, "absent" in log) == (1, True)
+    assert "\n\n    error: cannot read absent" in summary
 
     for number in range(4200):
         write(f"my data/{number:0240}", "")

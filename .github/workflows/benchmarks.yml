@@ -15,7 +15,10 @@ jobs:
       - uses: actions/checkout@v5
       - run: sudo apt-get update && sudo apt-get install --yes rhash
       - name: Race the peers, on as many cores as the floors were recorded on
-        run: make install && taskset --cpu-list 0,2 make bench-ci
+        run: |
+          make install
+          # Of four processors, neighbours may be threads of one core.
+          taskset --cpu-list "0,$(($(nproc) / 2))" make bench-ci
       - if: always() && hashFiles('build/bench-ci.md') != ''
         run: cat build/bench-ci.md >> "$GITHUB_STEP_SUMMARY"
       - if: always()
