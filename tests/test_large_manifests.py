@@ -161,6 +161,8 @@ def test_parquet_that_another_program_rewrote(cli, cases):
     assert load_manifest("same.parquet") == load_manifest("m.parquet")
     pq.write_table(table.slice(1), "fewer.parquet")
     cli("inspect", "--manifest", "fewer.parquet", code=1).assert_refused("fingerprint")
+    pq.write_table(table.append_column("split", [["train"] * len(table)]), "more.parquet")
+    cli("inspect", "--manifest", "more.parquet", code=1).assert_refused("split must hold JSON")
 
 
 def test_damaged_parquet_gets_one_line(cli, capfd):

@@ -26,6 +26,15 @@ def test_it_overwrites_neither_an_input_nor_a_shard(cli):
     cli(*REPORT, "-o", "d/a.jsonl", code=1).assert_refused("shard")
 
 
+def test_it_overwrites_neither_a_shard_of_the_baseline_nor_a_log(cli):
+    write("e/notes.txt", "kept\n")
+    cli("index", "e", "-o", "old.json")
+    cli(*REPORT, "--baseline", "old.json", "-o", "e/notes.txt", code=1).assert_refused("shards")
+    cli("mark", "--manifest", "m.json", "--checkpoint", "c.json", "d/a.jsonl")
+    (log,) = Path(".shardflow").rglob("*.log")
+    cli(*REPORT, "-o", log, code=1).assert_refused("part of a checkpoint")
+
+
 def test_a_wrong_input_is_named_and_nothing_is_written(cli):
     write("d/b.jsonl")
     cli("index", "d", "-o", "other.json")
@@ -46,3 +55,22 @@ def test_the_page_has_the_warnings_about_its_checkpoint(cli):
     outcome = cli(*REPORT, "--checkpoint", "misspelt.json")
     assert "no such checkpoint" in outcome.out
     assert "no such checkpoint" in outcome.err
+
+
+def test_the_page_says_that_a_manifest_is_only_a_part(cli):
+    cli("index", "d", "--part", "0/2", "-o", "part.json")
+    assert "part.json is only part 0/2" in cli(*REPORT, "--baseline", "part.json").out
+    assert "part.json is only part 0/2" in cli("report", "--manifest", "part.json").out
+
+
+def test_the_page_says_what_a_plan_leaves_out(cli):
+    write("d/b.jsonl", '{"b": 1}\n')
+    cli("index", "d", "-o", "m.json")
+    given = ("--manifest", "m.json", "--checkpoint", "c.json")
+    cli("mark", *given, "d/a.jsonl")
+    cli("plan", *given, "--seed", 1, "-o", "p.json")
+    assert "leaves out 1 shard of the manifest" in cli(*REPORT, "--plan", "p.json").out
+
+
+def test_relative_needs_a_baseline(cli):
+    assert "--baseline" in cli(*REPORT, "--relative", code=2).err

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from typer import Option
@@ -61,7 +62,9 @@ Address = Annotated[
 ]
 
 
-def open_manifest(path: str, *, may_be_part: bool = False) -> ShardManifest:
+def open_manifest(
+    path: str, *, may_be_part: bool = False, warn: Callable[[str], None] = warn
+) -> ShardManifest:
     """Load a manifest whose records are to be taken at their word, as `verify`'s are not."""
     manifest = load_manifest(path)
     faults = validate_manifest(manifest)
@@ -71,11 +74,11 @@ def open_manifest(path: str, *, may_be_part: bool = False) -> ShardManifest:
         more = f" (and {len(faults) - 1:,} more, which `verify` lists)" if faults[1:] else ""
         warn(f"{path}: {faults[0]}{more}")
     if not may_be_part:
-        warn_if_part(path, manifest)
+        warn_if_part(path, manifest, warn)
     return manifest
 
 
-def warn_if_part(path: str, manifest: ShardManifest) -> None:
+def warn_if_part(path: str, manifest: ShardManifest, warn: Callable[[str], None] = warn) -> None:
     if manifest.part:
         part = f"{manifest.part['index']}/{manifest.part['count']}"
         warn(f"{path} is only part {part} of a dataset; `merge` joins the parts")

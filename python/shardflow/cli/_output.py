@@ -81,6 +81,8 @@ class Destination:
                 self.refuse_any_of((locate(base, path) for path in suspects), "one of the shards")
             if looks_like_a_shard:
                 raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
+        if self._size is not None and any("/.shardflow/checkpoints/" in n for n in self._names()):
+            raise InputError(f"refusing to overwrite {self.path}: it is part of a checkpoint")
         if self.path is not None:
             prepare_output(self.path)
 

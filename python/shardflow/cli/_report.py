@@ -2,9 +2,10 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from typing import Annotated
 
-from typer import Option
+from typer import BadParameter, Option
 
 from shardflow.cli._console import warn
 from shardflow.cli._options import Manifest, Output, Relative, open_manifest
@@ -37,24 +38,39 @@ def command(
     """
     from shardflow.reports._page import page
 
-    loaded, destination = open_manifest(manifest), Destination(output)
+    if relative and baseline is None:
+        raise BadParameter("--relative is for --baseline")
+    # Whoever is sent the page does not see stderr.
+    doubts: list[str] = []
+
+    def doubt(message: str) -> None:
+        warn(message)
+        doubts.append(_without_secrets(message))
+
+    loaded = open_manifest(manifest, warn=doubt)
+    old = None if baseline is None else open_manifest(baseline, warn=doubt)
+    destination = Destination(output)
     destination.refuse_any_of(filter(None, (manifest, baseline, checkpoint, plan)), "an input")
-    destination.prepare(loaded._table(), local_name(loaded.root or ""))
+    for each in [loaded] if old is None else [old, loaded]:
+        destination.prepare(each._table(), local_name(each.root or ""))
+
     sections = manifest_view(loaded)
-    if baseline is not None:
-        sections += _changes(baseline, loaded, relative)
+    if old is not None:
+        sections += _changes(str(baseline), old, loaded, relative)
     if plan is not None:
         sections += _balance(plan, loaded)
     if checkpoint is not None:
-        sections += _progress(checkpoint, loaded)
+        sections += _progress(checkpoint, loaded, doubt)
+    sections[:0] = listing("Warnings", ("Warning",), "l", doubts, lambda d: (d,), is_bad=True)
     title = os.path.basename(public(manifest))
     destination.write([page(title, sections, loaded._table())], b"")
 
 
-def _changes(baseline: str, manifest: ShardManifest, relative: bool) -> list[Section]:
+def _changes(
+    baseline: str, old: ShardManifest, manifest: ShardManifest, relative: bool
+) -> list[Section]:
     from shardflow.manifest import diff_manifests
 
-    old = open_manifest(baseline)
     try:
         return diff_view(diff_manifests(old, manifest, relative=relative))
     except InputError as error:
@@ -66,30 +82,30 @@ def _balance(plan: str, manifest: ShardManifest) -> list[Section]:
 
     plans = sorted(load_plans(plan), key=lambda each: each.worker_id)
     if {each.fingerprint for each in plans} - {None, manifest.fingerprint}:
-        raise InputError(f"{plan}: not a plan for this manifest, whose fingerprint differs")
+        cause = "it is of other shards, or of an index with another --hash"
+        raise InputError(f"{plan}: not a plan for this manifest: {cause}")
     if any(each.fingerprint is None for each in plans):
         known = set(zip(*map(manifest._table().column, ("path", "shard_id")), strict=True))
         for record in (record for each in plans for record in each.records):
             if (record.path, record.shard_id) not in known:
                 raise InputError(f"{plan}: not a plan for this manifest, which lacks {record.path}")
     loads = [Load(p.worker_id, len(p.records), p.total_size_bytes, p.total_rows) for p in plans]
-    return plan_view(plans[0], loads)
+    planned = {record.path for each in plans for record in each.records}
+    is_whole = len(plans) == plans[0].worker_count
+    return plan_view(plans[0], loads, (len(manifest._table()) - len(planned)) * is_whole)
 
 
-def _progress(checkpoint: str, manifest: ShardManifest) -> list[Section]:
+def _progress(
+    checkpoint: str, manifest: ShardManifest, doubt: Callable[[str], None]
+) -> list[Section]:
     from shardflow.models._progress import Progress
     from shardflow.reports._progress import progress_summary
     from shardflow.storage._journal import Journal
 
-    # Whoever is sent the page does not see stderr.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         progress = Progress(Journal(checkpoint).load().marks, manifest)
         progress.warn(checkpoint)
-    doubts = [_without_secrets(str(each.message)) for each in caught]
-    for doubt in doubts:
-        warn(doubt)
-    return [
-        *progress_view(progress_summary(progress, manifest)),
-        *listing("Checkpoint warnings", ("Warning",), "l", doubts, lambda d: (d,), is_bad=True),
-    ]
+    for each in caught:
+        doubt(str(each.message))
+    return progress_view(progress_summary(progress, manifest))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from shardflow import _json
-from shardflow.errors import InputError
+from shardflow.errors import FormatError, InputError
 from shardflow.models._record import KEYS, OTHER_MEDIA_TYPE, ShardRecord
 from shardflow_native._native import _Table as Table
 
@@ -88,14 +88,17 @@ def batches(table: Table) -> Iterator[list[ShardRecord]]:
 def tidied(table: Table) -> Table:
     """Check the fields of a table that was read from a file, and fill in their defaults.
 
-    Raises `FormatError` as `ShardRecord.from_dict` does, or `ValueError` for text that is no JSON.
+    Raises `FormatError` as `ShardRecord.from_dict` does, and for text that is no JSON.
     """
     blank = {"path": "", "size_bytes": 0, "sha256": ""}
 
     def tidy(key: str, text: str) -> str:
         if not text or (key in KEYS and text in ("null", '""' if key == "media_type" else "")):
             return {"media_type": json.dumps(OTHER_MEDIA_TYPE), "metadata": "{}"}.get(key, "")
-        value = json.loads(text)
+        try:
+            value = json.loads(text)
+        except json.JSONDecodeError:
+            raise FormatError(f"the column {key} must hold JSON, not {text!r:.40}") from None
         if key in KEYS and not (key == "metadata" and isinstance(value, dict)):
             ShardRecord.from_dict({**blank, key: value})
         return text

@@ -172,7 +172,7 @@ def diff_view(diff: dict[str, Any]) -> list[Section]:
     ]
 
 
-def plan_view(plan: "WorkerPlan", loads: Sequence[Load]) -> list[Section]:
+def plan_view(plan: "WorkerPlan", loads: Sequence[Load], left_out: int = 0) -> list[Section]:
     """`plan` gives the settings, which all its workers share."""
     settings = {
         "Strategy": plan.strategy + ", stable" * plan.stable,
@@ -191,8 +191,10 @@ def plan_view(plan: "WorkerPlan", loads: Sequence[Load]) -> list[Section]:
         return (load.rows or 0) if by_rows else load.size_bytes
 
     note = f"The bars show {'rows' if by_rows else 'bytes'}."
-    if plan.cut_shards:
-        note += " A cut shard's whole size counts for each worker that reads it."
+    if plan.cut_shards or plan.repeated_rows or plan.dropped_rows:
+        note += " A shard's whole size counts each time that any of it is read."
+    if left_out:
+        note += f" The plan leaves out {counted(left_out, 'shard')} of the manifest."
     if len(loads) < plan.worker_count:
         note += f" This is only {len(loads):,} of the {plan.worker_count:,} workers."
     most = max(map(weight, loads))
