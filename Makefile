@@ -79,7 +79,7 @@ test-dist: dist
 
 # BENCH='-k zstd' runs a part.
 bench: install $(VENV)/.group-bench $(VENV)/bin/b3sum $(SERVICES)/.ready
-	mkdir -p build
+	cargo install --quiet --locked --force --root build --path rust/sha256 --example rates
 	$(CONFINED) $(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
 
 bench-ci: install $(VENV)/.group-bench-ci

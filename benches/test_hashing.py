@@ -27,17 +27,7 @@ TARGETS = {
 @functools.cache
 def kernel_rates():
     """GB/s on one core for each kernel and width, on data in the CPU's cache."""
-    command = [
-        "cargo",
-        "run",
-        "--quiet",
-        "--release",
-        "-p",
-        "shardflow-sha256",
-        "--example",
-        "rates",
-    ]
-    lines = subprocess.check_output(command, cwd=ROOT, text=True).splitlines()
+    lines = subprocess.check_output(ROOT / "build/bin/rates", text=True).splitlines()
     return {(kernel, int(lanes)): float(rate) for kernel, lanes, rate in map(str.split, lines)}
 
 
