@@ -8,7 +8,7 @@ SERVICES := $(abspath build/services)
 CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: install demo test test-services lint check dist test-dist bench bench-ci fuzz clean
+.PHONY: install demo test-rust test test-services lint check dist test-dist bench bench-ci fuzz clean
 
 $(VENV)/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -37,8 +37,10 @@ demo: install
 	$(BIN)/shardflow verify --manifest build/demo/manifest.json
 	$(BIN)/shardflow plan --manifest build/demo/manifest.json --seed 42 --worker-count 2 --format markdown
 
-test: install $(VENV)/.group-test $(VENV)/bin/b3sum
+test-rust:
 	cargo test --locked --workspace --exclude shardflow-python
+
+test: install test-rust $(VENV)/.group-test $(VENV)/bin/b3sum
 	$(BIN)/pytest
 
 # MinIO, PyTorch and the rest come from conda-forge, in an environment whose Python also sees all that .venv has.
