@@ -26,7 +26,8 @@ _UNLIMITED = 100_000
 def drawn(sections: Iterable[Section], *, for_stdout: bool = True) -> str:
     on_screen = for_stdout and sys.stdout is not None and sys.stdout.isatty()
     plain = not on_screen or bool(os.environ.get("NO_COLOR")) or os.environ.get("TERM") == "dumb"
-    width = shutil.get_terminal_size((80 if on_screen else _UNLIMITED, 0)).columns
+    # Python 3.10 passes on the width of 0 that some terminals report, in which nothing is drawn.
+    width = shutil.get_terminal_size((0, 0)).columns or (80 if on_screen else _UNLIMITED)
     text = io.StringIO()
     console = Console(
         file=text,
