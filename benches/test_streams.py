@@ -54,15 +54,17 @@ def test_stream(workload, options, race, report):
         totals["loop"] = sum("text" in row for row in records())
 
     def shuffling_loop():
-        rows, totals["loop"] = records(), 0
+        rows, totals["shuffling"] = records(), 0
         while window := list(itertools.islice(rows, options["shuffle_buffer"])):
             random.shuffle(window)
-            totals["loop"] += sum("text" in row for row in window)
+            totals["shuffling"] += sum("text" in row for row in window)
 
-    seconds, loop_seconds, *more = race(ours, loop, *[shuffling_loop] * bool(options), rounds=5)
+    peers = [loop, shuffling_loop] if options else [loop]
+    seconds, loop_seconds, *more = race(ours, *peers, rounds=5)
     assert totals["ours"] == totals["loop"] == manifest.total_rows
     report("times as fast as a loop", loop_seconds / seconds, "x", at_least=1.5)
     if options:
+        assert totals["shuffling"] == manifest.total_rows
         report("as fast as a shuffling loop", more[0] / seconds, "x")
     report("rate", manifest.total_size_bytes / seconds / 1e6, "MB/s")
 
