@@ -14,6 +14,7 @@ from shardflow.manifest._files import PARQUET_MAGIC, encode_manifest, packing_of
 from shardflow.models import ShardManifest
 from shardflow.models._tables import Table
 from shardflow.storage import locate, open_document, prepare_output, stored_name, write_atomically
+from shardflow.storage._paths import LOGS_FOLDER
 from shardflow.storage._urls import is_url, normal, public
 from shardflow_native import Scanner, _native
 
@@ -81,7 +82,7 @@ class Destination:
                 self.refuse_any_of((locate(base, path) for path in suspects), "one of the shards")
             if looks_like_a_shard:
                 raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
-        if self._size is not None and any("/.shardflow/checkpoints/" in n for n in self._names()):
+        if self._size is not None and any(f"/{LOGS_FOLDER}/" in name for name in self._names()):
             raise InputError(f"refusing to overwrite {self.path}: it is part of a checkpoint")
         if self.path is not None:
             prepare_output(self.path)

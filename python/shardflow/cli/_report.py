@@ -90,9 +90,10 @@ def _balance(plan: str, manifest: ShardManifest) -> list[Section]:
             if (record.path, record.shard_id) not in known:
                 raise InputError(f"{plan}: not a plan for this manifest, which lacks {record.path}")
     loads = [Load(p.worker_id, len(p.records), p.total_size_bytes, p.total_rows) for p in plans]
+    if len(plans) != plans[0].worker_count:
+        return plan_view(plans[0], loads)
     planned = {record.path for each in plans for record in each.records}
-    is_whole = len(plans) == plans[0].worker_count
-    return plan_view(plans[0], loads, (len(manifest._table()) - len(planned)) * is_whole)
+    return plan_view(plans[0], loads, left_out=len(manifest._table()) - len(planned))
 
 
 def _progress(

@@ -13,7 +13,7 @@ from shardflow.storage._documents import (
     write_atomically,
 )
 from shardflow.storage._drafts import naming, sync_folder
-from shardflow.storage._paths import StrPath
+from shardflow.storage._paths import LOGS_FOLDER, StrPath
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ class LogStore:
         self.is_stream = os.path.exists(path) and not os.path.isfile(path)
         self._file = self.name if self.is_stream or not self.name else os.path.realpath(path)
         folder, base = os.path.split(self._file)
-        self._home = os.path.join(folder, ".shardflow", "checkpoints", base)
+        self._home = os.path.join(folder, LOGS_FOLDER, base)
 
     def read(self, build: Callable[[Any], T]) -> T:
         with naming(self.name):

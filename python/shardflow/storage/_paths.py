@@ -8,6 +8,9 @@ from shardflow.storage._urls import is_url, joined
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
+# Beside a checkpoint, this holds its logs.
+LOGS_FOLDER = ".shardflow/checkpoints"
+
 _SYSTEM_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from shardflow.storage._documents import HEAD
 from shardflow.storage._logs import CLAIM, MARK, LogStore
 from shardflow.storage._options import access, granted
+from shardflow.storage._paths import LOGS_FOLDER
 from shardflow.storage._stores import remote_store
 from shardflow.storage._urls import public
 from shardflow.storage.remote._store import RemoteStore
@@ -25,7 +26,7 @@ class ObjectLogStore(LogStore):
     def __init__(self, url: str) -> None:
         self.name, self.is_stream, self._file, self._access = public(url), False, url, access()
         folder, base = os.path.split(url)
-        self._home = os.path.join(folder, ".shardflow", "checkpoints", base)
+        self._home = os.path.join(folder, LOGS_FOLDER, base)
 
     @property
     def _store(self) -> RemoteStore:
