@@ -72,7 +72,7 @@ def follow(example, placeholders):
         output_of("bash", "-eo", "pipefail", "-c", code)
     else:
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", code, re.MULTILINE):
-            assert output_of("bash", "-c", command) == shown
+            assert output_of("bash", "-c", command).replace(os.getcwd(), "/src/shardflow") == shown
 
 
 def output_of(*command):

@@ -11,13 +11,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pipelines import TYPED_SUFFIXES, needs_vortex, rows_in, save
-from support import COMMAND, DATA, write
+from support import COMMAND, DATA, needs_linux, write
 
-from shardflow.dataset import Context
-from shardflow.dataset._converting import conversion
 from shardflow.dataset.readers import _opening
 from shardflow.dataset.readers._request import Request
-from shardflow.index import build_manifest
 
 
 def rows(start, count, width=100):
@@ -122,13 +119,18 @@ def test_convert_refuses_before_it_writes(arguments, words, cli):
     assert (outcome.out, os.listdir()) == ("", ["raw"])
 
 
-def test_a_file_that_is_cut_many_times_is_unpacked_once(cli, monkeypatch):
-    manifest = build_manifest([save("a.jsonl.gz", rows(0, 5000))])
-    stage = conversion(manifest, "out/{shard:02}.jsonl", None, 30_000, None)
-    opened, reader = [], _opening._Reader
-    monkeypatch.setattr(_opening, "_Reader", lambda *given: opened.append(1) or reader(*given))
-    assert len(Context(executor="inline")._execute(stage, None, None).results) > 30
-    assert (len(opened), rows_in("out")) == (1, rows(0, 5000))
+@needs_linux
+def test_a_file_that_is_cut_many_times_is_unpacked_once(cli):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    size = os.path.getsize(save("a.jsonl.gz", rows(0, 50_000)))
+    cli("convert", "a.jsonl.gz", "first.jsonl")
+    before = bytes_read()  # a worker's reads are added when it ends
+    line = ["convert", "a.jsonl.gz", "out/{shard:03}.jsonl", "--shard-size", "100kB"]
+    assert cli(*line, "--workers", 1).json["shard_count"] > 100
+    assert bytes_read() - before < 15 * size
+    assert rows_in("out") == rows(0, 50_000)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "jsonl.gz", "parquet", "arrows"])

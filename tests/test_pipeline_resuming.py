@@ -45,10 +45,10 @@ def noted(row):
     return row
 
 
-def run(pattern="{shard:02}.jsonl", between=lambda dataset: dataset, skip_existing=True):
+def run(pattern="{shard:02}.jsonl", between=lambda dataset: dataset, skip_existing=True, **flags):
     """Return the names of the inputs that were read."""
     dataset = between(Dataset.from_files("in/*").load_file().map(noted))
-    result = execute(dataset.write_jsonl(f"out/{pattern}", skip_existing))
+    result = execute(dataset.write_jsonl(f"out/{pattern}", skip_existing, **flags))
     assert shardflow.verify_manifest(result.manifest) == []
     return "".join(sorted(name for name in result.counters if "/" not in name))
 
@@ -93,23 +93,22 @@ def test_an_interrupted_job_goes_on():
     assert run() == "bc"
 
 
-def test_a_removed_input_doubles_nothing_and_deletes_nothing_else():
+@pytest.mark.parametrize("removed", "ac")
+def test_the_output_of_a_removed_input_goes_only_with_overwrite(removed):
     add("abc")
     run()
-    os.remove("in/a.jsonl")
-    assert (run(), rows_in("out")) == ("", rows_of("bc"))
-    os.remove("in/c.jsonl")
-    with pytest.warns(ShardflowWarning, match=r"such as out/01\.jsonl"):
+    os.remove(f"in/{removed}.jsonl")
+    with pytest.raises(InputError, match="one of its inputs has gone"):
         run()
-    assert rows_in("out") == rows_of("bc")
+    assert rows_in("out") == rows_of("abc")
+    assert (run(overwrite=True), rows_in("out")) == ("", rows_in("in"))
 
 
-def test_without_skip_existing_nothing_is_removed():
+def test_a_rerun_leaves_no_row_twice_without_skip_existing_either():
     add("b")
     run(PATTERNS[1], skip_existing=False)
     add("a")
-    with pytest.warns(ShardflowWarning, match="00-of-1"):
-        assert run(PATTERNS[1], skip_existing=False) == "ab"
+    assert (run(PATTERNS[1], skip_existing=False), rows_in("out")) == ("ab", rows_of("ab"))
 
 
 def same_size_and_time(path):
@@ -142,7 +141,9 @@ def test_a_file_without_a_sound_receipt_is_not_trusted(content):
     run()
     (receipt,) = Path("out/.shardflow").iterdir()
     receipt.unlink() if content is None else receipt.write_bytes(content)
-    assert run() == "a"
+    with pytest.raises(InputError, match="shardflow did not write it"):
+        run()
+    assert run(overwrite=True) == "a"
 
 
 def test_after_a_shuffle_all_depends_on_all():
@@ -297,7 +298,7 @@ def test_a_file_that_a_step_chose_is_an_input(between, load):
         assert sum(execute(dataset.write_jsonl("out/a.jsonl", True)).counters.values()) == skipped
         assert rows_in("out") == rows_in("in")
     with pytest.raises(ShardError, match=r"refusing to overwrite in/a\.jsonl"):
-        execute(dataset.filter(lambda _: False).write_jsonl("in/a.jsonl"))
+        execute(dataset.filter(lambda _: False).write_jsonl("in/a.jsonl", overwrite=True))
     assert rows_in("in") == [{"n": 22}]
 
 
@@ -305,16 +306,20 @@ def test_another_jobs_shuffled_outputs_are_kept():
     add("ab")
     for name, shards in [("a", 2), ("b", 1)]:
         dataset = Dataset.from_files(f"in/{name}*").load_file().reshard(shards)
-        with pytest.warns(ShardflowWarning) if name == "b" else contextlib.nullcontext():
+        with (
+            pytest.raises(InputError, match="in the way")
+            if name == "b"
+            else contextlib.nullcontext()
+        ):
             execute(dataset.write_jsonl("out/{total}-{shard}.jsonl", skip_existing=True))
-    assert sorted(row["file"] for row in rows_in("out")) == list("aabb")
+    assert sorted(row["file"] for row in rows_in("out")) == list("aa")
 
 
 def test_a_renamed_input_does_not_double_its_rows_unannounced():
     add("a")
     run("{stem}.jsonl")
     os.rename("in/a.jsonl", "in/b.jsonl")
-    with pytest.warns(ShardflowWarning, match=r"such as out/a\.jsonl"):
+    with pytest.warns(ShardflowWarning, match=r"out/a\.jsonl, of an earlier run"):
         run("{stem}.jsonl")
 
 
@@ -338,12 +343,12 @@ def test_one_plan_does_not_write_over_anothers_output(pattern):
     assert rows_in("out") == first
 
 
-def test_outputs_of_other_cuts_are_reported():
+def test_outputs_of_other_cuts_are_refused():
     save("in/a.jsonl", [{"n": n} for n in range(6)])
     manifest = shardflow.build_manifest(["in"])
     for worker in range(2):
         write_share(manifest, worker, 2, "out/{stem}.jsonl", "exact")
-    with pytest.warns(ShardflowWarning, match="a-rows-"):
+    with pytest.raises(InputError, match=r"a-rows-.* in the way"):
         write_share(manifest, 0, 3, "out/{stem}.jsonl", "exact")
 
 

@@ -13,7 +13,7 @@ from support import output_of, write
 import shardflow
 from shardflow.dataset import Context, Dataset, GlobSource, MapOp, SelectOp, col, resolve_glob
 from shardflow.dataset.readers import load_jsonl, load_parquet
-from shardflow.errors import InputError, ShardError, ShardflowWarning
+from shardflow.errors import InputError, ShardError
 
 ROWS = [{"id": n, "text": f"row {n}"} for n in range(10)]
 
@@ -61,8 +61,9 @@ def test_globs(tmp_path):
     assert found(f"{tmp_path}/b/?.jsonl") == [f"{tmp_path}/b/1.jsonl"]
     assert found(f"../{tmp_path.name}/b/*") == [f"../{tmp_path.name}/b/1.jsonl"]
     assert [entry.size for entry in resolve_glob("b/1.jsonl")] == [3]
-    with pytest.warns(ShardflowWarning, match=r"there is no b/0\.jsonl, nor 1 other"):
-        assert found("b/{0..2}.jsonl") == ["b/1.jsonl"]
+    with pytest.raises(FileNotFoundError, match=r"b/0\.jsonl: no file matches .* 1 more"):
+        found("b/{0..2}.jsonl")
+    assert results(Dataset.from_files("b/{0..2}.jsonl", empty_glob_ok=True)) == ["b/1.jsonl"]
     for pattern in ("*.csv", "none/*", "none", "a/x*"):
         with pytest.raises(FileNotFoundError, match="no file matches"):
             results(Dataset.from_files(pattern))

@@ -40,6 +40,7 @@ def test_every_failure_is_listed_with_what_was_compared(verify):
     size = {"path": "d/1.jsonl", "kind": "size", "expected": len(json_lines(2)), "found": 3}
     assert (outcome.json["findings"][1], len(outcome.json["errors"])) == (size, 4)
     assert outcome.json["checked"] == {
+        "base": os.getcwd(),
         "shards": 9,
         "shards_in_manifest": 10,
         "bytes_read": sum(os.path.getsize(f"d/{n}.jsonl") for n in range(1, 10)),
@@ -159,7 +160,7 @@ def test_a_published_checksum_file(command, name, cli):
     listing = subprocess.check_output([program(command[0]), *command[1:], *NAMES], cwd="d")
     verifying = ["verify", "--manifest", write(f"d/{name}", listing)]
     outcome = cli(*verifying)
-    assert (outcome.err, outcome.json["checked"]["shards"]) == ("root: d\n", 5)
+    assert (outcome.err, outcome.json["checked"]["shards"]) == (f"root: {os.getcwd()}/d\n", 5)
     assert outcome.json["checked"]["sizes"] == 0
     assert "no sizes" in cli(*verifying, "--quick", code=1).err
     write("d/line\nbreak", "other")
@@ -186,11 +187,11 @@ def test_checksum_files_as_people_save_them(content, cli):
     assert cli("verify", "--manifest", write("sums", content)).json["checked"]["shards"] == 1
 
 
-def test_files_both_here_and_beside_a_checksum_file_get_a_warning(cli):
+def test_files_both_here_and_beside_a_checksum_file_are_refused(cli):
     write("a.jsonl")
     write("download/a.jsonl", "other")
     sums = write("download/SHA256SUMS", f"{DIGEST}  a.jsonl\n")
-    assert "not those in download" in cli("verify", "--manifest", sums).err
+    cli("verify", "--manifest", sums, code=1).assert_refused("download or in", "--base-dir")
 
 
 def test_an_edited_manifest_gets_a_warning(cli, verify):

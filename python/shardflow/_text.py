@@ -4,6 +4,15 @@ import codecs
 import re
 from collections.abc import Iterable, Sequence
 
+# What a terminal obeys: controls other than white space, line separators and direction marks.
+CONTROLS = re.compile(
+    r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
+)
+# What a CI runner obeys in its log: `::` first on a line, and `##[` or `##vso[` anywhere.
+_COMMAND = re.compile(r"((?:^|[\r\n])\s*):(?=:)|#(?=#(?:vso)?\[)")
+# What Markdown renderers make into a link or a mention, even with no markup around it.
+_AUTOLINK = re.compile(r"//|\bwww\.|@|#\d|\b(?:mailto|xmpp):", re.IGNORECASE)
+
 
 def without_mark(data: bytes) -> bytes:
     """Drop a text file's byte order mark, and turn UTF-16 into UTF-8."""
@@ -13,16 +22,27 @@ def without_mark(data: bytes) -> bytes:
 
 
 def printable(text: str) -> str:
-    """Spell out line breaks, escape codes, direction marks and bytes that are not UTF-8."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else _spell(letter) for letter in text)
+    """Spell out line breaks, escape codes, direction marks, CI commands and invalid bytes."""
+    if not text.isprintable():
+        text = "".join(letter if letter.isprintable() else _spell(letter) for letter in text)
+    return without_commands(text)
+
+
+def without_controls(text: str) -> str:
+    """Like `printable`, but keep white space, and the joiners that some scripts need."""
+    return without_commands(CONTROLS.sub(lambda found: _spell(found[0]), text))
+
+
+def without_commands(lines: str) -> str:
+    if "::" not in lines and "##" not in lines:
+        return lines
+    return _COMMAND.sub(lambda found: (found[1] or "") + _spell(found[0][-1]), lines)
 
 
 def _spell(letter: str) -> str:
     if "\udc80" <= letter <= "\udcff":
         return f"\\x{ord(letter) - 0xDC00:02x}"
-    return letter.encode("unicode_escape").decode()
+    return f"\\x{ord(letter):02x}" if letter in ":#" else letter.encode("unicode_escape").decode()
 
 
 def code(text: str) -> str:
@@ -35,6 +55,8 @@ def code(text: str) -> str:
 
 def prose(text: str) -> str:
     """Return Markdown that shows exactly `text`. `table` escapes the pipes."""
+    if _AUTOLINK.search(text):
+        return code(text)
     return re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", printable(text))
 
 

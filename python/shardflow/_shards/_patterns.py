@@ -17,6 +17,17 @@ def has_wildcard(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
+def escaped(path: str) -> str:
+    """Return a pattern that matches only this path."""
+    return re.sub(r"[*?[{]", r"[\g<0>]", path)
+
+
+def tidy(path: str) -> str:
+    """Drop `.` and repeated slashes. `..` stays: after a link, it does not undo the name before."""
+    names = "/".join(name for name in path.split("/") if name not in ("", "."))
+    return "/" + names if path.startswith("/") else names
+
+
 def literal_start(patterns: Iterable[str]) -> str:
     """Return what every match must begin with."""
     starts = [re.split(r"[*?[]", pattern)[0] for pattern in patterns]
@@ -35,6 +46,8 @@ def expand_braces(pattern: str) -> list[str]:
 
 def _expansions(pattern: str) -> Iterator[str]:
     for start in (at for at, letter in enumerate(pattern) if letter == "{"):
+        if pattern[start - 1 : start + 2] == "[{]":
+            continue
         if group := _group(pattern, start):
             choices, end = group
             for choice in choices:

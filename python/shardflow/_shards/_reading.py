@@ -4,7 +4,7 @@ import errno
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
@@ -27,6 +27,8 @@ Cache = tuple[str, str, str, bool]
 # A file, or a URL.
 Excluded = os.stat_result | str | None
 Schemas = dict[str, list[dict[str, str]]]
+
+MISSING = (errno.ENOENT, errno.ENOTDIR)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,8 +94,8 @@ def measure(
     if objects is not None:
         from shardflow._shards._elsewhere import measure_objects
 
-        return _with_failures(measure_objects(files, base, objects))
-    return _with_failures(_measure_files(files, base, request, opening))
+        return _with_failures(measure_objects(files, base, objects), base)
+    return _with_failures(_measure_files(files, base, request, opening), base)
 
 
 def read(
@@ -121,7 +123,7 @@ def read(
         )
         found = _read_files(files, base, request, progress, cache, identity, listed)
     table, reused, cache_error = found
-    reading = _with_failures(table)
+    reading = _with_failures(table, base)
     reading.reused, reading.cache_error = reused, cache_error
 
     noted = table.take(table.having("note"))
@@ -135,11 +137,21 @@ def read(
     return reading
 
 
-def _with_failures(table: Table) -> Reading:
+def _with_failures(table: Table, base: str) -> Reading:
     rows = table.having("error")
     errors = map(value_of, table.take(rows).column("error"))
     failures = [(row, number, cause) for row, (number, cause) in zip(rows, errors, strict=True)]
-    return Reading(table.without("error"), failures)
+    reading = Reading(table.without("error"), failures)
+    stop_if_exhausted(reading.unreadable(base))
+    return reading
+
+
+def stop_if_exhausted(unreadable: Iterable[tuple[str, str]]) -> None:
+    """A lack of memory or descriptors says nothing of the file, so it may not be skipped."""
+    for path, cause in unreadable:
+        for number in (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS):
+            if os.strerror(number) in cause:
+                raise OSError(number, cause, path)
 
 
 def name_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:

@@ -2,13 +2,12 @@
 
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from shardflow._shards._patterns import expand_braces, literal_start
-from shardflow._shards._reading import Request
+from shardflow._shards._patterns import escaped, expand_braces, literal_start
+from shardflow._shards._reading import Request, stop_if_exhausted
 from shardflow.errors import InputError
 from shardflow.models._tables import Table
 from shardflow.storage import TEMPORARY_FILES, is_within, local_name, locate, stored_name
@@ -58,7 +57,9 @@ class Filters:
             )
             for folder, patterns in searches
         ]
-        return _walk(base, roots, request.threads, request.io_depth)
+        files, skipped, unreadable = _walk(base, roots, request.threads, request.io_depth)
+        stop_if_exhausted(unreadable)
+        return files, skipped, unreadable
 
     def _sift(
         self, base: str, searches: Iterable[Search], objects: "Objects"
@@ -94,7 +95,7 @@ class Filters:
             for patterns in (self.include, self.exclude)
         )
         # An input that lies in a hidden folder was still asked for.
-        inside = re.sub(r"[*?[]", r"[\g<0>]", local_name(lead))
+        inside = escaped(local_name(lead))
         unwanted = [*_OUR_OWN_FILES, *([] if self.hidden else [".*"])]
         return include, exclude + [f"{inside}/**/{name}" for name in unwanted]
 
@@ -141,19 +142,28 @@ def to_stored(searches: Iterable[Search], filters: Filters, request: Request) ->
     return {k: v for k, v in filled.items() if v} | {k: v for k, v in switches.items() if not v}
 
 
-def from_stored(selection: Mapping[str, Any] | None) -> tuple[list[Search], Filters]:
-    """Undo `to_stored`. A selection of any other shape has nothing to search."""
+def from_stored(
+    selection: Mapping[str, Any] | None, below: str = ""
+) -> tuple[list[Search], Filters]:
+    """Undo `to_stored`, and take `below` off its folders. Any other shape has nothing to search."""
+
+    def inside(folder: str) -> str:
+        rest = os.path.join(folder, "").removeprefix(below).rstrip("/") if below else folder
+        return "" if rest == os.curdir else rest
+
     stored = selection or {}
     try:
         searches = [(each["folder"], _texts(each, "patterns")) for each in stored.get("inputs", [])]
-        below = stored.get("filters_below", "")
-        if not all(isinstance(text, str) for text in [below, *(f for f, _ in searches)]):
+        anchor = stored.get("filters_below", "")
+        if not all(isinstance(text, str) for text in [anchor, *(f for f, _ in searches)]):
             raise TypeError
         hidden = stored.get("hidden") is not False
-        filters = Filters(_texts(stored, "include"), _texts(stored, "exclude"), hidden, below)
+        filters = Filters(
+            _texts(stored, "include"), _texts(stored, "exclude"), hidden, inside(anchor)
+        )
     except (KeyError, TypeError, InputError):
         return [], Filters()
-    return [("" if folder == os.curdir else folder, found) for folder, found in searches], filters
+    return [(inside(folder), found) for folder, found in searches], filters
 
 
 def _texts(stored: Mapping[str, Any], key: str) -> tuple[str, ...]:

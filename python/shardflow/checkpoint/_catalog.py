@@ -9,8 +9,9 @@ from dataclasses import replace
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 from shardflow.models._marks import Mark, copies_of, new_attempt
-from shardflow.storage import local_name, locate, stored_name
+from shardflow.storage import local_name, stored_name
 from shardflow.storage._journal import Journal
+from shardflow.storage._overwrite import Targets
 
 Rows = tuple[int, int]
 
@@ -158,12 +159,6 @@ def with_outcome(blank: Mark, rows: Rows | None, reason: str | None) -> Mark:
 
 def refuse_shard(journal: Journal, manifest: ShardManifest) -> None:
     """Raise unless the file is ours already, or is none of the manifest's shards."""
-    store, table = journal.store, manifest._table()
-    if store.is_stream or (store.stamp() and journal.is_ours()):
-        return
-    # Asking about every path could take minutes.
-    names, stamp = tuple(map(stored_name, store.names())), store.stamp()
-    for path, size in zip(table.column("path"), table.column("size_bytes"), strict=True):
-        suspect = path.endswith(names) or (stamp and size == stamp[1])
-        if suspect and store.is_at(locate(local_name(manifest.root or ""), path)):
-            raise InputError(f"refusing to overwrite {store.name}: it is one of the shards")
+    store = journal.store
+    if not (store.is_stream or (store.stamp() and journal.is_ours())):
+        Targets([store.name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))

@@ -1,7 +1,7 @@
 """`shardflow convert`."""
 
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -15,7 +15,10 @@ from shardflow.cli._progress import Meter
 from shardflow.cli._sizes import parse_size
 from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
-from shardflow.storage._urls import joined, public
+from shardflow.storage._urls import is_url, joined, normal, public
+
+if TYPE_CHECKING:
+    from shardflow.dataset._converting import Indexed
 
 
 def command(
@@ -40,6 +43,13 @@ def command(
     manifest: Annotated[
         str | None, Option(metavar="FILE", help="Save the manifest of the outputs here.")
     ] = None,
+    overwrite: Annotated[
+        bool,
+        Option(
+            "--overwrite",
+            help="Replace or remove other files that fit OUTPUT_PATTERN. Never an input.",
+        ),
+    ] = False,
     workers: Annotated[
         int | None,
         Option(min=1, max=1024, metavar="N", help="Processes. Default: the cores allowed."),
@@ -52,6 +62,7 @@ def command(
     from shardflow.dataset._context import Context
     from shardflow.dataset._converting import conversion, format_of
     from shardflow.dataset._names import fields_of
+    from shardflow.dataset._ops import WriteOp
     from shardflow.dataset._writing import SKIPPED
 
     names = columns and tuple(dict.fromkeys(n.strip() for each in columns for n in each.split(",")))
@@ -61,12 +72,19 @@ def command(
         raise typer.BadParameter("must be at least 1 byte", param_hint="--shard-size")
     if "stem" in fields_of(output_pattern):
         raise InputError(f"{output_pattern}: an output may hold several inputs, so it has no stem")
-    format_of(output_pattern)
+    op = WriteOp(
+        format_of(output_pattern),
+        normal(output_pattern),
+        skip_existing=True,
+        manifest=manifest and normal(manifest),
+        overwrite=overwrite,
+    )
 
-    source = _indexed(pattern)
+    indexed = _indexed(pattern)
+    source = indexed.manifest
     if manifest is not None:
         Destination(manifest).prepare(source._table(), "", for_manifest=True)
-    stage = conversion(source, output_pattern, names or None, shard_size, manifest)
+    stage = conversion(indexed, op, names or None, shard_size)
     with Meter("Converting") as meter:
         size = source.total_size_bytes
         result = Context(workers)._execute(
@@ -88,14 +106,19 @@ def command(
     )
 
 
-def _indexed(pattern: str) -> ShardManifest:
+def _indexed(pattern: str) -> "Indexed":
     """Count the inputs' rows, and find any damage before hours go into the others."""
+    from shardflow.dataset._converting import Indexed
     from shardflow.dataset._glob import resolve_glob
     from shardflow.index import build_manifest
+    from shardflow.storage._stores import store_for
 
-    paths = [entry.path for entry in resolve_glob(pattern)]
+    stamps = {e.path: e._stamp or store_for(e.path).stamp(e.path) for e in resolve_glob(pattern)}
+    paths = list(stamps)
     with Meter("Indexing") as meter:
-        manifest = build_manifest(paths, update=True, progress=meter)
+        # An object's version proves that it is unchanged. A file's times do not, as a write
+        # through a mapping may leave them as they were.
+        manifest = build_manifest(paths, update=is_url(paths[0]), progress=meter)
     records = manifest.records
     if manifest.root:
         by_name = {public(path): path for path in paths}
@@ -112,4 +135,4 @@ def _indexed(pattern: str) -> ShardManifest:
             f"such as {uncounted[0].path}"
         )
     counted_records = [record for record in records if record.row_count is not None]
-    return ShardManifest(counted_records, schemas=manifest.schemas)
+    return Indexed(pattern, stamps, ShardManifest(counted_records, schemas=manifest.schemas))

@@ -25,7 +25,7 @@ def command(
 
     Example: shardflow diff march.json april.json --format markdown
     """
-    manifests = open_manifest(old), open_manifest(new)
+    manifests = open_manifest(old, may_be_invalid=True), open_manifest(new, may_be_invalid=True)
     if print_diff(*manifests, output_format, f"{old} and {new}", relative=relative) and exit_code:
         raise typer.Exit(DRIFT)
 

@@ -2,8 +2,6 @@
 
 import contextlib
 import itertools
-import json
-import sys
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -11,8 +9,9 @@ import typer
 from typer import Argument, Option
 
 from shardflow._shards._kinds import is_shard
-from shardflow.cli._console import emit_pieces, say, warn
-from shardflow.cli._options import open_manifest
+from shardflow._text import CONTROLS
+from shardflow.cli._console import emit_pieces, warn
+from shardflow.cli._options import open_base, open_manifest
 from shardflow.errors import FormatError, InputError
 from shardflow.models._tables import batches
 
@@ -46,9 +45,7 @@ def command(
         if manifest is None
         else _from_manifest(manifest, base_dir, count)
     )
-    if sys.stdout is not None and sys.stdout.isatty():
-        lines = map(_spelled_out, lines)
-    emit_pieces((line + b"\n" for line in lines), b"")
+    emit_pieces((_spelled_out(line) + b"\n" for line in lines), b"")
 
 
 def _lines(path: str, count: int, header: bool | None = None) -> Iterator[bytes]:
@@ -93,12 +90,8 @@ def _remark_on_table(path: str) -> str | None:
 
 
 def _from_manifest(path: str, base_dir: str | None, count: int) -> Iterator[bytes]:
-    from shardflow.manifest._verify import base_of
-
     manifest = open_manifest(path, may_be_part=True)
-    base = base_of(manifest, base_dir)
-    if manifest.root and base_dir is None:
-        say(f"root: {manifest.root}")
+    base = open_base(manifest, base_dir)
     for record in itertools.chain.from_iterable(batches(manifest._table())):
         if not count:
             return
@@ -112,4 +105,4 @@ def _from_manifest(path: str, base_dir: str | None, count: int) -> Iterator[byte
 
 def _spelled_out(line: bytes) -> bytes:
     """JSON allows direction marks and 8-bit controls as they are, but a terminal obeys them."""
-    return "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line.decode()).encode()
+    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line.decode()).encode()

@@ -1,5 +1,6 @@
 """`shardflow index`."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Annotated, Literal
@@ -20,11 +21,13 @@ from shardflow.cli._options import (
     IoDepth,
     ManifestOutput,
     Threads,
+    open_base,
     open_manifest,
 )
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
 from shardflow.errors import FormatError, InputError
+from shardflow.index._comparing import Changes, aligned, changes, inputs_of, with_settings_of
 from shardflow.index._indexer import Indexer
 from shardflow.index._inputs import Inputs
 from shardflow.index._roots import default_root
@@ -32,6 +35,8 @@ from shardflow.manifest import load_manifest
 from shardflow.models import ShardManifest
 from shardflow.models._manifest import digests_of
 from shardflow.storage import open_document, stored_name
+
+_MOST_NAMED = 100
 
 
 def command(
@@ -44,7 +49,11 @@ def command(
     output: ManifestOutput = None,
     check: Annotated[
         str | None,
-        Option(metavar="FILE", help="Print the diff from this manifest instead. Exit 2 if any."),
+        Option(
+            metavar="FILE",
+            help="Print the diff from this manifest instead, and exit 2 if any. It gives the "
+            "paths and filters that you do not.",
+        ),
     ] = None,
     output_format: Annotated[
         Literal["json", "markdown", "table"] | None,
@@ -52,6 +61,12 @@ def command(
     ] = None,
     update: Annotated[
         bool, Option("--update", help="Reuse what earlier runs learned of unchanged files.")
+    ] = False,
+    append_only: Annotated[
+        bool,
+        Option(
+            "--append-only", help="Keep the old manifest and exit 2 if a shard changed or went."
+        ),
     ] = False,
     no_cache: Annotated[
         bool, Option("--no-cache", help="Neither read nor write the cache.")
@@ -106,7 +121,8 @@ def command(
 
     Example: shardflow index /data/corpus -o corpus.json
     """
-    if not paths and files_from is None:
+    has_inputs = bool(paths) or files_from is not None
+    if not has_inputs and check is None:
         raise typer.BadParameter("name a file, folder or pattern, or use --files-from")
     if deep and no_rows:
         raise typer.BadParameter("--deep cannot check what --no-rows does not decode")
@@ -114,32 +130,43 @@ def command(
         raise typer.BadParameter("--check writes no manifest, so it takes neither -o nor --part")
     if check is None and output_format is not None:
         raise typer.BadParameter("--format is for --check; the name after -o picks the form")
+    if append_only and (output in (None, "-") or part is not None):
+        raise typer.BadParameter("--append-only compares with the whole manifest that -o names")
     metadata = _parse_metadata(meta or [])
+    filters = Filters(tuple(include or ()), tuple(exclude or ()), not no_hidden)
+    request = Request(
+        hash=hash,
+        rows=not no_rows,
+        deep=deep,
+        header=not no_header,
+        threads=threads,
+        io=io,
+        io_depth=io_depth,
+        trust_store=trust_store,
+        executor=executor,
+        address=address,
+    )
     expected = None if check is None else open_manifest(check)
     if expected is not None:
-        hash = _comparable_with(expected, hash)
+        filters, request = with_settings_of(expected, filters, request)
 
     meter = Meter("Indexing")
-    inputs = Inputs()
-    inputs.add_arguments(paths or [])
-    inputs.add_paths([] if files_from is None else read_file_list(files_from))
+    if expected is not None and not has_inputs:
+        base = open_base(expected, root)
+        inputs, root, allow_empty = inputs_of(expected, base), base.name, True
+        selection = expected.selection
+        expected = expected._holding(expected._table(whole=True).rebased(base.prefix, ""))
+        expected.root, expected.selection = stored_name(root), None if base.prefix else selection
+    else:
+        inputs = Inputs()
+        inputs.add_arguments(paths or [])
+        inputs.add_paths([] if files_from is None else read_file_list(files_from))
     indexer = Indexer(
         inputs=inputs,
         warn=warn,
         root=default_root(inputs.anchors()) if root is None else root,
-        filters=Filters(tuple(include or ()), tuple(exclude or ()), not no_hidden),
-        request=Request(
-            hash=hash,
-            rows=not no_rows,
-            deep=deep,
-            header=not no_header,
-            threads=threads,
-            io=io,
-            io_depth=io_depth,
-            trust_store=trust_store,
-            executor=executor,
-            address=address,
-        ),
+        filters=filters,
+        request=request,
         metadata=metadata,
         skip_unreadable=skip_unreadable,
         allow_empty=allow_empty,
@@ -149,8 +176,11 @@ def command(
     )
     # Like an output, the manifest that is checked may lie among the data and is no shard.
     destination = Destination(output if check is None else check)
-    has_previous = update and destination.holds_manifest and expected is None
-    previous = _previous_output(destination.path if has_previous else None)
+    if append_only:
+        previous = _baseline(destination, hash)
+    else:
+        has_previous = update and destination.holds_manifest and expected is None
+        previous = _previous_output(destination.path if has_previous else None)
     files = indexer.find()
     if expected is None:
         destination.refuse_any_of([files_from or ""], "the list of files")
@@ -158,36 +188,58 @@ def command(
 
     with meter:
         manifest = indexer.scan(files, meter, destination.file, previous)
-    table = manifest._table()
-    differs = False
+    table, earlier = manifest._table(), previous()
+    found = Changes([], []) if earlier is None else changes(earlier, manifest)
+    if part is not None:
+        found.removed.clear()  # a new file shifts others between the parts
+    differs = append_only and any(found)
     if expected is not None:
         from shardflow.cli._diff import print_diff
 
-        differs = print_diff(expected, manifest, output_format or "table", f"{check} and the data")
-    elif len(table) or allow_empty or (part and indexer.files_in_all):
+        names = f"{check} and the data"
+        differs = print_diff(*aligned(expected, manifest), output_format or "table", names)
+    elif not differs:
+        if not (len(table) or allow_empty or (part and indexer.files_in_all)):
+            where = ", ".join((paths or [])[:3]) or files_from
+            raise InputError(f"no files found in {where}; --allow-empty writes an empty manifest")
         destination.write_manifest(manifest)
-    else:
-        where = ", ".join((paths or [])[:3]) or files_from
-        raise InputError(f"no files found in {where}; --allow-empty writes an empty manifest")
 
     if update:
         say(f"{len(table) - indexer.reused} hashed, {indexer.reused} reused")
+    if any(found):
+        _say_changes(found)
     problems, rows = len(table.having("problem")), table.totals()["known_rows"]
     meter.summarise(
         f"Indexed {counted(len(table), 'shard')}, {counted(rows, 'known row')}, "
         f"{counted(problems, 'problem')}"
     )
+    if append_only and differs:
+        error(f"--append-only: shards were changed or removed, so {output} is left as it was")
     if strict and problems:
         error(f"--strict: {counted(problems, 'shard')} cannot be trusted")
     if differs or (strict and problems):
         raise typer.Exit(DRIFT)
 
 
-def _comparable_with(manifest: ShardManifest, asked: Hash) -> Hash:
-    recorded = digests_of(manifest._table())
-    if asked in (*recorded, "both") or not recorded:
-        return asked
-    return "sha256" if asked == "blake3" else "blake3"
+def _say_changes(found: Changes) -> None:
+    say(f"{len(found.changed)} changed, {len(found.removed)} removed")
+    for kind, paths in found._asdict().items():
+        for path in paths[:_MOST_NAMED]:
+            say(f"{kind}: {path}")
+        if len(paths) > _MOST_NAMED:
+            say(f"{kind}: and {len(paths) - _MOST_NAMED:,} more")
+
+
+def _baseline(destination: Destination, hash: Hash) -> Callable[[], ShardManifest | None]:
+    """Unlike an update's earlier output, it must be sound, and have a digest to compare."""
+    if destination.path is None or destination.is_new:
+        return lambda: None
+    manifest = open_manifest(destination.path)
+    if hash not in (*digests_of(manifest._table()), "both"):
+        raise InputError(
+            f"{destination.path}: it has no {hash} digests to compare; use --hash both"
+        )
+    return lambda: manifest
 
 
 def _previous_output(path: str | None) -> Callable[[], ShardManifest | None]:
@@ -195,6 +247,7 @@ def _previous_output(path: str | None) -> Callable[[], ShardManifest | None]:
         return lambda: None
     loading = in_background(lambda: load_manifest(path))
 
+    @functools.cache
     def wait() -> ShardManifest | None:
         try:
             return loading()

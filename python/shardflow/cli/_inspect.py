@@ -10,7 +10,7 @@ def command(manifest: Manifest, output_format: FormatOrTable = "json") -> None:
 
     Example: shardflow inspect --manifest corpus.json --format table
     """
-    loaded = open_manifest(manifest)
+    loaded = open_manifest(manifest, may_be_invalid=True)
     if output_format == "table":
         from shardflow.cli._tables import drawn
         from shardflow.reports._views import manifest_view

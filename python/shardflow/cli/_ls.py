@@ -47,7 +47,7 @@ def command(
 
     Example: shardflow ls --manifest corpus.json 'train/*.parquet' --min-size 1GB
     """
-    loaded = open_manifest(manifest)
+    loaded = open_manifest(manifest, may_be_invalid=True)
     table = loaded._table(whole=True)
     if min_size is not None:
         table = _keep(table, "size_bytes", lambda size: size >= min_size)

@@ -13,7 +13,8 @@ from shardflow.errors import InputError
 from shardflow.manifest._files import PARQUET_MAGIC, encode_manifest, packing_of
 from shardflow.models import ShardManifest
 from shardflow.models._tables import Table
-from shardflow.storage import locate, open_document, prepare_output, stored_name, write_atomically
+from shardflow.storage import open_document, prepare_output, write_atomically
+from shardflow.storage._overwrite import Targets
 from shardflow.storage._paths import LOGS_FOLDER
 from shardflow.storage._urls import is_url, normal, public
 from shardflow_native import Scanner, _native
@@ -53,6 +54,10 @@ class Destination:
             with contextlib.suppress(PermissionError, FileNotFoundError):
                 self._look_inside(self.path)
 
+    @property
+    def is_new(self) -> bool:
+        return not self._size
+
     def _look_inside(self, path: str) -> None:
         with open_document(path) as file:
             self._head, self._size = file.read(_PACKED_HEAD), file.seek(0, os.SEEK_END)
@@ -62,14 +67,10 @@ class Destination:
                 self.holds_manifest = _begins_a_manifest(self._head)
 
     def refuse_any_of(self, paths: Iterable[str], role: str) -> None:
-        if self._size is not None and any(map(self._is_at, paths)):
-            raise InputError(f"refusing to overwrite {self.path}: it is {role}")
+        self._targets().refuse(filter(None, paths), role)
 
-    def _is_at(self, path: str) -> bool:
-        if not isinstance(self.file, os.stat_result):
-            return public(path) == self.file
-        status = _status(normal(path))
-        return status is not None and os.path.samestat(status, self.file)
+    def _targets(self) -> Targets:
+        return Targets([] if self._size is None else [self.path or ""])
 
     def prepare(self, shards: Table, base: str, *, for_manifest: bool = False) -> None:
         """Refuse a shard, make the folder, and see that it can be written."""
@@ -78,8 +79,7 @@ class Destination:
             looks_like_a_shard = not ours and self._looks_like_a_shard()
             # An empty file with no shard's suffix is what `mktemp` leaves.
             if self._head or looks_like_a_shard or not for_manifest:
-                suspects = self._suspects(shards, self._size)
-                self.refuse_any_of((locate(base, path) for path in suspects), "one of the shards")
+                self._targets().refuse_shards(shards, base)
             if looks_like_a_shard:
                 raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
         if self._size is not None and any(f"/{LOGS_FOLDER}/" in name for name in self._names()):
@@ -96,12 +96,6 @@ class Destination:
 
     def write_manifest(self, manifest: ShardManifest) -> None:
         self.write(encode_manifest(manifest, self.path or ""))
-
-    def _suspects(self, shards: Table, size: int) -> list[str]:
-        """Return the paths that may lead to this file. Asking about all could take minutes."""
-        names = tuple(stored_name(os.path.basename(name)) for name in self._names())
-        pairs = zip(shards.column("path"), shards.column("size_bytes"), strict=True)
-        return [path for path, known in pairs if known in (size, None) or path.endswith(names)]
 
     def _names(self) -> set[str]:
         """A link's target is what would be replaced, and either name may be the telling one."""

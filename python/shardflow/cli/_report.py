@@ -47,8 +47,8 @@ def command(
         warn(message)
         doubts.append(_without_secrets(message))
 
-    loaded = open_manifest(manifest, warn=doubt)
-    old = None if baseline is None else open_manifest(baseline, warn=doubt)
+    loaded = open_manifest(manifest, may_be_invalid=True, warn=doubt)
+    old = None if baseline is None else open_manifest(baseline, may_be_invalid=True, warn=doubt)
     destination = Destination(output)
     destination.refuse_any_of(filter(None, (manifest, baseline, checkpoint, plan)), "an input")
     for each in [loaded] if old is None else [old, loaded]:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from shardflow._text import printable
+from shardflow._text import printable, without_commands
 from shardflow.reports._sections import Bar, Cell, Section
 
 _GAP = 2
@@ -43,7 +43,9 @@ def drawn(sections: Iterable[Section], *, for_stdout: bool = True) -> str:
         if section.note:
             console.print(Text(section.note, "dim"))
         console.print()
-    return "\n".join(line.rstrip(" ") for line in text.getvalue().rstrip().split("\n"))
+    lines = (line.rstrip(" ") for line in text.getvalue().rstrip().split("\n"))
+    # Folding can bring the middle of a name to the start of a line.
+    return without_commands("\n".join(lines))
 
 
 def _body(section: Section, room: int) -> list[Table | Text]:

@@ -11,7 +11,7 @@ from typer import Option
 
 from shardflow._shards._reading import Hash, Request
 from shardflow._text import counted
-from shardflow.cli._console import DRIFT, emit, say, warn
+from shardflow.cli._console import DRIFT, emit, warn
 from shardflow.cli._options import (
     Address,
     Executor,
@@ -19,14 +19,15 @@ from shardflow.cli._options import (
     Io,
     IoDepth,
     Threads,
+    open_base,
     warn_if_part,
 )
 from shardflow.cli._progress import Meter
 from shardflow.errors import InputError
 from shardflow.manifest._base import Base
 from shardflow.manifest._checksums import decode_checksums, looks_like_checksums
-from shardflow.manifest._files import decode_manifest, require_manifest_opening
-from shardflow.manifest._verify import Check, base_of
+from shardflow.manifest._files import decode_manifest, require_manifest_opening, with_file
+from shardflow.manifest._verify import Check
 from shardflow.models import ShardManifest
 from shardflow.reports._verdict import verdict_json, verdict_markdown
 from shardflow.storage import HEAD, read_document
@@ -38,7 +39,8 @@ def command(
         str, Option(metavar="FILE", help="A manifest, or a checksum file such as SHA256SUMS.")
     ],
     base_dir: Annotated[
-        str | None, Option(metavar="DIR", help="Where the data is now. Default: the root, or here.")
+        str | None,
+        Option(metavar="DIR", help="Where the data is. Default: the root, or by the manifest."),
     ] = None,
     strict: Annotated[
         bool, Option("--strict", help="Also recount rows, and fail on problems and extra files.")
@@ -75,7 +77,7 @@ def command(
     warn_if_part(manifest, loaded)
     if loaded._was_edited():
         warn(f"{manifest}: the records do not match the fingerprint, so the file was edited")
-    base = _base(loaded, base_dir, manifest)
+    base = _base(loaded, base_dir)
 
     rows = None if plan is None else _rows_in_plan(loaded, plan)
     if sample is not None:
@@ -89,7 +91,7 @@ def command(
     with Meter("Verifying") as meter:
         try:
             # A worker may have been given only its share, among other files.
-            verdict = check.run(rows, meter, search=plan is None, own_file=manifest)
+            verdict = check.run(rows, meter, search=plan is None)
         except InputError as error:
             raise InputError(f"{manifest}: {error}") from None
     if sample is not None:
@@ -126,33 +128,14 @@ def _load(path: str, hash: Hash | None) -> ShardManifest:
         is_blake3 = hash == "blake3" or (hash is None and named and named[-1] != "sha256")
         return decode_checksums(data, "blake3" if is_blake3 else "sha256")
 
-    return read_document(path, decode, check_opening)
+    return with_file(read_document(path, decode, check_opening), path)
 
 
-def _base(manifest: ShardManifest, base_dir: str | None, path: str) -> Base:
-    base, table = base_of(manifest, base_dir), manifest._table()
-    if base_dir is not None:
-        if not (is_url(base.folder or "") or os.path.isdir(base.folder or ".")):
-            warn(f"--base-dir {base_dir} is not a folder")
-        return base
-    if base.folder:
-        say(f"root: {manifest.root}")
-        if not (is_url(base.folder) or os.path.isdir(base.folder)):
-            warn("the root is not a folder here; if the data has moved, use --base-dir")
-        return base
-
-    # The command always has a base, so that no manifest can send it up through `..`.
-    here, beside = Base(os.curdir, explicit=False), Base(os.path.dirname(path), explicit=False)
-    if table.totals()["without_size"] and not is_url(path):
-        # A published checksum file usually lies beside the files that it names.
-        paths = [p for p in table.column("path")[:100] if not here.refusal(p)]
-        near, far = (sum(os.path.lexists(b.locate(p)) for p in paths) for b in (here, beside))
-        if far > near:
-            say(f"root: {beside.folder}")
-            return beside
-        if far and not os.path.samefile(beside.folder or os.curdir, os.curdir):
-            warn(f"checking the files here, not those in {beside.folder}; --base-dir chooses")
-    return here
+def _base(manifest: ShardManifest, base_dir: str | None) -> Base:
+    base = open_base(manifest, base_dir)
+    if not (is_url(base.name) or os.path.isdir(base.name)):
+        warn(f"{base.name} is not a folder; say where the data is with --base-dir")
+    return base
 
 
 def _rows_in_plan(manifest: ShardManifest, plan: str) -> list[int]:

@@ -2,10 +2,13 @@
 
 import os
 import warnings
+from collections.abc import Iterator
 
 from shardflow._text import counted, printable
 from shardflow.dataset import _ops as ops
+from shardflow.dataset._glob import first_match
 from shardflow.dataset._listing import list_source, split_large
+from shardflow.dataset._running import Run
 from shardflow.dataset._stages import (
     JoinStage,
     KeyedStage,
@@ -14,11 +17,13 @@ from shardflow.dataset._stages import (
     SourceStage,
     Stage,
 )
+from shardflow.dataset._task import eager_target
 from shardflow.dataset._writing import WrittenStage
 from shardflow.errors import InputError, ShardflowWarning, _without_secrets
 from shardflow.storage._options import Access, StorageOptions, access
+from shardflow.storage._overwrite import Targets
 from shardflow.storage._stores import store_for
-from shardflow.storage._urls import is_url, top_of
+from shardflow.storage._urls import is_url, public, top_of
 
 
 def compiled(dataset: ops.Pipeline) -> Stage:
@@ -77,7 +82,7 @@ def _build(dataset: ops.Pipeline, writes: dict[ops.Op, WrittenStage]) -> Stage:
             else:
                 message = "approx_shard_bytes cuts files only for a loader that follows the source"
                 warnings.warn(message, ShardflowWarning, stacklevel=2)
-    stage: Stage = SourceStage(listing.title, listing.inputs, listing.fingerprint, listing.is_plan)
+    stage: Stage = SourceStage(listing)
     for op in dataset.operations:
         match op:
             case ops.ReshardOp():
@@ -98,31 +103,53 @@ def _build(dataset: ops.Pipeline, writes: dict[ops.Op, WrittenStage]) -> Stage:
 
 def require_safe_outputs(last: Stage) -> None:
     outputs: dict[str, str] = {}
+    for what, path in _outputs(last):
+        place = store_for(path).canonical(path)
+        if place in outputs:
+            raise InputError(
+                f"{path} would be written for both {outputs[place]} and {what}; "
+                "put {shard} in the pattern, or reshard(1) first"
+            )
+        if not os.path.basename(path) or os.path.isdir(path):
+            raise InputError(f"{path or 'the empty path'} is a folder, not a file")
+        outputs[place] = what
+    paths = [path for _, path in _outputs(last)]
+    _refuse_inputs(last, Targets(path for path in paths if is_url(path) or os.path.lexists(path)))
+    _refuse_inputs(last, eager_target.get() or Targets())
+    for source in _sources(last) if paths else ():
+        if (glob := source.listing.glob) and (output := first_match(glob, paths)):
+            raise InputError(
+                f"{public(output)} would match {public(glob)}, so another run would read it as an "
+                "input; write to another folder"
+            )
+
+
+def require_clear_way(last: Stage, run: Run) -> None:
+    """Refuse the files in the way of any write, and tell the run which are to go."""
+    writes = _writes(last)
+    outputs = {store_for(path).canonical(path) for _, path in _outputs(last)}
+    surveys = [stage.survey(run, outputs) for stage in writes]
+    _refuse_inputs(last, Targets(path for stage in writes for path in stage.existing.leftovers))
+    for stage, survey in zip(writes, surveys, strict=True):
+        survey.require_clear(stage.existing)
+        run.targets.update(stage.existing.stamps, filter(None, [stage.op.manifest]))
+
+
+def _refuse_inputs(last: Stage, targets: Targets) -> None:
+    for source in _sources(last) if targets else ():
+        targets.refuse(source.input_paths())
+
+
+def _outputs(last: Stage) -> Iterator[tuple[str, str]]:
+    """Yield what each file is for, and its path."""
     for stage in _writes(last):
-        named = [(f"shard {index}", path) for index, path in enumerate(stage.paths)]
-        for what, path in named + [
-            ("the manifest", m) for m in [stage.op.manifest] if m is not None
-        ]:
-            place = store_for(path).canonical(path)
-            if place in outputs:
-                raise InputError(
-                    f"{path} would be written for both {outputs[place]} and {what}; "
-                    "put {shard} in the pattern, or reshard(1) first"
-                )
-            if not os.path.basename(path) or os.path.isdir(path):
-                raise InputError(f"{path or 'the empty path'} is a folder, not a file")
-            outputs[place] = what
-    if doomed := doomed_files(last):
-        for source in last.lineage():
-            for path in source.input_paths():
-                store_for(path).require_spared(path, doomed)
+        yield from ((f"shard {index}", path) for index, path in enumerate(stage.paths))
+        if stage.op.manifest is not None:
+            yield "the manifest", stage.op.manifest
 
 
-def doomed_files(last: Stage) -> frozenset[str]:
-    """Return the canonical paths of the files that the job would replace."""
-    paths = (path for stage in _writes(last) for path in [*stage.paths, stage.op.manifest])
-    stores = ((store_for(path), path) for path in paths if path)
-    return frozenset(store.canonical(path) for store, path in stores if store.may_exist(path))
+def _sources(last: Stage) -> list[SourceStage]:
+    return [each for each in last.lineage() if isinstance(each, SourceStage)]
 
 
 def _writes(last: Stage) -> list[WrittenStage]:

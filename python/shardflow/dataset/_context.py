@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow.dataset._compiling import access_of, compiled, doomed_files, explained
+from shardflow.dataset._compiling import access_of, compiled, explained, require_clear_way
 from shardflow.dataset._ops import Pipeline, require_count
 from shardflow.dataset._running import Progress, Run
 from shardflow.dataset._stages import Stage
@@ -133,13 +133,13 @@ class Context:
             executor=self._executor,
             most_attempts=self.max_shard_failures,
             shared=dict(self._shared),
-            doomed=doomed_files(stage),
             spill_dir=self._spill_dir,
             name=name,
             progress=progress,
         )
         with run:
             try:
+                require_clear_way(stage, run)
                 yield run
             finally:
                 if not self._keeps_workers:

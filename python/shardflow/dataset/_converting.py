@@ -12,7 +12,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow.dataset._chunks import Chunks, selected
 from shardflow.dataset._compiling import require_safe_outputs
@@ -20,11 +20,12 @@ from shardflow.dataset._digest import digest
 from shardflow.dataset._estimating import Sampler
 from shardflow.dataset._inputs import Input, open_input
 from shardflow.dataset._landmarks import Landmarks
-from shardflow.dataset._listing import inputs_of
+from shardflow.dataset._listing import Listing, inputs_of
 from shardflow.dataset._ops import MOST_SHARDS, LoadFileOp, MapBatchesOp, WriteOp
+from shardflow.dataset._receipts import Origin
 from shardflow.dataset._running import Run
 from shardflow.dataset._shuffles import cut
-from shardflow.dataset._stages import Identity, SourceStage
+from shardflow.dataset._stages import SourceStage
 from shardflow.dataset._writing import WrittenStage
 from shardflow.dataset.readers._loading import Loader
 from shardflow.dataset.readers._request import InputFileSpec
@@ -32,7 +33,18 @@ from shardflow.dataset.writers._formats import MEDIA_TYPES, TABLES, OutputFormat
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.manifest._base import Base
 from shardflow.models import ShardManifest, ShardRecord
+from shardflow.storage._stores import Stamp, store_for
 from shardflow_native._native import _claim
+
+
+class Indexed(NamedTuple):
+    """The files that a pattern matched."""
+
+    pattern: str
+    # By path, as they were before they were read.
+    stamps: dict[str, Stamp]
+    # Those that have a row count.
+    manifest: ShardManifest
 
 
 def format_of(pattern: str) -> OutputFormat:
@@ -44,14 +56,9 @@ def format_of(pattern: str) -> OutputFormat:
 
 
 def conversion(
-    manifest: ShardManifest,
-    pattern: str,
-    columns: tuple[str, ...] | None,
-    shard_size: int,
-    manifest_path: str | None,
+    source: Indexed, op: WriteOp, columns: tuple[str, ...] | None, shard_size: int
 ) -> WrittenStage:
-    """Every record of the manifest must have a count."""
-    op = WriteOp(format_of(pattern), pattern, skip_existing=True, manifest=manifest_path)
+    manifest = source.manifest
     records = [record for record in manifest.records if record.row_count]
     sampler = Sampler(op, columns)
     weights = sampler.output_bytes(records)
@@ -63,9 +70,10 @@ def conversion(
     rows = [record.row_count or 0 for record in records]
     if min(count, sum(rows)) > MOST_SHARDS:
         raise InputError(f"that size would make more than {MOST_SHARDS:,} shards")
-    inputs = inputs_of(records, Base(None, explicit=False), "size", True, counts_matter=True)
+    inputs = inputs_of(records, Base(None), "size", True, counts_matter=True)
+    inputs = [replace(whole, pinned=source.stamps[whole.item]) for whole in inputs]
     shares = cut(zip(inputs, rows, strict=True), _even_counts(records, weights, count))
-    stage = _RunsStage([[_part(*part) for part in share] for share in shares], manifest)
+    stage = _RunsStage([[_part(*part) for part in share] for share in shares], source, columns)
     stage.steps.append(LoadFileOp(Loader(keeps_place=True), columns))
     if columns and op.format in TABLES:
         present = tuple(name for name in columns if name in known)
@@ -141,19 +149,32 @@ def _open_all(parts: list[Input]) -> Chunks:
 class _RunsStage(SourceStage):
     """Each shard is several inputs, end to end."""
 
-    def __init__(self, runs: list[list[Input]], manifest: ShardManifest) -> None:
-        super().__init__("convert", [part for run in runs for part in run], manifest.fingerprint)
-        self.total, self.head, self._runs = len(runs), _open_all, runs
+    has_all_inputs = True
+
+    def __init__(
+        self, runs: list[list[Input]], source: Indexed, columns: tuple[str, ...] | None
+    ) -> None:
+        parts, files = [part for run in runs for part in run], tuple(source.stamps)
+        fingerprint = source.manifest.fingerprint
+        super().__init__(
+            Listing("convert", parts, fingerprint, glob=source.pattern, documents=files)
+        )
+        self.total, self.head, self._runs, self._columns = len(runs), _open_all, runs, columns
 
     def arguments(self, run: Run) -> Sequence[Any]:
         return self._runs
 
-    def first_identities(self, run: Run) -> list[Identity]:
+    def first_provenances(self, run: Run) -> list[str]:
         # The digests have just been checked, so a file that was only touched is still done.
-        return [
-            Identity("convert", None, digest([(part.item, part.expected) for part in parts]))
-            for parts in self._runs
-        ]
+        return [digest([(part.item, part.expected) for part in parts]) for parts in self._runs]
+
+    def origin(self, run: Run, index: int) -> Origin | None:
+        return None
+
+    def origins(self, run: Run) -> list[Origin]:
+        """With other columns it is another conversion, which would replace data with less."""
+        paths = dict.fromkeys(part.path or "" for part in self.inputs)
+        return [Origin(digest(store_for(path).canonical(path), self._columns)) for path in paths]
 
     def label(self, index: int) -> str | None:
         parts = self._runs[index]

@@ -85,7 +85,10 @@ class Dataset:
         *,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
-        """The paths that match `*`, `**`, `?`, `[...]` and braces, sorted."""
+        """The paths that match `*`, `**`, `?`, `[...]` and braces, sorted.
+
+        No match, or a name in braces that is missing, is an error unless `empty_glob_ok`.
+        """
         return Dataset(
             GlobSource(os.fspath(pattern), empty_glob_ok, storage_options=storage_options)
         )
@@ -300,6 +303,7 @@ class Dataset:
         pattern: OutputPattern,
         skip_existing: bool = False,
         *,
+        overwrite: bool = False,
         manifest: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
@@ -310,9 +314,13 @@ class Dataset:
                 index and the total. The suffix picks the compression.
             skip_existing: Skip an output whose receipt shows that it is whole, and came from this
                 input and these steps.
+            overwrite: Also replace or remove files of the pattern that this job did not write.
+                Without it they are refused. An input is refused in any case.
             manifest: Save the outputs' manifest here.
         """
-        return self._write("jsonl", pattern, None, skip_existing, manifest, storage_options)
+        return self._write(
+            "jsonl", pattern, None, skip_existing, overwrite, manifest, storage_options
+        )
 
     def write_parquet(
         self,
@@ -320,11 +328,14 @@ class Dataset:
         schema: Any = None,
         skip_existing: bool = False,
         *,
+        overwrite: bool = False,
         manifest: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_jsonl`. Without a `pyarrow.Schema`, each file gets one that loses nothing."""
-        return self._write("parquet", pattern, schema, skip_existing, manifest, storage_options)
+        return self._write(
+            "parquet", pattern, schema, skip_existing, overwrite, manifest, storage_options
+        )
 
     def write_vortex(
         self,
@@ -332,22 +343,28 @@ class Dataset:
         schema: Any = None,
         skip_existing: bool = False,
         *,
+        overwrite: bool = False,
         manifest: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_parquet`."""
-        return self._write("vortex", pattern, schema, skip_existing, manifest, storage_options)
+        return self._write(
+            "vortex", pattern, schema, skip_existing, overwrite, manifest, storage_options
+        )
 
     def write_binary(
         self,
         pattern: OutputPattern,
         skip_existing: bool = False,
         *,
+        overwrite: bool = False,
         manifest: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_jsonl`, for items that are bytes. They are written end to end."""
-        return self._write("binary", pattern, None, skip_existing, manifest, storage_options)
+        return self._write(
+            "binary", pattern, None, skip_existing, overwrite, manifest, storage_options
+        )
 
     def _then(self, op: ops.Op) -> "Dataset":
         return Dataset(self.source, (*self._operations, op))
@@ -375,6 +392,7 @@ class Dataset:
         pattern: OutputPattern,
         schema: Any,
         skip_existing: bool,
+        overwrite: bool,
         manifest: StrPath | None,
         options: StorageOptions | None,
     ) -> "Dataset":
@@ -383,7 +401,9 @@ class Dataset:
         if schema is not None and type(schema).__name__ != "Schema":
             raise TypeError(f"schema must be a pyarrow.Schema, not {schema!r:.80}")
         return self._then(
-            ops.WriteOp(kind, _text(pattern), schema, skip_existing, _text(manifest), options)
+            ops.WriteOp(
+                kind, _text(pattern), schema, skip_existing, _text(manifest), options, overwrite
+            )
         )
 
 

@@ -1,13 +1,14 @@
 """Finds the files that a pattern matches, with the walk that `index` uses."""
 
+import itertools
 import os
-import re
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from shardflow._shards._patterns import escaped, expand_braces, has_wildcard, split_at_wildcard
 from shardflow._shards._reading import Request, measure
 from shardflow._shards._selection import Filters
-from shardflow._text import counted
 from shardflow.dataset._sources import GlobSource
 from shardflow.dataset.readers._request import InputFileSpec
 from shardflow.errors import MissingInputError, ShardflowWarning, UnreadableError
@@ -17,7 +18,8 @@ from shardflow.index._roots import default_root
 from shardflow.storage import local_name
 from shardflow.storage._options import StorageOptions, using
 from shardflow.storage._store import Stamp
-from shardflow.storage._urls import joined, public
+from shardflow.storage._stores import store_for
+from shardflow.storage._urls import is_url, joined, normal, public
 from shardflow_native._native import _match_exactly
 
 
@@ -50,15 +52,27 @@ def resolve_glob(
     failures = [failure for failure in found.unreadable if failure[0] not in absent]
     if failures:
         raise UnreadableError(sorted(failures))
-    if not entries and not glob.empty_glob_ok:
-        raise MissingInputError([(public(glob.pattern), NO_MATCH)])
-    remarks = [f"skipped {path}: {reason}" for path, reason in sorted(set(found.skipped))]
-    if entries and absent:
-        more = f", nor {counted(len(absent) - 1, 'other')}" if absent[1:] else ""
-        remarks.append(f"{glob.pattern}: there is no {absent[0]}{more}")
-    for remark in remarks:
-        warnings.warn(remark, ShardflowWarning, stacklevel=2)
+    if not glob.empty_glob_ok and (absent or not entries):
+        raise MissingInputError([(path, NO_MATCH) for path in absent or [public(glob.pattern)]])
+    for path, reason in sorted(set(found.skipped)):
+        warnings.warn(f"skipped {path}: {reason}", ShardflowWarning, stacklevel=2)
     return entries
+
+
+def first_match(pattern: str, paths: Sequence[str]) -> str | None:
+    """Return a path that `resolve_glob` would list, were there a file at it."""
+    patterns = []
+    for choice in expand_braces(normal(pattern)):
+        folder, below = (choice, "") if is_url(choice) else split_at_wildcard(choice)
+        if is_url(choice):
+            whole = public(choice).rstrip("/")
+        elif has_wildcard(below) and not os.path.lexists(choice):
+            whole = f"{escaped(os.path.realpath(folder))}/{below}"
+        else:
+            whole = escaped(os.path.realpath(choice))
+        patterns += [whole] if has_wildcard(below or whole) else [whole, f"{whole}/**"]
+    names = [store_for(path).canonical(path).lstrip("/") for path in paths]
+    return next(itertools.compress(paths, _match_exactly(patterns, names)), None)
 
 
 def _files(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
@@ -85,13 +99,10 @@ def _objects(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
 def _matching_exactly(paths: list[str], inputs: Inputs) -> dict[str, int]:
     """Return each wanted path and its place. The walk also lists a folder that matches."""
 
-    def literal(path: str) -> str:
-        return re.sub(r"[*?[]", r"[\g<0>]", path)
-
-    patterns = [f"{literal(folder) or '.'}/**" for folder in inputs.folders]
+    patterns = [f"{escaped(folder) or '.'}/**" for folder in inputs.folders]
     for search in inputs.searches.values():
         patterns += [
-            f"{literal(folder)}/{each}" for folder, below in search.items() for each in below
+            f"{escaped(folder)}/{each}" for folder, below in search.items() for each in below
         ]
     named = set(inputs.files)
     matches = _match_exactly(patterns, [path.lstrip("/") for path in paths])

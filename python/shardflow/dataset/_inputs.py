@@ -36,6 +36,8 @@ class Input:
     part: tuple[int, int] | None = None
     # Where a listing gave it.
     listed: Stamp | None = None
+    # Set if several tasks read parts of the file, which must all be of this version.
+    pinned: Stamp | None = None
 
     @property
     def path(self) -> str | None:
@@ -60,7 +62,9 @@ class Input:
         """Return what stays the same as the shard is edited, and what does not."""
         spec, stamp = as_spec(self.item), self.stamp()
         if spec is None or stamp is None:
-            return self.item, self.expected
+            # A web address is signed anew for each run.
+            origin = public(self.item) if isinstance(self.item, str) else self.item
+            return origin, (self.item, self.expected)
         if self.expected and self.expected.verify == "content":
             stamp = None
         place = store_for(spec.path).canonical(spec.path)
@@ -79,7 +83,8 @@ class Input:
         assert spec
         ranges = zip([spec.row_start or 0, *points], [*points, spec.row_end], strict=True)
         specs = [replace(spec, row_start=start, row_end=stop) for start, stop in ranges]
-        return [replace(self, item=each, size=self.size // len(specs)) for each in specs]
+        size, pinned = self.size // len(specs), self.stamp()
+        return [replace(self, item=each, size=size, pinned=pinned) for each in specs]
 
 
 def open_input(shard: Input) -> Chunks:
@@ -89,12 +94,25 @@ def open_input(shard: Input) -> Chunks:
         task.declared.add(shard.declared)
     if task and path is not None and expected is not None:
         task.indexed[path] = expected.indexed
-        if expected.verify != "none":
-            task.watched[path] = _verified(path, expected)
+    if task and path is not None:
+        stamp = _verified(path, expected) if expected and expected.verify != "none" else None
+        if stamp := shard.pinned or stamp:
+            task.checks.append(functools.partial(require_unchanged, path, stamp, expected))
+            if shard.pinned:
+                task.checks[-1]()
     is_named = shard.is_file or not isinstance(shard.item, str) or os.path.isfile(shard.item)
     return iter(
         [Chunk([shard.item], path and public(path) if is_named or is_url(path or "") else None)]
     )
+
+
+def require_unchanged(path: str, before: Stamp, expected: Expected | None) -> None:
+    """A file can be replaced at the same size and mtime, but its ctime then moves."""
+    if (now := store_for(path).stamp(path)) == before:
+        return
+    # So it does for a new link or mode, which only the digest tells from a change.
+    if expected is None or _digest(path, expected.algorithm, now) != expected.digest:
+        raise FormatError(f"{public(path)}: changed while reading; run the job again")
 
 
 def _verified(path: str, expected: Expected) -> Stamp:

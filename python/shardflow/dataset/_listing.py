@@ -13,9 +13,8 @@ from shardflow.dataset._task import Indexed
 from shardflow.dataset.readers._loading import as_spec
 from shardflow.dataset.readers._request import InputFileSpec
 from shardflow.errors import FormatError, ShardflowError
-from shardflow.manifest._base import Base
+from shardflow.manifest._base import Base, base_of
 from shardflow.manifest._files import sound_manifest
-from shardflow.manifest._verify import base_of
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 
 
@@ -25,6 +24,9 @@ class Listing:
     inputs: list[Input]
     fingerprint: str | None = None
     is_plan: bool = False
+    # The pattern that found the inputs, or else the manifest or plan that named them.
+    glob: str | None = None
+    documents: tuple[str, ...] = ()
 
 
 def list_source(source: Any) -> Listing:
@@ -34,7 +36,7 @@ def list_source(source: Any) -> Listing:
                 Input(entry.path, True, entry.size, listed=entry._stamp)
                 for entry in resolve_glob(source)
             ]
-            return Listing(f"from_files({pattern!r})", found)
+            return Listing(f"from_files({pattern!r})", found, glob=pattern)
         case ManifestSource(given, base_dir, verify):
             manifest = sound_manifest(given)
             header = manifest._has_headers()
@@ -44,14 +46,22 @@ def list_source(source: Any) -> Listing:
                 verify,
                 header,
             )
-            return Listing(f"from_manifest(verify={verify!r})", inputs, manifest.fingerprint)
+            title, files = (
+                f"from_manifest(verify={verify!r})",
+                tuple(filter(None, [manifest._file])),
+            )
+            return Listing(title, inputs, manifest.fingerprint, documents=files)
         case PlanSource(named, base_dir, verify, worker_id):
             from shardflow.planner import load_plan
 
             plan = load_plan(named, worker_id) if isinstance(named, str) else named
             base = base_of(ShardManifest([], root=plan.root), base_dir)
             inputs = inputs_of(plan.records, base, verify, plan.has_headers is not False)
-            return Listing(f"from_plan(verify={verify!r})", inputs, plan.fingerprint, True)
+            title, files = (
+                f"from_plan(verify={verify!r})",
+                (named,) if isinstance(named, str) else (),
+            )
+            return Listing(title, inputs, plan.fingerprint, is_plan=True, documents=files)
     return Listing("from_list", [Input(item) for item in source])
 
 

@@ -4,10 +4,12 @@ import os
 import re
 import string
 from collections.abc import Callable
+from typing import NamedTuple
 
+from shardflow._shards._patterns import escaped, tidy
 from shardflow.dataset._ops import Pattern
 from shardflow.errors import InputError
-from shardflow.storage._urls import name_below, normal, public
+from shardflow.storage._urls import is_url, name_below, normal, public
 from shardflow_native._native import _claim
 
 _FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name"}
@@ -24,6 +26,35 @@ def fields_of(pattern: str) -> set[str]:
         known = ", ".join(f"{{{name}}}" for name in _FIELDS)
         raise InputError(f"{pattern}: {error}; a pattern may have {known}") from None
     return fields
+
+
+class NumberedFiles(NamedTuple):
+    """Every path that a pattern could give, for any number of shards."""
+
+    glob: str
+    fits: Callable[[str], bool]
+
+
+def numbered_files(pattern: str) -> NumberedFiles | None:
+    """Return None if the names depend on the inputs' own, or on nothing."""
+    if not (fields := fields_of(pattern)) or "stem" in fields:
+        return None
+    glob, expression, specs = "", "", []
+    for text, name, spec, _ in string.Formatter().parse(
+        pattern if is_url(pattern) else tidy(pattern)
+    ):
+        glob, expression = glob + escaped(text), expression + re.escape(text)
+        if name is not None:
+            glob += "?*"
+            expression += "shard_([0-9]+)" if name == "basename" else "([0-9]+)"
+            specs.append("" if name == "basename" else spec or "")
+
+    def fits(path: str) -> bool:
+        found = re.fullmatch(expression, path)
+        numbers = zip(found.groups(), specs, strict=True) if found else ()
+        return bool(found) and all(format(int(text), spec) == text for text, spec in numbers)
+
+    return NumberedFiles(glob, fits)
 
 
 def stem_of(path: str) -> str:

@@ -156,3 +156,4 @@ class WriteOp(Op):
     skip_existing: bool = False
     manifest: str | None = None
     storage_options: StorageOptions | None = field(default=None, repr=False)
+    overwrite: bool = False

@@ -1,33 +1,36 @@
 """Receipts show that an output is whole, and what it was made from."""
 
-import functools
+import contextlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from shardflow.dataset._chunks import Chunks
-from shardflow.dataset._task import Reads, current_task
-from shardflow.dataset.writers._formats import OutputFormat, write
+from shardflow.dataset._task import Reads
 from shardflow.dataset.writers._output import Written
-from shardflow.errors import InputError
 from shardflow.storage._stores import Stamp, name_digest, store_for
 
-_FOLDER = ".shardflow"
-_SUFFIX = ".receipt"
+FOLDER = ".shardflow"
+_RECEIPT, _PENDING, _ORIGINS = ".receipt", ".pending", ".inputs"
 _VERSION = 1
 _LARGEST_MIB = 256
+
+
+class Origin(NamedTuple):
+    """An input, however its content has changed, and the part of it that a plan has cut."""
+
+    name: str
+    rows: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
 class Lineage:
     """Digests of where an output came from."""
 
-    # The input, however it has changed. After a shuffle, one of the inputs.
+    # The input's name or, for an output of several, that of their list beside the receipts.
     origin: str
-    # The part of it, if a plan has cut it.
     rows: tuple[int, int] | None
     # The input as it was, and every step since.
     provenance: str
@@ -43,14 +46,20 @@ class Receipt:
     written: Written
     reads: Reads
 
+    def announce(self) -> None:
+        """Call it before the output gets its name, so that a kill never leaves one unexplained."""
+        self._write(_PENDING)
+
     def save(self) -> None:
+        self._write(_RECEIPT)
+        with contextlib.suppress(PermissionError):
+            store_for(self.path).remove(receipt_path(self.path, _PENDING))
+
+    def _write(self, suffix: str) -> None:
         facts = {"lineage": asdict(self.lineage), "written": asdict(self.written)}
         name = os.path.basename(self.path)
-        text = json.dumps({"version": _VERSION, "name": name, "reads": self.reads, **facts})
-        with store_for(self.path).draft(receipt_path(self.path)) as draft:
-            draft.write(text.encode())
-            # One that a crash loses only costs its shard again.
-            draft.commit(durably=False)
+        data = {"version": _VERSION, "name": name, "reads": self.reads, **facts}
+        _save_json(receipt_path(self.path, suffix), data)
 
     def reads_are_unchanged(self) -> bool:
         try:
@@ -60,95 +69,95 @@ class Receipt:
         except OSError:
             return False
 
-    def checked(self) -> "Receipt | None":
-        """Return it, brought up to date, if the output still has the bytes that were written."""
-        try:
-            stamp = store_for(self.path).stamp(self.path)
-            if stamp == self.written.stamp:
-                return self
-            if (
-                stamp.size != self.written.stamp.size
-                or store_for(self.path).digest(self.path, "sha256") != self.written.sha256
-            ):
-                return None
-        except OSError:
-            return None
-        return self.moved(self.path, self.lineage, stamp)
+    def stamped(self, stamp: Stamp) -> "Receipt":
+        return replace(self, written=replace(self.written, stamp=stamp))
 
-    def moved(self, path: str, lineage: Lineage, stamp: Stamp) -> "Receipt":
-        receipt = Receipt(path, lineage, replace(self.written, stamp=stamp), self.reads)
-        receipt.save()
-        return receipt
-
-    def discard(self) -> None:
-        """Remove the output too."""
-        for path in (self.path, receipt_path(self.path)):
-            store_for(path).remove(path)
+    def origins(self) -> list[Origin]:
+        listed = _load_json(_origins_path(self.path, self.lineage.origin))
+        if not isinstance(listed, list):
+            return [Origin(self.lineage.origin, self.lineage.rows)]
+        return [Origin(name, rows and tuple(rows)) for name, rows in listed]
 
 
-@dataclass(frozen=True)
-class FileSink:
-    """Ends a task by writing its shard, and then the receipt."""
-
-    format: OutputFormat
-    schema: Any
-    # The origins and rows of this job's shards, if other plans' jobs may be writing too.
-    share: frozenset[tuple[str, tuple[int, int] | None]]
-
-    def __call__(self, chunks: Chunks, argument: tuple[str, Lineage]) -> Receipt:
-        (path, lineage), task = argument, current_task()
-        assert task
-        task.guard = functools.partial(self.require_free, path, lineage)
-        written = write(self.format, chunks, path, self.schema)
-        receipt = Receipt(path, lineage, written, task.reads)
-        receipt.save()
-        return receipt
-
-    def require_free(self, path: str, lineage: Lineage) -> None:
-        found = lineage.shared_out and receipt_of(path)
-        if not found or found.lineage.shared_out != lineage.shared_out:
-            return
-        if (found.lineage.origin, found.lineage.rows) not in self.share and found.checked():
-            raise InputError(
-                f"{path} holds another part of this dataset, written from another plan; "
-                "give each plan a folder, or use {stem} if the inputs' names all differ"
-            )
+def receipt_path(output: str, suffix: str = _RECEIPT) -> str:
+    return os.path.join(os.path.dirname(output), FOLDER, name_digest(output) + suffix)
 
 
-def receipt_path(output: str) -> str:
-    return os.path.join(os.path.dirname(output), _FOLDER, name_digest(output) + _SUFFIX)
+def receipt_for(output: str, stamp: Stamp) -> Receipt | None:
+    """Return the receipt of the bytes that the file has now, if there is one."""
+    store = store_for(output)
+    for suffix in (_RECEIPT, _PENDING):
+        receipt = _load(receipt_path(output, suffix))
+        if receipt is None or receipt.written.stamp.size != stamp.size:
+            continue
+        if receipt.written.stamp == stamp:
+            return receipt
+        if receipt.written.sha256 == store.digest(output, "sha256"):
+            (receipt := receipt.stamped(stamp)).save()
+            return receipt
+    return None
 
 
-def receipt_of(output: str) -> Receipt | None:
+def last_receipt(output: str) -> Receipt | None:
+    """Return the receipt of what was last written there, whatever the file holds now."""
     return _load(receipt_path(output))
 
 
-def other_receipts(outputs: Iterable[str]) -> list[Receipt]:
-    """Return the receipts that lie beside those of these outputs."""
-    ours = {receipt_path(output) for output in outputs}
+def receipts_beside(outputs: Iterable[str]) -> list[Receipt]:
+    """Return those of other files in these outputs' folders, whether or not they still hold."""
+    ours = {receipt_path(output, suffix) for output in outputs for suffix in (_RECEIPT, _PENDING)}
     paths = [
         path
         for folder in sorted({os.path.dirname(path) for path in ours})
         for name in sorted(store_for(folder).names(folder))
-        if name.endswith(_SUFFIX) and (path := os.path.join(folder, name)) not in ours
+        if name.endswith((_RECEIPT, _PENDING)) and (path := os.path.join(folder, name)) not in ours
     ]
     found = store_for(min(paths, default="")).each(_load, paths)
     return [receipt for receipt in found if receipt]
 
 
-def _load(path: str) -> Receipt | None:
-    """A receipt that cannot be read shows nothing."""
+def remove_output(output: str) -> None:
+    for path in (output, receipt_path(output), receipt_path(output, _PENDING)):
+        store_for(path).remove(path)
+
+
+def save_origins(outputs: Iterable[str], name: str, origins: Collection[Origin]) -> None:
+    """List the inputs once for each folder. In every receipt, they would take inputs x outputs."""
+    for path in {_origins_path(output, name) for output in outputs}:
+        _save_json(path, list(origins))
+
+
+def _origins_path(output: str, name: str) -> str:
+    return os.path.join(os.path.dirname(output), FOLDER, name_digest(name) + _ORIGINS)
+
+
+def _save_json(path: str, data: object) -> None:
+    with store_for(path).draft(path) as draft:
+        draft.write(json.dumps(data).encode())
+        # If a power cut loses it, the output is taken for another's, which is safe.
+        draft.commit(durably=False)
+
+
+def _load_json(path: str) -> Any:
+    """Return None if it is missing or damaged."""
     try:
         with store_for(path).open(path) as file:
-            data = json.loads(b"".join(islice(iter(lambda: file.read(1 << 20), b""), _LARGEST_MIB)))
+            return json.loads(b"".join(islice(iter(lambda: file.read(1 << 20), b""), _LARGEST_MIB)))
+    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
+        return None
+
+
+def _load(path: str) -> Receipt | None:
+    data, (stem, suffix) = _load_json(path), os.path.splitext(path)
+    try:
         output = os.path.join(
-            os.path.dirname(os.path.dirname(path)), os.path.basename(data["name"])
+            os.path.dirname(os.path.dirname(stem)), os.path.basename(data["name"])
         )
         written = Written(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
-        is_sound = data["version"] == _VERSION and receipt_path(output) == path
+        is_sound = data["version"] == _VERSION and receipt_path(output, suffix) == path
         rows, reads = data["lineage"]["rows"], data["reads"]
         lineage = Lineage(**data["lineage"] | {"rows": rows and tuple(rows)})
         stamps = reads and {name: Stamp(*stamp) for name, stamp in reads.items()}
         return Receipt(output, lineage, written, stamps) if is_sound else None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         return None

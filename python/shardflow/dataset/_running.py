@@ -7,7 +7,7 @@ import os
 import pickle
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -22,7 +22,8 @@ from shardflow.dataset._task import Reads, ShardInfo, Task, WorkerContext, curre
 from shardflow.errors import ShardError, ShardflowError, ShardflowWarning
 from shardflow.executors import Executor, GaveUp, run_all
 from shardflow.storage._options import Access, access, granted
-from shardflow.storage._stores import scratch_folder, store_for
+from shardflow.storage._overwrite import Targets
+from shardflow.storage._stores import scratch_folder
 
 _MOST_WARNINGS = 50
 # Every receipt after a shuffle lists all the reads before it.
@@ -64,7 +65,7 @@ class Routine:
     context: WorkerContext
     modules: ModuleState
     earlier_reads: Reads
-    doomed: frozenset[str]
+    targets: Targets
     # The job's scratch folder, if it has one that a worker may not see.
     scratch: str | None
     access: Access = field(default_factory=access)
@@ -74,7 +75,7 @@ class Routine:
         require_scratch(self.scratch)
         unlike = differences(self.modules)
         reads = None if unlike or self.earlier_reads is None else dict(self.earlier_reads)
-        task = Task(ShardInfo(index, self.total), self.context, reads=reads, doomed=self.doomed)
+        task = Task(ShardInfo(index, self.total), self.context, reads=reads, targets=self.targets)
         with granted(self.access), task.running():
             value = self.sink(self.program(argument), sink_argument)
             task.require_fit_to_commit()
@@ -88,11 +89,12 @@ class Run(contextlib.ExitStack):
     executor: Executor
     most_attempts: int
     shared: dict[str, bytes]
-    doomed: frozenset[str]
     spill_dir: str | None
     name: str | None = None
     progress: Progress | None = None
     counters: Counter[str] = field(default_factory=Counter)
+    # The files that the job is still to replace or remove.
+    targets: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         contextlib.ExitStack.__init__(self)
@@ -115,11 +117,10 @@ class Run(contextlib.ExitStack):
     def shared_digest(self) -> str:
         return self.digest({key: pickle.loads(self.shared[key]) for key in sorted(self.shared)})
 
-    def has_written(self, paths: list[str]) -> None:
+    def has_written(self, paths: Iterable[str]) -> None:
         """From here on, the files' own digests say what went into them."""
         self._reads = {}
-        if self.doomed:
-            self.doomed -= {store_for(path).canonical(path) for path in paths}
+        self.targets.difference_update(paths)
 
     @functools.cached_property
     def scratch(self) -> str:
@@ -172,7 +173,8 @@ class Run(contextlib.ExitStack):
             self.doubt = f"steps before a shuffle chose over {_MOST_READS:,} files to read"
         reads = None if self._reads is None else dict(self._reads)
         scratch = None if self.executor.shares_files else vars(self).get("scratch")
-        return Routine(program, sink, stage.total, context, modules, reads, self.doomed, scratch)
+        targets = Targets(self.targets)
+        return Routine(program, sink, stage.total, context, modules, reads, targets, scratch)
 
     def _take_in(self, index: int, outcome: Outcome) -> None:
         self.counters.update(outcome.counters)

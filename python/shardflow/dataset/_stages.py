@@ -6,7 +6,7 @@ Every kind of stage gets its shards in its own way, most of them by running the 
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardflow.dataset import _ops as ops
 from shardflow.dataset import _reducing, _shuffles, _spill
@@ -14,20 +14,14 @@ from shardflow.dataset._chunks import Chunk, Chunks, all_items
 from shardflow.dataset._digest import digest
 from shardflow.dataset._inputs import Input, open_input
 from shardflow.dataset._join import Joining
+from shardflow.dataset._listing import Listing
 from shardflow.dataset._names import stem_of
 from shardflow.dataset._optimiser import optimised
+from shardflow.dataset._receipts import Origin
 from shardflow.dataset._running import Run, Sink
 from shardflow.dataset._steps import Head, Program
 from shardflow.errors import InputError
 from shardflow.storage._stores import store_for
-
-
-class Identity(NamedTuple):
-    """As in `Lineage`."""
-
-    origin: str
-    rows: tuple[int, int] | None
-    provenance: str
 
 
 class Stage:
@@ -41,9 +35,13 @@ class Stage:
         """Return what the head needs for each shard, running earlier stages to get it."""
         raise NotImplementedError
 
-    def first_identities(self, run: Run) -> list[Identity]:
-        """Identify each shard as it is before the steps."""
+    def first_provenances(self, run: Run) -> list[str]:
+        """Return a digest of each shard as it is before the steps."""
         raise NotImplementedError
+
+    def origin(self, run: Run, index: int) -> Origin | None:
+        """Return the one input that a shard comes from, or None if it may come from any."""
+        return None
 
     def label(self, index: int) -> str | None:
         return None
@@ -54,18 +52,15 @@ class Stage:
     def weight(self, index: int) -> int:
         return 0
 
-    def input_paths(self) -> Iterable[str]:
-        return ()
-
     def program(self) -> Program:
         return Program(self.head, optimised(self.steps, self.ends_in_arrow))
 
-    def identities(self, run: Run) -> list[Identity]:
+    def provenances(self, run: Run) -> list[str]:
         steps = run.digest(self.steps, run.shared_digest)
         knows_place = any(isinstance(step, ops.MapShardOp) for step in self.steps)
         return [
-            Identity(origin, rows, digest(provenance, steps, knows_place and (index, self.total)))
-            for index, (origin, rows, provenance) in enumerate(self.first_identities(run))
+            digest(provenance, steps, knows_place and (index, self.total))
+            for index, provenance in enumerate(self.first_provenances(run))
         ]
 
     def run(self, run: Run, title: str, sink: Sink, extras: dict[int, Any]) -> dict[int, Any]:
@@ -89,28 +84,41 @@ class Stage:
 
 
 class SourceStage(Stage):
-    def __init__(
-        self, title: str, inputs: list[Input], fingerprint: str | None, is_plan: bool = False
-    ) -> None:
-        super().__init__(title, len(inputs), open_input)
-        self.inputs, self.fingerprint, self.is_plan = inputs, fingerprint, is_plan
-        self._identities: list[Identity] = []
+    # Whether no step can open a file that the source does not list.
+    has_all_inputs = False
+
+    def __init__(self, listing: Listing) -> None:
+        super().__init__(listing.title, len(listing.inputs), open_input)
+        self.listing, self.inputs = listing, listing.inputs
+        self.fingerprint, self.is_plan = listing.fingerprint, listing.is_plan
+        self._origins: list[Origin] = []
+        self._provenances: list[str] = []
 
     def arguments(self, run: Run) -> Sequence[Any]:
         return self.inputs
 
-    def first_identities(self, run: Run) -> list[Identity]:
-        if not self._identities:
-            # Equal items are still different shards: a function may draw lots.
-            seen = Counter[str]()
-            store = store_for(next((s.declared or "" for s in self.inputs), ""))
-            for shard, pair in zip(
-                self.inputs, store.each(Input.identity, self.inputs), strict=True
-            ):
-                origin, state = map(run.digest, pair)
-                seen[whole := origin + state] += 1
-                self._identities.append(Identity(origin, shard.part, digest(whole, seen[whole])))
-        return self._identities
+    def first_provenances(self, run: Run) -> list[str]:
+        self._identify(run)
+        return self._provenances
+
+    def origin(self, run: Run, index: int) -> Origin | None:
+        return self.origins(run)[index]
+
+    def origins(self, run: Run) -> list[Origin]:
+        self._identify(run)
+        return self._origins
+
+    def _identify(self, run: Run) -> None:
+        if self._origins:
+            return
+        # Equal items are still different shards: a function may draw lots.
+        seen = Counter[str]()
+        store = store_for(next((s.declared or "" for s in self.inputs), ""))
+        for shard, pair in zip(self.inputs, store.each(Input.identity, self.inputs), strict=True):
+            origin, state = map(run.digest, pair)
+            seen[whole := origin + state] += 1
+            self._origins.append(Origin(origin, shard.part))
+            self._provenances.append(digest(whole, seen[whole]))
 
     def label(self, index: int) -> str | None:
         return self.inputs[index].label()
@@ -123,7 +131,7 @@ class SourceStage(Stage):
         return self.inputs[index].size
 
     def input_paths(self) -> Iterable[str]:
-        return (s.path for s in self.inputs if s.path and (s.is_file or s.stamp()))
+        return [*self.listing.documents, *(shard.path for shard in self.inputs if shard.path)]
 
 
 class MixedStage(Stage):
@@ -133,11 +141,9 @@ class MixedStage(Stage):
         super().__init__(repr(op), total, head, [before])
         self.op = op
 
-    def first_identities(self, run: Run) -> list[Identity]:
-        inputs = self.before[0].identities(run)
-        whole = run.digest([each.provenance for each in inputs], self.op, self.total)
-        origin, rows, _ = min(inputs, key=lambda each: each.origin, default=("", None, ""))
-        return [Identity(origin, rows, digest(whole, index)) for index in range(self.total)]
+    def first_provenances(self, run: Run) -> list[str]:
+        whole = run.digest(self.before[0].provenances(run), self.op, self.total)
+        return [digest(whole, index) for index in range(self.total)]
 
 
 class ReshardStage(MixedStage):
@@ -223,10 +229,10 @@ class JoinStage(Stage):
     def arguments(self, run: Run) -> Sequence[Any]:
         return list(zip(*(side.arguments(run) for side in self.before), strict=True))
 
-    def first_identities(self, run: Run) -> list[Identity]:
+    def first_provenances(self, run: Run) -> list[str]:
         rule = run.digest(self._rule)
-        pairs = zip(*(side.identities(run) for side in self.before), strict=True)
-        return [a._replace(provenance=digest(a.provenance, b.provenance, rule)) for a, b in pairs]
+        pairs = zip(*(side.provenances(run) for side in self.before), strict=True)
+        return [digest(left, right, rule) for left, right in pairs]
 
     def label(self, index: int) -> str | None:
         return self.before[0].label(index)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from shardflow.errors import InputError, ShardflowWarning
+from shardflow.storage._overwrite import Targets
 from shardflow.storage._stores import Stamp, store_for
 
 if TYPE_CHECKING:
@@ -63,20 +64,20 @@ class Task:
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
     indexed: dict[str, Indexed] = field(default_factory=dict)
-    watched: dict[str, Stamp] = field(default_factory=dict)
+    # Each raises if an input has changed.
+    checks: list[Callable[[], object]] = field(default_factory=list)
     # The source's own paths, which were looked at before the task began.
     declared: set[str] = field(default_factory=set)
     reads: Reads = field(default_factory=dict)
-    # The files that the job is going to replace.
-    doomed: frozenset[str] = frozenset()
-    guard: Callable[[], None] = lambda: None
+    targets: Targets = field(default_factory=Targets)
+    # By output path, what to do just before the file gets that name.
+    before_commit: dict[str, Callable[[Any], None]] = field(default_factory=dict)
     strays: "list[Strays]" = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def require_fit_to_commit(self) -> None:
-        self.guard()
-        for path, stamp in self.watched.items():
-            stamp.require_same(store_for(path).stamp(path), path)
+        for check in self.checks:
+            check()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -91,6 +92,8 @@ class Task:
 
 current: ContextVar[Task | None] = ContextVar("task", default=None)
 _running: list[Task] = []
+# What a function such as `write_jsonl_file` is writing, while it draws its records.
+eager_target: ContextVar[Targets | None] = ContextVar("eager_target", default=None)
 
 
 def current_task() -> Task | None:
@@ -107,8 +110,10 @@ def worker_context() -> WorkerContext:
 
 def will_read(path: str) -> None:
     task, store = current_task(), store_for(path)
+    if target := eager_target.get():
+        target.refuse([path])
     if task and path not in task.declared:
-        store.require_spared(path, task.doomed)
+        task.targets.refuse([path])
         if task.reads is not None:
             task.reads.setdefault(store.canonical(path), store.stamp(path))
 

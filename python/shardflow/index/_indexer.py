@@ -134,6 +134,11 @@ class Indexer:
         lost = [
             n for text, n, _ in gone.groups("metadata") if value_of(text) not in ({}, self.metadata)
         ]
+        if lost and self.part is not None and len(gone.compare(self._found, [])[0]) < len(gone):
+            raise InputError(
+                "some files have moved to other parts, which would lose their metadata; "
+                "update the merged manifest instead, or give the metadata with --meta"
+            )
         if lost:
             records = counted(sum(lost), "earlier record")
             self.warn(f"the metadata of {records} is dropped, as this manifest has no such paths")
@@ -146,7 +151,7 @@ class Indexer:
         return os.path.isdir(local_name(root or os.curdir))
 
     def _share_of(self, files: Table) -> Table:
-        self.files_in_all = len(files)
+        self.files_in_all, self._found = len(files), files
         if self.part is None:
             return files
         index, count = self.part

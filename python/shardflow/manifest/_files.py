@@ -13,12 +13,14 @@ from shardflow.models._tables import tidied
 from shardflow.storage import (
     LARGEST_DOCUMENT,
     StrPath,
+    local_name,
     read_document,
     require_json_opening,
     write_atomically,
 )
 from shardflow.storage._options import StorageOptions, using
-from shardflow.storage._urls import public
+from shardflow.storage._overwrite import Targets
+from shardflow.storage._urls import is_url, normal, public
 from shardflow_native import _native
 
 PARQUET_MAGIC = b"PAR1"
@@ -36,13 +38,26 @@ def save_manifest(
     A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
     """
     with using(storage_options):
+        if os.path.isfile(name := normal(os.fspath(path))) or is_url(name):
+            Targets([name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))
         write_atomically(path, encode_manifest(manifest, public(os.fspath(path))))
 
 
 def load_manifest(path: StrPath, *, storage_options: StorageOptions | None = None) -> ShardManifest:
     """Read a manifest in any form, or raise `FormatError` with the file's name and the fault."""
     with using(storage_options):
-        return read_document(path, decode_manifest, require_manifest_opening)
+        return with_file(read_document(path, decode_manifest, require_manifest_opening), path)
+
+
+def with_file(manifest: ShardManifest, path: StrPath) -> ShardManifest:
+    """Note where the manifest is kept, unless that is a pipe."""
+    if is_url(name := normal(os.fspath(path))):
+        manifest._file = public(name)
+    elif os.path.isfile(name):
+        manifest._file = os.path.join(
+            os.path.realpath(os.path.dirname(name)), os.path.basename(name)
+        )
+    return manifest
 
 
 def sound_manifest(given: ShardManifest | StrPath) -> ShardManifest:

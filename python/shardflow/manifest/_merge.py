@@ -68,6 +68,7 @@ def merge_named(named: list[tuple[str, ShardManifest]]) -> ShardManifest:
         schema_version=version_for(table),
         schemas={key: value for _, part in named for key, value in part.schemas.items()},
         part=None,
+        _file=None,
     )
     return head._holding(table)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from shardflow._shards._reading import (
+    MISSING,
     ExecutorName,
     Hash,
     IoMode,
@@ -18,14 +19,14 @@ from shardflow._shards._reading import (
 )
 from shardflow._shards._selection import from_stored
 from shardflow.errors import InputError
-from shardflow.manifest._base import Base
+from shardflow.manifest._base import Base, base_of
 from shardflow.manifest._validate import faults_of
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models._manifest import digests_of
 from shardflow.models._tables import Table, to_records
-from shardflow.storage import StrPath, local_name
+from shardflow.storage import StrPath, locate
 from shardflow.storage._options import StorageOptions, using
-from shardflow.storage._urls import is_url, normal, public
+from shardflow.storage._urls import is_url, public
 
 if TYPE_CHECKING:
     from shardflow.storage.remote._objects import Objects
@@ -59,8 +60,9 @@ def verify_manifest(
     Arguments not listed here are those of `shardflow_native.scan`.
 
     Args:
-        base_dir: What paths resolve against, in place of the manifest's root. With neither, they
-            are opened as they stand.
+        base_dir: What paths resolve against. By default that is the manifest's root or the folder
+            that it was loaded from, whichever has the shards. If both do, this raises
+            `InputError`. With no root, paths are opened as they stand.
         hash: The digest to compare; by default, the faster of those that the manifest has.
         quick: Compare sizes only.
         strict: Also recount rows, and fail on problems and on files that the manifest lacks.
@@ -70,16 +72,6 @@ def verify_manifest(
     with using(storage_options):
         check = Check(manifest, base_of(manifest, base_dir), request, hash, quick, strict)
         return check.run(progress=progress, search=strict).errors
-
-
-def base_of(manifest: ShardManifest, base_dir: StrPath | None) -> Base:
-    given = manifest.root and local_name(manifest.root) if base_dir is None else os.fspath(base_dir)
-    folder = given and normal(given)
-    if folder and is_url(folder):
-        from shardflow.storage._stores import remote_store
-
-        folder = remote_store(folder).backend.pinned(folder)
-    return Base(folder, explicit=base_dir is not None)
 
 
 @dataclass(frozen=True)
@@ -117,9 +109,8 @@ class Check:
         progress: Progress | None = None,
         *,
         search: bool = True,
-        own_file: str | None = None,
     ) -> Verdict:
-        """Check these records, or all. With `search`, also look for files besides `own_file`."""
+        """Check these records, or all. With `search`, also look for files that are not listed."""
         whole = self.manifest._table()
         table = whole if rows is None else whole.take(rows)
         request = self._request_for(table)
@@ -136,12 +127,14 @@ class Check:
         folder = self.base.folder or ""
         objects = _objects_at(folder)
         # A listing spares asking about each object.
-        extra = self._extra_files(whole, own_file, objects) if search else None
+        extra = self._extra_files(whole, objects) if search else None
+        files = table.rebased(self.base.prefix, "")
         found = (
-            measure(table, folder, request, objects=objects)
+            measure(files, folder, request, objects=objects)
             if self.quick
-            else read(table, folder, request, progress, objects=objects)
+            else read(files, folder, request, progress, objects=objects)
         )
+        found.table = found.table.rebased("", self.base.prefix)
         if objects and [number for _, number, _ in found.failures] == [errno.ENOENT] * len(table):
             from shardflow.storage.remote._objects import require_bucket
 
@@ -150,6 +143,7 @@ class Check:
         compared = without_rows(table, [row for row, _, _ in found.failures])
         totals = compared.totals()
         checked = {
+            "base": self.base.name,
             "shards": len(compared),
             "shards_in_manifest": len(whole),
             "bytes_read": 0 if self.quick else found.table.totals()["size_bytes"],
@@ -189,7 +183,7 @@ class Check:
             path = expected.path
             if row not in errors:
                 yield from self._mismatches(expected, actual, keys)
-            elif errors[row][0] in (errno.ENOENT, errno.ENOTDIR):
+            elif errors[row][0] in MISSING:
                 message = f"Missing shard path: {path}{self.base.other_spelling(path)}"
                 yield Finding(path, "missing", message)
             else:
@@ -220,11 +214,9 @@ class Check:
             message = f"Damaged shard: {path}: {problem['kind']}: {problem['detail']}"
             yield Finding(path, "problem", message, None, problem["kind"])
 
-    def _extra_files(
-        self, listed: Table, own_file: str | None, objects: "Objects | None"
-    ) -> list[Finding] | None:
+    def _extra_files(self, listed: Table, objects: "Objects | None") -> list[Finding] | None:
         """Return None if the manifest does not say where to look."""
-        searches, filters = from_stored(self.manifest.selection)
+        searches, filters = from_stored(self.manifest.selection, below=self.base.prefix)
         if not searches or self.manifest.part or any(self.base.refusal(f) for f, _ in searches):
             return None
         findings, tables = [], []
@@ -233,7 +225,7 @@ class Check:
                 (folder, patterns)
                 for folder, patterns in searches
                 if os.path.isabs(folder) == absolute
-                and (objects or os.path.isdir(self.base.locate(folder) or "."))
+                and (objects or os.path.isdir(locate(self.base.folder or ".", folder)))
             ]
             base = "" if absolute else self.base.folder or ""
             try:
@@ -249,9 +241,9 @@ class Check:
                 message = f"Unreadable path among the shards: {path} ({cause})"
                 findings.append(Finding(path, "unreadable", message, None, cause, self.strict))
 
-        files = Table.concat(tables).sorted_unique()
+        files = Table.concat(tables).sorted_unique().rebased("", self.base.prefix)
         for path in files.take(files.compare(listed, [])[0]).column("path"):
-            if not _is_same_file(self.base.locate(path), own_file):
+            if not _is_same_file(self.base.locate(path), self.manifest._file):
                 findings.append(Finding(path, "extra", f"Extra file: {path}", fails=self.strict))
         return findings
 

@@ -41,6 +41,8 @@ class ShardManifest:
     schemas: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     part: dict[str, Any] | None = None
     extra: dict[str, Any] = field(default_factory=dict)
+    # The absolute path or the URL that it was read from, beside which its data may lie.
+    _file: str | None = field(default=None, compare=False, repr=False)
 
     if not TYPE_CHECKING:
 

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from shardflow import _json
+from shardflow._text import without_controls
 from shardflow.errors import InputError
 from shardflow.manifest._checksums import format_line
 from shardflow.models import ShardManifest, ShardRecord
@@ -62,16 +63,19 @@ def _csv(manifest: ShardManifest) -> Iterator[str]:
         problem = record.problem or {}
         values = [getattr(record, key) for key in CSV_COLUMNS[:-3]]
         values += [problem.get("kind"), problem.get("detail"), json.dumps(record.metadata)]
-        return [
-            f"'{v}" if isinstance(v, str) and v.lstrip(" ").startswith(_FORMULA) else v
-            for v in values
-        ]
+        return [_inert(value) if isinstance(value, str) else value for value in values]
 
     yield ",".join(CSV_COLUMNS) + "\r\n"
     for batch in _records(manifest):
         text = io.StringIO()
         csv.writer(text).writerows(map(cells, batch))
         yield text.getvalue()
+
+
+def _inert(cell: str) -> str:
+    """Keep it from being a formula to a spreadsheet, or a command to a terminal."""
+    text = without_controls(cell)
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA) else text
 
 
 def json_lines(manifest: ShardManifest) -> Iterator[str]:

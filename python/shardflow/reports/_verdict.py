@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from shardflow import _json
-from shardflow._text import code, prose, table
+from shardflow._text import code, table
 from shardflow.manifest._verify import Verdict
 
 
@@ -23,6 +23,7 @@ def verdict_metrics(
     compared, listed = checked["shards"], checked["shards_in_manifest"]
     return {
         "Result": "failed" if verdict.errors else "passed",
+        "Base": checked["base"],
         "Shards compared": f"{number(compared)} of {number(listed)}",
         "Bytes read": size(checked["bytes_read"]),
         "Sizes compared": number(checked["sizes"]),
@@ -34,11 +35,11 @@ def verdict_metrics(
 
 
 def verdict_markdown(verdict: Verdict) -> str:
-    metrics = verdict_metrics(verdict).items()
+    metrics = (verdict_metrics(verdict) | {"Base": code(verdict.checked["base"])}).items()
     lines = ["# ShardFlow Verification", "", *table(("Metric", "Value"), metrics, "lr")]
     if verdict.findings:
         rows = [
-            (f.path and code(f.path), f.kind, "yes" if f.fails else "no", prose(f.message))
+            (f.path and code(f.path), f.kind, "yes" if f.fails else "no", code(f.message))
             for f in verdict.findings
         ]
         lines += ["", "## Findings", "", *table(("Path", "Kind", "Fails", "Detail"), rows, "llll")]

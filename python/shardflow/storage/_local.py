@@ -7,7 +7,7 @@ import stat
 from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
-from shardflow.storage._drafts import Draft, draft_name, sweep
+from shardflow.storage._drafts import Draft, draft_name, sweep, sync_folder
 from shardflow.storage._store import Stamp, Store
 from shardflow_native import blake3_file, sha256_file
 
@@ -16,12 +16,6 @@ class LocalStore(Store):
     def canonical(self, path: str) -> str:
         folder, name = os.path.split(path)
         return os.path.join(os.path.realpath(folder), name)
-
-    def spellings(self, path: str) -> set[str]:
-        return {self.canonical(path), os.path.realpath(path)}
-
-    def may_exist(self, path: str) -> bool:
-        return os.path.lexists(path)
 
     def stamp(self, path: str) -> Stamp:
         status = os.stat(path)
@@ -56,6 +50,13 @@ class LocalStore(Store):
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)
+
+    def move(self, source: str, target: str) -> Stamp:
+        with contextlib.suppress(OSError):
+            os.chmod(source, stat.S_IMODE(os.stat(target).st_mode))
+        os.replace(source, target)
+        sync_folder(os.path.dirname(target) or os.curdir)
+        return self.stamp(target)
 
     def copy_all(self, sources: dict[str, str]) -> list[str]:
         links = {}

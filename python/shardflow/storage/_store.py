@@ -5,7 +5,7 @@ import errno
 from collections.abc import Callable, Collection, Iterable
 from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
 
-from shardflow.errors import FormatError, InputError
+from shardflow.errors import FormatError
 from shardflow.storage._urls import public
 
 if TYPE_CHECKING:
@@ -35,11 +35,6 @@ class Stamp(NamedTuple):
 
 
 class Store:
-    def require_spared(self, path: str, outputs: Collection[str]) -> None:
-        """Refuse an input that is among these canonical paths."""
-        if outputs and any(spelling in outputs for spelling in self.spellings(path)):
-            raise InputError(f"refusing to overwrite {path}: it is one of the inputs")
-
     def require_size(self, path: str, size: int | None) -> Stamp:
         """Hold a file to what a manifest records."""
         try:
@@ -52,14 +47,6 @@ class Store:
 
     def canonical(self, path: str) -> str:
         """Return one spelling for all the names of a place in a folder."""
-        raise NotImplementedError
-
-    def spellings(self, path: str) -> set[str]:
-        """Return the canonical paths whose replacement would change what this one reads."""
-        raise NotImplementedError
-
-    def may_exist(self, path: str) -> bool:
-        """True where asking would be slow."""
         raise NotImplementedError
 
     def stamp(self, path: str) -> Stamp:
@@ -84,6 +71,13 @@ class Store:
 
     def remove(self, path: str) -> None:
         raise NotImplementedError
+
+    def move(self, source: str, target: str) -> Stamp:
+        """Replace the target atomically. The source may stay."""
+        with self.open(source) as file, self.draft(target) as draft:
+            while piece := file.read(1 << 20):
+                draft.write(piece)
+            return draft.commit()
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Map, at once where each call waits for a reply."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from shardflow._text import counted
 from shardflow.errors import FormatError, InputError
+from shardflow.manifest._base import base_of
 from shardflow.manifest._files import sound_manifest
-from shardflow.manifest._verify import base_of
 from shardflow.models import ShardManifest, ShardSlice
 from shardflow.models._tables import Table
 from shardflow.planner._rules import Rules

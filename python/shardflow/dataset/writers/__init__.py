@@ -1,6 +1,7 @@
 """Functions that write one file at once, atomically. The suffix picks the compression.
 
-Each returns `{"path", "count"}`. The same records give the same bytes.
+Each returns `{"path", "count"}`. The same records give the same bytes. A file that the records are
+still being read from is refused.
 """
 
 import os
@@ -8,9 +9,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from shardflow.dataset._chunks import Chunk
+from shardflow.dataset._task import current_task, eager_target
 from shardflow.dataset.writers._formats import OutputFormat, require_fitting_name, write
 from shardflow.storage import StrPath
 from shardflow.storage._options import StorageOptions, using
+from shardflow.storage._overwrite import Targets
 from shardflow.storage._urls import normal
 
 __all__ = ["write_binary_file", "write_jsonl_file", "write_parquet_file", "write_vortex_file"]
@@ -61,5 +64,11 @@ def _write_now(
 ) -> dict[str, Any]:
     name = normal(os.fspath(path))
     require_fitting_name(kind, name)
-    with using(options):
-        return {"path": name, "count": write(kind, [Chunk(records)], name, schema).count}
+    target, task = Targets([name]), current_task()
+    target.refuse(task.declared if task else ())
+    token = eager_target.set(target)
+    try:
+        with using(options):
+            return {"path": name, "count": write(kind, [Chunk(records)], name, schema).count}
+    finally:
+        eager_target.reset(token)

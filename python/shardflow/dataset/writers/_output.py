@@ -1,7 +1,7 @@
 """One output file: compressed as its name asks, hashed as it is written, and made atomically."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardflow.dataset._task import current_task
@@ -76,10 +76,8 @@ class Output(io.RawIOBase):
         found = self._scanner.finish()
         assert found.sha256
         assert found.media_type
-        if task := current_task():
-            task.require_fit_to_commit()
         columns = found.schema if schema is None else schema
-        return Written(
+        written = Written(
             count,
             found.sha256,
             count if self._rows_known or schema is not None else found.row_count,
@@ -87,8 +85,13 @@ class Output(io.RawIOBase):
             found.compression,
             None if columns is None else [list(column) for column in columns],
             found.problem,
-            self.draft.commit(),
+            Stamp(found.size_bytes or 0, 0, 0),
         )
+        if task := current_task():
+            task.require_fit_to_commit()
+            if self.path in task.before_commit:
+                task.before_commit[self.path](written)
+        return replace(written, stamp=self.draft.commit())
 
     def _pass_held(self) -> None:
         self._pass_on(bytes(self._held))

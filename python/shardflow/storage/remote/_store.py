@@ -39,12 +39,6 @@ class RemoteStore(Store):
     def canonical(self, path: str) -> str:
         return public(path)
 
-    def spellings(self, path: str) -> set[str]:
-        return {public(path)}
-
-    def may_exist(self, path: str) -> bool:
-        return True
-
     def stamp(self, path: str) -> Stamp:
         return stamp_of(sized(self.backend, self.entry(path)))
 
