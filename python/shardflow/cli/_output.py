@@ -25,6 +25,7 @@ _PACKED_HEAD = 256 << 10
 # What a result may replace without more ado, when it is not one of the inputs.
 _ORDINARY_TYPES = ("application/json", "application/octet-stream", "text/plain")
 _JSON_LINES = rb'\s*\{\s?"[^\n]*\}\s*\n\s*\{'
+_CHECKPOINT = rb'\W*\{\s*"(checkpoint_\w+": *"|failed": *\{|processed": *\[)'
 # How a plan begins, or its paths, and each export that a suffix could make look like a shard.
 _OUR_RESULTS = (
     rb'\{\n  "(0": \{\n    ")?(batch_size|cut_shards|epoch|seed)": |([^\0-\x08]+\0)+\Z'
@@ -82,7 +83,8 @@ class Destination:
                 self._targets().refuse_shards(shards, base)
             if looks_like_a_shard:
                 raise InputError(f"refusing to overwrite {self.path}: it looks like a shard")
-        if self._size is not None and any(f"/{LOGS_FOLDER}/" in name for name in self._names()):
+        is_log = any(f"/{LOGS_FOLDER}/" in name for name in self._names())
+        if self._size is not None and (is_log or re.match(_CHECKPOINT, self._head)):
             raise InputError(f"refusing to overwrite {self.path}: it is part of a checkpoint")
         if self.path is not None:
             prepare_output(self.path)
