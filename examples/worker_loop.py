@@ -36,7 +36,6 @@ def main(manifest_path: str, checkpoint_path: str) -> None:
         from_env=True,
         strategy="exact",
         checkpoint=checkpoint,
-        stable=True,  # the others may have marked shards already
         max_attempts=10,
     )
     count = 0

@@ -391,10 +391,18 @@ def test_a_shard_that_is_given_up_is_no_padding():
         assert entries_of(exact([record], 2, checkpoint=checkpoint, **options)) == []
 
 
-def test_only_one_worker_of_several_is_warned_to_be_stable():
-    options = {"seed": 1, "checkpoint": Checkpoint()}
-    with pytest.warns(ShardflowWarning, match="different moments"):
-        plan_epoch(shards([1]), worker_count=2, **options)
-    plan_epoch(shards([1]), worker_count=2, stable=True, **options)
-    plan_epoch(shards([1]), **options)
-    plan_all_workers(shards([1]), worker_count=2, **options)
+def test_only_one_worker_of_several_is_stable_by_default():
+    records, checkpoint = shards([1] * 12), Checkpoint()
+    options = {"seed": 1, "checkpoint": checkpoint}
+    first, second = (plan_epoch(records, seed=1, worker_count=2, worker_id=n) for n in (0, 1))
+    for record in first:
+        checkpoint.mark_processed(record)
+    assert plan_epoch(records, worker_count=2, worker_id=1, **options) == second
+    plan = build_worker_plan(records, worker_count=2, **options)
+    assert (plan.stable, plan.records) == (True, [])
+    with pytest.warns(ShardflowWarning, match="not stable"):
+        plan = build_worker_plan(records, worker_count=2, stable=False, **options)
+    assert (plan.stable, len(plan.records)) == (False, 3)
+    assert plan_all_workers(records, worker_count=2, **options)[0] == plan
+    assert not build_worker_plan(records, **options).stable
+    assert not build_worker_plan(records, seed=1, worker_count=2).stable

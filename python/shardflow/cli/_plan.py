@@ -50,8 +50,13 @@ def command(
         str | None, Option(metavar="FILE", help="Leave out the work that it has as done.")
     ] = None,
     stable: Annotated[
-        bool, Option("--stable", help="Assign first, and leave out what is done after.")
-    ] = False,
+        bool | None,
+        Option(
+            "--stable/--no-stable",
+            help="Assign first and then leave out what is done, or divide what is left. "
+            "Default: stable for one worker of several.",
+        ),
+    ] = None,
     max_attempts: Annotated[
         int | None, Option(metavar="N", help="Leave out shards that have failed this often.")
     ] = None,

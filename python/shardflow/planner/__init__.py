@@ -30,7 +30,7 @@ def build_worker_plan(
     batch_size: int | None = None,
     remainder: Remainder | None = None,
     checkpoint: "Marked | StrPath | None" = None,
-    stable: bool = False,
+    stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> WorkerPlan:
     """Return one worker's plan.
@@ -45,7 +45,8 @@ def build_worker_plan(
         remainder: Whether to `drop` rows or `pad` with repeated ones to make whole batches.
         checkpoint: A `Checkpoint` or its path. Work that it has as done is left out.
         stable: Assign all the work and then leave out what is done, so that workers may read the
-            checkpoint at different moments.
+            checkpoint at different moments. That is the default for one worker of several. False
+            divides what is left.
         max_attempts: Also leave out shards that have failed this many times.
     """
     if from_env:
@@ -66,7 +67,7 @@ def plan_epoch(
     batch_size: int | None = None,
     remainder: Remainder | None = None,
     checkpoint: "Marked | StrPath | None" = None,
-    stable: bool = False,
+    stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> list[ShardRecord]:
     """Return the records of `build_worker_plan`."""
@@ -92,10 +93,13 @@ def plan_all_workers(
     batch_size: int | None = None,
     remainder: Remainder | None = None,
     checkpoint: "Marked | StrPath | None" = None,
-    stable: bool = False,
+    stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> dict[int, WorkerPlan]:
-    """Return what `build_worker_plan` would for each worker, from one reading of the checkpoint."""
+    """Return each worker's plan, from one reading of the checkpoint.
+
+    Unless `stable`, they divide the work that is left.
+    """
     rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
     return dict(enumerate(plans_for(records, rules, None, checkpoint)))
 

@@ -24,7 +24,7 @@ class Rules:
     epoch: int
     batch_size: int | None
     remainder: Remainder | None
-    stable: bool
+    stable: bool | None
     max_attempts: int | None
 
     def check(self, worker_id: int | None, *, has_checkpoint: bool) -> None:

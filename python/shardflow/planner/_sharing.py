@@ -150,10 +150,13 @@ def share_out(
     done = Done(set(), {})
     if checkpoint is not None:
         done = _read(checkpoint, manifest, rules, complete)
-        if worker_id is not None and rules.worker_count > 1 and not rules.stable:
+        is_one_of_several = worker_id is not None and rules.worker_count > 1
+        if rules.stable is None:
+            rules = replace(rules, stable=is_one_of_several)
+        elif is_one_of_several and not rules.stable:
             _warn(
-                "workers that read the checkpoint at different moments divide different shards, "
-                "and so repeat some and miss others; use --stable, or plan all workers at once"
+                "this plan is not stable, so if anything is marked before every worker has "
+                "planned, they repeat some shards and miss others"
             )
 
     resumes = rules.stable and bool(done.shards or done.edges)
