@@ -243,7 +243,7 @@ def test_after_compaction_the_file_alone_has_everything(cli):
     cli("mark", *FILES, "--failed", "why", "d/c")
     elsewhere = ["checkpoint", "--manifest", "m.json", "--checkpoint", "copy.json"]
     shutil.copy("c.json", "copy.json")
-    assert "logs are not beside it" in cli(*elsewhere).err
+    cli(*elsewhere, code=1).assert_refused("copy.json", "not beside it")
     expected = cli("checkpoint", *FILES)
     assert cli("checkpoint", *FILES, "--compact") == expected
     assert (logs(), len(logs("*.snapshot"))) == ([], 1)
@@ -267,13 +267,6 @@ def test_deleting_the_file_starts_afresh_and_stops_its_writers(successor, cli, l
         writer.mark_processed(B)
     cli("mark", *FILES, "d/c")
     assert left() == ["d/a", "d/b", "d/sub/a"]
-    assert len(logs()) == 1
-
-
-def test_a_file_rewritten_by_the_old_release_warns_of_the_logs(cli, left):
-    cli("mark", *FILES, "d/a")
-    write("c.json", '{"processed": [], "failed": {}}')
-    assert len(left(warning="do not count")) == 4
 
 
 def test_save_keeps_logged_marks():
@@ -286,6 +279,30 @@ def test_save_keeps_logged_marks():
     with pytest.warns(ShardflowWarning, match="to start afresh, delete"):
         Checkpoint().save("c.json")
     assert as_the_old_release_reads()[0] == {A.shard_id, "saved", B.shard_id}
+
+
+@pytest.mark.parametrize("field", ["processed", "failed"])
+def test_save_refuses_to_take_back_a_logged_mark(field):
+    checkpoint = Checkpoint.open("c.json", ShardManifest(RECORDS))
+    checkpoint.mark_processed(B)
+    checkpoint.mark_failed(C, "why")
+    getattr(checkpoint, field).clear()
+    with pytest.raises(InputError, match="cannot be taken back"):
+        checkpoint.save("c.json")
+    os.remove("c.json")
+    checkpoint.save("c.json")
+    assert Checkpoint.load("c.json") == checkpoint
+
+
+def test_exit_code_says_whether_the_job_is_finished(cli):
+    assert cli("checkpoint", *FILES, "--exit-code", code=2).json["remaining"] == 4
+    cli("mark", *FILES, A.shard_id, "d/b")
+    cli("mark", *FILES, "--failed", "why", "d/c")
+    cli("mark", *FILES, "--rows", "0:29", "d/c")
+    cli("checkpoint", *FILES, "--exit-code", "--compact", code=2)
+    cli("checkpoint", *FILES, code=0)
+    cli("mark", *FILES, "d/c")
+    cli("checkpoint", *FILES, "--exit-code", code=0)
 
 
 def test_the_two_fields_can_still_be_edited():
@@ -338,6 +355,7 @@ def test_other_damage_is_an_error_and_is_not_compacted_away(cli):
     "keys",
     [
         {"checkpoint_generation": "../../d"},
+        {"checkpoint_self_contained": "../../d"},
         {"checkpoint_format": "shardflow.checkpoint.v2"},
         {"marks": [{"path": "d/a"}]},
         {"marks": [{"path": "d/a", "digest": "0", "rows": [[1]]}]},
@@ -431,27 +449,3 @@ def test_an_empty_file_s_error_gives_the_remedy(cli):
     write("c.json", "")
     for command in (["checkpoint"], ["mark", "d/a"], ["plan", "--seed", 1]):
         cli(*command, *FILES, code=1).assert_refused("c.json", "empty; delete it")
-
-
-@pytest.mark.parametrize("name", ["new.json", "elsewhere/new.json"])
-@pytest.mark.parametrize("command", [["checkpoint"], ["checkpoint", "--compact"], ["mark", "d/c"]])
-def test_a_renamed_file_warns_of_the_marks_since_its_compaction(name, command, cli):
-    cli("mark", *FILES, "d/a")
-    cli("checkpoint", *FILES, "--compact")
-    cli("mark", *FILES, "d/b")
-    (log,) = logs()
-    os.renames("c.json", name)
-    files = ["--manifest", "m.json", "--checkpoint", name]
-    home = cli(*command, *files).err.split(" into ")[-1].strip()
-    os.renames(log, Path(home, log.name))
-    outcome = cli("checkpoint", *files)
-    assert (outcome.json["processed"], outcome.err) == (2 + ("mark" in command), "")
-
-
-def test_a_copy_that_is_renamed_over_the_original_warns_too(cli, left):
-    cli("mark", *FILES, "d/a")
-    shutil.copy("c.json", "copy.json")
-    cli("mark", "--manifest", "m.json", "--checkpoint", "copy.json", "d/b")
-    assert left() == ["d/b", "d/c", "d/sub/a"]
-    os.rename("copy.json", "c.json")
-    assert left(warning="it was renamed") == ["d/b", "d/c", "d/sub/a"]

@@ -68,6 +68,14 @@ def test_an_unknown_root_is_assumed_aloud(cli):
         assert plan_epoch([A, TWIN], seed=1, checkpoint="c.json") == [TWIN]
 
 
+def test_records_are_not_assumed_to_be_either_of_two_datasets():
+    Checkpoint.open("c.json", ShardManifest([A], root="/en")).mark_processed(A)
+    with pytest.warns(ShardflowWarning, match="another dataset"):
+        Checkpoint.open("c.json", ShardManifest([A, B], root="/de")).mark_processed(B)
+    with pytest.raises(InputError, match="pass the manifest"):
+        plan_epoch([A, B], seed=1, checkpoint="c.json")
+
+
 def test_a_copy_that_is_added_later_remains():
     Checkpoint.open("c.json", ShardManifest([A], root="/data")).mark_processed(A)
     ids = [A.shard_id, TWIN.shard_id]

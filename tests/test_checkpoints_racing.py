@@ -1,9 +1,11 @@
 """No acknowledged mark is lost, whoever else is writing and wherever anyone is killed."""
 
 import contextlib
+import itertools
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,12 +15,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from planning import id_of, saved, shards
 from support import REPOSITORY, json_lines, output_of, write
 
 from shardflow import Checkpoint
+from shardflow.errors import FormatError
 from shardflow.storage._journal import Journal
 from shardflow.storage._logs import LogStore
 
@@ -84,8 +87,70 @@ def interleave(actors, generator, deaths):
     return errors
 
 
+def assert_copy_is_whole_or_refused(path, done):
+    with contextlib.suppress(FileNotFoundError), tempfile.TemporaryDirectory() as elsewhere:
+        copy = shutil.copy(path, elsewhere)
+        with contextlib.suppress(FormatError):
+            assert Checkpoint.load(copy).processed >= done
+
+
+@pytest.mark.parametrize("calls", range(60))
+def test_a_mark_at_any_step_of_a_compactor_that_dies_as_its_file_lands(calls, tmp_path):
+    checkpoint, marked = Checkpoint.open(path := tmp_path / "c.json"), set()
+    steps = itertools.count()
+
+    def stepping(call):
+        def step(*arguments, **options):
+            if next(steps) == calls:
+                patch.undo()
+                checkpoint.mark_processed(id_of("a"))
+                marked.add(id_of("a"))
+                patch.setattr(os, "replace", dying)
+            return call(*arguments, **options)
+
+        return step
+
+    def dying(source, target, replace=os.replace):
+        replace(source, target)
+        if target == str(path):
+            raise Killed
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(Killed):
+        for name in CALLS:
+            patch.setattr(os, name, stepping(getattr(os, name)))
+        compact(path)
+    assert Checkpoint.load(path).processed == marked
+    assert_copy_is_whole_or_refused(path, marked)
+
+
+@pytest.mark.parametrize("origin", ["renamed", "copied"])
+@settings(max_examples=settings().max_examples // 3)
+@given(st.integers(), st.dictionaries(st.integers(0, 3), st.integers(0, 150)))
+def test_writers_race_to_take_over_a_renamed_or_copied_file(origin, seed, deaths):
+    with tempfile.TemporaryDirectory() as folder:
+        old, path, done = Path(folder, "old.json"), Path(folder, "c.json"), {id_of("old")}
+        Checkpoint.open(old).mark_processed(id_of("old"))
+        if origin == "copied":
+            compact(old)
+        (shutil.copy if origin == "copied" else os.rename)(old, path)
+
+        def writer(name):
+            Checkpoint.open(path).mark_processed(id_of(name))
+            done.add(id_of(name))
+
+        def reader():
+            for _ in range(4):
+                before = set(done)
+                assert Checkpoint.load(path).processed >= before
+
+        actors = [lambda: writer("a"), lambda: writer("b"), lambda: compact(path), reader]
+        assert interleave(actors, random.Random(seed), deaths) == []
+        reader()
+        assert_copy_is_whole_or_refused(path, done)
+
+
 @pytest.mark.filterwarnings("ignore:.*no such checkpoint")
-@given(st.integers(), st.booleans(), st.dictionaries(st.integers(0, 4), st.integers(0, 150)))
+@given(st.integers(), st.booleans(), st.dictionaries(st.integers(0, 4), st.integers(0, 250)))
 def test_any_interleaving_with_kills_at_any_step(seed, is_old_file, deaths):
     with tempfile.TemporaryDirectory() as folder:
         path, done, failures = Path(folder, "c.json"), set(), []
@@ -117,6 +182,7 @@ def test_any_interleaving_with_kills_at_any_step(seed, is_old_file, deaths):
         assert interleave(actors, random.Random(seed), deaths) == []
         if not deaths:
             assert set(json.loads(path.read_text())["processed"]) >= folded
+        assert_copy_is_whole_or_refused(path, done)
 
         compact(path)
         stored = json.loads(path.read_text())
@@ -168,9 +234,9 @@ def test_a_slow_compactor_does_not_leave_an_older_file(tmp_path, monkeypatch):
     def overtaken(write_file):
         checkpoint.mark_processed(id_of("late"))
         compact(path)
-        write_file()
+        return write_file()
 
-    interrupt(monkeypatch, "write", overtaken)
+    interrupt(monkeypatch, "write_pending", overtaken)
     compact(path)
     assert json.loads(path.read_text())["processed"] == [id_of("late")]
 
@@ -178,12 +244,16 @@ def test_a_slow_compactor_does_not_leave_an_older_file(tmp_path, monkeypatch):
 def test_a_listing_that_misses_a_log_as_it_is_renamed(tmp_path, monkeypatch):
     Checkpoint.open(path := tmp_path / "c.json").mark_processed(id_of("a"))
 
-    def neither_name(_):
-        (log,) = tmp_path.rglob("*.log")
+    def neither_name(listing):
+        names, (log,) = listing(), tmp_path.rglob("*.log")
         log.rename(log.with_suffix(".sealed"))
-        return set()
+        return names - {log.name}
 
-    interrupt(monkeypatch, "entries", neither_name)
+    def only_finding_the_folder(listing):
+        interrupt(monkeypatch, "entries", neither_name)
+        return listing()
+
+    interrupt(monkeypatch, "entries", only_finding_the_folder)
     assert Checkpoint.load(path).processed == {id_of("a")}
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from planning import saved, shard, shards
-from support import COMMAND, DATA, json_lines, write
+from support import COMMAND, DATA, REPOSITORY, json_lines, with_our_programs, write
 
 from shardflow import (
     WorkerPlan,
@@ -181,17 +181,48 @@ def test_unknown_row_counts_are_named(cli):
     cli(*EXACT, code=1).assert_refused("m.json", "12 shards: 0.bin, 1.bin", "and 2 more")
 
 
-def test_workers_that_start_one_after_another(cli):
-    saved(shards([1] * 100))
-    planned = []
+@pytest.mark.parametrize("strategy", ["shuffle", "bytes", "rows"])
+@pytest.mark.parametrize("from_env", [False, True])
+def test_workers_that_start_one_after_another(strategy, from_env, cli, monkeypatch):
+    saved(records := shards(range(1, 41)))
+    planned, mark = [], ["mark", "--manifest", "m.json", "--checkpoint", "c.json"]
+    flags = ["--strategy", strategy, "--checkpoint", "c.json", "--max-attempts", 1]
     for worker in range(4):
-        flags = ["--worker-count", 4, "--worker-id", worker, "--checkpoint", "c.json"]
-        assert "use --stable" in cli(*PLAN, *flags).err
-        outcome = cli(*PLAN, *flags, "--stable", "--format", "paths")
-        assert worker == 0 or outcome.err == ""
-        planned += outcome.out.split()
-        cli("mark", "--manifest", "m.json", "--checkpoint", "c.json", planned[-1])
-    assert sorted(planned) == [record.path for record in shards([1] * 100)]
+        monkeypatch.setenv("WORLD_SIZE", "4")
+        monkeypatch.setenv("RANK", str(worker))
+        place = ["--from-env"] if from_env else ["--worker-count", 4, "--worker-id", worker]
+        plan = cli(*PLAN, *flags, *place).json
+        assert plan["stable"] is True
+        planned += [entry["path"] for entry in plan["shards"]]
+        cli(*mark, *planned[-5:-1])
+        cli(*mark, "--failed", "why", planned[-1])
+    assert sorted(planned) == [record.path for record in records]
+
+
+def test_no_stable_divides_what_is_left_as_all_workers_does(cli):
+    saved(records := shards([1] * 12))
+    cli("mark", "--manifest", "m.json", "--checkpoint", "c.json", *(r.path for r in records[:5]))
+    flags = [*PLAN, "--checkpoint", "c.json", "--worker-count", 3]
+    plan = cli(*flags, "--worker-id", 1, "--no-stable").json
+    assert (plan["stable"], plan) == (False, cli(*flags, "--all-workers").json["1"])
+    assert cli(*flags, "--worker-id", 1).json == cli(*flags, "--all-workers", "--stable").json["1"]
+
+
+def test_the_manual_s_worker_script_fails_when_plan_does(cli):
+    script = (REPOSITORY / "docs/plans.md").read_text().split("```sh\n")[1].split("```")[0]
+    environment = with_our_programs(WORLD_SIZE="1", RANK="0")
+    environment["PATH"] += os.pathsep + os.getcwd()
+    write("process", '#!/bin/sh\ntest -f "$1"\n').chmod(0o755)
+
+    def status():
+        return subprocess.run(["sh", "-c", script], env=environment, capture_output=True).returncode
+
+    assert status() == 1
+    saved([shard("a b", 1)], "corpus.json")
+    assert status() != 0
+    write("a b")
+    assert status() == 0
+    cli("checkpoint", "--manifest", "corpus.json", "--checkpoint", "done.json", "--exit-code")
 
 
 def from_environment(text, cli, monkeypatch, code=0):

@@ -52,7 +52,8 @@ class Checkpoint:
         # What the marks have put in the two fields. Any difference is the user's own edit.
         self._shown: tuple[set[str], dict[str, str]] = (set(), {})
         self._generation: str | None = None
-        self._has_unmarked = False
+        # The ids that the user has taken out of either field.
+        self._unmarked: set[str] = set()
         self._journal: Journal | None = None
         self._catalog: Catalog | None = None
 
@@ -93,9 +94,12 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: StrPath, *, storage_options: StorageOptions | None = None) -> "Checkpoint":
-        """Read a checkpoint and its logs. One that does not exist is empty, with a warning."""
+        """Read a checkpoint and its logs. One that does not exist is empty, with a warning.
+
+        Raises `FormatError` if it needs logs that are not beside it.
+        """
         contents = _journal(path, storage_options).load()
-        return cls._holding(contents.marks, contents.generation)
+        return cls._holding(contents.marks, contents.header.generation)
 
     def mark_processed(
         self, shard_id: StrPath | ShardRecord, *, rows: Rows | range | None = None
@@ -147,7 +151,12 @@ class Checkpoint:
         journal, marks = _journal(path, storage_options), self._state()
 
         def add_ours(stored: Marks) -> None:
-            is_new = self._has_unmarked or journal.generation != self._generation
+            if self._unmarked and marks.lacks_any(
+                mark for mark in stored if mark.shard_id in self._unmarked
+            ):
+                fault = "a logged mark cannot be taken back; delete the file first"
+                raise InputError(f"{journal.store.name}: {fault}, or save to another")
+            is_new = journal.generation != self._generation
             if is_new and (stored.ids - marks.ids or stored.others.keys() - marks.others.keys()):
                 message = f"{path}: its logged marks were kept; to start afresh, delete the file"
                 warnings.warn(message, ShardflowWarning, stacklevel=6)
@@ -156,7 +165,7 @@ class Checkpoint:
 
         journal.save(marks, marks.to_dict(in_full=False), add_ours)
         if journal.generation is not None:
-            self._generation, self._has_unmarked = journal.generation, False
+            self._generation, self._unmarked = journal.generation, set()
 
     def __enter__(self) -> "Checkpoint":
         return self
@@ -272,7 +281,7 @@ class Checkpoint:
         undone = processed.difference(self.processed)
         forgiven = failed.keys() - self.failed.keys()
         if undone or forgiven:
-            self._has_unmarked = True
+            self._unmarked |= undone | forgiven
             marks.ids -= undone
             for key, mark in list(marks.others.items()):
                 if mark.shard_id in undone or (mark.path is None and mark.digest in forgiven):

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from shardflow import _json
 from shardflow.checkpoint._catalog import refuse_shard
-from shardflow.cli._console import emit, warn
+from shardflow.cli._console import DRIFT, emit, warn
 from shardflow.cli._options import FormatOrTable, Manifest, open_manifest
 from shardflow.models._marks import Marks
 from shardflow.models._progress import Progress
@@ -25,6 +25,12 @@ def command(
         tuple[str, str] | None,
         Option(metavar="OLD NEW", help="The data's folder changed: move the marks, and compact."),
     ] = None,
+    accept_missing: Annotated[
+        bool, Option("--accept-missing", help="If its logs are lost, go on with the file as it is.")
+    ] = False,
+    exit_code: Annotated[
+        bool, Option("--exit-code", help="Exit 2 while any shard remains to do.")
+    ] = False,
     output_format: FormatOrTable = "json",
 ) -> None:
     """Count the shards, rows and bytes that are done, and list the failures.
@@ -41,6 +47,9 @@ def command(
         progress.warn_of_assumptions(checkpoint)
         progress.annotate()
 
+    if accept_missing and journal.store.stamp():
+        refuse_shard(journal, loaded)
+        journal.join(accept_missing=True)
     # A file with no generation has no logs, and is left as it is unless its marks are to move.
     if (compact and journal.current_generation()) or (moved and journal.store.stamp()):
         refuse_shard(journal, loaded)
@@ -57,3 +66,5 @@ def command(
         emit(drawn(progress_view(summary)))
     else:
         emit(_json.dumps(summary) if output_format == "json" else progress_markdown(summary))
+    if exit_code and summary["remaining"]:
+        raise Exit(DRIFT)

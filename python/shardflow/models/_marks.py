@@ -6,7 +6,7 @@ import os
 import time
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -206,6 +206,17 @@ class Marks:
         if held is not mark:
             held.absorb(mark)
         return held
+
+    def lacks_any(self, marks: Iterable[Mark]) -> bool:
+        """Return whether any of them has work that is not done here, or an unknown failure."""
+        processed, failed = self.by_id(self.tally())
+        for mark in (mark for mark in marks if mark.shard_id not in processed):
+            held = self.others.get((mark.path, mark.digest)) or Mark(mark.digest)
+            has_rows = not any(gaps(held.edges, *rows) for rows in ranges_of(mark.edges))
+            has_failure = not mark.failures or mark.shard_id in failed
+            if not held.finished and (mark.done or not has_rows or not has_failure):
+                return True
+        return False
 
     def repath(self, mark: Mark, path: str) -> None:
         del self.others[mark.path, mark.digest]

@@ -5,7 +5,7 @@ import warnings
 from typing import NamedTuple
 
 from shardflow._text import counted
-from shardflow.errors import ShardflowWarning
+from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models._manifest import ShardManifest
 from shardflow.models._marks import Mark, Marks, add_range, copies_of, gaps, ranges_of
 
@@ -87,6 +87,13 @@ class Progress:
         return moved
 
     def warn_of_assumptions(self, name: str) -> None:
+        if self._assumed and not self._complete:
+            roots = sorted({mark.root for mark in self._marks.others.values() if mark.root})
+            if len(roots) > 1:
+                raise InputError(
+                    f"{name}: it has marks below both {roots[0]} and {roots[1]}, and records do "
+                    "not say where they are; pass the manifest"
+                )
         if self._assumed:
             cause = "they were marked without" if self._complete else "these are records, and not"
             message = (

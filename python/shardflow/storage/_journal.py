@@ -2,114 +2,67 @@
 
 The state is the union of the file, the logs and the snapshots of the file's generation. A mark
 leaves one of these only after it is in another, and a log is sealed before it is read for that.
+
+The file says whether it is self-contained, so that a copy of it knows whether it lacks marks. A
+file that was copied or renamed takes a new generation before it is marked, so no two share logs.
 """
 
+import hashlib
 import os
-import re
-import warnings
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardflow import _json
-from shardflow.errors import FormatError, InputError, ShardflowError, ShardflowWarning
-from shardflow.models._marks import FORMAT, Mark, Marked, Marks
-from shardflow.storage._lines import decode_log, decode_snapshot, encode_line, encode_snapshot
-from shardflow.storage._logs import MARK, LogStore
+from shardflow.errors import InputError, ShardflowError
+from shardflow.models._marks import Mark, Marked, Marks
+from shardflow.storage._journal_reader import (
+    LOCATION,
+    LOG,
+    RETIRED,
+    SEALED,
+    SNAPSHOT,
+    SUPERSEDED,
+    TRIES,
+    WITH_MARKS,
+    Contents,
+    Header,
+    Reader,
+    encode_header,
+)
+from shardflow.storage._lines import encode_line, encode_snapshot
+from shardflow.storage._logs import LogStore
 from shardflow.storage._paths import StrPath
 from shardflow.storage._urls import is_url, normal
 
-_LOG, _SEALED, _SNAPSHOT = ".log", ".sealed", ".snapshot"
-_GENERATION = "checkpoint_generation"
-_KEYS = {"processed", "failed", "marks", "checkpoint_format", _GENERATION}
-_OPENING = rb'\{\s*"checkpoint_format": "%s",\s*"%s": "([0-9a-f]{32})"' % (
-    re.escape(FORMAT).encode(),
-    _GENERATION.encode(),
-)
-# Each further try needs another process to have got in the way again.
-_TRIES = 1000
 
-
-@dataclass
-class Contents:
-    marks: Marks = field(default_factory=Marks)
-    generation: str | None = None
-    extra: dict[str, Any] = field(default_factory=dict)
-    is_compacted: bool = False
-    # The logs and snapshots that have been added to `marks`.
-    sources: set[str] = field(default_factory=set)
-
-    @classmethod
-    def from_dict(cls, data: Any) -> "Contents":
-        marks, generation = Marks.from_dict(data), data.get(_GENERATION)
-        if generation is not None and not re.fullmatch("[0-9a-f]{32}", str(generation)):
-            raise FormatError(f'"{_GENERATION}" must be 32 hex digits')
-        extra = {key: data[key] for key in data.keys() - _KEYS}
-        return cls(marks, generation and str(generation), extra, "marks" in data)
-
-    def pieces(self) -> Iterable[bytes]:
-        # The header goes before any key that sorts earlier, as each mark reads it.
-        header = _json.dumps({"checkpoint_format": FORMAT, _GENERATION: self.generation})
-        rest = _json.dumps({**self.extra, **self.marks.to_dict(in_full=self.is_compacted)})
-        return [header.removesuffix("\n}").encode(), b",", rest.removeprefix("{").encode()]
-
-
-class Journal:
+class Journal(Reader):
     """One checkpoint on disk. It holds nothing open, so threads and forks may share it."""
 
     def __init__(self, path: StrPath) -> None:
-        self.store = _store_at(normal(os.fspath(path)))
+        super().__init__(_store_at(normal(os.fspath(path))))
         self.generation: str | None = None
+        self._location: str | None = None
         # By process, its logs that no thread is writing to.
         self._idle: dict[int, list[str]] = {}
-        # The stamp and generation of a file whose keys another program has put in another order.
-        self._parsed: tuple[object, str | None] = (None, None)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_idle": {}}
 
-    def load(self) -> Contents:
-        """Read it all. One that does not exist is empty, with a warning."""
-        try:
-            contents = self._gather()
-        except FileNotFoundError:
-            self._warn("no such checkpoint, so nothing counts as processed")
-            return Contents()
-        if contents.generation is None:
-            self._warn_of_lost_logs()
-        elif not self.store.is_stream:
-            self._warn_if_moved(contents.generation)
-        return contents
-
-    def is_ours(self) -> bool:
-        """Judge an existing file by its first bytes."""
-        return re.match(_OPENING, self.store.head()) is not None
-
-    def current_generation(self) -> str | None:
-        try:
-            if self.store.is_stream:
-                return None
-            if opening := re.match(_OPENING, self.store.head()):
-                return opening[1].decode()
-            stamp, (parsed, generation) = self.store.stamp(), self._parsed
-            if generation is None or stamp != parsed:
-                generation = self._read().generation
-                self._parsed = stamp, generation
-            return generation
-        except FileNotFoundError:
-            return None
-
-    def join(self) -> str:
+    def join(self, *, accept_missing: bool = False) -> str:
         """Settle on the generation to write to, making the file or taking it over if need be."""
         if self.store.is_stream or not self.store.name:
             raise InputError(f"{self.store.name}: a checkpoint must be a regular file")
-        for _ in range(_TRIES):
-            if generation := self.current_generation() or self._begin():
+        for _ in range(TRIES):
+            header = self._header()
+            is_in_place = self._find_logs(header) == [self.store]
+            if generation := header.generation if is_in_place else self._begin(accept_missing):
                 # While its claim stood, a later checkpoint of this name would inherit its logs.
                 self.store.release(generation)
-                if self.store.entries(generation) is None:
-                    self._warn_if_moved(generation)
-                self.store.make(generation)
+                if self._start(generation) and header.self_contained is False:
+                    # The folder was copied. The file must not pass with the original's logs.
+                    self._publish(generation, self._amended(generation))
+                if self.store.has(generation, RETIRED):
+                    self.store.delete(generation, RETIRED)
                 self.generation = generation
                 return generation
         raise self._too_busy()
@@ -118,178 +71,165 @@ class Journal:
         """Put all the marks on disk, or none."""
         generation, line = self.generation or self.join(), encode_line(marks)
         idle = self._idle.setdefault(os.getpid(), [])
-        for _ in range(_TRIES):
+        for _ in range(TRIES):
             try:
                 name, new = idle.pop(), False
             except IndexError:
-                name, new = _new_name(_LOG), True
+                name, new = _new_name(LOG), True
             # After an error the log may end in half a line, so it is not used again.
-            kept = self.store.append(generation, name, line, new=new)
-            self._require(generation)
-            if kept:
-                idle.append(name)
-                return
-            self.store.make(generation)
-        raise self._too_busy()
+            if self.store.append(generation, name, line, new=new):
+                break
+            if self.store.entries(generation) is None:
+                raise self._replaced()
+        else:
+            raise self._too_busy()
+        # The file must not call itself self-contained once this mark is acknowledged.
+        self.store.cancel_pending(generation)
+        if self._require(generation).self_contained is not False:
+            self._publish(generation, self._amended(generation))
+        idle.append(name)
 
     def compact(self, amend: Callable[[Marks], None]) -> None:
         """Fold the logs into a snapshot and the file. `amend` may add to the marks."""
         generation = self.generation or self.join()
         for name in self.store.entries(generation) or ():
-            if name.endswith(_LOG):
-                self.store.rename(generation, name, _new_name(_SEALED))
-        contents, snapshot = self._amended(generation, amend), _new_name(_SNAPSHOT)
+            if name.endswith(LOG):
+                self.store.rename(generation, name, _new_name(SEALED))
+        contents, snapshot = self._amended(generation, amend), _new_name(SNAPSHOT)
         self.store.put(generation, snapshot, encode_snapshot(contents.marks))
-        self._publish(generation, contents)
-        folded = [name for name in contents.sources if not name.endswith(_LOG)]
+        folded = [name for name in contents.sources if not name.endswith(LOG)]
+        contents.sources.add(snapshot)
+        self._publish(generation, contents, amend)
         list(self.store.each(lambda name: self.store.delete(generation, name), folded))
-
-        # Another compactor's file, which we may have replaced, knew no more than its snapshot.
-        for _ in range(_TRIES):
-            unread = (self.store.entries(generation) or set()) - contents.sources - {snapshot}
-            if not any(name.endswith(_SNAPSHOT) for name in unread):
-                return
-            contents = self._amended(generation, amend)
-            self._publish(generation, contents)
-        raise self._too_busy()
 
     def save(self, marks: Marks, data: dict[str, Any], amend: Callable[[Marks], None]) -> None:
         """Replace a file that has no logs with `data`, or else compact with `amend`."""
         before = self.store.generations()
-        if before and (self.store.claimed() or self.current_generation()):
+        is_claimed = bool(before and self.store.claimed())
+        header = self._header(may_parse=bool(before))
+        if is_claimed or self._find_logs(header):
             self.compact(amend)
             return
-        was_deleted = bool(before) and self.store.stamp() is None
+        if header.generation or (before and self.store.stamp() is None):
+            self._retire(before)
         self.store.write(_json.pieces(data))
-        for generation in before if was_deleted else ():
-            self.store.discard(generation)
         # A first writer has joined meanwhile, and we may have replaced the file that it made.
-        if fresh := self.store.generations() - before:
+        claimed = self.store.claimed()
+        if fresh := (self.store.generations() - before) | ({claimed} if claimed else set()):
             used = max(fresh, key=lambda name: len(self.store.entries(name) or ()))
             self.generation = self.current_generation() or used
-            self.store.write(Contents(marks, self.generation).pieces())
+            self._start(self.generation)
+            self.store.write(self._pieces(self.generation, Contents(marks).body()))
             self.compact(amend)
 
-    def _begin(self) -> str | None:
-        """Give the file a generation. Racing writers all take the one that was claimed first."""
-        older = self.store.generations()
-        if (generation := self.store.claim(os.urandom(16).hex())) is None:
-            return None
-        self.store.make(generation)
-        try:
-            contents, was_deleted = self._read(), False
-        except FileNotFoundError:
-            contents, was_deleted = Contents(), True
-        if contents.generation is None:
-            if not was_deleted:
-                self._warn_of_lost_logs(generation)
-            contents.generation = generation
-            self.store.write(contents.pieces())
-            for dead in older - {generation} if was_deleted else ():
-                self.store.discard(dead)
-        elif contents.generation != generation:
-            # The race was over before this claim was made.
-            self.store.release(generation)
-            self.store.discard(generation)
-        return contents.generation
+    def _begin(self, accept_missing: bool) -> str | None:
+        """Give the file a new generation. Racing writers all take the one that was claimed first.
 
-    def _read(self) -> Contents:
-        try:
-            return self.store.read(Contents.from_dict)
-        except FormatError as error:
-            if str(error).endswith("the file is empty"):
-                raise FormatError(f"{error}; delete it to start afresh") from None
-            raise
+        The file gains the marks in its old logs. Those stay, as a copy may need them too.
+        """
 
-    def _gather(self) -> Contents:
-        """Read until a pass finds that nothing has moved. A file read twice does no harm."""
-        stamp, contents = self.store.stamp(), self._read()
-        if self.store.is_stream:
-            return contents
-        for attempt in range(_TRIES):
-            if contents.generation is None:
-                return contents
-            # A listing is not atomic, so a single one could miss a log that is being renamed.
-            settled = self._read_logs(contents, contents.generation) and attempt > 0
-            if (now := self.store.stamp()) != stamp:
-                stamp, newer = now, self._read()
-                if newer.generation != contents.generation:
-                    contents = newer
-                    continue
-                for mark in newer.marks:
-                    contents.marks.add(mark)
-            elif settled:
-                return contents
-        raise self._too_busy()
-
-    def _read_logs(self, contents: Contents, generation: str) -> bool:
-        """Add the files not yet read. Return whether they show no sign of a compaction."""
-
-        def marks_in(name: str) -> list[Mark] | None:
-            decode = decode_snapshot if name.endswith(_SNAPSHOT) else decode_log
+        def gathered() -> Contents:
             try:
-                return self.store.get(generation, name, decode)
-            except FormatError:
-                # NFS can show a hole where another host is still appending.
-                return self.store.get(generation, name, decode)
+                return self._gather()
+            except FileNotFoundError:
+                return Contents()
 
-        settled, unread = True, (self.store.entries(generation) or set()) - contents.sources
-        names = sorted(name for name in unread if name.endswith((_LOG, MARK, _SEALED, _SNAPSHOT)))
-        for name, marks in zip(names, self.store.each(marks_in, names), strict=True):
-            settled &= marks is not None and name.endswith((_LOG, MARK))
-            if marks is not None:
-                contents.sources.add(name)
-                for mark in marks:
-                    contents.marks.add(mark)
-        return settled
+        older = self.store.generations()
+        if not accept_missing:
+            self._refuse_fault(gathered())
+        if (generation := self.store.claim(_new_name())) is None:
+            return None
+        contents = gathered()
+        if contents.logs is self.store:
+            if contents.header.generation != generation:
+                # The race was over before this claim was made.
+                self.store.release(generation)
+            return contents.header.generation
+        if not accept_missing:
+            self._require_all_marks(contents)
+        self._start(generation)
+        self._retire(older - {generation})
+        self.store.write(self._pieces(generation, contents.body()))
+        if self._has_new_snapshot(generation, contents):
+            self._publish(generation, self._amended(generation))
+        return generation
 
-    def _amended(self, generation: str, amend: Callable[[Marks], None]) -> Contents:
+    def _start(self, generation: str) -> bool:
+        """Make the logs' folder. Return whether nothing has written to it in this place before."""
+        self.store.make(generation)
+        identity = os.fsencode(self.store.identity(generation))
+        self._location = hashlib.sha256(identity).hexdigest()[:32]
+        if is_new := not self.store.has(generation, self._location + LOCATION):
+            self.store.put(generation, self._location + LOCATION, [])
+        return is_new
+
+    def _pieces(self, generation: str, body: bytes, *, self_contained: bool = False) -> list[bytes]:
+        header = Header(generation, _new_name() if self_contained else False, self._location)
+        return [encode_header(header), body]
+
+    def _retire(self, generations: set[str]) -> None:
+        """Their files may have been renamed and not deleted, so their logs are kept."""
+        for generation in generations:
+            if RETIRED not in (self.store.entries(generation) or {RETIRED}):
+                self.store.put(generation, RETIRED, [])
+
+    def _amended(self, generation: str, amend: Callable[[Marks], None] | None = None) -> Contents:
         self._require(generation)
         contents = self._gather()
-        if contents.generation != generation:
+        self._refuse_fault(contents)
+        if contents.header.generation != generation or contents.logs is not self.store:
             raise self._replaced()
-        amend(contents.marks)
-        contents.is_compacted = True
+        if amend:
+            amend(contents.marks)
         return contents
 
-    def _publish(self, generation: str, contents: Contents) -> None:
-        pieces = list(contents.pieces())
-        self._require(generation)
-        self.store.write(pieces)
-
-    def _require(self, generation: str) -> None:
-        if self.current_generation() != generation:
-            raise self._replaced()
-
-    def _warn_if_moved(self, generation: str) -> None:
-        """The file cannot say whether anything was marked after it was last compacted."""
-        home = self.store.locate(generation)
-        for folder, names in self.store.orphans(generation).items():
-            if any(name.endswith((_LOG, _SEALED)) for name in names):
-                fault = f"it was renamed, so the marks in {folder} do not count"
-                self._warn(f"{fault}; move those files into {home}")
+    def _publish(
+        self, generation: str, contents: Contents, amend: Callable[[Marks], None] | None = None
+    ) -> None:
+        """Write the file. Only a compactor, which has an `amend`, may make it self-contained."""
+        for _ in range(TRIES):
+            body = contents.body()
+            previous = self._require(generation).self_contained
+            if not (amend and self._write_self_contained(generation, body, contents.sources)):
+                self._require(generation)
+                self.store.write(self._pieces(generation, body))
+            if previous:
+                self.store.put(generation, previous + SUPERSEDED, [])
+            # Another compactor's file, which we may have replaced, knew no more than its snapshot.
+            if not self._has_new_snapshot(generation, contents):
                 return
-        if self.store.entries(generation) is None:
-            fault = "its logs are not beside it, so any marks since it was compacted are missing"
-            self._warn(f"{fault}; if there are any, copy the logs into {home}")
+            contents = self._amended(generation, amend)
+        raise self._too_busy()
 
-    def _warn_of_lost_logs(self, ours: str | None = None) -> None:
-        others = self.store.generations() - {ours}
-        used = [name for name in others if self.store.entries(name)]
-        if used and self.current_generation() is None:
-            self._warn(
-                f"it was replaced, so the marks in {self.store.locate(used[0])} do not count"
-            )
+    def _write_self_contained(self, generation: str, body: bytes, sources: set[str]) -> bool:
+        """Return False if a mark was made meanwhile."""
+        folded = {name for name in sources if not name.endswith(LOG)}
 
-    def _warn(self, message: str) -> None:
-        warnings.warn(f"{self.store.name}: {message}", ShardflowWarning, stacklevel=4)
+        def has_every_mark() -> bool:
+            names = self.store.entries(generation) or ()
+            self._require(generation)
+            return all(name in folded for name in names if name.endswith(WITH_MARKS))
+
+        # The looks before and after are for a listing that missed a log, and for object stores.
+        pieces = self._pieces(generation, body, self_contained=True)
+        return (
+            has_every_mark()
+            and self.store.write_pending(generation, pieces, has_every_mark)
+            and has_every_mark()
+        )
+
+    def _has_new_snapshot(self, generation: str, contents: Contents) -> bool:
+        unread = (self.store.entries(generation) or set()) - contents.sources
+        return any(name.endswith(SNAPSHOT) for name in unread)
+
+    def _require(self, generation: str) -> Header:
+        if (header := self._header()).generation != generation:
+            raise self._replaced()
+        return header
 
     def _replaced(self) -> ShardflowError:
-        fault = "the checkpoint was deleted or replaced while in use, so nothing was recorded"
+        fault = "the checkpoint was renamed, deleted or replaced while in use; open it again"
         return ShardflowError(f"{self.store.name}: {fault}")
-
-    def _too_busy(self) -> ShardflowError:
-        return ShardflowError(f"{self.store.name}: other processes keep rewriting the checkpoint")
 
 
 def read_marks(checkpoint: Marked | StrPath) -> tuple[str, Marks]:
@@ -309,5 +249,5 @@ def _store_at(path: str) -> LogStore:
     return ObjectLogStore(path)
 
 
-def _new_name(suffix: str) -> str:
+def _new_name(suffix: str = "") -> str:
     return os.urandom(16).hex() + suffix

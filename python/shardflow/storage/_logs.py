@@ -1,6 +1,7 @@
 """Every file operation of a checkpoint. None needs a lock, a hard link or a shared append."""
 
 import contextlib
+import copy
 import errno
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -12,14 +13,17 @@ from shardflow.storage._documents import (
     read_json,
     write_atomically,
 )
-from shardflow.storage._drafts import naming, sync_folder
+from shardflow.storage._drafts import Draft, naming, sync_folder
 from shardflow.storage._paths import LOGS_FOLDER, StrPath
+from shardflow.storage._urls import public
 
 T = TypeVar("T")
 
 CLAIM = "claim"
 # A log of one line, which is never added to.
 MARK = ".mark"
+# The folder of files that are about to replace the checkpoint, unless a writer deletes them.
+_PENDING = ".pending"
 # How a file that another host has removed fails on NFS.
 _GONE = (errno.ENOENT, errno.ESTALE)
 
@@ -66,6 +70,39 @@ class LogStore:
         with naming(self.name):
             write_atomically(self._file, pieces)
 
+    def write_pending(
+        self, generation: str, pieces: Iterable[bytes], is_wanted: Callable[[], bool]
+    ) -> bool:
+        """Replace the file if that is still wanted, and `cancel_pending` has not run since."""
+        with naming(self.name), Draft(self._file) as draft:
+            for piece in pieces:
+                draft.write(piece)
+            pending = self.locate(generation, _PENDING, os.path.basename(draft.path))
+            try:
+                os.rename(draft.path, pending)
+                draft.path = pending
+            except OSError as error:
+                # With the logs on another disk, it cannot be cancelled, as in an object store.
+                if error.errno != errno.EXDEV:
+                    raise
+            if not is_wanted():
+                return False
+            try:
+                draft.commit()
+            except OSError as error:
+                if error.errno not in _GONE:
+                    raise
+                return False
+        return True
+
+    def cancel_pending(self, generation: str) -> None:
+        try:
+            names = os.listdir(self.locate(generation, _PENDING))
+        except FileNotFoundError:
+            return
+        for name in names:
+            self.delete(generation, os.path.join(_PENDING, name))
+
     def claim(self, generation: str) -> str | None:
         """Propose a generation, and return the first proposal. None if that was just released."""
         draft, claim = self.locate(f".{generation}"), self.locate(CLAIM)
@@ -75,7 +112,8 @@ class LogStore:
                 # Of all renames onto one folder, only the first finds it absent or empty.
                 os.rename(draft, claim)
             except OSError as error:
-                self.discard(f".{generation}")
+                self._unless_gone(os.rmdir, os.path.join(draft, generation))
+                self._unless_gone(os.rmdir, draft)
                 if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, *_GONE):
                     raise
         return self.claimed()
@@ -91,32 +129,44 @@ class LogStore:
     def generations(self) -> set[str]:
         return set() if self.is_stream else (self.entries("") or set()) - {CLAIM}
 
-    def orphans(self, generation: str) -> dict[str, set[str]]:
-        """List a generation's folders under the names of neighbouring files that have gone."""
-        homes, found = os.path.dirname(self._home), {}
-        with contextlib.suppress(OSError):
-            for name in sorted(os.listdir(homes)):
-                if not os.path.lexists(os.path.join(os.path.dirname(self._file), name)):
-                    with contextlib.suppress(OSError):
-                        folder = os.path.join(homes, name, generation)
-                        found[folder] = set(os.listdir(folder))
+    def neighbours(self, generation: str) -> list["LogStore"]:
+        """Return the other names in the file's folder that have logs of this generation."""
+        found = []
+        for name in sorted(self._names_with(generation) - {os.path.basename(self._home)}):
+            # Made anew, it would follow a link that now has the name, and lose the logs.
+            other = copy.copy(self)
+            other._file = os.path.join(os.path.dirname(self._file), name)
+            other._home = os.path.join(os.path.dirname(self._home), name)
+            other.name = public(other._file)
+            other.is_stream = os.path.exists(other._file) and not os.path.isfile(other._file)
+            found.append(other)
         return found
 
+    def _names_with(self, generation: str) -> set[str]:
+        homes = os.path.dirname(self._home)
+        names = os.listdir(homes) if os.path.isdir(homes) else []
+        return {name for name in names if os.path.isdir(os.path.join(homes, name, generation))}
+
     def make(self, generation: str) -> None:
-        folder = self.locate(generation)
+        folder = self.locate(generation, _PENDING)
         if not os.path.isdir(folder):
             with naming(self.name):
                 os.makedirs(folder, exist_ok=True)
-            for _ in range(4):
+            for _ in range(5):
                 sync_folder(folder := os.path.dirname(folder))
-
-    def discard(self, generation: str) -> None:
-        import shutil
-
-        shutil.rmtree(self.locate(generation), ignore_errors=True)
 
     def locate(self, *names: str) -> str:
         return os.path.join(self._home, *names)
+
+    def shown(self, generation: str) -> str:
+        return public(self.locate(generation))
+
+    def identity(self, generation: str) -> str:
+        """Return something that differs for a copy of the folder, on another machine too."""
+        return f"{self.locate(generation)} {os.stat(self.locate(generation)).st_ino}"
+
+    def has(self, generation: str, name: str) -> bool:
+        return self.get(generation, name, bytes) is not None
 
     def entries(self, generation: str) -> set[str] | None:
         """Return the names in a folder, temporary ones aside, or None if it is not there."""

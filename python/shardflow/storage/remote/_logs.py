@@ -18,9 +18,6 @@ from shardflow.storage.remote._store import RemoteStore
 
 T = TypeVar("T")
 
-# Stands for a generation's folder while that has nothing else.
-_MADE = ".made"
-
 
 class ObjectLogStore(LogStore):
     def __init__(self, url: str) -> None:
@@ -45,7 +42,8 @@ class ObjectLogStore(LogStore):
         try:
             found = self._store.stamp(self._file)
         except FileNotFoundError:
-            self._list("")  # a missing bucket must not pass for a checkpoint that is yet to be made
+            # A missing bucket must not pass for a checkpoint that is yet to be made.
+            self._list(self._home)
             return None
         return 0, found.size, found.modified
 
@@ -55,6 +53,15 @@ class ObjectLogStore(LogStore):
     def write(self, pieces: Iterable[bytes]) -> None:
         with granted(self._access):
             super().write(pieces)
+
+    def write_pending(
+        self, generation: str, pieces: Iterable[bytes], is_wanted: Callable[[], bool]
+    ) -> bool:
+        self.write(pieces)
+        return True
+
+    def cancel_pending(self, generation: str) -> None:
+        """An upload cannot be cancelled, so the compactor looks for new marks after it."""
 
     def claim(self, generation: str) -> str | None:
         with contextlib.suppress(FileExistsError), self._store.draft(self.locate(CLAIM)) as draft:
@@ -70,20 +77,20 @@ class ObjectLogStore(LogStore):
             self._store.remove(self.locate(CLAIM))
 
     def generations(self) -> set[str]:
-        return {name.partition("/")[0] for name in self._list("")} - {CLAIM}
+        return {name.partition("/")[0] for name in self._list(self._home)} - {CLAIM}
 
-    def orphans(self, generation: str) -> dict[str, set[str]]:
-        return {}
+    def _names_with(self, generation: str) -> set[str]:
+        paths = (name.split("/") for name in self._list(os.path.dirname(self._home)))
+        return {parts[0] for parts in paths if parts[1:2] == [generation]}
 
     def make(self, generation: str) -> None:
-        if self.get(generation, _MADE, bytes) is None:
-            self.put(generation, _MADE, [])
+        """A store has no folders."""
 
-    def discard(self, generation: str) -> None:
-        self._store.remove_all(self.locate(generation))
+    def identity(self, generation: str) -> str:
+        return self.shown(generation)
 
     def entries(self, generation: str) -> set[str] | None:
-        names = self._list(generation)
+        names = self._list(self.locate(generation))
         return {name for name in names if name[0] != "."} if names else None
 
     def get(self, generation: str, name: str, decode: Callable[[bytes], T]) -> T | None:
@@ -102,12 +109,14 @@ class ObjectLogStore(LogStore):
         return True
 
     def rename(self, generation: str, old: str, new: str) -> None:
-        """A log that was copied here from a disk has no writer, and needs no sealing."""
+        """Only a log that was copied here from a disk is renamed, and that has no writer."""
+        if (data := self.get(generation, old, bytes)) is not None:
+            self.put(generation, new, [data])
+            self.delete(generation, old)
 
     def delete(self, generation: str, name: str) -> None:
         self._store.remove(self.locate(generation, name))
 
-    def _list(self, generation: str) -> list[str]:
+    def _list(self, folder: str) -> list[str]:
         store = self._store
-        folder = self.locate(generation).rstrip("/")
-        return store.names(folder, deep=True) if store.backend.can_list else []
+        return store.names(folder.rstrip("/"), deep=True) if store.backend.can_list else []
