@@ -2,41 +2,54 @@
 
 import json
 import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import typer
 from typer.core import TyperOption
 
-from shardflow.storage._options import using
+from shardflow.storage._options import access, granted
+from shardflow.storage._urls import is_url
 
 _SECRET = re.compile("key|secret|token|pass|headers|name|id$", re.IGNORECASE)
+# These may hold a URL that is never opened.
+_NOT_OPENED = ("storage_option", "shards", "patterns", "include", "exclude", "name", "failed")
+
+
+class _StorageOption(TyperOption):
+    def handle_parse_result(self, ctx: Any, opts: Mapping[str, Any], args: list[str]) -> Any:
+        """Unlike a callback, this sees every argument, and so every store that is named."""
+        if options := _parsed(opts.get("storage_option") or ()):
+            given = (value for name, value in opts.items() if name not in _NOT_OPENED)
+            paths = (p for v in given for p in (v if isinstance(v, list | tuple) else [v]))
+            ctx.with_resource(granted(access(options, *paths)))
+        return super().handle_parse_result(ctx, opts, args)
 
 
 def storage_option() -> TyperOption:
-    return TyperOption(
+    return _StorageOption(
         param_decls=["--storage-option"],
         metavar="KEY=VALUE",
         multiple=True,
         expose_value=False,
-        callback=_apply,
         help="For URLs, as in anon=true or s3.endpoint_url=URL. Repeatable.",
     )
 
 
-def _apply(context: Any, _: object, pairs: tuple[str, ...] | None) -> None:
+def _parsed(pairs: Iterable[str]) -> dict[str, Any]:
     options: dict[str, Any] = {}
-    for pair in pairs or ():
+    for pair in pairs:
         key, equals, text = pair.partition("=")
-        *outer, name = key.split(".")
+        *outer, name = [key] if is_url(key) else key.split(".")
         level = options
         for part in outer:
             level = level.setdefault(part, {}) if isinstance(level, dict) else level
         if not (name and equals and isinstance(level, dict)):
             # It is not repeated, as it may be a secret.
-            raise typer.BadParameter("each must be KEY=VALUE, and a key may have only one value")
+            fault = "each must be KEY=VALUE, and a key may have only one value"
+            raise typer.BadParameter(fault, param_hint="'--storage-option'")
         level[name] = _value(key, text)
-    if options:
-        context.with_resource(using(options))
+    return options
 
 
 def _value(key: str, text: str) -> Any:

@@ -16,9 +16,7 @@ from shardflow.dataset._stages import (
 )
 from shardflow.dataset._writing import WrittenStage
 from shardflow.errors import InputError, ShardflowWarning, _without_secrets
-from shardflow.storage._options import Access, StorageOptions, access
 from shardflow.storage._stores import store_for
-from shardflow.storage._urls import is_url, top_of
 
 
 def compiled(dataset: ops.Pipeline) -> Stage:
@@ -26,46 +24,6 @@ def compiled(dataset: ops.Pipeline) -> Stage:
     stage = _build(dataset, {})
     require_safe_outputs(stage)
     return stage
-
-
-def access_of(dataset: ops.Pipeline, default: StorageOptions | None = None) -> Access:
-    """A source's options hold for the whole job, but for a write or a join with its own."""
-    found = list(access(default))
-    for op in dataset.operations:
-        if isinstance(op, ops.JoinOp):
-            top = top_of(getattr(op.right.source, "pattern", ""))
-            found += [
-                (prefix or top, given)
-                for prefix, given in access_of(op.right)[len(access()) :]
-                if not prefix.endswith("://")
-            ]
-        elif isinstance(op, ops.WriteOp) and op.storage_options is not None:
-            folder = (
-                os.path.dirname(op.pattern.partition("{")[0]) if isinstance(op.pattern, str) else ""
-            )
-            places = [
-                folder and f"{folder}/",
-                *([os.path.dirname(op.manifest) + "/"] if op.manifest else []),
-            ]
-            found += [access(op.storage_options, place)[-1] for place in places]
-    if (options := getattr(dataset.source, "storage_options", None)) is not None:
-        found += [access(options)[-1], *_withheld(options, dataset, access(default))]
-    return tuple(found)
-
-
-def _withheld(options: StorageOptions, dataset: ops.Pipeline, outer: Access) -> Access:
-    """One kind of store's `token` must not be offered to another."""
-    source = dataset.source
-    held = getattr(source, "manifest", None) or getattr(source, "plan", None)
-    data = getattr(source, "pattern", None) or getattr(source, "base_dir", None)
-    data = data or getattr(held, "root", None) or ""
-    if not is_url(data):  # only a manifest's file would show where its data is
-        return ()
-    from shardflow.storage.remote._choosing import other_schemes, under_schemes
-
-    general = next((given for prefix, given in reversed(outer) if not prefix), {})
-    others = other_schemes(f"{data} {held if isinstance(held, str) else ''}")
-    return tuple((f"{name}://", {**general, **under_schemes(options)}) for name in others)
 
 
 def _build(dataset: ops.Pipeline, writes: dict[ops.Op, WrittenStage]) -> Stage:

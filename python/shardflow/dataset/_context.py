@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow.dataset._compiling import access_of, compiled, doomed_files, explained
+from shardflow.dataset._access import access_of
+from shardflow.dataset._compiling import compiled, doomed_files, explained
 from shardflow.dataset._ops import Pipeline, require_count
 from shardflow.dataset._running import Progress, Run
 from shardflow.dataset._stages import Stage
@@ -98,7 +99,7 @@ class Context:
         Raises:
             ShardError: It names the shard, and has the original exception as its cause.
         """
-        with granted(access_of(ds, self._storage_options)):
+        with granted(access_of(ds, self._storage_options, self._spill_dir)):
             stage = compiled(ds)
             if verbose or dry_run:
                 print(explained(stage), file=sys.stdout if dry_run else sys.stderr)

@@ -61,7 +61,8 @@ class Dataset:
 
     def explain(self) -> str:
         """Print the optimised plan, and return it. The source is listed, but nothing is run."""
-        from shardflow.dataset._compiling import access_of, compiled, explained
+        from shardflow.dataset._access import access_of
+        from shardflow.dataset._compiling import compiled, explained
 
         with granted(access_of(self)):
             print(text := explained(compiled(self)))

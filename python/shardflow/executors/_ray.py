@@ -32,10 +32,11 @@ _GRACE_SECONDS = 5.0
 # Tasks that wait for a CPU hide the driver's delay, and are what makes an autoscaler add nodes.
 _SENT_PER_CPU = 2
 _FEWEST_SENT = 8
-# What a time or a URL means depends on these. Credentials are each node's own.
+# What a time or a URL means depends on these. Credentials are each node's own, so a node must
+# also hear that its token is not to go to the driver's endpoint.
 _PASSED_ON = (
     *("TZ", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AZURE_STORAGE_ACCOUNT_NAME"),
-    *("HF_ENDPOINT", "STORAGE_EMULATOR_HOST"),
+    *("HF_ENDPOINT", "HF_HUB_DISABLE_IMPLICIT_TOKEN", "STORAGE_EMULATOR_HOST"),
 )
 
 

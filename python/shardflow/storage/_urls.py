@@ -8,7 +8,7 @@ _ZIP = "zip://"
 
 
 def is_url(path: str) -> bool:
-    return "://" in path and _URL.match(path) is not None and not os.path.lexists(path)
+    return "://" in path and _URL.match(path) is not None
 
 
 def is_web(url: str) -> bool:
@@ -34,6 +34,12 @@ def split_zip(url: str) -> tuple[str, str]:
     """Return the archive, and the name inside it."""
     archive, _, name = (url.removeprefix(_ZIP) + "/").partition("!/")
     return archive.removesuffix("/"), name[:-1]
+
+
+def outermost(path: str) -> str:
+    """Return the archive that a path is in, or else the path itself."""
+    path = normal(path)
+    return outermost(split_zip(path)[0]) if path.startswith(_ZIP) else path
 
 
 def public(path: str) -> str:

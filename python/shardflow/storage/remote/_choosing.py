@@ -3,25 +3,24 @@
 import os
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, cast
 
 from shardflow.errors import InputError
-from shardflow.storage._options import StorageOptions, options_for
+from shardflow.storage._options import options_for, schemes_like
 from shardflow.storage._urls import public, top_of
 from shardflow.storage.remote._backend import Backend
 
-# Each backend's module and class, and its schemes, with fsspec's own name for it first.
+# Each backend's module and class, by fsspec's own name for its kind.
 _KINDS = {
-    ("_s3", "S3"): ("s3", "s3a"),
-    ("_gcs", "Gcs"): ("gcs", "gs"),
-    ("_hub", "Hub"): ("hf",),
-    ("_web", "Web"): ("https", "http"),
-    ("_zip", "Zip"): ("zip",),
-    ("_azure", "Azure"): ("abfs", "az", "abfss"),
+    "s3": ("_s3", "S3"),
+    "gcs": ("_gcs", "Gcs"),
+    "hf": ("_hub", "Hub"),
+    "https": ("_web", "Web"),
+    "zip": ("_zip", "Zip"),
+    "abfs": ("_azure", "Azure"),
 }
-_SCHEMES = {scheme: (kind, names) for kind, names in _KINDS.items() for scheme in names}
 _SETTINGS = ("AWS_", "AZURE_", "FSSPEC_", "GOOGLE_", "HF_", "STORAGE_EMULATOR_")
 _LOGIN = r"^\w+://[^/:@]*:[^/]*@|[?&](sig|Signature|X-(Amz|Goog)-Signature)="
 _MOST_KEPT = 16
@@ -31,14 +30,14 @@ _lock = threading.RLock()
 
 
 def backend_for(url: str, store_for: Callable[[str], Any]) -> Backend:
-    scheme = url.partition(":")[0]
-    (module, name), names = _SCHEMES.get(scheme, (("_other", "Other"), (scheme,)))
+    names = schemes_like(url.partition(":")[0])
+    module, name = _KINDS.get(names[0], ("_other", "Other"))
     if name not in ("Other", "Web", "Zip") and re.search(_LOGIN, url):
         shown = public(url).partition("?")[0]
         raise InputError(
             f"{shown}: give the login or signature as a storage option, not in the URL"
         )
-    options = _own(options_for(url), names)
+    options = {} if name == "Zip" else dict(options_for(url))
     environment = [os.environ[key] + key for key in os.environ if key.startswith(_SETTINGS)]
     identity = (top_of(url) if name == "Other" else name, options, environment)
     with _lock:
@@ -52,23 +51,6 @@ def backend_for(url: str, store_for: Callable[[str], Any]) -> Backend:
             backend = kind(_configured(names, kind.known_options) | options)
         _kept[:] = [(identity, backend), *_kept[: _MOST_KEPT - 1]]
     return cast(Backend, backend)
-
-
-def other_schemes(urls: str) -> list[str]:
-    """Those of the kinds of store that this text does not name."""
-    named = set(re.findall(r"(\w+)://", urls.lower()))
-    return [scheme for names in _KINDS.values() if named.isdisjoint(names) for scheme in names]
-
-
-def under_schemes(options: StorageOptions) -> dict[str, Any]:
-    return {k: v for k, v in options.items() if k in _SCHEMES and isinstance(v, Mapping)}
-
-
-def _own(options: StorageOptions, schemes: tuple[str, ...]) -> dict[str, Any]:
-    """As in fsspec, options under a scheme's name are for that kind of store alone."""
-    apart = {k for k, v in options.items() if k in (*_SCHEMES, *schemes) and isinstance(v, Mapping)}
-    own = {key: value for key, value in options.items() if key not in apart}
-    return own | {k: v for scheme in schemes if scheme in apart for k, v in options[scheme].items()}
 
 
 def _configured(schemes: tuple[str, ...], known: tuple[str, ...]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 from urllib.parse import quote, urlencode
 
-from shardflow.errors import StoreError
+from shardflow.errors import InputError, StoreError
 from shardflow.storage._options import StorageOptions
 from shardflow.storage._urls import top_of
 from shardflow.storage.remote import _backend
@@ -31,6 +31,11 @@ class Gcs(Backend):
         self._endpoint = (endpoint if "://" in endpoint else f"http://{endpoint}").rstrip("/")
         payer = options.get("requester_pays")
         self._payer = options.get("project") if payer is True else payer or None
+        # A manifest in a bucket is read before its root can show that there is a second store.
+        if str(options.get("token")).startswith("hf_"):
+            raise InputError(
+                "gs://: this token is the Hub's; put it under a scheme, as in hf.token"
+            )
         self._credentials = _credentials(options.get("token") or (emulator and "anon"))
         self._transport, self._lock = Transport(), threading.Lock()
 

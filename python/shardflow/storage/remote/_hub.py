@@ -46,13 +46,9 @@ class Hub(Backend):
 
     def __init__(self, options: StorageOptions) -> None:
         super().__init__(options)
-        try:
-            from huggingface_hub import get_token
-        except ImportError:
-            raise needs_extra("hf://", "hf") from None
         endpoint = options.get("endpoint") or os.environ.get("HF_ENDPOINT")
         self._endpoint = (endpoint or "https://huggingface.co").rstrip("/")
-        token = get_token() if options.get("token") in (None, True) else options["token"]
+        token = _token(options.get("token"))
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._transport = Transport()
 
@@ -116,6 +112,28 @@ class Hub(Backend):
     def _ask(self, url: str, address: str) -> tuple[Any, str]:
         found, reply = self._transport.json(url, "GET", address, self._headers)
         return found, reply.headers.get("Link", "")
+
+
+def _token(given: object) -> str | None:
+    """As huggingface_hub chooses it."""
+    try:
+        from huggingface_hub import get_token
+    except ImportError:
+        raise needs_extra("hf://", "hf") from None
+    if given is None:
+        setting = os.environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "")
+        return None if setting.upper() in ("1", "ON", "YES", "TRUE") else get_token()
+    if given is False:
+        return None
+    token = get_token() if given is True else given
+    if token is None:
+        raise StoreError("hf://: token=true, but there is no token; log in, or set HF_TOKEN")
+    # A manifest on the Hub is read before its root can show that there is a second store.
+    if not isinstance(token, str) or token.startswith("ya29."):
+        raise InputError(
+            "hf://: this token is not the Hub's; put it under a scheme, as in gs.token"
+        )
+    return token
 
 
 def _entry(place: _Place, item: dict[str, Any]) -> Entry:
