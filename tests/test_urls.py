@@ -1,5 +1,6 @@
 """URLs that need no server: zip archives, fsspec's memory, and the text of the others."""
 
+import os
 import zipfile
 from pathlib import Path
 
@@ -13,9 +14,10 @@ from support import DATA, json_lines, python, write
 import shardflow
 from shardflow._shards._batches import cut
 from shardflow.dataset import Dataset
-from shardflow.dataset._compiling import access_of
+from shardflow.dataset._access import access_of
 from shardflow.dataset.readers import load_file
-from shardflow.errors import FormatError
+from shardflow.dataset.writers import write_jsonl_file
+from shardflow.errors import FormatError, InputError
 from shardflow.storage._options import granted, options_for
 
 CASES = DATA / "cases/files"
@@ -163,4 +165,51 @@ def test_a_source_lends_its_options_only_to_its_own_kind_of_store():
     assert offered({"token": "t"}, "hf://datasets/c/d") == {"token": "t"}
     assert offered({"token": "t"}, "gs://b/k") == {}
     assert offered({"token": "t"}, "gs://b/k", {"project": "p"}) == {"project": "p"}
-    assert offered({"token": "t", "gs": {"token": "u"}}, "gs://b/k") == {"gs": {"token": "u"}}
+    assert offered({"token": "t", "gs": {"token": "u"}}, "gs://b/k") == {"token": "u"}
+
+
+def test_a_url_is_never_a_local_path(cli, memory):
+    for name in ("d/a.jsonl", "out.jsonl", "m.json", "done.json"):
+        write(f"memory:/b/{name}", "0\n")
+    memory.pipe("/b/d/a.jsonl", b"1\n2\n")
+    cli("index", "memory://b/d", "--root", "memory://b", "-o", "memory://b/m.json")
+    assert shardflow.load_manifest("memory://b/m.json").total_rows == 2
+    cli("verify", "--manifest", "memory://b/m.json", "--strict")
+    cli(
+        "mark",
+        "--manifest",
+        "memory://b/m.json",
+        "--checkpoint",
+        "memory://b/done.json",
+        "d/a.jsonl",
+    )
+    write_jsonl_file(Dataset.from_files("memory://b/d").load_file(), "memory://b/out.jsonl")
+    assert memory.cat("/b/out.jsonl") == b"1\n2\n"
+    assert cli("index", "./memory:/b").json["total_size_bytes"] == 4 * 2
+    with pytest.raises(InputError, match="braces"):
+        shardflow.build_manifest("{memory,s3}://b/d")
+
+
+def test_an_empty_member_that_stands_for_a_folder(cli):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("d", b"")
+        archive.writestr("d/a.jsonl", b"1\n")
+    assert cli("index", "zip://::a.zip").paths == ["d/a.jsonl"]
+    assert cli("index", "zip://d::a.zip").paths == ["a.jsonl"]
+
+
+@pytest.mark.parametrize("time", [{}, {"mtime": "one second"}])
+def test_blocks_of_two_versions_are_never_spliced(cli, memory, monkeypatch, time):
+    old, new = os.urandom(9 << 20), os.urandom(9 << 20)
+    kind, usual = type(memory), type(memory).cat_file
+
+    def cat_file(self, path, start, end):
+        data = usual(self, path, start, end)
+        memory.pipe(path, new)
+        return data
+
+    memory.pipe("/b/a.bin", old)
+    monkeypatch.setattr(kind, "cat_file", cat_file)
+    monkeypatch.setattr(kind, "info", lambda *_, **__: {"type": "file", "size": len(old)} | time)
+    expected = shardflow.build_manifest(write("a.bin", new)).records[0].sha256
+    assert cli("index", "memory://b/a.bin").json["records"][0]["sha256"] == expected

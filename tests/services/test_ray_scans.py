@@ -13,7 +13,7 @@ from fake_stores import FakeStores, Reply
 from ray_cluster import ray_cluster  # noqa: F401
 from servers import KEY, SECRET
 from streams import indexed
-from support import COMMAND, DATA, write
+from support import COMMAND, DATA, python, write
 
 import shardflow
 from shardflow._shards import _elsewhere
@@ -218,3 +218,22 @@ def test_ctrl_c_stops_an_index(cluster, fake):
             job.kill()
             over.set()
     assert (job.returncode, out, b"Traceback" in err) == (130, b"", False)
+
+
+def test_a_node_keeps_its_token_from_a_mirror(cluster, fake, monkeypatch):
+    import ray
+
+    fake.objects = {"a.jsonl": b"1\n"}
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    on_nodes = {"env_vars": {"HF_TOKEN": "hf_private", "HF_HUB_DISABLE_IMPLICIT_TOKEN": ""}}
+    with ray.init(cluster.address, logging_level="error", runtime_env=on_nodes):
+        assert shardflow.build_manifest(fake.urls["hub"], executor="ray").total_rows == 1
+    assert [request for request in fake.requests if "authorization" in request.headers] == []
+
+
+def test_a_node_with_another_rust_build_is_refused(cluster, tmp_path):
+    script = (
+        "import shardflow_native._native as n; n._BUILD += 'x'; import shardflow.cli as c; c.main()"
+    )
+    done = python(script, "index", str(write(tmp_path / "a.jsonl")), *RAY)
+    assert (done.returncode, "install the same on both" in done.stderr) == (1, True)

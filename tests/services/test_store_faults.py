@@ -8,16 +8,19 @@ import multiprocessing
 import os
 import sys
 import time
+import zipfile
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote, urlencode
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fake_stores import AZURE_KEY, COMMIT, Reply
+from fake_stores import AZURE_KEY, COMMIT, Handler, Reply
+from pipelines import save
 from servers import free_port
-from support import json_lines, parquet_bytes, write
+from support import json_lines, parquet_bytes, python, write
 
 import shardflow
 from shardflow.dataset.readers import InputFileSpec, load_file
@@ -122,14 +125,199 @@ def test_two_versions_are_never_spliced(cli, fake, kind, heeds_conditions, monke
         list(load_file(url))
 
 
-@pytest.mark.usefixtures("_no_pauses")
-def test_with_no_version_a_cut_is_an_error(cli, fake):
-    def meddle(_, reply):
-        del reply.headers["ETag"]
-        reply.cut = 1_200_000 if len(reply.body) > 1 else None
+WEAK = [{}, {"Last-Modified": "Mon, 05 May 2025 10:00:00 GMT"}, {"ETag": 'W/"1"'}]
 
-    fake.objects, fake.meddle = {"a.jsonl": json_lines(200_000)}, meddle
-    cli("index", f"{fake.urls['web']}/a.jsonl", code=1).assert_refused("cut short")
+
+def weakly_versioned(fake, headers, then=None, cut=None):
+    """The first reply that is long enough is cut, and `then` takes the objects' place."""
+
+    def meddle(_, reply):
+        nonlocal cut
+        reply.headers.pop("ETag", None)
+        reply.headers |= headers
+        if cut is not None and len(reply.body) > cut:
+            reply.cut, cut = cut, None
+            fake.objects |= then or {}
+
+    fake.meddle = meddle
+
+
+@pytest.mark.usefixtures("_no_pauses")
+@pytest.mark.parametrize("headers", WEAK, ids=str)
+def test_with_a_weak_version_a_cut_file_is_read_from_its_start(cli, fake, headers):
+    url, old = f"{fake.urls['web']}/a.jsonl", json_lines(200_000)
+    new = {"a.jsonl": old.swapcase()}
+
+    def replaced_after_a_cut(then=new):
+        fake.objects["a.jsonl"] = old
+        weakly_versioned(fake, headers, then, cut=1_200_000)
+
+    replaced_after_a_cut()
+    found = cli("index", url)
+    assert digests(found) == {"a.jsonl": sha256(new["a.jsonl"])}
+    replaced_after_a_cut()
+    cli("verify", "--manifest", write("m.json", found.out))
+    replaced_after_a_cut()
+    with pytest.raises(OSError, match="changed while reading"):
+        list(load_file(url))
+    replaced_after_a_cut(then=None)
+    assert [row["id"] for row in load_file(url)] == list(range(200_000))
+
+
+@pytest.mark.usefixtures("_no_pauses")
+@pytest.mark.parametrize("headers", WEAK, ids=str)
+def test_with_a_weak_version_a_cut_document_is_read_again(cli, fake, headers):
+    for n in range(100):
+        write(f"d/{n}.jsonl")
+    old, new = (cli("index", "d", "--meta", f"v={v}").out.encode() for v in "ab")
+    fake.objects["m.json"] = old
+    weakly_versioned(fake, headers, {"m.json": new}, cut=len(old) // 2)
+    records = shardflow.load_manifest(f"{fake.urls['web']}/m.json").records
+    assert {record.metadata["v"] for record in records} in ({"a"}, {"b"})
+
+
+@pytest.mark.parametrize("headers", WEAK, ids=str)
+@pytest.mark.parametrize("replies", range(1, 6))
+def test_with_a_weak_version_parquet_is_of_one_version(fake, headers, replies):
+    def table(letter):
+        columns = {"text": [letter * 2000] * 4000}
+        return parquet_bytes(columns, row_group_size=500, compression="none", use_dictionary=False)
+
+    def meddle(request, reply):
+        weakly(request, reply)
+        if len(fake.requests) + 1 == replies:
+            fake.objects["a.parquet"] = table("b")
+
+    weakly_versioned(fake, headers)
+    fake.objects, weakly, fake.meddle = {"a.parquet": table("a")}, fake.meddle, meddle
+    try:
+        rows = Counter(row["text"] for row in load_file(f"{fake.urls['web']}/a.parquet"))
+    except OSError as error:
+        rows = error.strerror
+    assert rows in ({"a" * 2000: 4000}, {"b" * 2000: 4000}, "changed while reading")
+
+
+def test_with_a_weak_version_a_long_footer_and_an_archive_are_read(cli, fake):
+    data = parquet_bytes({f"column {n}": range(40) for n in range(900)}, row_group_size=1)
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a.parquet", parquet_bytes({"n": [1]}))
+    fake.objects = {"a.parquet": data, "a.zip": Path("a.zip").read_bytes()}
+    weakly_versioned(fake, WEAK[1])
+    assert int.from_bytes(data[-8:-4], "little") > 2 << 20
+    assert cli("index", f"{fake.urls['web']}/a.parquet").json["total_rows"] == 40
+    assert list(load_file(f"zip://a.parquet::{fake.urls['web']}/a.zip")) == [{"n": 1}]
+
+
+def test_an_etag_made_of_this_second_is_waited_out(fake, monkeypatch):
+    written, old = "Thu, 01 Jan 1970 00:00:16 GMT", json_lines(200_000)
+    began = functools.cache(time.monotonic)
+
+    def date(_=None):
+        return written if time.monotonic() < began() + 0.9 else "later"
+
+    def meddle(_, reply):
+        reply.headers |= {"Last-Modified": written, "ETag": '"10-1"'}
+        if date() == written:
+            fake.objects["a.jsonl"] = old.swapcase()
+
+    monkeypatch.setattr(Handler, "date_time_string", date)
+    fake.objects, fake.meddle = {"a.jsonl": old}, meddle
+    assert {tuple(row) for row in load_file(f"{fake.urls['web']}/a.jsonl")} == {("ID", "TEXT")}
+
+
+@pytest.mark.usefixtures("_no_pauses")
+@pytest.mark.parametrize("fault", [503, 507, 400, 401, "cut"])
+@pytest.mark.parametrize("kind", [*ALL, "zip"])
+def test_a_failing_store_is_neither_drift_nor_a_file_to_skip(cli, fake, kind, fault):
+    fake.objects = {"d/a.jsonl": b"1\n", "d/b.jsonl": b"22\n"}
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("d/a.jsonl", b"1\n")
+        archive.writestr("d/b.jsonl", json_lines(20_000))
+        archive.writestr("padding", bytes(1 << 17))
+    fake.objects["a.zip"] = Path("a.zip").read_bytes()
+    url = f"{fake.urls.get(kind, 'zip://s3://bucket/a.zip!')}/d/{{a,b}}.jsonl"
+    cli("index", url, "-o", "m.json")
+
+    def meddle(request, reply):
+        if reply.body.endswith(b"22\n") or (kind == "zip" and len(reply.body) > 100_000):
+            reply.cut = 0
+            return reply if fault == "cut" else Reply(fault)
+        return None
+
+    fake.meddle = meddle
+    cli("index", url, "--skip-unreadable", code=1).assert_refused()
+    assert cli("verify", "--manifest", "m.json", code=1).out == ""
+
+
+@pytest.mark.usefixtures("_no_pauses")
+def test_a_failed_read_of_a_footer_is_no_damage(cli, fake):
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a.jsonl", b"1\n")
+    fake.objects = {"a.parquet": wide_table(), "a.zip": Path("a.zip").read_bytes()}
+    fake.objects["a.vortex"] = Path(save("a.vortex", [{"n": 1}])).read_bytes()
+
+    def meddle(request, _):
+        span = request.headers.get("range", "")
+        is_later = "parquet" not in request.path or not span.startswith("bytes=0-")
+        is_again = "vortex" in request.path and request.path in {r.path for r in fake.downloads()}
+        return Reply(503) if is_again or (span and is_later) else None
+
+    fake.meddle = meddle
+    for command in (
+        [f"{fake.urls['hub']}/a.parquet", "--trust-store"],
+        ["s3://bucket/a.vortex"],
+        ["zip://::s3://bucket/a.zip"],
+    ):
+        cli("index", *command, "--skip-unreadable", code=1).assert_refused("503")
+
+
+@pytest.mark.usefixtures("_no_pauses")
+def test_a_shard_is_tried_again_after_an_outage(fake):
+    fake.objects, count = {"a.jsonl": b"1\n"}, itertools.count()
+    fake.meddle = lambda r, _: Reply(503) if r.method == "GET" and next(count) < 8 else None
+    dataset = shardflow.Dataset.from_list(["s3://bucket/a.jsonl"]).load_file()
+    assert shardflow.Context(executor="inline").execute(dataset).results == [1]
+
+
+@pytest.mark.parametrize("kind", LISTED)
+def test_an_empty_object_beside_a_folder_stands_for_it(cli, fake, kind):
+    fake.objects = {
+        "c": b"",
+        "c/a.jsonl": b"1\n",
+        "c/e": b"",
+        "c/e.txt": b"",
+        "c/e/b.jsonl": b"2\n",
+    }
+    url, names = f"{fake.urls[kind]}/c", ["a.jsonl", "e.txt", "e/b.jsonl"]
+    for ending in ("/", "", "/**", "{,}/"):
+        assert cli("index", url + ending).paths == names
+        assert list(shardflow.Dataset.from_files(url + ending).load_file()) == [1, 2]
+    assert cli("index", f"{url}*").paths == [f"c/{name}" for name in names]
+    assert cli("index", f"{url}/e.txt").paths == ["e.txt"]
+    assert cli("convert", url, "out/{shard}.jsonl").json["total_rows"] == 2
+    cli("index", url, "-o", "m.json")
+    cli("verify", "--manifest", "m.json", "--strict")
+
+    fake.objects["c"] = b"data"
+    assert (cli("index", url).paths, cli("index", f"{url}/").paths) == (["c"], names)
+    cli("index", f"{url}/a.jsonl/", code=1).assert_refused("No such file")
+
+
+def test_a_manifest_that_lists_a_marker_still_verifies(cli, fake):
+    fake.objects = {"c/a.jsonl": b"1\n", "c/e": b""}
+    cli("index", "s3://bucket/c", "-o", "m.json")
+    fake.objects["c/e/b.jsonl"] = b"2\n"
+    assert cli("verify", "--manifest", "m.json").json["checked"]["shards"] == 2
+
+
+def test_another_build_reuses_nothing(fake):
+    def index(build):
+        script = f"import shardflow_native._native as n; n._BUILD += {build!r}; "
+        script += "import shardflow.cli as c; c.main()"
+        return python(script, "index", "gs://bucket/d", "--update").stderr
+
+    fake.objects = {"d/a.jsonl": b"1\n"}
+    assert ["1 reused" in index(build) for build in ("", "", "mended")] == [False, True, False]
 
 
 @pytest.mark.parametrize("kind", ["s3", "gcs", "azure"])

@@ -8,16 +8,17 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardflow._background import concurrently
-from shardflow._shards._facts import Facts, table_of
+from shardflow._shards._facts import Facts, require_file_fault, table_of
 from shardflow._shards._memory import Memory
-from shardflow.errors import ShardflowError, StoreError
+from shardflow.errors import ShardflowError
+from shardflow.executors._likeness import source_digest
 from shardflow.models._tables import Table
 from shardflow.storage import locate
 from shardflow.storage._stores import remote_store
 from shardflow.storage._urls import is_url, public, top_of
 from shardflow.storage.remote._backend import Entry
 from shardflow.storage.remote._objects import Objects, require_some_access
-from shardflow_native._native import _VERSION, _default_threads
+from shardflow_native._native import _default_threads
 
 if TYPE_CHECKING:
     from shardflow._shards._reading import Cache, Excluded, Progress, Request
@@ -151,9 +152,8 @@ def _require_same_object(file: _File, found: Facts) -> None:
     try:
         if fits(remote_store(listed.url).entry(listed.url)):
             return
-    except StoreError:
-        raise
-    except OSError:
+    except OSError as error:
+        require_file_fault(error)
         if is_missing:
             return
     raise ShardflowError(
@@ -165,7 +165,7 @@ def _require_same_object(file: _File, found: Facts) -> None:
 def _memory(cache: "Cache", base: str, request: "Request") -> Memory:
     store = remote_store(base).backend.lasting(top_of(base)) if is_url(base) else ""
     asked = [request.hash, request.rows, request.deep, request.header, request.trust_store]
-    return Memory(cache[0], store, cache[2], [_VERSION, *asked])
+    return Memory(cache[0], store, cache[2], [source_digest(), *asked])
 
 
 def _objects(

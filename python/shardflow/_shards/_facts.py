@@ -6,8 +6,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardflow import _json
+from shardflow.errors import StoreError
 from shardflow.models._tables import Table
+from shardflow.storage._urls import is_url
 from shardflow_native import ScanResult
+
+_OF_THE_RUN = (
+    *(errno.ENOMEM, errno.ENOBUFS, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT),
+    *(errno.EPROTO, errno.ETIMEDOUT, errno.ENOTCONN, errno.ENETDOWN, errno.ENETUNREACH),
+    *(errno.EHOSTDOWN, errno.EHOSTUNREACH),
+)
 
 
 class Facts(NamedTuple):
@@ -37,7 +45,19 @@ class Facts(NamedTuple):
 
     @classmethod
     def failed(cls, error: OSError) -> "Facts":
+        require_file_fault(error)
         return cls(error=(error.errno or errno.EIO, error.strerror or str(error)))
+
+
+def require_file_fault(error: OSError) -> None:
+    """Raise an error of this run, which must pass neither for drift nor for a file to skip."""
+    is_bad_login = error.errno == errno.EPERM and is_url(str(error.filename))
+    if (
+        isinstance(error, StoreError | ConnectionError)
+        or error.errno in _OF_THE_RUN
+        or is_bad_login
+    ):
+        raise error
 
 
 def table_of(paths: Sequence[str], facts: Sequence[Facts]) -> Table:

@@ -12,12 +12,11 @@ from typing import TYPE_CHECKING
 from shardflow._background import concurrently, in_background
 from shardflow._shards._facts import Facts
 from shardflow._shards._hasher import Hasher
-from shardflow.errors import StoreError
 from shardflow.models._record import OTHER_MEDIA_TYPE
 from shardflow.storage._stores import remote_store
 from shardflow.storage._urls import public
 from shardflow.storage.remote._backend import Entry
-from shardflow.storage.remote._download import Download
+from shardflow.storage.remote._download import Download, rereading
 from shardflow.storage.remote._store import REQUESTS
 from shardflow_native._native import _claim, _Counter, _default_threads, _Sha256
 
@@ -71,9 +70,7 @@ class _Scan:
             try:
                 return self._learn(entry, ranges)
             except _Outdated:
-                return self._learn(self._store.entry(entry.url), ranges)
-        except StoreError:
-            raise
+                return rereading(lambda: self._learn(self._store.entry(entry.url), ranges))
         except OSError as error:
             return Facts.failed(error)
 
@@ -96,6 +93,7 @@ class _Scan:
         download = Download(self._store.backend, entry, 0, _RANGE if is_split else None)
         with contextlib.ExitStack() as stack:
             stack.callback(download.close)
+            stack.enter_context(_outdated_unless_versioned(download))
             feed = stack.enter_context(self._hasher.feeding(state))
             for piece in self._pieces(download, ranges if is_split else 0):
                 if self._is_closed:
@@ -106,9 +104,9 @@ class _Scan:
                     is_large = stack.enter_context(self._large_decoders)
                 last.append(piece)
                 self.received += len(piece)
-        entry = download.entry
-        facts = self._finished(counter, entry, last)
-        return facts._replace(sha256=state.hexdigest() if needs_sha256 else None), entry
+        with _outdated_unless_versioned(download):
+            facts = self._finished(counter, download, last)
+        return facts._replace(sha256=state.hexdigest() if needs_sha256 else None), download.entry
 
     def _pieces(self, first: Download, ranges: int) -> Iterator[bytes]:
         """The first download, and then, if there are to be `ranges` at once, the rest."""
@@ -141,26 +139,49 @@ class _Scan:
             note = _UNCOUNTED if media_type and self._request.rows else None
             kind = media_type or OTHER_MEDIA_TYPE
             return Facts(entry.size, media_type=kind, compression=compression, note=note)
-        head = Download(self._store.backend, entry, 0, _HEAD).read_all()
-        if not head.startswith((b"PAR", b"VTXF")) and len(head) != entry.size:
+        head = (download := Download(self._store.backend, entry, 0, _HEAD)).read_all()
+        is_footed = head.startswith((b"PAR", b"VTXF")) and entry.is_versioned
+        if not is_footed and len(head) != entry.size:
             # It is not what its name says, and a count of its start alone would be wrong.
             return self._from_all(entry, 0)[0]
         counter = self._counter(entry)
         counter.update(head)
-        return self._finished(counter, entry, [head] if len(head) == entry.size else [])
+        return self._finished(counter, download, [head] if len(head) == entry.size else [])
 
-    def _finished(self, counter: _Counter, entry: Entry, last: Sequence[bytes]) -> Facts:
+    def _finished(self, counter: _Counter, download: Download, last: Sequence[bytes]) -> Facts:
+        entry = download.entry
         size, held = entry.size or 0, b""
 
         def end(count: int) -> bytes:
             nonlocal held
             if count > len(held := held or b"".join(last)):
                 start, stop = max(0, size - max(count, _TAIL)), size - len(held)
-                held = Download(self._store.backend, entry, start, stop).read_all() + held
+                if entry.is_versioned:
+                    held = Download(self._store.backend, entry, start, stop).read_all() + held
+                else:
+                    held = _from(start, download.again())
             return held[len(held) - count :]
 
         return Facts.of(counter.finish(size, end))
 
 
+def _from(start: int, pieces: Iterator[bytes]) -> bytes:
+    kept = []
+    for piece in pieces:
+        kept.append(piece[start:])
+        start = max(0, start - len(piece))
+    return b"".join(kept)
+
+
 class _Outdated(OSError):
-    """The object has changed since it was listed, but nothing of it has been read."""
+    """The object has changed, and is to be read from its start."""
+
+
+@contextlib.contextmanager
+def _outdated_unless_versioned(download: Download) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ESTALE and not download.entry.is_versioned:
+            raise _Outdated(*error.args) from None
+        raise

@@ -9,18 +9,25 @@ import types
 from hashlib import sha256
 from pathlib import Path
 
+from shardflow_native import _native
+
 _PACKAGE = Path(__file__).parent.parent
+
+
+@functools.cache
+def source_digest() -> str:
+    """Cover the Rust and the Python. Between releases, one version stands for many sources."""
+    digest = sha256(_native._BUILD.encode())
+    for path in sorted(_PACKAGE.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 @functools.cache
 def build() -> str:
     """Name what decides an output's bytes. A driver of any version may call this on a node."""
-    # Between releases, one version number stands for many sources.
-    digest = sha256()
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
     version, arrow = sys.modules["shardflow"].__version__, importlib.metadata.version("pyarrow")
-    return f"shardflow {version} ({digest.hexdigest()[:8]}) with pyarrow {arrow}"
+    return f"shardflow {version} ({source_digest()}) with pyarrow {arrow}"
 
 
 def own_modules() -> dict[str, bytes]:

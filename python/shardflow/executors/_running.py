@@ -91,7 +91,8 @@ def run_all(
                 yield task, value
                 continue
             failures[task] += 1
-            # Our own errors are about the data or the plan, and would only come again.
-            if failures[task] >= most_attempts or isinstance(error, ShardflowError):
+            # Our own errors would only come again, except a store's outage.
+            is_final = isinstance(error, ShardflowError) and not isinstance(error, ConnectionError)
+            if failures[task] >= most_attempts or is_final:
                 raise GaveUp(task, failures[task], error)
             queue.appendleft((task, arguments[task]))

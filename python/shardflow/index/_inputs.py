@@ -81,7 +81,10 @@ class Inputs:
         return [path for path, is_file in pairs if not is_file]
 
     def _add_pattern(self, argument: str) -> None:
-        for choice in self._add_files(expand_braces(argument)):
+        choices = expand_braces(argument)
+        if any(map(is_url, choices)):
+            raise InputError(f"{argument}: a URL's scheme cannot be in braces; name each URL")
+        for choice in self._add_files(choices):
             if has_wildcard(choice) and not os.path.lexists(choice):
                 folder, pattern = split_at_wildcard(choice)
                 self.searches.setdefault(argument, {}).setdefault(_tidy(folder), []).append(pattern)

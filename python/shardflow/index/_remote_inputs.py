@@ -1,15 +1,18 @@
 """Sorts URLs into objects, folders and patterns, listing what it must on the way."""
 
+import contextlib
 import errno
 import os
 import re
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
+from shardflow._shards._facts import require_file_fault
 from shardflow._shards._patterns import expand_braces, has_wildcard, literal_start
 from shardflow.errors import InputError
 from shardflow.storage._stores import remote_store
 from shardflow.storage._urls import is_web, public, top_of
+from shardflow.storage.remote._backend import Entry, missing
 from shardflow.storage.remote._objects import Objects, require_some_access
 
 if TYPE_CHECKING:
@@ -21,7 +24,7 @@ def add_urls(inputs: "Inputs", urls: list[str], *, may_be_patterns: bool) -> Non
     urls = _pinned(inputs, urls)
     if may_be_patterns:
         # As on a disk, a name that exists is no pattern.
-        plain = [url for url in urls if not (is_web(url) and "{" in url)]
+        plain = [url for url in urls if ("{" not in url if is_web(url) else url[-1] != "/")]
         found = zip(plain, objects.look_up(plain), strict=True)
         existing = {url for url, entry in found if not isinstance(entry, OSError)}
         choices = [(url, [url] if url in existing else expand_braces(url)) for url in urls]
@@ -31,19 +34,32 @@ def add_urls(inputs: "Inputs", urls: list[str], *, may_be_patterns: bool) -> Non
                 if url in existing or is_web(url) or not _add_pattern(inputs, argument, url):
                     urls.append(url)
 
-    entries = objects.look_up(urls)
+    names = [url if is_web(url) else url.rstrip("/") for url in urls]
+    entries = objects.look_up(names)
     can_list = bool(urls) and remote_store(urls[0]).backend.can_list
     if urls and not can_list:
         require_some_access(urls[0], (getattr(entry, "errno", None) for entry in entries))
-    for url, entry in zip(urls, entries, strict=True):
-        if not can_list and public(url).endswith("/"):
-            objects.under(url)  # fails, and says why
-        if not isinstance(entry, OSError):
-            inputs.files.append(public(url))
-        elif can_list and entry.errno in (errno.ENOENT, errno.EACCES) and objects.under(url):
-            inputs.folders.append(public(url))
+    for url, name, entry in zip(urls, names, entries, strict=True):
+        if public(url).endswith("/"):
+            if not can_list:
+                objects.under(url)  # fails, and says why
+            entry = missing(name)  # an object of that name is not the folder
+        if can_list and _is_folder(objects, name, entry):
+            inputs.folders.append(public(name))
+        elif isinstance(entry, OSError):
+            require_file_fault(entry)
+            inputs.unreadable.append((public(name), entry.strerror or str(entry)))
         else:
-            inputs.unreadable.append((public(url), entry.strerror or str(entry)))
+            inputs.files.append(public(name))
+
+
+def _is_folder(objects: Objects, url: str, entry: Entry | OSError) -> bool:
+    if isinstance(entry, OSError):
+        return entry.errno in (errno.ENOENT, errno.EACCES, errno.EPERM) and bool(objects.under(url))
+    # An empty object may stand for a folder. Reading it needs no right to list.
+    with contextlib.suppress(PermissionError):
+        return entry.size == 0 and bool(objects.under(url))
+    return False
 
 
 def _pinned(inputs: "Inputs", urls: list[str]) -> list[str]:
@@ -55,7 +71,7 @@ def _pinned(inputs: "Inputs", urls: list[str]) -> list[str]:
             if top not in inputs.tops:
                 inputs.tops[top] = remote_store(top).backend.pinned(top)
             url = inputs.tops[top] + url[len(top) :]
-        pinned.append(url if is_web(url) else url.rstrip("/"))
+        pinned.append(url)
     if len(places := sorted({public(top) for top in inputs.tops.values()})) > 1:
         raise InputError(f"{places[0]} and {places[1]} cannot be in one manifest; index them apart")
     return pinned
@@ -64,7 +80,7 @@ def _pinned(inputs: "Inputs", urls: list[str]) -> list[str]:
 def _add_pattern(inputs: "Inputs", argument: str, url: str) -> bool:
     assert inputs.objects
     top = top_of(url)
-    folder, names = top, url[len(top) + 1 :].split("/")
+    folder, names = top, url[len(top) + 1 :].rstrip("/").split("/")
     while names and (
         not has_wildcard(names[0])
         or (not re.search(r"[*?]", names[0]) and inputs.objects.under(f"{folder}/{names[0]}"))

@@ -22,7 +22,8 @@ _ATTEMPTS = 8
 _FIRST_ATTEMPTS = 3
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 30.0
-_BUSY = (408, 429, 500, 502, 503, 504)
+# Those from 520 are a delivery network's, when the server behind it fails.
+_BUSY = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 
 
 class Entry(NamedTuple):
@@ -53,6 +54,10 @@ class Transient(Exception):
 
     def __init__(self, cause: str, wait: float = 0, *, is_unanswered: bool = False) -> None:
         self.cause, self.wait, self.is_unanswered = cause, wait, is_unanswered
+
+
+class Unavailable(StoreError, ConnectionError):
+    """The tries are used up, but the store may yet come back."""
 
 
 class PastEnd(Exception):
@@ -131,9 +136,9 @@ class Backend:
             pause = _FIRST_PAUSE * 2 ** (count - 1) * random.SystemRandom().uniform(0.5, 1)
             time.sleep(min(max(pause, fault.wait), _LONGEST_PAUSE))
         elif fault.is_unanswered:
-            raise StoreError(f"{public(url)}: cannot reach the store: {fault.cause}") from None
+            raise Unavailable(f"{public(url)}: cannot reach the store: {fault.cause}") from None
         else:
-            raise OSError(errno.EIO, f"{fault.cause}, in {count} tries", public(url)) from None
+            raise Unavailable(f"{public(url)}: {fault.cause}, in {count} tries") from None
 
 
 def refusal(url: str, status: int, code: str = "", retry_after: Any = None) -> Exception:
@@ -146,16 +151,22 @@ def refusal(url: str, status: int, code: str = "", retry_after: Any = None) -> E
     if code == "BlobAlreadyExists":
         return taken(url)
     if status in (401, 403):
-        return denied(url, said)
+        return denied(url, said, is_login=status == 401 or code == "AuthenticationFailed")
     if status in (404, 410):
         return missing(url)
     if status == 412:
         return changed(url)
-    return PastEnd() if status == 416 else OSError(errno.EIO, f"the store says {said}", public(url))
+    if status == 416:
+        return PastEnd()
+    # An archived or blocked object is unreadable. Any other reply says nothing of the object.
+    number = errno.EIO if status in (409, 451) else errno.EPROTO
+    return OSError(number, f"the store says {said}", public(url))
 
 
-def denied(url: str, detail: str) -> OSError:
-    return OSError(errno.EACCES, f"access is denied ({detail}); check the credentials", public(url))
+def denied(url: str, detail: str, *, is_login: bool = False) -> OSError:
+    """A login that is refused, as when it expires, is no fault of the object."""
+    number = errno.EPERM if is_login else errno.EACCES
+    return OSError(number, f"access is denied ({detail}); check the credentials", public(url))
 
 
 def missing(url: str) -> OSError:

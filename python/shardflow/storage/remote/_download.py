@@ -2,21 +2,31 @@
 
 import contextlib
 import errno
+import hashlib
 import io
 import os
-from typing import Any
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypeVar
 
-from shardflow.storage._urls import public
 from shardflow.storage.remote._backend import Backend, Body, Entry, PastEnd, Transient, changed
+
+T = TypeVar("T")
 
 _PIECE = 1 << 20
 # Footers and indexes are read in many small steps, so the end is fetched once.
 _TAIL = 64 << 10
 _LONGEST_RANGE = 1 << 30
+_LARGEST_PREFETCH = 1 << 30
+_READINGS = 3
 
 
 class Download:
-    """A range of an object. All its bytes are of the version that `entry` has, or first gets."""
+    """A range of an object. All its bytes are of the version that `entry` has, or first gets.
+
+    A time or a weak ETag cannot show that two replies are of one version. So after a cut such a
+    range is asked for from its start, and what was read before must come again.
+    """
 
     def __init__(
         self, backend: Backend, entry: Entry, start: int = 0, stop: int | None = None
@@ -25,14 +35,32 @@ class Download:
         self._backend = backend
         self._body: Body | None = None
         self._is_over = False
+        # Of the bytes given out, if there is no version.
+        self._given = hashlib.sha256()
 
     def read(self, most: int) -> bytes:
         """Return nothing only at the end."""
         return self._backend.retrying(self.entry.url, lambda: self._attempt(most))
 
+    def begin(self) -> None:
+        """Ask for the range, so that `entry` has the size and the version."""
+        self._backend.retrying(self.entry.url, lambda: self._attempt(0))
+
     def read_all(self) -> bytes:
         with contextlib.closing(self):
             return b"".join(iter(lambda: self.read(16 * _PIECE), b""))
+
+    def again(self) -> Iterator[bytes]:
+        """Yield the range anew, and raise if what was read differs."""
+        seen, left = hashlib.sha256(), self.position - self._start
+        download = Download(self._backend, self.entry, self._start, self._stop)
+        with contextlib.closing(download):
+            while piece := download.read(_PIECE):
+                seen.update(piece[:left])
+                left = max(0, left - len(piece))
+                yield piece
+        if not self.entry.is_versioned and seen.digest() != self._given.digest():
+            raise changed(self.entry.url)
 
     def close(self) -> None:
         body, self._body = self._body, None
@@ -48,7 +76,7 @@ class Download:
         try:
             if self._body is None and self._left != 0 and not self._is_over:
                 self._open()
-            if self._body is None or (left := self._left) == 0:
+            if self._body is None or (left := self._left) == 0 or not most:
                 return b""
             data = self._body.read(most if left is None else min(most, left))
             if not data and self.entry.size is not None:
@@ -58,6 +86,8 @@ class Download:
                 self.close()
             raise
         self.position += len(data)
+        if not self.entry.is_versioned:
+            self._given.update(data)
         if not data:
             self.entry, self._is_over = self.entry._replace(size=self.position), True
         if self._left == 0:
@@ -66,11 +96,9 @@ class Download:
 
     def _open(self) -> None:
         known = self.entry
-        if self.position > self._start and known.version is None:
-            cause = "the reply was cut short, and there is no version to go on with"
-            raise OSError(errno.EIO, cause, public(known.url))
+        start = self.position if known.is_versioned else self._start
         try:
-            body = self._backend.get(known.url, self.position, self._stop, known.version)
+            body = self._backend.get(known.url, start, self._stop, known.version)
         except PastEnd:
             self._adopt(self._backend.stat(known.url))
             if self._left != 0:
@@ -78,13 +106,17 @@ class Download:
             return
         self._body = body
         self._adopt(body.entry)
-        if body.start > self.position:
+        if body.start > start:
             raise Transient("the reply is of another range")
-        unwanted = self.position - body.start if self._left != 0 else 0
-        while unwanted:
-            if not (passed := len(body.read(min(unwanted, _PIECE)))):
-                raise Transient("the reply was cut short")
-            unwanted -= passed
+        if self._left == 0 and start == self.position:
+            return
+        for _ in _next_bytes(body, start - body.start):
+            pass
+        seen = hashlib.sha256()
+        for piece in _next_bytes(body, self.position - start):
+            seen.update(piece)
+        if seen.digest() != self._given.digest():
+            raise changed(known.url)
 
     def _adopt(self, found: Entry) -> None:
         """Not every server heeds a condition, so each reply is compared."""
@@ -94,6 +126,25 @@ class Download:
             raise changed(known.url)
         size = known.size if found.size is None else found.size
         self.entry = known._replace(url=found.url, size=size, version=found.version)
+
+
+def _next_bytes(body: Body, count: int) -> Iterator[bytes]:
+    while count:
+        if not (piece := body.read(min(count, _PIECE))):
+            raise Transient("the reply was cut short")
+        count -= len(piece)
+        yield piece
+
+
+def rereading(read: Callable[[], T]) -> T:
+    """Begin again, a few times, if the object is replaced meanwhile."""
+    for _ in range(_READINGS - 1):
+        try:
+            return read()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return read()
 
 
 def sized(backend: Backend, entry: Entry) -> Entry:
@@ -110,15 +161,24 @@ class RemoteFile(io.RawIOBase):
     """Fetches just what is asked for after a seek, and more at once the longer reads run on.
 
     `whole` asks for all the rest in one reply, which a later write to the object cannot spoil.
+
+    An object with no version comes in one reply too, and a read out of order copies it to a
+    temporary file. `has_checksums` spares that, for a caller that would notice a mix of versions.
     """
 
-    def __init__(self, backend: Backend, url: str, *, whole: bool = False) -> None:
+    def __init__(
+        self, backend: Backend, url: str, *, whole: bool = False, has_checksums: bool = False
+    ) -> None:
         self._backend, self._entry, self._is_whole = backend, Entry(url, None, None), whole
         self._position = self._run_start = 0
         self._download: Download | None = None
         self._tail = b""
+        self._has_checksums = has_checksums
+        # If there is no version: the one reply, and the copy.
+        self._only: Download | None = None
+        self._copy: IO[bytes] | None = None
         # For a library that would report it as damage.
-        self.failure: OSError | None = None
+        self.failure: OSError | MemoryError | None = None
 
     def readable(self) -> bool:
         return True
@@ -131,10 +191,14 @@ class RemoteFile(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         if whence == os.SEEK_END and self._entry.size is None:
-            if self._entry.version is None:
-                url = self._entry.url
-                self._entry = self._backend.retrying(url, lambda: self._backend.stat(url))
-            self._entry = sized(self._backend, self._entry)
+            try:
+                if self._entry.version is None:
+                    url = self._entry.url
+                    self._entry = self._backend.retrying(url, lambda: self._backend.stat(url))
+                self._entry = sized(self._backend, self._entry)
+            except OSError as error:
+                self.failure = error
+                raise
         place = offset + (0, self._position, self._entry.size or 0)[whence]
         if place < 0:
             raise OSError(errno.EINVAL, "Invalid argument")
@@ -151,10 +215,10 @@ class RemoteFile(io.RawIOBase):
                 pieces.append(piece)
                 self._position += len(piece)
                 left -= len(piece)
-        except OSError as error:
+            return b"".join(pieces)
+        except (OSError, MemoryError) as error:
             self.failure = error
             raise
-        return b"".join(pieces)
 
     def readinto(self, buffer: Any) -> int:
         view = memoryview(buffer).cast("B")
@@ -164,10 +228,17 @@ class RemoteFile(io.RawIOBase):
 
     def close(self) -> None:
         self._end_download()
+        if self._only:
+            self._only.close()
+        if self._copy:
+            self._copy.close()
         super().close()
 
     def _read_some(self, most: int) -> bytes:
         start, size = self._position, self._entry.size
+        is_known = size is not None or self._entry.version is not None
+        if self._only or (is_known and self._needs_one_reply):
+            return self._read_unversioned(most)
         if self._download is None and size is not None and start >= size - _TAIL:
             first = max(0, size - _TAIL)
             if start < size and not self._tail:
@@ -178,16 +249,47 @@ class RemoteFile(io.RawIOBase):
             stop = None if self._is_whole else start + length
             self._download = Download(self._backend, self._entry, start, stop)
         assert self._download
+        if not is_known:
+            self._download.begin()
+            self._entry = self._download.entry
+            if self._needs_one_reply:
+                self._end_download()
+                return self._read_unversioned(most)
         data = self._download.read(min(most, 16 * _PIECE))
         self._entry = self._download.entry
-        if self._entry.version is None and not self._is_whole:
-            # Nothing would show that two replies are of one version.
-            self._is_whole = True
-            self._end_download()
-            return self._read_some(most)
         if not data:
             self._end_download()
         return data if data or is_new else self._read_some(most)
+
+    @property
+    def _needs_one_reply(self) -> bool:
+        return not (self._entry.is_versioned or self._has_checksums)
+
+    def _read_unversioned(self, most: int) -> bytes:
+        if self._only is None:
+            self._only = Download(self._backend, self._entry._replace(version=None))
+            if self._is_whole and 0 < (self._entry.size or 0) <= _LARGEST_PREFETCH:
+                # Nothing has been given out yet, so any one version will do.
+                fresh = Download(self._backend, Entry(self._entry.url, None, None))
+                rereading(lambda: self._make_copy(fresh))
+        if self._copy is None and self._position != self._only.position:
+            self._only.close()
+            self._only.entry = self._only.entry._replace(size=self._entry.size)
+            self._make_copy(self._only)
+        if self._copy is not None:
+            return os.pread(self._copy.fileno(), min(most, 16 * _PIECE), self._position)
+        data = self._only.read(min(most, 16 * _PIECE))
+        if self._only.entry.size is not None:
+            self._entry = self._entry._replace(size=self._only.entry.size)
+        return data
+
+    def _make_copy(self, download: Download) -> None:
+        with contextlib.ExitStack() as stack:
+            copy = stack.enter_context(tempfile.TemporaryFile())
+            copy.writelines(download.again())
+            copy.flush()
+            self._copy, self._entry = copy, self._entry._replace(size=copy.tell())
+            stack.pop_all()
 
     def _end_download(self) -> None:
         download, self._download = self._download, None

@@ -1,5 +1,6 @@
 """What one command has learned of a store, so that it lists nothing twice."""
 
+import bisect
 import contextlib
 import errno
 from collections.abc import Iterable, Sequence
@@ -25,15 +26,11 @@ class Objects:
             (names for done, names in self._listed.items() if start.startswith(done)), None
         )
         if whole is None:
-            whole = self._listed[start] = []
-            try:
-                for entry in remote_store(folder).backend.list(folder, prefix, deep=True):
-                    if (url := public(entry.url)).startswith(start) and not _is_marker(entry):
-                        self.entries[url] = entry
-                        whole.append(url)
-            except BaseException:
-                del self._listed[start]
-                raise
+            listing = remote_store(folder).backend.list(folder, prefix, deep=True)
+            found = {url: each for each in listing if (url := public(each.url)).startswith(start)}
+            # Markers stay known, as a manifest may list one.
+            self.entries |= found
+            whole = self._listed[start] = _without_markers(found)
         return [url[len(lead) :] for url in whole if url.startswith(start)]
 
     def known(self, url: str) -> Entry | OSError | None:
@@ -81,6 +78,13 @@ def require_bucket(folder: str) -> None:
             next(backend.list(folder, "", deep=False), None)
 
 
-def _is_marker(entry: Entry) -> bool:
-    """Consoles and Hadoop make these to stand for folders."""
-    return not entry.size and entry.url.endswith(("/", "_$folder$"))
+def _without_markers(entries: dict[str, Entry]) -> list[str]:
+    """Consoles, Hadoop and copying tools make empty objects that stand for folders."""
+    urls = sorted(entries)
+
+    def is_marker(url: str) -> bool:
+        after = bisect.bisect_left(urls, f"{url}/")
+        has_children = after < len(urls) and urls[after].startswith(f"{url}/")
+        return has_children or url.endswith(("/", "_$folder$"))
+
+    return [url for url in urls if entries[url].size or not is_marker(url)]

@@ -1,9 +1,13 @@
 """Any other store for which fsspec has a file system."""
 
 import contextlib
-import errno
+import itertools
+import math
 import os
+import time
 from collections.abc import Iterator, Mapping
+from datetime import datetime
+from hashlib import sha256
 from typing import IO, Any
 
 from shardflow.errors import InputError, StoreError
@@ -13,6 +17,7 @@ from shardflow.storage.remote import _backend
 from shardflow.storage.remote._backend import Backend, Body, Entry
 
 _BLOCK = 4 << 20
+_COARSEST_TICK = 2.0
 _VERSIONS = ("etag", "ETag", "generation")
 _TIMES = ("mtime", "last_modified", "LastModified", "created")
 
@@ -36,33 +41,46 @@ class Other(Backend):
             self._system = fsspec.core.url_to_fs(top, **fresh | dict(options))[0]
 
     def stat(self, url: str) -> Entry:
-        with self._worded(url):
-            self._system.invalidate_cache()
-            about = self._system.info(self._inner(url))
-        if about["type"] != "file":
-            raise _backend.missing(url)
-        return _entry(url, about)
+        return _entry(url, self._about(url))
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
-        entry, held, position = self.stat(url), memoryview(b""), start
-        if entry.size is None:
-            raise OSError(errno.EIO, "the store does not say how large it is", public(url))
-        end = min(stop or entry.size, entry.size)
+        about, held = self._about(url), memoryview(b"")
+        if (entry := _entry(url, about)).size is None:
+            raise StoreError(f"{public(url)}: the store does not say how large it is")
+        blocks = self._blocks(entry, start, min(stop or entry.size, entry.size), _doubt(about))
 
         def read(most: int) -> bytes:
-            nonlocal held, position
-            if not held and position < end:
-                with self._worded(url):
-                    until = min(end, position + _BLOCK)
-                    data = self._system.cat_file(self._inner(url), start=position, end=until)
-                # fsspec cannot pin a read, so each is checked afterwards.
-                if self.stat(url) != entry:
-                    raise _backend.changed(url)
-                held, position = memoryview(data), position + len(data)
+            nonlocal held
+            held = held or memoryview(next(blocks, b""))
             piece, held = held[:most], held[most:]
             return bytes(piece)
 
         return Body(entry, start, read, lambda: None)
+
+    def _blocks(self, entry: Entry, start: int, end: int, doubt: float) -> Iterator[bytes]:
+        """fsspec cannot pin a read, so each is checked afterwards.
+
+        For `doubt` seconds a write might not show, so what can be read by then is read twice.
+        """
+
+        def block(first: int) -> bytes:
+            last = min(end, first + _BLOCK)
+            with self._worded(entry.url):
+                data: bytes = self._system.cat_file(self._inner(entry.url), start=first, end=last)
+            if self.stat(entry.url) != entry:
+                raise _backend.changed(entry.url)
+            if len(data) != last - first:
+                raise _backend.Transient("the reply was cut short")
+            return data
+
+        starts, deadline = range(start, end, _BLOCK), time.monotonic() + doubt
+        early = itertools.takewhile(lambda _: time.monotonic() < deadline, starts)
+        digests = {first: sha256(block(first)).digest() for first in early if len(starts) > 1}
+        for first in starts:
+            data = block(first)
+            if first in digests and digests[first] != sha256(data).digest():
+                raise _backend.changed(entry.url)
+            yield data
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
         """fsspec's own `find` passes over a folder that it cannot list."""
@@ -101,6 +119,14 @@ class Other(Backend):
         with self._worded(url):
             self._system.rm_file(self._inner(url))
 
+    def _about(self, url: str) -> Mapping[str, Any]:
+        with self._worded(url):
+            self._system.invalidate_cache()
+            about: Mapping[str, Any] = self._system.info(self._inner(url))
+        if about["type"] != "file":
+            raise _backend.missing(url)
+        return about
+
     def _inner(self, url: str) -> str:
         inner: str = self._system._strip_protocol(url)
         return inner
@@ -116,17 +142,32 @@ class Other(Backend):
         except Exception as error:
             status = getattr(error, "status_code", None) or getattr(error, "status", None)
             if isinstance(error, PermissionError) or status in (401, 403):
-                raise _backend.denied(url, type(error).__name__) from None
+                raise _backend.denied(url, type(error).__name__, is_login=status == 401) from None
             said = f"{type(error).__name__}: {error}".splitlines()[0]
             for secret in self._secrets:
                 said = said.replace(secret, "...")
-            raise StoreError(f"{public(url)}: {said}") from None
+            is_outage = isinstance(error, ConnectionError | TimeoutError)
+            kind = _backend.Unavailable if is_outage else StoreError
+            raise kind(f"{public(url)}: {said}") from None
 
 
 def _entry(url: str, about: Mapping[str, Any]) -> Entry:
     versions = [str(about[key]).strip('"') for key in _VERSIONS if about.get(key)]
     versions += [f"W/{about[key]}" for key in _TIMES if about.get(key)]
     return Entry(url, about["size"], next(iter(versions), None))
+
+
+def _doubt(about: Mapping[str, Any]) -> float:
+    """Return for how many seconds the object could be replaced and keep its version."""
+    if _entry("", about).is_versioned:
+        return 0
+    written = next((about[key] for key in _TIMES if about.get(key)), None)
+    if written is None:
+        return math.inf
+    seconds = written.timestamp() if isinstance(written, datetime) else written
+    # A day allows for the store's clock and time zone.
+    is_old = isinstance(seconds, int | float) and seconds < time.time() - 86_400
+    return 0 if is_old else _COARSEST_TICK
 
 
 def _texts(options: Mapping[str, Any]) -> Iterator[str]:

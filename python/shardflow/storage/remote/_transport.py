@@ -72,11 +72,16 @@ class Transport:
         """The bytes are as they are stored, whatever their `Content-Encoding`."""
         ranged = {"Range": wanted} if (wanted := _backend.range_header(*span)) else {}
         reply = self.send(name, "GET", address, {**headers, **ranged})
-        if body := body_of(name, reply, version_of(reply.headers)):
+        try:
+            version = version_of(reply.headers)
+        except Transient:
+            release(reply)
+            raise
+        if body := body_of(name, reply, version):
             return body
         # Such as a firewall's challenge, which comes as 202.
         fault = f"the reply, HTTP {reply.status}, is not the file's content"
-        raise OSError(errno.EIO, fault, public(name))
+        raise OSError(errno.EPROTO, fault, public(name))
 
     def _once(
         self, name: str, method: str, address: str, headers: Mapping[str, str], body: Any
@@ -104,7 +109,7 @@ class Transport:
                 ) from None
             raise Transient(f"TLS with {host} failed", is_unanswered=True) from None
         except ValueError:
-            raise OSError(errno.EINVAL, "an address or header is not valid", public(name)) from None
+            raise OSError(errno.EPROTO, "an address or header is not valid", public(name)) from None
         except urllib3.exceptions.HTTPError:
             raise Transient(f"{host} does not answer", is_unanswered=True) from None
 

@@ -1,5 +1,6 @@
 """Files on any web server."""
 
+import email.utils
 import functools
 import json
 import re
@@ -8,7 +9,7 @@ from hashlib import sha256
 from urllib.parse import urlsplit
 
 from shardflow.storage._options import StorageOptions
-from shardflow.storage.remote._backend import Backend, Body, Entry, PastEnd
+from shardflow.storage.remote._backend import Backend, Body, Entry, PastEnd, Transient
 from shardflow.storage.remote._transport import Transport
 
 # What changes when S3, CloudFront, GCS or Azure signs an address again.
@@ -45,8 +46,17 @@ class Web(Backend):
 def _version(url: str, headers: Mapping[str, str]) -> str | None:
     """An ETag holds for one address, and a query may choose the file, so it is counted in."""
     modified = headers.get("Last-Modified")
+    if _is_unsettled(headers):
+        raise Transient("the file keeps being written", wait=1)
     version = headers.get("ETag") or (modified and f"W/{modified}")
     query = [pair for pair in urlsplit(url).query.split("&") if pair and not _is_signing(pair)]
     if version and query:
         version += " " + sha256(json.dumps(query).encode()).hexdigest()[:16]
     return version
+
+
+def _is_unsettled(headers: Mapping[str, str]) -> bool:
+    """nginx makes its ETag of the time and size, so it is strong only once that second is over."""
+    modified = headers.get("Last-Modified")
+    parts = email.utils.parsedate_tz(modified) if modified == headers.get("Date") else None
+    return bool(parts and headers.get("ETag", "").startswith(f'"{email.utils.mktime_tz(parts):x}-'))

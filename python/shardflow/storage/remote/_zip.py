@@ -8,15 +8,18 @@ import struct
 import threading
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from shardflow.errors import FormatError
-from shardflow.storage._urls import public, split_zip
+from shardflow.errors import FormatError, StoreError
+from shardflow.storage._urls import is_url, normal, public, split_zip
 from shardflow.storage.remote._backend import Backend, Body, Entry, changed, missing
+from shardflow.storage.remote._download import RemoteFile
 
 _HEADER = struct.Struct("<4s22xHH")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error, UnicodeError)
+
+_Member = tuple[Entry, zipfile.ZipInfo]
 
 
 class Zip(Backend):
@@ -26,7 +29,7 @@ class Zip(Backend):
     def __init__(self, store_for: Callable[[str], Any]) -> None:
         super().__init__({})
         self._store_for, self._lock = store_for, threading.Lock()
-        self._latest: tuple[object, dict[str, zipfile.ZipInfo]] = (None, {})
+        self._latest: tuple[object, dict[str, _Member]] = (None, {})
 
     def stat(self, url: str) -> Entry:
         return self._member(url)[0]
@@ -36,7 +39,7 @@ class Zip(Backend):
         with _blaming(url), contextlib.ExitStack() as stack:
             if member.flag_bits & 1:
                 raise zipfile.BadZipFile("it is encrypted")
-            file = stack.enter_context(self._store_for(archive).open(archive))
+            file = stack.enter_context(self._open(archive))
             # A ZipFile for each member would parse the whole directory each time.
             file.seek(member.header_offset)
             magic, *lengths = _HEADER.unpack(file.read(_HEADER.size))
@@ -59,37 +62,50 @@ class Zip(Backend):
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
         archive, inside = split_zip(folder)
-        stamp, members = self._directory(archive)
         below = os.path.join(inside, "") + prefix
-        return (_entry(archive, stamp, each) for n, each in members.items() if n.startswith(below))
+        return (each for n, (each, _) in self._directory(archive).items() if n.startswith(below))
 
-    def _member(self, url: str) -> tuple[Entry, zipfile.ZipInfo]:
+    def _member(self, url: str) -> _Member:
         archive, name = split_zip(url)
-        stamp, members = self._directory(archive)
+        members = self._directory(archive)
         if name not in members or name.endswith("/"):
             raise missing(url)
-        return _entry(archive, stamp, members[name]), members[name]
+        return members[name]
 
-    def _directory(self, archive: str) -> tuple[Any, dict[str, zipfile.ZipInfo]]:
+    def _open(self, archive: str) -> Any:
+        store = self._store_for(archive)
+        if is_url(archive):
+            return RemoteFile(store.backend, normal(archive), has_checksums=True)
+        return store.open(archive)
+
+    def _directory(self, archive: str) -> dict[str, _Member]:
         store = self._store_for(archive)
         stamp = store.stamp(archive)
         with self._lock:
             if self._latest[0] != (archive, stamp):
-                try:
-                    with store.open(archive) as file, zipfile.ZipFile(file) as opened:
-                        members = {each.filename: each for each in opened.infolist()}
-                        if len(members) < len(opened.infolist()):
-                            raise zipfile.BadZipFile("two of its files have one name")
-                except (*_DAMAGE, NotImplementedError) as error:
-                    fault = f"cannot be read as a zip archive: {error}"
-                    raise FormatError(f"{public(archive)}: {fault}") from None
+                # A member with a weak version is read from its start, and so held to its CRC.
+                weak = "W/" if is_url(archive) and not store.entry(archive).is_versioned else ""
+                members = {}
+                for each in self._infos(archive):
+                    version = f"{weak}{each.CRC}-{stamp.size}-{stamp.modified}"
+                    entry = Entry(f"zip://{archive}!/{each.filename}", each.file_size, version)
+                    members[each.filename] = (entry, each)
                 self._latest = ((archive, stamp), members)
-            return stamp, self._latest[1]
+            return self._latest[1]
 
-
-def _entry(archive: str, stamp: Any, member: zipfile.ZipInfo) -> Entry:
-    version = f"{member.CRC}-{stamp.size}-{stamp.modified}"
-    return Entry(f"zip://{archive}!/{member.filename}", member.file_size, version)
+    def _infos(self, archive: str) -> Sequence[zipfile.ZipInfo]:
+        with self._open(archive) as file:
+            try:
+                with zipfile.ZipFile(file) as opened:
+                    if len(set(opened.namelist())) < len(opened.infolist()):
+                        raise zipfile.BadZipFile("two of its files have one name")
+                    return opened.infolist()
+            except (*_DAMAGE, NotImplementedError) as error:
+                # zipfile takes a failed read for damage.
+                if failure := getattr(file, "failure", None):
+                    raise failure from None
+                fault = f"cannot be read as a zip archive: {error}"
+                raise FormatError(f"{public(archive)}: {fault}") from None
 
 
 @contextlib.contextmanager
@@ -97,6 +113,6 @@ def _blaming(url: str) -> Iterator[None]:
     try:
         yield
     except (*_DAMAGE, NotImplementedError, OSError) as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, StoreError) or (isinstance(error, OSError) and error.errno):
             raise
         raise OSError(errno.EIO, f"cannot be unpacked: {error}", public(url)) from None
