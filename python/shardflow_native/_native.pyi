@@ -13,6 +13,7 @@ _Filters: TypeAlias = tuple[Sequence[str], Sequence[str]]
 _DEBUG_BUILD: bool
 _NOT_UTF8: str
 _VERSION: str
+_BUILD: str
 
 @final
 class ScanResult:

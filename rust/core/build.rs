@@ -1,4 +1,5 @@
-//! Gives the crate a digest of its own source, so that no build trusts what another has cached.
+//! Digests the source of all our crates and the versions of their libraries, so that no build trusts
+//! what another has cached.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -17,8 +18,10 @@ fn add(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
     env!("CARGO_PKG_VERSION").hash(&mut hasher);
-    add(Path::new("src"), &mut hasher)?;
-    println!("cargo::rerun-if-changed=src");
+    for source in ["src", "../sha256/src", "../table/src", "../python/src", "../../Cargo.lock"] {
+        add(Path::new(source), &mut hasher)?;
+        println!("cargo::rerun-if-changed={source}");
+    }
     println!("cargo::rustc-env=SOURCE_DIGEST={:016x}", hasher.finish());
     Ok(())
 }

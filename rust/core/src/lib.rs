@@ -39,3 +39,6 @@ pub use source::IoMode;
 pub use sys::{HugePages, default_threads, prefer_huge_pages};
 pub use task::{Cancel, Task};
 pub use walk::{Filters, Listing, Root, Skip, match_exactly, walk};
+
+/// Differs between builds whose Rust source or libraries differ, and whose results therefore may.
+pub const BUILD: &str = env!("SOURCE_DIGEST");

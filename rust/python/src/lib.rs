@@ -174,5 +174,7 @@ mod _native {
     #[pymodule_export]
     const _VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]
+    const _BUILD: &str = shardflow_core::BUILD;
+    #[pymodule_export]
     const _DEBUG_BUILD: bool = cfg!(debug_assertions);
 }

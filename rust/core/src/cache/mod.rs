@@ -64,7 +64,7 @@ pub(crate) struct Known {
 impl<'a> Cache<'a> {
     pub fn open(options: &'a CacheOptions, read: ReadOptions) -> Cache<'a> {
         // Another build may count differently.
-        let salt = short_hash(format!("{} {read:?}", env!("SOURCE_DIGEST")).as_bytes());
+        let salt = short_hash(format!("{} {read:?}", crate::BUILD).as_bytes());
         Cache {
             options,
             salt,
