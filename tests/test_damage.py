@@ -35,13 +35,34 @@ def test_zeros_and_stray_bytes_around_members(suffix):
         assert "other data follows" in stream(name, member + b"\n", pieces).problem["detail"]
 
 
+def tar_of(content, count, blocking=20):
+    """As `tar -b` writes it."""
+    headers = [tarfile.TarInfo(f"{n}.txt") for n in range(count)]
+    for header in headers:
+        header.size = len(content)
+    padded = content + bytes(-len(content) % 512)
+    data = b"".join(header.tobuf() + padded for header in headers) + bytes(1024)
+    return data + bytes(-len(data) % (512 * blocking))
+
+
+@pytest.mark.parametrize("blocking", [1, 21, 40, 126, 200, 255, 1000, 2048, 20_000])
+@pytest.mark.parametrize("count", [1, 7, 100])
+def test_a_tar_of_any_blocking_factor_is_sound(blocking, count):
+    result = stream("a.tar", tar_of(b"x" * 700, count, blocking), [700, 100_000])
+    assert verdict(result) == (count, None)
+    assert result.note is None or blocking > 256
+
+
 def test_a_tar_whose_rest_was_never_filled():
-    sink = io.BytesIO()
-    with tarfile.open(fileobj=sink, mode="w") as tar:
-        for n in range(100):
-            tar.addfile(tarfile.TarInfo(f"{n}.txt"))
-    data = sink.getvalue()
-    assert verdict(stream("a.tar", data[:5120].ljust(len(data), b"\0"))) == (None, "truncated")
+    data = tar_of(b"x" * 5000, 100)
+    for pieces in ([], [300]):
+        early, late = (data[:end].ljust(len(data), b"\0") for end in (8192, len(data) - 45_056))
+        assert verdict(stream("a.tar", early, pieces)) == (None, "truncated")
+        # A blocking factor could explain these, so they get a warning.
+        for doubtful in (late, data[: 2 * 5632].ljust(len(data), b"\0")):
+            assert "unfinished download" in stream("a.tar", doubtful, pieces).note
+    assert verdict(stream("a.tar", data + bytes(20_001))) == (None, "truncated")
+    assert verdict(stream("a.tar", data + bytes(40_000 << 10))) == (None, "truncated")
     assert verdict(stream("a.tar", data.ljust(1 << 20, b"\0"))) == (100, None)
 
 

@@ -90,7 +90,10 @@ class Scanner:
         """Take the next bytes. Any contiguous buffer will do; `bytes` is not copied."""
 
     def finish(self) -> ScanResult:
-        """End the stream. After this, either method raises ValueError."""
+        """End the stream. After this, either method raises ValueError.
+
+        Raises OSError with `errno.ENOMEM` if there was too little memory to count it.
+        """
 
 def scan(
     paths: Iterable[_Path],

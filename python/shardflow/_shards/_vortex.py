@@ -6,8 +6,9 @@ from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
+from shardflow._shards._system_errors import is_interruption, system_error
 from shardflow.models import ShardRecord
-from shardflow.storage._urls import is_url
+from shardflow.storage._urls import is_url, public
 from shardflow_native import Scanner
 
 MEDIA_TYPE = "application/x-vortex"
@@ -45,10 +46,10 @@ def _counted(
     try:
         file = open_vortex(vortex, source, path)
         rows = len(file)
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException:  # a Rust panic is no Exception
-        if failure := getattr(source, "failure", None):
+    except BaseException as error:
+        if is_interruption(error):
+            raise
+        if failure := getattr(source, "failure", None) or system_error(error, public(path)):
             raise failure from None
         detail = "Vortex cannot read the footer; replace the file, or upgrade vortex-data"
         return replace(record, problem={"kind": "corrupt", "detail": detail})

@@ -25,13 +25,13 @@ mod walk;
 
 pub use cache::CacheOptions;
 pub use content::{Depth, ReadOptions, Summary};
-pub use error::FileError;
-pub use formats::{Column, Failure, ParquetFooter, Tail};
+pub use error::{Failure, FileError, try_copy};
+pub use formats::{Column, ParquetFooter, Tail};
 pub use hashing::Hashes;
 pub use json::{Array, Values, write_rows};
 pub use packer::Packer;
 pub use problem::{Problem, ProblemKind};
-pub use records::{Batch, ReadError, Reader, Records, claim};
+pub use records::{Batch, Input, ReadError, Reader, Records, claim};
 pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};

@@ -1,5 +1,7 @@
 //! Helps a parser take whole parts from input that arrives in pieces of any size.
 
+use std::collections::TryReserveError;
+
 use serde::{Deserialize, Serialize};
 
 /// Passes over some bytes, then collects a set number.
@@ -24,15 +26,16 @@ impl Gather {
     }
 
     /// Takes what it needs from the front of `input`. True once the part is whole.
-    pub fn fill(&mut self, input: &mut &[u8]) -> bool {
+    pub fn fill(&mut self, input: &mut &[u8]) -> Result<bool, TryReserveError> {
         let skipped = self.skip.min(input.len() as u64);
         self.skip -= skipped;
         let rest = &input[skipped as usize..];
         let (taken, rest) = rest.split_at(rest.len().min(self.wanted - self.bytes.len()));
+        self.bytes.try_reserve(taken.len())?;
         self.bytes.extend_from_slice(taken);
         self.position += skipped + taken.len() as u64;
         *input = rest;
-        self.skip == 0 && self.bytes.len() == self.wanted
+        Ok(self.skip == 0 && self.bytes.len() == self.wanted)
     }
 
     pub fn bytes(&self) -> &[u8] {

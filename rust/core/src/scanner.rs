@@ -5,7 +5,7 @@ use std::path::Path;
 use shardflow_sha256::{Digest, Engine};
 
 use crate::content::{Content, Ends, ReadOptions, Summary};
-use crate::error::FileError;
+use crate::error::{FileError, try_copy};
 use crate::formats::{self, Failure, ParquetFooter, Tail};
 use crate::hashing::{Hashers, Hashes};
 use crate::problem::Problem;
@@ -114,7 +114,7 @@ pub fn count_newlines(path: &Path, cancel: &Cancel) -> Result<u64, FileError> {
 
 /// Fails unless a file of this size, with these last bytes, has a sound Parquet footer that is within
 /// our limits.
-pub fn check_parquet(end: &[u8], size: u64) -> Result<(), Problem> {
+pub fn check_parquet(end: &[u8], size: u64) -> Result<(), Failure> {
     struct End<'a>(&'a [u8], u64);
 
     impl Tail for End<'_> {
@@ -125,14 +125,11 @@ pub fn check_parquet(end: &[u8], size: u64) -> Result<(), Problem> {
         fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
             let start = self.0.len().checked_sub(count);
             let start = start.ok_or_else(|| Problem::truncated("the Parquet footer is missing"))?;
-            Ok(self.0[start..].to_vec())
+            Ok(try_copy(&self.0[start..])?)
         }
     }
 
-    match formats::parquet_footer(&End(end, size)) {
-        Err(Failure::Problem(problem)) => Err(problem),
-        Ok(_) | Err(Failure::File(_)) => Ok(()),
-    }
+    formats::parquet_footer(&End(end, size)).map(drop)
 }
 
 /// Reads only the footer of a Parquet file.

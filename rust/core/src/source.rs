@@ -4,6 +4,7 @@ use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use crate::error::FileError;
 use crate::formats::{Failure, Tail};
@@ -108,6 +109,11 @@ impl Source {
         &self.opened
     }
 
+    /// True if any later write to the file, even through a mapping, will change its stamp.
+    pub fn expose_mapped_writes(&self) -> bool {
+        sys::expose_mapped_writes(&self.file, self.opened.is_recent(SystemTime::now()))
+    }
+
     pub fn first<const N: usize>(&self) -> Option<[u8; N]> {
         let mut bytes = [0; N];
         self.file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
@@ -191,7 +197,8 @@ impl Source {
         let last = self.loaded + length as u64 == self.size();
         let wanted = length + usize::from(last);
         if self.buffer.capacity() != wanted {
-            self.buffer = Vec::with_capacity(wanted);
+            self.buffer = Vec::new();
+            self.buffer.try_reserve_exact(wanted)?;
         }
         loop {
             let offset = self.loaded + self.buffer.len() as u64;
@@ -199,7 +206,7 @@ impl Source {
             match rustix::io::pread(&self.file, space, offset) {
                 Ok(count) if count == 0 || self.buffer.len() >= length => break,
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(errno) => return Err(FileError::Os(errno.into())),
+                Err(errno) => return Err(std::io::Error::from(errno).into()),
             }
         }
         if self.buffer.len() == length { Ok(()) } else { Err(FileError::Changed) }
@@ -217,10 +224,12 @@ impl Tail for Source {
     }
 
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
-        let mut bytes = vec![0; count];
+        let mut bytes = Vec::new();
+        bytes.try_reserve_exact(count)?;
+        bytes.resize(count, 0);
         if let Err(error) = self.file.read_exact_at(&mut bytes, self.size() - count as u64) {
             self.require_unchanged()?;
-            return Err(FileError::Os(error).into());
+            return Err(FileError::from(error).into());
         }
         Ok(bytes)
     }

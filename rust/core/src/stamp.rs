@@ -37,6 +37,12 @@ impl Stamp {
             self.modified.max(self.changed) < [limit.as_secs() as i64, limit.subsec_nanos().into()]
         })
     }
+
+    /// True if Linux may not have written the file to disk yet. It waits 30 s, and then takes a while.
+    pub fn is_recent(&self, moment: SystemTime) -> bool {
+        let now = moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        self.changed[0] > now.as_secs() as i64 - 120
+    }
 }
 
 #[cfg(test)]

@@ -1,12 +1,21 @@
 //! Manifest files, to and from a `_Table`.
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
-use shardflow_table::{Packing, json, parquet};
+use shardflow_core::Failure;
+use shardflow_table::{LoadError, Packing, json, parquet};
 
+use crate::results::try_bytes;
 use crate::table::Table;
+
+fn raised(error: LoadError) -> PyErr {
+    match error {
+        LoadError::Fault(fault) => PyValueError::new_err(fault),
+        LoadError::System(error) => PyMemoryError::new_err(error.to_string()),
+    }
+}
 
 #[pyfunction]
 pub fn _prefer_huge_pages(buffer: &[u8]) {
@@ -23,13 +32,13 @@ pub fn _parse_json(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table
 
 #[pyfunction]
 pub fn _parse_parquet(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, Table)> {
-    let read = py.detach(|| {
-        // Our own footer reader bounds the schema's depth, which the `parquet` crate does not.
-        shardflow_core::check_parquet(&data, data.len() as u64)
-            .map_err(|problem| problem.detail)?;
-        parquet::read(parquet::Bytes::from_owner(data))
-    });
-    let (header, table, fingerprint) = read.map_err(PyValueError::new_err)?;
+    // Our own footer reader bounds the schema's depth, which the `parquet` crate does not.
+    shardflow_core::check_parquet(&data, data.len() as u64).map_err(|failure| match failure {
+        Failure::Problem(problem) => PyValueError::new_err(problem.detail),
+        Failure::File(_) => PyMemoryError::new_err(()),
+    })?;
+    let read = py.detach(|| parquet::read(parquet::Bytes::from_owner(data)));
+    let (header, table, fingerprint) = read.map_err(raised)?;
     Ok((header, Table::with_fingerprint(table, fingerprint)))
 }
 
@@ -68,5 +77,5 @@ pub fn _unpack<'py>(
 ) -> PyResult<Bound<'py, PyBytes>> {
     let packing = packing(name)?;
     let plain = py.detach(|| shardflow_table::unpack(packing, data, limit));
-    Ok(PyBytes::new(py, &plain.map_err(PyValueError::new_err)?))
+    try_bytes(py, &plain.map_err(raised)?)
 }

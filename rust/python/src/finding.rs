@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use shardflow_core::{self as core, Filters, Root};
+use shardflow_core::{self as core, FileError, Filters, Root};
 
 use crate::paths::LocalPath;
+use crate::results::os_error;
 use crate::table::Table;
 use crate::{arguments, wait};
 
@@ -41,7 +42,8 @@ pub fn _walk(
     };
     let (threads, io_depth) = arguments::parallelism(threads, io_depth)?;
     let task = core::walk(roots.into_iter().map(root).collect(), threads, io_depth)?;
-    let core::Listing { mut files, skipped, errors } = wait(py, task, || Ok(()))?;
+    let core::Listing { mut files, skipped, errors } =
+        wait(py, task, || Ok(()))?.map_err(|(path, error)| os_error(&path, &error))?;
 
     let misnamed = files.extract_if(.., |path| path.to_str().is_none());
     let misnamed = misnamed.map(|path| (LocalPath(path), NOT_UTF8.into()));
@@ -72,6 +74,11 @@ pub fn _match_exactly(patterns: Patterns, paths: Vec<PathBuf>) -> Vec<bool> {
 
 #[pyfunction]
 pub fn _are_files(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<bool>> {
-    let sizes = wait(py, core::sizes(paths, false, core::default_threads(), None)?, || Ok(()))?;
-    Ok(sizes.iter().map(Result::is_ok).collect())
+    let sizes =
+        wait(py, core::sizes(paths.clone(), false, core::default_threads(), None)?, || Ok(()))?;
+    let is_file = |(path, size): (&PathBuf, Result<u64, FileError>)| match size {
+        Err(error) if error.is_shortage() => Err(os_error(path, &error)),
+        size => Ok(size.is_ok()),
+    };
+    paths.iter().zip(sizes).map(is_file).collect()
 }

@@ -58,8 +58,8 @@ impl Tail for FetchedTail<'_> {
     }
 
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
-        match self.last.call1((count,)).and_then(|bytes| bytes.extract::<Vec<u8>>()) {
-            Ok(bytes) if bytes.len() == count => Ok(bytes),
+        match self.last.call1((count,)).and_then(|bytes| Ok(bytes.extract::<PyBackedBytes>()?)) {
+            Ok(bytes) if bytes.len() == count => Ok(core::try_copy(&bytes)?),
             other => {
                 self.error.replace(other.err());
                 Err(FileError::Changed.into())

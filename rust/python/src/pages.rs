@@ -3,9 +3,11 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::{PyList, PyString};
+use shardflow_core::Failure;
 use shardflow_table::parquet::Bytes;
 use shardflow_table::parquet::pages::{self, Text, Values};
 
@@ -22,7 +24,10 @@ pub struct Pages(pages::Pages);
 impl Pages {
     #[new]
     fn new(end: &[u8], size: u64, read_at: Py<PyAny>) -> PyResult<Pages> {
-        shardflow_core::check_parquet(end, size).map_err(|problem| damaged(problem.detail))?;
+        shardflow_core::check_parquet(end, size).map_err(|failure| match failure {
+            Failure::Problem(problem) => damaged(problem.detail),
+            Failure::File(_) => PyMemoryError::new_err(()),
+        })?;
         let read_at = move |start: u64, length: usize| {
             let read = |py: Python| -> PyResult<PyBackedBytes> {
                 Ok(read_at.bind(py).call1((start, length))?.extract()?)

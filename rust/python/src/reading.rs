@@ -66,7 +66,7 @@ pub fn _read_files(
     };
     let scanned = run_scan(py, py.detach(|| locate(files, &base)), options, progress)?;
     let table = py.detach(|| tabulate(files, scanned.outcomes));
-    Ok((table, scanned.reused, scanned.cache_error.map(|error| FileError::Os(error).to_string())))
+    Ok((table, scanned.reused, scanned.cache_error.map(|error| FileError::from(error).to_string())))
 }
 
 #[pyfunction]

@@ -3,10 +3,12 @@
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyOSError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
-use shardflow_core::{self as core, Batch, Problem, ReadError};
+use shardflow_core::{self as core, Batch, Failure, Problem, ReadError};
+
+use crate::results::try_bytes;
 
 pyo3::create_exception!(shardflow_native, _Damage, PyValueError);
 
@@ -24,19 +26,38 @@ impl Read for PythonFile {
     }
 }
 
+impl core::Input for PythonFile {
+    fn check_interrupt(&mut self) -> io::Result<()> {
+        Python::attach(|py| py.check_signals()).map_err(io::Error::other)
+    }
+}
+
 fn words(problem: &Problem) -> String {
     format!("{}: {}", problem.kind.name(), problem.detail)
 }
 
 fn raised(error: ReadError) -> PyErr {
     match error {
-        ReadError::Problem(problem) => _Damage::new_err(words(&problem)),
+        ReadError::Failure(Failure::Problem(problem)) => _Damage::new_err(words(&problem)),
+        ReadError::Failure(Failure::File(error)) => {
+            PyOSError::new_err((error.errno(), error.to_string()))
+        }
         ReadError::Io(error) => error.into(),
     }
 }
 
 #[pyclass(name = "_Reader", module = "shardflow_native")]
 pub struct Reader(core::Reader<PythonFile>);
+
+/// Unlike `PyList::new`, this raises where there is no room.
+fn list<'py, T>(
+    py: Python<'py>,
+    mut items: impl Iterator<Item = PyResult<Bound<'py, T>>>,
+) -> PyResult<Bound<'py, PyList>> {
+    let list = PyList::empty(py);
+    items.try_for_each(|item| list.append(item?.into_any()))?;
+    Ok(list)
+}
 
 type Taken<'py> = (Bound<'py, PyList>, Vec<u64>);
 
@@ -76,11 +97,15 @@ impl Reader {
             Batch::NeedsQuoting => None,
             Batch::End => Some((PyList::empty(py), Vec::new())),
             Batch::Records(_, found) if found.spans.is_empty() => {
-                Some((PyList::new(py, found.rows)?, found.lines))
+                let rows = found
+                    .rows
+                    .iter()
+                    .map(|cells| list(py, cells.iter().map(|cell| try_bytes(py, cell))));
+                Some((list(py, rows)?, found.lines))
             }
             Batch::Records(text, found) => {
-                let texts = found.spans.into_iter().map(|span| PyBytes::new(py, &text[span]));
-                Some((PyList::new(py, texts)?, found.lines))
+                let texts = found.spans.into_iter().map(|span| try_bytes(py, &text[span]));
+                Some((list(py, texts)?, found.lines))
             }
         })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use pyo3::exceptions::{PyBaseException, PyOSError};
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
 use shardflow_core::{Column, FileError, Outcome, Problem};
 
 use crate::paths::LocalPath;
@@ -14,6 +14,17 @@ use crate::paths::LocalPath;
 /// Python picks the subclass, such as `FileNotFoundError`, from the number.
 pub fn os_error(path: &Path, error: &FileError) -> PyErr {
     PyOSError::new_err((error.errno(), error.to_string(), LocalPath(path.to_owned())))
+}
+
+/// `PyBytes::new` panics where there is no room, but is quicker.
+pub fn try_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
+    if bytes.len() < 1 << 20 {
+        return Ok(PyBytes::new(py, bytes));
+    }
+    PyBytes::new_with(py, bytes.len(), |copy| {
+        copy.copy_from_slice(bytes);
+        Ok(())
+    })
 }
 
 #[pyclass(frozen, module = "shardflow_native")]

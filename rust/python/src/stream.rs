@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PySlice};
 
 use crate::arguments;
-use crate::results::{Converter, ScanResult};
+use crate::results::{Converter, ScanResult, os_error};
 
 /// The bytes between looks for Ctrl-C, and the most that is copied at once.
 const PIECE: usize = 1 << 20;
@@ -63,7 +63,8 @@ impl Scanner {
 
     fn finish(&mut self, py: Python<'_>) -> PyResult<ScanResult> {
         let inner = self.take()?;
-        Converter::new(py).result(&self.name, py.detach(|| inner.finish()))
+        let report = py.detach(|| inner.finish()).map_err(|error| os_error(&self.name, &error))?;
+        Converter::new(py).result(&self.name, Ok(report))
     }
 }
 

@@ -26,3 +26,11 @@ pub const MOST_FIELDS: usize = 256;
 
 /// Why some bytes are no table, in words for a user.
 pub type Fault = String;
+
+/// Why a file gave no table.
+pub enum LoadError {
+    /// It is at fault.
+    Fault(Fault),
+    /// Memory or threads ran out.
+    System(std::io::Error),
+}

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use crate::Fault;
+use crate::LoadError;
 
 /// A kind of compression.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ pub fn pack<E: From<io::Error>, P: AsRef<[u8]>>(
 }
 
 /// Decompresses all members or frames, but gives no more than `limit` bytes.
-pub fn unpack(packing: Packing, bytes: &[u8], limit: u64) -> Result<Vec<u8>, Fault> {
+pub fn unpack(packing: Packing, bytes: &[u8], limit: u64) -> Result<Vec<u8>, LoadError> {
     let mut plain = Vec::new();
     let read = match packing {
         Packing::Gzip => {
@@ -49,5 +49,8 @@ pub fn unpack(packing: Packing, bytes: &[u8], limit: u64) -> Result<Vec<u8>, Fau
             decoder.take(limit).read_to_end(&mut plain)
         }),
     };
-    read.map(|_| plain).map_err(|error| format!("the compressed file is cut or damaged ({error})"))
+    read.map(|_| plain).map_err(|error| match error.kind() {
+        io::ErrorKind::OutOfMemory => LoadError::System(error),
+        _ => LoadError::Fault(format!("the compressed file is cut or damaged ({error})")),
+    })
 }

@@ -1,7 +1,8 @@
 """Arrow IPC, and what the formats that are read as Arrow share."""
 
+import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from shardflow.dataset.readers._request import Request
 
 # Small enough to stay in the CPU's cache from one step to the next.
 BATCH_BYTES = 1 << 20
+_LONGEST_FOOTER = 256 << 20
 # pyarrow decodes a name only when it is asked for.
 ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
@@ -35,6 +37,7 @@ def _batches(shard: Opened) -> Iterable[Any]:
     stream = shard.stream
     if stream.peek(6).startswith(b"ARROW1"):
         with shard.seekable() as file:
+            check_footer_size(shard.request, file, "Arrow IPC", b"ARROW1")
             reader = pa.ipc.open_file(file)
             yield empty_batch(reader.schema)
             yield from map(reader.get_batch, range(reader.num_record_batches))
@@ -45,6 +48,15 @@ def _batches(shard: Opened) -> Iterable[Any]:
         rows += batch.num_rows
         yield batch
     shard.finish(rows)
+
+
+def check_footer_size(request: Request, file: IO[bytes], name: str, magic: bytes) -> None:
+    """Apply the limit of `index`. pyarrow would load a footer of any size."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(max(0, size - 4 - len(magic)))
+    end = file.read(4 + len(magic))
+    if end.endswith(magic) and _LONGEST_FOOTER < int.from_bytes(end[:4], "little") < size:
+        raise request.fault(f"the {name} footer is past the limit of 256 MiB")
 
 
 def wanted_columns(request: Request, schema: Any) -> list[str]:

@@ -1,6 +1,7 @@
 """Opens a shard, learns its format as `index` would, and hands it to that format's reader."""
 
 import contextlib
+import errno
 import functools
 import io
 import shutil
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import IO, Any, BinaryIO
 
+from shardflow._shards._system_errors import is_interruption, system_error
 from shardflow.dataset._chunks import Rows
 from shardflow.dataset._task import note, will_read
 from shardflow.dataset.readers._request import Request
@@ -78,10 +80,14 @@ class Opened:
         except (FormatError, _Damage, MemoryError):
             raise
         except errors as error:
+            if is_interruption(error):
+                raise
             if failure := getattr(self.file, "failure", None):
                 raise failure from None
             if isinstance(error, OSError) and error.errno:
                 raise
+            if failure := system_error(error, public(self.request.path)):
+                raise failure from None
             with opened(self.request) as again:
                 again.native.finish()
             raise self.request.fault(f"cannot be decoded: {error}") from error
@@ -109,6 +115,10 @@ def opened(request: Request) -> Iterator[Opened]:
             )
     except _Damage as damage:
         raise request.fault(damage) from None
+    except OSError as error:
+        if error.errno == errno.ENOMEM and error.filename is None:
+            error.filename = public(request.path)
+        raise
 
 
 # The reader that stopped last in the middle of its file, with what closes it.

@@ -6,6 +6,7 @@ It leaves to pyarrow whatever it does not know or cannot decode, so pyarrow word
 
 import binascii
 import contextlib
+import mmap
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,6 +23,8 @@ from shardflow_native._native import _Damage, _PageReader, _Pages
 _NARROWEST_ROW = 512
 _BATCH_BYTES = 512 << 10
 _LONGEST_FOOTER = 16 << 20
+# A generous guess at how much larger a footer is once it is decoded.
+_FOOTER_GROWTH = 32
 _PLAIN_TYPES = {"bool", "int32", "int64", "float", "double", "string"}
 
 
@@ -48,6 +51,8 @@ class _FlatReader:
     @classmethod
     def of(cls, shard: Opened) -> "_FlatReader | None":
         pages, hinted = _open(shard), shard.request.hints.columns
+        if pages is None:
+            return None
         wanted = [pair for pair in pages.columns() if hinted is None or pair[0] in hinted]
         leaves = {name: leaf for name, leaf in wanted if leaf is not None}
         if len(leaves) < len(wanted) or not _arrow_agrees(pages, leaves):
@@ -55,7 +60,9 @@ class _FlatReader:
         reader = cls(shard, pages, leaves)
         is_sound = all(rows > 0 for rows, _ in reader._groups)
         is_wide = sum(size - _NARROWEST_ROW * rows for rows, size in reader._groups) >= 0
-        return reader if is_sound and is_wide else None
+        # A page is held both packed and unpacked, and may be as large as its row group.
+        largest = max((size for _, size in reader._groups), default=0)
+        return reader if is_sound and is_wide and _has_room(3 * largest) else None
 
     def read(self) -> Iterator[Columns]:
         request, first = self._shard.request, 0
@@ -98,13 +105,24 @@ def _has_more(column: _PageReader) -> bool:
     return True
 
 
-def _open(shard: Opened) -> _Pages:
+def _has_room(size: int) -> bool:
+    """The native decoder aborts where memory runs out, whereas pyarrow raises."""
+    try:
+        mmap.mmap(-1, max(1, size), mmap.MAP_PRIVATE).close()
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+def _open(shard: Opened) -> _Pages | None:
     def read_at(offset: int, length: int) -> bytes:
         shard.file.seek(max(0, offset))
         return shard.file.read(length)
 
     size = shard.file.seek(0, os.SEEK_END)
-    length = min(int.from_bytes(read_at(size - 8, 4), "little"), _LONGEST_FOOTER) + 8
+    length = int.from_bytes(read_at(size - 8, 4), "little") + 8
+    if length > _LONGEST_FOOTER or not _has_room(_FOOTER_GROWTH * length):
+        return None
     return _Pages(read_at(size - length, length), size, read_at)
 
 

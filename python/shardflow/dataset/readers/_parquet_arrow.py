@@ -12,6 +12,7 @@ from shardflow.dataset._pruning import Bounds, may_match
 from shardflow.dataset.readers._arrow import (
     ARROW_ERRORS,
     BATCH_BYTES,
+    check_footer_size,
     empty_batch,
     wanted_columns,
     without_views,
@@ -23,7 +24,8 @@ _FIRST_BATCH_ROWS = 16
 _MOST_BATCH_ROWS = 8192
 
 
-def _open(file: IO[bytes], int96_unit: str = "us") -> Any:
+def _open(request: Request, file: IO[bytes], int96_unit: str = "us") -> Any:
+    check_footer_size(request, file, "Parquet", b"PAR1")
     # With a buffer, pages are read as they are needed. From a store, a row group's columns are.
     is_remote = hasattr(file, "failure")
     return pq.ParquetFile(
@@ -58,7 +60,7 @@ def _groups(request: Request, parquet: Any) -> list[Any]:
 def read_with_arrow(shard: Opened) -> Iterator[Rows]:
     request = shard.request
     with shard.seekable() as file, shard.blaming(*ARROW_ERRORS):
-        parquet = _open(file)
+        parquet = _open(request, file)
         schema, groups = parquet.schema_arrow, _groups(request, parquet)
         request.check_total(sum(group.num_rows for group in groups))
         columns = wanted_columns(request, schema)
@@ -90,7 +92,7 @@ class _GroupReader:
             if parquet.schema.column(leaf).physical_type == "INT96"
         }
         self._int96 = [name for name in columns if name in old]
-        self._in_nanos = _open(file, "ns") if self._int96 else None
+        self._in_nanos = _open(request, file, "ns") if self._int96 else None
 
     def read(self, number: int, wanted: range) -> Iterator[Rows]:
         group, position = self._parquet.metadata.row_group(number), 0
@@ -177,7 +179,7 @@ def split_points(request: Request, target: int) -> list[int]:
         if shard.native.media_type != PARQUET or shard.native.compression:
             return []
         with shard.blaming(*ARROW_ERRORS):
-            groups = _groups(request, _open(shard.file))
+            groups = _groups(request, _open(request, shard.file))
     points, first, size = [], 0, 0
     for group in groups:
         if request.overlap(first, group.num_rows):
@@ -193,7 +195,7 @@ def group_ends(shard: Opened) -> list[tuple[int, int]]:
     """Return the rows and the stored bytes up to the end of each row group."""
     ends, rows, size = [], 0, 0
     with shard.blaming(*ARROW_ERRORS):
-        for group in _groups(shard.request, _open(shard.file)):
+        for group in _groups(shard.request, _open(shard.request, shard.file)):
             rows += group.num_rows
             size += sum(group.column(n).total_compressed_size for n in range(group.num_columns))
             ends.append((rows, size))

@@ -20,7 +20,7 @@ from shardflow.errors import InputError
 def import_vortex(path: str) -> Any:
     try:
         import vortex
-    except ImportError:
+    except ModuleNotFoundError:
         raise InputError(
             f"{path}: Vortex needs Python 3.11 or later and `pip install 'shardflow[vortex]'`"
         ) from None
@@ -32,7 +32,7 @@ def read_vortex(shard: Opened) -> Iterator[Rows]:
     vortex = import_vortex(request.path)
     if shard.native.compression:
         raise request.fault("a Vortex file must be unpacked first")
-    with shard.blaming(Exception):
+    with shard.blaming(BaseException):  # a Rust panic is no Exception
         file = open_vortex(vortex, shard.file, request.path)
         request.check_total(len(file))
         wanted = request.overlap(0, len(file))

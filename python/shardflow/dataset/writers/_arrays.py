@@ -17,35 +17,43 @@ from shardflow.dataset._arrow_types import is_list
 from shardflow.dataset._nanos import split
 from shardflow.dataset._values import Map
 from shardflow.dataset.writers._casts import conform
+from shardflow.dataset.writers._column_limit import ColumnLimit
 from shardflow.dataset.writers._refusals import Unwritable, naming
 from shardflow.dataset.writers._types import EMPTY_MAP, widen
 
 _SIMPLE = {bool: pa.bool_(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
-def to_array(values: Sequence[Any], column: str, given: Any = None) -> Any:
+def to_array(
+    values: Sequence[Any], column: str, given: Any = None, limit: ColumnLimit | None = None
+) -> Any:
     """`given` is the type that it will be cast to. Only that can tell a dict from a map."""
     kinds = set(map(type, values)) - {type(None)}
-    given = getattr(given, "storage_type", given)
+    given, limit = getattr(given, "storage_type", given), limit or ColumnLimit()
     with naming(column):
         if not kinds:
             return pa.nulls(len(values))
         if kinds == {int, float}:
             return pa.array(values, pa.float64())
         if len(kinds) > 1:
-            return _mixed(values, column, given)
-        return _alike(kinds.pop(), values, column, given)
+            return _mixed(values, column, given, limit)
+        return _alike(kinds.pop(), values, column, given, limit)
 
 
-def keys_of(records: Sequence[dict[Any, Any]], within: str) -> list[str]:
+def keys_of(records: Sequence[dict[Any, Any]], column: str, limit: ColumnLimit) -> list[str]:
+    """`column` holds the dicts, or is empty if they are whole records."""
     keys = list(dict.fromkeys(itertools.chain.from_iterable(records)))
     for key in keys:
         if not isinstance(key, str):
-            raise Unwritable(f"{within or 'a record'} has the key {key!r}, but a name must be text")
+            owner = f"the column {column!r}" if column else "a record"
+            raise Unwritable(f"{owner} has the key {key!r}, but a name must be text")
+    limit.add(
+        (f"{column}.{key}" if column else key for key in keys), max(map(len, records), default=0)
+    )
     return keys
 
 
-def _alike(kind: type, values: Sequence[Any], column: str, given: Any) -> Any:
+def _alike(kind: type, values: Sequence[Any], column: str, given: Any, limit: ColumnLimit) -> Any:
     if kind in _SIMPLE:
         return pa.array(values, _SIMPLE[kind])
     if kind is int:
@@ -57,8 +65,8 @@ def _alike(kind: type, values: Sequence[Any], column: str, given: Any) -> Any:
             return pa.array(values, pa.uint64())
     if issubclass(kind, dict | list | tuple):
         if kind is Map or (given is not None and pa.types.is_map(given)):
-            return _maps(values, column, given)
-        return (_structs if issubclass(kind, dict) else _lists)(values, column, given)
+            return _maps(values, column, given, limit)
+        return (_structs if issubclass(kind, dict) else _lists)(values, column, given, limit)
     if issubclass(kind, dt.datetime | dt.time | dt.timedelta):
         return _times(kind, values)
     if issubclass(kind, uuid.UUID):
@@ -66,11 +74,11 @@ def _alike(kind: type, values: Sequence[Any], column: str, given: Any) -> Any:
     return pa.array(values)
 
 
-def _mixed(values: Sequence[Any], column: str, given: Any) -> Any:
+def _mixed(values: Sequence[Any], column: str, given: Any, limit: ColumnLimit) -> Any:
     places = defaultdict(list)
     for place, value in enumerate(values):
         places[type(value)].append(place)
-    parts = [to_array([values[n] for n in each], column, given) for each in places.values()]
+    parts = [to_array([values[n] for n in each], column, given, limit) for each in places.values()]
     if given is not None:  # it may hold types that have no wider one in common
         parts = [conform(part, given, column) for part in parts]
     kind = pa.null()
@@ -81,27 +89,29 @@ def _mixed(values: Sequence[Any], column: str, given: Any) -> Any:
     return whole.take(sorted(range(len(order)), key=order.__getitem__))
 
 
-def _structs(values: Sequence[Any], column: str, given: Any) -> Any:
+def _structs(values: Sequence[Any], column: str, given: Any, limit: ColumnLimit) -> Any:
     records = [value or {} for value in values]
-    names = keys_of(records, f"the column {column!r}")
+    names = keys_of(records, column, limit)
     if not names:
         return pa.array(values, pa.struct([]))
     kinds = {f.name: f.type for f in given} if isinstance(given, pa.StructType) else {}
     children = [
-        to_array([record.get(name) for record in records], f"{column}.{name}", kinds.get(name))
+        to_array(
+            [record.get(name) for record in records], f"{column}.{name}", kinds.get(name), limit
+        )
         for name in names
     ]
     return pa.StructArray.from_arrays(children, names, mask=_nulls(values))
 
 
-def _lists(values: Sequence[Any], column: str, given: Any) -> Any:
+def _lists(values: Sequence[Any], column: str, given: Any, limit: ColumnLimit) -> Any:
     inner = given.value_type if given is not None and is_list(given) else None
     flat = list(itertools.chain.from_iterable(filter(None, values)))
-    items = to_array(flat, f"{column}[]", inner)
+    items = to_array(flat, f"{column}[]", inner, limit)
     return pa.ListArray.from_arrays(_offsets(values), items, mask=_nulls(values))
 
 
-def _maps(values: Sequence[Any], column: str, given: Any) -> Any:
+def _maps(values: Sequence[Any], column: str, given: Any, limit: ColumnLimit) -> Any:
     """Each is a dict, or a list of pairs."""
     pairs = [
         pair
@@ -117,8 +127,8 @@ def _maps(values: Sequence[Any], column: str, given: Any) -> Any:
         return pa.array([None if value is None else [] for value in values], EMPTY_MAP)
     return pa.MapArray.from_arrays(
         _offsets(values),
-        to_array(keys, f"{column}[key]", getattr(given, "key_type", None)),
-        to_array(items, f"{column}[]", getattr(given, "item_type", None)),
+        to_array(keys, f"{column}[key]", getattr(given, "key_type", None), limit),
+        to_array(items, f"{column}[]", getattr(given, "item_type", None), limit),
         mask=_nulls(values),
     )
 

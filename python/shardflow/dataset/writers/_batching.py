@@ -12,6 +12,7 @@ from shardflow.dataset._chunks import Chunk, Rows, Sifted, is_batch
 from shardflow.dataset._values import SCALARS, Map, plain
 from shardflow.dataset.writers._arrays import keys_of, to_array
 from shardflow.dataset.writers._casts import conform_fields
+from shardflow.dataset.writers._column_limit import ColumnLimit
 from shardflow.dataset.writers._refusals import Unwritable
 from shardflow.errors import ShardflowError
 
@@ -25,12 +26,14 @@ def batches(chunks: Iterable[Chunk], schema: Any = None) -> Iterator[Any]:
     held: list[dict[str, Any]] = []
     room, is_blank = _FIRST_ROWS, schema is None
     like: Rows = ()
-    checked = None
+    checked, limit = None, ColumnLimit()
+    if schema is not None:
+        limit.add_schema(schema)
 
     def emptied() -> Iterator[Any]:
         nonlocal room, is_blank
         if held:
-            batch = _from_dicts(held, schema)
+            batch = _from_dicts(held, schema, limit)
             fitting = len(held) * _BATCH_BYTES // max(1, batch.nbytes)
             room = max(1, min(fitting, 4 * room, _MOST_ROWS))
             held.clear()
@@ -45,6 +48,7 @@ def batches(chunks: Iterable[Chunk], schema: Any = None) -> Iterator[Any]:
                 yield from emptied()
                 if checked is None or item.schema != checked:
                     require_distinct_names(checked := item.schema)
+                    limit.add_schema(checked)
                 is_blank = False
                 yield item if schema is None else conformed(item, schema)
                 continue
@@ -106,12 +110,17 @@ def _snapshot(value: Any) -> Any:
     return plain(value)
 
 
-def _from_dicts(records: list[dict[str, Any]], schema: Any) -> Any:
+def _from_dicts(records: list[dict[str, Any]], schema: Any, limit: ColumnLimit) -> Any:
     given = {} if schema is None else dict(zip(schema.names, schema.types, strict=True))
-    arrays = {
-        name: to_array([record.get(name) for record in records], name, given.get(name))
-        for name in keys_of(records, "")
-    }
+    arrays = {}
+    for name in keys_of(records, "", limit):
+        values = [record.get(name) for record in records]
+        try:
+            arrays[name] = to_array(values, name, given.get(name), limit)
+        except RecursionError:
+            raise Unwritable(
+                f"the column {name!r} is nested too deeply for a table; store it as JSON text"
+            ) from None
     if arrays:
         batch = pa.RecordBatch.from_pydict(arrays)
     else:
@@ -123,7 +132,9 @@ def _columns_of(rows: Rows) -> list[Any]:
     """Return an empty batch with their columns. Rows that were dropped must not cause an error."""
     try:
         if not is_batch(rows):
-            rows = _from_dicts(list(map(_as_dict, itertools.islice(rows, _MOST_ROWS))), None)
+            rows = _from_dicts(
+                list(map(_as_dict, itertools.islice(rows, _MOST_ROWS))), None, ColumnLimit()
+            )
     except ShardflowError:
         return []
     return [rows.slice(0, 0)] if rows.num_columns else []

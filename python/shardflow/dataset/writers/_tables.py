@@ -15,6 +15,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shardflow._shards._system_errors import system_error
 from shardflow._shards._vortex import spelled
 from shardflow.dataset._arrow_types import retyped_schema
 from shardflow.dataset._chunks import Chunk, compacted
@@ -28,11 +29,13 @@ from shardflow.dataset.writers._types import widen_fields
 
 _GROUP_BYTES = 32 << 20
 _GROUP_ROWS = 1 << 20
+# The deepest nesting that each library reads back, and the levels that a list takes there.
+_DEEPEST = {"Parquet": (98, 2), "Vortex": (30, 1)}
 
 
 def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Written:
     schema = None if schema is None else _storable(schema)
-    groups = _groups(batches(chunks, schema), schema)
+    groups = _groups(_readable(batches(chunks, schema), schema, "Parquet"), schema)
     first = next(groups)
     if not first.rows and _empty_struct(first.schema):  # it may be only in rows that were dropped
         first.schema = pa.schema(f for f in first.schema if not _empty_struct([f]))
@@ -60,7 +63,7 @@ def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Writ
     vortex = import_vortex(path)
     schema = None if schema is None else _storable(schema)
     with tempfile.TemporaryFile() as spool, Output(path) as output:
-        schema = _spool(batches(chunks, schema), spool, schema)
+        schema = _spool(_readable(batches(chunks, schema), schema, "Vortex"), spool, schema)
         count = 0
         # Vortex would hide an error that came from the stream that it reads.
         for batch in _replay(spool):
@@ -71,6 +74,32 @@ def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Writ
             vortex.io.write(pa.RecordBatchReader.from_batches(schema, stream), draft)
         output.adopt_draft()
         return output.commit(count, spelled(vortex.open(draft).dtype.to_arrow_schema()))
+
+
+def _readable(stream: Iterable[Any], schema: Any, name: str) -> Iterator[Any]:
+    """Both libraries write columns that are nested deeper than they can read."""
+    if schema is not None:
+        _check_depth(schema, name)
+    for batch in stream:
+        if schema is None or batch.schema != schema:
+            _check_depth(schema := batch.schema, name)
+        yield batch
+
+
+def _check_depth(schema: Any, name: str) -> None:
+    deepest, list_levels = _DEEPEST[name]
+    waiting = [(field.name, field.type, 0) for field in schema]
+    while waiting:
+        column, kind, depth = waiting.pop()
+        if depth > deepest:
+            raise Unwritable(
+                f"the column {column!r} is nested past {name}'s limit of {deepest} levels; "
+                "store it as JSON text, or write JSON Lines"
+            )
+        kind = getattr(kind, "storage_type", kind)
+        # A map holds a struct of its key and its value, which is its second level.
+        depth += 1 if pa.types.is_struct(kind) or pa.types.is_map(kind) else list_levels
+        waiting += [(column, kind.field(n).type, depth) for n in range(kind.num_fields)]
 
 
 class _Group:
@@ -124,6 +153,8 @@ def _refusing(name: str, schema: Any, attempt: Callable[[Any], object]) -> Itera
     except (OSError, MemoryError):
         raise
     except Exception as error:
+        if failure := system_error(error):
+            raise failure from error
         for field in schema:
             try:
                 attempt(pa.schema([field]))

@@ -4,7 +4,7 @@ use bzip2::{Decompress, Status};
 
 use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
-use crate::problem::Problem;
+use crate::error::Failure;
 
 pub static CODEC: Codec = Codec {
     name: "bzip2",
@@ -26,16 +26,18 @@ struct Bzip2(Option<Decompress>);
 impl Member for Bzip2 {
     const PADDING: Padding = Padding::AtTheEnd;
 
-    fn start(&mut self) -> Result<(), Problem> {
+    fn start(&mut self) -> Result<(), Failure> {
         self.0 = None;
         Ok(())
     }
 
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Failure> {
         let inner = self.0.get_or_insert_with(|| Decompress::new(false));
         let before = (inner.total_in(), inner.total_out());
-        let ended =
-            inner.decompress(input, output).map_err(|_| CODEC.damaged())? == Status::StreamEnd;
+        let ended = match inner.decompress(input, output).map_err(|_| CODEC.damaged())? {
+            Status::MemNeeded => return Err(Failure::out_of_memory()),
+            status => status == Status::StreamEnd,
+        };
         Ok(Step::between(before, (inner.total_in(), inner.total_out()), ended))
     }
 }

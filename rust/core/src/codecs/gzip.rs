@@ -4,7 +4,7 @@ use flate2::{Decompress, FlushDecompress, Status};
 
 use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
-use crate::problem::Problem;
+use crate::error::Failure;
 
 pub static CODEC: Codec = Codec {
     name: "gzip",
@@ -25,13 +25,13 @@ struct Gzip(Option<Decompress>);
 impl Member for Gzip {
     const PADDING: Padding = Padding::AtTheEnd;
 
-    fn start(&mut self) -> Result<(), Problem> {
+    fn start(&mut self) -> Result<(), Failure> {
         // `Decompress::reset` would leave gzip mode.
         self.0 = None;
         Ok(())
     }
 
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Failure> {
         let inner = self.0.get_or_insert_with(|| Decompress::new_gzip(15));
         let before = (inner.total_in(), inner.total_out());
         let status = inner.decompress(input, output, FlushDecompress::None);

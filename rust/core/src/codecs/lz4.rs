@@ -8,6 +8,7 @@ use std::hash::Hasher;
 use twox_hash::XxHash32;
 
 use super::{Codec, Cost, Decoder, DecoderSize, Sink, is_skippable_frame};
+use crate::error::Failure;
 use crate::pieces::Gather;
 use crate::problem::Problem;
 
@@ -67,14 +68,14 @@ struct Lz4 {
     output: Vec<u8>,
 }
 
-fn require(sound: bool) -> Result<(), Problem> {
+fn require(sound: bool) -> Result<(), Failure> {
     if sound { Ok(()) } else { Err(CODEC.damaged()) }
 }
 
 impl Decoder for Lz4 {
-    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Problem> {
+    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure> {
         let mut wants_more = true;
-        while wants_more && self.gather.fill(input) {
+        while wants_more && self.gather.fill(input)? {
             let mut skip = 0;
             let (part, wanted) = match self.part {
                 Part::Magic => self.magic()?,
@@ -118,7 +119,7 @@ impl Decoder for Lz4 {
 }
 
 impl Lz4 {
-    fn magic(&mut self) -> Result<(Part, usize), Problem> {
+    fn magic(&mut self) -> Result<(Part, usize), Failure> {
         let magic = self.gather.bytes();
         if magic == LEGACY_MAGIC {
             let (flags, largest_block) = (INDEPENDENT_BLOCKS, LEGACY_BLOCK);
@@ -131,7 +132,7 @@ impl Lz4 {
         }
     }
 
-    fn block_length(&mut self) -> Result<(Part, usize), Problem> {
+    fn block_length(&mut self) -> Result<(Part, usize), Failure> {
         let word = self.gather.word() as usize;
         let frame = &self.frame;
         if frame.legacy {
@@ -154,7 +155,7 @@ impl Lz4 {
 }
 
 impl Frame {
-    fn new([flags, sizes]: [u8; 2], rest: &[u8]) -> Result<Frame, Problem> {
+    fn new([flags, sizes]: [u8; 2], rest: &[u8]) -> Result<Frame, Failure> {
         let (fields, check) = rest.split_at(rest.len() - 1);
         let described = XxHash32::oneshot(0, &[&[flags, sizes], fields].concat());
         let (version, size_code) = (flags >> 6, sizes >> 4);
@@ -179,7 +180,7 @@ impl Frame {
         mut block: &'a [u8],
         stored: bool,
         space: &'a mut Vec<u8>,
-    ) -> Result<&'a [u8], Problem> {
+    ) -> Result<&'a [u8], Failure> {
         if self.has(BLOCK_CHECKSUMS)
             && let Some((data, checksum)) = block.split_last_chunk()
         {
@@ -189,6 +190,7 @@ impl Frame {
         if !stored {
             // No byte expands to more than 255, so a small file needs no large buffer.
             let room = self.largest_block.min(255 * block.len());
+            space.try_reserve_exact(room.saturating_sub(space.len()))?;
             space.resize(room.max(space.len()), 0);
             let decoded = lz4_flex::block::decompress_into_with_dict(
                 block,

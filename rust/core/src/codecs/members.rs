@@ -1,6 +1,7 @@
 //! Drives a library's decoder over one member after another.
 
 use super::{Codec, Decoder, DecoderSize, SKIPPABLE, Sink};
+use crate::error::Failure;
 use crate::problem::Problem;
 
 /// Small enough to be counted from the CPU's cache.
@@ -39,9 +40,9 @@ pub trait Member: Send + Sync {
     const PADDING: Padding;
 
     /// Makes ready for a member. Called before each, the first too.
-    fn start(&mut self) -> Result<(), Problem>;
+    fn start(&mut self) -> Result<(), Failure>;
 
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem>;
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Failure>;
 
     /// The history that this member asks for.
     fn window(&self) -> u64 {
@@ -95,7 +96,7 @@ impl<M: Member + 'static> Members<M> {
 }
 
 impl<M: Member + 'static> Decoder for Members<M> {
-    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Problem> {
+    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure> {
         if input.is_empty() && !self.holds_output {
             return Ok(());
         }

@@ -8,6 +8,7 @@ mod members;
 mod xz;
 mod zstd;
 
+use crate::error::Failure;
 use crate::problem::Problem;
 pub use encoder::Encoder;
 
@@ -49,8 +50,9 @@ impl Codec {
     }
 
     /// The libraries' own messages can vary with how the input was cut up, so they are not used.
-    fn damaged(&self) -> Problem {
+    fn damaged(&self) -> Failure {
         Problem::corrupt(format_args!("the {} stream is damaged or fails its checksum", self.name))
+            .into()
     }
 }
 
@@ -95,7 +97,7 @@ pub type Sink<'a> = &'a mut dyn FnMut(&[u8], DecoderSize) -> bool;
 pub trait Decoder: Send + Sync {
     /// Decodes all of `input`, a bounded piece at a time, however far it expands. If the sink stops
     /// it, another call with what is left of `input`, even nothing, carries on.
-    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Problem>;
+    fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure>;
 
     /// Fails unless the input ended between members.
     fn finish(&mut self) -> Result<(), Problem>;

@@ -4,6 +4,7 @@ use liblzma::stream::{Action, Error, Status, Stream};
 
 use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
+use crate::error::Failure;
 use crate::problem::Problem;
 
 pub static CODEC: Codec = Codec {
@@ -27,14 +28,15 @@ struct Xz(Option<Stream>);
 impl Member for Xz {
     const PADDING: Padding = Padding::AfterAnyMember;
 
-    fn start(&mut self) -> Result<(), Problem> {
-        self.0 = Stream::new_stream_decoder(FIRST_LIMIT, 0).ok();
+    fn start(&mut self) -> Result<(), Failure> {
+        let stream = Stream::new_stream_decoder(FIRST_LIMIT, 0);
+        self.0 = Some(stream.map_err(|_| Failure::out_of_memory())?);
         Ok(())
     }
 
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
-        let too_large = || Problem::past_limit("the xz dictionary", "2 GiB, or of free memory");
-        let inner = self.0.as_mut().ok_or_else(too_large)?;
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Failure> {
+        let too_large = || Problem::past_limit("the xz dictionary", "2 GiB");
+        let inner = self.0.as_mut().expect("`start` comes first");
         let before = (inner.total_in(), inner.total_out());
         loop {
             let done = Step::between(before, (inner.total_in(), inner.total_out()), false);
@@ -52,7 +54,7 @@ impl Member for Xz {
                         .find(|limit| inner.set_memlimit(*limit).is_ok())
                         .ok_or_else(too_large)?;
                 }
-                Err(Error::Mem) => return Err(too_large()),
+                Err(Error::Mem) => return Err(Failure::out_of_memory()),
                 Err(_) => return Err(CODEC.damaged()),
             }
         }

@@ -4,6 +4,7 @@ use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_Erro
 
 use super::members::{Member, Members, Padding, Step};
 use super::{Codec, Cost};
+use crate::error::Failure;
 use crate::problem::{Problem, ProblemKind};
 
 pub static CODEC: Codec = Codec {
@@ -23,15 +24,15 @@ impl Member for Zstd {
     const PADDING: Padding = Padding::Nowhere;
 
     /// The library starts each further frame by itself.
-    fn start(&mut self) -> Result<(), Problem> {
+    fn start(&mut self) -> Result<(), Failure> {
         if self.0.is_none() {
-            let context = self.0.insert(DCtx::create());
+            let context = self.0.insert(DCtx::try_create().ok_or_else(Failure::out_of_memory)?);
             context.set_parameter(DParameter::WindowLogMax(31)).map_err(explain)?;
         }
         Ok(())
     }
 
-    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Problem> {
+    fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Failure> {
         let context = self.0.as_mut().expect("`start` comes first");
         let (mut input, mut output) = (InBuffer::around(input), OutBuffer::around(output));
         let wanted = context.decompress_stream(&mut output, &mut input).map_err(explain)?;
@@ -43,12 +44,13 @@ impl Member for Zstd {
     }
 }
 
-fn explain(result: usize) -> Problem {
+fn explain(result: usize) -> Failure {
     // The library returns its error codes negated.
     let is = |code: Code| result.wrapping_neg() == code as usize;
-    if is(Code::ZSTD_error_frameParameter_windowTooLarge) || is(Code::ZSTD_error_memory_allocation)
-    {
-        Problem::past_limit("the zstd window", "2 GiB, or of free memory")
+    if is(Code::ZSTD_error_memory_allocation) {
+        Failure::out_of_memory()
+    } else if is(Code::ZSTD_error_frameParameter_windowTooLarge) {
+        Problem::past_limit("the zstd window", "2 GiB").into()
     } else if is(Code::ZSTD_error_dictionary_wrong) {
         let cause = "the zstd stream needs a separate dictionary";
         Problem::new(
@@ -56,6 +58,7 @@ fn explain(result: usize) -> Problem {
             cause,
             "compress it without one, or index it with --no-rows",
         )
+        .into()
     } else {
         CODEC.damaged()
     }

@@ -110,7 +110,7 @@ enum Stage {
     Plain(Payload),
     Packed(Box<dyn Decoder>, Payload),
     /// The rest of the bytes can change nothing.
-    Settled(Option<Problem>),
+    Settled(Option<Failure>),
 }
 
 impl Content {
@@ -175,7 +175,7 @@ impl Content {
                 Ok(()) => payload.finish(None),
                 Err(problem) => (self.claim.format, Err(problem.into())),
             },
-            Stage::Settled(Some(problem)) => (self.claim.format, Err(problem.into())),
+            Stage::Settled(Some(failure)) => (self.claim.format, Err(failure)),
             Stage::Settled(None) | Stage::Sniffing(_) => (self.claim.format, Ok(Count::default())),
         };
         let count = match counted {
@@ -194,7 +194,8 @@ impl Content {
     }
 
     fn begin(&mut self, head: &[u8], proceed: Proceed) {
-        self.stage = self.recognise(head).unwrap_or_else(|problem| Stage::Settled(Some(problem)));
+        self.stage =
+            self.recognise(head).unwrap_or_else(|problem| Stage::Settled(Some(problem.into())));
         self.update(head, proceed);
     }
 

@@ -23,7 +23,7 @@ pub struct Payload {
 enum Stage {
     Sniffing(Head),
     Counting(Counting),
-    Settled(Option<Problem>),
+    Settled(Option<Failure>),
 }
 
 struct Counting {
@@ -70,8 +70,8 @@ impl Payload {
                 }
             }
             Stage::Counting(counting) => {
-                if let Err(problem) = counting.update(bytes, &mut self.copy) {
-                    self.stage = Stage::Settled(Some(problem));
+                if let Err(failure) = counting.update(bytes, &mut self.copy) {
+                    self.stage = Stage::Settled(Some(failure));
                 }
             }
             Stage::Settled(_) => {}
@@ -84,7 +84,10 @@ impl Payload {
                 matches!(decoder, encoding::Decoder::Unchanged).then_some(())?;
                 Saved::Counting(counter.save()?, zeros.clone())
             }
-            Stage::Settled(problem) => Saved::Settled(problem.clone()),
+            Stage::Settled(None) => Saved::Settled(None),
+            Stage::Settled(Some(Failure::Problem(problem))) => {
+                Saved::Settled(Some(problem.clone()))
+            }
             _ => return None,
         };
         postcard::to_allocvec(&saved).ok()
@@ -97,7 +100,9 @@ impl Payload {
                 counting.counter.restore(&counter)?;
                 counting.zeros = zeros;
             }
-            (Saved::Settled(problem), stage) => *stage = Stage::Settled(problem),
+            (Saved::Settled(problem), stage) => {
+                *stage = Stage::Settled(problem.map(Failure::Problem))
+            }
             _ => return None,
         }
         Some(())
@@ -110,7 +115,7 @@ impl Payload {
         self.end_head();
         let counted = match self.stage {
             Stage::Counting(counting) => counting.finish(file),
-            Stage::Settled(Some(problem)) => Err(problem.into()),
+            Stage::Settled(Some(failure)) => Err(failure),
             Stage::Settled(None) | Stage::Sniffing(_) => Ok(Count::default()),
         };
         let names =
@@ -128,27 +133,27 @@ impl Payload {
         }
     }
 
-    /// None until the head has been seen. Then the format, if it is one of ours, or the problem.
-    pub fn verdict(&self) -> Option<Result<Option<&'static Format>, Problem>> {
+    /// None until the head has been seen. Then the format, if it is one of ours, or the failure.
+    pub fn verdict(&self) -> Option<Result<Option<&'static Format>, Failure>> {
         match &self.stage {
             Stage::Sniffing(_) => None,
-            Stage::Settled(Some(problem)) => Some(Err(problem.clone())),
+            Stage::Settled(Some(failure)) => Some(Err(failure.clone())),
             _ => Some(Ok(self.format)),
         }
     }
 
     fn begin(&mut self, head: &[u8]) {
-        self.stage = self.recognise(head).unwrap_or_else(|problem| Stage::Settled(Some(problem)));
+        self.stage = self.recognise(head).unwrap_or_else(|failure| Stage::Settled(Some(failure)));
     }
 
-    fn recognise(&mut self, head: &[u8]) -> Result<Stage, Problem> {
+    fn recognise(&mut self, head: &[u8]) -> Result<Stage, Failure> {
         signs::require_data(head, self.claim.names_data)?;
         let proven = by_signature(head);
         self.format = proven.or(self.claim.format);
         let Some(format) = self.format else { return Ok(Stage::Settled(None)) };
         if let Some(codec) = codecs::recognise(head, None).filter(|_| proven.is_none()) {
             let what = format_args!("{} data inside its compression", codec.name);
-            return Err(signs::not_data(what, "unpack it once, as it was compressed twice"));
+            return Err(signs::not_data(what, "unpack it once, as it was compressed twice").into());
         }
 
         let (mut decoder, mut rest, mut tail) = (encoding::Decoder::Unchanged, head, None);
@@ -166,7 +171,8 @@ impl Payload {
                 return Err(signs::not_data(
                     what,
                     "look at it, then download it again or rename it",
-                ));
+                )
+                .into());
             }
             Shape::Binary { has_footer, .. } => {
                 tail = (has_footer && self.ends == Ends::Streamed).then(KeptTail::default);
@@ -184,9 +190,9 @@ impl Payload {
 }
 
 impl Counting {
-    fn update(&mut self, bytes: &[u8], copy: &mut Option<Vec<u8>>) -> Result<(), Problem> {
+    fn update(&mut self, bytes: &[u8], copy: &mut Option<Vec<u8>>) -> Result<(), Failure> {
         if let Some(tail) = &mut self.tail {
-            tail.update(bytes);
+            tail.update(bytes)?;
         }
         let decoded = self.decoder.decode(bytes);
         self.counter.update(&decoded)?;
@@ -195,6 +201,7 @@ impl Counting {
             zeros.update(&decoded);
         }
         if let Some(copy) = copy {
+            copy.try_reserve(decoded.len())?;
             copy.extend_from_slice(&decoded);
         }
         Ok(())

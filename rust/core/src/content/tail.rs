@@ -1,6 +1,6 @@
 //! Keeps the end of a stream, for formats whose footer is only found once it has passed.
 
-use std::collections::VecDeque;
+use std::collections::{TryReserveError, VecDeque};
 
 use crate::formats::{Failure, Tail};
 use crate::problem::Problem;
@@ -14,15 +14,16 @@ pub struct KeptTail {
 }
 
 impl KeptTail {
-    pub fn update(&mut self, bytes: &[u8]) {
+    pub fn update(&mut self, bytes: &[u8]) -> Result<(), TryReserveError> {
         self.size += bytes.len() as u64;
         let bytes = &bytes[bytes.len().saturating_sub(KEPT)..];
         self.bytes.drain(..(self.bytes.len() + bytes.len()).saturating_sub(KEPT));
         let needed = self.bytes.len() + bytes.len();
         if needed > self.bytes.capacity() {
-            self.bytes.reserve_exact(needed.next_power_of_two() - self.bytes.len());
+            self.bytes.try_reserve_exact(needed.next_power_of_two() - self.bytes.len())?;
         }
         self.bytes.extend(bytes);
+        Ok(())
     }
 }
 
@@ -35,6 +36,9 @@ impl Tail for KeptTail {
         let too_long =
             || Problem::past_limit("the footer", "64 MiB for a streamed or compressed file");
         let start = self.bytes.len().checked_sub(count).ok_or_else(too_long)?;
-        Ok(self.bytes.range(start..).copied().collect())
+        let mut last = Vec::new();
+        last.try_reserve_exact(count)?;
+        last.extend(self.bytes.range(start..));
+        Ok(last)
     }
 }

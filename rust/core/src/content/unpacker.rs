@@ -5,7 +5,6 @@ use super::payload::Payload;
 use super::{Content, Depth, Ends, HEAD, ReadOptions, Stage};
 use crate::codecs::{Codec, Decoder};
 use crate::formats::{Count, Failure, Format};
-use crate::problem::Problem;
 
 /// The most that is taken in one step from a file with no compression.
 const PLAIN_STEP: usize = 256 << 10;
@@ -18,7 +17,7 @@ pub struct Unpacker {
 
 impl Unpacker {
     /// `start` must hold a whole head, or the whole file. It is looked at, not consumed.
-    pub fn new(claim: Claim, header: bool, start: &[u8]) -> Result<Unpacker, Problem> {
+    pub fn new(claim: Claim, header: bool, start: &[u8]) -> Result<Unpacker, Failure> {
         let options = ReadOptions { depth: Depth::Rows, header };
         let (ends, stage) = (Ends::Streamed, Stage::Settled(None));
         let mut content = Content { claim, options, ends, codec: None, misnamed: None, stage };
@@ -31,7 +30,7 @@ impl Unpacker {
     }
 
     /// Moves a bounded amount from `input` to `output`. False if it needs more input to go on.
-    pub fn step(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<bool, Problem> {
+    pub fn step(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<bool, Failure> {
         let mut stopped = false;
         self.payload.copy = Some(std::mem::take(output));
         let fed = match &mut self.decoder {
@@ -60,7 +59,7 @@ impl Unpacker {
     }
 
     /// Call it once the input has ended and `step` has returned false.
-    pub fn drain(&mut self, output: &mut Vec<u8>) -> Result<(), Problem> {
+    pub fn drain(&mut self, output: &mut Vec<u8>) -> Result<(), Failure> {
         self.decoder.as_mut().map_or(Ok(()), |decoder| decoder.finish())?;
         self.payload.copy = Some(std::mem::take(output));
         self.payload.end_head();
@@ -69,10 +68,7 @@ impl Unpacker {
     }
 
     /// What `index` would say of the whole.
-    pub fn count(self) -> Result<Count, Problem> {
-        self.payload.finish(None).1.map_err(|failure| match failure {
-            Failure::Problem(problem) => problem,
-            Failure::File(error) => Problem::corrupt(error),
-        })
+    pub fn count(self) -> Result<Count, Failure> {
+        self.payload.finish(None).1
     }
 }

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::content::ReadOptions;
-use crate::error::FileError;
+pub use crate::error::Failure;
 use crate::problem::Problem;
 pub use parquet::{NAME as PARQUET_NAME, ParquetFooter, read_footer as parquet_footer};
 pub use types::Column;
@@ -61,8 +61,8 @@ pub enum Shape {
 
 /// Counts one shard. Its answer must not depend on where the pieces begin and end.
 pub trait Counter: Resumable + Send + Sync {
-    /// After a problem, it is not called again.
-    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem>;
+    /// After a failure, it is not called again.
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Failure>;
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure>;
 }
@@ -114,27 +114,6 @@ pub trait Tail {
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure>;
 }
 
-/// Why a shard has no count.
-#[derive(Debug)]
-pub enum Failure {
-    /// It is damaged.
-    Problem(Problem),
-    /// It could not be read.
-    File(FileError),
-}
-
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
-        Failure::Problem(problem)
-    }
-}
-
-impl From<FileError> for Failure {
-    fn from(error: FileError) -> Self {
-        Failure::File(error)
-    }
-}
-
 /// The last `N` bytes, or None if there are fewer.
 fn trailer<const N: usize>(tail: &dyn Tail) -> Result<Option<[u8; N]>, Failure> {
     if tail.size() < N as u64 {
@@ -170,11 +149,11 @@ fn footer(
 struct Opening(Vec<u8>);
 
 impl Opening {
-    fn update(&mut self, bytes: &[u8], format: &str, magics: &[&[u8]]) -> Result<(), Problem> {
+    fn update(&mut self, bytes: &[u8], format: &str, magics: &[&[u8]]) -> Result<(), Failure> {
         self.0.extend(bytes.iter().take(magics[0].len() - self.0.len()));
         if magics.iter().any(|magic| magic.starts_with(&self.0)) {
             return Ok(());
         }
-        Err(Problem::corrupt(format_args!("the file does not begin as {format} does")))
+        Err(Problem::corrupt(format_args!("the file does not begin as {format} does")).into())
     }
 }

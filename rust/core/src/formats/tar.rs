@@ -22,6 +22,11 @@ pub static FORMAT: Format = Format {
 const BLOCK: usize = 512;
 /// The longest pax header or GNU long name.
 const LONGEST_EXTENSION: u64 = 16 << 20;
+/// Writers fill up their last record with zeros. These are the records of `tar -b 20`, which is the
+/// default, of `-b 256`, and of `-b 65536`.
+const DEFAULT_RECORD: u64 = 10 << 10;
+const LARGEST_USUAL_RECORD: u64 = 128 << 10;
+const LARGEST_RECORD: u64 = 32 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Part {
@@ -47,11 +52,14 @@ struct Tar {
     passed_over: u64,
     /// The zeros after the first block of the end mark.
     padding: u64,
+    /// The zeros at the end of what came before `padding`, up to two blocks.
+    zeros: usize,
 }
 
 impl Counter for Tar {
-    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
-        while self.part != Part::Ended && self.gather.fill(&mut bytes) {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        let piece = bytes;
+        while self.part != Part::Ended && self.gather.fill(&mut bytes)? {
             let padding = self.gather.position.wrapping_neg() % BLOCK as u64;
             let (part, skip, wanted) = match self.part {
                 Part::LongName => {
@@ -69,10 +77,13 @@ impl Counter for Tar {
             self.part = part;
             self.gather.expect(skip, wanted);
         }
+        let used = &piece[..piece.len() - bytes.len()];
+        let zeros = used.iter().rev().take(2 * BLOCK).take_while(|byte| **byte == 0).count();
+        self.zeros = (if zeros == used.len() { self.zeros + zeros } else { zeros }).min(2 * BLOCK);
         if self.part == Part::Ended && bytes.iter().any(|byte| *byte != 0) {
             let cause = "data follows the archive's end mark, where readers stop";
             let remedy = "replace the file, or if it was joined with cat, join it with `tar -A`";
-            return Err(Problem::new(ProblemKind::Corrupt, cause, remedy));
+            return Err(Problem::new(ProblemKind::Corrupt, cause, remedy).into());
         }
         self.padding += bytes.len() as u64;
         Ok(())
@@ -84,21 +95,38 @@ impl Counter for Tar {
                 if self.gather.is_skipping() { "inside a member" } else { "before its end mark" };
             return Err(Problem::truncated(format_args!("the tar archive ends {place}")).into());
         }
-        // Writers fill up a record, which is 10 KiB unless the user picks some power of two.
-        let (size, filler) =
-            (self.gather.position + self.padding, self.padding.saturating_sub(512));
-        if filler > 10 << 10 && !size.is_multiple_of(filler.next_power_of_two()) {
-            return Err(Problem::unfilled("the tar archive").into());
-        }
+        let doubt = self.check_padding()?;
         let count = self.passed_over;
         let note = (count > 0).then(|| {
             format!("links and files with no suffix belong to no sample ({count} of them)")
         });
+        let note = doubt.into_iter().chain(note).reduce(|a, b| format!("{a}; {b}"));
         Ok(Count { note, ..Count::of(self.samples) })
     }
 }
 
 impl Tar {
+    /// Tells a last record's padding from space that was never filled. Returns a note if unsure.
+    fn check_padding(&self) -> Result<Option<String>, Problem> {
+        let size = self.gather.position + self.padding;
+        let filler = self.padding.saturating_sub(BLOCK as u64);
+        if filler <= DEFAULT_RECORD || size.is_multiple_of(filler.next_power_of_two()) {
+            return Ok(None);
+        }
+        let unfilled = || Problem::unfilled("the tar archive");
+        let mut records = (BLOCK as u64..=LARGEST_RECORD).step_by(BLOCK);
+        let record = records.find(|record| *record > filler && size.is_multiple_of(*record));
+        let is_unusual = record.ok_or_else(unfilled)? > LARGEST_USUAL_RECORD;
+        // A download seldom stops just between two members.
+        let member_ends_in_zeros = self.zeros == 2 * BLOCK;
+        if is_unusual && member_ends_in_zeros {
+            return Err(unfilled());
+        }
+        let note = "the tar archive ends in many zeros, as with a large blocking factor or an \
+            unfinished download; check that its last sample is there";
+        Ok((is_unusual || member_ends_in_zeros).then(|| note.into()))
+    }
+
     fn damaged(&self, what: &str) -> Problem {
         let start = self.gather.position - self.gather.bytes().len() as u64;
         Problem::corrupt(format_args!("the {what} at byte {start} is damaged"))

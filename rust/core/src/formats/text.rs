@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Count, Counter, Failure, Format, Shape, Tail};
-use crate::problem::Problem;
 
 pub static FORMAT: Format = Format {
     name: "text",
@@ -21,7 +20,7 @@ struct Lines {
 }
 
 impl Counter for Lines {
-    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.feeds += memchr::memchr_iter(b'\n', bytes).count() as u64;
         if self.feeds == 0 {
             self.returns += memchr::memchr_iter(b'\r', bytes).count() as u64;

@@ -19,7 +19,7 @@ pub static FORMAT: Format = Format {
 struct Vortex(Opening);
 
 impl Counter for Vortex {
-    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.0.update(bytes, FORMAT.name, &[MAGIC])
     }
 

@@ -1,9 +1,8 @@
 //! Cuts a JSON array into its elements. The counter checks the grammar; this only finds the commas.
 
-use super::Records;
+use super::{BLOCK, Records};
 use crate::formats::json::first_visible;
 
-#[derive(Default)]
 pub struct Elements {
     opened: bool,
     closed: bool,
@@ -11,19 +10,27 @@ pub struct Elements {
 }
 
 impl Elements {
+    pub fn after(newlines: u64) -> Elements {
+        Elements { opened: false, closed: false, newlines }
+    }
+
     /// Returns the bytes used.
     pub fn split(&mut self, text: &[u8], most: usize, found: &mut Records) -> usize {
         let mut used = 0;
         while !self.closed && found.lines.len() < most {
-            let Some(start) = first_visible(&text[used..]).map(|gap| used + gap) else { break };
+            let start = first_visible(&text[used..]).map_or(text.len(), |gap| used + gap);
+            self.pass(&text[used..start]);
+            used = start;
+            if start == text.len() {
+                break;
+            }
             let end = if self.opened { end_of_value(text, start) } else { Some(start) };
             let Some(end) = end else { break };
-            self.pass(&text[used..start]);
             if end > start {
                 found.spans.push(start..end);
                 found.lines.push(self.newlines + 1);
             }
-            self.pass(&text[start..end]);
+            self.pass(&text[start..=end]);
             (self.opened, self.closed, used) = (true, matches!(text[end], b']' | b'}'), end + 1);
         }
         if self.closed { text.len() } else { used }
@@ -34,12 +41,20 @@ impl Elements {
     }
 }
 
-/// Where the comma or bracket after the value is, if that has arrived.
+/// Where the comma or bracket after the value is, if that has arrived. A long run of white space
+/// ends the value too, or all of it would have to be held.
 fn end_of_value(text: &[u8], mut at: usize) -> Option<usize> {
     let mut depth = 0usize;
     loop {
         match text.get(at)? {
             b',' | b']' | b'}' if depth == 0 => return Some(at),
+            b' ' | b'\t' | b'\r' | b'\n' if depth == 0 => {
+                let gap = first_visible(&text[at..]).unwrap_or(text.len() - at);
+                if gap >= BLOCK {
+                    return Some(at);
+                }
+                at += gap - 1;
+            }
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth -= 1,
             b'"' => loop {

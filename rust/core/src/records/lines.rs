@@ -14,8 +14,8 @@ pub struct Lines {
 }
 
 impl Lines {
-    pub fn of_json() -> Lines {
-        Lines { ending: b'\n', keeps_blank: false, passed: 0 }
+    pub fn of_json(passed: u64) -> Lines {
+        Lines { ending: b'\n', keeps_blank: false, passed }
     }
 
     /// None if `start` is too short to show which byte ends a line.

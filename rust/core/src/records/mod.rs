@@ -12,7 +12,7 @@ use std::path::Path;
 
 use crate::content::{Claim, HEAD, Unpacker};
 use crate::formats::csv::{self, Cells, Rows};
-use crate::formats::{Count, FORMATS, Format, json, text};
+use crate::formats::{Count, FORMATS, Failure, Format, json, text};
 use crate::json::Validator;
 use crate::problem::{Problem, ProblemKind};
 use array::Elements;
@@ -21,19 +21,29 @@ use lines::Lines;
 /// What is read, and what is cut into records, at a time.
 const BLOCK: usize = 256 << 10;
 const LONGEST_RECORD: usize = 1 << 30;
+/// The bytes unpacked between looks for Ctrl-C.
+const INTERRUPT_SPACING: usize = 4 << 20;
+/// The most that one step unpacks: a block of legacy LZ4, grown by the change from UTF-16.
+const LARGEST_STEP: usize = 12 << 20;
 
 /// Why reading stopped.
 pub enum ReadError {
-    /// The shard is damaged.
-    Problem(Problem),
+    /// The shard is damaged, or there is no memory to read it with.
+    Failure(Failure),
     /// Its source failed.
     Io(io::Error),
 }
 
-impl From<Problem> for ReadError {
-    fn from(problem: Problem) -> Self {
-        ReadError::Problem(problem)
+impl<T: Into<Failure>> From<T> for ReadError {
+    fn from(failure: T) -> Self {
+        ReadError::Failure(failure.into())
     }
+}
+
+/// Where a reader's bytes come from.
+pub trait Input: Read {
+    /// Fails if the reader should stop. One read may unpack to gigabytes, so it is asked between.
+    fn check_interrupt(&mut self) -> io::Result<()>;
 }
 
 /// Some records of a text format.
@@ -73,15 +83,19 @@ pub struct Reader<R> {
     unpacker: Option<Unpacker>,
     text: Vec<u8>,
     text_used: usize,
+    /// The blank lines that were dropped before there was a splitter.
+    blank_lines: u64,
+    /// The bytes unpacked since the last look for Ctrl-C.
+    unchecked: usize,
     header: bool,
     format: Option<&'static Format>,
     compression: Option<&'static str>,
     splitter: Option<Splitter>,
     given: u64,
-    count: Option<Result<Count, Problem>>,
+    count: Option<Result<Count, Failure>>,
 }
 
-impl<R: Read> Reader<R> {
+impl<R: Input> Reader<R> {
     /// Reads enough to know the format. `suffix` stands in for that of the name's own format.
     pub fn open(source: R, name: &Path, suffix: &str, header: bool) -> Result<Self, ReadError> {
         let mut claim = Claim::of(name);
@@ -96,6 +110,8 @@ impl<R: Read> Reader<R> {
             unpacker: None,
             text: Vec::new(),
             text_used: 0,
+            blank_lines: 0,
+            unchecked: 0,
             header,
             format: None,
             compression: None,
@@ -161,15 +177,16 @@ impl<R: Read> Reader<R> {
         let (mut found, mut wanted) = (Records::default(), BLOCK);
         loop {
             self.fill(wanted)?;
-            let (start, ended) = (self.text_used, self.unpacker.is_none());
             if self.splitter.is_none() {
+                self.drop_blank_lines();
                 self.splitter = self.choose_splitter()?;
             }
+            let (start, ended) = (self.text_used, self.unpacker.is_none());
             let text = &self.text[start..];
             let used = match &mut self.splitter {
                 Some(Splitter::Lines(lines)) => lines.split(text, ended, most, &mut found),
                 Some(Splitter::Elements(array)) => array.split(text, most, &mut found),
-                Some(Splitter::Table(rows)) => rows.split(text, ended, most, &mut found),
+                Some(Splitter::Table(rows)) => rows.split(text, ended, most, &mut found)?,
                 None => 0,
             };
             self.text_used += used;
@@ -220,7 +237,10 @@ impl<R: Read> Reader<R> {
 
     /// The problem that a scan would report, if all has been unpacked and there is one.
     pub fn problem(&self) -> Option<&Problem> {
-        self.count.as_ref()?.as_ref().err()
+        match self.count.as_ref()? {
+            Err(Failure::Problem(problem)) => Some(problem),
+            _ => None,
+        }
     }
 
     /// Whether the only problem is the last line of JSON Lines, which its parser refuses too.
@@ -247,13 +267,27 @@ impl<R: Read> Reader<R> {
     fn counted(&mut self) -> Result<&Count, ReadError> {
         while !self.bytes(BLOCK)?.is_empty() {}
         let count = self.count.as_ref().expect("all has been unpacked");
-        count.as_ref().map_err(|problem| problem.clone().into())
+        count.as_ref().map_err(|failure| failure.clone().into())
+    }
+
+    /// JSON may begin with any number of them, and they must not pile up.
+    fn drop_blank_lines(&mut self) {
+        if self.is(&json::LINES) || self.is(&json::DOCUMENT) {
+            let text = &self.text[self.text_used..];
+            let blank = &text[..json::first_visible(text).unwrap_or(text.len())];
+            self.blank_lines += memchr::memchr_iter(b'\n', blank).count() as u64;
+            self.text_used += memchr::memrchr(b'\n', blank).map_or(0, |last| last + 1);
+        }
+    }
+
+    fn is(&self, other: &Format) -> bool {
+        self.format.is_some_and(|format| std::ptr::eq(format, other))
     }
 
     /// None if more text is needed to tell.
     fn choose_splitter(&self) -> Result<Option<Splitter>, Problem> {
         let (text, ended) = (&self.text[self.text_used..], self.unpacker.is_none());
-        let is = |other: &Format| self.format.is_some_and(|format| std::ptr::eq(format, other));
+        let is = |other| self.is(other);
         if is(&text::FORMAT) {
             return Ok(Lines::of_text(text, ended).map(Splitter::Lines));
         }
@@ -261,11 +295,11 @@ impl<R: Read> Reader<R> {
             return Ok(Rows::new(text, ended, is(&csv::TSV), self.header).map(Splitter::Table));
         }
         let Some(start) = json::first_visible(text) else {
-            return Ok(ended.then(|| Splitter::Lines(Lines::of_json())));
+            return Ok(ended.then(|| Splitter::Lines(Lines::of_json(self.blank_lines))));
         };
         let (text, named_lines) = (&text[start..], is(&json::LINES));
         if text[0] == b'[' && !named_lines {
-            return Ok(Some(Splitter::Elements(Elements::default())));
+            return Ok(Some(Splitter::Elements(Elements::after(self.blank_lines))));
         }
         let Some(end) = memchr::memchr(b'\n', text).or(ended.then_some(text.len())) else {
             return Ok(None);
@@ -274,9 +308,9 @@ impl<R: Read> Reader<R> {
         first.feed(&text[..end]);
         let runs_on = first.fault.is_none() && first.verdict().is_err() && end < text.len();
         Ok(Some(if text[0] == b'[' && runs_on {
-            Splitter::Elements(Elements::default())
+            Splitter::Elements(Elements::after(self.blank_lines))
         } else if named_lines || text[0] == b'{' && !runs_on {
-            Splitter::Lines(Lines::of_json())
+            Splitter::Lines(Lines::of_json(self.blank_lines))
         } else {
             return Err(self.problem().cloned().unwrap_or_else(no_records));
         }))
@@ -286,20 +320,30 @@ impl<R: Read> Reader<R> {
     fn fill(&mut self, wanted: usize) -> Result<(), ReadError> {
         if self.text.len() - self.text_used < wanted && self.unpacker.is_some() {
             self.text.drain(..std::mem::take(&mut self.text_used));
+            if wanted > BLOCK {
+                // Left to double by itself, the buffer would take twice the limit.
+                self.text.try_reserve_exact(wanted + LARGEST_STEP - self.text.len())?;
+            }
             while self.text.len() < wanted && self.unpacker.is_some() {
                 self.unpack()?;
             }
         }
-        match self.problem() {
-            Some(problem) if !self.ends_in_bad_line() => Err(problem.clone().into()),
+        match &self.count {
+            Some(Err(failure)) if !self.ends_in_bad_line() => Err(failure.clone().into()),
             _ => Ok(()),
         }
     }
 
     fn unpack(&mut self) -> Result<(), ReadError> {
+        if self.unchecked >= INTERRUPT_SPACING {
+            self.unchecked = 0;
+            self.source.check_interrupt().map_err(ReadError::Io)?;
+        }
         let Some(unpacker) = &mut self.unpacker else { return Ok(()) };
         let mut input = &self.input[self.input_used..];
+        let before = self.text.len();
         let moved = unpacker.step(&mut input, &mut self.text)?;
+        self.unchecked += self.text.len() - before;
         self.input_used = self.input.len() - input.len();
         let ended = !moved && self.input_ended;
         if ended {

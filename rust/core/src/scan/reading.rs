@@ -43,7 +43,9 @@ impl<'a> Reading<'a> {
         remote: bool,
     ) -> Result<Reading<'a>, FileError> {
         let source = Source::open(path, access)?;
-        let cache = cache.filter(|_| source.stamp().is_settled(SystemTime::now(), remote));
+        let cache = cache.filter(|_| {
+            source.stamp().is_settled(SystemTime::now(), remote) && source.expose_mapped_writes()
+        });
         Ok(Reading {
             remembered: cache.map(|cache| (&cache.journal, cache.key(path, source.stamp()))),
             source,

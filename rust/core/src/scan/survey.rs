@@ -19,6 +19,7 @@ pub struct Surveyed {
     pub stamp: Stamp,
     pub device: u64,
     pub remote: bool,
+    pub in_memory: bool,
 }
 
 /// How many requests to have in flight for these paths, which are judged by the first.
@@ -48,13 +49,13 @@ pub fn survey(
         regular(&paths[*index]).map(|file| (Stamp::of(&file), file.dev()))
     });
     let (mut files, mut failed) = (Vec::with_capacity(found.len()), Vec::new());
-    let mut remote_devices: HashMap<u64, bool, foldhash::fast::FixedState> = HashMap::default();
+    let mut devices: HashMap<u64, (bool, bool), foldhash::fast::FixedState> = HashMap::default();
     for (&index, found) in places.iter().zip(found) {
         match found {
             Ok((stamp, device)) => {
-                let remote = remote_devices.entry(device);
-                let remote = *remote.or_insert_with(|| sys::is_remote(&paths[index]));
-                files.push(Surveyed { index, stamp, device, remote });
+                let kind = || (sys::is_remote(&paths[index]), sys::is_in_memory(&paths[index]));
+                let (remote, in_memory) = *devices.entry(device).or_insert_with(kind);
+                files.push(Surveyed { index, stamp, device, remote, in_memory });
             }
             Err(error) => failed.push((index, error)),
         }

@@ -223,7 +223,7 @@ impl<'a> Crew<'a> {
         };
         let opened = {
             let _pass = self.storage.enter();
-            Reading::open(path, access, options, *cache, file.remote)
+            Reading::open(path, access, options, cache.filter(|_| !file.in_memory), file.remote)
         };
         let is_as_guessed = |source: &Source| {
             source.size() <= LOCAL_READ as u64

@@ -49,6 +49,22 @@ fn is_remote_kind(_: &Path) -> bool {
     false
 }
 
+/// True for file systems with no disk, where a write through a mapping may never update the times.
+#[cfg(target_os = "linux")]
+pub fn is_in_memory(path: &Path) -> bool {
+    const IN_MEMORY: &[u32] = &[
+        0x0102_1994, // tmpfs
+        0x8584_58f6, // ramfs
+        0x9584_58f6, // hugetlbfs
+    ];
+    rustix::fs::statfs(path).is_ok_and(|found| IN_MEMORY.contains(&(found.f_type as u32)))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn is_in_memory(_: &Path) -> bool {
+    false
+}
+
 /// Starts reading a range into the page cache, without waiting for it.
 #[cfg(target_os = "linux")]
 pub fn read_ahead(file: &File, range: std::ops::Range<u64>) {

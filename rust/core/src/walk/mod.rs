@@ -3,11 +3,13 @@
 mod pattern;
 mod select;
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirEntry, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use crate::error::FileError;
@@ -15,6 +17,10 @@ use crate::sys;
 use crate::task::{CANCEL_POLL, Cancel, Task, in_parallel, lock, map_in_parallel};
 pub use select::{Filters, Root, match_exactly};
 use select::{Position, Selector};
+
+/// The most paths by which one link to a folder may be reached from a root. Where folders link to
+/// each other, the paths grow with the factorial of their number.
+const MOST_PATHS_TO_A_LINK: u32 = 64;
 
 /// Why an entry that holds no data of its own was passed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,15 +53,18 @@ pub struct Listing {
 }
 
 /// Starts listing, with as many requests in flight as a scan with these settings would have.
+///
+/// The whole walk fails, with a path, if links multiply or if memory or descriptors run out.
 pub fn walk(
     roots: Vec<Root>,
     threads: usize,
     io_depth: Option<usize>,
-) -> io::Result<Task<Listing>> {
+) -> io::Result<Task<Result<Listing, (PathBuf, FileError)>>> {
     Task::spawn(move |cancel| {
         let remote = roots.first().is_some_and(|root| sys::is_remote(openable(&root.folder)));
         let depth = io_depth.unwrap_or(sys::default_io_depth(threads, remote));
-        let folders = roots.into_iter().filter_map(Folder::root).collect();
+        let folders: Vec<_> = roots.into_iter().filter_map(Folder::root).collect();
+        let trees: Vec<_> = folders.iter().map(|folder| folder.tree.clone()).collect();
         let helpers = if remote { depth } else { 1 };
         let queue =
             Queue { state: Mutex::new((folders, 0)), changed: Condvar::new(), helpers, cancel };
@@ -65,13 +74,38 @@ pub fn walk(
             all.skipped.extend(part.skipped);
             all.errors.extend(part.errors);
         }
-        all
+        if let Some(tree) = trees.iter().find(|tree| tree.is_tangled.load(Relaxed)) {
+            return Err((openable(&tree.root).to_owned(), FileError::TangledLinks));
+        }
+        all.errors.iter().find(|(_, error)| error.is_shortage()).cloned().map_or(Ok(all), Err)
     })
+}
+
+/// A device and an inode.
+type Identity = (u64, u64);
+
+/// What the folders under one root share.
+struct Tree {
+    root: PathBuf,
+    selector: Selector,
+    /// How often each link to a folder has been reached, by the folder that holds it and its name.
+    links: Mutex<HashMap<(Identity, OsString), u32>>,
+    is_tangled: AtomicBool,
+}
+
+impl Tree {
+    /// The counts of a whole walk do not depend on its order, so neither does passing the limit.
+    fn count_link(&self, folder: &Metadata, name: OsString) {
+        let mut links = lock(&self.links);
+        let count = links.entry(((folder.dev(), folder.ino()), name)).or_default();
+        *count += 1;
+        self.is_tangled.fetch_or(*count > MOST_PATHS_TO_A_LINK, Relaxed);
+    }
 }
 
 /// A folder's identity, and those of the folders that led to it.
 struct Trail {
-    identity: (u64, u64),
+    identity: Identity,
     above: Option<Arc<Trail>>,
 }
 
@@ -89,7 +123,7 @@ impl Trail {
 struct Folder {
     path: PathBuf,
     above: Option<Arc<Trail>>,
-    selector: Arc<Selector>,
+    tree: Arc<Tree>,
     position: Position,
 }
 
@@ -105,11 +139,16 @@ impl Folder {
         let parents = real.ancestors().skip(1).filter_map(|parent| parent.metadata().ok());
         let above = parents.fold(None, |trail, parent| Trail::extend(trail, &parent));
         let (selector, position) = Selector::new(&root)?;
-        Some(Folder { path: root.folder, above, selector: Arc::new(selector), position })
+        let (links, is_tangled) = Default::default();
+        let tree = Arc::new(Tree { root: root.folder.clone(), selector, links, is_tangled });
+        Some(Folder { path: root.folder, above, tree, position })
     }
 
     /// Adds this folder's entries to `listing`, and returns its subfolders.
     fn list(&self, listing: &mut Listing, queue: &Queue) -> io::Result<Vec<Folder>> {
+        if self.tree.is_tangled.load(Relaxed) {
+            return Ok(Vec::new());
+        }
         let metadata = openable(&self.path).metadata()?;
         if self.above.as_ref().is_some_and(|trail| trail.contains(&metadata)) {
             listing.skipped.push((self.path.clone(), Skip::Loop));
@@ -120,7 +159,9 @@ impl Folder {
         for entry in fs::read_dir(openable(&self.path))?.take_while(|_| !queue.cancel.is_set()) {
             let entry = entry?;
             let name = entry.file_name();
-            if let Some(position) = self.selector.enter(&self.position, &name.to_string_lossy()) {
+            if let Some(position) =
+                self.tree.selector.enter(&self.position, &name.to_string_lossy())
+            {
                 wanted.push((entry, joined(&self.path, &name), position));
             }
         }
@@ -129,11 +170,14 @@ impl Folder {
         let kinds =
             map_in_parallel(&wanted, helpers, queue.cancel, |(entry, ..)| followed_type(entry));
         let mut subfolders = Vec::new();
-        for ((_, path, position), kind) in wanted.into_iter().zip(kinds) {
+        for ((entry, path, position), kind) in wanted.into_iter().zip(kinds) {
             match kind {
                 Ok(kind) if kind.is_dir() => {
-                    let (above, selector) = (trail.clone(), self.selector.clone());
-                    subfolders.push(Folder { path, above, selector, position });
+                    if entry.file_type().is_ok_and(|own| own.is_symlink()) {
+                        self.tree.count_link(&metadata, entry.file_name());
+                    }
+                    let (above, tree) = (trail.clone(), self.tree.clone());
+                    subfolders.push(Folder { path, above, tree, position });
                 }
                 Ok(_) | Err(FileError::DanglingLink) if !position.is_selected() => {}
                 Ok(kind) if kind.is_file() => listing.files.push(path),

@@ -1,7 +1,7 @@
 //! Reads a table, its columns side by side.
 
 use std::sync::Arc;
-use std::thread;
+use std::{io, thread};
 
 use bytes::Bytes;
 use parquet::data_type::{ByteArrayType, DataType, Int64Type};
@@ -13,7 +13,7 @@ use super::{BARE_FIELDS, HEADER_KEY};
 use crate::columns::{Field, FieldBuilder, Numbers, Texts};
 use crate::json::{canonical, quoted};
 use crate::table::{Key, Table};
-use crate::{Fault, MOST_FIELDS, MOST_RECORDS};
+use crate::{LoadError, MOST_FIELDS, MOST_RECORDS};
 
 const ROWS_A_BATCH: usize = 2048;
 
@@ -21,12 +21,22 @@ const ROWS_A_BATCH: usize = 2048;
 type Manifest = (String, Table, [u8; 32]);
 
 /// The caller has checked that the schema is of a sane depth.
-pub fn read(bytes: Bytes) -> std::result::Result<Manifest, Fault> {
+pub fn read(bytes: Bytes) -> std::result::Result<Manifest, LoadError> {
     let read = without_panic(|| File(SerializedFileReader::new(bytes)?).read());
     read.map_err(|error| match error {
-        ParquetError::External(fault) if fault.is::<Refusal>() => fault.to_string(),
-        error => format!("the Parquet file is damaged ({error})"),
+        ParquetError::External(fault) if fault.is::<Refusal>() => {
+            LoadError::Fault(fault.to_string())
+        }
+        ParquetError::External(error) if error.downcast_ref().is_some_and(is_system) => {
+            LoadError::System(*error.downcast().expect("an I/O error"))
+        }
+        error => LoadError::Fault(format!("the Parquet file is damaged ({error})")),
     })
+}
+
+/// The bytes are in memory, so the system can only have refused memory or a thread.
+fn is_system(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory || error.raw_os_error().is_some()
 }
 
 /// What is wrong with a file that is sound as Parquet.

@@ -4,8 +4,9 @@ use polars_arrow_format::ipc::planus::ReadAsRoot;
 use polars_arrow_format::ipc::{MessageHeaderRef, MessageRef};
 use serde::{Deserialize, Serialize};
 
-use super::schema;
-use crate::formats::{Column, LONGEST_METADATA};
+use super::{MEMORY_A_SCHEMA_BYTE, schema};
+use crate::error::require_memory;
+use crate::formats::{Column, Failure, LONGEST_METADATA};
 use crate::pieces::Gather;
 use crate::problem::Problem;
 
@@ -56,9 +57,12 @@ impl Messages {
         }
     }
 
-    pub fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
-        while self.part != Part::Ended && self.gather.fill(&mut bytes) {
+    pub fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        while self.part != Part::Ended && self.gather.fill(&mut bytes)? {
             if self.part == Part::Metadata {
+                if self.columns.is_none() {
+                    require_memory(MEMORY_A_SCHEMA_BYTE * self.gather.bytes().len())?;
+                }
                 let body = self.message().ok_or_else(|| self.damaged())?;
                 self.part = Part::Prefix;
                 self.gather.expect(body, 4);

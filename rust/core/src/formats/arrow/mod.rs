@@ -8,6 +8,7 @@ use polars_arrow_format::ipc::{FooterRef, MessageHeaderRef, MessageRef};
 use serde::{Deserialize, Serialize};
 
 use super::{Count, Counter, Failure, Format, Shape, Tail, footer, trailer};
+use crate::error::require_memory;
 use crate::pieces::Gather;
 use crate::problem::{Problem, ProblemKind};
 use messages::{CONTINUATION, Messages, Part};
@@ -15,6 +16,8 @@ use messages::{CONTINUATION, Messages, Part};
 const NAME: &str = "Arrow IPC";
 const MAGIC: &[u8] = b"ARROW1";
 const FEATHER_1_MAGIC: &[u8] = b"FEA1";
+/// Roughly what the columns take, for each byte of the metadata that describes them.
+const MEMORY_A_SCHEMA_BYTE: usize = 2;
 
 pub static FILE: Format = Format {
     name: NAME,
@@ -60,10 +63,10 @@ enum Arrow {
 }
 
 impl Counter for Arrow {
-    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
         match self {
             Arrow::Unknown(gather) => {
-                if gather.fill(&mut bytes) {
+                if gather.fill(&mut bytes)? {
                     let opening = gather.bytes().to_vec();
                     *self = match &opening[..] {
                         MAGIC => Arrow::File(Messages::new(Part::Padding), None),
@@ -75,7 +78,10 @@ impl Counter for Arrow {
                 }
             }
             Arrow::Stream(messages) => messages.update(bytes)?,
-            Arrow::File(messages, stopped @ None) => *stopped = messages.update(bytes).err(),
+            Arrow::File(messages, stopped @ None) => match messages.update(bytes) {
+                Err(Failure::Problem(problem)) => *stopped = Some(problem),
+                other => other?,
+            },
             Arrow::File(..) | Arrow::Feather1 => {}
         }
         Ok(())
@@ -131,6 +137,7 @@ fn finish_file(
         }
         _ => return Err(Problem::truncated("the Arrow footer is missing").into()),
     };
+    require_memory(MEMORY_A_SCHEMA_BYTE * bytes.len())?;
     let read = || {
         let footer = FooterRef::read_as_root(&bytes).ok()?;
         let blocks = footer.record_batches().ok()?.into_iter().flatten();

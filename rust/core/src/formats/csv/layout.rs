@@ -129,22 +129,27 @@ fn split(sample: &[u8], mut at: usize, whole: bool, delimiter: u8) -> Vec<Row> {
     rows
 }
 
-pub fn cell(sample: &[u8], at: &mut usize, delimiter: u8) -> Vec<u8> {
+fn cell(sample: &[u8], at: &mut usize, delimiter: u8) -> Vec<u8> {
     let mut text = Vec::new();
+    cell_parts(sample, at, delimiter, |part| text.extend_from_slice(part));
+    text
+}
+
+/// Gives the text of the cell at `at` in parts, and moves past it.
+pub fn cell_parts(sample: &[u8], at: &mut usize, delimiter: u8, mut add: impl FnMut(&[u8])) {
     while sample.get(*at) == Some(&b'"') {
         let rest = &sample[*at + 1..];
         let length = memchr::memchr(b'"', rest).unwrap_or(rest.len());
-        text.extend_from_slice(&rest[..length]);
+        add(&rest[..length]);
         *at = sample.len().min(*at + length + 2);
         if sample.get(*at) == Some(&b'"') {
-            text.push(b'"');
+            add(b"\"");
         }
     }
     let rest = &sample[*at..];
     let length = memchr::memchr3(delimiter, b'\r', b'\n', rest).unwrap_or(rest.len());
-    text.extend_from_slice(&rest[..length]);
+    add(&rest[..length]);
     *at += length;
-    text
 }
 
 fn is_number(cell: &[u8]) -> bool {

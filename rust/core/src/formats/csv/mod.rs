@@ -58,7 +58,7 @@ impl Table {
 }
 
 impl Counter for Table {
-    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
         loop {
             if let Some((_, records)) = &mut self.counting {
                 records.update(bytes);
@@ -75,7 +75,7 @@ impl Counter for Table {
                 && self.expected.header
                 && memchr::memchr2(b'\r', b'\n', &self.sample).is_none()
             {
-                return Err(Problem::past_limit("the header row", "4 MiB"));
+                return Err(Problem::past_limit("the header row", "4 MiB").into());
             }
             self.counting = self.begin(largest);
             self.sample_size *= 4;

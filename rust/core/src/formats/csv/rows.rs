@@ -1,7 +1,10 @@
 //! Cuts a table into rows of cells, by the rules that it is counted by.
 
+use std::collections::TryReserveError;
+
 use super::layout::{self, Expected};
 use super::{FIRST_SAMPLE, LARGEST_SAMPLE};
+use crate::error::try_copy;
 use crate::records::Records;
 
 pub type Cells = Vec<Vec<u8>>;
@@ -45,7 +48,13 @@ impl Rows {
     }
 
     /// Returns the bytes used.
-    pub fn split(&mut self, text: &[u8], ended: bool, most: usize, found: &mut Records) -> usize {
+    pub fn split(
+        &mut self,
+        text: &[u8],
+        ended: bool,
+        most: usize,
+        found: &mut Records,
+    ) -> Result<usize, TryReserveError> {
         let mut used = std::mem::take(&mut self.title);
         self.pass(&text[..used]);
         while found.lines.len() < most {
@@ -53,7 +62,7 @@ impl Rows {
             self.pass(&text[used..used + gap]);
             used += gap;
             let mut end = used;
-            let Some(cells) = self.row(text, &mut end) else { break };
+            let Some(cells) = self.row(text, &mut end)? else { break };
             if end == used || end == text.len() && !ended {
                 break;
             }
@@ -66,25 +75,37 @@ impl Rows {
             self.pass(&text[used..end]);
             used = end;
         }
-        used
+        Ok(used)
     }
 
     /// None if it depends on what a quote means, which is not known yet.
-    fn row(&mut self, text: &[u8], at: &mut usize) -> Option<Cells> {
+    fn row(&mut self, text: &[u8], at: &mut usize) -> Result<Option<Cells>, TryReserveError> {
         let mut cells = Vec::with_capacity(self.names.len());
         loop {
             let rest = &text[*at..];
-            self.met_quote |= rest.starts_with(b"\"");
-            cells.push(if rest.starts_with(b"\"") && self.quotes_are_text? {
+            let is_quoted = rest.starts_with(b"\"");
+            self.met_quote |= is_quoted;
+            if is_quoted && self.quotes_are_text.is_none() {
+                return Ok(None);
+            }
+            cells.try_reserve(1)?;
+            cells.push(if !is_quoted || self.quotes_are_text == Some(true) {
                 let end = memchr::memchr3(self.delimiter, b'\r', b'\n', rest);
                 let cell = &rest[..end.unwrap_or(rest.len())];
                 *at += cell.len();
-                cell.to_vec()
+                try_copy(cell)?
             } else {
-                layout::cell(text, at, self.delimiter)
+                let (mut cell, mut room) = (Vec::new(), Ok(()));
+                layout::cell_parts(text, at, self.delimiter, |part| {
+                    match cell.try_reserve(part.len()) {
+                        Ok(()) => cell.extend_from_slice(part),
+                        Err(error) => room = Err(error),
+                    }
+                });
+                room.map(|()| cell)?
             });
             if text.get(*at) != Some(&self.delimiter) {
-                return Some(cells);
+                return Ok(Some(cells));
             }
             *at += 1;
         }

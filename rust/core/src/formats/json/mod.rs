@@ -40,7 +40,7 @@ struct Json {
 }
 
 impl Counter for Json {
-    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.first.feed(bytes);
         self.tally.update(bytes);
         if let Some(audit) = &mut self.audit {

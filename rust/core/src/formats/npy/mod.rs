@@ -50,18 +50,18 @@ fn damaged() -> Problem {
 }
 
 impl Counter for Npy {
-    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Problem> {
-        while self.gather.fill(&mut bytes) {
+    fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        while self.gather.fill(&mut bytes)? {
             let part = self.gather.bytes();
             let (next, skip, wanted) = match self.part {
                 Part::Version if !part.starts_with(MAGIC) => (Part::Raw, 0, 0),
                 Part::Version if part[6] == 1 => (Part::Length, 0, 2),
                 Part::Version if matches!(part[6], 2 | 3) => (Part::Length, 0, 4),
-                Part::Version => return Err(damaged()),
+                Part::Version => return Err(damaged().into()),
                 Part::Length => {
                     let length = part.iter().rev().fold(0, |n, byte| n << 8 | usize::from(*byte));
                     if length > LONGEST_HEADER {
-                        return Err(Problem::past_limit("the NumPy header", "4 MiB"));
+                        return Err(Problem::past_limit("the NumPy header", "4 MiB").into());
                     }
                     (Part::Header, 0, length)
                 }

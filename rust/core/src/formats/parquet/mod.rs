@@ -6,9 +6,12 @@
 mod schema;
 mod thrift;
 
+use std::collections::TryReserveError;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Column, Count, Counter, Failure, Format, Opening, Shape, Tail, footer, trailer};
+use crate::error::require_memory;
 use crate::problem::{Problem, ProblemKind};
 use schema::Element;
 use thrift::{Reader, kind};
@@ -53,7 +56,7 @@ pub struct ParquetFooter {
 struct Parquet(Opening);
 
 impl Counter for Parquet {
-    fn update(&mut self, bytes: &[u8]) -> Result<(), Problem> {
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.0.update(bytes, NAME, &[MAGIC, ENCRYPTED_MAGIC])
     }
 
@@ -88,7 +91,7 @@ fn plain_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
         Some(end) if end.ends_with(ENCRYPTED_MAGIC) => return Ok(None),
         _ => return Err(Problem::truncated("the Parquet footer is missing").into()),
     };
-    let mut footer = parse(&bytes).ok_or_else(|| {
+    let mut footer = parse(&bytes)?.ok_or_else(|| {
         Problem::corrupt(
             "the Parquet footer is damaged, or its schema is past our limits of size or depth",
         )
@@ -103,14 +106,17 @@ fn plain_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
     Ok(Some(footer))
 }
 
-/// Reads `FileMetaData`.
-fn parse(bytes: &[u8]) -> Option<ParquetFooter> {
+/// Reads `FileMetaData`. None if it is damaged.
+fn parse(bytes: &[u8]) -> Result<Option<ParquetFooter>, TryReserveError> {
     let mut footer = ParquetFooter::default();
     let mut elements = Vec::new();
     let mut has_row_groups = false;
-    Reader(bytes).fields(|reader, id, kind| {
+    let mut room = Ok(());
+    let read = Reader(bytes).fields(|reader, id, kind| {
         match (id, kind) {
             (2, kind::LIST) => reader.structs(|reader| {
+                room = elements.try_reserve(1);
+                room.as_ref().ok()?;
                 elements.push(Element::read(reader)?);
                 (elements.len() <= MOST_SCHEMA_ELEMENTS).then_some(())
             })?,
@@ -121,9 +127,13 @@ fn parse(bytes: &[u8]) -> Option<ParquetFooter> {
             _ => return Some(false),
         }
         Some(true)
-    })?;
-    footer.columns = schema::columns(&elements)?;
-    has_row_groups.then_some(footer)
+    });
+    room?;
+    if read.is_none() || !has_row_groups {
+        return Ok(None);
+    }
+    require_memory(elements.iter().map(Element::memory).sum())?;
+    Ok(schema::columns(&elements).map(|columns| ParquetFooter { columns, ..footer }))
 }
 
 impl ParquetFooter {

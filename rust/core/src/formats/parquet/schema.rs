@@ -40,6 +40,11 @@ impl<'a> Element<'a> {
         Some(element)
     }
 
+    /// Roughly the bytes that `columns` needs for it.
+    pub fn memory(&self) -> usize {
+        256 + 4 * self.name.len()
+    }
+
     /// What the logical type says or, in older files, the converted type.
     fn annotation(&self) -> Option<String> {
         self.logical.clone().or_else(|| {
