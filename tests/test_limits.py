@@ -161,6 +161,13 @@ def test_head_on_a_huge_parquet_value(tmp_path):
     assert_out_of_memory(capped_command(64, "head", path))
 
 
+@pytest.mark.parametrize("room", [150, 220])
+def test_head_on_a_sound_footer_that_does_not_fit(tmp_path, room):
+    table = pa.table({"a": [1]}).replace_schema_metadata({"key": "x" * (20 * MIB)})
+    pq.write_table(table, tmp_path / "a.parquet")
+    assert_out_of_memory(capped_command(room, "head", tmp_path / "a.parquet"))
+
+
 @pytest.mark.parametrize(("name", "magic"), [("a.parquet", b"PAR1"), ("a.arrow", b"ARROW1")])
 def test_a_huge_footer(tmp_path, name, magic):
     path = with_footer(tmp_path / name, magic, 200 * MIB)

@@ -1,5 +1,6 @@
 """Arrow IPC, and what the formats that are read as Arrow share."""
 
+import errno
 import os
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from shardflow.dataset._arrow_types import clash, retyped_schema
 from shardflow.dataset._chunks import Rows
+from shardflow.dataset.readers._memory import FOOTER_GROWTH, has_room
 from shardflow.dataset.readers._opening import Opened
 from shardflow.dataset.readers._request import Request
 
@@ -51,12 +53,17 @@ def _batches(shard: Opened) -> Iterable[Any]:
 
 
 def check_footer_size(request: Request, file: IO[bytes], name: str, magic: bytes) -> None:
-    """Apply the limit of `index`. pyarrow would load a footer of any size."""
+    """Apply the limit of `index`. pyarrow would load a footer of any size, or abort trying."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - 4 - len(magic)))
     end = file.read(4 + len(magic))
-    if end.endswith(magic) and _LONGEST_FOOTER < int.from_bytes(end[:4], "little") < size:
+    length = int.from_bytes(end[:4], "little")
+    if not end.endswith(magic) or length >= size:
+        return  # pyarrow will find the damage
+    if length > _LONGEST_FOOTER:
         raise request.fault(f"the {name} footer is past the limit of 256 MiB")
+    if not has_room(FOOTER_GROWTH * length):
+        raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
 
 
 def wanted_columns(request: Request, schema: Any) -> list[str]:

@@ -6,7 +6,6 @@ It leaves to pyarrow whatever it does not know or cannot decode, so pyarrow word
 
 import binascii
 import contextlib
-import mmap
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +13,7 @@ from dataclasses import replace
 from shardflow.dataset._chunks import Rows
 from shardflow.dataset._columns import Columns
 from shardflow.dataset._pruning import Bounds, may_match
+from shardflow.dataset.readers._memory import FOOTER_GROWTH, has_room
 from shardflow.dataset.readers._opening import Opened
 from shardflow.storage._urls import is_url
 from shardflow_native import Scanner
@@ -23,8 +23,6 @@ from shardflow_native._native import _Damage, _PageReader, _Pages
 _NARROWEST_ROW = 512
 _BATCH_BYTES = 512 << 10
 _LONGEST_FOOTER = 16 << 20
-# A generous guess at how much larger a footer is once it is decoded.
-_FOOTER_GROWTH = 32
 _PLAIN_TYPES = {"bool", "int32", "int64", "float", "double", "string"}
 
 
@@ -60,9 +58,10 @@ class _FlatReader:
         reader = cls(shard, pages, leaves)
         is_sound = all(rows > 0 for rows, _ in reader._groups)
         is_wide = sum(size - _NARROWEST_ROW * rows for rows, size in reader._groups) >= 0
+        # The native decoder aborts where memory runs out, whereas pyarrow raises.
         # A page is held both packed and unpacked, and may be as large as its row group.
         largest = max((size for _, size in reader._groups), default=0)
-        return reader if is_sound and is_wide and _has_room(3 * largest) else None
+        return reader if is_sound and is_wide and has_room(3 * largest) else None
 
     def read(self) -> Iterator[Columns]:
         request, first = self._shard.request, 0
@@ -105,15 +104,6 @@ def _has_more(column: _PageReader) -> bool:
     return True
 
 
-def _has_room(size: int) -> bool:
-    """The native decoder aborts where memory runs out, whereas pyarrow raises."""
-    try:
-        mmap.mmap(-1, max(1, size), mmap.MAP_PRIVATE).close()
-    except (OSError, OverflowError):
-        return False
-    return True
-
-
 def _open(shard: Opened) -> _Pages | None:
     def read_at(offset: int, length: int) -> bytes:
         shard.file.seek(max(0, offset))
@@ -121,7 +111,7 @@ def _open(shard: Opened) -> _Pages | None:
 
     size = shard.file.seek(0, os.SEEK_END)
     length = int.from_bytes(read_at(size - 8, 4), "little") + 8
-    if length > _LONGEST_FOOTER or not _has_room(_FOOTER_GROWTH * length):
+    if length > _LONGEST_FOOTER or not has_room(FOOTER_GROWTH * length):
         return None
     return _Pages(read_at(size - length, length), size, read_at)
 
