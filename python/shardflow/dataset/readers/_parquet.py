@@ -13,6 +13,7 @@ from dataclasses import replace
 from shardflow.dataset._chunks import Rows
 from shardflow.dataset._columns import Columns
 from shardflow.dataset._pruning import Bounds, may_match
+from shardflow.dataset.readers._memory import FOOTER_GROWTH, has_room
 from shardflow.dataset.readers._opening import Opened
 from shardflow.storage._urls import is_url
 from shardflow_native import Scanner
@@ -48,6 +49,8 @@ class _FlatReader:
     @classmethod
     def of(cls, shard: Opened) -> "_FlatReader | None":
         pages, hinted = _open(shard), shard.request.hints.columns
+        if pages is None:
+            return None
         wanted = [pair for pair in pages.columns() if hinted is None or pair[0] in hinted]
         leaves = {name: leaf for name, leaf in wanted if leaf is not None}
         if len(leaves) < len(wanted) or not _arrow_agrees(pages, leaves):
@@ -55,7 +58,10 @@ class _FlatReader:
         reader = cls(shard, pages, leaves)
         is_sound = all(rows > 0 for rows, _ in reader._groups)
         is_wide = sum(size - _NARROWEST_ROW * rows for rows, size in reader._groups) >= 0
-        return reader if is_sound and is_wide else None
+        # The native decoder aborts where memory runs out, whereas pyarrow raises.
+        # A page is held both packed and unpacked, and may be as large as its row group.
+        largest = max((size for _, size in reader._groups), default=0)
+        return reader if is_sound and is_wide and has_room(3 * largest) else None
 
     def read(self) -> Iterator[Columns]:
         request, first = self._shard.request, 0
@@ -98,13 +104,15 @@ def _has_more(column: _PageReader) -> bool:
     return True
 
 
-def _open(shard: Opened) -> _Pages:
+def _open(shard: Opened) -> _Pages | None:
     def read_at(offset: int, length: int) -> bytes:
         shard.file.seek(max(0, offset))
         return shard.file.read(length)
 
     size = shard.file.seek(0, os.SEEK_END)
-    length = min(int.from_bytes(read_at(size - 8, 4), "little"), _LONGEST_FOOTER) + 8
+    length = int.from_bytes(read_at(size - 8, 4), "little") + 8
+    if length > _LONGEST_FOOTER or not has_room(FOOTER_GROWTH * length):
+        return None
     return _Pages(read_at(size - length, length), size, read_at)
 
 
