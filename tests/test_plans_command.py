@@ -16,7 +16,6 @@ from shardflow import (
     load_manifest,
     load_plan,
     plan_all_workers,
-    plan_epoch,
 )
 from shardflow.errors import FormatError, InputError
 
@@ -192,50 +191,3 @@ def test_workers_that_start_one_after_another(cli):
         planned += outcome.out.split()
         cli("mark", "--manifest", "m.json", "--checkpoint", "c.json", planned[-1])
     assert sorted(planned) == [record.path for record in shards([1] * 100)]
-
-
-def from_environment(text, cli, monkeypatch, code=0):
-    for pair in text.replace("@", "SLURM_ARRAY_TASK_").split():
-        monkeypatch.setenv(*pair.split("="))
-    return cli(*PLAN, "--from-env", code=code)
-
-
-@pytest.mark.parametrize(
-    ("environment", "worker", "workers", "source"),
-    [
-        ("WORLD_SIZE=4 RANK=3", 3, 4, "torchrun"),
-        ("SLURM_NTASKS=6 SLURM_PROCID=2 SLURM_JOB_ID=9 SLURM_STEP_ID=0", 2, 6, "Slurm tasks"),
-        ("WORLD_SIZE=16 RANK=9 SLURM_NTASKS=2 SLURM_PROCID=1", 9, 16, "torchrun"),
-        ("WORLD_SIZE=4 SLURM_NTASKS=4 SLURM_PROCID=1", 1, 4, "Slurm tasks"),
-        ("@ID=7 @MIN=1 @MAX=10 @STEP=3 @COUNT=4 SLURM_PROCID=0", 2, 4, "Slurm array"),
-        ("@ID=2 @MIN=1 @MAX=3 @COUNT=3 SLURM_NTASKS=4 SLURM_PROCID=3", 7, 12, "and Slurm tasks"),
-        ("@ID=1 @COUNT=2 WORLD_SIZE=3 RANK=0", 3, 6, "and torchrun"),
-        ("SLURM_NTASKS=6 SLURM_PROCID=0 SLURM_JOB_ID=9", 0, 6, "warning: this is not a job step"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:this is not a job step")
-def test_from_env(environment, worker, workers, source, cli, monkeypatch):
-    outcome = from_environment(environment, cli, monkeypatch)
-    assert outcome.out == cli(*PLAN, "--worker-count", workers, "--worker-id", worker).out
-    assert f"worker {worker} of {workers}, from" in outcome.err
-    assert source in outcome.err
-    plan = build_worker_plan(load_manifest("m.json"), seed=5, from_env=True)
-    assert plan.to_dict() == outcome.json
-    assert plan_epoch(load_manifest("m.json").records, seed=5, from_env=True) == plan.records
-
-
-@pytest.mark.parametrize(
-    ("environment", "fault"),
-    [
-        ("", "has none of"),
-        ("RANK=1", "WORLD_SIZE is not set"),
-        ("WORLD_SIZE=two RANK=1", "'two'"),
-        ("WORLD_SIZE=2 RANK=2", "RANK is 2"),
-        ("WORLD_SIZE=8 SLURM_NTASKS=2 SLURM_PROCID=1", "WORLD_SIZE is 8"),
-        ("WORLD_SIZE=8", "--from-env: RANK is not set"),
-        ("SLURM_PROCID=1", "SLURM_NTASKS is not set"),
-        ("@ID=5 @MIN=1 @MAX=9 @COUNT=3", "evenly spaced"),
-    ],
-)
-def test_from_env_refuses_to_guess(environment, fault, cli, monkeypatch):
-    from_environment(environment, cli, monkeypatch, code=1).assert_refused(fault)

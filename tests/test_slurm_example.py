@@ -30,3 +30,11 @@ def test_an_array_gives_the_bytes_of_one_process(cli):
     sbatch(*index, job_id=71, task_id=0, task_min=0, task_count=3)
     assert "missing from the 3 parts: 1, 2" in sbatch("merge", "71", "short.json").stderr
     assert not os.path.exists("short.json")
+
+
+def test_an_array_with_gaps_gives_no_manifest(cli):
+    shutil.copytree(DATA / "cases/files", "data")
+    for task in (3, 7):
+        sbatch("index", "data", job_id=72, task_id=task, task_min=3, task_count=2)
+    assert "missing from the 2 parts: 1" in sbatch("merge", "72", "short.json").stderr
+    assert not os.path.exists("short.json")
