@@ -6,6 +6,7 @@ BIN := $(abspath $(VENV))/bin
 CONDA ?= micromamba
 SERVICES := $(abspath build/services)
 CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
+TORCH_TESTS := tests/services/test_torch.py tests/services/test_accelerate.py
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: install demo test-rust test test-services lint check dist test-dist bench bench-ci fuzz clean
@@ -54,9 +55,11 @@ $(SERVICES)/.ready: tests/services/packages.txt | $(VENV)/.tools
 	touch $@
 
 # A wheel would load the system's libstdc++, which may be too old for PyTorch, unless told of another.
+# Transformers brings its own huggingface_hub, which the pytest plugin of .venv's does not fit.
 test-services: install $(VENV)/.group-services $(SERVICES)/.ready
-	$(CONFINED) $(BIN)/pytest tests/services --ignore tests/services/test_torch.py
-	$(CONFINED) env LD_LIBRARY_PATH=$(SERVICES)/lib $(SERVICES)/bin/python -m pytest tests/services/test_torch.py
+	$(CONFINED) $(BIN)/pytest tests/services $(addprefix --ignore=,$(TORCH_TESTS))
+	$(CONFINED) env LD_LIBRARY_PATH=$(SERVICES)/lib PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
+		$(SERVICES)/bin/python -m pytest $(TORCH_TESTS)
 
 lint: install $(VENV)/.group-lint
 	$(BIN)/ruff check

@@ -11,7 +11,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pipelines import TYPED_SUFFIXES
 from streams import ids, indexed
@@ -20,7 +20,7 @@ from support import DATA, REPOSITORY, json_lines, output_of, python, write
 import shardflow
 from shardflow import RowStream
 from shardflow.dataset.readers import InputFileSpec, load_file
-from shardflow.errors import FormatError, InputError, ShardflowWarning
+from shardflow.errors import FormatError, InputError
 from shardflow_native import scan
 
 sizes = st.lists(st.integers(0, 25), min_size=1, max_size=5).map(tuple)
@@ -32,7 +32,12 @@ settings = st.fixed_dictionaries(
         "shuffle_buffer": st.sampled_from([0, 0, 1, 3, 8, 1000]),
     }
 )
-may_drop_all = pytest.mark.filterwarnings("ignore:every row is dropped")
+
+
+def has_a_step(sizes, settings):
+    """With too few rows for one, a stream refuses."""
+    size = settings["batch_size"] if settings["remainder"] == "drop" else None
+    return not (size and 0 < sum(sizes) < size * settings["world_size"])
 
 
 @pytest.fixture(scope="module")
@@ -60,9 +65,9 @@ def saved(streams):
     return states
 
 
-@may_drop_all
 @given(sizes, settings, st.integers(0, 3))
 def test_an_epoch_has_every_row_once(dataset, sizes, settings, seed):
+    assume(has_a_step(sizes, settings))
     streams = ranks(dataset(sizes), seed=seed, **settings)
     lengths, steps = [len(stream) for stream in streams], [list(stream) for stream in streams]
     seen, total, size = ids(itertools.chain(*steps)), sum(sizes), settings["batch_size"]
@@ -77,9 +82,9 @@ def test_an_epoch_has_every_row_once(dataset, sizes, settings, seed):
     assert max(lengths) - min(lengths) == bool(len(seen) % block)
 
 
-@may_drop_all
 @given(sizes, settings, st.lists(st.integers(0, 12), max_size=4), st.booleans())
 def test_an_interrupted_run_keeps_its_order(dataset, sizes, settings, stops, as_list):
+    assume(has_a_step(sizes, settings))
     streams = ranks(dataset(sizes), **settings)
     for stream in streams:
         stream.set_epoch(3)
@@ -93,9 +98,10 @@ def test_an_interrupted_run_keeps_its_order(dataset, sizes, settings, stops, as_
     assert seen == expected
 
 
-@may_drop_all
 @given(sizes, st.lists(settings, min_size=2, max_size=6), st.data())
 def test_any_history_of_resumes_gives_every_row_once(dataset, sizes, history, data):
+    history = [each for each in history if has_a_step(sizes, each)]
+    assume(history)
     seen, states, padding = Counter(), None, 0
     for number, each in enumerate(history, 1):
         streams = ranks(dataset(sizes), state=states, **each)
@@ -314,8 +320,9 @@ def test_unknown_counts_and_too_few_rows(tmp_path, dataset):
     write(tmp_path / "README.md")
     with pytest.raises(InputError, match=r"none for 1 shard: README\.md"):
         RowStream(indexed(tmp_path, [3]), seed=0)
-    with pytest.warns(ShardflowWarning, match="every row is dropped"):
-        assert list(RowStream(dataset((3,)), seed=0, batch_size=4)) == []
+    with pytest.raises(InputError, match="every row would be dropped"):
+        list(RowStream(dataset((3,)), seed=0, batch_size=4))
+    assert len(ids(RowStream(dataset((3,)), seed=0, batch_size=4, remainder="pad"))) == 4
 
 
 @pytest.mark.parametrize("suffix", TYPED_SUFFIXES)

@@ -4,14 +4,16 @@ import os
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow.dataset._ops import require_count
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest
+from shardflow.planner._launcher import sign_of_other_ranks
 from shardflow.planner._rules import Remainder
 from shardflow.storage import StrPath
 from shardflow.storage._options import StorageOptions
+from shardflow.stream import _accelerate
 from shardflow.stream._source import OVERTAKEN, Pass, Source
 from shardflow.stream._state import LARGEST, MOST_LANES, Rules, Seat, State
 
@@ -29,9 +31,26 @@ __all__ = ["RowDataset"]
 # The slots of the memory that the dataset shares with its copies in the workers. A turn begins with
 # each new epoch or loaded state. From `_BEGUN` on, each worker that has begun an iteration in this
 # turn notes how many workers there were.
-_EPOCH, _TURN, _WAS_LOADED, _IS_IN_WORKERS, _BEGUN = range(5)
+_EPOCH, _TURN, _WAS_LOADED, _IS_IN_WORKERS, _IS_PREPARED, _BEGUN = range(6)
 
 _datasets: "weakref.WeakValueDictionary[int, RowDataset]" = weakref.WeakValueDictionary()
+
+_NO_STATE = (
+    "Accelerate's loader reads ahead of training, so the dataset's state would skip rows; resume "
+    "with accelerator.skip_first_batches, or pass dispatch_batches=False with a stateful loader"
+)
+
+
+class _Context(NamedTuple):
+    """What a rank knows of its job. A spawned worker cannot find this out, so it is sent a copy."""
+
+    ranks: tuple[int, int] | None
+    accelerate_processes: int
+    loader: _accelerate.PreparedLoader | None
+
+    @property
+    def is_split_by_loader(self) -> bool:
+        return self.loader is not None and self.loader.processes > 1
 
 
 class RowDataset(IterableDataset):  # type: ignore[misc]
@@ -42,7 +61,9 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
 
     Args:
         rank, world_size: By default, torch.distributed's. Where only some ranks differ in their
-            data, as with tensor parallelism, give those of the data-parallel group.
+            data, as with tensor parallelism, give those of the data-parallel group. Under
+            Accelerate or Transformers' Trainer the default is all rows, for a prepared loader to
+            divide; give them if the loader is not prepared.
     """
 
     def __init__(
@@ -74,7 +95,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         self._ranks = None
         if rank is not None and world_size is not None:
             self._ranks = (int(rank), self._source.rules(rank, world_size).world_size)
-        self._senders_ranks: tuple[int, int] | None = None
+        self._senders_context: _Context | None = None
         self._memory = torch.zeros(_BEGUN + MOST_LANES, dtype=torch.int64, device="cpu")
         self._memory.share_memory_()
         self._owner = os.getpid()
@@ -84,13 +105,13 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         _datasets[id(self)] = self
 
     def __getstate__(self) -> dict[str, Any]:
-        self._claim()
-        # A spawned worker has no process group to ask.
-        ranks = _distributed_ranks() or self._senders_ranks
-        return vars(self) | {"_senders_ranks": ranks, "_pass": None}
+        context = self._context()
+        return vars(self) | {"_senders_context": context, "_pass": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        if self._owner == os.getpid():  # a copy, whose forked workers can see for themselves
+            self._senders_context = None
         self._memory.share_memory_()
         _datasets[id(self)] = self
 
@@ -98,7 +119,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         """Ranks that were handed one dataset must not share its memory, as workers do."""
         if self._owner != os.getpid() and get_worker_info() is None:
             self._memory = self._memory.clone().share_memory_()
-            self._owner, self._senders_ranks = os.getpid(), None
+            self._owner, self._senders_context = os.getpid(), None
 
     @property
     def _shared(self) -> Any:
@@ -111,7 +132,15 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch, in persistent workers too."""
-        if require_count("epoch", epoch, 0, LARGEST) != self.epoch:
+        epoch = require_count("epoch", epoch, 0, LARGEST)
+        # Accelerate's loader counts epochs from 0, and sets its own as each iteration begins.
+        is_state_unused = self._shared[_WAS_LOADED] and not self._shared[_BEGUN:].any()
+        if epoch < self.epoch and is_state_unused and _accelerate.calling_loader():
+            raise InputError(
+                f"Accelerate's loader is at epoch {epoch}, and would discard the loaded state; "
+                f"call the loader's set_epoch({self.epoch}) first"
+            )
+        if epoch != self.epoch:
             self._begin_turn(epoch)
 
     def __len__(self) -> int:
@@ -129,6 +158,14 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
             return _raising(error)
 
     def _begin(self, rules: Rules, seat: Seat) -> Iterator[Any]:
+        context = self._context()
+        _accelerate.refuse_second_split(rules.world_size, context.loader)
+        if not self._ranks and context.accelerate_processes > 1 and not context.is_split_by_loader:
+            raise InputError(
+                "no loader of Accelerate's divides these rows, so every process would read them "
+                "all; use accelerator.prepare(loader), or pass rank=accelerator.process_index and "
+                "world_size=accelerator.num_processes (or 0 and 1, to read them all)"
+            )
         if not rules.is_even and rules.world_size > 1 and seat.worker == 0:
             message = (
                 "ranks may take different numbers of steps, which hangs training; "
@@ -140,6 +177,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         if self._is_first(seat):
             self._shared[_BEGUN + seat.worker] = seat.workers
         self._shared[_IS_IN_WORKERS] = get_worker_info() is not None
+        self._shared[_IS_PREPARED] = context.loader is not None
         return self._within(turn, self._pass.steps())
 
     def _within(self, turn: int, steps: Iterator[Any]) -> Iterator[Any]:
@@ -152,6 +190,9 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far this process has come. With workers, ask a StatefulDataLoader instead."""
+        context = self._context()
+        if context.is_split_by_loader or (self._shared[_IS_PREPARED] and not context.loader):
+            raise InputError(_NO_STATE)
         if self._shared[_IS_IN_WORKERS] and get_worker_info() is None:
             raise InputError(
                 "the workers have read on, and only the loader knows what has been used; "
@@ -200,19 +241,31 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         return not begun[seat.worker] and set(begun) <= {0, seat.workers}
 
     def _next_pass(self, rules: Rules, seat: Seat) -> Pass:
-        if not (self._shared[_WAS_LOADED] and self._is_first(seat)):
+        resumes = self._shared[_WAS_LOADED] and self._is_first(seat)
+        if (loader := self._context().loader) and loader.processes > 1:
+            if resumes:
+                raise InputError(_NO_STATE)
+            return self._source.start(self.epoch, rules, seat, loader.multiple)
+        if not resumes:
             return self._source.start(self.epoch, rules, seat)
         turn, states = self._loaded
         if turn != self._shared[_TURN]:
             raise InputError("a state cannot reach workers that are running; make a new loader")
         return self._source.resume(states, rules, seat)
 
-    def _reader(self) -> tuple[Rules, Seat]:
+    def _context(self) -> _Context:
         self._claim()
-        ranks, info = self._ranks or _distributed_ranks() or self._senders_ranks, get_worker_info()
-        if ranks is None and os.environ.get("WORLD_SIZE", "1") not in ("", "1"):
+        return self._senders_context or _Context(
+            _distributed_ranks(), _accelerate.process_count(), _accelerate.calling_loader()
+        )
+
+    def _reader(self) -> tuple[Rules, Seat]:
+        context, info = self._context(), get_worker_info()
+        is_for_accelerate = context.accelerate_processes > 1 or context.is_split_by_loader
+        ranks = self._ranks or ((0, 1) if is_for_accelerate else context.ranks)
+        if ranks is None and (sign := sign_of_other_ranks()):
             raise InputError(
-                "WORLD_SIZE is set, so every rank would read the same rows; "
+                f"{sign} is set, so every rank would read the same rows; "
                 "call torch.distributed.init_process_group first, or give rank and world_size"
             )
         rank, world_size = ranks or (0, 1)

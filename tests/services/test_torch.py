@@ -218,6 +218,18 @@ def test_settings_that_would_hang_or_double_are_reported(manifest, monkeypatch):
         list(dataset(manifest))
 
 
+@pytest.mark.parametrize("name", ["SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"])
+def test_ranks_of_srun_or_mpirun_need_a_process_group(manifest, monkeypatch, name):
+    for pair in ["SLURM_JOB_ID=9", "SLURM_NTASKS=8", "SLURM_PROCID=0"]:
+        monkeypatch.setenv(*pair.split("="))
+    assert sorted(ids(dataset(manifest))) == ALL  # a batch script is one process
+    monkeypatch.setenv("SLURM_STEP_ID" if "SLURM" in name else "SLURM_JOB_ID", "0")
+    monkeypatch.setenv(name, "2")
+    with pytest.raises(InputError, match=f"{name} is set.*give rank and world_size"):
+        list(dataset(manifest))
+    assert len(ids(dataset(manifest, rank=0, world_size=2))) == 48
+
+
 def on_ranks(count, *command):
     """Return each rank's output."""
     shared = os.environ | {"WORLD_SIZE": str(count), "GLOO_SOCKET_IFNAME": "lo"}

@@ -51,12 +51,16 @@ class Schedule:
         block = rules.world_size * rules.step
         return 0 if not rules.is_even else rows % (block if rules.remainder == "drop" else -block)
 
-    def lane(self, rank: int, number: int, lanes: int) -> Lane:
+    def lane(self, rank: int, number: int, lanes: int, multiple: int = 1) -> Lane:
+        """Each lane has a `multiple` of steps, but for the one that a DataLoader finishes last."""
         rules, (start, stop) = self._rules, self._bounds[rank : rank + 2]
         even_share = (self._bounds[-1] - self.surplus) // rules.world_size
-        each, longer = divmod((even_share if rules.is_even else stop - start) // rules.step, lanes)
+        steps = (even_share if rules.is_even else stop - start) // rules.step
+        groups, rest = divmod(steps, multiple)
+        each, longer = divmod(groups, lanes)
         first, last = (
-            start + (n * each + min(n, longer)) * rules.step for n in (number, number + 1)
+            start + ((n * each + min(n, longer)) * multiple + rest * (n > longer)) * rules.step
+            for n in (number, number + 1)
         )
         return Lane(
             own=range(min(first, stop), stop if number == lanes - 1 else min(last, stop)),

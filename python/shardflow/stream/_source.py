@@ -5,7 +5,6 @@ import functools
 import heapq
 import itertools
 import operator
-import warnings
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from typing import Any
 from shardflow._text import counted
 from shardflow.dataset._ops import require_count
 from shardflow.dataset.readers._request import column_names, require_choice
-from shardflow.errors import InputError, ShardflowWarning
+from shardflow.errors import InputError
 from shardflow.models import ShardManifest
 from shardflow.planner._rules import Remainder
 from shardflow.storage import StrPath
@@ -77,19 +76,19 @@ class Source:
                 raise InputError(f"the state was saved with the seed {state.seed}, not {self.seed}")
         return states
 
-    def start(self, epoch: int, rules: Rules, seat: Seat) -> "Pass":
-        return self.at(Place.start(epoch, seat), rules, seat)
+    def start(self, epoch: int, rules: Rules, seat: Seat, multiple: int = 1) -> "Pass":
+        return self.at(Place.start(epoch, seat), rules, seat, multiple)
 
     def resume(self, states: list[State], rules: Rules, seat: Seat) -> "Pass":
         return self.at(_state.place_after(states, rules, seat), rules, seat)
 
-    def at(self, place: Place, rules: Rules, seat: Seat) -> "Pass":
+    def at(self, place: Place, rules: Rules, seat: Seat, multiple: int = 1) -> "Pass":
         key = (place.epoch, place.rounds, rules)
         if self._latest is None or self._latest[0] != key:
             self._latest = (key, Schedule(self.shards, self.seed, *key))
         schedule, cursors = self._latest[1], []
         for number, taken in place.taken:
-            lane = schedule.lane(seat.rank, number, place.lanes)
+            lane = schedule.lane(seat.rank, number, place.lanes, multiple)
             cursors.append(_Cursor(number, lane, lane.check(taken)))
         return Pass(self, rules, seat, place, schedule, cursors)
 
@@ -141,11 +140,13 @@ class Pass:
 
     def steps(self) -> Iterator[Any]:
         rules, shards = self.rules, self.source.shards
+        if 0 < shards.total_rows == self.schedule.surplus:
+            raise InputError(
+                f"every row would be dropped: {shards.total_rows:,} are too few for a batch of "
+                f"{rules.step:,} for {counted(rules.world_size, 'rank')}; "
+                'pass a smaller batch_size, or remainder="pad"'
+            )
         if self.seat.worker == 0:
-            if 0 < shards.total_rows == self.schedule.surplus:
-                batches = f"a batch of {rules.step:,} for {counted(rules.world_size, 'rank')}"
-                message = f"every row is dropped: {shards.total_rows:,} are too few for {batches}"
-                warnings.warn(message, ShardflowWarning, stacklevel=3)
             # No lane would ever open these, and so see that they have grown.
             for shard in shards.empty[self.seat.rank :: rules.world_size]:
                 shards.checked(shard)

@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from shardflow.dataset._ops import require_count
+from shardflow.errors import InputError
 from shardflow.models import ShardManifest
+from shardflow.planner._launcher import sign_of_other_ranks
 from shardflow.planner._rules import Remainder
 from shardflow.storage import StrPath
 from shardflow.storage._options import StorageOptions
+from shardflow.stream._accelerate import calling_loader, refuse_second_split
 from shardflow.stream._source import Pass, Source
 from shardflow.stream._state import LARGEST, Seat
 
@@ -21,6 +24,7 @@ class RowStream:
     Args:
         manifest: A manifest with every row count, or its path.
         seed: The same on every rank.
+        rank, world_size: 0 and 1 by default, which gives all rows.
         batch_size: Yield lists of this many records, as many on every rank. Without it, every row
             is yielded, and ranks differ by at most one.
         remainder: `drop` leaves out the rows that make no whole step; `pad` repeats some.
@@ -34,7 +38,7 @@ class RowStream:
         manifest: ShardManifest | StrPath,
         *,
         seed: int,
-        rank: int = 0,
+        rank: int | None = None,
         world_size: int = 1,
         batch_size: int | None = None,
         remainder: Remainder = "drop",
@@ -43,6 +47,10 @@ class RowStream:
         base_dir: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
+        if rank is None:
+            if world_size != 1 and (sign := sign_of_other_ranks()):
+                raise InputError(f"{sign} is set, and every process would be rank 0; pass rank")
+            rank = 0
         self._source = Source(
             manifest,
             seed,
@@ -82,6 +90,7 @@ class RowStream:
         return self._next_pass().steps_left
 
     def __iter__(self) -> Iterator[Any]:
+        refuse_second_split(self._rules.world_size, calling_loader())
         self._pass, self._is_just_set = self._next_pass(), False
         return self._pass.steps()
 
