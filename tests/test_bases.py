@@ -21,10 +21,15 @@ LAYOUTS = {
 
 
 def readers(cli, manifest):
-    """Each gives the id of the first row, or the errors."""
+    """Each gives the id of the first row, or the number of errors."""
+
+    def plan():
+        return shardflow.build_worker_plan(shardflow.load_manifest(manifest), seed=0)
+
     return [
         lambda: cli("head", "--manifest", manifest, "-n", 1).json["id"],
         lambda: results(shardflow.Dataset.from_manifest(manifest).load_file())[0]["id"],
+        lambda: min(row["id"] for row in shardflow.Dataset.from_plan(plan()).load_file()),
         lambda: min(row["id"] for row in shardflow.RowStream(manifest, seed=0)),
         lambda: len(shardflow.verify_manifest(shardflow.load_manifest(manifest), strict=True)),
     ]
@@ -75,7 +80,7 @@ def test_the_manifests_own_folder_is_the_base_if_only_it_has_the_shards(copied, 
     assert cli("verify", "--manifest", manifest, "--strict").json["checked"]["base"] == base
     for form in ("markdown", "table"):
         assert base in cli("verify", "--manifest", manifest, "--format", form).out
-    assert [read() for read in readers(cli, manifest)] == [0] * 4
+    assert [read() for read in readers(cli, manifest)] == [0] * 5
     cli("index", "--check", manifest)
     write(shards_of_copy()[1])
     cli("verify", "--manifest", manifest, code=2)

@@ -238,7 +238,8 @@ def test_an_input_that_is_written_through_a_mapping_is_converted_again(cli):
         values[:] = value
         time.sleep(0.1)  # so that its times look settled
         cli("convert", "in/*", "out/a.jsonl")
-        assert rows_in("out") == [{"value": value}] * 3
+        execute(Dataset.from_files("in/*").load_file().write_jsonl("piped/a.jsonl", True))
+        assert rows_in("out") == rows_in("piped") == [{"value": value}] * 3
 
 
 @pytest.mark.parametrize("folder", ["out", ".", "{}/out"])

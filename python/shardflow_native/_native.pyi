@@ -144,6 +144,8 @@ def _gears() -> list[tuple[str, int, float]]:
     """Return the kernel, lanes and GB/s of each width in use, narrowest first."""
 
 def _default_threads() -> int: ...
+def _expose_mapped_writes(path: str) -> bool:
+    """Make later writes through a memory map change the file's times. False if they will not."""
 
 @final
 class _Table:

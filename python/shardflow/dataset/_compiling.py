@@ -69,7 +69,7 @@ def require_safe_outputs(last: Stage) -> None:
                 f"{path} would be written for both {outputs[place]} and {what}; "
                 "put {shard} in the pattern, or reshard(1) first"
             )
-        if not os.path.basename(path) or os.path.isdir(path):
+        if not os.path.basename(path) or (not is_url(path) and os.path.isdir(path)):
             raise InputError(f"{path or 'the empty path'} is a folder, not a file")
         outputs[place] = what
     paths = [path for _, path in _outputs(last)]

@@ -54,7 +54,7 @@ class Input:
         """None if the item names no file."""
         try:
             path = self.declared
-            return self.listed or (None if path is None else store_for(path).stamp(path))
+            return self.listed or (None if path is None else store_for(path).lasting_stamp(path))
         except (OSError, ValueError):
             return None
 
@@ -83,7 +83,7 @@ class Input:
         assert spec
         ranges = zip([spec.row_start or 0, *points], [*points, spec.row_end], strict=True)
         specs = [replace(spec, row_start=start, row_end=stop) for start, stop in ranges]
-        size, pinned = self.size // len(specs), self.stamp()
+        size, pinned = self.size // len(specs), self.listed or store_for(spec.path).stamp(spec.path)
         return [replace(self, item=each, size=size, pinned=pinned) for each in specs]
 
 

@@ -55,7 +55,9 @@ def list_source(source: Any) -> Listing:
             from shardflow.planner import load_plan
 
             plan = load_plan(named, worker_id) if isinstance(named, str) else named
-            base = base_of(ShardManifest([], root=plan.root), base_dir)
+            base = base_of(
+                ShardManifest(plan.records, root=plan.root, _file=plan._manifest_file), base_dir
+            )
             inputs = inputs_of(plan.records, base, verify, plan.has_headers is not False)
             title, files = (
                 f"from_plan(verify={verify!r})",

@@ -64,7 +64,7 @@ class Receipt:
     def reads_are_unchanged(self) -> bool:
         try:
             return self.reads is not None and all(
-                store_for(path).stamp(path) == stamp for path, stamp in self.reads.items()
+                store_for(path).lasting_stamp(path) == stamp for path, stamp in self.reads.items()
             )
         except OSError:
             return False

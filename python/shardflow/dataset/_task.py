@@ -115,7 +115,7 @@ def will_read(path: str) -> None:
     if task and path not in task.declared:
         task.targets.refuse([path])
         if task.reads is not None:
-            task.reads.setdefault(store.canonical(path), store.stamp(path))
+            task.reads.setdefault(store.canonical(path), store.lasting_stamp(path))
 
 
 def note(message: str) -> None:

@@ -148,7 +148,7 @@ class Indexer:
         if root and is_url(root) and is_url(self.base):
             # Another folder of one bucket, unlike another commit of one repository.
             return top_of(root) == top_of(self.base)
-        return os.path.isdir(local_name(root or os.curdir))
+        return not is_url(root or "") and os.path.isdir(local_name(root or os.curdir))
 
     def _share_of(self, files: Table) -> Table:
         self.files_in_all, self._found = len(files), files

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from shardflow._shards._patterns import expand_braces, has_wildcard, split_at_wildcard
+from shardflow._shards._patterns import expand_braces, has_wildcard, split_at_wildcard, tidy
 from shardflow._shards._selection import Reasons
 from shardflow.errors import InputError
 from shardflow.storage._urls import is_url, normal, public, top_of
@@ -77,7 +77,7 @@ class Inputs:
         """Add the regular files, asking about many at once, and return the other paths."""
         paths = list(paths)
         pairs = list(zip(paths, _are_files(paths), strict=True))
-        self.files += [_tidy(path) for path, is_file in pairs if is_file]
+        self.files += [tidy(path) for path, is_file in pairs if is_file]
         return [path for path, is_file in pairs if not is_file]
 
     def _add_pattern(self, argument: str) -> None:
@@ -87,7 +87,7 @@ class Inputs:
         for choice in self._add_files(choices):
             if has_wildcard(choice) and not os.path.lexists(choice):
                 folder, pattern = split_at_wildcard(choice)
-                self.searches.setdefault(argument, {}).setdefault(_tidy(folder), []).append(pattern)
+                self.searches.setdefault(argument, {}).setdefault(tidy(folder), []).append(pattern)
             else:
                 self._add_other(choice)
 
@@ -102,14 +102,8 @@ class Inputs:
             self.unreadable.append((path, cause or "no file can have this name"))
             return
         if stat.S_ISDIR(mode):
-            self.folders.append(_tidy(path))
+            self.folders.append(tidy(path))
         elif stat.S_ISREG(mode):
-            self.files.append(_tidy(path))
+            self.files.append(tidy(path))
         else:
             self.skipped.append((path, "a FIFO, socket or device"))
-
-
-def _tidy(path: str) -> str:
-    """Drop `.` and repeated slashes. `..` stays: after a link, it does not undo the name before."""
-    names = "/".join(name for name in path.split("/") if name not in ("", "."))
-    return "/" + names if path.startswith("/") else names

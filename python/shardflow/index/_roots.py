@@ -34,6 +34,10 @@ def absolute(path: str) -> str:
     return os.path.normpath(os.path.join(os.path.realpath("/".join(names[:last])), *names[last:]))
 
 
+def _resolved(path: str) -> str:
+    return absolute(path) if is_url(path) else os.path.realpath(path)
+
+
 def folder_namer(root: str | None) -> Callable[[str], str]:
     """Return a function from a local folder to its stored path, which is empty for the root."""
 
@@ -42,8 +46,8 @@ def folder_namer(root: str | None) -> Callable[[str], str]:
         if root is None:
             return stored_name(folder)
         # The root and the input may reach one folder through different links.
-        for path in (absolute(folder), os.path.realpath(folder or ".")):
-            for base in (root, os.path.realpath(root)):
+        for path in (absolute(folder), _resolved(folder)):
+            for base in (root, _resolved(root)):
                 if is_within(path, base):
                     return stored_name(name_below(base, path[len(base) :].lstrip("/")))
         raise InputError(f"{folder or '.'} is not inside the root, {root}")

@@ -119,6 +119,8 @@ class Check:
 
         findings = [Finding(p, "invalid", m) for p, m in faults_of(self.manifest._holding(whole))]
         unusual = table.unusual_paths()
+        if is_url(shared := whole.common_folder()):
+            raise InputError(f"{public(shared)}: a URL belongs in the root, not in the paths")
         named = zip(unusual, table.take(unusual).column("path"), strict=True)
         refused = {row: (path, why) for row, path in named if (why := self.base.refusal(path))}
         findings += [Finding(path, "refused", why) for path, why in refused.values()]

@@ -54,6 +54,8 @@ class WorkerPlan:
     fingerprint: str | None = field(default=None, compare=False)
     root: str | None = None
     has_headers: bool | None = None
+    # Where its manifest was read from, beside which the data may lie.
+    _manifest_file: str | None = field(default=None, compare=False, repr=False)
 
     def shard_ids(self) -> list[str]:
         return [record.shard_id for record in self.records]

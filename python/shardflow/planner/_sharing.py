@@ -184,6 +184,7 @@ def share_out(
         imbalance=round(max(loads) * len(loads) / sum(loads), 6) if any(loads) else 1.0,
         fingerprint=fingerprint(),
         root=manifest.root or None,
+        _manifest_file=manifest._file,
         has_headers=None if manifest._has_headers() else False,
     )
     workers = enumerate(planned, asked or 0)

@@ -10,6 +10,7 @@ from typing import BinaryIO
 from shardflow.storage._drafts import Draft, draft_name, sweep, sync_folder
 from shardflow.storage._store import Stamp, Store
 from shardflow_native import blake3_file, sha256_file
+from shardflow_native._native import _expose_mapped_writes
 
 
 class LocalStore(Store):
@@ -23,6 +24,12 @@ class LocalStore(Store):
             is_folder = stat.S_ISDIR(status.st_mode)
             raise OSError(errno.EISDIR if is_folder else errno.EINVAL, "not a regular file", path)
         return Stamp.of(status)
+
+    def lasting_stamp(self, path: str) -> Stamp:
+        stamp = self.stamp(path)
+        if _expose_mapped_writes(path):
+            return stamp
+        return stamp._replace(touched=int(blake3_file(path)[:15], 16))
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:

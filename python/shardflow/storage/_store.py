@@ -52,6 +52,10 @@ class Store:
     def stamp(self, path: str) -> Stamp:
         raise NotImplementedError
 
+    def lasting_stamp(self, path: str) -> Stamp:
+        """Return one that a later run can trust to show any change from now on."""
+        return self.stamp(path)
+
     def open(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
         """Raise, at the end if not before, if the file changes meanwhile."""
         raise NotImplementedError

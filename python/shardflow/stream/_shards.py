@@ -80,5 +80,5 @@ def _require_whole_shards(given: object) -> None:
             raise InputError("a stream cuts the shards itself; give it the manifest, not slices")
     elif not isinstance(given, str | bytes | os.PathLike):
         raise TypeError(f"manifest must be a ShardManifest or its path, not {type(given).__name__}")
-    elif os.path.isdir(given):
+    elif not is_url(os.fsdecode(given)) and os.path.isdir(given):
         raise InputError(f"{os.fsdecode(given)} is a folder; index it, and give the manifest")

@@ -73,6 +73,13 @@ pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError>
     }
 }
 
+/// True if any later write to the file, even through a mapping, will change its stamp.
+pub fn expose_mapped_writes(path: &Path) -> Result<bool, FileError> {
+    let stamp = Stamp::of(&require_regular(path.metadata()?)?);
+    let is_recent = stamp.is_recent(SystemTime::now());
+    Ok(!sys::is_in_memory(path) && sys::expose_mapped_writes(&File::open(path)?, is_recent))
+}
+
 impl Source {
     pub fn open(path: &Path, access: Access) -> Result<Source, FileError> {
         // A FIFO may have taken the file's place. A regular file refuses only if it is under a lease.

@@ -126,6 +126,11 @@ fn parquet_footer(py: Python<'_>, path: PathBuf) -> PyResult<ParquetFooter> {
 }
 
 #[pyfunction]
+fn _expose_mapped_writes(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
+    py.detach(|| core::expose_mapped_writes(&path)).map_err(|error| os_error(&path, &error))
+}
+
+#[pyfunction]
 fn kernels() -> Vec<&'static str> {
     Kernel::available().iter().map(Kernel::name).collect()
 }
@@ -165,8 +170,8 @@ mod _native {
     use super::writing::{_json_lines, Packer};
     #[pymodule_export]
     use super::{
-        _default_threads, _gears, ParquetFooter, ScanResult, blake3_file, count_newlines, kernels,
-        parquet_footer, scan, sha256_file,
+        _default_threads, _expose_mapped_writes, _gears, ParquetFooter, ScanResult, blake3_file,
+        count_newlines, kernels, parquet_footer, scan, sha256_file,
     };
 
     #[pymodule_export]
