@@ -6,8 +6,8 @@ inputs:
     description: The manifest's path or URL
     required: true
   paths:
-    description: The inputs that were given to `shardflow index`, one a line
-    required: true
+    description: The inputs for `shardflow index`, one a line; by default, the manifest's own
+    default: ""
   options:
     description: Its other arguments, one a line, such as --exclude=*.md
     default: ""
