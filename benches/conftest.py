@@ -58,7 +58,7 @@ def report(benchmark, request):
 
 
 def pytest_configure():
-    if _native._DEBUG_BUILD:
+    if _native.DEBUG_BUILD:
         raise pytest.UsageError("this is a debug build; run `make install`")
 
 

@@ -12,7 +12,7 @@ import pytest
 from commands import SHARDFLOW, assert_agrees, peak_megabytes, quietly, rhash, shardflow
 
 from shardflow import load_manifest, save_manifest
-from shardflow.models._tables import Table
+from shardflow.models.table import Table
 
 MILLION = 1_000_000
 
@@ -124,7 +124,7 @@ def test_slow_storage(kind, race, report, tmp_path):
         "-fPIC",
         "-o",
         library,
-        Path(__file__).parent.parent / "tests/slow_storage.c",
+        Path(__file__).parent.parent / "tests/helpers/slow_storage.c",
     )
     data.mkdir()
     paths = [data / f"{n}.jsonl" for n in range(count)]

@@ -13,7 +13,7 @@ from commands import CORES, SHARDFLOW, assert_agrees, cat, peak_megabytes, quiet
 from shardflow_native import _native, kernels
 
 ROOT = Path(__file__).parent.parent
-HAS_AVX512 = any(kernel == "avx512" for kernel, _, _ in _native._gears())
+HAS_AVX512 = any(kernel == "avx512" for kernel, _, _ in _native.kernel_speeds())
 
 # How many times as fast as rhash: with AVX-512, and with SHA-NI alone.
 TARGETS = {

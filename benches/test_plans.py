@@ -9,9 +9,9 @@ import pytest
 from commands import SHARDFLOW, quietly, shardflow
 
 from shardflow import Checkpoint, ShardManifest, ShardRecord, remaining_records
-from shardflow.models._marks import Mark
-from shardflow.storage._journal import Journal
-from shardflow.storage._lines import encode_line
+from shardflow.checkpoint._log_format import encode_line
+from shardflow.checkpoint.journal import Journal
+from shardflow.checkpoint.marks import Mark
 
 MILLION = 1_000_000
 LOAD = "import shardflow, sys; shardflow.load_manifest(sys.argv[1])"

@@ -94,7 +94,7 @@ def slow_storage(tmp_path_factory):
     if platform.libc_ver()[0] != "glibc":
         pytest.skip("needs glibc's LD_PRELOAD")
     library = tmp_path_factory.mktemp("preload") / "slow.so"
-    source = Path(__file__).with_name("slow_storage.c")
+    source = Path(__file__).parent / "helpers/slow_storage.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
 
     def environment(**delays):

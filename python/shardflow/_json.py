@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from shardflow._native import Table
 from shardflow.errors import FormatError
-from shardflow_native._native import _Table
 
 # Below this, importing msgspec costs more than it saves.
 _LARGE = 64 << 10
@@ -30,11 +30,11 @@ def dumps(value: object, default: Callable[[Any], object] | None = None) -> str:
 
 def pieces(value: object) -> Iterator[bytes]:
     """Yield what `dumps` would give if each table in `value` were a list of its records."""
-    tables: dict[str, _Table] = {}
+    tables: dict[str, Table] = {}
     mark = os.urandom(16).hex()
 
     def stand_in(table: object) -> object:
-        if not isinstance(table, _Table):
+        if not isinstance(table, Table):
             raise TypeError(f"Object of type {type(table).__name__} is not JSON serializable")
         tables[str(id(table))] = table
         return f"{mark}{id(table)}{mark}" if len(table) else []

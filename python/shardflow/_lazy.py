@@ -15,7 +15,7 @@ def lazy_names(
         if name in modules:
             return import_module(f"{package}.{name}")
         if name in namespace["__all__"]:
-            for module in (import_module(f"{package}.{module}") for module in modules):
+            for module in (import_module(f".{module}", package) for module in modules):
                 if hasattr(module, name):
                     return namespace.setdefault(name, getattr(module, name))
         raise AttributeError(f"module {package!r} has no attribute {name!r}")

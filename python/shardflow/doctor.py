@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from shardflow import _json
+from shardflow import _json, _native
+from shardflow._scan.inputs import Inputs
+from shardflow._storage.paths import StrPath
 from shardflow._text import counted, prose, readable_size, table
 from shardflow.errors import UnreadableError
-from shardflow.index._indexer import Indexer, damaged_records, describe_problem
-from shardflow.index._inputs import Inputs
-from shardflow.storage import StrPath
-from shardflow_native import _native, kernels, scan
+from shardflow.index.indexer import Indexer, damaged_records, describe_problem
+from shardflow_native import kernels, scan
 
 __all__ = ["DoctorCheck", "diagnostics_to_json", "diagnostics_to_markdown", "run_diagnostics"]
 
@@ -33,7 +33,7 @@ class DoctorCheck:
 
 def run_diagnostics(data_dir: StrPath | None = None) -> list[DoctorCheck]:
     """Check the build and the kernel; with `data_dir`, also read every shard in it."""
-    threads = counted(_native._default_threads(), "thread")
+    threads = counted(_native.default_threads(), "thread")
     checks = [
         _check_build(),
         _check_kernel(),
@@ -45,7 +45,7 @@ def run_diagnostics(data_dir: StrPath | None = None) -> list[DoctorCheck]:
 
 
 def _check_build() -> DoctorCheck:
-    if _native._DEBUG_BUILD:
+    if _native.DEBUG_BUILD:
         detail = "warning: a debug build, many times slower; build it with `make install`"
         return DoctorCheck("build", True, detail)
     return DoctorCheck("build", True, "release")
@@ -53,7 +53,7 @@ def _check_build() -> DoctorCheck:
 
 def _check_kernel() -> DoctorCheck:
     try:
-        gears = _native._gears()
+        gears = _native.kernel_speeds()
         with tempfile.NamedTemporaryFile() as file:
             file.write(_MESSAGE)
             file.flush()

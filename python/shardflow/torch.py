@@ -6,16 +6,16 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from shardflow.dataset._ops import require_count
+from shardflow._arguments import require_count
+from shardflow._storage.options import StorageOptions
+from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest
-from shardflow.planner._launcher import sign_of_other_ranks
-from shardflow.planner._rules import Remainder
-from shardflow.storage import StrPath
-from shardflow.storage._options import StorageOptions
-from shardflow.stream import _accelerate
-from shardflow.stream._source import OVERTAKEN, Pass, Source
-from shardflow.stream._state import LARGEST, MOST_LANES, Rules, Seat, State
+from shardflow.planner.launcher import sign_of_other_ranks
+from shardflow.planner.rules import Remainder
+from shardflow.stream import accelerate
+from shardflow.stream.source import OVERTAKEN, Pass, Source
+from shardflow.stream.state import LARGEST, MOST_LANES, Rules, Seat, State
 
 try:
     import torch
@@ -46,7 +46,7 @@ class _Context(NamedTuple):
 
     ranks: tuple[int, int] | None
     accelerate_processes: int
-    loader: _accelerate.PreparedLoader | None
+    loader: accelerate.PreparedLoader | None
 
     @property
     def is_split_by_loader(self) -> bool:
@@ -135,7 +135,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         epoch = require_count("epoch", epoch, 0, LARGEST)
         # Accelerate's loader counts epochs from 0, and sets its own as each iteration begins.
         is_state_unused = self._shared[_WAS_LOADED] and not self._shared[_BEGUN:].any()
-        if epoch < self.epoch and is_state_unused and _accelerate.calling_loader():
+        if epoch < self.epoch and is_state_unused and accelerate.calling_loader():
             raise InputError(
                 f"Accelerate's loader is at epoch {epoch}, and would discard the loaded state; "
                 f"call the loader's set_epoch({self.epoch}) first"
@@ -159,7 +159,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
 
     def _begin(self, rules: Rules, seat: Seat) -> Iterator[Any]:
         context = self._context()
-        _accelerate.refuse_second_split(rules.world_size, context.loader)
+        accelerate.refuse_second_split(rules.world_size, context.loader)
         if not self._ranks and context.accelerate_processes > 1 and not context.is_split_by_loader:
             raise InputError(
                 "no loader of Accelerate's divides these rows, so every process would read them "
@@ -256,7 +256,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
     def _context(self) -> _Context:
         self._claim()
         return self._senders_context or _Context(
-            _distributed_ranks(), _accelerate.process_count(), _accelerate.calling_loader()
+            _distributed_ranks(), accelerate.process_count(), accelerate.calling_loader()
         )
 
     def _reader(self) -> tuple[Rules, Seat]:

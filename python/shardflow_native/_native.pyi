@@ -10,10 +10,10 @@ _Hash: TypeAlias = Literal["sha256", "blake3", "both"]
 # The include and exclude patterns.
 _Filters: TypeAlias = tuple[Sequence[str], Sequence[str]]
 
-_DEBUG_BUILD: bool
-_NOT_UTF8: str
-_VERSION: str
-_BUILD: str
+DEBUG_BUILD: bool
+NOT_UTF8: str
+VERSION: str
+BUILD: str
 
 @final
 class ScanResult:
@@ -140,15 +140,15 @@ def parquet_footer(path: _Path) -> ParquetFooter:
 def kernels() -> list[str]:
     """Return the SHA-256 kernels that this CPU can run. `SHARDFLOW_KERNEL=name` forces one."""
 
-def _gears() -> list[tuple[str, int, float]]:
+def kernel_speeds() -> list[tuple[str, int, float]]:
     """Return the kernel, lanes and GB/s of each width in use, narrowest first."""
 
-def _default_threads() -> int: ...
-def _expose_mapped_writes(path: str) -> bool:
+def default_threads() -> int: ...
+def expose_mapped_writes(path: str) -> bool:
     """Make later writes through a memory map change the file's times. False if they will not."""
 
 @final
-class _Table:
+class Table:
     """Records as columns. Keys other than the path, size, rows and digests are fields, whose values
     are JSON text, or the empty text for none. No method changes a table."""
 
@@ -160,11 +160,11 @@ class _Table:
         sha256: Sequence[str | None],
         blake3: Sequence[str | None],
         fields: Mapping[str, Sequence[str]],
-    ) -> _Table: ...
+    ) -> Table: ...
     @staticmethod
-    def of_paths(paths: Sequence[str]) -> _Table: ...
+    def of_paths(paths: Sequence[str]) -> Table: ...
     @staticmethod
-    def concat(tables: Sequence[_Table]) -> _Table: ...
+    def concat(tables: Sequence[Table]) -> Table: ...
     def __len__(self) -> int: ...
     def column(self, name: str) -> list[Any]: ...
     def field_names(self) -> list[str]: ...
@@ -172,16 +172,16 @@ class _Table:
         """Return each of a field's values, how many rows have it, and the first of them."""
 
     def having(self, name: str) -> list[int]: ...
-    def mapped(self, name: str, change: Callable[[str], str]) -> _Table:
+    def mapped(self, name: str, change: Callable[[str], str]) -> Table:
         """Change a field, with one call for each distinct value."""
 
-    def adopting(self, name: str, other: _Table) -> _Table:
+    def adopting(self, name: str, other: Table) -> Table:
         """Take a field from the other table's rows of the same paths."""
 
-    def without(self, name: str) -> _Table: ...
-    def take(self, rows: Sequence[int]) -> _Table: ...
-    def sorted_unique(self) -> _Table: ...
-    def rebased(self, old: str, new: str) -> _Table:
+    def without(self, name: str) -> Table: ...
+    def take(self, rows: Sequence[int]) -> Table: ...
+    def sorted_unique(self) -> Table: ...
+    def rebased(self, old: str, new: str) -> Table:
         """Take `old` off the front of each path, and put `new` before relative ones."""
 
     def common_folder(self) -> str: ...
@@ -197,7 +197,7 @@ class _Table:
     def fingerprint(self) -> str: ...
     def listing_digest(self) -> str: ...
     def compare(
-        self, other: _Table, names: Sequence[str]
+        self, other: Table, names: Sequence[str]
     ) -> tuple[list[int], list[int], list[tuple[int, int]]]:
         """By path, return the rows only here, only there, and with a value that differs there."""
 
@@ -207,7 +207,7 @@ class _Table:
     def uncounted(self, name: str) -> list[int]:
         """Return the rows whose `size_bytes` or `row_count` is unknown or negative."""
 
-    def with_numbers(self, name: str, numbers: Sequence[int]) -> _Table: ...
+    def with_numbers(self, name: str, numbers: Sequence[int]) -> Table: ...
     def plan(
         self,
         strategy: str,
@@ -227,66 +227,68 @@ class _Table:
 
     def json(self, start: int, stop: int, depth: int) -> bytes: ...
 
-def _walk(
+def walk_folders(
     base: str,
     roots: Sequence[tuple[str, Sequence[str], str, _Filters]],
     threads: int | None,
     io_depth: int | None,
-) -> tuple[_Table, _Reasons, _Reasons]:
+) -> tuple[Table, _Reasons, _Reasons]:
     """List each (folder, patterns, lead, filters); return files, skipped and unreadable."""
 
-def _admit(paths: Sequence[str], filters: _Filters) -> list[bool]: ...
-def _match_exactly(patterns: Sequence[str], paths: Sequence[str]) -> list[bool]: ...
-def _are_files(paths: Sequence[str]) -> list[bool]: ...
-def _read_files(
-    files: _Table,
+def filter_paths(paths: Sequence[str], filters: _Filters) -> list[bool]: ...
+def match_paths(patterns: Sequence[str], paths: Sequence[str]) -> list[bool]: ...
+def are_files(paths: Sequence[str]) -> list[bool]: ...
+def scan_table(
+    files: Table,
     base: str,
     request: object,
     progress: Callable[[int, int], object] | None,
     cache: tuple[str, str, str, bool] | None,
     excluded: tuple[int, int] | None,
     listed: bool,
-) -> tuple[_Table, int, str | None]:
+) -> tuple[Table, int, str | None]:
     """Return the records, how many the cache gave, and why it could not be written.
 
     `schema_id` holds the columns themselves, and there may be the fields `note` and `error`.
     """
 
-def _measure_files(files: _Table, base: str, request: object, open: bool) -> _Table: ...
-def _prefer_huge_pages(buffer: bytes) -> None: ...
-def _parse_json(data: bytes) -> tuple[list[tuple[str, str]], _Table]:
+def stat_table(files: Table, base: str, request: object, open: bool) -> Table: ...
+def prefer_huge_pages(buffer: bytes) -> None: ...
+def parse_json_manifest(data: bytes) -> tuple[list[tuple[str, str]], Table]:
     """Raise ValueError with the fault, and whether a more lenient parser would fail too."""
 
-def _parse_parquet(data: bytes) -> tuple[str, _Table]: ...
-def _to_parquet(table: _Table, header: str) -> bytes: ...
-def _pack(name: str, pieces: Iterable[bytes]) -> bytes: ...
-def _unpack(name: str, data: bytes, limit: int) -> bytes: ...
+def parse_parquet_manifest(data: bytes) -> tuple[str, Table]: ...
+def encode_parquet_manifest(table: Table, header: str) -> bytes: ...
+def compress(name: str, pieces: Iterable[bytes]) -> bytes: ...
+def decompress(name: str, data: bytes, limit: int) -> bytes: ...
 
 @final
-class _Sha256:
+class Sha256:
     @staticmethod
-    def update_all(lanes: Sequence[tuple[_Sha256, bytes]]) -> None: ...
+    def update_all(lanes: Sequence[tuple[Sha256, bytes]]) -> None: ...
     def hexdigest(self) -> str: ...
 
 @final
-class _Counter:
+class RowCounter:
     """A `Scanner` that leaves the SHA-256 to the caller, and keeps no bytes for a footer."""
 
-    def __new__(cls, name: str, blake3: bool, rows: bool, deep: bool, header: bool) -> _Counter: ...
+    def __new__(
+        cls, name: str, blake3: bool, rows: bool, deep: bool, header: bool
+    ) -> RowCounter: ...
     def update(self, bytes: bytes) -> int:
         """Return the memory that decompression holds."""
 
     def finish(self, size: int, last: Callable[[int], bytes]) -> ScanResult:
         """`last` gives that many bytes from the end."""
 
-class _Damage(ValueError):
+class DamageError(ValueError):
     """A shard's problem, in words that do not name the file."""
 
 @final
-class _Reader:
+class RecordReader:
     """One shard's bytes or records, unpacked and counted as in a scan."""
 
-    def __new__(cls, file: BinaryIO, name: str, suffix: str, header: bool) -> _Reader:
+    def __new__(cls, file: BinaryIO, name: str, suffix: str, header: bool) -> RecordReader:
         """`suffix` stands in for the name's own, if it is that of a format."""
 
     @property
@@ -304,29 +306,31 @@ class _Reader:
         """Return records' texts or cells, and their lines. None asks for `learn_quoting`."""
 
     def skip(self, most: int) -> int | None: ...
-    def learn_quoting(self, other: _Reader) -> None:
+    def learn_quoting(self, other: RecordReader) -> None:
         """Use up another reader of the same file."""
 
     def finish(self) -> tuple[int | None, str | None]:
         """Read to the end, and return a scan's count and note."""
 
-def _claim(name: str) -> tuple[str | None, str | None]:
+def format_from_suffix(name: str) -> tuple[str | None, str | None]:
     """Return the media type and the compression that the suffixes stand for."""
 
 @final
-class _Texts:
+class TextColumn:
     def __iter__(self) -> Iterator[str | None]: ...
-    def compress(self, mask: bytes) -> _Texts: ...
+    def compress(self, mask: bytes) -> TextColumn: ...
 
 @final
-class _PageReader:
-    def read(self, count: int) -> list[Any] | _Texts: ...
+class PageReader:
+    def read(self, count: int) -> list[Any] | TextColumn: ...
 
 @final
-class _Pages:
+class ParquetPages:
     """A Parquet file's flat columns. `end` is its footer and all after it."""
 
-    def __new__(cls, end: bytes, size: int, read_at: Callable[[int, int], bytes]) -> _Pages: ...
+    def __new__(
+        cls, end: bytes, size: int, read_at: Callable[[int, int], bytes]
+    ) -> ParquetPages: ...
     def columns(self) -> list[tuple[str, int | None]]:
         """Return each name, with its leaf if it can be read here."""
 
@@ -337,14 +341,14 @@ class _Pages:
     def bounds(self, group: int, leaf: int) -> tuple[Iterable[Any], int | None] | None:
         """Return the least and the greatest value, and the nulls."""
 
-    def column(self, group: int, leaf: int) -> _PageReader: ...
+    def column(self, group: int, leaf: int) -> PageReader: ...
 
 @final
-class _Packer:
+class Compressor:
     @staticmethod
-    def for_name(name: str) -> _Packer | None: ...
+    def for_name(name: str) -> Compressor | None: ...
     def pack(self, bytes: bytes) -> bytes: ...
     def finish(self) -> bytes: ...
 
-def _json_lines(column: object, rows: int) -> bytes | None:
+def encode_json_lines(column: object, rows: int) -> bytes | None:
     """Return None if some text is not UTF-8."""

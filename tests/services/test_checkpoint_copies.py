@@ -4,8 +4,8 @@ import pytest
 from planning import id_of
 
 from shardflow import Checkpoint
+from shardflow._storage.registry import remote_store
 from shardflow.errors import FormatError
-from shardflow.storage._stores import remote_store
 
 
 def test_renamed_and_copied_checkpoints_keep_their_own_marks(s3):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from support import REPOSITORY, json_lines, parquet_bytes, write
 
 from shardflow import ShardManifest, save_manifest
-from shardflow.models._tables import Table
+from shardflow.models.table import Table
 
 ODD = "<img src=x onerror=alert(1)>&amp;<!--<script>'\"é日本\x1b.jsonl"
 ODD_SHOWN = ODD.replace("\x1b", "\\x1b")

@@ -20,9 +20,9 @@ from ray_cluster import ray_cluster, require_confined, started  # noqa: F401
 from support import python, write
 
 import shardflow
+from shardflow._executors.base import executor_named, run_all
 from shardflow.dataset import Context, Dataset, counters, worker_context
 from shardflow.errors import InputError, ShardError, ShardflowError, ShardflowWarning
-from shardflow.executors import executor_named, run_all
 
 
 @pytest.fixture(autouse=True)
@@ -343,7 +343,7 @@ def test_the_routine_is_put_once_and_tasks_in_flight_are_bounded(cluster, monkey
 
 
 def test_a_cluster_with_no_cpus_grows_by_a_good_node_and_a_stale_one(monkeypatch):
-    monkeypatch.setattr("shardflow.executors._ray._PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("shardflow._executors.ray.executor._PATIENCE_SECONDS", 1)
     nodes = Dataset.from_list([0, 1]).map(lambda _: os.environ["NODE"])
     with started(head_cpus=0) as cluster, on_ray(address=cluster.address) as context:
         with ThreadPoolExecutor() as threads, pytest.warns(ShardflowWarning) as warned:  # noqa: PT031

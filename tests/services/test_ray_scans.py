@@ -16,7 +16,7 @@ from streams import indexed
 from support import COMMAND, DATA, python, write
 
 import shardflow
-from shardflow._shards import _elsewhere
+from shardflow._scan import remote
 from shardflow.dataset import Context, Dataset
 from shardflow.errors import ShardflowError, ShardflowWarning
 
@@ -44,7 +44,7 @@ def worker_only(cluster):
 
 
 def test_the_manifest_and_the_verdict_are_those_of_a_local_run(cli, cluster, monkeypatch):
-    monkeypatch.setattr(_elsewhere, "_SETTLING_NANOS", 0)
+    monkeypatch.setattr(remote, "_SETTLING_NANOS", 0)
     shutil.copytree(DATA / "cases/files", "d")
     local = cli("index", "d", "--hash", "both", "-o", "local.json")
     command = ["index", "d", "--hash", "both", "-o", "d/m.json", *RAY, "--address", cluster.address]
@@ -115,8 +115,10 @@ def test_a_node_that_reaches_another_store(cluster, fake, monkeypatch):
     fake.objects = {"d/a.jsonl": b"1\n"}
     with FakeStores() as other:
         # As if the nodes had this endpoint in a file of settings.
-        monkeypatch.setattr("shardflow.executors._ray._PASSED_ON", ["FSSPEC_S3_ENDPOINT_URL"])
-        scan = _elsewhere._scan
+        monkeypatch.setattr(
+            "shardflow._executors.ray.executor._PASSED_ON", ["FSSPEC_S3_ENDPOINT_URL"]
+        )
+        scan = remote._scan
 
         def misled(*arguments):
             with monkeypatch.context() as patch:
@@ -124,7 +126,7 @@ def test_a_node_that_reaches_another_store(cluster, fake, monkeypatch):
                 found = list(scan(*arguments))
             yield from found
 
-        monkeypatch.setattr(_elsewhere, "_scan", misled)
+        monkeypatch.setattr(remote, "_scan", misled)
         options = {"executor": "ray", "storage_options": {"key": KEY, "secret": SECRET}}
         for other.objects, which in [({"d/a.jsonl": b"2\n"}, "another"), ({}, "no")]:
             with pytest.raises(ShardflowError, match=f"a.jsonl: a node finds {which} object"):

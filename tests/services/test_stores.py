@@ -159,7 +159,7 @@ def test_credentials_from_options_and_profiles_stay_secret(cli, s3, monkeypatch)
 
 def test_minio_accepts_the_direct_requests(s3, monkeypatch):
     """A wrong signature would cost only speed, as botocore then asks again."""
-    from shardflow.storage.remote._s3 import S3
+    from shardflow._storage.remote.s3 import S3
 
     names = sorted(["a b.txt", "c+d.txt", "e%20f.txt", "g?h#i.txt", "j/日本~*.txt", "k=l&m.txt"])
     for name in names:
@@ -239,7 +239,9 @@ def test_a_pipeline_gives_the_same_bytes_and_resumes(bucket, tmp_path):
         shardflow.verify_manifest(shardflow.load_manifest(f"{bucket.url}/out.json"), strict=True)
         == []
     )
-    assert shardflow.storage._stores.remote_store(url).names(f"{bucket.url}/spill", deep=True) == []
+    assert (
+        shardflow._storage.registry.remote_store(url).names(f"{bucket.url}/spill", deep=True) == []
+    )
 
 
 def test_a_changed_object_is_redone_and_an_input_is_never_replaced(s3):
@@ -258,15 +260,15 @@ def test_a_changed_object_is_redone_and_an_input_is_never_replaced(s3):
 
 
 def test_convert_and_a_large_upload(cli, s3, monkeypatch):
-    from shardflow.storage.remote import _s3
+    from shardflow._storage.remote import s3
 
     s3.put("raw/a.jsonl", json_lines(3000))
     made = cli(
         "convert", f"{s3.url}/raw/*", f"{s3.url}/clean/{{shard}}.parquet", "--shard-size=4kB"
     )
     assert (made.json["total_rows"], made.json["shard_count"] > 1) == (3000, True)
-    monkeypatch.setattr(_s3, "_LARGEST_PIECE", 1 << 20)
-    monkeypatch.setattr(_s3, "_PART", 5 << 20)
+    monkeypatch.setattr(s3, "_LARGEST_PIECE", 1 << 20)
+    monkeypatch.setattr(s3, "_PART", 5 << 20)
     rows = [os.urandom(1 << 20).hex() for _ in range(6)]
     write_jsonl_file(rows, f"{s3.url}/large.jsonl")
     assert s3.client.head_object(Bucket=s3.name, Key="large.jsonl")["ETag"].endswith('-3"')
@@ -314,7 +316,7 @@ def test_the_checkpoint_commands(cli, bucket):
         "one of the shards"
     )
     cli("checkpoint", *both[:3], f"{url[:5]}absent/c.json", code=1).assert_refused("no such bucket")
-    shardflow.storage._stores.remote_store(name).remove(name)
+    shardflow._storage.registry.remote_store(name).remove(name)
     cli("mark", *both, "02.jsonl")
     assert cli("checkpoint", *both).json["processed"] == 1
 

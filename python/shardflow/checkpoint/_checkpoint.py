@@ -9,7 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shardflow.checkpoint._catalog import (
+from shardflow._storage.options import StorageOptions, using
+from shardflow._storage.paths import StrPath
+from shardflow.checkpoint.catalog import (
     Catalog,
     Rows,
     mark_of,
@@ -18,13 +20,11 @@ from shardflow.checkpoint._catalog import (
     rows_of,
     with_outcome,
 )
+from shardflow.checkpoint.journal import Journal
+from shardflow.checkpoint.marks import Mark, Marks, Tally, gaps, new_attempt, undated_attempt
+from shardflow.checkpoint.progress import Progress
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
-from shardflow.models._marks import Mark, Marks, Tally, gaps, new_attempt, undated_attempt
-from shardflow.models._progress import Progress
-from shardflow.storage import StrPath
-from shardflow.storage._journal import Journal
-from shardflow.storage._options import StorageOptions, using
 
 Shard = TypeVar("Shard", bound=StrPath | ShardRecord)
 

@@ -28,7 +28,7 @@ def dispatch(arguments: list[str]) -> int:
     app.callback()(_shardflow)
     # Only the command that is asked for is imported.
     for name in arguments[:1] if is_named else _COMMANDS:
-        app.command(name)(import_module(f"shardflow.cli._{name}").command)
+        app.command(name)(import_module(f"shardflow.cli._commands.{name}").command)
     group: Any = typer.main.get_command(app)
     for name, command in group.commands.items():
         command.params += [storage_option()] * (name != "schema")

@@ -3,9 +3,9 @@
 import os
 import sys
 
+from shardflow._storage.documents import open_document
 from shardflow._text import without_mark
 from shardflow.errors import InputError
-from shardflow.storage import open_document
 
 _LARGEST_LIST = 1 << 30
 

@@ -1,19 +1,22 @@
 """Options that several commands share."""
 
 import os
+import re
 from collections.abc import Callable
+from fractions import Fraction
 from typing import TYPE_CHECKING, Annotated, Literal
 
+import typer
 from typer import Option
 
 from shardflow.cli._console import say, warn
 from shardflow.errors import FormatError
 from shardflow.manifest import load_manifest, validate_manifest
-from shardflow.manifest._validate import VERSIONS
+from shardflow.manifest.validate import VERSIONS
 from shardflow.models import SCHEMA_VERSION, ShardManifest
 
 if TYPE_CHECKING:
-    from shardflow.manifest._base import Base
+    from shardflow.manifest.base import Base
 
 Format = Annotated[Literal["json", "markdown"], Option("--format", help="How to print the result.")]
 FormatOrTable = Annotated[
@@ -93,7 +96,7 @@ def open_manifest(
 
 def open_base(manifest: ShardManifest, base_dir: str | None) -> "Base":
     """A command always has a base, so that no manifest can send it elsewhere."""
-    from shardflow.manifest._base import base_of
+    from shardflow.manifest.base import base_of
 
     base = base_of(manifest, base_dir, confined=True)
     if base_dir is None and base.folder != os.curdir:
@@ -105,3 +108,11 @@ def warn_if_part(path: str, manifest: ShardManifest, warn: Callable[[str], None]
     if manifest.part:
         part = f"{manifest.part['index']}/{manifest.part['count']}"
         warn(f"{path} is only part {part} of a dataset; `merge` joins the parts")
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?", text.strip().lower())
+    if match is None:
+        raise typer.BadParameter(f"{text!r} is not a size such as 1500, 10MB or 2GiB")
+    scale: int = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    return round(Fraction(match[1]) * scale)

@@ -7,17 +7,18 @@ import sys
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from shardflow._shards._reading import Excluded
+from shardflow import _native
+from shardflow._scan.options import Excluded
+from shardflow._storage.documents import open_document, prepare_output, write_atomically
+from shardflow._storage.overwrite import Targets
+from shardflow._storage.paths import LOGS_FOLDER
+from shardflow._storage.urls import is_url, normal, public
 from shardflow.cli._console import emit_pieces
 from shardflow.errors import InputError
-from shardflow.manifest._files import PARQUET_MAGIC, encode_manifest, packing_of
+from shardflow.manifest.files import PARQUET_MAGIC, encode_manifest, packing_of
 from shardflow.models import ShardManifest
-from shardflow.models._tables import Table
-from shardflow.storage import open_document, prepare_output, write_atomically
-from shardflow.storage._overwrite import Targets
-from shardflow.storage._paths import LOGS_FOLDER
-from shardflow.storage._urls import is_url, normal, public
-from shardflow_native import Scanner, _native
+from shardflow.models.table import Table
+from shardflow_native import Scanner
 
 _HEAD = 4096
 # Enough for the first block of a zstd frame.
@@ -120,7 +121,7 @@ def _begins_a_manifest(head: bytes) -> bool:
     """Judge by the first bytes, so that a damaged manifest can be replaced too."""
     if packing := packing_of(head):
         with contextlib.suppress(ValueError):
-            head = _native._unpack(packing, head, _HEAD)
+            head = _native.decompress(packing, head, _HEAD)
     text = head.replace(b"\0", b"")
     marked = b'"shard_id"' in text or b'"shardflow.manifest.' in text
     has_records = re.search(rb'"records"\s*:\s*\[', text)

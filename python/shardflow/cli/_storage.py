@@ -8,8 +8,8 @@ from typing import Any
 import typer
 from typer.core import TyperOption
 
-from shardflow.storage._options import access, granted
-from shardflow.storage._urls import is_url
+from shardflow._storage.options import access, granted
+from shardflow._storage.urls import is_url
 
 _SECRET = re.compile("key|secret|token|pass|headers|name|id$", re.IGNORECASE)
 # These may hold a URL that is never opened.

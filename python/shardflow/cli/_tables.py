@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from shardflow._text import printable, without_commands
-from shardflow.reports._sections import Bar, Cell, Section
+from shardflow.reports.sections import Bar, Cell, Section
 
 _GAP = 2
 _BAR_WIDTHS = (6, 30)

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 from shardflow._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from shardflow._rows.expr.nodes import col, lit
+    from shardflow._rows.task import ShardInfo, worker_context
     from shardflow.dataset._context import Context, ExecutionResult, ZephyrContext
     from shardflow.dataset._dataset import Dataset
-    from shardflow.dataset._glob import FileEntry, resolve_glob
-    from shardflow.dataset._ops import (
+    from shardflow.dataset._plan.glob import FileEntry, resolve_glob
+    from shardflow.dataset._plan.ops import (
         CountOp,
         DeduplicateOp,
         FilterOp,
@@ -27,15 +29,13 @@ if TYPE_CHECKING:
         WindowOp,
         WriteOp,
     )
-    from shardflow.dataset._sources import GlobSource
-    from shardflow.dataset._task import ShardInfo, worker_context
-    from shardflow.dataset.expr import col, lit
+    from shardflow.dataset._plan.sources import GlobSource
     from shardflow.dataset.readers import InputFileSpec
 else:
     __getattr__, __dir__ = lazy_names(
         globals(),
-        *("expr", "_task", "counters", "readers", "writers", "_ops", "_sources", "_dataset"),
-        *("_glob", "_context"),
+        *("expr", "._rows.task", "counters", "readers", "writers", "_plan.ops", "_plan.sources"),
+        *("_dataset", "_plan.glob", "_context"),
     )
 
 __all__ = [

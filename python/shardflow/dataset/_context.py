@@ -8,18 +8,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow.dataset._access import access_of
-from shardflow.dataset._compiling import compiled, explained, require_clear_way
-from shardflow.dataset._ops import Pipeline, require_count
-from shardflow.dataset._running import Progress, Run
-from shardflow.dataset._stages import Stage
-from shardflow.dataset._writing import WrittenStage
-from shardflow.executors import executor_named
+from shardflow._arguments import require_count
+from shardflow._executors.base import executor_named
+from shardflow._native import default_threads
+from shardflow._storage.options import StorageOptions, granted, iterating
+from shardflow._storage.paths import StrPath
+from shardflow._storage.urls import normal
+from shardflow.dataset._plan.ops import Pipeline
+from shardflow.dataset._plan.storage_options import access_of
+from shardflow.dataset._run.compiler import compiled, explained, require_clear_way
+from shardflow.dataset._run.run import Progress, Run
+from shardflow.dataset._run.stages import Stage
+from shardflow.dataset._run.writing import WrittenStage
 from shardflow.models import ShardManifest
-from shardflow.storage import StrPath
-from shardflow.storage._options import StorageOptions, granted, iterating
-from shardflow.storage._urls import normal
-from shardflow_native._native import _default_threads
 
 _MOST_WORKERS = 1024
 
@@ -63,7 +64,7 @@ class Context:
             most = None if executor == "ray" else _MOST_WORKERS
             max_workers = require_count("max_workers", max_workers, most=most)
         elif executor != "ray":
-            max_workers = min(_default_threads(), _MOST_WORKERS)
+            max_workers = min(default_threads(), _MOST_WORKERS)
         self.max_workers = max_workers
         self.max_shard_failures = require_count("max_shard_failures", max_shard_failures)
         self._executor = executor_named(executor, max_workers, address)
@@ -82,7 +83,7 @@ class Context:
 
     def put(self, name: str, value: Any) -> None:
         """Share a value as it is now. Tasks get it with `worker_context().get_shared(name)`."""
-        from shardflow.executors._messages import dumps
+        from shardflow._executors.messages import dumps
 
         self._shared[name] = dumps(value)
 

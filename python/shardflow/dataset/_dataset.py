@@ -5,17 +5,24 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from shardflow.dataset import _ops as ops
-from shardflow.dataset._names import fields_of
-from shardflow.dataset._ops import Function, require_count
-from shardflow.dataset._sources import GlobSource, ManifestSource, PlanSource, Remembered, Verify
-from shardflow.dataset.expr import Expr
-from shardflow.dataset.readers._loading import Loader
-from shardflow.dataset.readers._request import OnError, column_names, require_choice
-from shardflow.dataset.writers._formats import OutputFormat
-from shardflow.storage import StrPath
-from shardflow.storage._options import StorageOptions, granted
-from shardflow.storage._urls import normal
+from shardflow._arguments import column_names, require_choice, require_count
+from shardflow._rows.expr.nodes import Expr
+from shardflow._rows.readers.loader import Loader
+from shardflow._rows.readers.request import OnError
+from shardflow._rows.writers.formats import OutputFormat
+from shardflow._storage.options import StorageOptions, granted
+from shardflow._storage.paths import StrPath
+from shardflow._storage.urls import normal
+from shardflow.dataset._plan import ops
+from shardflow.dataset._plan.ops import Function
+from shardflow.dataset._plan.output_patterns import fields_of
+from shardflow.dataset._plan.sources import (
+    GlobSource,
+    ManifestSource,
+    PlanSource,
+    Remembered,
+    Verify,
+)
 
 if TYPE_CHECKING:
     from shardflow.models import ShardManifest
@@ -61,8 +68,8 @@ class Dataset:
 
     def explain(self) -> str:
         """Print the optimised plan, and return it. The source is listed, but nothing is run."""
-        from shardflow.dataset._access import access_of
-        from shardflow.dataset._compiling import compiled, explained
+        from shardflow.dataset._plan.storage_options import access_of
+        from shardflow.dataset._run.compiler import compiled, explained
 
         with granted(access_of(self)):
             print(text := explained(compiled(self)))

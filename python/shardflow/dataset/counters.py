@@ -1,6 +1,6 @@
 """Counts that a pipeline's functions keep, which `execute` returns summed over the shards."""
 
-from shardflow.dataset._task import current_task
+from shardflow._rows.task import current_task
 
 __all__ = ["pipeline"]
 

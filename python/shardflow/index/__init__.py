@@ -5,14 +5,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from shardflow._shards._reading import ExecutorName, Hash, IoMode, Progress, Request
-from shardflow._shards._selection import Filters
+from shardflow._scan.inputs import Inputs
+from shardflow._scan.options import ExecutorName, Hash, IoMode, Progress, Request
+from shardflow._scan.selection import Filters
+from shardflow._storage.options import StorageOptions, using
+from shardflow._storage.paths import StrPath
 from shardflow.errors import ShardflowWarning
-from shardflow.index._indexer import Indexer
-from shardflow.index._inputs import Inputs
+from shardflow.index.indexer import Indexer
 from shardflow.models import ShardManifest
-from shardflow.storage import StrPath
-from shardflow.storage._options import StorageOptions, using
 
 __all__ = ["build_manifest"]
 

@@ -6,17 +6,15 @@ from shardflow._lazy import lazy_names
 from shardflow.models import ShardManifest, ShardRecord
 
 if TYPE_CHECKING:
-    from shardflow.manifest._diff import diff_manifests
-    from shardflow.manifest._files import load_manifest, save_manifest
-    from shardflow.manifest._merge import merge_manifests
-    from shardflow.manifest._validate import validate_manifest
-    from shardflow.manifest._verify import verify_manifest
-    from shardflow.models._marks import Marked
-    from shardflow.storage import StrPath
+    from shardflow._storage.paths import StrPath
+    from shardflow.checkpoint.marks import Marked
+    from shardflow.manifest.diff import diff_manifests
+    from shardflow.manifest.files import load_manifest, save_manifest
+    from shardflow.manifest.merge import merge_manifests
+    from shardflow.manifest.validate import validate_manifest
+    from shardflow.manifest.verify import verify_manifest
 else:
-    __getattr__, __dir__ = lazy_names(
-        globals(), "_files", "_validate", "_verify", "_diff", "_merge"
-    )
+    __getattr__, __dir__ = lazy_names(globals(), "files", "validate", "verify", "diff", "merge")
 
 __all__ = [
     "diff_manifests",
@@ -34,8 +32,8 @@ def remaining_records(manifest: ShardManifest, checkpoint: "Marked | StrPath") -
 
     A shard with only some rows marked remains.
     """
-    from shardflow.models._progress import Progress
-    from shardflow.storage._journal import read_marks
+    from shardflow.checkpoint.journal import read_marks
+    from shardflow.checkpoint.progress import Progress
 
     name, marks = read_marks(checkpoint)
     if not marks.has_paths():

@@ -4,16 +4,16 @@ import random
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord
-from shardflow.planner._files import load_plan
 from shardflow.planner._plan import WorkerPlan
-from shardflow.planner._rules import Remainder, Rules, Strategy
-from shardflow.planner._sharing import listed, plans_for
-from shardflow.storage import StrPath
+from shardflow.planner.assignment import listed, plans_for
+from shardflow.planner.files import load_plan
+from shardflow.planner.rules import Remainder, Rules, Strategy
 
 if TYPE_CHECKING:
-    from shardflow.models._marks import Marked
+    from shardflow.checkpoint.marks import Marked
 
 __all__ = ["WorkerPlan", "build_worker_plan", "load_plan", "plan_all_workers", "plan_epoch"]
 
@@ -105,7 +105,7 @@ def plan_all_workers(
 
 
 def _place(worker_count: int, worker_id: int) -> tuple[int, int]:
-    from shardflow.planner._launcher import place_from_environment
+    from shardflow.planner.launcher import place_from_environment
 
     if (worker_count, worker_id) != (1, 0):
         raise InputError("`from_env` cannot go with `worker_count` or `worker_id`")

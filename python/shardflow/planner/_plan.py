@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 from shardflow.errors import FormatError
 from shardflow.models import ShardRecord, ShardSlice
-from shardflow.models._checks import NULL, Types, require_types
-from shardflow.planner._rules import VERSION, Remainder, Strategy
+from shardflow.models.type_checks import NULL, Types, require_types
+from shardflow.planner.rules import VERSION, Remainder, Strategy
 
 _OPTIONAL: Types = {
     "strategy": (str, NULL),

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from shardflow._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from shardflow.reports._diff import diff_to_json, diff_to_markdown
     from shardflow.reports._fields import manifest_schema_json, manifest_schema_markdown
     from shardflow.reports._plans import (
         all_worker_plans_json,
@@ -20,8 +19,9 @@ if TYPE_CHECKING:
         manifest_summary_json,
         manifest_summary_markdown,
     )
+    from shardflow.reports.diff import diff_to_json, diff_to_markdown
 else:
-    __getattr__, __dir__ = lazy_names(globals(), "_summary", "_plans", "_fields", "_diff")
+    __getattr__, __dir__ = lazy_names(globals(), "_summary", "_plans", "_fields", "diff")
 
 __all__ = [
     "all_worker_plans_json",

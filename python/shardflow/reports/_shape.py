@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import pairwise
 
-from shardflow.models._tables import Table
-from shardflow.reports._sections import Section, bar, listing, number, percent, size
+from shardflow.models.table import Table
+from shardflow.reports.sections import Section, bar, listing, number, percent, size
 
 _MOST_BINS = 12
 # From coarse to fine. Each is a list of round numbers within a power of ten.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardflow._text import printable
-from shardflow.models._tables import Table, value_of
+from shardflow.models.table import Table, value_of
 
 _BLOCK = 1024
 _LONGEST_PATH = 4096

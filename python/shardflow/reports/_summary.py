@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shardflow import _json
-from shardflow._background import in_background
 from shardflow._text import code, counted, prose, table
+from shardflow._threads import in_background
 from shardflow.models import ShardManifest
-from shardflow.models._tables import Table, value_of
+from shardflow.models.table import Table, value_of
 from shardflow.reports._drift import Users, schema_drift
 
 # Markdown is for reading; the JSON has every entry.

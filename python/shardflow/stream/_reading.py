@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from shardflow.dataset._chunks import items, selected
-from shardflow.dataset.readers._opening import read
-from shardflow.dataset.readers._request import Hints, Request
+from shardflow._rows.chunks import items, selected
+from shardflow._rows.readers.opening import read
+from shardflow._rows.readers.request import Hints, Request
 from shardflow.stream._schedule import Run, Selection
 from shardflow.stream._shards import Shards
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shardflow.stream._lanes import Lane
 from shardflow.stream._shards import Shards
-from shardflow.stream._state import VERSION, Round, Rules
+from shardflow.stream.state import VERSION, Round, Rules
 
 # Rising positions or rows: a range, or a list where a shuffle has left holes.
 Selection = Sequence[int]

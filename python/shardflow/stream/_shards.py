@@ -5,18 +5,18 @@ import functools
 import os
 from typing import Any
 
+from shardflow._storage.options import Access, granted
+from shardflow._storage.paths import StrPath
+from shardflow._storage.registry import store_for
+from shardflow._storage.urls import is_url
 from shardflow._text import counted
 from shardflow.errors import FormatError, InputError
-from shardflow.manifest._base import base_of
-from shardflow.manifest._files import sound_manifest
+from shardflow.manifest.base import base_of
+from shardflow.manifest.files import sound_manifest
 from shardflow.models import ShardManifest, ShardSlice
-from shardflow.models._tables import Table
-from shardflow.planner._rules import Rules
-from shardflow.planner._sharing import named, share_out
-from shardflow.storage import StrPath
-from shardflow.storage._options import Access, granted
-from shardflow.storage._stores import store_for
-from shardflow.storage._urls import is_url
+from shardflow.models.table import Table
+from shardflow.planner.assignment import named, share_out
+from shardflow.planner.rules import Rules
 
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from shardflow.dataset._ops import require_count
+from shardflow._arguments import require_count
+from shardflow._storage.options import StorageOptions
+from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
-from shardflow.planner._launcher import sign_of_other_ranks
-from shardflow.planner._rules import Remainder
-from shardflow.storage import StrPath
-from shardflow.storage._options import StorageOptions
-from shardflow.stream._accelerate import calling_loader, refuse_second_split
-from shardflow.stream._source import Pass, Source
-from shardflow.stream._state import LARGEST, Seat
+from shardflow.planner.launcher import sign_of_other_ranks
+from shardflow.planner.rules import Remainder
+from shardflow.stream.accelerate import calling_loader, refuse_second_split
+from shardflow.stream.source import Pass, Source
+from shardflow.stream.state import LARGEST, Seat
 
 
 class RowStream:

@@ -1,4 +1,4 @@
-//! Manifest files, to and from a `_Table`.
+//! Manifest files, to and from a `Table`.
 
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
@@ -18,12 +18,12 @@ fn raised(error: LoadError) -> PyErr {
 }
 
 #[pyfunction]
-pub fn _prefer_huge_pages(buffer: &[u8]) {
+pub fn prefer_huge_pages(buffer: &[u8]) {
     shardflow_core::prefer_huge_pages(buffer);
 }
 
 #[pyfunction]
-pub fn _parse_json(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table)> {
+pub fn parse_json_manifest(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table)> {
     match py.detach(|| json::read(data)) {
         Ok((header, table)) => Ok((header, Table::from(table))),
         Err(unread) => Err(PyValueError::new_err((unread.fault, unread.certain))),
@@ -31,7 +31,7 @@ pub fn _parse_json(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table
 }
 
 #[pyfunction]
-pub fn _parse_parquet(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, Table)> {
+pub fn parse_parquet_manifest(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, Table)> {
     // Our own footer reader bounds the schema's depth, which the `parquet` crate does not.
     shardflow_core::check_parquet(&data, data.len() as u64).map_err(|failure| match failure {
         Failure::Problem(problem) => PyValueError::new_err(problem.detail),
@@ -43,7 +43,7 @@ pub fn _parse_parquet(py: Python<'_>, data: PyBackedBytes) -> PyResult<(String, 
 }
 
 #[pyfunction]
-pub fn _to_parquet<'py>(
+pub fn encode_parquet_manifest<'py>(
     py: Python<'py>,
     table: &Table,
     header: String,
@@ -61,7 +61,7 @@ fn packing(name: &str) -> PyResult<Packing> {
 }
 
 #[pyfunction]
-pub fn _pack<'py>(name: &str, pieces: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
+pub fn compress<'py>(name: &str, pieces: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
     let bytes =
         |piece: PyResult<Bound<PyAny>>| -> PyResult<PyBackedBytes> { Ok(piece?.extract()?) };
     let packed = shardflow_table::pack(packing(name)?, pieces.try_iter()?.map(bytes))?;
@@ -69,7 +69,7 @@ pub fn _pack<'py>(name: &str, pieces: &Bound<'py, PyAny>) -> PyResult<Bound<'py,
 }
 
 #[pyfunction]
-pub fn _unpack<'py>(
+pub fn decompress<'py>(
     py: Python<'py>,
     name: &str,
     data: &[u8],

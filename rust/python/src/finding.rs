@@ -26,7 +26,7 @@ fn as_filters((include, exclude): (Patterns, Patterns)) -> Filters {
 }
 
 #[pyfunction]
-pub fn _walk(
+pub fn walk_folders(
     py: Python<'_>,
     base: PathBuf,
     roots: Vec<Folder>,
@@ -63,17 +63,17 @@ pub fn _walk(
 pub const NOT_UTF8: &str = "the name is not UTF-8; rename it";
 
 #[pyfunction]
-pub fn _admit(paths: Vec<PathBuf>, filters: (Patterns, Patterns)) -> Vec<bool> {
+pub fn filter_paths(paths: Vec<PathBuf>, filters: (Patterns, Patterns)) -> Vec<bool> {
     as_filters(filters).admit(&paths)
 }
 
 #[pyfunction]
-pub fn _match_exactly(patterns: Patterns, paths: Vec<PathBuf>) -> Vec<bool> {
+pub fn match_paths(patterns: Patterns, paths: Vec<PathBuf>) -> Vec<bool> {
     core::match_exactly(&as_text(patterns), &paths)
 }
 
 #[pyfunction]
-pub fn _are_files(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<bool>> {
+pub fn are_files(py: Python<'_>, paths: Vec<PathBuf>) -> PyResult<Vec<bool>> {
     let sizes =
         wait(py, core::sizes(paths.clone(), false, core::default_threads(), None)?, || Ok(()))?;
     let is_file = |(path, size): (&PathBuf, Result<u64, FileError>)| match size {

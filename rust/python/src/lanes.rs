@@ -12,7 +12,7 @@ use shardflow_core::{self as core, Failure, FileError, Stream, Tail};
 use crate::arguments;
 use crate::results::{Converter, ScanResult};
 
-#[pyclass(name = "_Sha256", module = "shardflow_native")]
+#[pyclass(name = "Sha256", module = "shardflow_native")]
 #[derive(Default)]
 pub struct Sha256(Stream);
 
@@ -40,7 +40,7 @@ impl Sha256 {
     }
 }
 
-#[pyclass(name = "_Counter", module = "shardflow_native")]
+#[pyclass(name = "RowCounter", module = "shardflow_native")]
 pub struct Counter {
     name: PathBuf,
     inner: Option<core::Scanner>,

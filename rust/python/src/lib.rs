@@ -126,7 +126,7 @@ fn parquet_footer(py: Python<'_>, path: PathBuf) -> PyResult<ParquetFooter> {
 }
 
 #[pyfunction]
-fn _expose_mapped_writes(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
+fn expose_mapped_writes(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
     py.detach(|| core::expose_mapped_writes(&path)).map_err(|error| os_error(&path, &error))
 }
 
@@ -136,13 +136,13 @@ fn kernels() -> Vec<&'static str> {
 }
 
 #[pyfunction]
-fn _gears() -> PyResult<Vec<(&'static str, usize, f64)>> {
+fn kernel_speeds() -> PyResult<Vec<(&'static str, usize, f64)>> {
     let engine = arguments::engine()?;
     Ok(engine.gears().iter().map(|gear| (gear.kernel, gear.lanes, gear.rate(gear.lanes))).collect())
 }
 
 #[pyfunction]
-fn _default_threads() -> usize {
+fn default_threads() -> usize {
     core::default_threads()
 }
 
@@ -150,36 +150,37 @@ fn _default_threads() -> usize {
 mod _native {
     #[pymodule_export]
     use super::documents::{
-        _pack, _parse_json, _parse_parquet, _prefer_huge_pages, _to_parquet, _unpack,
+        compress, decompress, encode_parquet_manifest, parse_json_manifest, parse_parquet_manifest,
+        prefer_huge_pages,
     };
     #[pymodule_export]
-    use super::finding::{_admit, _are_files, _match_exactly, _walk};
+    use super::finding::{are_files, filter_paths, match_paths, walk_folders};
     #[pymodule_export]
     use super::lanes::{Counter, Sha256};
     #[pymodule_export]
     use super::pages::{PageReader, Pages, Texts};
     #[pymodule_export]
-    use super::reading::{_measure_files, _read_files};
+    use super::reading::{scan_table, stat_table};
     #[pymodule_export]
-    use super::records::{_Damage, _claim, Reader};
+    use super::records::{DamageError, Reader, format_from_suffix};
     #[pymodule_export]
     use super::stream::Scanner;
     #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]
-    use super::writing::{_json_lines, Packer};
+    use super::writing::{Packer, encode_json_lines};
     #[pymodule_export]
     use super::{
-        _default_threads, _expose_mapped_writes, _gears, ParquetFooter, ScanResult, blake3_file,
-        count_newlines, kernels, parquet_footer, scan, sha256_file,
+        ParquetFooter, ScanResult, blake3_file, count_newlines, default_threads,
+        expose_mapped_writes, kernel_speeds, kernels, parquet_footer, scan, sha256_file,
     };
 
     #[pymodule_export]
-    const _NOT_UTF8: &str = super::finding::NOT_UTF8;
+    const NOT_UTF8: &str = super::finding::NOT_UTF8;
     #[pymodule_export]
-    const _VERSION: &str = env!("CARGO_PKG_VERSION");
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]
-    const _BUILD: &str = shardflow_core::BUILD;
+    const BUILD: &str = shardflow_core::BUILD;
     #[pymodule_export]
-    const _DEBUG_BUILD: bool = cfg!(debug_assertions);
+    const DEBUG_BUILD: bool = cfg!(debug_assertions);
 }

@@ -1,4 +1,4 @@
-//! `_Pages`: the flat columns of a Parquet shard, from any Python file.
+//! `ParquetPages`: the flat columns of a Parquet shard, from any Python file.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -11,13 +11,13 @@ use shardflow_core::Failure;
 use shardflow_table::parquet::Bytes;
 use shardflow_table::parquet::pages::{self, Text, Values};
 
-use crate::records::_Damage;
+use crate::records::DamageError;
 
 fn damaged(error: impl ToString) -> PyErr {
-    _Damage::new_err(error.to_string())
+    DamageError::new_err(error.to_string())
 }
 
-#[pyclass(frozen, name = "_Pages", module = "shardflow_native")]
+#[pyclass(frozen, name = "ParquetPages", module = "shardflow_native")]
 pub struct Pages(pages::Pages);
 
 #[pymethods]
@@ -66,7 +66,7 @@ impl Pages {
     }
 }
 
-#[pyclass(name = "_PageReader", module = "shardflow_native")]
+#[pyclass(name = "PageReader", module = "shardflow_native")]
 pub struct PageReader(Mutex<pages::Column>);
 
 #[pymethods]
@@ -86,7 +86,7 @@ fn converted(py: Python<'_>, values: Values) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
-#[pyclass(frozen, name = "_Texts", module = "shardflow_native")]
+#[pyclass(frozen, name = "TextColumn", module = "shardflow_native")]
 pub struct Texts(Vec<Option<Text>>);
 
 impl Texts {

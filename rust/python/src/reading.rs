@@ -1,4 +1,4 @@
-//! Reads the files that a `_Table` names into another, with no Python object for any of them.
+//! Reads the files that a `Table` names into another, with no Python object for any of them.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -46,7 +46,7 @@ pub struct Request {
 }
 
 #[pyfunction]
-pub fn _read_files(
+pub fn scan_table(
     files: &Bound<'_, Table>,
     base: PathBuf,
     request: Request,
@@ -70,7 +70,7 @@ pub fn _read_files(
 }
 
 #[pyfunction]
-pub fn _measure_files(
+pub fn stat_table(
     files: &Bound<'_, Table>,
     base: PathBuf,
     request: Request,

@@ -1,4 +1,4 @@
-//! `_Reader`: a shard's records, from any Python file.
+//! `RecordReader`: a shard's records, from any Python file.
 
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use shardflow_core::{self as core, Batch, Failure, Problem, ReadError};
 
 use crate::results::try_bytes;
 
-pyo3::create_exception!(shardflow_native, _Damage, PyValueError);
+pyo3::create_exception!(shardflow_native, DamageError, PyValueError);
 
 struct PythonFile(Py<PyAny>);
 
@@ -38,7 +38,7 @@ fn words(problem: &Problem) -> String {
 
 fn raised(error: ReadError) -> PyErr {
     match error {
-        ReadError::Failure(Failure::Problem(problem)) => _Damage::new_err(words(&problem)),
+        ReadError::Failure(Failure::Problem(problem)) => DamageError::new_err(words(&problem)),
         ReadError::Failure(Failure::File(error)) => {
             PyOSError::new_err((error.errno(), error.to_string()))
         }
@@ -46,7 +46,7 @@ fn raised(error: ReadError) -> PyErr {
     }
 }
 
-#[pyclass(name = "_Reader", module = "shardflow_native")]
+#[pyclass(name = "RecordReader", module = "shardflow_native")]
 pub struct Reader(core::Reader<PythonFile>);
 
 /// Unlike `PyList::new`, this raises where there is no room.
@@ -127,6 +127,6 @@ impl Reader {
 }
 
 #[pyfunction]
-pub fn _claim(name: PathBuf) -> (Option<&'static str>, Option<&'static str>) {
+pub fn format_from_suffix(name: PathBuf) -> (Option<&'static str>, Option<&'static str>) {
     core::claim(&name)
 }

@@ -1,4 +1,4 @@
-//! `_Table`: a manifest's records as columns.
+//! `Table`: a manifest's records as columns.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -41,7 +41,7 @@ fn texts(items: PyTexts) -> PyResult<Arc<Texts>> {
         .map(Arc::new)
 }
 
-#[pyclass(frozen, name = "_Table", module = "shardflow_native")]
+#[pyclass(frozen, name = "Table", module = "shardflow_native")]
 pub struct Table(pub table::Table, OnceLock<Digest>);
 
 impl From<table::Table> for Table {

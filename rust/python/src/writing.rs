@@ -1,4 +1,4 @@
-//! `_Packer`, and Arrow's columns as JSON Lines.
+//! `Compressor`, and Arrow's columns as JSON Lines.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use shardflow_core::{self as core, Array, Values};
 
 use crate::pages::Texts;
 
-#[pyclass(name = "_Packer", module = "shardflow_native")]
+#[pyclass(name = "Compressor", module = "shardflow_native")]
 pub struct Packer(Option<core::Packer>);
 
 fn finished() -> PyErr {
@@ -82,7 +82,11 @@ impl Column {
 }
 
 #[pyfunction]
-pub fn _json_lines(py: Python<'_>, column: Column, rows: usize) -> Option<Bound<'_, PyBytes>> {
+pub fn encode_json_lines(
+    py: Python<'_>,
+    column: Column,
+    rows: usize,
+) -> Option<Bound<'_, PyBytes>> {
     let mut text = Vec::with_capacity(column.size() * 9 / 8 + 64 * rows);
     py.detach(|| core::write_rows(&column.array()?, rows, &mut text))?;
     Some(PyBytes::new(py, &text))

@@ -1,0 +1,28 @@
+"""Checks the arguments of public functions."""
+
+from typing import Any, get_args
+
+from shardflow.errors import InputError
+
+
+def require_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if value < least or (most is not None and value > most):
+        bounds = f"at least {least}" if most is None else f"from {least} to {most:,}"
+        raise InputError(f"{name} must be {bounds}, not {value}")
+    return int(value)
+
+
+def column_names(columns: object) -> tuple[str, ...]:
+    if isinstance(columns, str) or not hasattr(columns, "__iter__"):
+        raise TypeError(f"columns must be a list of names, not {columns!r}")
+    names = tuple(dict.fromkeys(columns))
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"a column's name must be text: {names!r}")
+    return names
+
+
+def require_choice(name: str, value: object, choices: object) -> None:
+    if value not in get_args(choices):
+        raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")

@@ -1,0 +1,1 @@
+"""Runs tasks in this thread, in worker processes or on a Ray cluster."""

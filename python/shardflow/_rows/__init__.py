@@ -1,0 +1,1 @@
+"""Reads, filters and writes the rows of shards, for pipelines, streams and `head`."""

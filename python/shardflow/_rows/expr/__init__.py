@@ -1,0 +1,1 @@
+"""Expressions, and their evaluation on rows and on Arrow batches."""

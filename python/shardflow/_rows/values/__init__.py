@@ -1,0 +1,1 @@
+"""The Python values that rows hold, and their conversion from NumPy, Arrow and pandas."""

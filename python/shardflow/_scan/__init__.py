@@ -1,0 +1,1 @@
+"""Finds shards, and hashes and counts them, for `index` and `verify`."""

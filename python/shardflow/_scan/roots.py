@@ -1,0 +1,55 @@
+"""Decides a manifest's root, and how each local path is stored."""
+
+import functools
+import itertools
+import os
+from collections.abc import Callable, Collection
+
+from shardflow._storage.paths import is_within, stored_name
+from shardflow._storage.urls import is_url, name_below, normal, public, top_of
+from shardflow.errors import InputError
+
+
+def default_root(anchors: Collection[str]) -> str | None:
+    """Return the deepest common folder, unless every input lies plainly below the working one."""
+    if anchors and is_url(top := top_of(min(anchors))):
+        if any(top_of(folder) != top for folder in anchors):
+            return None
+        columns = zip(*(folder.split("/") for folder in anchors), strict=False)
+        shared = itertools.takewhile(lambda names: len(set(names)) == 1, columns)
+        return "/".join(names[0] for names in shared)
+    if any(os.path.isabs(folder) or ".." in folder.split("/") for folder in anchors):
+        return os.path.commonpath([absolute(folder) for folder in anchors])
+    return None
+
+
+def absolute(path: str) -> str:
+    """Like `os.path.abspath`, but `..` after a link leads where the system would go."""
+    if is_url(path := normal(path)):
+        return public(path).rstrip("/")
+    names = path.split("/")
+    if ".." not in names:
+        return "/" + os.path.abspath(path).lstrip("/")
+    last = len(names) - names[::-1].index("..")
+    return os.path.normpath(os.path.join(os.path.realpath("/".join(names[:last])), *names[last:]))
+
+
+def _resolved(path: str) -> str:
+    return absolute(path) if is_url(path) else os.path.realpath(path)
+
+
+def folder_namer(root: str | None) -> Callable[[str], str]:
+    """Return a function from a local folder to its stored path, which is empty for the root."""
+
+    @functools.cache
+    def name(folder: str) -> str:
+        if root is None:
+            return stored_name(folder)
+        # The root and the input may reach one folder through different links.
+        for path in (absolute(folder), _resolved(folder)):
+            for base in (root, _resolved(root)):
+                if is_within(path, base):
+                    return stored_name(name_below(base, path[len(base) :].lstrip("/")))
+        raise InputError(f"{folder or '.'} is not inside the root, {root}")
+
+    return name

@@ -1,1 +1,0 @@
-"""Finds and reads shards, for indexing and for verifying."""

@@ -1,0 +1,83 @@
+"""A local or mounted file system as a `Store`."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Collection, Iterator
+from typing import BinaryIO
+
+from shardflow._native import expose_mapped_writes
+from shardflow._storage.atomic import Draft, draft_name, sweep, sync_folder
+from shardflow._storage.store import Stamp, Store
+from shardflow_native import blake3_file, sha256_file
+
+
+class LocalStore(Store):
+    def canonical(self, path: str) -> str:
+        folder, name = os.path.split(path)
+        return os.path.join(os.path.realpath(folder), name)
+
+    def stamp(self, path: str) -> Stamp:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            is_folder = stat.S_ISDIR(status.st_mode)
+            raise OSError(errno.EISDIR if is_folder else errno.EINVAL, "not a regular file", path)
+        return Stamp.of(status)
+
+    def lasting_stamp(self, path: str) -> Stamp:
+        stamp = self.stamp(path)
+        if expose_mapped_writes(path):
+            return stamp
+        return stamp._replace(touched=int(blake3_file(path)[:15], 16))
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        self.stamp(path)  # opening a FIFO would hang
+        with open(path, "rb", buffering=0) as file:
+            before = Stamp.of(os.fstat(file.fileno()))
+            yield file
+            before.require_same(Stamp.of(os.fstat(file.fileno())), path)
+
+    def digest(self, path: str, algorithm: str) -> str:
+        return (blake3_file if algorithm == "blake3" else sha256_file)(path)
+
+    def create(self, path: str) -> BinaryIO:
+        return open(path, "xb")
+
+    def draft(self, path: str) -> Draft:
+        return Draft(path)
+
+    def names(self, folder: str) -> list[str]:
+        try:
+            return os.listdir(folder or os.curdir)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def move(self, source: str, target: str) -> Stamp:
+        with contextlib.suppress(OSError):
+            os.chmod(source, stat.S_IMODE(os.stat(target).st_mode))
+        os.replace(source, target)
+        sync_folder(os.path.dirname(target) or os.curdir)
+        return self.stamp(target)
+
+    def copy_all(self, sources: dict[str, str]) -> list[str]:
+        links = {}
+        try:
+            for target, source in sources.items():
+                with contextlib.suppress(OSError):
+                    os.link(source, link := draft_name(target, is_locked=False))
+                    links[target] = link
+            for target, link in links.items():
+                os.replace(link, target)
+        finally:
+            for link in links.values():
+                self.remove(link)
+        return list(links)
+
+    def sweep(self, paths: Collection[str]) -> None:
+        sweep(paths)

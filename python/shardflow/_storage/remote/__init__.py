@@ -1,0 +1,1 @@
+"""Object stores. A backend speaks to one kind, and all share the retries and version checks."""

@@ -1,0 +1,123 @@
+"""What `LocalStore` does, for URLs."""
+
+import contextlib
+import errno
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import IO, Any, BinaryIO, TypeVar, cast
+
+from shardflow._storage.atomic import Draft, draft_name, naming, sweep
+from shardflow._storage.remote.backend import Backend, Entry
+from shardflow._storage.remote.download import Download, RemoteFile, sized
+from shardflow._storage.store import Stamp, Store
+from shardflow._storage.urls import normal, public
+from shardflow._threads import concurrently
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+REQUESTS = 64
+
+
+def stamp_of(entry: Entry) -> Stamp:
+    version = hashlib.sha256(str(entry.version).encode("utf-8", "surrogatepass")).digest()
+    # With no version, no later look can show that it is the same.
+    doubt = 0 if entry.version else int.from_bytes(os.urandom(6), "big")
+    return Stamp(entry.size or 0, int.from_bytes(version[:15], "big"), doubt)
+
+
+class RemoteStore(Store):
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    def entry(self, path: str) -> Entry:
+        url = normal(path)
+        return self.backend.retrying(url, lambda: self.backend.stat(url))
+
+    def canonical(self, path: str) -> str:
+        return public(path)
+
+    def stamp(self, path: str) -> Stamp:
+        return stamp_of(sized(self.backend, self.entry(path)))
+
+    def open(
+        self, path: str, *, whole: bool = False
+    ) -> contextlib.AbstractContextManager[BinaryIO]:
+        return cast(BinaryIO, RemoteFile(self.backend, normal(path), whole=whole))
+
+    def digest(self, path: str, algorithm: str) -> str:
+        from shardflow_native import Scanner
+
+        scanner = Scanner("", hash=cast(Any, algorithm), rows=False)
+        with contextlib.closing(
+            Download(self.backend, Entry(normal(path), None, None))
+        ) as download:
+            while piece := download.read(1 << 20):
+                scanner.update(piece)
+        return str(getattr(scanner.finish(), algorithm))
+
+    def draft(self, path: str) -> "RemoteDraft":
+        self.backend.require_writable(normal(path))
+        return RemoteDraft(self.backend, normal(path))
+
+    def prepare(self, path: str) -> None:
+        if path.endswith("/") or public(path).count("/") < 3:
+            raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", public(path))
+        with naming(path), self.draft(probe := draft_name(normal(path))) as draft:
+            draft.commit()
+        with contextlib.suppress(PermissionError):
+            self.remove(probe)
+
+    @contextlib.contextmanager
+    def create(self, path: str) -> Iterator[IO[bytes]]:
+        with tempfile.NamedTemporaryFile() as file:
+            yield file
+            file.flush()
+            self.backend.put(normal(path), file, file.tell(), if_absent=False)
+
+    def names(self, folder: str, *, deep: bool = False) -> list[str]:
+        lead = os.path.join(normal(folder), "")
+        found = (entry.url[len(lead) :] for entry in self.backend.list(lead[:-1], "", deep=deep))
+        return [name for name in found if name and (deep or "/" not in name)]
+
+    def remove(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self.backend.retrying(path, lambda: self.backend.remove(normal(path)))
+
+    def remove_all(self, folder: str) -> None:
+        self.each(self.remove, [f"{folder}/{name}" for name in self.names(folder, deep=True)])
+
+    def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        results = dict(concurrently(work, list(items), REQUESTS))
+        return [results[index] for index in range(len(results))]
+
+    def copy_all(self, sources: dict[str, str]) -> list[str]:
+        return []
+
+    def sweep(self, paths: Collection[str]) -> None:
+        sweep([_spool()])
+
+
+class RemoteDraft(Draft):
+    """Gathers the bytes in a temporary file, so that the upload can be tried again."""
+
+    def __init__(self, backend: Backend, url: str) -> None:
+        super().__init__(_spool(), syncs=False)
+        self._backend, self._url = backend, url
+
+    def commit(self, *, durably: bool = True, if_absent: bool = False) -> Stamp:
+        self.flush()
+        with open(self.path, "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            return stamp_of(self._backend.put(self._url, file, size, if_absent=if_absent))
+
+
+def _spool() -> str:
+    """Return a name beside which drafts are private."""
+    folder = os.path.join(tempfile.gettempdir(), f".shardflow-uploads-{os.getuid()}")
+    os.makedirs(folder, 0o700, exist_ok=True)
+    if os.lstat(folder).st_uid != os.getuid():
+        raise PermissionError(errno.EACCES, "it belongs to another user", folder)
+    return os.path.join(folder, os.urandom(8).hex())

@@ -1,0 +1,1 @@
+"""What a pipeline is asked to do: its source, its operations and its output paths."""

@@ -1,0 +1,149 @@
+"""The operations that a `Dataset` lists. They only describe; `_steps` and `_stages` do the work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Protocol
+
+from shardflow._rows.expr.nodes import Expr
+from shardflow._rows.readers.loader import Loader
+from shardflow._rows.writers.formats import OutputFormat
+from shardflow._storage.options import StorageOptions
+
+MOST_SHARDS = 1_000_000
+
+Function = Callable[..., Any]
+Pattern = str | Callable[[int, int], Any]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    def __repr__(self) -> str:
+        values = ((each, getattr(self, each.name)) for each in fields(self) if each.repr)
+        shown = (f"{f.name}={_short(value)}" for f, value in values if value is not f.default)
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Pipeline(Protocol):
+    """A `Dataset`, for the modules that it imports."""
+
+    @property
+    def source(self) -> Any: ...
+
+    @property
+    def operations(self) -> list[Op]: ...
+
+
+def _short(value: object) -> str:
+    return getattr(value, "__name__", None) or f"{value!r:.200}"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MapOp(Op):
+    fn: Function
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FlatMapOp(Op):
+    fn: Function
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FilterOp(Op):
+    predicate: Function | Expr
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SelectOp(Op):
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TakePerShardOp(Op):
+    n: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WindowOp(Op):
+    size: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WindowByOp(Op):
+    fn: Function
+    initial_state: Any = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MapShardOp(Op):
+    fn: Function
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MapBatchesOp(Op):
+    fn: Function
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LoadFileOp(Op):
+    loader: Loader
+    columns: tuple[str, ...] | None = None
+    approx_shard_bytes: int | None = None
+    path_column: str | None = None
+
+    def __repr__(self) -> str:
+        hints = self.loader.hints
+        columns = self.columns if hints.columns is None else sorted(hints.columns)
+        shown = {"columns": columns, "skipping_by": hints.filters, "path_column": self.path_column}
+        details = (f", {name}={value!r}" for name, value in shown.items() if value)
+        return f"LoadFileOp(format={self.loader.format!r}{''.join(details)})"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReshardOp(Op):
+    num_shards: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupByOp(Op):
+    key: Function
+    reducer: Function
+    sort_by: Function | None = None
+    num_output_shards: int | None = None
+    combiner: Function | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DeduplicateOp(Op):
+    key: Function
+    num_output_shards: int | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ReduceOp(Op):
+    local_reducer: Function
+    global_reducer: Function
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CountOp(Op):
+    pass
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class JoinOp(Op):
+    right: Pipeline
+    left_key: Function
+    right_key: Function
+    combiner: Function | None = None
+    how: Literal["inner", "left"] = "inner"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WriteOp(Op):
+    format: OutputFormat
+    pattern: Pattern
+    schema: Any = None
+    skip_existing: bool = False
+    manifest: str | None = None
+    storage_options: StorageOptions | None = field(default=None, repr=False)
+    overwrite: bool = False

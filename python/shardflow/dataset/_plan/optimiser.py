@@ -1,0 +1,61 @@
+"""Tells each loader which columns and rows the steps after it will use.
+
+No step is removed or moved, so the result cannot change: a reader only gives less that is dropped.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from shardflow._rows.expr.nodes import Expr
+from shardflow._rows.readers.loader import Loader
+from shardflow._rows.readers.request import Format, Hints
+from shardflow.dataset import readers
+from shardflow.dataset._plan.ops import (
+    FilterOp,
+    FlatMapOp,
+    LoadFileOp,
+    MapBatchesOp,
+    Op,
+    SelectOp,
+    TakePerShardOp,
+)
+
+_FORMATS: list[tuple[object, Format]] = [
+    (readers.load_file, "auto"),
+    (readers.load_jsonl, "jsonl"),
+    (readers.load_parquet, "parquet"),
+    (readers.load_vortex, "vortex"),
+]
+
+
+def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
+    hints, result = Hints(needs_arrow=ends_in_arrow), []
+    for step in map(_as_loader, reversed(steps)):
+        match step:
+            case FilterOp(Expr() as expr):
+                hints = hints.before_filter(expr)
+            case SelectOp(columns):
+                hints = hints.before_select(columns)
+            case TakePerShardOp():
+                hints = replace(hints, filters=())
+            case LoadFileOp(loader, columns, _, path_column):
+                if loader.whole_groups:  # the batches themselves are the items
+                    hints = replace(hints, filters=())
+                if path_column is not None:
+                    hints = hints.before_adding(path_column)
+                if columns is not None:
+                    hints = hints.before_select(columns)
+                step = replace(step, loader=replace(loader, hints=hints))
+                hints = Hints(needs_arrow=hints.needs_arrow)
+            case _:
+                hints = Hints(needs_arrow=isinstance(step, MapBatchesOp))
+        result.append(step)
+    return tuple(reversed(result))
+
+
+def _as_loader(step: Op) -> Op:
+    """`flat_map` with one of our readers need not leave Arrow."""
+    for reader, name in _FORMATS:
+        if isinstance(step, FlatMapOp) and step.fn is reader:
+            return LoadFileOp(Loader(format=name))
+    return step

@@ -1,0 +1,1 @@
+"""Tells which outputs are finished, and which files a write may replace."""

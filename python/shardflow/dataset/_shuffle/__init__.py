@@ -1,0 +1,1 @@
+"""Moves items between shards, through spill files."""

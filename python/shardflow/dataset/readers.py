@@ -1,0 +1,109 @@
+"""Functions that yield a file's records as dicts. They suit `flat_map`, and work on their own.
+
+Formats and compression are found as `index` finds them, and a whole file gives `row_count` records.
+Damage raises `FormatError`, with the file and, for a bad record, its line.
+"""
+
+import errno
+import fnmatch
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from shardflow._rows.chunks import items
+from shardflow._rows.readers.loader import Loader, Source, as_spec
+from shardflow._rows.readers.request import FOR_DICTS, InputFileSpec, OnError
+from shardflow._rows.task import will_read
+from shardflow._storage.options import StorageOptions, access, iterating
+from shardflow._storage.registry import store_for
+from shardflow.errors import FormatError
+
+__all__ = [
+    "InputFileSpec",
+    "load_file",
+    "load_jsonl",
+    "load_parquet",
+    "load_vortex",
+    "load_zip_members",
+]
+
+
+def load_file(
+    source: Source,
+    *,
+    on_error: OnError = "raise",
+    header: bool | None = None,
+    storage_options: StorageOptions | None = None,
+) -> Iterator[Any]:
+    """Read any format that `index` counts.
+
+    Args:
+        source: A path, or an `InputFileSpec`.
+        on_error: `skip` drops bad lines and rows, with a warning. A damaged file still raises.
+        header: False if a CSV or TSV has no header row.
+    """
+    return _records(Loader(on_error=on_error, header=header), source, storage_options)
+
+
+def load_jsonl(
+    source: Source, *, on_error: OnError = "raise", storage_options: StorageOptions | None = None
+) -> Iterator[Any]:
+    """Read JSON Lines, whatever the name. Values come back as written."""
+    return _records(Loader(format="jsonl", on_error=on_error), source, storage_options)
+
+
+def load_parquet(source: Source, *, storage_options: StorageOptions | None = None) -> Iterator[Any]:
+    """Read Parquet, whatever the name."""
+    return _records(Loader(format="parquet"), source, storage_options)
+
+
+def load_vortex(source: Source, *, storage_options: StorageOptions | None = None) -> Iterator[Any]:
+    """Read Vortex, whatever the name."""
+    return _records(Loader(format="vortex"), source, storage_options)
+
+
+def load_zip_members(
+    source: Source, pattern: str = "*", *, storage_options: StorageOptions | None = None
+) -> Iterator[dict[str, Any]]:
+    """Yield `{"filename", "content"}` for each file whose name matches. `*` crosses folders."""
+    return iterating(access(storage_options), lambda: _members(_spec(source).path, pattern))
+
+
+def _members(path: str, pattern: str) -> Iterator[dict[str, Any]]:
+    import zipfile
+
+    will_read(path)
+    with store_for(path).open(path) as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                for member in archive.infolist():
+                    if not member.is_dir() and fnmatch.fnmatchcase(member.filename, pattern):
+                        yield {"filename": member.filename, "content": archive.read(member)}
+        except Exception as error:  # zipfile and each codec have errors of their own
+            if failure := getattr(file, "failure", None):
+                raise failure from None
+            # A damaged offset makes a seek fail with EINVAL.
+            is_storage = isinstance(error, OSError) and error.errno not in (None, errno.EINVAL)
+            if is_storage or isinstance(error, MemoryError):
+                raise
+            cause = "it is encrypted" if "password" in str(error) else error
+            raise FormatError(f"{path}: cannot be read as a zip archive: {cause}") from error
+
+
+def _spec(source: Source) -> InputFileSpec:
+    spec = as_spec(source)
+    if spec is None:
+        raise TypeError(f"a reader takes a path or an InputFileSpec, not {source!r:.80}")
+    return spec
+
+
+def _records(loader: Loader, source: Source, options: StorageOptions | None) -> Iterator[Any]:
+    if options is None:
+        return _items(loader, source)
+    return iterating(access(options), lambda: _items(loader, source))
+
+
+def _items(loader: Loader, source: Source) -> Iterator[Any]:
+    spec = _spec(source)
+    for rows in replace(loader, hints=FOR_DICTS).load(spec):
+        yield from items(rows, spec.path)

@@ -1,0 +1,143 @@
+"""A manifest as a file: JSON, compressed JSON or Parquet."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable
+
+from shardflow import _json, _native
+from shardflow._storage.documents import (
+    LARGEST_DOCUMENT,
+    read_document,
+    require_json_opening,
+    write_atomically,
+)
+from shardflow._storage.options import StorageOptions, using
+from shardflow._storage.overwrite import Targets
+from shardflow._storage.paths import StrPath, local_name
+from shardflow._storage.urls import is_url, normal, public
+from shardflow.errors import FormatError, InputError, ShardflowWarning
+from shardflow.manifest.validate import validate_manifest
+from shardflow.models import ShardManifest
+from shardflow.models.table import tidied
+
+PARQUET_MAGIC = b"PAR1"
+_PACKINGS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_SUFFIXES = {".gz": "gzip", ".zst": "zstd"}
+# Python's parser takes more, and explains better, but needs many times the file's size in memory.
+_LARGEST_LENIENT = 1 << 30
+
+
+def save_manifest(
+    manifest: ShardManifest, path: StrPath, *, storage_options: StorageOptions | None = None
+) -> None:
+    """Write the manifest atomically, making its folder if need be.
+
+    A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
+    """
+    with using(storage_options):
+        if os.path.isfile(name := normal(os.fspath(path))) or is_url(name):
+            Targets([name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))
+        write_atomically(path, encode_manifest(manifest, public(os.fspath(path))))
+
+
+def load_manifest(path: StrPath, *, storage_options: StorageOptions | None = None) -> ShardManifest:
+    """Read a manifest in any form, or raise `FormatError` with the file's name and the fault."""
+    with using(storage_options):
+        return with_file(read_document(path, decode_manifest, require_manifest_opening), path)
+
+
+def with_file(manifest: ShardManifest, path: StrPath) -> ShardManifest:
+    """Note where the manifest is kept, unless that is a pipe."""
+    if is_url(name := normal(os.fspath(path))):
+        manifest._file = public(name)
+    elif os.path.isfile(name):
+        manifest._file = os.path.join(
+            os.path.realpath(os.path.dirname(name)), os.path.basename(name)
+        )
+    return manifest
+
+
+def sound_manifest(given: ShardManifest | StrPath) -> ShardManifest:
+    """Return a manifest that data may be read by, loading it if need be."""
+    if isinstance(given, ShardManifest):
+        manifest, name = given, "the manifest"
+    else:
+        manifest, name = load_manifest(os.fspath(given)), os.fspath(given)
+    if faults := validate_manifest(manifest):
+        raise FormatError(f"{name}: {faults[0]}")
+    if manifest.part:
+        message = f"{name} is only part of a dataset; `merge` joins the parts"
+        warnings.warn(message, ShardflowWarning, stacklevel=2)
+    return manifest
+
+
+def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:
+    table = manifest._table(whole=True)
+    header = manifest._holding(table)._header()
+    suffix = os.path.splitext(name)[1].lower()
+    if suffix == ".parquet":
+        try:
+            return [_native.encode_parquet_manifest(table, json.dumps(header, sort_keys=True))]
+        except ValueError as error:
+            raise InputError(f"{name}: {error}") from None
+    pieces = _json.pieces({**header, "records": table})
+    return [_native.compress(_SUFFIXES[suffix], pieces)] if suffix in _SUFFIXES else pieces
+
+
+def packing_of(data: bytes) -> str | None:
+    return next((name for magic, name in _PACKINGS.items() if data.startswith(magic)), None)
+
+
+def require_manifest_opening(head: bytes) -> None:
+    if not (head.startswith(PARQUET_MAGIC) or packing_of(head)):
+        require_json_opening(head)
+
+
+def decode_manifest(data: bytes) -> ShardManifest:
+    if data.startswith(PARQUET_MAGIC):
+        return _from_parquet(data)
+    if packing := packing_of(data):
+        data = _unpacked(packing, data)
+    lenient = len(data) <= _LARGEST_LENIENT
+    try:
+        header, table = _native.parse_json_manifest(data)
+    except ValueError as error:
+        fault, certain = error.args
+        if certain or not lenient:
+            raise FormatError(fault) from None
+        return ShardManifest.from_dict(_json.loads(data))
+    try:
+        table = tidied(table)
+    except FormatError:
+        if lenient:
+            ShardManifest.from_dict(_json.loads(data))  # fails too, and says in which record
+        raise
+    parsed = {key: _json.loads(text.encode()) for key, text in header}
+    return ShardManifest._from_parts({**parsed, "records": []}, table)
+
+
+def _unpacked(packing: str, data: bytes) -> bytes:
+    try:
+        require_json_opening(_native.decompress(packing, data, 256))
+        plain = _native.decompress(packing, data, LARGEST_DOCUMENT + 1)
+    except ValueError as error:
+        raise FormatError(str(error)) from None
+    if len(plain) > LARGEST_DOCUMENT:
+        raise FormatError("unpacked, the file is past the limit of 4 GiB")
+    return plain
+
+
+def _from_parquet(data: bytes) -> ShardManifest:
+    try:
+        text, table = _native.parse_parquet_manifest(data)
+        header = {**json.loads(text), "records": []}
+        table = tidied(table)
+        # Nobody edits this form by hand, and its pages have no checksums.
+        if header.get("fingerprint") != table.fingerprint():
+            raise FormatError("the records do not match the fingerprint: damaged, or rewritten")
+        return ShardManifest._from_parts(header, table)
+    except (json.JSONDecodeError, RecursionError, TypeError):
+        raise FormatError("the header, or a column of JSON, is damaged") from None
+    except ValueError as error:
+        raise FormatError(str(error)) from None
