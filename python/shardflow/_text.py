@@ -14,7 +14,7 @@ _COMMAND = re.compile(r"((?:^|[\r\n])\s*):(?=:)|#(?=#(?:vso)?\[)")
 _AUTOLINK = re.compile(r"//|\bwww\.|@|#\d|\b(?:mailto|xmpp):", re.IGNORECASE)
 
 
-def without_mark(data: bytes) -> bytes:
+def strip_bom(data: bytes) -> bytes:
     """Drop a text file's byte order mark, and turn UTF-16 into UTF-8."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
@@ -45,7 +45,7 @@ def _spell(letter: str) -> str:
     return f"\\x{ord(letter):02x}" if letter in ":#" else letter.encode("unicode_escape").decode()
 
 
-def code(text: str) -> str:
+def markdown_code(text: str) -> str:
     """Return a Markdown code span."""
     text = printable(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
@@ -53,14 +53,16 @@ def code(text: str) -> str:
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
-def prose(text: str) -> str:
-    """Return Markdown that shows exactly `text`. `table` escapes the pipes."""
+def markdown_text(text: str) -> str:
+    """Return Markdown that shows exactly `text`. `markdown_table` escapes the pipes."""
     if _AUTOLINK.search(text):
-        return code(text)
+        return markdown_code(text)
     return re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", printable(text))
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str) -> list[str]:
+def markdown_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], align: str
+) -> list[str]:
     """Return a Markdown table's lines. `align` has `l` or `r` for each column; None shows as -."""
 
     def line(cells: Iterable[object]) -> str:
@@ -71,7 +73,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], align: str)
     return [line(headings), line(rule), *map(line, rows)]
 
 
-def counted(number: int, noun: str) -> str:
+def count_noun(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from shardflow import _json, _native
 from shardflow._scan.inputs import Inputs
 from shardflow._storage.paths import StrPath
-from shardflow._text import counted, prose, readable_size, table
+from shardflow._text import count_noun, markdown_table, markdown_text, readable_size
 from shardflow.errors import UnreadableError
 from shardflow.index.indexer import Indexer, damaged_records, describe_problem
 from shardflow_native import kernels, scan
@@ -33,7 +33,7 @@ class DoctorCheck:
 
 def run_diagnostics(data_dir: StrPath | None = None) -> list[DoctorCheck]:
     """Check the build and the kernel; with `data_dir`, also read every shard in it."""
-    threads = counted(_native.default_threads(), "thread")
+    threads = count_noun(_native.default_threads(), "thread")
     checks = [
         _check_build(),
         _check_kernel(),
@@ -64,7 +64,7 @@ def _check_kernel() -> DoctorCheck:
     passed = {result.sha256 for batch in batches for result in batch} == {_DIGEST}
     name, lanes, rate = gears[-1]
     detail = (
-        f"kernel {name} ({counted(lanes, 'lane')}, {rate:.1f} GB/s a core) gives "
+        f"kernel {name} ({count_noun(lanes, 'lane')}, {rate:.1f} GB/s a core) gives "
         f"{'the known' if passed else 'a wrong'} digest; this CPU can run {', '.join(kernels())}"
     )
     return DoctorCheck("sha256", passed, detail)
@@ -82,7 +82,7 @@ def _check_data(folder: str) -> Iterator[DoctorCheck]:
             yield DoctorCheck("data", False, f"cannot read {path}: {cause}")
         return
     table = manifest._table()
-    found = f"{counted(len(table), 'shard')}, {readable_size(manifest.total_size_bytes)}"
+    found = f"{count_noun(len(table), 'shard')}, {readable_size(manifest.total_size_bytes)}"
     yield DoctorCheck("data", len(table) > 0, f"{folder}: {found}")
     problems = set(map(describe_problem, damaged_records(table)))
     for message in messages:
@@ -97,5 +97,10 @@ def diagnostics_to_json(checks: Iterable[DoctorCheck]) -> str:
 
 
 def diagnostics_to_markdown(checks: Iterable[DoctorCheck]) -> str:
-    rows = [(prose(c.name), "pass" if c.passed else "fail", prose(c.detail)) for c in checks]
-    return "\n".join(["# ShardFlow Doctor", "", *table(("Check", "Status", "Detail"), rows, "lll")])
+    rows = [
+        (markdown_text(c.name), "pass" if c.passed else "fail", markdown_text(c.detail))
+        for c in checks
+    ]
+    return "\n".join(
+        ["# ShardFlow Doctor", "", *markdown_table(("Check", "Status", "Detail"), rows, "lll")]
+    )

@@ -14,7 +14,7 @@ __all__ = [
 ]
 
 
-def _without_secrets(message: str) -> str:
+def redact_secrets(message: str) -> str:
     """Take the logins and the queries, which may be signatures, out of any URLs."""
     if "://" not in message:
         return message
@@ -28,7 +28,7 @@ class ShardflowError(Exception):
     """The base of shardflow's own errors. The message names the file and the cause."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(_without_secrets(a) if isinstance(a, str) else a for a in args))
+        super().__init__(*(redact_secrets(a) if isinstance(a, str) else a for a in args))
 
 
 class FormatError(ShardflowError, ValueError):
@@ -75,4 +75,4 @@ class ShardflowWarning(UserWarning):
     """Something was damaged, skipped or assumed, and the work went on."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(_without_secrets(message))
+        super().__init__(redact_secrets(message))

@@ -14,8 +14,8 @@ from shardflow.models import ShardManifest
 from shardflow.planner.launcher import sign_of_other_ranks
 from shardflow.planner.rules import Remainder
 from shardflow.stream import accelerate
-from shardflow.stream.source import OVERTAKEN, Pass, Source
-from shardflow.stream.state import LARGEST, MOST_LANES, Rules, Seat, State
+from shardflow.stream.source import OVERTAKEN, EpochReader, RowSource
+from shardflow.stream.state import LARGEST, MOST_LANES, ReaderId, StreamSettings, StreamState
 
 try:
     import torch
@@ -82,7 +82,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
     ) -> None:
         if (rank is None) != (world_size is None):
             raise InputError("rank and world_size must be given together")
-        self._source = Source(
+        self._source = RowSource(
             manifest,
             seed,
             batch_size,
@@ -99,9 +99,9 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         self._memory = torch.zeros(_BEGUN + MOST_LANES, dtype=torch.int64, device="cpu")
         self._memory.share_memory_()
         self._owner = os.getpid()
-        self._loaded: tuple[int, list[State]] = (0, [])
-        self._restored: Pass | None = None
-        self._pass: Pass | None = None
+        self._loaded: tuple[int, list[StreamState]] = (0, [])
+        self._restored: EpochReader | None = None
+        self._pass: EpochReader | None = None
         _datasets[id(self)] = self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -146,7 +146,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
     def __len__(self) -> int:
         """Return this rank's records or batches in a whole epoch."""
         rules, seat = self._reader()
-        return self._source.start(self.epoch, rules, Seat(seat.rank)).steps_left
+        return self._source.start(self.epoch, rules, ReaderId(seat.rank)).steps_left
 
     def __iter__(self) -> Iterator[Any]:
         try:
@@ -157,7 +157,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
             # Raised here, it would kill a persistent worker and never reach the loader.
             return _raising(error)
 
-    def _begin(self, rules: Rules, seat: Seat) -> Iterator[Any]:
+    def _begin(self, rules: StreamSettings, seat: ReaderId) -> Iterator[Any]:
         context = self._context()
         accelerate.refuse_second_split(rules.world_size, context.loader)
         if not self._ranks and context.accelerate_processes > 1 and not context.is_split_by_loader:
@@ -235,12 +235,12 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         self._shared[_TURN] += 1
         self._pass = None
 
-    def _is_first(self, seat: Seat) -> bool:
+    def _is_first(self, seat: ReaderId) -> bool:
         """Return whether this iteration is the first of the turn."""
         begun = self._shared[_BEGUN:].tolist()
         return not begun[seat.worker] and set(begun) <= {0, seat.workers}
 
-    def _next_pass(self, rules: Rules, seat: Seat) -> Pass:
+    def _next_pass(self, rules: StreamSettings, seat: ReaderId) -> EpochReader:
         resumes = self._shared[_WAS_LOADED] and self._is_first(seat)
         if (loader := self._context().loader) and loader.processes > 1:
             if resumes:
@@ -259,7 +259,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
             _distributed_ranks(), accelerate.process_count(), accelerate.calling_loader()
         )
 
-    def _reader(self) -> tuple[Rules, Seat]:
+    def _reader(self) -> tuple[StreamSettings, ReaderId]:
         context, info = self._context(), get_worker_info()
         is_for_accelerate = context.accelerate_processes > 1 or context.is_split_by_loader
         ranks = self._ranks or ((0, 1) if is_for_accelerate else context.ranks)
@@ -271,7 +271,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         rank, world_size = ranks or (0, 1)
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         require_count("num_workers", workers, most=MOST_LANES)
-        return self._source.rules(rank, world_size), Seat(rank, worker, workers)
+        return self._source.rules(rank, world_size), ReaderId(rank, worker, workers)
 
 
 def _claim_all() -> None:

@@ -109,7 +109,7 @@ def test_doctor_names_and_checks_the_kernel(kernel, cli, monkeypatch):
 
 
 def test_doctor_warns_of_a_debug_build_and_fails_on_an_unknown_kernel(cli, monkeypatch):
-    monkeypatch.setattr(_native, "_DEBUG_BUILD", True)
+    monkeypatch.setattr(_native, "DEBUG_BUILD", True)
     assert "warning: a debug build" in cli("doctor").out
     monkeypatch.setenv("SHARDFLOW_KERNEL", "quantum")
     assert cli("doctor", "--format", "json", code=1).json["passed"] is False

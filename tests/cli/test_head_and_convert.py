@@ -14,7 +14,7 @@ from pipelines import TYPED_SUFFIXES, needs_vortex, rows_in, save
 from support import COMMAND, DATA, needs_linux, write
 
 from shardflow._rows.readers import opening
-from shardflow._rows.readers.request import Request
+from shardflow._rows.readers.request import ReadRequest
 
 
 def rows(start, count, width=100):
@@ -202,7 +202,10 @@ def test_batches_are_sized_by_what_they_unpack_to(tmp_path):
     pq.write_table(pa.table({"x": long}), tmp_path / "a.parquet", store_schema=False)
     pq.write_table(pa.table({"n": range(50_000)}), tmp_path / "b.parquet")
     wide, narrow = (
-        [(len(batch), batch.nbytes) for batch in opening.read(Request(path=str(tmp_path / name)))]
+        [
+            (len(batch), batch.nbytes)
+            for batch in opening.read_chunks(ReadRequest(path=str(tmp_path / name)))
+        ]
         for name in ("a.parquet", "b.parquet")
     )
     assert sum(count for count, _ in wide) == 2000

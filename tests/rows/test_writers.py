@@ -21,7 +21,7 @@ from pipelines import HAS_VORTEX, execute, needs_vortex, one_shard, results, sav
 from support import CODECS
 
 import shardflow
-from shardflow._rows.chunks import Chunk, kept_by, selected
+from shardflow._rows.chunks import Chunk, filter_by_function, select_columns
 from shardflow._rows.writers import tables
 from shardflow.dataset import Dataset, col
 from shardflow.dataset.readers import load_file
@@ -412,7 +412,9 @@ def test_a_filter_that_leaves_nothing_keeps_the_columns(suffix):
 
 def test_a_function_that_leaves_nothing_keeps_the_columns():
     for rows in (ROWS[:5], iter(ROWS[:5]), pa.RecordBatch.from_pylist(ROWS[:5])):
-        tables.write_parquet([Chunk(selected(kept_by(rows, lambda _: False), ["id"]))], "a.parquet")
+        tables.write_parquet(
+            [Chunk(select_columns(filter_by_function(rows, lambda _: False), ["id"]))], "a.parquet"
+        )
         assert pq.read_schema("a.parquet") == pa.schema({"id": pa.int64()})
 
 

@@ -20,7 +20,7 @@ from ray_cluster import ray_cluster, require_confined, started  # noqa: F401
 from support import python, write
 
 import shardflow
-from shardflow._executors.base import executor_named, run_all
+from shardflow._executors.base import create_executor, run_tasks
 from shardflow.dataset import Context, Dataset, counters, worker_context
 from shardflow.errors import InputError, ShardError, ShardflowError, ShardflowWarning
 
@@ -273,11 +273,11 @@ def test_modules_are_the_drivers_or_are_refused(cluster, monkeypatch):
 def test_tasks_reuse_processes_and_a_shutdown_between_them_starts_no_cluster(cluster):
     import ray
 
-    with contextlib.closing(executor_named("ray", None)) as executor:
+    with contextlib.closing(create_executor("ray", None)) as executor:
         tasks = dict.fromkeys(range(200)).items()
-        places = run_all(executor, lambda _: (os.environ["NODE"], os.getpid()), tasks, 1)
+        places = run_tasks(executor, lambda _: (os.environ["NODE"], os.getpid()), tasks, 1)
         assert len({place for _, place in places}) <= 4
-        results = run_all(executor, str, tasks, 1)
+        results = run_tasks(executor, str, tasks, 1)
         next(results)
         ray.shutdown()
         with pytest.raises(ShardflowError, match="shutdown"):
@@ -333,10 +333,10 @@ def test_the_routine_is_put_once_and_tasks_in_flight_are_bounded(cluster, monkey
     monkeypatch.setattr(ray, "put", lambda value: puts.append(len(value)) or put(value))
     for workers, width, most in [(None, 2, 8), (1, 1, 1)]:
         sent.clear()
-        with contextlib.closing(executor_named("ray", workers)) as executor:
+        with contextlib.closing(create_executor("ray", workers)) as executor:
             assert executor.width() == width
             tasks = [(n, Argument()) for n in range(30)]
-            for done, (_, value) in enumerate(run_all(executor, lambda _: ballast, tasks, 1)):
+            for done, (_, value) in enumerate(run_tasks(executor, lambda _: ballast, tasks, 1)):
                 assert (value == ballast, len(sent) - done <= most) == (True, True)
         assert len(sent) == 30
     assert [size >> 20 for size in puts] == [1, 1]

@@ -33,7 +33,7 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-class GaveUp(Exception):
+class TaskFailed(Exception):
     """A task failed for the last time, with `error`."""
 
     def __init__(self, task: int, attempts: int, error: BaseException) -> None:
@@ -62,7 +62,7 @@ class Inline:
         pass
 
 
-def executor_named(name: str, workers: int | None, address: str | None = None) -> Executor:
+def create_executor(name: str, workers: int | None, address: str | None = None) -> Executor:
     """Without `workers`, it has this machine's cores or the cluster's. Nothing is started yet."""
     if name == "ray":
         from shardflow._executors.ray.executor import Ray
@@ -79,7 +79,7 @@ def executor_named(name: str, workers: int | None, address: str | None = None) -
     return Pool(default_threads() if workers is None else workers)
 
 
-def run_all(
+def run_tasks(
     executor: Executor, routine: Routine, tasks: Iterable[tuple[int, Any]], most_attempts: int
 ) -> Generator[tuple[int, Any], None, None]:
     """Yield each task's number and value once, as it finishes."""
@@ -94,5 +94,5 @@ def run_all(
             # Our own errors would only come again, except a store's outage.
             is_final = isinstance(error, ShardflowError) and not isinstance(error, ConnectionError)
             if failures[task] >= most_attempts or is_final:
-                raise GaveUp(task, failures[task], error)
+                raise TaskFailed(task, failures[task], error)
             queue.appendleft((task, arguments[task]))

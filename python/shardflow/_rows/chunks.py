@@ -58,7 +58,7 @@ def to_dicts(batch: Any, path: str | None = None) -> Iterator[dict[str, Any]]:
         yield from Columns(dict(zip(names, columns, strict=True)), count)
 
 
-def compacted(batch: Any) -> Any:
+def compact_batch(batch: Any) -> Any:
     """A slice would be pickled with all the rows of its parent."""
     import pyarrow as pa
 
@@ -66,31 +66,31 @@ def compacted(batch: Any) -> Any:
     return pa.concat_batches([batch, batch.slice(0, 0)]) if is_part else batch
 
 
-def items(rows: Rows, path: str | None = None) -> Iterable[Any]:
+def to_items(rows: Rows, path: str | None = None) -> Iterable[Any]:
     return to_dicts(rows, path) if is_batch(rows) else rows
 
 
-def all_items(chunks: Iterable[Chunk]) -> Iterator[Any]:
+def iter_items(chunks: Iterable[Chunk]) -> Iterator[Any]:
     for chunk in chunks:
-        yield from items(chunk.rows, chunk.path)
+        yield from to_items(chunk.rows, chunk.path)
 
 
-def filtered(rows: Rows, expr: Expr) -> Rows:
+def filter_by_expr(rows: Rows, expr: Expr) -> Rows:
     if isinstance(rows, Columns):
         return rows.filtered(expr)
     if is_batch(rows) and rows.num_columns:
         from shardflow._rows.expr.arrow import matching
 
         return matching(expr, rows)
-    return _sifted(rows, lambda last: _filtered_items(items(rows), expr, last))
+    return _sifted(rows, lambda last: _filtered_items(to_items(rows), expr, last))
 
 
-def kept_by(rows: Rows, keeps: Callable[[Any], Any], path: str | None = None) -> Rows:
+def filter_by_function(rows: Rows, keeps: Callable[[Any], Any], path: str | None = None) -> Rows:
     """Filter by a function."""
 
     def kept(last: list[Any]) -> Iterator[Any]:
         row = None
-        for row in items(rows, path):
+        for row in to_items(rows, path):
             if keeps(row):
                 yield row
         last.append(row)
@@ -102,7 +102,7 @@ def _filtered_items(rows: Iterable[Any], expr: Expr, last: list[Any]) -> Iterato
     evaluate, row = expr.evaluate, None
     for row in rows:
         if type(row) is not dict and is_batch(row):
-            yield filtered(row, expr) if row.num_columns else row
+            yield filter_by_expr(row, expr) if row.num_columns else row
         elif evaluate(row):
             yield row
     last.append(row)
@@ -116,38 +116,40 @@ def _sifted(rows: Rows, sift: Callable[[list[Any]], Iterator[Any]]) -> Sifted:
     if isinstance(rows, Iterator):
         return Sifted(sift(last), last)
     # The types are to be those that the rows that are kept will get.
-    return Sifted(sift(last), items(rows) if is_batch(rows) and rows.num_rows else rows)
+    return Sifted(sift(last), to_items(rows) if is_batch(rows) and rows.num_rows else rows)
 
 
-def selected(rows: Rows, columns: Sequence[str]) -> Rows:
+def select_columns(rows: Rows, columns: Sequence[str]) -> Rows:
     if isinstance(rows, Columns):
         return rows.selected(columns)
     if isinstance(rows, Sifted):
-        return Sifted(selected(rows.kept, columns), selected(rows.like, columns))
+        return Sifted(select_columns(rows.kept, columns), select_columns(rows.like, columns))
     if is_batch(rows):
         present = set(rows.schema.names)
         return rows.select([name for name in columns if name in present])
     return (
         {name: row[name] for name in columns if name in row}
         if isinstance(row, dict)
-        else selected(_require_batch(row, "select"), columns)
+        else select_columns(_require_batch(row, "select"), columns)
         for row in rows
     )
 
 
-def with_path(rows: Rows, column: str, path: str) -> Rows:
+def add_path_column(rows: Rows, column: str, path: str) -> Rows:
     def require_free(names: Iterable[str]) -> None:
         if column in names:
             raise InputError(f"{path}: it has a column {column!r}; pick another file_path_column")
 
     def extended(row: Any) -> Any:
         if not isinstance(row, dict):
-            return with_path(_require_batch(row, "include_file_paths"), column, path)
+            return add_path_column(_require_batch(row, "include_file_paths"), column, path)
         require_free(row)
         return {**row, column: path}
 
     if isinstance(rows, Sifted):
-        return Sifted(with_path(rows.kept, column, path), with_path(rows.like, column, path))
+        return Sifted(
+            add_path_column(rows.kept, column, path), add_path_column(rows.like, column, path)
+        )
     if not is_batch(rows):
         return (extended(row) for row in rows)
     import pyarrow as pa

@@ -10,19 +10,19 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from shardflow._storage.overwrite import Targets
+from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
 from shardflow.errors import InputError, ShardflowWarning
 
 if TYPE_CHECKING:
-    from shardflow.dataset._shuffle.join_check import Strays
+    from shardflow.dataset._shuffle.join_check import UnmatchedKeys
 
 _MOST_NOTES = 20
 
 # The files that readers were given by earlier steps, not by the source. None if what went into a
 # result is not known, so that no later run may trust it.
-Reads = dict[str, Stamp] | None
+InputStamps = dict[str, Stamp] | None
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class WorkerContext:
 
 
 @dataclass(frozen=True)
-class Indexed:
+class ManifestEntry:
     """What a manifest says of a file, which its reader must heed."""
 
     header: bool
@@ -64,16 +64,16 @@ class Task:
     context: WorkerContext
     counters: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
-    indexed: dict[str, Indexed] = field(default_factory=dict)
+    indexed: dict[str, ManifestEntry] = field(default_factory=dict)
     # Each raises if an input has changed.
     checks: list[Callable[[], object]] = field(default_factory=list)
     # The source's own paths, which were looked at before the task began.
     declared: set[str] = field(default_factory=set)
-    reads: Reads = field(default_factory=dict)
-    targets: Targets = field(default_factory=Targets)
+    reads: InputStamps = field(default_factory=dict)
+    targets: OutputGuard = field(default_factory=OutputGuard)
     # By output path, what to do just before the file gets that name.
     before_commit: dict[str, Callable[[Any], None]] = field(default_factory=dict)
-    strays: "list[Strays]" = field(default_factory=list)
+    strays: "list[UnmatchedKeys]" = field(default_factory=list)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def require_fit_to_commit(self) -> None:
@@ -94,7 +94,7 @@ class Task:
 current: ContextVar[Task | None] = ContextVar("task", default=None)
 _running: list[Task] = []
 # What a function such as `write_jsonl_file` is writing, while it draws its records.
-eager_target: ContextVar[Targets | None] = ContextVar("eager_target", default=None)
+eager_target: ContextVar[OutputGuard | None] = ContextVar("eager_target", default=None)
 
 
 def current_task() -> Task | None:
@@ -109,7 +109,7 @@ def worker_context() -> WorkerContext:
     raise InputError("worker_context() works only inside a function that a pipeline is running")
 
 
-def will_read(path: str) -> None:
+def record_read(path: str) -> None:
     task, store = current_task(), store_for(path)
     if target := eager_target.get():
         target.refuse([path])

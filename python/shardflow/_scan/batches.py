@@ -8,14 +8,14 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from shardflow._executors.base import GaveUp, executor_named, run_all
+from shardflow._executors.base import TaskFailed, create_executor, run_tasks
 from shardflow._scan.results import Facts
-from shardflow._storage.options import Access, access, granted
+from shardflow._storage.options import OptionScopes, scope_options, using_scopes
 from shardflow.errors import ShardflowError
 from shardflow_native import scan
 
 if TYPE_CHECKING:
-    from shardflow._scan.options import Request
+    from shardflow._scan.options import ScanOptions
 
 # Twice the widest kernel's lanes, so that they stay full as files end.
 _WIDE = 32
@@ -29,18 +29,18 @@ Wanted = tuple[Any, int]
 
 
 def scan_in_batches(
-    wanted: Sequence[Wanted], request: "Request"
+    wanted: Sequence[Wanted], request: "ScanOptions"
 ) -> Generator[tuple[int, Facts], None, None]:
-    executor = executor_named(request.executor, request.threads, request.address)
+    executor = create_executor(request.executor, request.threads, request.address)
     with contextlib.closing(executor):
         batches = cut([size for _, size in wanted], executor.width())
         tasks = ((n, [wanted[row] for row in rows]) for n, rows in enumerate(batches))
-        routine = _Routine(replace(request, threads=1), access())
+        routine = _Routine(replace(request, threads=1), scope_options())
         try:
-            with contextlib.closing(run_all(executor, routine, tasks, _ATTEMPTS)) as done:
+            with contextlib.closing(run_tasks(executor, routine, tasks, _ATTEMPTS)) as done:
                 for number, facts in done:
                     yield from zip(batches[number], facts, strict=True)
-        except GaveUp as failure:
+        except TaskFailed as failure:
             if isinstance(failure.error, ShardflowError):
                 raise failure.error from None
             message = f"a batch of files failed in {failure.attempts} attempts: {failure.error}"
@@ -69,14 +69,14 @@ def cut(sizes: Sequence[int], workers: int) -> list[list[int]]:
 
 @dataclass(frozen=True)
 class _Routine:
-    request: "Request"
-    access: Access
+    request: "ScanOptions"
+    access: OptionScopes
 
     def __call__(self, wanted: list[Wanted]) -> list[Facts]:
         if not isinstance(wanted[0][0], str):
             from shardflow._scan.downloads import scan_objects
 
-            with granted(self.access):
+            with using_scopes(self.access):
                 return [facts for _, facts in sorted(scan_objects(wanted, self.request))]
         names = ("hash", "rows", "deep", "header", "threads", "io", "io_depth")
         found = scan([path for path, _ in wanted], **{n: getattr(self.request, n) for n in names})

@@ -13,15 +13,15 @@ from shardflow._native import RowCounter, Sha256, default_threads, format_from_s
 from shardflow._scan.hasher import Hasher
 from shardflow._scan.results import Facts
 from shardflow._storage.registry import remote_store
-from shardflow._storage.remote.backend import Entry
-from shardflow._storage.remote.download import Download, rereading
-from shardflow._storage.remote.store import REQUESTS
-from shardflow._storage.urls import public
+from shardflow._storage.remote.backend import ObjectInfo
+from shardflow._storage.remote.download import Download, retry_if_replaced
+from shardflow._storage.remote.store import MAX_REQUESTS
+from shardflow._storage.urls import redact_url
 from shardflow._threads import concurrently, in_background
 from shardflow.models.record import OTHER_MEDIA_TYPE
 
 if TYPE_CHECKING:
-    from shardflow._scan.options import Request
+    from shardflow._scan.options import ScanOptions
 
 _PIECE = 1 << 20
 _HEAD = 4 << 10
@@ -35,21 +35,21 @@ _FOOTED = ("application/vnd.apache.parquet", "application/x-vortex")
 _UNCOUNTED = "no row count: with the store's digest, only footers are read"
 
 # An object, and a guess at its size.
-Wanted = tuple[Entry, int]
+Wanted = tuple[ObjectInfo, int]
 
 
 def scan_objects(
-    wanted: Sequence[Wanted], request: "Request", tick: Callable[[int], object] = lambda _: None
+    wanted: Sequence[Wanted], request: "ScanOptions", tick: Callable[[int], object] = lambda _: None
 ) -> Generator[tuple[int, Facts], None, None]:
     """Yield each one's place and facts as it ends. `tick` hears of the bytes that have come."""
     if wanted:
         with contextlib.closing(_Scan(wanted, request)) as scan:
-            width = request.io_depth or REQUESTS
+            width = request.io_depth or MAX_REQUESTS
             yield from concurrently(scan.facts, wanted, width, lambda: tick(scan.received))
 
 
 class _Scan:
-    def __init__(self, wanted: Sequence[Wanted], request: "Request") -> None:
+    def __init__(self, wanted: Sequence[Wanted], request: "ScanOptions") -> None:
         self._request, self._store = request, remote_store(wanted[0][0].url)
         self._total = max(1, sum(size for _, size in wanted))
         self._hasher = Hasher(request.threads or default_threads())
@@ -70,11 +70,11 @@ class _Scan:
             try:
                 return self._learn(entry, ranges)
             except _Outdated:
-                return rereading(lambda: self._learn(self._store.entry(entry.url), ranges))
+                return retry_if_replaced(lambda: self._learn(self._store.entry(entry.url), ranges))
         except OSError as error:
             return Facts.failed(error)
 
-    def _learn(self, entry: Entry, ranges: int) -> Facts:
+    def _learn(self, entry: ObjectInfo, ranges: int) -> Facts:
         trusts = self._request.trust_store and entry.size
         if trusts and (digest := self._store.backend.reported_sha256(entry)):
             facts = self._from_footer(entry)._replace(sha256=digest, sha256_reported=True)
@@ -82,11 +82,11 @@ class _Scan:
             facts, entry = self._from_all(entry, ranges)
         return facts._replace(version=entry.version if entry.is_versioned else None)
 
-    def _counter(self, entry: Entry) -> RowCounter:
-        asked, name = self._request, os.path.basename(public(entry.url))
+    def _counter(self, entry: ObjectInfo) -> RowCounter:
+        asked, name = self._request, os.path.basename(redact_url(entry.url))
         return RowCounter(name, asked.hash != "sha256", asked.rows, asked.deep, asked.header)
 
-    def _from_all(self, entry: Entry, ranges: int) -> tuple[Facts, Entry]:
+    def _from_all(self, entry: ObjectInfo, ranges: int) -> tuple[Facts, ObjectInfo]:
         counter, state, last = self._counter(entry), Sha256(), deque[bytes](maxlen=2)
         needs_sha256, is_large = self._request.hash != "blake3", False
         is_split = ranges > 1 and entry.is_versioned and self._store.backend.has_ranges
@@ -128,13 +128,13 @@ class _Scan:
                 coming.append(begin(start))
             yield from coming.popleft()()
 
-    def _fetched(self, entry: Entry, start: int) -> list[bytes]:
+    def _fetched(self, entry: ObjectInfo, start: int) -> list[bytes]:
         download = Download(self._store.backend, entry, start, start + _RANGE)
         with contextlib.closing(download):
             return list(iter(lambda: download.read(_PIECE), b""))
 
-    def _from_footer(self, entry: Entry) -> Facts:
-        media_type, compression = format_from_suffix(public(entry.url))
+    def _from_footer(self, entry: ObjectInfo) -> Facts:
+        media_type, compression = format_from_suffix(redact_url(entry.url))
         if compression or media_type not in _FOOTED or not self._request.rows:
             note = _UNCOUNTED if media_type and self._request.rows else None
             kind = media_type or OTHER_MEDIA_TYPE

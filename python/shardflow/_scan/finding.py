@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 
 from shardflow._native import NOT_UTF8
 from shardflow._scan.inputs import NO_MATCH, Inputs
-from shardflow._scan.options import Request
+from shardflow._scan.options import ScanOptions
 from shardflow._scan.roots import folder_namer
-from shardflow._scan.selection import Filters, Reasons, Search, placed
+from shardflow._scan.selection import Filters, Reasons, Search, anchor_filters
 from shardflow._storage.paths import locate, stored_name
 from shardflow._storage.urls import name_below
 from shardflow.models.table import Table
 
 
 @dataclass
-class Found:
+class FoundFiles:
     """`files` has each stored path once, in order. The others are local paths."""
 
     files: Table
@@ -25,10 +25,14 @@ class Found:
     filters: Filters
 
 
-def find_files(inputs: Inputs, root: str | None, filters: Filters, request: Request) -> Found:
+def find_files(
+    inputs: Inputs, root: str | None, filters: Filters, request: ScanOptions
+) -> FoundFiles:
     base, name_folder = root or "", folder_namer(root)
-    filters = placed(filters, base, set(map(name_folder, inputs.anchors())))
-    found = Found(Table.of_paths([]), list(inputs.skipped), list(inputs.unreadable), [], filters)
+    filters = anchor_filters(filters, base, set(map(name_folder, inputs.anchors())))
+    found = FoundFiles(
+        Table.of_paths([]), list(inputs.skipped), list(inputs.unreadable), [], filters
+    )
     tables = [Table.of_paths(_named_files(inputs.files, name_folder, base, found))]
 
     def exists(folder: str) -> bool:
@@ -55,7 +59,7 @@ def find_files(inputs: Inputs, root: str | None, filters: Filters, request: Requ
 
 
 def _named_files(
-    files: list[str], name_folder: Callable[[str], str], base: str, found: Found
+    files: list[str], name_folder: Callable[[str], str], base: str, found: FoundFiles
 ) -> list[str]:
     stored = []
     for path in files:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from shardflow._native import are_files
-from shardflow._scan.patterns import expand_braces, has_wildcard, split_at_wildcard, tidy
+from shardflow._scan.patterns import expand_braces, has_wildcard, normalize_path, split_at_wildcard
 from shardflow._scan.selection import Reasons
-from shardflow._storage.urls import is_url, normal, public, top_of
+from shardflow._storage.urls import bucket_of, is_url, normalize_url, redact_url
 from shardflow.errors import InputError
 
 if TYPE_CHECKING:
-    from shardflow._storage.listing import Objects
+    from shardflow._storage.listing import ObjectListing
 
 NO_MATCH = "no file matches this pattern"
 NO_SUCH_INPUT = os.strerror(errno.ENOENT)
@@ -31,7 +31,7 @@ class Inputs:
     skipped: Reasons = field(default_factory=list)
     unreadable: Reasons = field(default_factory=list)
     # If the inputs are URLs: what is known of their store, and each bucket or repository, pinned.
-    objects: "Objects | None" = None
+    objects: "ObjectListing | None" = None
     tops: dict[str, str] = field(default_factory=dict)
     has_local: bool = False
 
@@ -50,8 +50,8 @@ class Inputs:
 
     def pinned(self, url: str) -> str:
         """Give a repository's URL the commit that the inputs have."""
-        top = top_of(url)
-        return public(self.tops[top]) + url[len(top) :] if top in self.tops else url
+        top = bucket_of(url)
+        return redact_url(self.tops[top]) + url[len(top) :] if top in self.tops else url
 
     def anchors(self) -> set[str]:
         """Return the folders that the inputs lie in, or are."""
@@ -62,7 +62,7 @@ class Inputs:
         """Return the others."""
         urls: list[str] = []
         paths: list[str] = []
-        for name in map(normal, names):
+        for name in map(normalize_url, names):
             (urls if is_url(name) else paths).append(name)
         self.has_local |= bool(paths)
         if self.has_local and (urls or self.objects):
@@ -77,7 +77,7 @@ class Inputs:
         """Add the regular files, asking about many at once, and return the other paths."""
         paths = list(paths)
         pairs = list(zip(paths, are_files(paths), strict=True))
-        self.files += [tidy(path) for path, is_file in pairs if is_file]
+        self.files += [normalize_path(path) for path, is_file in pairs if is_file]
         return [path for path, is_file in pairs if not is_file]
 
     def _add_pattern(self, argument: str) -> None:
@@ -87,7 +87,9 @@ class Inputs:
         for choice in self._add_files(choices):
             if has_wildcard(choice) and not os.path.lexists(choice):
                 folder, pattern = split_at_wildcard(choice)
-                self.searches.setdefault(argument, {}).setdefault(tidy(folder), []).append(pattern)
+                self.searches.setdefault(argument, {}).setdefault(
+                    normalize_path(folder), []
+                ).append(pattern)
             else:
                 self._add_other(choice)
 
@@ -102,8 +104,8 @@ class Inputs:
             self.unreadable.append((path, cause or "no file can have this name"))
             return
         if stat.S_ISDIR(mode):
-            self.folders.append(tidy(path))
+            self.folders.append(normalize_path(path))
         elif stat.S_ISREG(mode):
-            self.files.append(tidy(path))
+            self.files.append(normalize_path(path))
         else:
             self.skipped.append((path, "a FIFO, socket or device"))

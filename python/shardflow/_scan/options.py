@@ -9,7 +9,7 @@ from shardflow.errors import InputError
 
 Hash = Literal["sha256", "blake3", "both"]
 IoMode = Literal["auto", "mmap", "read"]
-Progress = Callable[[int, int], object]
+ProgressCallback = Callable[[int, int], object]
 ExecutorName = Literal["local", "ray"]
 # The folder, the scope, the job's name, and whether to reuse what is there.
 Cache = tuple[str, str, str, bool]
@@ -18,7 +18,7 @@ Excluded = os.stat_result | str | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ScanOptions:
     """The options of `shardflow_native.scan`, and where it is to run."""
 
     hash: Hash = "sha256"

@@ -17,12 +17,12 @@ def has_wildcard(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
-def escaped(path: str) -> str:
+def escape_glob(path: str) -> str:
     """Return a pattern that matches only this path."""
     return re.sub(r"[*?[{]", r"[\g<0>]", path)
 
 
-def tidy(path: str) -> str:
+def normalize_path(path: str) -> str:
     """Drop `.` and repeated slashes. `..` stays: after a link, it does not undo the name before."""
     names = "/".join(name for name in path.split("/") if name not in ("", "."))
     return "/" + names if path.startswith("/") else names

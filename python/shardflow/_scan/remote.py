@@ -11,17 +11,17 @@ from shardflow._executors.version_check import source_digest
 from shardflow._native import default_threads
 from shardflow._scan.cache import Memory
 from shardflow._scan.results import Facts, require_file_fault, table_of
-from shardflow._storage.listing import Objects, require_some_access
+from shardflow._storage.listing import ObjectListing, require_some_access
 from shardflow._storage.paths import locate
 from shardflow._storage.registry import remote_store
-from shardflow._storage.remote.backend import Entry
-from shardflow._storage.urls import is_url, public, top_of
+from shardflow._storage.remote.backend import ObjectInfo
+from shardflow._storage.urls import bucket_of, is_url, redact_url
 from shardflow._threads import concurrently
 from shardflow.errors import ShardflowError
 from shardflow.models.table import Table
 
 if TYPE_CHECKING:
-    from shardflow._scan.options import Cache, Excluded, Progress, Request
+    from shardflow._scan.options import Cache, Excluded, ProgressCallback, ScanOptions
 
 # Past either, one interpreter is the limit, and starting more is worth its time.
 _MANY_OBJECTS = 500
@@ -33,7 +33,7 @@ _LEFT_OUT = Facts(error=(errno.EEXIST, "left out"))
 
 
 class _File(NamedTuple):
-    # An `Entry`, or an absolute path.
+    # An `ObjectInfo`, or an absolute path.
     target: Any
     # Its name in the cache.
     key: str
@@ -43,14 +43,14 @@ class _File(NamedTuple):
     stamp: str | None = None
 
 
-def measure_objects(files: Table, base: str, objects: Objects) -> Table:
-    from shardflow._storage.remote.download import sized
+def measure_objects(files: Table, base: str, objects: ObjectListing) -> Table:
+    from shardflow._storage.remote.download import with_size
 
     paths, backend = files.column("path"), remote_store(base).backend
     found = objects.look_up([locate(base, path) for path in paths])
     require_some_access(base, (getattr(each, "errno", None) for each in found))
     facts = [
-        Facts.failed(each) if isinstance(each, OSError) else Facts(sized(backend, each).size)
+        Facts.failed(each) if isinstance(each, OSError) else Facts(with_size(backend, each).size)
         for each in found
     ]
     return table_of(paths, facts)
@@ -59,11 +59,11 @@ def measure_objects(files: Table, base: str, objects: Objects) -> Table:
 def read_elsewhere(
     files: Table,
     base: str,
-    request: "Request",
-    progress: "Progress | None",
+    request: "ScanOptions",
+    progress: "ProgressCallback | None",
     cache: "Cache | None",
     excluded: "Excluded",
-    objects: Objects | None,
+    objects: ObjectListing | None,
 ) -> tuple[Table, int, str | None]:
     """Return what `_read_files` would."""
     paths, is_remote = files.column("path"), objects is not None
@@ -112,7 +112,7 @@ def read_elsewhere(
 
 
 def _scan(
-    wanted: list[tuple[Any, int]], request: "Request", tick: Callable[[int], None]
+    wanted: list[tuple[Any, int]], request: "ScanOptions", tick: Callable[[int], None]
 ) -> Generator[tuple[int, Facts], None, None]:
     is_large = len(wanted) > _MANY_OBJECTS or sum(size for _, size in wanted) > _MANY_BYTES
     is_shared = is_large and len(wanted) > 1 and (request.threads or default_threads()) > 1
@@ -141,11 +141,11 @@ def _require_same_file(file: _File, found: Facts) -> None:
 def _require_same_object(file: _File, found: Facts) -> None:
     """A node's own settings may lead to another store, with a bucket of the same name."""
 
-    def fits(entry: Entry) -> bool:
+    def fits(entry: ObjectInfo) -> bool:
         same_version = not entry.is_versioned or entry.version == found.version
         return not found.error and same_version and entry.size in (None, found.size_bytes)
 
-    listed: Entry = file.target
+    listed: ObjectInfo = file.target
     is_missing = found.error and found.error[0] == errno.ENOENT
     if fits(listed) or (found.error and not is_missing):
         return
@@ -157,25 +157,25 @@ def _require_same_object(file: _File, found: Facts) -> None:
         if is_missing:
             return
     raise ShardflowError(
-        f"{public(listed.url)}: a node finds {'no' if is_missing else 'another'} object there, "
+        f"{redact_url(listed.url)}: a node finds {'no' if is_missing else 'another'} object there, "
         "unlike the driver; do they use the same store?"
     )
 
 
-def _memory(cache: "Cache", base: str, request: "Request") -> Memory:
-    store = remote_store(base).backend.lasting(top_of(base)) if is_url(base) else ""
+def _memory(cache: "Cache", base: str, request: "ScanOptions") -> Memory:
+    store = remote_store(base).backend.lasting(bucket_of(base)) if is_url(base) else ""
     asked = [request.hash, request.rows, request.deep, request.header, request.trust_store]
     return Memory(cache[0], store, cache[2], [source_digest(), *asked])
 
 
 def _objects(
-    files: Table, base: str, excluded: "Excluded", objects: Objects
+    files: Table, base: str, excluded: "Excluded", objects: ObjectListing
 ) -> list[_File | Facts]:
     backend = remote_store(base).backend
     found: list[_File | Facts] = []
     for path, size in zip(files.column("path"), files.column("size_bytes"), strict=True):
-        entry = objects.known(url := locate(base, path)) or Entry(url, None, None)
-        if public(url) == excluded:
+        entry = objects.known(url := locate(base, path)) or ObjectInfo(url, None, None)
+        if redact_url(url) == excluded:
             found.append(_LEFT_OUT)
         elif isinstance(entry, OSError):
             found.append(Facts.failed(entry))

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from shardflow._scan.patterns import expand_braces, has_wildcard, literal_start
 from shardflow._scan.results import require_file_fault
-from shardflow._storage.listing import Objects, require_some_access
+from shardflow._storage.listing import ObjectListing, require_some_access
 from shardflow._storage.registry import remote_store
-from shardflow._storage.remote.backend import Entry, missing
-from shardflow._storage.urls import is_web, public, top_of
+from shardflow._storage.remote.backend import ObjectInfo, not_found_error
+from shardflow._storage.urls import bucket_of, is_web, redact_url
 from shardflow.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def add_urls(inputs: "Inputs", urls: list[str], *, may_be_patterns: bool) -> None:
-    objects = inputs.objects = inputs.objects or Objects()
+    objects = inputs.objects = inputs.objects or ObjectListing()
     urls = _pinned(inputs, urls)
     if may_be_patterns:
         # As on a disk, a name that exists is no pattern.
@@ -40,20 +40,20 @@ def add_urls(inputs: "Inputs", urls: list[str], *, may_be_patterns: bool) -> Non
     if urls and not can_list:
         require_some_access(urls[0], (getattr(entry, "errno", None) for entry in entries))
     for url, name, entry in zip(urls, names, entries, strict=True):
-        if public(url).endswith("/"):
+        if redact_url(url).endswith("/"):
             if not can_list:
                 objects.under(url)  # fails, and says why
-            entry = missing(name)  # an object of that name is not the folder
+            entry = not_found_error(name)  # an object of that name is not the folder
         if can_list and _is_folder(objects, name, entry):
-            inputs.folders.append(public(name))
+            inputs.folders.append(redact_url(name))
         elif isinstance(entry, OSError):
             require_file_fault(entry)
-            inputs.unreadable.append((public(name), entry.strerror or str(entry)))
+            inputs.unreadable.append((redact_url(name), entry.strerror or str(entry)))
         else:
-            inputs.files.append(public(name))
+            inputs.files.append(redact_url(name))
 
 
-def _is_folder(objects: Objects, url: str, entry: Entry | OSError) -> bool:
+def _is_folder(objects: ObjectListing, url: str, entry: ObjectInfo | OSError) -> bool:
     if isinstance(entry, OSError):
         return entry.errno in (errno.ENOENT, errno.EACCES, errno.EPERM) and bool(objects.under(url))
     # An empty object may stand for a folder. Reading it needs no right to list.
@@ -66,20 +66,20 @@ def _pinned(inputs: "Inputs", urls: list[str]) -> list[str]:
     """All of a repository's URLs get one commit."""
     pinned = []
     for url in urls:
-        top = top_of(url)
+        top = bucket_of(url)
         if "{" not in top:
             if top not in inputs.tops:
                 inputs.tops[top] = remote_store(top).backend.pinned(top)
             url = inputs.tops[top] + url[len(top) :]
         pinned.append(url)
-    if len(places := sorted({public(top) for top in inputs.tops.values()})) > 1:
+    if len(places := sorted({redact_url(top) for top in inputs.tops.values()})) > 1:
         raise InputError(f"{places[0]} and {places[1]} cannot be in one manifest; index them apart")
     return pinned
 
 
 def _add_pattern(inputs: "Inputs", argument: str, url: str) -> bool:
     assert inputs.objects
-    top = top_of(url)
+    top = bucket_of(url)
     folder, names = top, url[len(top) + 1 :].rstrip("/").split("/")
     while names and (
         not has_wildcard(names[0])
@@ -88,8 +88,8 @@ def _add_pattern(inputs: "Inputs", argument: str, url: str) -> bool:
         folder = f"{folder}/{names.pop(0)}"
     if names:
         pattern = "/".join(names)
-        searches = inputs.searches.setdefault(public(argument), defaultdict(list))
-        searches[public(folder)].append(pattern)
-        if folder != public(folder):  # only here is its signature known
+        searches = inputs.searches.setdefault(redact_url(argument), defaultdict(list))
+        searches[redact_url(folder)].append(pattern)
+        if folder != redact_url(folder):  # only here is its signature known
             inputs.objects.under(folder, os.path.dirname(literal_start([pattern])))
     return bool(names)

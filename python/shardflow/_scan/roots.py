@@ -6,27 +6,27 @@ import os
 from collections.abc import Callable, Collection
 
 from shardflow._storage.paths import is_within, stored_name
-from shardflow._storage.urls import is_url, name_below, normal, public, top_of
+from shardflow._storage.urls import bucket_of, is_url, name_below, normalize_url, redact_url
 from shardflow.errors import InputError
 
 
 def default_root(anchors: Collection[str]) -> str | None:
     """Return the deepest common folder, unless every input lies plainly below the working one."""
-    if anchors and is_url(top := top_of(min(anchors))):
-        if any(top_of(folder) != top for folder in anchors):
+    if anchors and is_url(top := bucket_of(min(anchors))):
+        if any(bucket_of(folder) != top for folder in anchors):
             return None
         columns = zip(*(folder.split("/") for folder in anchors), strict=False)
         shared = itertools.takewhile(lambda names: len(set(names)) == 1, columns)
         return "/".join(names[0] for names in shared)
     if any(os.path.isabs(folder) or ".." in folder.split("/") for folder in anchors):
-        return os.path.commonpath([absolute(folder) for folder in anchors])
+        return os.path.commonpath([absolute_path(folder) for folder in anchors])
     return None
 
 
-def absolute(path: str) -> str:
+def absolute_path(path: str) -> str:
     """Like `os.path.abspath`, but `..` after a link leads where the system would go."""
-    if is_url(path := normal(path)):
-        return public(path).rstrip("/")
+    if is_url(path := normalize_url(path)):
+        return redact_url(path).rstrip("/")
     names = path.split("/")
     if ".." not in names:
         return "/" + os.path.abspath(path).lstrip("/")
@@ -35,7 +35,7 @@ def absolute(path: str) -> str:
 
 
 def _resolved(path: str) -> str:
-    return absolute(path) if is_url(path) else os.path.realpath(path)
+    return absolute_path(path) if is_url(path) else os.path.realpath(path)
 
 
 def folder_namer(root: str | None) -> Callable[[str], str]:
@@ -46,7 +46,7 @@ def folder_namer(root: str | None) -> Callable[[str], str]:
         if root is None:
             return stored_name(folder)
         # The root and the input may reach one folder through different links.
-        for path in (absolute(folder), _resolved(folder)):
+        for path in (absolute_path(folder), _resolved(folder)):
             for base in (root, _resolved(root)):
                 if is_within(path, base):
                     return stored_name(name_below(base, path[len(base) :].lstrip("/")))

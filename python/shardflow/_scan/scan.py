@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING
 
 from shardflow._native import scan_table, stat_table
 from shardflow._scan import vortex
-from shardflow._scan.options import Cache, Excluded, Progress, Request
+from shardflow._scan.options import Cache, Excluded, ProgressCallback, ScanOptions
 from shardflow._storage.paths import locate
-from shardflow._storage.urls import public
-from shardflow.models.table import Table, from_records, to_records, value_of
+from shardflow._storage.urls import redact_url
+from shardflow.models.table import Table, from_records, parse_field, to_records
 
 if TYPE_CHECKING:
-    from shardflow._storage.listing import Objects
+    from shardflow._storage.listing import ObjectListing
 
 Schemas = dict[str, list[dict[str, str]]]
 
-MISSING = (errno.ENOENT, errno.ENOTDIR)
+MISSING_ERRNOS = (errno.ENOENT, errno.ENOTDIR)
 
 
 @dataclass
-class Reading:
+class ScanOutcome:
     """What was found: a row for each file, with no values where it is among the failures."""
 
     table: Table
@@ -41,7 +41,8 @@ class Reading:
         failed = [(row, cause) for row, number, cause in self.failures if number != errno.EEXIST]
         paths = self.table.take([row for row, _ in failed]).column("path")
         return [
-            (public(locate(base, p)), cause) for p, (_, cause) in zip(paths, failed, strict=True)
+            (redact_url(locate(base, p)), cause)
+            for p, (_, cause) in zip(paths, failed, strict=True)
         ]
 
 
@@ -50,14 +51,14 @@ def without_rows(table: Table, rows: Sequence[int]) -> Table:
     return table.take([n for n in range(len(table)) if n not in dropped]) if dropped else table
 
 
-def measure(
+def stat_files(
     files: Table,
     base: str,
-    request: Request,
+    request: ScanOptions,
     *,
     opening: bool = False,
-    objects: "Objects | None" = None,
-) -> Reading:
+    objects: "ObjectListing | None" = None,
+) -> ScanOutcome:
     """Find sizes alone. With `opening`, a local file that cannot be opened fails too."""
     if objects is not None:
         from shardflow._scan.remote import measure_objects
@@ -66,17 +67,17 @@ def measure(
     return _with_failures(stat_table(files, base, request, opening), base)
 
 
-def read(
+def scan_files(
     files: Table,
     base: str,
-    request: Request,
-    progress: Progress | None = None,
+    request: ScanOptions,
+    progress: ProgressCallback | None = None,
     *,
     cache: Cache | None = None,
     excluded: Excluded = None,
     listed: bool = False,
-    objects: "Objects | None" = None,
-) -> Reading:
+    objects: "ObjectListing | None" = None,
+) -> ScanOutcome:
     """`listed` says that all were regular files a moment ago. `excluded` is left unread.
 
     `objects` is given if, and only if, the base is a URL.
@@ -96,20 +97,21 @@ def read(
 
     noted = table.take(table.having("note"))
     for path, note in zip(noted.column("path"), noted.column("note"), strict=True):
-        reading.notes[value_of(note)].append(path)
+        reading.notes[parse_field(note)].append(path)
     reading.table = reading.table.without("note").mapped(
-        "schema_id", lambda text: text and json.dumps(name_schema(value_of(text), reading.schemas))
+        "schema_id",
+        lambda text: text and json.dumps(register_schema(parse_field(text), reading.schemas)),
     )
     if request.rows:
         _count_vortex(reading, base, objects)
     return reading
 
 
-def _with_failures(table: Table, base: str) -> Reading:
+def _with_failures(table: Table, base: str) -> ScanOutcome:
     rows = table.having("error")
-    errors = map(value_of, table.take(rows).column("error"))
+    errors = map(parse_field, table.take(rows).column("error"))
     failures = [(row, number, cause) for row, (number, cause) in zip(rows, errors, strict=True)]
-    reading = Reading(table.without("error"), failures)
+    reading = ScanOutcome(table.without("error"), failures)
     stop_if_exhausted(reading.unreadable(base))
     return reading
 
@@ -122,7 +124,7 @@ def stop_if_exhausted(unreadable: Iterable[tuple[str, str]]) -> None:
                 raise OSError(number, cause, path)
 
 
-def name_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
+def register_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
     """Return the id of these names and types, and note them under it."""
     from hashlib import sha256
 
@@ -131,7 +133,7 @@ def name_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
     return schema_id
 
 
-def _count_vortex(reading: Reading, base: str, objects: "Objects | None") -> None:
+def _count_vortex(reading: ScanOutcome, base: str, objects: "ObjectListing | None") -> None:
     table, wanted = reading.table, json.dumps(vortex.MEDIA_TYPE)
     if all(text != wanted for text, _, _ in table.groups("media_type")):
         return
@@ -147,5 +149,7 @@ def _count_vortex(reading: Reading, base: str, objects: "Objects | None") -> Non
         else:
             path = locate(base, record.path)
             path = getattr(objects and objects.known(path), "url", path)
-            records[index] = vortex.count(record, path, lambda c: name_schema(c, reading.schemas))
+            records[index] = vortex.count(
+                record, path, lambda c: register_schema(c, reading.schemas)
+            )
     reading.table = Table.concat([table, from_records(records, whole=bool(objects))]).take(order)

@@ -7,24 +7,24 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from shardflow._native import filter_paths, match_paths, walk_folders
-from shardflow._scan.options import Request
-from shardflow._scan.patterns import escaped, expand_braces, literal_start
+from shardflow._scan.options import ScanOptions
+from shardflow._scan.patterns import escape_glob, expand_braces, literal_start
 from shardflow._scan.scan import stop_if_exhausted
-from shardflow._storage.atomic import TEMPORARY_FILES
+from shardflow._storage.atomic import TEMP_FILE_PATTERN
 from shardflow._storage.paths import is_within, local_name, locate, stored_name
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.errors import InputError
 from shardflow.models.table import Table
 
 if TYPE_CHECKING:
-    from shardflow._storage.listing import Objects
+    from shardflow._storage.listing import ObjectListing
 
 Reasons = list[tuple[str, str]]
 # A stored folder, and the patterns below it if there are any. The base itself is the empty path.
 Search = tuple[str, tuple[str, ...]]
 
 _NO_PATH = "no file could have this key as its path; rename it, or exclude it"
-_OUR_OWN_FILES = (TEMPORARY_FILES, "*.shardflow-cache", ".shardflow")
+_OUR_OWN_FILES = (TEMP_FILE_PATTERN, "*.shardflow-cache", ".shardflow")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,11 @@ class Filters:
         return filter_paths([local_name(self._lead(path)) for path in paths], self._patterns(""))
 
     def walk(
-        self, base: str, searches: Iterable[Search], request: Request, objects: "Objects | None"
+        self,
+        base: str,
+        searches: Iterable[Search],
+        request: ScanOptions,
+        objects: "ObjectListing | None",
     ) -> tuple[Table, Reasons, Reasons]:
         """Return the stored paths found, and the local paths that were skipped and unreadable."""
         if objects is not None:
@@ -64,7 +68,7 @@ class Filters:
         return files, skipped, unreadable
 
     def _sift(
-        self, base: str, searches: Iterable[Search], objects: "Objects"
+        self, base: str, searches: Iterable[Search], objects: "ObjectListing"
     ) -> tuple[Table, Reasons, Reasons]:
         paths: list[str] = []
         unreadable: Reasons = []
@@ -81,7 +85,7 @@ class Filters:
                 if {"", ".", ".."}.isdisjoint(name.split("/")):
                     paths.append(os.path.join(folder, name))
                 else:
-                    unreadable.append((f"{public(url).rstrip('/')}/{name}", _NO_PATH))
+                    unreadable.append((f"{redact_url(url).rstrip('/')}/{name}", _NO_PATH))
         return Table.of_paths(paths), [], unreadable
 
     def _lead(self, path: str) -> str:
@@ -97,12 +101,12 @@ class Filters:
             for patterns in (self.include, self.exclude)
         )
         # An input that lies in a hidden folder was still asked for.
-        inside = escaped(local_name(lead))
+        inside = escape_glob(local_name(lead))
         unwanted = [*_OUR_OWN_FILES, *([] if self.hidden else [".*"])]
         return include, exclude + [f"{inside}/**/{name}" for name in unwanted]
 
 
-def placed(filters: Filters, base: str, folders: set[str]) -> Filters:
+def anchor_filters(filters: Filters, base: str, folders: set[str]) -> Filters:
     """Set the filters below the folder that all the inputs share."""
     mixed = len(set(map(os.path.isabs, folders))) != 1
     below = "" if mixed else os.path.commonpath(folders)
@@ -123,11 +127,13 @@ def placed(filters: Filters, base: str, folders: set[str]) -> Filters:
 
 def input_folder(selection: Mapping[str, Any] | None, records: Table) -> str:
     """Return the folder, with its slash, that holds all of a manifest's inputs and records."""
-    folders = [os.path.join(folder, "") for folder, _ in from_stored(selection)[0]]
+    folders = [os.path.join(folder, "") for folder, _ in decode_selection(selection)[0]]
     return Table.of_paths([*folders, records.common_folder()]).common_folder()
 
 
-def to_stored(searches: Iterable[Search], filters: Filters, request: Request) -> dict[str, Any]:
+def encode_selection(
+    searches: Iterable[Search], filters: Filters, request: ScanOptions
+) -> dict[str, Any]:
     """Describe what a later run would have to look through, and how rows were counted."""
     inputs = [
         {"folder": folder or os.curdir, **({"patterns": list(patterns)} if patterns else {})}
@@ -144,10 +150,10 @@ def to_stored(searches: Iterable[Search], filters: Filters, request: Request) ->
     return {k: v for k, v in filled.items() if v} | {k: v for k, v in switches.items() if not v}
 
 
-def from_stored(
+def decode_selection(
     selection: Mapping[str, Any] | None, below: str = ""
 ) -> tuple[list[Search], Filters]:
-    """Undo `to_stored`, and take `below` off its folders. Any other shape has nothing to search."""
+    """Undo `encode_selection`, and take `below` off its folders. Any other shape has nothing to search."""
 
     def inside(folder: str) -> str:
         rest = os.path.join(folder, "").removeprefix(below).rstrip("/") if below else folder

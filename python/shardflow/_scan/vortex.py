@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from shardflow._scan.system_errors import is_interruption, system_error
-from shardflow._storage.urls import is_url, public
+from shardflow._storage.urls import is_url, redact_url
 from shardflow.models import ShardRecord
 from shardflow_native import Scanner
 
@@ -49,7 +49,7 @@ def _counted(
     except BaseException as error:
         if is_interruption(error):
             raise
-        if failure := getattr(source, "failure", None) or system_error(error, public(path)):
+        if failure := getattr(source, "failure", None) or system_error(error, redact_url(path)):
             raise failure from None
         detail = "Vortex cannot read the footer; replace the file, or upgrade vortex-data"
         return replace(record, problem={"kind": "corrupt", "detail": detail})
@@ -58,13 +58,13 @@ def _counted(
         arrow_schema = file.dtype.to_arrow_schema()
     except (RuntimeError, TypeError, ValueError):
         return replace(record, row_count=rows)  # an array of plain values has no columns
-    schema = spelled(arrow_schema)
+    schema = schema_columns(arrow_schema)
     return replace(
         record, row_count=rows, schema_id=None if schema is None else name_schema(schema)
     )
 
 
-def spelled(arrow_schema: Any) -> Schema | None:
+def schema_columns(arrow_schema: Any) -> Schema | None:
     """Pass it through the Arrow reader, so that types are spelled as for every other format."""
     scanner = Scanner("schema.arrows")
     scanner.update(arrow_schema.serialize())

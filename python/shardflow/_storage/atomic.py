@@ -12,26 +12,26 @@ from typing import TypeVar
 
 from shardflow._storage.paths import StrPath
 from shardflow._storage.store import Stamp
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow._threads import in_background
 from shardflow.errors import StoreError
 
-D = TypeVar("D", bound="Draft")
+D = TypeVar("D", bound="AtomicFile")
 
-TEMPORARY_FILES = ".*.shardflow-tmp"
+TEMP_FILE_PATTERN = ".*.shardflow-tmp"
 
 # Syncing on the way keeps the disk busy, so that the last sync has little to wait for.
 _SYNC_EVERY = 4 << 20
 
 
-class Draft:
+class AtomicFile:
     """A file that appears under its name whole or not at all. Use it in a `with` block."""
 
     def __init__(self, target: str, *, syncs: bool = True) -> None:
         self._target, self._syncs, self._unsynced = target, syncs, 0
         self._wait_for_sync: Callable[[], None] = lambda: None
         self.path = draft_name(target)
-        with naming(target):
+        with errors_naming(target):
             with contextlib.suppress(FileExistsError):  # `open` says better that a file is there
                 os.makedirs(os.path.dirname(target) or os.curdir, exist_ok=True)
             self._file = open(self.path, "xb")  # noqa: SIM115
@@ -60,12 +60,12 @@ class Draft:
             raise OSError(error.errno, error.strerror, self._target) from None
 
     def flush(self) -> None:
-        with naming(self._target):
+        with errors_naming(self._target):
             self._file.flush()
 
     def commit(self, *, durably: bool = True) -> Stamp:
         self.flush()
-        with naming(self._target):
+        with errors_naming(self._target):
             self._wait_for_sync()
             if durably:
                 os.fsync(self._file.fileno())
@@ -86,15 +86,15 @@ def _host_mark() -> str:
 def draft_name(target: str, *, is_locked: bool = True) -> str:
     """It tells whose draft it is, and on which host its lock can be believed."""
     host = _host_mark() if is_locked else ""
-    name = TEMPORARY_FILES.replace(".*", f"{_mark(target)}-{host}-{os.urandom(8).hex()}")
+    name = TEMP_FILE_PATTERN.replace(".*", f"{_mark(target)}-{host}-{os.urandom(8).hex()}")
     return os.path.join(os.path.dirname(target), name)
 
 
-def sweep(targets: Collection[str]) -> None:
+def remove_stale_temp_files(targets: Collection[str]) -> None:
     """Remove dead writers' drafts: of these files, and of any beside them made on this host."""
     ours = {(os.path.dirname(target) or os.curdir, _mark(target)) for target in targets}
     for folder in {folder for folder, _ in ours if os.path.isdir(folder)}:
-        for name in fnmatch.filter(os.listdir(folder), TEMPORARY_FILES):
+        for name in fnmatch.filter(os.listdir(folder), TEMP_FILE_PATTERN):
             is_ours = (folder, name.partition("-")[0]) in ours
             if is_ours or f"-{_host_mark()}-" in name:
                 with contextlib.suppress(OSError), open(os.path.join(folder, name), "r+b") as file:
@@ -129,11 +129,11 @@ def sync_folder(folder: str) -> None:
 
 
 @contextlib.contextmanager
-def naming(path: StrPath) -> Iterator[None]:
+def errors_naming(path: StrPath) -> Iterator[None]:
     """Make errors name the user's file, not a temporary one or none."""
     try:
         yield
     except StoreError:
         raise
     except OSError as error:
-        raise OSError(error.errno, error.strerror, public(os.fspath(path))) from None
+        raise OSError(error.errno, error.strerror, redact_url(os.fspath(path))) from None

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from shardflow import _json
 from shardflow._native import prefer_huge_pages
-from shardflow._storage.atomic import Draft, naming
+from shardflow._storage.atomic import AtomicFile, errors_naming
 from shardflow._storage.paths import StrPath
-from shardflow._storage.urls import is_url, normal
+from shardflow._storage.urls import is_url, normalize_url
 from shardflow.errors import FormatError
 
 if TYPE_CHECKING:
@@ -19,9 +19,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-LARGEST_DOCUMENT = 4 << 30
+MAX_DOCUMENT_BYTES = 4 << 30
 # The bytes by which a file of the wrong kind is refused before the rest is read.
-HEAD = 4096
+HEAD_BYTES = 4096
 
 _PIECE = 16 << 20
 
@@ -55,7 +55,7 @@ def require_json_opening(head: bytes) -> None:
 
 def open_document(path: StrPath) -> contextlib.AbstractContextManager[BinaryIO]:
     """Unlike a shard, it may be a pipe."""
-    name = normal(os.fspath(path))
+    name = normalize_url(os.fspath(path))
     return store.open(name, whole=True) if (store := _remote(name)) else open(name, "rb")
 
 
@@ -69,14 +69,14 @@ def _remote(name: str) -> "RemoteStore | None":
 
 def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
     with open_document(path) as file:
-        pieces = [file.read(HEAD)]
+        pieces = [file.read(HEAD_BYTES)]
         check(pieces[0])
-        size = 0 if is_url(normal(os.fspath(path))) else os.fstat(file.fileno()).st_size
-        if HEAD < size <= LARGEST_DOCUMENT:
+        size = 0 if is_url(normalize_url(os.fspath(path))) else os.fstat(file.fileno()).st_size
+        if HEAD_BYTES < size <= MAX_DOCUMENT_BYTES:
             file.seek(0)  # one read then gives the whole, with nothing to join
             pieces = [_first_bytes(file, size)]
         total = len(pieces[0])
-        while max(size, total) <= LARGEST_DOCUMENT:
+        while max(size, total) <= MAX_DOCUMENT_BYTES:
             if not (piece := file.read(_PIECE)):
                 return b"".join(pieces)
             pieces.append(piece)
@@ -99,24 +99,24 @@ def _first_bytes(file: Any, size: int) -> bytes:
 
 def prepare_output(path: StrPath) -> None:
     """Make the file's folder, and fail now if a write would fail later."""
-    if store := _remote(path := normal(os.fspath(path))):
+    if store := _remote(path := normalize_url(os.fspath(path))):
         store.prepare(path)
         return
-    with naming(path):
+    with errors_naming(path):
         if not _is_stream(path):
-            with Draft(os.path.realpath(path)):
+            with AtomicFile(os.path.realpath(path)):
                 pass
 
 
 def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
     """Leave the old file or the new, whole, even after a crash. Links and the mode are kept."""
-    store = _remote(path := normal(os.fspath(path)))
-    with naming(path):
+    store = _remote(path := normalize_url(os.fspath(path)))
+    with errors_naming(path):
         if not store and _is_stream(path):
             with open(path, "wb") as stream:
                 stream.writelines(pieces)
             return
-        with store.draft(path) if store else Draft(os.path.realpath(path)) as draft:
+        with store.draft(path) if store else AtomicFile(os.path.realpath(path)) as draft:
             for piece in pieces:
                 draft.write(piece)
             draft.commit()

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import BinaryIO
 
 from shardflow._native import expose_mapped_writes
-from shardflow._storage.atomic import Draft, draft_name, sweep, sync_folder
+from shardflow._storage.atomic import AtomicFile, draft_name, remove_stale_temp_files, sync_folder
 from shardflow._storage.store import Stamp, Store
 from shardflow_native import blake3_file, sha256_file
 
@@ -45,8 +45,8 @@ class LocalStore(Store):
     def create(self, path: str) -> BinaryIO:
         return open(path, "xb")
 
-    def draft(self, path: str) -> Draft:
-        return Draft(path)
+    def draft(self, path: str) -> AtomicFile:
+        return AtomicFile(path)
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -80,4 +80,4 @@ class LocalStore(Store):
         return list(links)
 
     def sweep(self, paths: Collection[str]) -> None:
-        sweep(paths)
+        remove_stale_temp_files(paths)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from shardflow._storage.urls import is_url, outermost, public, top_of
+from shardflow._storage.urls import bucket_of, is_url, outer_archive, redact_url
 from shardflow.errors import InputError
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ _HOSTED = ("https", "http", "ftp", "sftp", "ssh", "smb", "webhdfs")
 _PUBLIC_HEADERS = {"accept", "accept-language", "user-agent"}
 
 
-class Grant:
+class ScopedOptions:
     """Options, and the stores that they were given for.
 
     Those under a scheme or a host are for that. The others are for the store of `urls` or, with no
@@ -87,9 +87,9 @@ class Grant:
 
 
 # In order of precedence, from the lowest.
-Access = tuple[Grant, ...]
+OptionScopes = tuple[ScopedOptions, ...]
 
-_access: contextvars.ContextVar[Access] = contextvars.ContextVar("access", default=())
+_access: contextvars.ContextVar[OptionScopes] = contextvars.ContextVar("access", default=())
 
 
 def schemes_like(scheme: str) -> tuple[str, ...]:
@@ -97,7 +97,7 @@ def schemes_like(scheme: str) -> tuple[str, ...]:
 
 
 def _section(key: str) -> str:
-    return top_of(public(key)).lower() if is_url(key) else key
+    return bucket_of(redact_url(key)).lower() if is_url(key) else key
 
 
 def _is_section(key: str, value: object) -> bool:
@@ -123,16 +123,16 @@ def _remedy(store: str, options: StorageOptions, by_host: bool) -> str:
     return f"put them under a scheme, as in {store.partition(':')[0]}.{name}"
 
 
-def access(options: StorageOptions | None = None, *paths: object) -> Access:
+def scope_options(options: StorageOptions | None = None, *paths: object) -> OptionScopes:
     """Return what is in force, with these added for the store of those paths that are URLs."""
     if options is None:
         return _access.get()
-    names = (outermost(os.fspath(p)) for p in paths if isinstance(p, str | os.PathLike))
-    return (*_access.get(), Grant(options, filter(is_url, names)))
+    names = (outer_archive(os.fspath(p)) for p in paths if isinstance(p, str | os.PathLike))
+    return (*_access.get(), ScopedOptions(options, filter(is_url, names)))
 
 
 @contextlib.contextmanager
-def granted(given: Access) -> Iterator[None]:
+def using_scopes(given: OptionScopes) -> Iterator[None]:
     token = _access.set(given)
     try:
         yield
@@ -140,11 +140,11 @@ def granted(given: Access) -> Iterator[None]:
         _access.reset(token)
 
 
-def using(options: StorageOptions | None) -> contextlib.AbstractContextManager[None]:
-    return granted(access(options))
+def using_options(options: StorageOptions | None) -> contextlib.AbstractContextManager[None]:
+    return using_scopes(scope_options(options))
 
 
-def iterating(given: Access, make: Callable[[], Iterable[T]]) -> Iterator[T]:
+def iterate_with_scopes(given: OptionScopes, make: Callable[[], Iterable[T]]) -> Iterator[T]:
     """A generator's own `with` block would leak into its caller between items."""
     if not (given or _access.get()):
         yield from make()
@@ -159,9 +159,9 @@ def iterating(given: Access, make: Callable[[], Iterable[T]]) -> Iterator[T]:
         context.run(getattr(rest, "close", lambda: None))
 
 
-def offered(grants: Sequence[Grant], url: str) -> StorageOptions | None:
+def narrowest_options(grants: Sequence[ScopedOptions], url: str) -> StorageOptions | None:
     """The grant for the narrowest place wins, and then the last."""
-    url = public(url)
+    url = redact_url(url)
     for grant in sorted(grants, key=lambda grant: grant.fit(url))[::-1]:
         if grant.fit(url) >= 0 and (options := grant.offer(url)) is not None:
             return options
@@ -169,4 +169,4 @@ def offered(grants: Sequence[Grant], url: str) -> StorageOptions | None:
 
 
 def options_for(url: str) -> StorageOptions:
-    return (offered(grants, url) or {}) if (grants := _access.get()) else {}
+    return (narrowest_options(grants, url) or {}) if (grants := _access.get()) else {}

@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterable
 
 from shardflow._storage.paths import locate, stored_name
-from shardflow._storage.urls import is_url, normal, public, split_zip
+from shardflow._storage.urls import is_url, normalize_url, redact_url, split_zip
 from shardflow.errors import InputError
 from shardflow.models.table import Table
 
 _SAME_STORE = {"s3a": "s3", "gcs": "gs", "abfs": "az", "abfss": "az", "https": "http"}
 
 
-class Targets:
+class OutputGuard:
     """The files that a job is about to replace or remove, by whatever name they are reached."""
 
     def __init__(self, paths: Iterable[str] = ()) -> None:
@@ -26,13 +26,15 @@ class Targets:
         for path in inputs if self._paths else ():
             for key in _identities(path):
                 if key in self._paths:
-                    target = public(self._paths[key])
+                    target = redact_url(self._paths[key])
                     raise InputError(f"refusing to overwrite {target}: it is {role}")
 
     def refuse_shards(self, shards: Table, base: str) -> None:
         """Ask only about those of a target's name or size, as all could take minutes."""
         targets = set(self._paths.values())
-        spellings = (name for path in targets for name in (public(path), os.path.realpath(path)))
+        spellings = (
+            name for path in targets for name in (redact_url(path), os.path.realpath(path))
+        )
         names = tuple(stored_name(os.path.basename(name)) for name in spellings)
         sizes = {None, *(os.path.getsize(path) for path in targets if os.path.isfile(path))}
         pairs = zip(shards.column("path"), shards.column("size_bytes"), strict=True)
@@ -42,10 +44,10 @@ class Targets:
 
 def _identities(path: str) -> list[object]:
     """Two paths are one file if they share any of these."""
-    if (path := normal(path)).startswith("zip://"):
+    if (path := normalize_url(path)).startswith("zip://"):
         return _identities(split_zip(path)[0])
     if is_url(path):
-        scheme, _, rest = public(path).partition("://")
+        scheme, _, rest = redact_url(path).partition("://")
         return [f"{_SAME_STORE.get(scheme, scheme)}://{rest}"]
     found: list[object] = []
     with contextlib.suppress(OSError, ValueError):

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TypeAlias
 
-from shardflow._storage.urls import is_url, joined
+from shardflow._storage.urls import is_url, join_url
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -26,7 +26,7 @@ def local_name(path: str) -> str:
 
 def locate(base: str, path: str) -> str:
     """Return where a stored path is, below a folder or a URL."""
-    return joined(base, path) if is_url(base) else os.path.join(base, local_name(path))
+    return join_url(base, path) if is_url(base) else os.path.join(base, local_name(path))
 
 
 def is_within(path: str, folder: str) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from shardflow._storage.atomic import claim
 from shardflow._storage.local import LocalStore
 from shardflow._storage.store import Stamp, Store
-from shardflow._storage.urls import is_url, normal
+from shardflow._storage.urls import is_url, normalize_url
 
 if TYPE_CHECKING:
     from shardflow._storage.remote.store import RemoteStore
@@ -30,7 +30,7 @@ def remote_store(url: str) -> "RemoteStore":
     from shardflow._storage.remote.registry import backend_for
     from shardflow._storage.remote.store import RemoteStore
 
-    return RemoteStore(backend_for(normal(url), store_for))
+    return RemoteStore(backend_for(normalize_url(url), store_for))
 
 
 @contextlib.contextmanager

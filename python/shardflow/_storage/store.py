@@ -5,13 +5,13 @@ import errno
 from collections.abc import Callable, Collection, Iterable
 from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
 
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.errors import FormatError
 
 if TYPE_CHECKING:
     import os
 
-    from shardflow._storage.atomic import Draft
+    from shardflow._storage.atomic import AtomicFile
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -31,7 +31,7 @@ class Stamp(NamedTuple):
 
     def require_same(self, later: "Stamp", path: str) -> None:
         if self[:2] != later[:2]:
-            raise OSError(errno.EIO, "changed while reading", public(path))
+            raise OSError(errno.EIO, "changed while reading", redact_url(path))
 
 
 class Store:
@@ -67,7 +67,7 @@ class Store:
         """Open a scratch file, which need be neither atomic nor synced."""
         raise NotImplementedError
 
-    def draft(self, path: str) -> "Draft":
+    def draft(self, path: str) -> "AtomicFile":
         raise NotImplementedError
 
     def names(self, folder: str) -> list[str]:

@@ -15,7 +15,7 @@ def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 
 
-def normal(path: str) -> str:
+def normalize_url(path: str) -> str:
     """Make `file://` a plain path, and fsspec's `zip://NAME::ARCHIVE` `zip://ARCHIVE!/NAME`."""
     if not is_url(path):
         return path
@@ -24,7 +24,7 @@ def normal(path: str) -> str:
         return rest
     if scheme == "zip" and "::" in rest and not re.search("!(/|$)", rest):
         name, _, archive = rest.partition("::")
-        archive = normal(archive)
+        archive = normalize_url(archive)
         archive = archive if is_url(archive) else os.path.abspath(archive)
         return f"{_ZIP}{archive}!/{name.lstrip('/')}"
     return f"{scheme}://{rest}"
@@ -36,19 +36,19 @@ def split_zip(url: str) -> tuple[str, str]:
     return archive.removesuffix("/"), name[:-1]
 
 
-def outermost(path: str) -> str:
+def outer_archive(path: str) -> str:
     """Return the archive that a path is in, or else the path itself."""
-    path = normal(path)
-    return outermost(split_zip(path)[0]) if path.startswith(_ZIP) else path
+    path = normalize_url(path)
+    return outer_archive(split_zip(path)[0]) if path.startswith(_ZIP) else path
 
 
-def public(path: str) -> str:
+def redact_url(path: str) -> str:
     """Drop any password or signature. A web address keeps only the escapes that it needs."""
-    if "://" not in path or not is_url(path := normal(path)):
+    if "://" not in path or not is_url(path := normalize_url(path)):
         return path
     if path.startswith(_ZIP):
         archive, name = split_zip(path)
-        return f"{_ZIP}{public(archive)}!{name and '/'}{name}"
+        return f"{_ZIP}{redact_url(archive)}!{name and '/'}{name}"
     if not is_web(path):
         return re.sub(r"(?<=://)[^/:@]*:[^/]*@", "", path, count=1)
     from urllib.parse import unquote
@@ -58,13 +58,13 @@ def public(path: str) -> str:
 
 
 def name_below(folder: str, part: str) -> str:
-    """Spell a part of a public URL as a disk would. `joined` undoes it."""
+    """Spell a part of a public URL as a disk would. `join_url` undoes it."""
     if not is_web(folder):
         return part
     return part.replace("%3F", "?").replace("%23", "#").replace("%25", "%")
 
 
-def joined(folder: str, name: str) -> str:
+def join_url(folder: str, name: str) -> str:
     if not is_web(folder):
         return os.path.join(folder, name)
     from urllib.parse import quote
@@ -73,7 +73,7 @@ def joined(folder: str, name: str) -> str:
     return os.path.join(address, quote(name, errors="surrogateescape")) + mark + query
 
 
-def top_of(url: str) -> str:
+def bucket_of(url: str) -> str:
     """Return the bucket, host, repository or archive."""
     if url.startswith(_ZIP):
         return f"{_ZIP}{split_zip(url)[0]}!"

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from shardflow._storage.options import StorageOptions, using
+from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath
 from shardflow.checkpoint.catalog import (
     Catalog,
-    Rows,
+    RowRange,
     mark_of,
     refuse_shard,
     require_id,
@@ -22,7 +22,7 @@ from shardflow.checkpoint.catalog import (
 )
 from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Mark, Marks, Tally, gaps, new_attempt, undated_attempt
-from shardflow.checkpoint.progress import Progress
+from shardflow.checkpoint.progress import JobProgress
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 
@@ -84,7 +84,7 @@ class Checkpoint:
         journal.join()
         marks = journal.load().marks
         if manifest is not None:
-            progress = Progress(marks, manifest)
+            progress = JobProgress(marks, manifest)
             progress.warn(journal.store.name)
             progress.annotate()
         checkpoint = cls._holding(marks, journal.generation)
@@ -102,7 +102,7 @@ class Checkpoint:
         return cls._holding(contents.marks, contents.header.generation)
 
     def mark_processed(
-        self, shard_id: StrPath | ShardRecord, *, rows: Rows | range | None = None
+        self, shard_id: StrPath | ShardRecord, *, rows: RowRange | range | None = None
     ) -> None:
         """Mark an id, a record's path and content, or a slice's rows. `rows` is half-open.
 
@@ -182,7 +182,9 @@ class Checkpoint:
         checkpoint._tally, checkpoint._generation = tally, generation
         return checkpoint
 
-    def _mark(self, shard: StrPath | ShardRecord, rows: Rows | None, reason: str | None) -> None:
+    def _mark(
+        self, shard: StrPath | ShardRecord, rows: RowRange | None, reason: str | None
+    ) -> None:
         marks = [with_outcome(blank, rows, reason) for blank in self._find(shard, rows is not None)]
         if self._journal is not None:
             self._journal.append(marks)
@@ -227,7 +229,7 @@ class Checkpoint:
         return key in self._marks.ids or not left, has_failed
 
     def _of_records(self, records: list[ShardRecord]) -> list[tuple[bool, bool]]:
-        progress = Progress(self._state(), ShardManifest(records), complete=False)
+        progress = JobProgress(self._state(), ShardManifest(records), complete=False)
         progress.warn()
         return [
             (
@@ -300,10 +302,10 @@ class Checkpoint:
         failed.update(self.failed)
 
 
-def _has_rows(edges: list[int], rows: Rows | None) -> bool:
+def _has_rows(edges: list[int], rows: RowRange | None) -> bool:
     return rows is not None and rows[0] < rows[1] and not gaps(edges, *rows)
 
 
 def _journal(path: StrPath, options: StorageOptions | None) -> Journal:
-    with using(options):
+    with using_options(options):
         return Journal(path)

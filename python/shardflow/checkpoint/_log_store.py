@@ -7,15 +7,15 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from shardflow._storage.atomic import Draft, naming, sync_folder
+from shardflow._storage.atomic import AtomicFile, errors_naming, sync_folder
 from shardflow._storage.documents import (
-    HEAD,
+    HEAD_BYTES,
     read_document,
     read_json,
     write_atomically,
 )
 from shardflow._storage.paths import LOGS_FOLDER, StrPath
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 
 T = TypeVar("T")
 
@@ -40,17 +40,17 @@ class LogStore:
         self._home = os.path.join(folder, LOGS_FOLDER, base)
 
     def read(self, build: Callable[[Any], T]) -> T:
-        with naming(self.name):
+        with errors_naming(self.name):
             return read_json(self._file, build, name=self.name)
 
     def head(self) -> bytes:
-        with naming(self.name), open(self._file, "rb") as file:
-            return file.read(HEAD)
+        with errors_naming(self.name), open(self._file, "rb") as file:
+            return file.read(HEAD_BYTES)
 
     def stamp(self) -> tuple[int, int, int] | None:
         """Return something that changes when the file is replaced, or None if there is none."""
         try:
-            with naming(self.name):
+            with errors_naming(self.name):
                 status = os.stat(self._file)
         except FileNotFoundError:
             return None
@@ -67,14 +67,14 @@ class LogStore:
         return {os.path.basename(self.name), os.path.basename(self._file)}
 
     def write(self, pieces: Iterable[bytes]) -> None:
-        with naming(self.name):
+        with errors_naming(self.name):
             write_atomically(self._file, pieces)
 
     def write_pending(
         self, generation: str, pieces: Iterable[bytes], is_wanted: Callable[[], bool]
     ) -> bool:
         """Replace the file if that is still wanted, and `cancel_pending` has not run since."""
-        with naming(self.name), Draft(self._file) as draft:
+        with errors_naming(self.name), AtomicFile(self._file) as draft:
             for piece in pieces:
                 draft.write(piece)
             pending = self.locate(generation, _PENDING, os.path.basename(draft.path))
@@ -106,7 +106,7 @@ class LogStore:
     def claim(self, generation: str) -> str | None:
         """Propose a generation, and return the first proposal. None if that was just released."""
         draft, claim = self.locate(f".{generation}"), self.locate(CLAIM)
-        with naming(self.name):
+        with errors_naming(self.name):
             os.makedirs(os.path.join(draft, generation))
             try:
                 # Of all renames onto one folder, only the first finds it absent or empty.
@@ -137,7 +137,7 @@ class LogStore:
             other = copy.copy(self)
             other._file = os.path.join(os.path.dirname(self._file), name)
             other._home = os.path.join(os.path.dirname(self._home), name)
-            other.name = public(other._file)
+            other.name = redact_url(other._file)
             other.is_stream = os.path.exists(other._file) and not os.path.isfile(other._file)
             found.append(other)
         return found
@@ -150,7 +150,7 @@ class LogStore:
     def make(self, generation: str) -> None:
         folder = self.locate(generation, _PENDING)
         if not os.path.isdir(folder):
-            with naming(self.name):
+            with errors_naming(self.name):
                 os.makedirs(folder, exist_ok=True)
             for _ in range(5):
                 sync_folder(folder := os.path.dirname(folder))
@@ -159,7 +159,7 @@ class LogStore:
         return os.path.join(self._home, *names)
 
     def shown(self, generation: str) -> str:
-        return public(self.locate(generation))
+        return redact_url(self.locate(generation))
 
     def identity(self, generation: str) -> str:
         """Return something that differs for a copy of the folder, on another machine too."""
@@ -196,7 +196,7 @@ class LogStore:
         """Add to a log of one's own, and return whether it still had its name once synced."""
         path, create = self.locate(generation, name), os.O_WRONLY | os.O_CREAT | os.O_EXCL
         try:
-            with naming(path):
+            with errors_naming(path):
                 descriptor = os.open(path, create if new else os.O_WRONLY | os.O_APPEND, 0o666)
                 with open(descriptor, "wb") as file:
                     file.write(data)

@@ -8,12 +8,12 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from shardflow._storage.documents import HEAD
-from shardflow._storage.options import access, granted
+from shardflow._storage.documents import HEAD_BYTES
+from shardflow._storage.options import scope_options, using_scopes
 from shardflow._storage.paths import LOGS_FOLDER
 from shardflow._storage.registry import remote_store
 from shardflow._storage.remote.store import RemoteStore
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.checkpoint._log_store import CLAIM, MARK, LogStore
 
 T = TypeVar("T")
@@ -21,22 +21,27 @@ T = TypeVar("T")
 
 class ObjectLogStore(LogStore):
     def __init__(self, url: str) -> None:
-        self.name, self.is_stream, self._file, self._access = public(url), False, url, access()
+        self.name, self.is_stream, self._file, self._access = (
+            redact_url(url),
+            False,
+            url,
+            scope_options(),
+        )
         folder, base = os.path.split(url)
         self._home = os.path.join(folder, LOGS_FOLDER, base)
 
     @property
     def _store(self) -> RemoteStore:
-        with granted(self._access):
+        with using_scopes(self._access):
             return remote_store(self._file)
 
     def read(self, build: Callable[[Any], T]) -> T:
-        with granted(self._access):
+        with using_scopes(self._access):
             return super().read(build)
 
     def head(self) -> bytes:
         with self._store.open(self._file) as file:
-            return file.read(HEAD)
+            return file.read(HEAD_BYTES)
 
     def stamp(self) -> tuple[int, int, int] | None:
         try:
@@ -48,10 +53,10 @@ class ObjectLogStore(LogStore):
         return 0, found.size, found.modified
 
     def is_at(self, path: str) -> bool:
-        return public(path) == self.name
+        return redact_url(path) == self.name
 
     def write(self, pieces: Iterable[bytes]) -> None:
-        with granted(self._access):
+        with using_scopes(self._access):
             super().write(pieces)
 
     def write_pending(
@@ -94,14 +99,14 @@ class ObjectLogStore(LogStore):
         return {name for name in names if name[0] != "."} if names else None
 
     def get(self, generation: str, name: str, decode: Callable[[bytes], T]) -> T | None:
-        with granted(self._access):
+        with using_scopes(self._access):
             return super().get(generation, name, decode)
 
     def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterable[T]:
         return self._store.each(work, names)
 
     def put(self, generation: str, name: str, pieces: Iterable[bytes]) -> None:
-        with granted(self._access):
+        with using_scopes(self._access):
             super().put(generation, name, pieces)
 
     def append(self, generation: str, name: str, data: bytes, *, new: bool) -> bool:

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from shardflow._storage.overwrite import Targets
+from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import local_name, stored_name
 from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Mark, copies_of, new_attempt
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 
-Rows = tuple[int, int]
+RowRange = tuple[int, int]
 
 
 class Catalog:
@@ -123,7 +123,7 @@ def mark_of(record: ShardRecord) -> Mark:
     return Mark(digest, os.fspath(record.path), row_count=count)
 
 
-def rows_of(shard: object, rows: Rows | range | None) -> Rows | None:
+def rows_of(shard: object, rows: RowRange | range | None) -> RowRange | None:
     """Return the rows that are meant, or None for the whole shard."""
     if rows is None:
         return (shard.row_start, shard.row_end) if isinstance(shard, ShardSlice) else None
@@ -142,7 +142,7 @@ def rows_of(shard: object, rows: Rows | range | None) -> Rows | None:
     return start, end
 
 
-def with_outcome(blank: Mark, rows: Rows | None, reason: str | None) -> Mark:
+def with_outcome(blank: Mark, rows: RowRange | None, reason: str | None) -> Mark:
     """Return the mark as failed for a reason, or else with these rows done, or all."""
     if reason is not None:
         return replace(blank, edges=[], failures=new_attempt(reason))
@@ -161,4 +161,4 @@ def refuse_shard(journal: Journal, manifest: ShardManifest) -> None:
     """Raise unless the file is ours already, or is none of the manifest's shards."""
     store = journal.store
     if not (store.is_stream or (store.stamp() and journal.is_ours())):
-        Targets([store.name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))
+        OutputGuard([store.name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))

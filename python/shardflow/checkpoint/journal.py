@@ -14,7 +14,7 @@ from typing import Any
 
 from shardflow import _json
 from shardflow._storage.paths import StrPath
-from shardflow._storage.urls import is_url, normal
+from shardflow._storage.urls import is_url, normalize_url
 from shardflow.checkpoint._journal_reader import (
     LOCATION,
     LOG,
@@ -39,7 +39,7 @@ class Journal(Reader):
     """One checkpoint on disk. It holds nothing open, so threads and forks may share it."""
 
     def __init__(self, path: StrPath) -> None:
-        super().__init__(_store_at(normal(os.fspath(path))))
+        super().__init__(_store_at(normalize_url(os.fspath(path))))
         self.generation: str | None = None
         self._location: str | None = None
         # By process, its logs that no thread is writing to.

@@ -4,7 +4,7 @@ import os
 import warnings
 from typing import NamedTuple
 
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow.checkpoint.marks import Mark, Marks, add_range, copies_of, gaps, ranges_of
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models.manifest import ShardManifest
@@ -18,7 +18,7 @@ class _Shard(NamedTuple):
     row_count: int | None
 
 
-class Progress:
+class JobProgress:
     """By row of the manifest: the shards that are done, and the others' rows and failures.
 
     A mark belongs to the shard with its content and its path, joined to the root. A move is never
@@ -97,7 +97,7 @@ class Progress:
         if self._assumed:
             cause = "they were marked without" if self._complete else "these are records, and not"
             message = (
-                f"{name}: assuming that the marks for {counted(len(self._assumed), 'shard')}, such "
+                f"{name}: assuming that the marks for {count_noun(len(self._assumed), 'shard')}, such "
                 f"as {min(self._assumed)}, are this dataset's: {cause} the manifest, so the roots "
                 "cannot be compared"
             )
@@ -120,12 +120,12 @@ class Progress:
         messages = []
         if changed:
             messages.append(
-                f"{counted(len(changed), 'shard')} changed after being marked and must be done "
+                f"{count_noun(len(changed), 'shard')} changed after being marked and must be done "
                 f"again, such as {min(changed)}"
             )
         if strange and (self._complete or not (self.done or self.edges or self.failures)):
             messages.append(
-                f"it has marks for {counted(len(strange), 'shard')} not in the manifest, such as "
+                f"it has marks for {count_noun(len(strange), 'shard')} not in the manifest, such as "
                 f"{min(strange)}; is it another dataset's?"
                 + " If the data moved, run `checkpoint --moved OLD NEW`"
                 * may_have_moved

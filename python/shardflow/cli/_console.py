@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TextIO
 
 from shardflow._text import printable
-from shardflow.errors import _without_secrets
+from shardflow.errors import redact_secrets
 
 FAILED = 1
 DRIFT = 2
@@ -60,7 +60,7 @@ def say(message: str) -> None:
     """Print one line on stderr."""
     if sys.stderr is not None:
         try:
-            print(printable(_without_secrets(message)), file=sys.stderr, flush=True)
+            print(printable(redact_secrets(message)), file=sys.stderr, flush=True)
         except OSError:
             _discard(sys.stderr)
 

@@ -4,7 +4,7 @@ import os
 import sys
 
 from shardflow._storage.documents import open_document
-from shardflow._text import without_mark
+from shardflow._text import strip_bom
 from shardflow.errors import InputError
 
 _LARGEST_LIST = 1 << 30
@@ -26,7 +26,7 @@ def read_names(source: str) -> list[bytes]:
             data = file.read(_LARGEST_LIST + 1)
     if len(data) > _LARGEST_LIST:
         raise InputError(f"{source}: the list of files is past the limit of 1 GiB")
-    data = without_mark(data)
+    data = strip_bom(data)
     names = data.split(b"\0") if b"\0" in data else data.splitlines()
     return [name for name in names if name.strip()]
 

@@ -10,12 +10,12 @@ from typing import BinaryIO
 from shardflow import _native
 from shardflow._scan.options import Excluded
 from shardflow._storage.documents import open_document, prepare_output, write_atomically
-from shardflow._storage.overwrite import Targets
+from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import LOGS_FOLDER
-from shardflow._storage.urls import is_url, normal, public
+from shardflow._storage.urls import is_url, normalize_url, redact_url
 from shardflow.cli._console import emit_pieces
 from shardflow.errors import InputError
-from shardflow.manifest.files import PARQUET_MAGIC, encode_manifest, packing_of
+from shardflow.manifest.files import PARQUET_MAGIC, compression_of, encode_manifest
 from shardflow.models import ShardManifest
 from shardflow.models.table import Table
 from shardflow_native import Scanner
@@ -39,7 +39,7 @@ class Destination:
     """The file named by `-o`, or stdout."""
 
     def __init__(self, path: str | None) -> None:
-        path, stdout = path and normal(path), _stdout_status()
+        path, stdout = path and normalize_url(path), _stdout_status()
         existing = _status(path) if path else None
         is_stdout = path == "-" or (existing and stdout and os.path.samestat(existing, stdout))
         self.path = None if is_stdout else path
@@ -49,7 +49,7 @@ class Destination:
         self._head = b""
         self.holds_manifest = False
         if self.path and is_url(self.path):
-            self.file = public(self.path)
+            self.file = redact_url(self.path)
         elif self.path and existing and os.path.isfile(self.path):
             self.file, self._size = existing, existing.st_size
         if self.path and self.file:
@@ -71,8 +71,8 @@ class Destination:
     def refuse_any_of(self, paths: Iterable[str], role: str) -> None:
         self._targets().refuse(filter(None, paths), role)
 
-    def _targets(self) -> Targets:
-        return Targets([] if self._size is None else [self.path or ""])
+    def _targets(self) -> OutputGuard:
+        return OutputGuard([] if self._size is None else [self.path or ""])
 
     def prepare(self, shards: Table, base: str, *, for_manifest: bool = False) -> None:
         """Refuse a shard, make the folder, and see that it can be written."""
@@ -119,7 +119,7 @@ class Destination:
 
 def _begins_a_manifest(head: bytes) -> bool:
     """Judge by the first bytes, so that a damaged manifest can be replaced too."""
-    if packing := packing_of(head):
+    if packing := compression_of(head):
         with contextlib.suppress(ValueError):
             head = _native.decompress(packing, head, _HEAD)
     text = head.replace(b"\0", b"")

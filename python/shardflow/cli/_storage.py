@@ -8,7 +8,7 @@ from typing import Any
 import typer
 from typer.core import TyperOption
 
-from shardflow._storage.options import access, granted
+from shardflow._storage.options import scope_options, using_scopes
 from shardflow._storage.urls import is_url
 
 _SECRET = re.compile("key|secret|token|pass|headers|name|id$", re.IGNORECASE)
@@ -22,7 +22,7 @@ class _StorageOption(TyperOption):
         if options := _parsed(opts.get("storage_option") or ()):
             given = (value for name, value in opts.items() if name not in _NOT_OPENED)
             paths = (p for v in given for p in (v if isinstance(v, list | tuple) else [v]))
-            ctx.with_resource(granted(access(options, *paths)))
+            ctx.with_resource(using_scopes(scope_options(options, *paths)))
         return super().handle_parse_result(ctx, opts, args)
 
 

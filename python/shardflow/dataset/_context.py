@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardflow._arguments import require_count
-from shardflow._executors.base import executor_named
+from shardflow._executors.base import create_executor
 from shardflow._native import default_threads
-from shardflow._storage.options import StorageOptions, granted, iterating
+from shardflow._storage.options import StorageOptions, iterate_with_scopes, using_scopes
 from shardflow._storage.paths import StrPath
-from shardflow._storage.urls import normal
+from shardflow._storage.urls import normalize_url
 from shardflow.dataset._plan.ops import Pipeline
 from shardflow.dataset._plan.storage_options import access_of
 from shardflow.dataset._run.compiler import compiled, explained, require_clear_way
@@ -67,8 +67,8 @@ class Context:
             max_workers = min(default_threads(), _MOST_WORKERS)
         self.max_workers = max_workers
         self.max_shard_failures = require_count("max_shard_failures", max_shard_failures)
-        self._executor = executor_named(executor, max_workers, address)
-        self._spill_dir = None if spill_dir is None else normal(os.fspath(spill_dir))
+        self._executor = create_executor(executor, max_workers, address)
+        self._spill_dir = None if spill_dir is None else normalize_url(os.fspath(spill_dir))
         self._storage_options = storage_options
         self._shared: dict[str, bytes] = {}
         self._keeps_workers = False
@@ -100,7 +100,7 @@ class Context:
         Raises:
             ShardError: It names the shard, and has the original exception as its cause.
         """
-        with granted(access_of(ds, self._storage_options, self._spill_dir)):
+        with using_scopes(access_of(ds, self._storage_options, self._spill_dir)):
             stage = compiled(ds)
             if verbose or dry_run:
                 print(explained(stage), file=sys.stdout if dry_run else sys.stderr)
@@ -120,7 +120,7 @@ class Context:
 
     def _stream(self, ds: Pipeline) -> Iterator[Any]:
         """Run the last stage in this thread, an item at a time, and any others in the workers."""
-        return iterating(access_of(ds), lambda: self._items(ds))
+        return iterate_with_scopes(access_of(ds), lambda: self._items(ds))
 
     def _items(self, ds: Pipeline) -> Iterator[Any]:
         stage = compiled(ds)

@@ -10,9 +10,9 @@ from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import OnError
 from shardflow._rows.writers.formats import OutputFormat
-from shardflow._storage.options import StorageOptions, granted
+from shardflow._storage.options import StorageOptions, using_scopes
 from shardflow._storage.paths import StrPath
-from shardflow._storage.urls import normal
+from shardflow._storage.urls import normalize_url
 from shardflow.dataset._plan import ops
 from shardflow.dataset._plan.ops import Function
 from shardflow.dataset._plan.output_patterns import fields_of
@@ -71,7 +71,7 @@ class Dataset:
         from shardflow.dataset._plan.storage_options import access_of
         from shardflow.dataset._run.compiler import compiled, explained
 
-        with granted(access_of(self)):
+        with using_scopes(access_of(self)):
             print(text := explained(compiled(self)))
         return text
 
@@ -405,7 +405,7 @@ class Dataset:
         options: StorageOptions | None,
     ) -> "Dataset":
         if not callable(pattern):
-            fields_of(pattern := normal(os.fspath(pattern)))
+            fields_of(pattern := normalize_url(os.fspath(pattern)))
         if schema is not None and type(schema).__name__ != "Schema":
             raise TypeError(f"schema must be a pyarrow.Schema, not {schema!r:.80}")
         return self._then(
@@ -416,7 +416,7 @@ class Dataset:
 
 
 def _text(value: Any) -> Any:
-    return normal(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
+    return normalize_url(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def _function(value: object) -> Function:

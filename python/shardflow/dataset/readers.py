@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from shardflow._rows.chunks import items
-from shardflow._rows.readers.loader import Loader, Source, as_spec
+from shardflow._rows.chunks import to_items
+from shardflow._rows.readers.loader import InputFile, Loader, as_spec
 from shardflow._rows.readers.request import FOR_DICTS, InputFileSpec, OnError
-from shardflow._rows.task import will_read
-from shardflow._storage.options import StorageOptions, access, iterating
+from shardflow._rows.task import record_read
+from shardflow._storage.options import StorageOptions, iterate_with_scopes, scope_options
 from shardflow._storage.registry import store_for
 from shardflow.errors import FormatError
 
@@ -29,7 +29,7 @@ __all__ = [
 
 
 def load_file(
-    source: Source,
+    source: InputFile,
     *,
     on_error: OnError = "raise",
     header: bool | None = None,
@@ -46,33 +46,39 @@ def load_file(
 
 
 def load_jsonl(
-    source: Source, *, on_error: OnError = "raise", storage_options: StorageOptions | None = None
+    source: InputFile, *, on_error: OnError = "raise", storage_options: StorageOptions | None = None
 ) -> Iterator[Any]:
     """Read JSON Lines, whatever the name. Values come back as written."""
     return _records(Loader(format="jsonl", on_error=on_error), source, storage_options)
 
 
-def load_parquet(source: Source, *, storage_options: StorageOptions | None = None) -> Iterator[Any]:
+def load_parquet(
+    source: InputFile, *, storage_options: StorageOptions | None = None
+) -> Iterator[Any]:
     """Read Parquet, whatever the name."""
     return _records(Loader(format="parquet"), source, storage_options)
 
 
-def load_vortex(source: Source, *, storage_options: StorageOptions | None = None) -> Iterator[Any]:
+def load_vortex(
+    source: InputFile, *, storage_options: StorageOptions | None = None
+) -> Iterator[Any]:
     """Read Vortex, whatever the name."""
     return _records(Loader(format="vortex"), source, storage_options)
 
 
 def load_zip_members(
-    source: Source, pattern: str = "*", *, storage_options: StorageOptions | None = None
+    source: InputFile, pattern: str = "*", *, storage_options: StorageOptions | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yield `{"filename", "content"}` for each file whose name matches. `*` crosses folders."""
-    return iterating(access(storage_options), lambda: _members(_spec(source).path, pattern))
+    return iterate_with_scopes(
+        scope_options(storage_options), lambda: _members(_spec(source).path, pattern)
+    )
 
 
 def _members(path: str, pattern: str) -> Iterator[dict[str, Any]]:
     import zipfile
 
-    will_read(path)
+    record_read(path)
     with store_for(path).open(path) as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -90,20 +96,20 @@ def _members(path: str, pattern: str) -> Iterator[dict[str, Any]]:
             raise FormatError(f"{path}: cannot be read as a zip archive: {cause}") from error
 
 
-def _spec(source: Source) -> InputFileSpec:
+def _spec(source: InputFile) -> InputFileSpec:
     spec = as_spec(source)
     if spec is None:
         raise TypeError(f"a reader takes a path or an InputFileSpec, not {source!r:.80}")
     return spec
 
 
-def _records(loader: Loader, source: Source, options: StorageOptions | None) -> Iterator[Any]:
+def _records(loader: Loader, source: InputFile, options: StorageOptions | None) -> Iterator[Any]:
     if options is None:
         return _items(loader, source)
-    return iterating(access(options), lambda: _items(loader, source))
+    return iterate_with_scopes(scope_options(options), lambda: _items(loader, source))
 
 
-def _items(loader: Loader, source: Source) -> Iterator[Any]:
+def _items(loader: Loader, source: InputFile) -> Iterator[Any]:
     spec = _spec(source)
     for rows in replace(loader, hints=FOR_DICTS).load(spec):
-        yield from items(rows, spec.path)
+        yield from to_items(rows, spec.path)

@@ -11,10 +11,10 @@ from typing import Any
 from shardflow._rows.chunks import Chunk
 from shardflow._rows.task import current_task, eager_target
 from shardflow._rows.writers.formats import OutputFormat, require_fitting_name, write
-from shardflow._storage.options import StorageOptions, using
-from shardflow._storage.overwrite import Targets
+from shardflow._storage.options import StorageOptions, using_options
+from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import StrPath
-from shardflow._storage.urls import normal
+from shardflow._storage.urls import normalize_url
 
 __all__ = ["write_binary_file", "write_jsonl_file", "write_parquet_file", "write_vortex_file"]
 
@@ -62,13 +62,13 @@ def _write_now(
     schema: Any,
     options: StorageOptions | None,
 ) -> dict[str, Any]:
-    name = normal(os.fspath(path))
+    name = normalize_url(os.fspath(path))
     require_fitting_name(kind, name)
-    target, task = Targets([name]), current_task()
+    target, task = OutputGuard([name]), current_task()
     target.refuse(task.declared if task else ())
     token = eager_target.set(target)
     try:
-        with using(options):
+        with using_options(options):
             return {"path": name, "count": write(kind, [Chunk(records)], name, schema).count}
     finally:
         eager_target.reset(token)

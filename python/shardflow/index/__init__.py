@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from shardflow._scan.inputs import Inputs
-from shardflow._scan.options import ExecutorName, Hash, IoMode, Progress, Request
+from shardflow._scan.options import ExecutorName, Hash, IoMode, ProgressCallback, ScanOptions
 from shardflow._scan.selection import Filters
-from shardflow._storage.options import StorageOptions, using
+from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath
 from shardflow.errors import ShardflowWarning
 from shardflow.index.indexer import Indexer
@@ -36,7 +36,7 @@ def build_manifest(
     threads: int | None = None,
     io: IoMode = "auto",
     io_depth: int | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     storage_options: StorageOptions | None = None,
     trust_store: bool = False,
     executor: ExecutorName = "local",
@@ -65,7 +65,7 @@ def build_manifest(
         UnreadableError: It lists every path that could not be read. If an input does not exist,
             it is also a `FileNotFoundError`.
     """
-    with using(storage_options):
+    with using_options(storage_options):
         inputs = Inputs()
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
         inputs.add_arguments(os.fspath(path) for path in given)
@@ -75,7 +75,7 @@ def build_manifest(
             warn=messages.append,
             root=None if root is None else os.fspath(root),
             filters=Filters(_as_tuple(include), _as_tuple(exclude), hidden),
-            request=Request(
+            request=ScanOptions(
                 hash=hash,
                 rows=rows,
                 deep=deep,

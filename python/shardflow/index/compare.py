@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardflow._scan.inputs import Inputs
-from shardflow._scan.options import Request
-from shardflow._scan.patterns import escaped
-from shardflow._scan.scan import MISSING, measure, without_rows
-from shardflow._scan.selection import Filters, from_stored, input_folder
+from shardflow._scan.options import ScanOptions
+from shardflow._scan.patterns import escape_glob
+from shardflow._scan.scan import MISSING_ERRNOS, stat_files, without_rows
+from shardflow._scan.selection import Filters, decode_selection, input_folder
 from shardflow._storage.paths import is_within, local_name, locate, stored_name
-from shardflow._storage.urls import is_url, public
+from shardflow._storage.urls import is_url, redact_url
 from shardflow.errors import FormatError, InputError
 from shardflow.manifest.base import Base
 from shardflow.models import ShardManifest
@@ -22,16 +22,16 @@ class Changes(NamedTuple):
     removed: list[str]
 
 
-def changes(old: ShardManifest, new: ShardManifest) -> Changes:
+def find_changes(old: ShardManifest, new: ShardManifest) -> Changes:
     """With no digest in common, only sizes can show a change."""
-    before, after = (manifest._table() for manifest in aligned(old, new))
+    before, after = (manifest._table() for manifest in align_paths(old, new))
     digests = [name for name in digests_of(before) if name in digests_of(after)]
     removed, _, pairs = before.compare(after, ["size_bytes", *digests])
     changed = before.take([row for row, _ in pairs]).column("path")
     return Changes(changed, before.take(removed).column("path"))
 
 
-def aligned(old: ShardManifest, new: ShardManifest) -> tuple[ShardManifest, ShardManifest]:
+def align_paths(old: ShardManifest, new: ShardManifest) -> tuple[ShardManifest, ShardManifest]:
     """Spell the paths of both alike, however their inputs were spelled.
 
     Input folders that lie one in the other are compared in place. Any others are copies.
@@ -50,14 +50,14 @@ def aligned(old: ShardManifest, new: ShardManifest) -> tuple[ShardManifest, Shar
 
 def _place(manifest: ShardManifest, folder: str) -> str:
     place = locate(local_name(manifest.root or ""), folder)
-    return os.path.join(public(place) if is_url(place) else os.path.realpath(place), "")
+    return os.path.join(redact_url(place) if is_url(place) else os.path.realpath(place), "")
 
 
 def with_settings_of(
-    manifest: ShardManifest, filters: Filters, request: Request
-) -> tuple[Filters, Request]:
+    manifest: ShardManifest, filters: Filters, request: ScanOptions
+) -> tuple[Filters, ScanOptions]:
     """Fill in what the user did not give from how the manifest was made."""
-    stored, selection = from_stored(manifest.selection)[1], manifest.selection or {}
+    stored, selection = decode_selection(manifest.selection)[1], manifest.selection or {}
     filters = Filters(
         filters.include or stored.include,
         filters.exclude or stored.exclude,
@@ -78,7 +78,7 @@ def inputs_of(manifest: ShardManifest, base: Base) -> Inputs:
     """Return the inputs that made a manifest, less the files that have gone."""
     if manifest.part:
         raise InputError(f"{manifest._file}: it is only a part; `merge` the parts first")
-    table, (searches, _) = manifest._table(), from_stored(manifest.selection)
+    table, (searches, _) = manifest._table(), decode_selection(manifest.selection)
     unusual = table.take(table.unusual_paths()).column("path")
     for path in [*unusual, *(folder for folder, _ in searches)]:
         if refusal := base.refusal(os.path.join(path, "") if path else path):
@@ -88,16 +88,18 @@ def inputs_of(manifest: ShardManifest, base: Base) -> Inputs:
     for folder, patterns in searches:
         place = base.locate(os.path.join(folder, "")) or os.curdir
         if patterns:
-            inputs.add_arguments(os.path.join(escaped(place), local_name(p)) for p in patterns)
+            inputs.add_arguments(os.path.join(escape_glob(place), local_name(p)) for p in patterns)
         else:
             inputs.add_paths([place])
     folders = tuple(os.path.join(folder, "") for folder, patterns in searches if not patterns)
     rows = [row for row, path in enumerate(table.column("path")) if not path.startswith(folders)]
     named, folder = table.take(rows).rebased(base.prefix, ""), base.folder or ""
     if len(named):
-        from shardflow._storage.listing import Objects
+        from shardflow._storage.listing import ObjectListing
 
-        found = measure(named, folder, Request(), objects=Objects() if is_url(folder) else None)
-        gone = [row for row, number, _ in found.failures if number in MISSING]
+        found = stat_files(
+            named, folder, ScanOptions(), objects=ObjectListing() if is_url(folder) else None
+        )
+        gone = [row for row, number, _ in found.failures if number in MISSING_ERRNOS]
         inputs.add_paths(locate(folder, path) for path in without_rows(named, gone).column("path"))
     return inputs

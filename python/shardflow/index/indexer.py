@@ -10,17 +10,17 @@ from shardflow import _json
 from shardflow._scan.cache import cache_folder, cache_settings
 from shardflow._scan.finding import find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
-from shardflow._scan.options import Excluded, Progress, Request
-from shardflow._scan.roots import absolute, default_root
-from shardflow._scan.scan import Reading, measure, read, without_rows
-from shardflow._scan.selection import Filters, Reasons, to_stored
+from shardflow._scan.options import Excluded, ProgressCallback, ScanOptions
+from shardflow._scan.roots import absolute_path, default_root
+from shardflow._scan.scan import ScanOutcome, scan_files, stat_files, without_rows
+from shardflow._scan.selection import Filters, Reasons, encode_selection
 from shardflow._storage.paths import local_name, stored_name
-from shardflow._storage.urls import is_url, public, top_of
-from shardflow._text import counted
+from shardflow._storage.urls import bucket_of, is_url, redact_url
+from shardflow._text import count_noun
 from shardflow.errors import InputError, MissingInputError, UnreadableError
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import version_for
-from shardflow.models.table import Table, to_records, value_of
+from shardflow.models.table import Table, parse_field, to_records
 
 # Up to this many files, permissions are checked before hours go into hashing the others.
 _PRECHECKED_FILES = 20_000
@@ -34,7 +34,7 @@ class Indexer:
     warn: Callable[[str], object]
     root: str | None = None
     filters: Filters = field(default_factory=Filters)
-    request: Request = field(default_factory=Request)
+    request: ScanOptions = field(default_factory=ScanOptions)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     skip_unreadable: bool = False
     allow_empty: bool = False
@@ -48,12 +48,12 @@ class Indexer:
                 f"there is no part {self.part[0]} of {self.part[1]}; they count from 0"
             )
         self._root, objects = (
-            None if self.root is None else absolute(self.root),
+            None if self.root is None else absolute_path(self.root),
             self.inputs.objects,
         )
         if objects is not None:
             (top, *_), anchors = self.inputs.tops.values(), self.inputs.anchors()
-            self._root = self.inputs.pinned(self._root or default_root(anchors) or public(top))
+            self._root = self.inputs.pinned(self._root or default_root(anchors) or redact_url(top))
         elif self.request.trust_store:
             raise InputError("only a store reports digests, and these inputs are not URLs")
         self.base = self._root or ""
@@ -63,7 +63,7 @@ class Indexer:
     def find(self) -> Table:
         """Return the files to scan. Fails early if it is already clear that some cannot be."""
         found = find_files(self.inputs, self._root, self.filters, self.request)
-        self._head.selection = to_stored(found.searches, found.filters, self.request)
+        self._head.selection = encode_selection(found.searches, found.filters, self.request)
         for path, reason in sorted(set(found.skipped)):
             self.warn(f"skipped {path}: {reason}")
 
@@ -74,7 +74,7 @@ class Indexer:
                 self.warn(f"{pattern}: {NO_MATCH}")
         worth_checking = len(files) <= _PRECHECKED_FILES and not self.update
         if not (self.skip_unreadable or self.inputs.objects) and (unreadable or worth_checking):
-            unreadable += measure(files, self.base, self.request, opening=True).unreadable(
+            unreadable += stat_files(files, self.base, self.request, opening=True).unreadable(
                 self.base
             )
         self._give_up_on(unreadable)
@@ -83,14 +83,14 @@ class Indexer:
     def scan(
         self,
         files: Table,
-        progress: Progress | None = None,
+        progress: ProgressCallback | None = None,
         output: Excluded = None,
         previous: Callable[[], ShardManifest | None] = lambda: None,
     ) -> ShardManifest:
         """Read the files, except `output` under any name, and keep `previous`'s metadata."""
         job = [self._head.selection, self.inputs.files, self.request.hash, self.part]
         cache = cache_settings(files, self.base, job, self.update) if self.cache else None
-        reading = read(
+        reading = scan_files(
             files,
             self.base,
             self.request,
@@ -125,7 +125,9 @@ class Indexer:
 
         gone = old.take(old.compare(table, [])[0])
         lost = [
-            n for text, n, _ in gone.groups("metadata") if value_of(text) not in ({}, self.metadata)
+            n
+            for text, n, _ in gone.groups("metadata")
+            if parse_field(text) not in ({}, self.metadata)
         ]
         if lost and self.part is not None and len(gone.compare(self._found, [])[0]) < len(gone):
             raise InputError(
@@ -133,14 +135,14 @@ class Indexer:
                 "update the merged manifest instead, or give the metadata with --meta"
             )
         if lost:
-            records = counted(sum(lost), "earlier record")
+            records = count_noun(sum(lost), "earlier record")
             self.warn(f"the metadata of {records} is dropped, as this manifest has no such paths")
         return table.rebased(prefix, "")
 
     def _still_holds_data(self, root: str | None) -> bool:
         if root and is_url(root) and is_url(self.base):
             # Another folder of one bucket, unlike another commit of one repository.
-            return top_of(root) == top_of(self.base)
+            return bucket_of(root) == bucket_of(self.base)
         return not is_url(root or "") and os.path.isdir(local_name(root or os.curdir))
 
     def _share_of(self, files: Table) -> Table:
@@ -166,11 +168,11 @@ class Indexer:
         for path, cause in failures:
             self.warn(f"skipped {path}: {cause}")
 
-    def _report(self, table: Table, reading: Reading) -> None:
+    def _report(self, table: Table, reading: ScanOutcome) -> None:
         for record in damaged_records(table):
             self.warn(describe_problem(record))
         for note, paths in reading.notes.items():
-            others = f" and {counted(len(paths) - 5, 'other')}" if len(paths) > 5 else ""
+            others = f" and {count_noun(len(paths) - 5, 'other')}" if len(paths) > 5 else ""
             self.warn(f"{', '.join(paths[:5])}{others}: {note}")
         if reading.cache_error:
             cause = f"cannot write the cache in {cache_folder()}: {reading.cache_error}"
@@ -178,7 +180,7 @@ class Indexer:
 
 
 def _with_metadata(given: Mapping[str, Any], text: str) -> str:
-    return _json.dumps({**(value_of(text) or {}), **given}) if given else text or "{}"
+    return _json.dumps({**(parse_field(text) or {}), **given}) if given else text or "{}"
 
 
 def damaged_records(table: Table) -> list[ShardRecord]:

@@ -33,11 +33,11 @@ def remaining_records(manifest: ShardManifest, checkpoint: "Marked | StrPath") -
     A shard with only some rows marked remains.
     """
     from shardflow.checkpoint.journal import read_marks
-    from shardflow.checkpoint.progress import Progress
+    from shardflow.checkpoint.progress import JobProgress
 
     name, marks = read_marks(checkpoint)
     if not marks.has_paths():
         return [record for record in manifest.records if record.shard_id not in marks.ids]
-    progress = Progress(marks, manifest)
+    progress = JobProgress(marks, manifest)
     progress.warn(name)
     return [record for row, record in enumerate(manifest.records) if row not in progress.done]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from shardflow._scan.selection import input_folder
 from shardflow._storage.paths import StrPath, is_within, local_name, locate, stored_name
 from shardflow._storage.registry import remote_store, store_for
-from shardflow._storage.urls import is_url, normal, public, top_of
+from shardflow._storage.urls import bucket_of, is_url, normalize_url, redact_url
 from shardflow.errors import InputError, ShardflowError
 from shardflow.models import ShardManifest
 from shardflow.models.record import is_shard
@@ -31,7 +31,7 @@ class Base:
     @property
     def name(self) -> str:
         folder = self.folder or ""
-        return public(folder) if is_url(folder) else os.path.abspath(folder)
+        return redact_url(folder) if is_url(folder) else os.path.abspath(folder)
 
     def locate(self, path: str) -> str:
         return locate(self.folder or "", path.removeprefix(self.prefix))
@@ -72,9 +72,9 @@ def base_of(manifest: ShardManifest, base_dir: StrPath | None, *, confined: bool
     file is a candidate too. `confined` keeps a manifest with no root to the working folder.
     """
     if base_dir is not None:
-        base = Base(normal(os.fspath(base_dir)))
+        base = Base(normalize_url(os.fspath(base_dir)))
     elif manifest.root:
-        base = Base(normal(local_name(manifest.root)))
+        base = Base(normalize_url(local_name(manifest.root)))
     else:
         base = Base(os.curdir if confined else None)
     if manifest._file is not None and len(manifest._table()):
@@ -134,7 +134,7 @@ class _Places:
         yield from self._renamings(folder)
         if not os.path.isabs(self._input_folder):
             root = self._manifest.root or ""
-            names = root.removeprefix(top_of(root) if is_url(root) else "").strip("/").split("/")
+            names = root.removeprefix(bucket_of(root) if is_url(root) else "").strip("/").split("/")
             for start in range(len(names)):
                 yield Base(locate(folder, "/".join(names[start:])).rstrip("/") or "/")
             yield Base(folder)
@@ -186,7 +186,7 @@ def _exists(url: str) -> bool:
 
 
 def _resolved(folder: str) -> str:
-    return public(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder)
+    return redact_url(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder)
 
 
 def _is_encodable(path: str) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from shardflow._text import without_mark
+from shardflow._text import strip_bom
 from shardflow.errors import FormatError
 from shardflow.models import ShardManifest
 from shardflow.models.manifest import version_for
@@ -58,7 +58,7 @@ def decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, a comment or part of a PGP signature, with its number."""
-    data = without_mark(data)
+    data = strip_bom(data)
     in_armour = False
     ending = b"\0" if b"\0" in data else rb"\r?\n" if b"\n" in data else b"\r"
     for number, raw in enumerate(re.split(ending, data), 1):

@@ -10,7 +10,7 @@ from shardflow._scan.selection import input_folder
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
 from shardflow.models.manifest import digests_of
-from shardflow.models.table import Table, value_of
+from shardflow.models.table import Table, parse_field
 
 
 def diff_manifests(
@@ -29,11 +29,11 @@ def diff_manifests(
     Raises:
         InputError: The manifests have no digest in common.
     """
-    return compare(baseline, candidate, relative, Side.dicts)
+    return compare(baseline, candidate, relative, DiffSide.dicts)
 
 
 @dataclass
-class Side:
+class DiffSide:
     manifest: ShardManifest
     table: Table
 
@@ -53,7 +53,7 @@ def compare(
     baseline: ShardManifest,
     candidate: ShardManifest,
     relative: bool,
-    listed: Callable[[Side, Sequence[int]], object],
+    listed: Callable[[DiffSide, Sequence[int]], object],
 ) -> dict[str, Any]:
     old, new = _side(baseline, "baseline", relative), _side(candidate, "candidate", relative)
     digests = [name for name in digests_of(old.table) if name in digests_of(new.table)]
@@ -78,7 +78,7 @@ def compare(
     return diff
 
 
-def _side(manifest: ShardManifest, role: str, relative: bool) -> Side:
+def _side(manifest: ShardManifest, role: str, relative: bool) -> DiffSide:
     table = manifest._table()
     if table.irregular() and len(table.sorted_unique()) < len(table):
         records: dict[str, Any] = {}
@@ -95,7 +95,7 @@ def _side(manifest: ShardManifest, role: str, relative: bool) -> Side:
             list(records.values()), selection=manifest.selection, schemas=manifest.schemas
         )
         return _side(unique, role, relative)
-    return Side(
+    return DiffSide(
         manifest, table.rebased(input_folder(manifest.selection, table), "") if relative else table
     )
 
@@ -118,7 +118,7 @@ def _moves(
     return [{"from": sources[path], "to": path} for path in come if path in sources]
 
 
-def _summary(old: Side, new: Side) -> dict[str, dict[str, int | None]]:
+def _summary(old: DiffSide, new: DiffSide) -> dict[str, dict[str, int | None]]:
     totals = zip(old.manifest._totals(), new.manifest._totals(), strict=True)
     return {
         name: {"baseline": a, "candidate": b, "change": None if a is None or b is None else b - a}
@@ -126,11 +126,11 @@ def _summary(old: Side, new: Side) -> dict[str, dict[str, int | None]]:
     }
 
 
-def _columns(side: Side) -> dict[str, set[str]]:
+def _columns(side: DiffSide) -> dict[str, set[str]]:
     """Return the types that each column has in some shard."""
     columns = defaultdict(set)
     for text, _, _ in side.table.groups("schema_id"):
-        for column in side.manifest.schemas.get(value_of(text), []):
+        for column in side.manifest.schemas.get(parse_field(text), []):
             columns[column["name"]].add(column["type"])
     return {name: types - {"null"} or types for name, types in columns.items()}
 

@@ -7,19 +7,19 @@ from collections.abc import Iterable
 
 from shardflow import _json, _native
 from shardflow._storage.documents import (
-    LARGEST_DOCUMENT,
+    MAX_DOCUMENT_BYTES,
     read_document,
     require_json_opening,
     write_atomically,
 )
-from shardflow._storage.options import StorageOptions, using
-from shardflow._storage.overwrite import Targets
+from shardflow._storage.options import StorageOptions, using_options
+from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import StrPath, local_name
-from shardflow._storage.urls import is_url, normal, public
+from shardflow._storage.urls import is_url, normalize_url, redact_url
 from shardflow.errors import FormatError, InputError, ShardflowWarning
 from shardflow.manifest.validate import validate_manifest
 from shardflow.models import ShardManifest
-from shardflow.models.table import tidied
+from shardflow.models.table import normalize_fields
 
 PARQUET_MAGIC = b"PAR1"
 _PACKINGS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
@@ -35,22 +35,22 @@ def save_manifest(
 
     A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
     """
-    with using(storage_options):
-        if os.path.isfile(name := normal(os.fspath(path))) or is_url(name):
-            Targets([name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))
-        write_atomically(path, encode_manifest(manifest, public(os.fspath(path))))
+    with using_options(storage_options):
+        if os.path.isfile(name := normalize_url(os.fspath(path))) or is_url(name):
+            OutputGuard([name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))
+        write_atomically(path, encode_manifest(manifest, redact_url(os.fspath(path))))
 
 
 def load_manifest(path: StrPath, *, storage_options: StorageOptions | None = None) -> ShardManifest:
     """Read a manifest in any form, or raise `FormatError` with the file's name and the fault."""
-    with using(storage_options):
+    with using_options(storage_options):
         return with_file(read_document(path, decode_manifest, require_manifest_opening), path)
 
 
 def with_file(manifest: ShardManifest, path: StrPath) -> ShardManifest:
     """Note where the manifest is kept, unless that is a pipe."""
-    if is_url(name := normal(os.fspath(path))):
-        manifest._file = public(name)
+    if is_url(name := normalize_url(os.fspath(path))):
+        manifest._file = redact_url(name)
     elif os.path.isfile(name):
         manifest._file = os.path.join(
             os.path.realpath(os.path.dirname(name)), os.path.basename(name)
@@ -58,7 +58,7 @@ def with_file(manifest: ShardManifest, path: StrPath) -> ShardManifest:
     return manifest
 
 
-def sound_manifest(given: ShardManifest | StrPath) -> ShardManifest:
+def load_valid_manifest(given: ShardManifest | StrPath) -> ShardManifest:
     """Return a manifest that data may be read by, loading it if need be."""
     if isinstance(given, ShardManifest):
         manifest, name = given, "the manifest"
@@ -85,19 +85,19 @@ def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:
     return [_native.compress(_SUFFIXES[suffix], pieces)] if suffix in _SUFFIXES else pieces
 
 
-def packing_of(data: bytes) -> str | None:
+def compression_of(data: bytes) -> str | None:
     return next((name for magic, name in _PACKINGS.items() if data.startswith(magic)), None)
 
 
 def require_manifest_opening(head: bytes) -> None:
-    if not (head.startswith(PARQUET_MAGIC) or packing_of(head)):
+    if not (head.startswith(PARQUET_MAGIC) or compression_of(head)):
         require_json_opening(head)
 
 
 def decode_manifest(data: bytes) -> ShardManifest:
     if data.startswith(PARQUET_MAGIC):
         return _from_parquet(data)
-    if packing := packing_of(data):
+    if packing := compression_of(data):
         data = _unpacked(packing, data)
     lenient = len(data) <= _LARGEST_LENIENT
     try:
@@ -108,7 +108,7 @@ def decode_manifest(data: bytes) -> ShardManifest:
             raise FormatError(fault) from None
         return ShardManifest.from_dict(_json.loads(data))
     try:
-        table = tidied(table)
+        table = normalize_fields(table)
     except FormatError:
         if lenient:
             ShardManifest.from_dict(_json.loads(data))  # fails too, and says in which record
@@ -120,10 +120,10 @@ def decode_manifest(data: bytes) -> ShardManifest:
 def _unpacked(packing: str, data: bytes) -> bytes:
     try:
         require_json_opening(_native.decompress(packing, data, 256))
-        plain = _native.decompress(packing, data, LARGEST_DOCUMENT + 1)
+        plain = _native.decompress(packing, data, MAX_DOCUMENT_BYTES + 1)
     except ValueError as error:
         raise FormatError(str(error)) from None
-    if len(plain) > LARGEST_DOCUMENT:
+    if len(plain) > MAX_DOCUMENT_BYTES:
         raise FormatError("unpacked, the file is past the limit of 4 GiB")
     return plain
 
@@ -132,7 +132,7 @@ def _from_parquet(data: bytes) -> ShardManifest:
     try:
         text, table = _native.parse_parquet_manifest(data)
         header = {**json.loads(text), "records": []}
-        table = tidied(table)
+        table = normalize_fields(table)
         # Nobody edits this form by hand, and its pages have no checksums.
         if header.get("fingerprint") != table.fingerprint():
             raise FormatError("the records do not match the fingerprint: damaged, or rewritten")

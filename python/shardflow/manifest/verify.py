@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from shardflow._scan.options import ExecutorName, Hash, IoMode, Progress, Request
-from shardflow._scan.scan import MISSING, measure, read, without_rows
-from shardflow._scan.selection import from_stored
-from shardflow._storage.options import StorageOptions, using
+from shardflow._scan.options import ExecutorName, Hash, IoMode, ProgressCallback, ScanOptions
+from shardflow._scan.scan import MISSING_ERRNOS, scan_files, stat_files, without_rows
+from shardflow._scan.selection import decode_selection
+from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath, locate
-from shardflow._storage.urls import is_url, public
+from shardflow._storage.urls import is_url, redact_url
 from shardflow.errors import InputError
 from shardflow.manifest.base import Base, base_of
 from shardflow.manifest.validate import faults_of
@@ -20,7 +20,7 @@ from shardflow.models.manifest import digests_of
 from shardflow.models.table import Table, to_records
 
 if TYPE_CHECKING:
-    from shardflow._storage.listing import Objects
+    from shardflow._storage.listing import ObjectListing
 
 # Each compared key's kind of finding, and how its message begins.
 _MISMATCHES = {
@@ -41,7 +41,7 @@ def verify_manifest(
     threads: int | None = None,
     io: IoMode = "auto",
     io_depth: int | None = None,
-    progress: Progress | None = None,
+    progress: ProgressCallback | None = None,
     storage_options: StorageOptions | None = None,
     executor: ExecutorName = "local",
     address: str | None = None,
@@ -59,9 +59,11 @@ def verify_manifest(
         strict: Also recount rows, and fail on problems and on files that the manifest lacks.
         executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
     """
-    request = Request(threads=threads, io=io, io_depth=io_depth, executor=executor, address=address)
-    with using(storage_options):
-        check = Check(manifest, base_of(manifest, base_dir), request, hash, quick, strict)
+    request = ScanOptions(
+        threads=threads, io=io, io_depth=io_depth, executor=executor, address=address
+    )
+    with using_options(storage_options):
+        check = Verifier(manifest, base_of(manifest, base_dir), request, hash, quick, strict)
         return check.run(progress=progress, search=strict).errors
 
 
@@ -76,7 +78,7 @@ class Finding:
 
 
 @dataclass
-class Verdict:
+class VerifyResult:
     findings: list[Finding]
     checked: dict[str, Any]
 
@@ -86,10 +88,10 @@ class Verdict:
 
 
 @dataclass
-class Check:
+class Verifier:
     manifest: ShardManifest
     base: Base
-    request: Request
+    request: ScanOptions
     hash: Hash | None = None
     quick: bool = False
     strict: bool = False
@@ -97,10 +99,10 @@ class Check:
     def run(
         self,
         rows: Sequence[int] | None = None,
-        progress: Progress | None = None,
+        progress: ProgressCallback | None = None,
         *,
         search: bool = True,
-    ) -> Verdict:
+    ) -> VerifyResult:
         """Check these records, or all. With `search`, also look for files that are not listed."""
         whole = self.manifest._table()
         table = whole if rows is None else whole.take(rows)
@@ -111,7 +113,7 @@ class Check:
         findings = [Finding(p, "invalid", m) for p, m in faults_of(self.manifest._holding(whole))]
         unusual = table.unusual_paths()
         if is_url(shared := whole.common_folder()):
-            raise InputError(f"{public(shared)}: a URL belongs in the root, not in the paths")
+            raise InputError(f"{redact_url(shared)}: a URL belongs in the root, not in the paths")
         named = zip(unusual, table.take(unusual).column("path"), strict=True)
         refused = {row: (path, why) for row, path in named if (why := self.base.refusal(path))}
         findings += [Finding(path, "refused", why) for path, why in refused.values()]
@@ -123,9 +125,9 @@ class Check:
         extra = self._extra_files(whole, objects) if search else None
         files = table.rebased(self.base.prefix, "")
         found = (
-            measure(files, folder, request, objects=objects)
+            stat_files(files, folder, request, objects=objects)
             if self.quick
-            else read(files, folder, request, progress, objects=objects)
+            else scan_files(files, folder, request, progress, objects=objects)
         )
         found.table = found.table.rebased("", self.base.prefix)
         if objects and [number for _, number, _ in found.failures] == [errno.ENOENT] * len(table):
@@ -145,9 +147,9 @@ class Check:
             "row_counts": len(compared) - totals["without_rows"] if request.rows else 0,
             "extra_files": extra is not None,
         }
-        return Verdict(findings + (extra or []), checked)
+        return VerifyResult(findings + (extra or []), checked)
 
-    def _request_for(self, table: Table) -> Request:
+    def _request_for(self, table: Table) -> ScanOptions:
         if self.quick and table.totals()["without_size"]:
             raise InputError("there are no sizes to compare, so a quick check would check nothing")
         available = digests_of(table)
@@ -176,7 +178,7 @@ class Check:
             path = expected.path
             if row not in errors:
                 yield from self._mismatches(expected, actual, keys)
-            elif errors[row][0] in MISSING:
+            elif errors[row][0] in MISSING_ERRNOS:
                 message = f"Missing shard path: {path}{self.base.other_spelling(path)}"
                 yield Finding(path, "missing", message)
             else:
@@ -207,9 +209,9 @@ class Check:
             message = f"Damaged shard: {path}: {problem['kind']}: {problem['detail']}"
             yield Finding(path, "problem", message, None, problem["kind"])
 
-    def _extra_files(self, listed: Table, objects: "Objects | None") -> list[Finding] | None:
+    def _extra_files(self, listed: Table, objects: "ObjectListing | None") -> list[Finding] | None:
         """Return None if the manifest does not say where to look."""
-        searches, filters = from_stored(self.manifest.selection, below=self.base.prefix)
+        searches, filters = decode_selection(self.manifest.selection, below=self.base.prefix)
         if not searches or self.manifest.part or any(self.base.refusal(f) for f, _ in searches):
             return None
         findings, tables = [], []
@@ -230,7 +232,7 @@ class Check:
                 return None
             tables.append(files)
             for local, cause in sorted(unreadable):
-                path = local.removeprefix(os.path.join(public(base), ""))
+                path = local.removeprefix(os.path.join(redact_url(base), ""))
                 message = f"Unreadable path among the shards: {path} ({cause})"
                 findings.append(Finding(path, "unreadable", message, None, cause, self.strict))
 
@@ -241,17 +243,17 @@ class Check:
         return findings
 
 
-def _objects_at(folder: str) -> "Objects | None":
+def _objects_at(folder: str) -> "ObjectListing | None":
     if not is_url(folder):
         return None
-    from shardflow._storage.listing import Objects
+    from shardflow._storage.listing import ObjectListing
 
-    return Objects()
+    return ObjectListing()
 
 
 def _is_same_file(path: str, other: str | None) -> bool:
     if is_url(path):
-        return public(path) == public(other or "")
+        return redact_url(path) == redact_url(other or "")
     try:
         return other is not None and os.path.samefile(path, other)
     except OSError:

@@ -11,7 +11,14 @@ from shardflow._native import Table
 from shardflow.errors import FormatError, InputError
 from shardflow.models.record import KEYS, OTHER_MEDIA_TYPE, ShardRecord
 
-__all__ = ["Table", "batches", "from_records", "tidied", "to_records", "value_of"]
+__all__ = [
+    "Table",
+    "from_records",
+    "normalize_fields",
+    "parse_field",
+    "record_batches",
+    "to_records",
+]
 
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 _NAMES = ("media_type", "compression", "schema_id")
@@ -19,7 +26,7 @@ _MOST_EXTRA_KEYS = 250
 _BATCH = 10_000
 
 
-def value_of(text: str) -> Any:
+def parse_field(text: str) -> Any:
     """Parse a field's text. The empty text is no value."""
     return {} if text == "{}" else json.loads(text) if text else None
 
@@ -48,10 +55,10 @@ def from_records(records: Sequence[ShardRecord], *, whole: bool) -> Table:
 
 
 def to_records(table: Table) -> list[ShardRecord]:
-    shared = functools.cache(value_of)
+    shared = functools.cache(parse_field)
     columns = [table.column(key) for key in _COLUMNS]
     names = [map(shared, table.column(key)) for key in _NAMES]
-    objects = [map(value_of, table.column(key)) for key in ("metadata", "problem")]
+    objects = [map(parse_field, table.column(key)) for key in ("metadata", "problem")]
     rows = zip(*columns, *names, *objects, _extras(table), strict=True)
     return [
         ShardRecord(
@@ -76,16 +83,18 @@ def _extras(table: Table) -> list[dict[str, Any] | None]:
     if not keys:
         return [None] * len(table)
     rows = zip(*map(table.column, keys), strict=True)
-    return [{k: value_of(t) for k, t in zip(keys, row, strict=True) if t} or None for row in rows]
+    return [
+        {k: parse_field(t) for k, t in zip(keys, row, strict=True) if t} or None for row in rows
+    ]
 
 
-def batches(table: Table) -> Iterator[list[ShardRecord]]:
+def record_batches(table: Table) -> Iterator[list[ShardRecord]]:
     """Yield the records a few at a time, so that they need not all be in memory."""
     for start in range(0, len(table), _BATCH):
         yield to_records(table.take(range(start, min(start + _BATCH, len(table)))))
 
 
-def tidied(table: Table) -> Table:
+def normalize_fields(table: Table) -> Table:
     """Check the fields of a table that was read from a file, and fill in their defaults.
 
     Raises `FormatError` as `ShardRecord.from_dict` does, and for text that is no JSON.

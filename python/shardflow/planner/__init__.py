@@ -10,7 +10,7 @@ from shardflow.models import ShardManifest, ShardRecord
 from shardflow.planner._plan import WorkerPlan
 from shardflow.planner.assignment import listed, plans_for
 from shardflow.planner.files import load_plan
-from shardflow.planner.rules import Remainder, Rules, Strategy
+from shardflow.planner.rules import PlanOptions, Remainder, Strategy
 
 if TYPE_CHECKING:
     from shardflow.checkpoint.marks import Marked
@@ -51,7 +51,9 @@ def build_worker_plan(
     """
     if from_env:
         worker_count, worker_id = _place(worker_count, worker_id)
-    rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    rules = PlanOptions(
+        seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
+    )
     return plans_for(records, rules, worker_id, checkpoint)[0]
 
 
@@ -73,7 +75,9 @@ def plan_epoch(
     """Return the records of `build_worker_plan`."""
     if from_env:
         worker_count, worker_id = _place(worker_count, worker_id)
-    rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    rules = PlanOptions(
+        seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
+    )
     if strategy != "shuffle" or checkpoint is not None or isinstance(records, ShardManifest):
         return plans_for(records, rules, worker_id, checkpoint)[0].records
     # A plain deal looks at no record, so it need not make columns of them.
@@ -100,14 +104,16 @@ def plan_all_workers(
 
     Unless `stable`, they divide the work that is left.
     """
-    rules = Rules(seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    rules = PlanOptions(
+        seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
+    )
     return dict(enumerate(plans_for(records, rules, None, checkpoint)))
 
 
 def _place(worker_count: int, worker_id: int) -> tuple[int, int]:
-    from shardflow.planner.launcher import place_from_environment
+    from shardflow.planner.launcher import worker_from_environment
 
     if (worker_count, worker_id) != (1, 0):
         raise InputError("`from_env` cannot go with `worker_count` or `worker_id`")
-    place = place_from_environment()
+    place = worker_from_environment()
     return place.workers, place.worker

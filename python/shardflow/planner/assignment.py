@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from shardflow._storage.paths import StrPath
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow._threads import in_background
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 from shardflow.models.record import slice_of
 from shardflow.models.table import Table
 from shardflow.planner._plan import WorkerPlan
-from shardflow.planner.rules import Rules
+from shardflow.planner.rules import PlanOptions
 
 if TYPE_CHECKING:
     from shardflow.checkpoint.marks import Marked
@@ -29,7 +29,7 @@ Part = tuple[int, int, int]
 
 
 @dataclass
-class Share:
+class Assignment:
     """A plan that has no records yet, and their rows in the manifest.
 
     An exact plan also has a range for each, of which the last `repeats` are padding.
@@ -61,11 +61,11 @@ class Share:
                 shards = shards.mapped("repeated", lambda flag: "true" if flag == "1" else "")
         return self.header._describe(shards, totals["size_bytes"], rows)
 
-    def without(self, done: "Done") -> "Share":
+    def without(self, done: "Done") -> "Assignment":
         """Leave out what is done, and all the padding."""
         if self.header.strategy != "exact":
             return replace(self, rows=[row for row in self.rows if row not in done.shards])
-        kept = Share(self.header, [], [], [], 0)
+        kept = Assignment(self.header, [], [], [], 0)
         for row, first, last in self._parts()[: len(self.rows) - self.repeats]:
             for start, end in done.left_of(row, first, last):
                 kept.add(row, start, end)
@@ -123,7 +123,7 @@ def listed(records: Iterable[ShardRecord]) -> list[ShardRecord]:
 
 def plans_for(
     records: Iterable[ShardRecord] | ShardManifest,
-    rules: Rules,
+    rules: PlanOptions,
     worker_id: int | None,
     checkpoint: "Marked | StrPath | None",
 ) -> list[WorkerPlan]:
@@ -132,18 +132,18 @@ def plans_for(
     columns = manifest._holding(manifest._table())
     if manifest._unopened() is None and any(isinstance(r, ShardSlice) for r in manifest.records):
         raise InputError("slices cannot be planned again; plan from the manifest and a checkpoint")
-    shares = share_out(columns, rules, worker_id, checkpoint, complete=manifest is records)
+    shares = assign_shards(columns, rules, worker_id, checkpoint, complete=manifest is records)
     return [share.to_plan(manifest) for share in shares]
 
 
-def share_out(
+def assign_shards(
     manifest: ShardManifest,
-    rules: Rules,
+    rules: PlanOptions,
     worker_id: int | None,
     checkpoint: "Marked | StrPath | None",
     *,
     complete: bool = True,
-) -> list[Share]:
+) -> list[Assignment]:
     """Return one worker's share or, for None, each worker's. The rules have been checked."""
     table = manifest._table()
     fingerprint = in_background(table.fingerprint)
@@ -188,13 +188,15 @@ def share_out(
         has_headers=None if manifest._has_headers() else False,
     )
     workers = enumerate(planned, asked or 0)
-    shares = [Share(replace(header, worker_id=worker), *columns) for worker, columns in workers]
+    shares = [
+        Assignment(replace(header, worker_id=worker), *columns) for worker, columns in workers
+    ]
     if resumes:
         shares = _resumed(shares, done, rules.batch_size or 1)
     return [share for share in shares if worker_id in (None, share.header.worker_id)]
 
 
-def _resumed(shares: list[Share], done: Done, batch: int) -> list[Share]:
+def _resumed(shares: list[Assignment], done: Done, batch: int) -> list[Assignment]:
     """Leave out what is done. Marks say nothing of padding, whose rows are another entry's.
 
     Padding comes last, so a worker that has rows of its own left has not begun it. Any other
@@ -213,23 +215,26 @@ def _resumed(shares: list[Share], done: Done, batch: int) -> list[Share]:
 
 
 def _read(
-    checkpoint: "Marked | StrPath", manifest: ShardManifest, rules: Rules, complete: bool
+    checkpoint: "Marked | StrPath", manifest: ShardManifest, rules: PlanOptions, complete: bool
 ) -> Done:
     from shardflow.checkpoint.journal import read_marks
-    from shardflow.checkpoint.progress import Progress
+    from shardflow.checkpoint.progress import JobProgress
 
     name, marks = read_marks(checkpoint)
-    progress = Progress(marks, manifest, complete=complete)
+    progress = JobProgress(marks, manifest, complete=complete)
     progress.warn(name)
     given_up = progress.exhausted(rules.max_attempts) if rules.max_attempts else []
     if given_up:
-        shards, times = counted(len(given_up), "shard"), counted(rules.max_attempts or 0, "time")
+        shards, times = (
+            count_noun(len(given_up), "shard"),
+            count_noun(rules.max_attempts or 0, "time"),
+        )
         names = named(manifest._table(), given_up)
         _warn(f"{name}: leaving out {shards} that failed {times} or more: {names}")
     return Done(progress.done.union(given_up), progress.edges, set(given_up))
 
 
-def _work(table: Table, rules: Rules, done: Done) -> tuple[list[int], list[Part], int]:
+def _work(table: Table, rules: PlanOptions, done: Done) -> tuple[list[int], list[Part], int]:
     """Return the shards not to plan whole, the parts of them to plan, and an exact plan's rows."""
     left_out = list(done.shards)
     if rules.strategy == "shuffle":
@@ -239,7 +244,7 @@ def _work(table: Table, rules: Rules, done: Done) -> tuple[list[int], list[Part]
     if needed := [row for row in unknown if row not in done.shards]:
         what = "size" if rules.strategy == "bytes" else "row count"
         fault = f"the strategy {rules.strategy} needs every {what}, but there is none for"
-        raise InputError(f"{fault} {counted(len(needed), 'shard')}: {named(table, needed)}")
+        raise InputError(f"{fault} {count_noun(len(needed), 'shard')}: {named(table, needed)}")
 
     parts: list[Part] = []
     if rules.strategy == "exact":
@@ -255,9 +260,9 @@ def _work(table: Table, rules: Rules, done: Done) -> tuple[list[int], list[Part]
     return left_out, parts, weight if rules.strategy == "exact" else 0
 
 
-def _check_remainder(rules: Rules, rows: int, planned_rows: int, entries: int) -> None:
+def _check_remainder(rules: PlanOptions, rows: int, planned_rows: int, entries: int) -> None:
     if rows and not planned_rows:
-        batches = f"a batch of {rules.batch_size:,} for {counted(rules.worker_count, 'worker')}"
+        batches = f"a batch of {rules.batch_size:,} for {count_noun(rules.worker_count, 'worker')}"
         _warn(f"every row is dropped: {rows:,} are too few for {batches}")
     if rows and (planned_rows - rows) // rows * entries > _MOST_PADDING:
         raise InputError(f"the padding is past the limit of {_MOST_PADDING:,} entries")

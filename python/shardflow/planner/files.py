@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from shardflow._storage.documents import read_json
-from shardflow._storage.options import StorageOptions, using
+from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath
 from shardflow.errors import FormatError, InputError
 from shardflow.planner._plan import WorkerPlan
@@ -28,7 +28,7 @@ def load_plan(
             raise InputError(f"{os.fspath(path)}: it has no plan for worker {worker_id}")
         return _plan_of(key, workers[key], len(workers))
 
-    with using(storage_options):
+    with using_options(storage_options):
         return read_json(path, choose)
 
 

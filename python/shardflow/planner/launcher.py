@@ -13,13 +13,13 @@ _MPI = {"OMPI_COMM_WORLD_SIZE": "OMPI_COMM_WORLD_RANK", "PMI_SIZE": "PMI_RANK"}
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 
 
-class Place(NamedTuple):
+class WorkerSlot(NamedTuple):
     workers: int
     worker: int
     source: str
 
 
-def place_from_environment() -> Place:
+def worker_from_environment() -> WorkerSlot:
     """Each job of an array is a group of workers. Within one, torchrun goes before Slurm.
 
     Messages name the argument in backticks, which the command turns into its flag.
@@ -29,7 +29,7 @@ def place_from_environment() -> Place:
     task = _from_rank(step, array) if os.environ.get("RANK") else _from_slurm(step)
     if array and task:
         workers, worker = array.workers * task.workers, array.worker * task.workers + task.worker
-        return Place(workers, worker, f"{array.source} and {task.source}")
+        return WorkerSlot(workers, worker, f"{array.source} and {task.source}")
     if place := array or task:
         return place
     names = f"WORLD_SIZE and RANK, SLURM_NTASKS and SLURM_PROCID, or {_ARRAY}ID"
@@ -44,12 +44,12 @@ def sign_of_other_ranks() -> str | None:
     return next((name for name in names if os.environ.get(name, "") not in ("", "1")), None)
 
 
-def _from_slurm(step: Place | None) -> Place | None:
+def _from_slurm(step: WorkerSlot | None) -> WorkerSlot | None:
     place = step
     if not step and os.environ.get("SLURM_JOB_ID"):
         if (tasks := _number("SLURM_NTASKS", 1)) > 1:
             raise _not_started_by_srun(tasks)
-        place = Place(1, 0, "a Slurm job of one task")
+        place = WorkerSlot(1, 0, "a Slurm job of one task")
     workers, worker = place[:2] if place else (1, 0)
     if (mpi := _mpi()) and mpi[:2] != (workers, worker):
         raise _unclear(f"this is rank {mpi.worker} of {mpi.workers} under {mpi.source}, not srun")
@@ -61,7 +61,7 @@ def _from_slurm(step: Place | None) -> Place | None:
     return place
 
 
-def _from_rank(step: Place | None, array: Place | None) -> Place:
+def _from_rank(step: WorkerSlot | None, array: WorkerSlot | None) -> WorkerSlot:
     """RANK must tell apart the tasks of this step, and must not already count the array's jobs."""
     place = _pair("WORLD_SIZE", "RANK", "torchrun")
     assert place
@@ -85,12 +85,12 @@ def _from_rank(step: Place | None, array: Place | None) -> Place:
     return place
 
 
-def _mpi() -> Place | None:
+def _mpi() -> WorkerSlot | None:
     places = (_pair(size, rank, "MPI") for size, rank in _MPI.items() if os.environ.get(size))
     return next((place for place in places if place and place.workers > 1), None)
 
 
-def _slurm_step() -> Place | None:
+def _slurm_step() -> WorkerSlot | None:
     return _pair(_step_size_name(), "SLURM_PROCID", "Slurm tasks") if _is_slurm_step() else None
 
 
@@ -131,16 +131,16 @@ def _unclear(fault: str, remedy: str = "") -> InputError:
     return InputError(f"`from_env`: {fault}; {remedy}give `worker_count` and `worker_id` instead")
 
 
-def _pair(count_name: str, id_name: str, source: str) -> Place | None:
+def _pair(count_name: str, id_name: str, source: str) -> WorkerSlot | None:
     if not (os.environ.get(count_name) or os.environ.get(id_name)):
         return None
     workers, worker = _number(count_name), _number(id_name)
     if worker >= workers:
         raise InputError(f"`from_env`: {id_name} is {worker}, but {count_name} is only {workers}")
-    return Place(workers, worker, f"{source} ({count_name}, {id_name})")
+    return WorkerSlot(workers, worker, f"{source} ({count_name}, {id_name})")
 
 
-def _array() -> Place:
+def _array() -> WorkerSlot:
     task, count = _number(f"{_ARRAY}ID"), _number(f"{_ARRAY}COUNT")
     first = _number(f"{_ARRAY}MIN", 0)
     step = _number(f"{_ARRAY}STEP", 1) or 1
@@ -151,7 +151,7 @@ def _array() -> Place:
             f"`from_env`: Slurm array task {task} is not one of {count} evenly spaced from {first} "
             f"to {last}; give `worker_count` and `worker_id`"
         )
-    return Place(count, tasks.index(task), f"a Slurm array ({_ARRAY}*)")
+    return WorkerSlot(count, tasks.index(task), f"a Slurm array ({_ARRAY}*)")
 
 
 def _number(name: str, default: int | None = None) -> int:

@@ -17,7 +17,7 @@ _LARGEST = 1_000_000_000_000
 
 
 @dataclass(frozen=True)
-class Rules:
+class PlanOptions:
     seed: int
     worker_count: int
     strategy: Strategy

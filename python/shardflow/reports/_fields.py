@@ -1,7 +1,7 @@
 """What each field of a manifest means."""
 
 from shardflow import _json
-from shardflow._text import code, table
+from shardflow._text import markdown_code, markdown_table
 from shardflow.models import SCHEMA_VERSION
 
 _RECORD_FIELDS = {
@@ -43,8 +43,13 @@ def manifest_schema_json() -> str:
 
 
 def manifest_schema_markdown() -> str:
-    lines = ["# ShardFlow Manifest Schema", "", f"Schema version: {code(SCHEMA_VERSION)}"]
+    lines = ["# ShardFlow Manifest Schema", "", f"Schema version: {markdown_code(SCHEMA_VERSION)}"]
     for title, fields in (("Record", _RECORD_FIELDS), ("Manifest", _MANIFEST_FIELDS)):
-        rows = [(code(name), meaning) for name, meaning in fields.items()]
-        lines += ["", f"## {title} Fields", "", *table(("Field", "Description"), rows, "ll")]
+        rows = [(markdown_code(name), meaning) for name, meaning in fields.items()]
+        lines += [
+            "",
+            f"## {title} Fields",
+            "",
+            *markdown_table(("Field", "Description"), rows, "ll"),
+        ]
     return "\n".join(lines)

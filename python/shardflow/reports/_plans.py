@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from shardflow import _json
-from shardflow._text import code, prose, table
+from shardflow._text import markdown_code, markdown_table, markdown_text
 from shardflow.models import ShardRecord, ShardSlice
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ def worker_plan_markdown(plan: "WorkerPlan") -> str:
         ("Shards", len(plan.records)),
         ("Total bytes", plan.total_size_bytes),
         ("Total rows", plan.total_rows),
-        ("Strategy", prose(plan.strategy) + ", stable" * plan.stable),
+        ("Strategy", markdown_text(plan.strategy) + ", stable" * plan.stable),
         ("Epoch", plan.epoch),
         ("Imbalance", plan.imbalance),
-        ("Fingerprint", plan.fingerprint and code(plan.fingerprint)),
+        ("Fingerprint", plan.fingerprint and markdown_code(plan.fingerprint)),
     ]
     if plan.root is not None:
-        metrics.append(("Root", code(plan.root)))
+        metrics.append(("Root", markdown_code(plan.root)))
     headings = ["Shard ID", "Path", "Bytes", "Rows", "Media type"]
     if plan.strategy == "exact":
         headings.append("Rows to read")
@@ -42,8 +42,8 @@ def worker_plan_markdown(plan: "WorkerPlan") -> str:
         metrics.append(("Dropped rows, all workers", plan.dropped_rows))
         metrics.append(("Repeated rows, all workers", plan.repeated_rows))
     shards = (_cells(record)[: len(headings)] for record in plan.records)
-    lines = ["# ShardFlow Worker Plan", "", *table(("Metric", "Value"), metrics, "lr"), ""]
-    lines += table(headings, shards, "llrrlr"[: len(headings)])
+    lines = ["# ShardFlow Worker Plan", "", *markdown_table(("Metric", "Value"), metrics, "lr"), ""]
+    lines += markdown_table(headings, shards, "llrrlr"[: len(headings)])
     return "\n".join([*lines, ""])
 
 
@@ -51,4 +51,11 @@ def _cells(r: ShardRecord) -> tuple[object, ...]:
     span = (
         f"{r.row_start}:{r.row_end}{' again' * r.repeated}" if isinstance(r, ShardSlice) else None
     )
-    return code(r.shard_id), code(r.path), r.size_bytes, r.row_count, prose(r.media_type), span
+    return (
+        markdown_code(r.shard_id),
+        markdown_code(r.path),
+        r.size_bytes,
+        r.row_count,
+        markdown_text(r.media_type),
+        span,
+    )

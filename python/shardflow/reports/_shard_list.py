@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from shardflow._text import printable
-from shardflow.models.table import Table, value_of
+from shardflow.models.table import Table, parse_field
 
 _BLOCK = 1024
 _LONGEST_PATH = 4096
@@ -64,7 +64,7 @@ def _paths(shards: Table) -> str:
 
 
 def _columns(shards: Table, rounded: bool) -> str:
-    problems = shards.mapped("problem", lambda text: text and json.dumps(value_of(text)["kind"]))
+    problems = shards.mapped("problem", lambda text: text and json.dumps(parse_field(text)["kind"]))
     pairs = list(zip(shards.column("media_type"), problems.column("problem"), strict=True))
     kinds = {pair: number for number, pair in enumerate(dict.fromkeys(pairs))}
     columns = {
@@ -72,7 +72,7 @@ def _columns(shards: Table, rounded: bool) -> str:
         "sizes": _numbers(shards.column("size_bytes"), rounded),
         "rows": _numbers(shards.column("row_count"), rounded),
         "kinds": [kinds[pair] for pair in pairs],
-        "names": [[printable(value_of(text) or "") for text in pair] for pair in kinds],
+        "names": [[printable(parse_field(text) or "") for text in pair] for pair in kinds],
     }
     return _encoded(json.dumps(columns, separators=(",", ":")).encode())
 

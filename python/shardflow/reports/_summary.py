@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from shardflow import _json
-from shardflow._text import code, counted, prose, table
+from shardflow._text import count_noun, markdown_code, markdown_table, markdown_text
 from shardflow._threads import in_background
 from shardflow.models import ShardManifest
-from shardflow.models.table import Table, value_of
+from shardflow.models.table import Table, parse_field
 from shardflow.reports._drift import Users, schema_drift
 
 # Markdown is for reading; the JSON has every entry.
@@ -19,7 +19,7 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
     shards = manifest._table()
     fingerprint = in_background(shards.fingerprint)
     totals, duplicates = shards.totals(), _duplicates(shards)
-    used = [(value_of(text), count, row) for text, count, row in shards.groups("schema_id")]
+    used = [(parse_field(text), count, row) for text, count, row in shards.groups("schema_id")]
     used = [group for group in used if group[0] in manifest.schemas]
     first_paths = shards.take([row for _, _, row in used]).column("path")
     users = {
@@ -37,7 +37,7 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
         "uncounted_shards": totals["without_rows"],
         "media_types": _counts(shards, "media_type"),
         "compression": _counts(shards, "compression"),
-        "problems": [{**value_of(problem), "path": path} for problem, path in problems],
+        "problems": [{**parse_field(problem), "path": path} for problem, path in problems],
         "empty_shards": shards.take(shards.empty()).column("path"),
         "duplicates": duplicates,
         "wasted_bytes": sum(group["wasted_bytes"] for group in duplicates),
@@ -51,7 +51,7 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
 
 
 def _counts(shards: Table, key: str) -> dict[str, int]:
-    return dict(sorted((value_of(text), count) for text, count, _ in shards.groups(key) if text))
+    return dict(sorted((parse_field(text), count) for text, count, _ in shards.groups(key) if text))
 
 
 def _duplicates(shards: Table) -> list[dict[str, Any]]:
@@ -79,20 +79,24 @@ def manifest_summary_json(manifest: ShardManifest) -> str:
 def manifest_summary_markdown(manifest: ShardManifest) -> str:
     summary = manifest_summary(manifest)
     metrics = [
-        ("Schema version", prose(summary["schema_version"])),
+        ("Schema version", markdown_text(summary["schema_version"])),
         ("Shards", summary["shard_count"]),
         ("Total bytes", summary["total_size_bytes"]),
         ("Total rows", summary["total_rows"]),
         ("Known rows", summary["known_rows"]),
         ("Shards with no row count", summary["uncounted_shards"]),
         ("Bytes wasted on identical shards", summary["wasted_bytes"]),
-        ("Fingerprint", code(summary["fingerprint"])),
-        *([("Root", code(manifest.root))] if manifest.root else []),
+        ("Fingerprint", markdown_code(summary["fingerprint"])),
+        *([("Root", markdown_code(manifest.root))] if manifest.root else []),
     ]
-    lines = ["# ShardFlow Manifest Summary", "", *table(("Metric", "Value"), metrics, "lr")]
+    lines = [
+        "# ShardFlow Manifest Summary",
+        "",
+        *markdown_table(("Metric", "Value"), metrics, "lr"),
+    ]
     for title, headings, align, rows in _sections(summary):
         if rows or title == "Media Types":
-            lines += ["", f"## {title}", "", *table(headings, rows[:_MOST_LISTED], align)]
+            lines += ["", f"## {title}", "", *markdown_table(headings, rows[:_MOST_LISTED], align)]
         if len(rows) > _MOST_LISTED:
             lines += ["", f"The JSON format lists {len(rows) - _MOST_LISTED:,} more."]
     return "\n".join(lines)
@@ -100,34 +104,46 @@ def manifest_summary_markdown(manifest: ShardManifest) -> str:
 
 def _sections(summary: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], str, Sequence[Any]]]:
     def counts(key: str) -> list[tuple[str, int]]:
-        return [(prose(name), count) for name, count in summary[key].items()]
+        return [(markdown_text(name), count) for name, count in summary[key].items()]
 
     yield "Media Types", ("Media type", "Shards"), "lr", counts("media_types")
     yield "Compression", ("Compression", "Shards"), "lr", counts("compression")
 
     problems = [
-        (code(p["path"]), prose(p["kind"]), prose(p["detail"])) for p in summary["problems"]
+        (markdown_code(p["path"]), markdown_text(p["kind"]), markdown_text(p["detail"]))
+        for p in summary["problems"]
     ]
     yield "Problems", ("Path", "Kind", "Detail"), "lll", problems
-    yield "Empty Shards", ("Path",), "l", [(code(path),) for path in summary["empty_shards"]]
+    yield (
+        "Empty Shards",
+        ("Path",),
+        "l",
+        [(markdown_code(path),) for path in summary["empty_shards"]],
+    )
 
     groups = [
-        (_some(list(map(code, g["paths"]))), g["wasted_bytes"]) for g in summary["duplicates"]
+        (_some(list(map(markdown_code, g["paths"]))), g["wasted_bytes"])
+        for g in summary["duplicates"]
     ]
     yield "Identical Shards", ("Paths", "Wasted bytes"), "lr", groups
 
     schemas = [
         (
-            code(s["path"]),
+            markdown_code(s["path"]),
             s["shard_count"],
-            _some([code(f"{c['name']}: {c['type']}") for c in s["columns"]]),
+            _some([markdown_code(f"{c['name']}: {c['type']}") for c in s["columns"]]),
         )
         for s in summary["schemas"].values()
     ]
     yield "Schemas", ("First shard", "Shards", "Columns"), "lrl", schemas
 
     drift = [
-        (code(entry["column"]), code(entry["path"]), entry["shard_count"], drift_in_words(entry))
+        (
+            markdown_code(entry["column"]),
+            markdown_code(entry["path"]),
+            entry["shard_count"],
+            drift_in_words(entry),
+        )
         for entry in summary["schema_drift"]
     ]
     yield "Schema Drift", ("Column", "First shard", "Shards", "Difference"), "llrl", drift
@@ -136,11 +152,11 @@ def _sections(summary: dict[str, Any]) -> Iterator[tuple[str, tuple[str, ...], s
 def _some(items: list[str]) -> str:
     left_out = len(items) - _MOST_LISTED
     return ", ".join(items[:_MOST_LISTED]) + (
-        f" and {counted(left_out, 'other')}" if left_out > 0 else ""
+        f" and {count_noun(left_out, 'other')}" if left_out > 0 else ""
     )
 
 
-def drift_in_words(entry: dict[str, Any], quote: Callable[[str], str] = code) -> str:
+def drift_in_words(entry: dict[str, Any], quote: Callable[[str], str] = markdown_code) -> str:
     other = quote(entry["other_path"])
     if entry["kind"] == "type":
         return f"{quote(entry['type'])}, but {quote(entry['other_type'])} in {other}"

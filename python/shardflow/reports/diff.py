@@ -3,7 +3,7 @@
 from typing import Any
 
 from shardflow import _json
-from shardflow._text import code, table
+from shardflow._text import markdown_code, markdown_table
 from shardflow.manifest import diff_manifests
 from shardflow.models import ShardManifest
 
@@ -35,22 +35,28 @@ def diff_markdown(diff: dict[str, Any]) -> str:
         for key, t in diff["summary"].items()
     ]
     sections = {
-        **{c.title(): [f"- {code(entry['path'])}" for entry in diff[c]] for c in CATEGORIES},
-        "Moved": [f"- {code(move['from'])} to {code(move['to'])}" for move in diff["moved"]],
+        **{
+            c.title(): [f"- {markdown_code(entry['path'])}" for entry in diff[c]]
+            for c in CATEGORIES
+        },
+        "Moved": [
+            f"- {markdown_code(move['from'])} to {markdown_code(move['to'])}"
+            for move in diff["moved"]
+        ],
         "Same Name in Another Unicode Normalisation (NFC, NFD)": [
-            f"- {code(pair['candidate'])}" for pair in diff.get("unicode_variants", [])
+            f"- {markdown_code(pair['candidate'])}" for pair in diff.get("unicode_variants", [])
         ],
         "Schema Changes": [
-            f"- {code(c['column'])}: {_types(c['baseline'])}, now {_types(c['candidate'])}"
+            f"- {markdown_code(c['column'])}: {_types(c['baseline'])}, now {_types(c['candidate'])}"
             for c in diff["schema_changes"]
         ],
-        "Summary": table(("Total", "Baseline", "Candidate", "Change"), totals, "lrrr"),
+        "Summary": markdown_table(("Total", "Baseline", "Candidate", "Change"), totals, "lrrr"),
     }
-    lines = ["# ShardFlow Manifest Diff", "", *table(("Category", "Count"), counts, "lr")]
+    lines = ["# ShardFlow Manifest Diff", "", *markdown_table(("Category", "Count"), counts, "lr")]
     for title, body in sections.items():
         lines += ["", f"## {title}", "", *body] if body else []
     return "\n".join(lines)
 
 
 def _types(types: list[str]) -> str:
-    return " or ".join(map(code, types)) or "absent"
+    return " or ".join(map(markdown_code, types)) or "absent"

@@ -13,7 +13,7 @@ from shardflow.errors import InputError
 from shardflow.manifest.checksums import format_line
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import digests_of
-from shardflow.models.table import batches
+from shardflow.models.table import record_batches
 
 CSV_COLUMNS = (
     *("path", "size_bytes", "sha256", "blake3", "row_count", "media_type", "compression"),
@@ -41,7 +41,7 @@ _PACKED_TYPES = {
 
 
 def _records(manifest: ShardManifest) -> Iterator[list[ShardRecord]]:
-    return batches(manifest._table(whole=True))
+    return record_batches(manifest._table(whole=True))
 
 
 def _require(manifest: ShardManifest, digest: str) -> None:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from shardflow._text import code, prose, table
+from shardflow._text import markdown_code, markdown_table, markdown_text
 from shardflow.checkpoint.marks import gaps
-from shardflow.checkpoint.progress import Progress
+from shardflow.checkpoint.progress import JobProgress
 from shardflow.models import ShardManifest
 
 _LISTED = 100
@@ -21,7 +21,7 @@ _METRICS = {
 }
 
 
-def progress_summary(progress: Progress, manifest: ShardManifest) -> dict[str, Any]:
+def progress_summary(progress: JobProgress, manifest: ShardManifest) -> dict[str, Any]:
     shards = manifest._table()
     done = shards.take(list(progress.done)).totals()
     begun = zip(progress.edges.values(), manifest._at(list(progress.edges)), strict=True)
@@ -51,12 +51,22 @@ def progress_summary(progress: Progress, manifest: ShardManifest) -> dict[str, A
 
 def progress_markdown(summary: dict[str, Any]) -> str:
     metrics = [(name, summary[key]) for key, name in _METRICS.items()]
-    lines = ["# ShardFlow Checkpoint Summary", "", *table(("Metric", "Value"), metrics, "lr")]
+    lines = [
+        "# ShardFlow Checkpoint Summary",
+        "",
+        *markdown_table(("Metric", "Value"), metrics, "lr"),
+    ]
     if failures := summary["failures"]:
         rows = [
-            (code(f["path"]), f["attempts"], prose(f["reasons"][-1])) for f in failures[:_LISTED]
+            (markdown_code(f["path"]), f["attempts"], markdown_text(f["reasons"][-1]))
+            for f in failures[:_LISTED]
         ]
-        lines += ["", "## Failures", "", *table(("Path", "Attempts", "Last reason"), rows, "lrl")]
+        lines += [
+            "",
+            "## Failures",
+            "",
+            *markdown_table(("Path", "Attempts", "Last reason"), rows, "lrl"),
+        ]
         if len(failures) > _LISTED:
             lines += ["", f"And {len(failures) - _LISTED:,} more, which the JSON lists."]
     return "\n".join(lines)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from shardflow import _json
-from shardflow._text import code, table
-from shardflow.manifest.verify import Verdict
+from shardflow._text import markdown_code, markdown_table
+from shardflow.manifest.verify import VerifyResult
 
 
-def verdict_json(verdict: Verdict) -> str:
+def verdict_json(verdict: VerifyResult) -> str:
     keys = ("path", "kind", "expected", "found")
     findings = [{key: getattr(finding, key) for key in keys} for finding in verdict.findings]
     errors = verdict.errors
@@ -17,7 +17,7 @@ def verdict_json(verdict: Verdict) -> str:
 
 
 def verdict_metrics(
-    verdict: Verdict, number: Callable[[int], str] = str, size: Callable[[int], str] = str
+    verdict: VerifyResult, number: Callable[[int], str] = str, size: Callable[[int], str] = str
 ) -> dict[str, str]:
     checked = verdict.checked
     compared, listed = checked["shards"], checked["shards_in_manifest"]
@@ -34,13 +34,23 @@ def verdict_metrics(
     }
 
 
-def verdict_markdown(verdict: Verdict) -> str:
-    metrics = (verdict_metrics(verdict) | {"Base": code(verdict.checked["base"])}).items()
-    lines = ["# ShardFlow Verification", "", *table(("Metric", "Value"), metrics, "lr")]
+def verdict_markdown(verdict: VerifyResult) -> str:
+    metrics = (verdict_metrics(verdict) | {"Base": markdown_code(verdict.checked["base"])}).items()
+    lines = ["# ShardFlow Verification", "", *markdown_table(("Metric", "Value"), metrics, "lr")]
     if verdict.findings:
         rows = [
-            (f.path and code(f.path), f.kind, "yes" if f.fails else "no", code(f.message))
+            (
+                f.path and markdown_code(f.path),
+                f.kind,
+                "yes" if f.fails else "no",
+                markdown_code(f.message),
+            )
             for f in verdict.findings
         ]
-        lines += ["", "## Findings", "", *table(("Path", "Kind", "Fails", "Detail"), rows, "llll")]
+        lines += [
+            "",
+            "## Findings",
+            "",
+            *markdown_table(("Path", "Kind", "Fails", "Detail"), rows, "llll"),
+        ]
     return "\n".join(lines)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 from shardflow.reports._shape import folders, histogram
 from shardflow.reports._summary import drift_in_words, manifest_summary
@@ -21,7 +21,7 @@ from shardflow.reports.sections import (
 from shardflow.reports.verdict import verdict_metrics
 
 if TYPE_CHECKING:
-    from shardflow.manifest.verify import Verdict
+    from shardflow.manifest.verify import VerifyResult
     from shardflow.planner import WorkerPlan
 
 _MOST_IN_A_CELL = 8
@@ -38,7 +38,7 @@ def manifest_view(manifest: ShardManifest) -> list[Section]:
     summary, shards = manifest_summary(manifest), manifest._table()
     rows = number(summary["known_rows"])
     if uncounted := summary["uncounted_shards"]:
-        rows += f", and {counted(uncounted, 'shard')} with no count"
+        rows += f", and {count_noun(uncounted, 'shard')} with no count"
     part = manifest.part
     totals = {
         "Root": manifest.root or None,
@@ -100,7 +100,7 @@ def _few(texts: Sequence[str]) -> str:
     return ", ".join(texts[:_MOST_IN_A_CELL]) + f" and {more:,} more" * (more > 0)
 
 
-def verdict_view(verdict: "Verdict") -> list[Section]:
+def verdict_view(verdict: "VerifyResult") -> list[Section]:
     failed = bool(verdict.errors)
     findings = sorted(verdict.findings, key=lambda finding: not finding.fails)
     return [
@@ -194,7 +194,7 @@ def plan_view(plan: "WorkerPlan", loads: Sequence[Load], left_out: int = 0) -> l
     if plan.cut_shards or plan.repeated_rows or plan.dropped_rows:
         note += " A shard's whole size counts each time that any of it is read."
     if left_out:
-        note += f" The plan leaves out {counted(left_out, 'shard')} of the manifest."
+        note += f" The plan leaves out {count_noun(left_out, 'shard')} of the manifest."
     if len(loads) < plan.worker_count:
         note += f" This is only {len(loads):,} of the {plan.worker_count:,} workers."
     most = max(map(weight, loads))
@@ -230,7 +230,9 @@ def progress_view(summary: dict[str, Any]) -> list[Section]:
         row("Rows", summary["rows_done"], summary["total_rows"], number),
         row("Size", summary["bytes_done"], summary["total_size_bytes"], size),
     ]
-    note = f"{counted(summary['remaining'], 'shard')} to do, of which {summary['partly_done']:,} "
+    note = (
+        f"{count_noun(summary['remaining'], 'shard')} to do, of which {summary['partly_done']:,} "
+    )
     note += f"begun and {summary['failed']:,} failed."
     return [
         Section("Progress", ("", "Done", "Of", "Share", ""), "lrrrl", rows, note),

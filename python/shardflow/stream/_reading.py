@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from shardflow._rows.chunks import items, selected
-from shardflow._rows.readers.opening import read
-from shardflow._rows.readers.request import Hints, Request
+from shardflow._rows.chunks import select_columns, to_items
+from shardflow._rows.readers.opening import read_chunks
+from shardflow._rows.readers.request import ReadHints, ReadRequest
 from shardflow.stream._schedule import Run, Selection
 from shardflow.stream._shards import Shards
 
@@ -19,10 +19,10 @@ _WIDEST_GAP = 4096
 def read_runs(
     shards: Shards, runs: Iterable[Run], columns: tuple[str, ...] | None
 ) -> Iterator[list[Any]]:
-    hints = Hints(columns=None if columns is None else frozenset(columns), needs_arrow=False)
+    hints = ReadHints(columns=None if columns is None else frozenset(columns), needs_arrow=False)
     for shard, wanted in _visits(runs):
         path, rows = shards.checked(shard)
-        request = Request(
+        request = ReadRequest(
             path=path,
             start=wanted[0][0],
             stop=wanted[-1][-1] + 1,
@@ -69,7 +69,7 @@ def _visits(runs: Iterable[Run]) -> Iterator[tuple[int, list[Selection]]]:
 
 
 def _picked(
-    request: Request, wanted: list[Selection], columns: tuple[str, ...] | None
+    request: ReadRequest, wanted: list[Selection], columns: tuple[str, ...] | None
 ) -> Iterator[list[Any]]:
     position, index = request.start, 0
     for chunk in _decoded(request, columns):
@@ -87,13 +87,15 @@ def _picked(
         raise request.fault(f"row {position:,} is not where the manifest has it; index it again")
 
 
-def _decoded(request: Request, columns: tuple[str, ...] | None) -> Iterator[list[Any]]:
-    for rows in read(request):
+def _decoded(request: ReadRequest, columns: tuple[str, ...] | None) -> Iterator[list[Any]]:
+    for rows in read_chunks(request):
         if columns is None and isinstance(rows, list):
             yield rows
             continue
         if isinstance(rows, list) and (odd := [row for row in rows if not isinstance(row, dict)]):
             raise request.fault(f"columns needs records that are objects, not {odd[0]!r:.80}")
-        rest = iter(items(rows if columns is None else selected(rows, columns), request.path))
+        rest = iter(
+            to_items(rows if columns is None else select_columns(rows, columns), request.path)
+        )
         while chunk := list(itertools.islice(rest, _AT_ONCE)):
             yield chunk

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from shardflow.stream._lanes import Lane
 from shardflow.stream._shards import Shards
-from shardflow.stream.state import VERSION, Round, Rules
+from shardflow.stream.state import VERSION, Round, StreamSettings
 
 # Rising positions or rows: a range, or a list where a shuffle has left holes.
 Selection = Sequence[int]
@@ -27,7 +27,12 @@ class Schedule:
     """Of the round that follows `rounds`."""
 
     def __init__(
-        self, shards: Shards, seed: int, epoch: int, rounds: tuple[Round, ...], rules: Rules
+        self,
+        shards: Shards,
+        seed: int,
+        epoch: int,
+        rounds: tuple[Round, ...],
+        rules: StreamSettings,
     ) -> None:
         all_rules = [*(each.rules for each in rounds), rules]
         self._shards, self._first_rows, self._starts = array("q"), array("q"), array("q", [0])
@@ -79,7 +84,7 @@ class Schedule:
             yield from self._locate([lap])
             padding = padding[len(lap) :]
 
-    def _move_on(self, ended: Round, following: Rules) -> None:
+    def _move_on(self, ended: Round, following: StreamSettings) -> None:
         leftover = _Leftover(
             (self.lane(rank, number, len(lanes)), taken)
             for rank, lanes in enumerate(ended.by_rank())

@@ -5,29 +5,29 @@ import functools
 import os
 from typing import Any
 
-from shardflow._storage.options import Access, granted
+from shardflow._storage.options import OptionScopes, using_scopes
 from shardflow._storage.paths import StrPath
 from shardflow._storage.registry import store_for
 from shardflow._storage.urls import is_url
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow.errors import FormatError, InputError
 from shardflow.manifest.base import base_of
-from shardflow.manifest.files import sound_manifest
+from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardSlice
 from shardflow.models.table import Table
-from shardflow.planner.assignment import named, share_out
-from shardflow.planner.rules import Rules
+from shardflow.planner.assignment import assign_shards, named
+from shardflow.planner.rules import PlanOptions
 
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 
 
 class Shards:
     def __init__(
-        self, given: ShardManifest | StrPath, base_dir: StrPath | None, access: Access
+        self, given: ShardManifest | StrPath, base_dir: StrPath | None, access: OptionScopes
     ) -> None:
         _require_whole_shards(given)
-        with granted(access):
-            manifest = sound_manifest(given)
+        with using_scopes(access):
+            manifest = load_valid_manifest(given)
             self._table, self._base = manifest._table(), base_of(manifest, base_dir)
         # Shards are opened for hours, and a trainer may change its folder meanwhile.
         self._folder = ""
@@ -38,7 +38,7 @@ class Shards:
         if unknown := self._table.uncounted("row_count"):
             raise InputError(
                 f"a stream needs every row count, but there is none for "
-                f"{counted(len(unknown), 'shard')}: {named(self._table, unknown)}; "
+                f"{count_noun(len(unknown), 'shard')}: {named(self._table, unknown)}; "
                 "mend them, or leave them out of the manifest"
             )
         self.total_rows = self._table.totals()["known_rows"]
@@ -53,8 +53,8 @@ class Shards:
 
     def plan(self, seed: int, epoch: int, ranks: int) -> list[tuple[list[int], ...]]:
         """Return each rank's shards, with the starts and ends of their ranges."""
-        rules = Rules(seed, ranks, "exact", epoch, None, None, False, None)
-        shares = share_out(ShardManifest([])._holding(self._table), rules, None, None)
+        rules = PlanOptions(seed, ranks, "exact", epoch, None, None, False, None)
+        shares = assign_shards(ShardManifest([])._holding(self._table), rules, None, None)
         return [(share.rows, share.starts, share.ends) for share in shares]
 
     @functools.cached_property
@@ -69,7 +69,7 @@ class Shards:
             raise FormatError(refusal)
         path = self._base.locate(name)
         path = path if is_url(path) else os.path.join(self._folder, path)
-        with granted(self.access):
+        with using_scopes(self.access):
             store_for(path).require_size(path, size)
         return path, rows
 

@@ -11,8 +11,8 @@ from shardflow.models import ShardManifest
 from shardflow.planner.launcher import sign_of_other_ranks
 from shardflow.planner.rules import Remainder
 from shardflow.stream.accelerate import calling_loader, refuse_second_split
-from shardflow.stream.source import Pass, Source
-from shardflow.stream.state import LARGEST, Seat
+from shardflow.stream.source import EpochReader, RowSource
+from shardflow.stream.state import LARGEST, ReaderId
 
 
 class RowStream:
@@ -51,7 +51,7 @@ class RowStream:
             if world_size != 1 and (sign := sign_of_other_ranks()):
                 raise InputError(f"{sign} is set, and every process would be rank 0; pass rank")
             rank = 0
-        self._source = Source(
+        self._source = RowSource(
             manifest,
             seed,
             batch_size,
@@ -61,9 +61,9 @@ class RowStream:
             base_dir,
             storage_options,
         )
-        self._rules, self._seat = self._source.rules(rank, world_size), Seat(int(rank))
+        self._rules, self._seat = self._source.rules(rank, world_size), ReaderId(int(rank))
         self._epoch = 0
-        self._pass: Pass | None = None
+        self._pass: EpochReader | None = None
         self._is_just_set = True
 
     @property
@@ -114,16 +114,16 @@ class RowStream:
         if not (is_over and self._is_just_set):
             self._move(epoch, resumed)
 
-    def _move(self, epoch: int, resumed: Pass | None) -> None:
+    def _move(self, epoch: int, resumed: EpochReader | None) -> None:
         if self._pass:
             self._pass.is_overtaken = True
         self._epoch, self._pass, self._is_just_set = epoch, resumed, resumed is None
 
-    def _current(self) -> Pass:
+    def _current(self) -> EpochReader:
         self._pass = self._pass or self._source.start(self._epoch, self._rules, self._seat)
         return self._pass
 
-    def _next_pass(self) -> Pass:
+    def _next_pass(self) -> EpochReader:
         current = self._current()
         if current.is_begun:
             return self._source.start(self._epoch, self._rules, self._seat)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardflow._arguments import column_names, require_choice, require_count
-from shardflow._storage.options import StorageOptions, access, iterating
+from shardflow._storage.options import StorageOptions, iterate_with_scopes, scope_options
 from shardflow._storage.paths import StrPath
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
 from shardflow.planner.rules import Remainder
@@ -24,10 +24,11 @@ from shardflow.stream._shards import Shards
 from shardflow.stream.state import (
     LARGEST,
     MOST_RANKS,
+    VERSION,
     Place,
-    Rules,
-    Seat,
-    State,
+    ReaderId,
+    StreamSettings,
+    StreamState,
     parse,
     place_after,
 )
@@ -38,7 +39,7 @@ OVERTAKEN = (
 )
 
 
-class Source:
+class RowSource:
     def __init__(
         self,
         manifest: ShardManifest | StrPath,
@@ -59,18 +60,18 @@ class Source:
         self.columns = None if columns is None else column_names(columns)
         self._batch_size, self._remainder = batch_size, remainder
         self._shuffle_buffer = require_count("shuffle_buffer", shuffle_buffer, 0, LARGEST)
-        self.shards = Shards(manifest, base_dir, access(storage_options, manifest, base_dir))
+        self.shards = Shards(manifest, base_dir, scope_options(storage_options, manifest, base_dir))
         self._latest: tuple[object, Schedule] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_latest": None}
 
-    def rules(self, rank: int, world_size: int) -> Rules:
+    def rules(self, rank: int, world_size: int) -> StreamSettings:
         world_size = require_count("world_size", world_size, most=MOST_RANKS)
         require_count("rank", rank, 0, world_size - 1)
-        return Rules(world_size, self._batch_size, self._remainder, self._shuffle_buffer)
+        return StreamSettings(world_size, self._batch_size, self._remainder, self._shuffle_buffer)
 
-    def parse(self, given: object) -> list[State]:
+    def parse(self, given: object) -> list[StreamState]:
         states, shards = parse(given), self.shards
         for state in states:
             if (state.fingerprint, state.total_rows) != (shards.fingerprint, shards.total_rows):
@@ -83,13 +84,19 @@ class Source:
                 raise InputError(f"the state was saved with the seed {state.seed}, not {self.seed}")
         return states
 
-    def start(self, epoch: int, rules: Rules, seat: Seat, multiple: int = 1) -> "Pass":
+    def start(
+        self, epoch: int, rules: StreamSettings, seat: ReaderId, multiple: int = 1
+    ) -> "EpochReader":
         return self.at(Place.start(epoch, seat), rules, seat, multiple)
 
-    def resume(self, states: list[State], rules: Rules, seat: Seat) -> "Pass":
+    def resume(
+        self, states: list[StreamState], rules: StreamSettings, seat: ReaderId
+    ) -> "EpochReader":
         return self.at(place_after(states, rules, seat), rules, seat)
 
-    def at(self, place: Place, rules: Rules, seat: Seat, multiple: int = 1) -> "Pass":
+    def at(
+        self, place: Place, rules: StreamSettings, seat: ReaderId, multiple: int = 1
+    ) -> "EpochReader":
         key = (place.epoch, place.rounds, rules)
         if self._latest is None or self._latest[0] != key:
             self._latest = (key, Schedule(self.shards, self.seed, *key))
@@ -97,7 +104,7 @@ class Source:
         for number, taken in place.taken:
             lane = schedule.lane(seat.rank, number, place.lanes, multiple)
             cursors.append(_Cursor(number, lane, lane.check(taken)))
-        return Pass(self, rules, seat, place, schedule, cursors)
+        return EpochReader(self, rules, seat, place, schedule, cursors)
 
 
 @dataclass(slots=True)
@@ -113,12 +120,12 @@ class _Cursor:
 
 
 @dataclass
-class Pass:
+class EpochReader:
     """One reader's way from a place to the end of its epoch."""
 
-    source: Source
-    rules: Rules
-    seat: Seat
+    source: RowSource
+    rules: StreamSettings
+    seat: ReaderId
     origin: Place
     schedule: Schedule
     cursors: list[_Cursor]
@@ -134,7 +141,7 @@ class Pass:
     def state(self) -> dict[str, Any]:
         taken = tuple((cursor.number, cursor.taken) for cursor in self.cursors)
         shards = self.source.shards
-        return State(
+        return StreamState(
             VERSION,
             shards.fingerprint,
             shards.total_rows,
@@ -150,7 +157,7 @@ class Pass:
         if 0 < shards.total_rows == self.schedule.surplus:
             raise InputError(
                 f"every row would be dropped: {shards.total_rows:,} are too few for a batch of "
-                f"{rules.step:,} for {counted(rules.world_size, 'rank')}; "
+                f"{rules.step:,} for {count_noun(rules.world_size, 'rank')}; "
                 'pass a smaller batch_size, or remainder="pad"'
             )
         if self.seat.worker == 0:
@@ -183,7 +190,7 @@ class Pass:
         lane, size, source = cursor.lane, self.rules.step, self.source
         runs = self.schedule.runs(lane, cursor.taken)
         read = functools.partial(read_runs, source.shards, runs, source.columns)
-        chunks = ahead(iterating(source.shards.access, read), 2 * size)
+        chunks = ahead(iterate_with_scopes(source.shards.access, read), 2 * size)
         try:
             rows: Iterator[Any] = itertools.chain.from_iterable(chunks)
             if lane.window > 1:

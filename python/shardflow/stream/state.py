@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow.errors import FormatError, InputError
 
 # The order of rows is part of it: a state means nothing under another.
@@ -20,7 +20,7 @@ Ranks = Annotated[int, msgspec.Meta(ge=1, le=MOST_RANKS)]
 Lanes = Annotated[int, msgspec.Meta(ge=1, le=MOST_LANES)]
 
 
-class Rules(msgspec.Struct, frozen=True):
+class StreamSettings(msgspec.Struct, frozen=True):
     """Changing any of these begins a new round."""
 
     world_size: Ranks
@@ -40,7 +40,7 @@ class Rules(msgspec.Struct, frozen=True):
 class Round(msgspec.Struct, frozen=True):
     """A stretch of an epoch that has ended."""
 
-    rules: Rules
+    rules: StreamSettings
     # The rows that each lane of a rank had yielded, after how many ranks in a row were alike.
     taken: tuple[tuple[Ranks, Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]], ...]
 
@@ -52,7 +52,7 @@ class Round(msgspec.Struct, frozen=True):
         return [lanes for ranks, lanes in self.taken for _ in range(ranks)]
 
 
-class Seat(NamedTuple):
+class ReaderId(NamedTuple):
     """Who is reading: a rank, and one of its loader's workers."""
 
     rank: int
@@ -69,17 +69,17 @@ class Place(msgspec.Struct, frozen=True):
     taken: tuple[tuple[Count, Count], ...]
 
     @classmethod
-    def start(cls, epoch: int, seat: Seat, rounds: tuple[Round, ...] = ()) -> "Place":
+    def start(cls, epoch: int, seat: ReaderId, rounds: tuple[Round, ...] = ()) -> "Place":
         return cls(epoch, rounds, seat.workers, ((seat.worker, 0),))
 
 
-class State(msgspec.Struct, frozen=True):
+class StreamState(msgspec.Struct, frozen=True):
     state_version: str
     fingerprint: str
     total_rows: int
     seed: int
-    rules: Rules
-    seat: Seat
+    rules: StreamSettings
+    seat: ReaderId
     place: Place
     finished: bool
 
@@ -88,7 +88,7 @@ class State(msgspec.Struct, frozen=True):
         return plain
 
 
-def parse(given: object) -> list[State]:
+def parse(given: object) -> list[StreamState]:
     """Take one state, or a list of them."""
     is_list = isinstance(given, Sequence) and not isinstance(given, str | bytes)
     states = [_parse_one(each) for each in (given if is_list else [given])]  # type: ignore[attr-defined]
@@ -99,18 +99,18 @@ def parse(given: object) -> list[State]:
     return states
 
 
-def _parse_one(given: object) -> State:
+def _parse_one(given: object) -> StreamState:
     if not isinstance(given, Mapping) or "state_version" not in given:
         raise FormatError(f"not a stream's state: {given!r:.80}")
     if given["state_version"] != VERSION:
         raise FormatError(f"the state is {given['state_version']!r:.40}; upgrade shardflow")
     try:
-        return msgspec.convert(given, State)
+        return msgspec.convert(given, StreamState)
     except msgspec.ValidationError as error:
         raise FormatError(f"the stream's state is damaged: {error}") from None
 
 
-def place_after(states: list[State], rules: Rules, seat: Seat) -> Place:
+def place_after(states: list[StreamState], rules: StreamSettings, seat: ReaderId) -> Place:
     """All readers must come to the same view, without talking."""
     old, place = states[0].rules, states[0].place
     ranks = _by_rank(states)
@@ -128,7 +128,7 @@ def place_after(states: list[State], rules: Rules, seat: Seat) -> Place:
         )
     if not has_all:
         raise InputError(
-            f"only {counted(len(ranks), 'rank')} of {old.world_size} gave a state, "
+            f"only {count_noun(len(ranks), 'rank')} of {old.world_size} gave a state, "
             f"{'and not this one alone' if old == rules else 'and the settings have changed'}; "
             "give load_state_dict the list of all ranks' states"
         )
@@ -139,9 +139,9 @@ def place_after(states: list[State], rules: Rules, seat: Seat) -> Place:
     return Place.start(place.epoch, seat, (*place.rounds, ended))
 
 
-def _by_rank(states: list[State]) -> dict[int, tuple[int, ...]]:
+def _by_rank(states: list[StreamState]) -> dict[int, tuple[int, ...]]:
     """Return the rows taken from each lane of each rank that is there."""
-    held: dict[int, list[State]] = {}
+    held: dict[int, list[StreamState]] = {}
     for state in states:
         held.setdefault(state.seat.rank, []).append(state)
     ranks = {}

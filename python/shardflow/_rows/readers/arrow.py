@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from shardflow._rows.chunks import Rows
 from shardflow._rows.readers.memory import FOOTER_GROWTH, has_room
-from shardflow._rows.readers.opening import Opened
-from shardflow._rows.readers.request import Request
+from shardflow._rows.readers.opening import OpenShard
+from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.values.arrow_types import clash, retyped_schema
 
 # Small enough to stay in the CPU's cache from one step to the next.
@@ -20,7 +20,7 @@ _LONGEST_FOOTER = 256 << 20
 ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
-def read_ipc(shard: Opened) -> Iterator[Rows]:
+def read_ipc(shard: OpenShard) -> Iterator[Rows]:
     request, position = shard.request, 0
     with shard.blaming(*ARROW_ERRORS):
         for batch in _batches(shard):
@@ -35,7 +35,7 @@ def read_ipc(shard: Opened) -> Iterator[Rows]:
     request.check_total(position)
 
 
-def _batches(shard: Opened) -> Iterable[Any]:
+def _batches(shard: OpenShard) -> Iterable[Any]:
     stream = shard.stream
     if stream.peek(6).startswith(b"ARROW1"):
         with shard.seekable() as file:
@@ -52,7 +52,7 @@ def _batches(shard: Opened) -> Iterable[Any]:
     shard.finish(rows)
 
 
-def check_footer_size(request: Request, file: IO[bytes], name: str, magic: bytes) -> None:
+def check_footer_size(request: ReadRequest, file: IO[bytes], name: str, magic: bytes) -> None:
     """Apply the limit of `index`. pyarrow would load a footer of any size, or abort trying."""
     size = file.seek(0, os.SEEK_END)
     file.seek(max(0, size - 4 - len(magic)))
@@ -66,7 +66,7 @@ def check_footer_size(request: Request, file: IO[bytes], name: str, magic: bytes
         raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
 
 
-def wanted_columns(request: Request, schema: Any) -> list[str]:
+def wanted_columns(request: ReadRequest, schema: Any) -> list[str]:
     hinted = request.hints.columns
     names = [name for name in schema.names if hinted is None or name in hinted]
     if cause := clash(names):

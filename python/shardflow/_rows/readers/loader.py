@@ -5,13 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from shardflow._arguments import require_choice
-from shardflow._rows.chunks import Rows, filtered, selected
-from shardflow._rows.readers.opening import read
-from shardflow._rows.readers.request import NO_HINTS, Format, Hints, InputFileSpec, OnError, Request
-from shardflow._rows.task import Indexed, current_task
+from shardflow._rows.chunks import Rows, filter_by_expr, select_columns
+from shardflow._rows.readers.opening import read_chunks
+from shardflow._rows.readers.request import (
+    NO_HINTS,
+    Format,
+    InputFileSpec,
+    OnError,
+    ReadHints,
+    ReadRequest,
+)
+from shardflow._rows.task import ManifestEntry, current_task
 from shardflow._storage.paths import StrPath
 
-Source = StrPath | InputFileSpec
+InputFile = StrPath | InputFileSpec
 
 
 def as_spec(source: object) -> InputFileSpec | None:
@@ -27,16 +34,16 @@ class Loader:
     header: bool | None = None
     whole_groups: bool = False
     keeps_place: bool = False
-    hints: Hints = NO_HINTS
+    hints: ReadHints = NO_HINTS
 
     def __post_init__(self) -> None:
         require_choice("format", self.format, Format)
         require_choice("on_error", self.on_error, OnError)
 
-    def request(self, spec: InputFileSpec) -> Request:
+    def request(self, spec: InputFileSpec) -> ReadRequest:
         task = current_task()
-        indexed = (task and task.indexed.get(spec.path)) or Indexed(header=True, rows=None)
-        return Request(
+        indexed = (task and task.indexed.get(spec.path)) or ManifestEntry(header=True, rows=None)
+        return ReadRequest(
             path=spec.path,
             format=spec.format if self.format == "auto" else self.format,
             start=spec.row_start or 0,
@@ -50,11 +57,11 @@ class Loader:
         )
 
     def load(self, spec: InputFileSpec) -> Iterator[Rows]:
-        for rows in read(self.request(spec)):
+        for rows in read_chunks(self.request(spec)):
             if spec.filter_expr is not None:
-                rows = filtered(rows, spec.filter_expr)
-            yield rows if spec.columns is None else selected(rows, spec.columns)
+                rows = filter_by_expr(rows, spec.filter_expr)
+            yield rows if spec.columns is None else select_columns(rows, spec.columns)
 
-    def _hints_through(self, spec: InputFileSpec) -> Hints:
+    def _hints_through(self, spec: InputFileSpec) -> ReadHints:
         hints = self.hints if spec.columns is None else self.hints.before_select(spec.columns)
         return hints if spec.filter_expr is None else hints.before_filter(spec.filter_expr)

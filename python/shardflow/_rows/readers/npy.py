@@ -8,14 +8,14 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shardflow._rows.chunks import Rows
-from shardflow._rows.readers.opening import Opened
+from shardflow._rows.readers.opening import OpenShard
 from shardflow._rows.values.python import from_numpy
 
 _BLOCK = 256 << 10
 _LONGEST_HEADER = 4 << 20
 
 
-def read_array(shard: Opened) -> Iterator[Rows]:
+def read_array(shard: OpenShard) -> Iterator[Rows]:
     request, stream = shard.request, shard.stream
     with shard.blaming(ValueError):
         major, _ = npy.read_magic(stream)
@@ -45,7 +45,7 @@ def read_array(shard: Opened) -> Iterator[Rows]:
     shard.finish(total)
 
 
-def _pieces(shard: Opened, size: int) -> Iterator[bytes]:
+def _pieces(shard: OpenShard, size: int) -> Iterator[bytes]:
     """A damaged header may claim more than there is memory for."""
     while size and (piece := shard.stream.read(min(size, 64 * _BLOCK))):
         size -= len(piece)

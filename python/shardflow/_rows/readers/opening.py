@@ -13,12 +13,12 @@ from typing import IO, Any, BinaryIO
 
 from shardflow._native import DamageError, RecordReader
 from shardflow._rows.chunks import Rows
-from shardflow._rows.readers.request import Request
-from shardflow._rows.task import note, will_read
+from shardflow._rows.readers.request import ReadRequest
+from shardflow._rows.task import note, record_read
 from shardflow._scan.system_errors import is_interruption, system_error
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.errors import FormatError
 
 PARQUET = "application/vnd.apache.parquet"
@@ -40,8 +40,8 @@ _READERS = {
 
 
 @dataclass
-class Opened:
-    request: Request
+class OpenShard:
+    request: ReadRequest
     file: BinaryIO
     native: RecordReader
     # The records that have been passed, where another reader may have to go on from there.
@@ -87,9 +87,9 @@ class Opened:
                 raise failure from None
             if isinstance(error, OSError) and error.errno:
                 raise
-            if failure := system_error(error, public(self.request.path)):
+            if failure := system_error(error, redact_url(self.request.path)):
                 raise failure from None
-            with opened(self.request) as again:
+            with open_shard(self.request) as again:
                 again.native.finish()
             raise self.request.fault(f"cannot be decoded: {error}") from error
 
@@ -108,35 +108,35 @@ class _Unpacked(io.RawIOBase):
 
 
 @contextlib.contextmanager
-def opened(request: Request) -> Iterator[Opened]:
+def open_shard(request: ReadRequest) -> Iterator[OpenShard]:
     try:
         with store_for(request.path).open(request.path) as file:
-            yield Opened(
+            yield OpenShard(
                 request,
                 file,
-                RecordReader(file, public(request.path), request.format, request.header),
+                RecordReader(file, redact_url(request.path), request.format, request.header),
             )
     except DamageError as damage:
         raise request.fault(damage) from None
     except OSError as error:
         if error.errno == errno.ENOMEM and error.filename is None:
-            error.filename = public(request.path)
+            error.filename = redact_url(request.path)
         raise
 
 
 # The reader that stopped last in the middle of its file, with what closes it.
-_parked: list[tuple[tuple[str, Stamp], Opened, contextlib.ExitStack]] = []
+_parked: list[tuple[tuple[str, Stamp], OpenShard, contextlib.ExitStack]] = []
 
 
 @contextlib.contextmanager
-def _resumed(request: Request) -> Iterator[Opened]:
+def _resumed(request: ReadRequest) -> Iterator[OpenShard]:
     """Go on from the range before. A large file that is cut many times is then unpacked once."""
     key = (request.path, store_for(request.path).stamp(request.path))
     parked_key, shard, closer = _parked.pop() if _parked else (None, None, contextlib.ExitStack())
     with closer:
         if shard is None or parked_key != key or shard.position > request.start:
             closer.close()
-            shard = closer.enter_context(opened(request))
+            shard = closer.enter_context(open_shard(request))
         shard.request = request
         yield shard
         if (
@@ -146,10 +146,10 @@ def _resumed(request: Request) -> Iterator[Opened]:
             _parked.append((key, shard, closer.pop_all()))
 
 
-def read(request: Request) -> Iterator[Rows]:
+def read_chunks(request: ReadRequest) -> Iterator[Rows]:
     """Yield the rows in the range, a batch or a list at a time."""
-    will_read(request.path)
-    with (_resumed if request.keeps_place else opened)(request) as shard:
+    record_read(request.path)
+    with (_resumed if request.keeps_place else open_shard)(request) as shard:
         if shard.native.media_type is None:
             if store_for(request.path).stamp(request.path).size == 0:
                 return  # a marker, such as _SUCCESS

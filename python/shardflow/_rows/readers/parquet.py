@@ -15,7 +15,7 @@ from shardflow._rows.chunks import Rows
 from shardflow._rows.columns import Columns
 from shardflow._rows.expr.pruning import Bounds, may_match
 from shardflow._rows.readers.memory import FOOTER_GROWTH, has_room
-from shardflow._rows.readers.opening import Opened
+from shardflow._rows.readers.opening import OpenShard
 from shardflow._storage.urls import is_url
 from shardflow_native import Scanner
 
@@ -26,7 +26,7 @@ _LONGEST_FOOTER = 16 << 20
 _PLAIN_TYPES = {"bool", "int32", "int64", "float", "double", "string"}
 
 
-def read_parquet(shard: Opened) -> Iterator[Rows]:
+def read_parquet(shard: OpenShard) -> Iterator[Rows]:
     request = shard.request
     # It reads a page at a time, which in a store would be a request for each.
     is_near = not (is_url(request.path) or shard.native.compression)
@@ -42,12 +42,12 @@ def read_parquet(shard: Opened) -> Iterator[Rows]:
 
 
 class _FlatReader:
-    def __init__(self, shard: Opened, pages: ParquetPages, leaves: dict[str, int]) -> None:
+    def __init__(self, shard: OpenShard, pages: ParquetPages, leaves: dict[str, int]) -> None:
         self._shard, self._pages, self._leaves = shard, pages, leaves
         self._groups = pages.groups(list(leaves.values()))
 
     @classmethod
-    def of(cls, shard: Opened) -> "_FlatReader | None":
+    def of(cls, shard: OpenShard) -> "_FlatReader | None":
         pages, hinted = _open(shard), shard.request.hints.columns
         if pages is None:
             return None
@@ -104,7 +104,7 @@ def _has_more(column: PageReader) -> bool:
     return True
 
 
-def _open(shard: Opened) -> ParquetPages | None:
+def _open(shard: OpenShard) -> ParquetPages | None:
     def read_at(offset: int, length: int) -> bytes:
         shard.file.seek(max(0, offset))
         return shard.file.read(length)

@@ -16,15 +16,15 @@ from shardflow._rows.readers.arrow import (
     wanted_columns,
     without_views,
 )
-from shardflow._rows.readers.opening import PARQUET, Opened, opened
-from shardflow._rows.readers.request import Request
+from shardflow._rows.readers.opening import PARQUET, OpenShard, open_shard
+from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.values.arrow_types import within
 
 _FIRST_BATCH_ROWS = 16
 _MOST_BATCH_ROWS = 8192
 
 
-def _open(request: Request, file: IO[bytes], int96_unit: str = "us") -> Any:
+def _open(request: ReadRequest, file: IO[bytes], int96_unit: str = "us") -> Any:
     check_footer_size(request, file, "Parquet", b"PAR1")
     # With a buffer, pages are read as they are needed. From a store, a row group's columns are.
     is_remote = hasattr(file, "failure")
@@ -37,7 +37,7 @@ def _open(request: Request, file: IO[bytes], int96_unit: str = "us") -> Any:
     )
 
 
-def _groups(request: Request, parquet: Any) -> list[Any]:
+def _groups(request: ReadRequest, parquet: Any) -> list[Any]:
     """pyarrow trusts a row group's count, and would leave out the rows beyond it."""
     groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
     leaves = map(parquet.schema.column, range(parquet.metadata.num_columns))
@@ -57,7 +57,7 @@ def _groups(request: Request, parquet: Any) -> list[Any]:
     return groups
 
 
-def read_with_arrow(shard: Opened) -> Iterator[Rows]:
+def read_with_arrow(shard: OpenShard) -> Iterator[Rows]:
     request = shard.request
     with shard.seekable() as file, shard.blaming(*ARROW_ERRORS):
         parquet = _open(request, file)
@@ -77,7 +77,9 @@ def read_with_arrow(shard: Opened) -> Iterator[Rows]:
 
 
 class _GroupReader:
-    def __init__(self, request: Request, file: IO[bytes], parquet: Any, columns: list[str]) -> None:
+    def __init__(
+        self, request: ReadRequest, file: IO[bytes], parquet: Any, columns: list[str]
+    ) -> None:
         self._request, self._parquet, self._columns = request, parquet, columns
         kinds = {field.name: field.type for field in parquet.schema_arrow}
         # Each batch has the whole of a dictionary, however few its rows.
@@ -158,7 +160,7 @@ def _prunable_leaves(parquet: Any) -> dict[str, int]:
     return {path[0]: leaf for leaf, path in enumerate(paths) if len(path) == 1 and path[0] in plain}
 
 
-def _may_match(request: Request, group: Any, leaves: dict[str, int]) -> bool:
+def _may_match(request: ReadRequest, group: Any, leaves: dict[str, int]) -> bool:
     def bounds_of(name: str) -> Bounds | None:
         known = group.column(leaves[name]).statistics if name in leaves else None
         if known is None:
@@ -173,9 +175,9 @@ def _may_match(request: Request, group: Any, leaves: dict[str, int]) -> bool:
     return all(may_match(expr, bounds_of) for expr in request.hints.filters)
 
 
-def split_points(request: Request, target: int) -> list[int]:
+def split_points(request: ReadRequest, target: int) -> list[int]:
     """Return the rows at which to cut, so that no part passes `target` unless it is one group."""
-    with opened(request) as shard:
+    with open_shard(request) as shard:
         if shard.native.media_type != PARQUET or shard.native.compression:
             return []
         with shard.blaming(*ARROW_ERRORS):
@@ -191,7 +193,7 @@ def split_points(request: Request, target: int) -> list[int]:
     return points
 
 
-def group_ends(shard: Opened) -> list[tuple[int, int]]:
+def group_ends(shard: OpenShard) -> list[tuple[int, int]]:
     """Return the rows and the stored bytes up to the end of each row group."""
     ends, rows, size = [], 0, 0
     with shard.blaming(*ARROW_ERRORS):

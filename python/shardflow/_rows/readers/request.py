@@ -7,7 +7,7 @@ from typing import Literal
 
 from shardflow._arguments import column_names, require_choice
 from shardflow._rows.expr.nodes import Expr
-from shardflow._storage.urls import normal
+from shardflow._storage.urls import normalize_url
 from shardflow.errors import FormatError, InputError
 
 Format = Literal[
@@ -28,7 +28,7 @@ class InputFileSpec:
     filter_expr: Expr | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "path", normal(os.fspath(self.path)))
+        object.__setattr__(self, "path", normalize_url(os.fspath(self.path)))
         if self.columns is not None:
             object.__setattr__(self, "columns", list(column_names(self.columns)))
         require_choice("format", self.format, Format)
@@ -48,7 +48,7 @@ class InputFileSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Hints:
+class ReadHints:
     """What later steps will use. A reader may give more, as those steps still run."""
 
     columns: frozenset[str] | None = None
@@ -56,11 +56,11 @@ class Hints:
     # False if the rows will become dicts or JSON, so that their Arrow types do not matter.
     needs_arrow: bool = True
 
-    def before_filter(self, expr: Expr) -> "Hints":
+    def before_filter(self, expr: Expr) -> "ReadHints":
         columns = None if self.columns is None else self.columns.union(expr._columns())
         return replace(self, columns=columns, filters=(expr, *self.filters))
 
-    def before_select(self, names: Iterable[str]) -> "Hints":
+    def before_select(self, names: Iterable[str]) -> "ReadHints":
         """A later filter sees a dropped column as null, whatever the file holds."""
         kept = frozenset(names)
         filters = tuple(expr for expr in self.filters if kept.issuperset(expr._columns()))
@@ -68,7 +68,7 @@ class Hints:
             self, columns=kept if self.columns is None else kept & self.columns, filters=filters
         )
 
-    def before_adding(self, name: str) -> "Hints":
+    def before_adding(self, name: str) -> "ReadHints":
         """The file's own column of that name is read, so that a clash is seen."""
         filters = tuple(expr for expr in self.filters if name not in expr._columns())
         return replace(
@@ -76,17 +76,17 @@ class Hints:
         )
 
 
-NO_HINTS = Hints()
-FOR_DICTS = Hints(needs_arrow=False)
+NO_HINTS = ReadHints()
+FOR_DICTS = ReadHints(needs_arrow=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Request:
+class ReadRequest:
     path: str
     format: Format = "auto"
     start: int = 0
     stop: int | None = None
-    hints: Hints = NO_HINTS
+    hints: ReadHints = NO_HINTS
     header: bool = True
     on_error: OnError = "raise"
     whole_groups: bool = False

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardflow._rows.chunks import Rows
-from shardflow._rows.readers.opening import Opened
+from shardflow._rows.readers.opening import OpenShard
 
 
-def read_samples(shard: Opened) -> Iterator[Rows]:
+def read_samples(shard: OpenShard) -> Iterator[Rows]:
     request, position = shard.request, 0
     with (
         shard.blaming(tarfile.TarError, ValueError),

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from shardflow._rows.chunks import Rows
-from shardflow._rows.readers.opening import Opened, opened
+from shardflow._rows.readers.opening import OpenShard, open_shard
 from shardflow._rows.task import note
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow.dataset.counters import pipeline
 
 T = TypeVar("T")
@@ -19,19 +19,19 @@ SKIPPED = "shardflow/records_skipped"
 _AT_ONCE = 4096
 
 
-def read_json(shard: Opened) -> Iterator[Rows]:
+def read_json(shard: OpenShard) -> Iterator[Rows]:
     # The standard parser also takes NaN and lone surrogates, and words its errors better.
     return _read(shard, msgspec.json.Decoder().decode, lambda text: json.loads(text.decode()))
 
 
-def read_lines(shard: Opened) -> Iterator[Rows]:
+def read_lines(shard: OpenShard) -> Iterator[Rows]:
     def record(line: bytes) -> dict[str, str]:
         return {"text": line.decode()}
 
     return _read(shard, record, record)
 
 
-def read_table(shard: Opened) -> Iterator[Rows]:
+def read_table(shard: OpenShard) -> Iterator[Rows]:
     names: list[str] = []
 
     def record(cells: list[bytes]) -> dict[str, str]:
@@ -66,7 +66,7 @@ def _distinct(header: Sequence[str]) -> list[str]:
 
 
 def _read(
-    shard: Opened, fast: Callable[[Any], Any], lenient: Callable[[Any], Any]
+    shard: OpenShard, fast: Callable[[Any], Any], lenient: Callable[[Any], Any]
 ) -> Iterator[Rows]:
     request, native = shard.request, shard.native
     while shard.position < request.start:
@@ -101,14 +101,14 @@ def _read(
         yield rows
     if dropped:
         note(
-            f"{request.path}: skipped {counted(dropped, 'bad record')}, the first at {first_fault}"
+            f"{request.path}: skipped {count_noun(dropped, 'bad record')}, the first at {first_fault}"
         )
 
 
-def _ask(shard: Opened, method: Callable[[int], T | None], most: int) -> T:
+def _ask(shard: OpenShard, method: Callable[[int], T | None], most: int) -> T:
     while (answer := method(most)) is None:
         # Whether a TSV's quotes are text depends on all of it.
-        with opened(shard.request) as again:
+        with open_shard(shard.request) as again:
             shard.native.learn_quoting(again.native)
     return answer
 

@@ -11,8 +11,8 @@ from shardflow._rows.chunks import Rows
 from shardflow._rows.expr.nodes import _OPERATORS
 from shardflow._rows.expr.pruning import as_comparison, conjuncts
 from shardflow._rows.readers.arrow import empty_batch, in_pieces, wanted_columns, without_views
-from shardflow._rows.readers.opening import Opened
-from shardflow._rows.readers.request import Request
+from shardflow._rows.readers.opening import OpenShard
+from shardflow._rows.readers.request import ReadRequest
 from shardflow._scan.vortex import open_vortex
 from shardflow.errors import InputError
 
@@ -27,7 +27,7 @@ def import_vortex(path: str) -> Any:
     return vortex
 
 
-def read_vortex(shard: Opened) -> Iterator[Rows]:
+def read_vortex(shard: OpenShard) -> Iterator[Rows]:
     request = shard.request
     vortex = import_vortex(request.path)
     if shard.native.compression:
@@ -59,7 +59,7 @@ def read_vortex(shard: Opened) -> Iterator[Rows]:
                 yield from in_pieces(batch)
 
 
-def _condition(vortex: Any, request: Request, schema: Any) -> Any:
+def _condition(vortex: Any, request: ReadRequest, schema: Any) -> Any:
     """Return the conditions that Vortex is sure to judge as we do, or None."""
     conditions = []
     for found in map(as_comparison, conjuncts(request.hints.filters)):

@@ -18,7 +18,7 @@ from shardflow._rows.values.nanoseconds import split
 from shardflow._rows.values.python import Map
 from shardflow._rows.writers.casts import conform
 from shardflow._rows.writers.column_limit import ColumnLimit
-from shardflow._rows.writers.errors import Unwritable, naming
+from shardflow._rows.writers.errors import UnwritableError, naming
 from shardflow._rows.writers.types import EMPTY_MAP, widen
 
 _SIMPLE = {bool: pa.bool_(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
@@ -46,7 +46,7 @@ def keys_of(records: Sequence[dict[Any, Any]], column: str, limit: ColumnLimit) 
     for key in keys:
         if not isinstance(key, str):
             owner = f"the column {column!r}" if column else "a record"
-            raise Unwritable(f"{owner} has the key {key!r}, but a name must be text")
+            raise UnwritableError(f"{owner} has the key {key!r}, but a name must be text")
     limit.add(
         (f"{column}.{key}" if column else key for key in keys), max(map(len, records), default=0)
     )

@@ -13,7 +13,7 @@ from shardflow._rows.values.python import SCALARS, Map, plain
 from shardflow._rows.writers.arrays import keys_of, to_array
 from shardflow._rows.writers.casts import conform_fields
 from shardflow._rows.writers.column_limit import ColumnLimit
-from shardflow._rows.writers.errors import Unwritable
+from shardflow._rows.writers.errors import UnwritableError
 from shardflow.errors import ShardflowError
 
 _BATCH_BYTES = 2 << 20
@@ -21,7 +21,7 @@ _FIRST_ROWS = 16
 _MOST_ROWS = 8192
 
 
-def batches(chunks: Iterable[Chunk], schema: Any = None) -> Iterator[Any]:
+def to_record_batches(chunks: Iterable[Chunk], schema: Any = None) -> Iterator[Any]:
     """Each has the schema if one is given, and otherwise types of its own."""
     held: list[dict[str, Any]] = []
     room, is_blank = _FIRST_ROWS, schema is None
@@ -68,7 +68,7 @@ def conformed(batch: Any, schema: Any) -> Any:
     arrays_in_order = conform_fields(arrays, batch.num_rows, schema, "")
     for field, array in zip(schema, arrays_in_order, strict=True):
         if array.null_count and not field.nullable:
-            raise Unwritable(f"the column {field.name!r} has a null, which the schema forbids")
+            raise UnwritableError(f"the column {field.name!r} has a null, which the schema forbids")
     return pa.RecordBatch.from_arrays(arrays_in_order, schema=schema)
 
 
@@ -76,13 +76,13 @@ def require_distinct_names(schema: Any) -> None:
     nested = (kind for each in schema.types if each.num_fields for kind in within(each))
     for fields in [schema, *filter(pa.types.is_struct, nested)]:
         if len(set(fields.names)) < len(fields.names):
-            raise Unwritable(clash(fields.names))
+            raise UnwritableError(clash(fields.names))
 
 
 def _as_dict(item: Any) -> dict[str, Any]:
     if not isinstance(item, dict | Mapping):
         if not dataclasses.is_dataclass(item) or isinstance(item, type):
-            raise Unwritable(f"a table's records must be dicts, not {item!r:.80}")
+            raise UnwritableError(f"a table's records must be dicts, not {item!r:.80}")
         item = dataclasses.asdict(item)
     record = dict(item)
     for name, value in record.items():
@@ -90,7 +90,7 @@ def _as_dict(item: Any) -> dict[str, Any]:
             try:
                 record[name] = _snapshot(value)
             except (ValueError, RecursionError) as error:
-                raise Unwritable(f"the column {name!r} cannot be stored: {error}") from None
+                raise UnwritableError(f"the column {name!r} cannot be stored: {error}") from None
     return record
 
 
@@ -118,7 +118,7 @@ def _from_dicts(records: list[dict[str, Any]], schema: Any, limit: ColumnLimit) 
         try:
             arrays[name] = to_array(values, name, given.get(name), limit)
         except RecursionError:
-            raise Unwritable(
+            raise UnwritableError(
                 f"the column {name!r} is nested too deeply for a table; store it as JSON text"
             ) from None
     if arrays:

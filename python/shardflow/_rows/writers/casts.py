@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardflow._rows.values.arrow_types import is_list
-from shardflow._rows.writers.errors import Unwritable, naming
+from shardflow._rows.writers.errors import UnwritableError, naming
 from shardflow._rows.writers.types import family
 
 _is = pa.types
@@ -54,7 +54,9 @@ def conform(array: Any, kind: Any, column: str) -> Any:
 
 def conform_fields(arrays: dict[str, Any], length: int, fields: Any, prefix: str) -> list[Any]:
     for name in sorted(arrays.keys() - {field.name for field in fields}):
-        raise Unwritable(f"the column {prefix + name!r} is not in the schema; add it, or drop it")
+        raise UnwritableError(
+            f"the column {prefix + name!r} is not in the schema; add it, or drop it"
+        )
     return [
         conform(arrays.get(field.name, pa.nulls(length)), field.type, prefix + field.name)
         for field in fields

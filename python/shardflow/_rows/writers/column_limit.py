@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardflow._rows.values.arrow_types import is_list
-from shardflow._rows.writers.errors import Unwritable
+from shardflow._rows.writers.errors import UnwritableError
 
 MOST_EXTRA_COLUMNS = 5000
 
@@ -23,7 +23,7 @@ class ColumnLimit:
         self._paths.update(paths)
         self._widest = max(self._widest, widest)
         if len(self._paths) > self._widest + MOST_EXTRA_COLUMNS:
-            raise Unwritable(
+            raise UnwritableError(
                 f"the records' differing keys pass the limit of {MOST_EXTRA_COLUMNS:,} extra "
                 "columns, nested ones included; keep keys that are data in a map, a list or JSON "
                 "text, or write JSON Lines"

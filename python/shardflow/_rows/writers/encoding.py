@@ -11,7 +11,7 @@ import msgspec
 
 from shardflow._rows.values.nanoseconds import split
 from shardflow._rows.values.python import plain
-from shardflow._rows.writers.errors import Unwritable
+from shardflow._rows.writers.errors import UnwritableError
 
 # For the native writer: the kind, the validity bits, the offset, the buffers, and named children.
 Column = tuple[str, bytes, int, list[bytes], list[tuple[str, Any]]]
@@ -37,7 +37,7 @@ def _simpler(value: Any) -> Any:
         return dict(value)
     if kind := next((kind for kind in _BASES if isinstance(value, kind)), None):
         return kind(value)
-    raise Unwritable(f"JSON cannot hold a {type(value).__name__}: {value!r:.80}")
+    raise UnwritableError(f"JSON cannot hold a {type(value).__name__}: {value!r:.80}")
 
 
 def _duration_text(value: dt.timedelta) -> str:
@@ -59,12 +59,12 @@ def encode(value: object) -> bytes:
         simple = _without_nan(msgspec.to_builtins(value, enc_hook=_simpler))
         text = json.dumps(simple, ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
-    except Unwritable:
+    except UnwritableError:
         raise
     except RecursionError:
-        raise Unwritable("a record holds itself, or is nested too deeply for JSON") from None
+        raise UnwritableError("a record holds itself, or is nested too deeply for JSON") from None
     except (TypeError, ValueError) as error:
-        raise Unwritable(f"JSON cannot hold {value!r:.80}: {error}") from None
+        raise UnwritableError(f"JSON cannot hold {value!r:.80}: {error}") from None
 
 
 def written_numbers(values: list[Any]) -> Column:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from shardflow.errors import InputError
 
 
-class Unwritable(InputError):
+class UnwritableError(InputError):
     """The writer adds its file's name, as it must not to an error from the steps before it."""
 
 
@@ -18,4 +18,6 @@ def naming(column: str) -> Iterator[None]:
         raise
     # Arrow's errors are of these types too.
     except (ArithmeticError, NotImplementedError, TypeError, ValueError) as error:
-        raise Unwritable(f"the column {column!r} cannot be stored without loss: {error}") from None
+        raise UnwritableError(
+            f"the column {column!r} cannot be stored without loss: {error}"
+        ) from None

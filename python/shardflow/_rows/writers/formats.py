@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from shardflow._native import format_from_suffix
 from shardflow._rows.chunks import Chunk
-from shardflow._rows.writers.errors import Unwritable
-from shardflow._rows.writers.output import Written
+from shardflow._rows.writers.errors import UnwritableError
+from shardflow._rows.writers.output import WriteResult
 from shardflow.errors import InputError
 
 OutputFormat = Literal["jsonl", "parquet", "vortex", "binary"]
 
-TABLES = ("parquet", "vortex")
+TABLE_FORMATS = ("parquet", "vortex")
 
 # The media types whose suffixes each may have.
 MEDIA_TYPES: dict[OutputFormat, tuple[str, ...]] = {
@@ -41,11 +41,13 @@ def require_fitting_name(output_format: OutputFormat, path: str) -> None:
         raise InputError(f"{path}: Vortex cannot be read from inside {compression}")
 
 
-def write(output_format: OutputFormat, chunks: Iterable[Chunk], path: str, schema: Any) -> Written:
-    module = "tables" if output_format in TABLES else "streams"
+def write(
+    output_format: OutputFormat, chunks: Iterable[Chunk], path: str, schema: Any
+) -> WriteResult:
+    module = "tables" if output_format in TABLE_FORMATS else "streams"
     writer = getattr(import_module(f"{__package__}.{module}"), f"write_{output_format}")
     try:
-        written: Written = writer(chunks, path, schema)
-    except Unwritable as error:
+        written: WriteResult = writer(chunks, path, schema)
+    except UnwritableError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
     return written

@@ -15,7 +15,7 @@ _PIECE = 256 << 10
 
 
 @dataclass(frozen=True)
-class Written:
+class WriteResult:
     """What `index` would record of an output, and the items that went into it."""
 
     count: int
@@ -71,14 +71,14 @@ class Output(io.RawIOBase):
             while piece := file.read(_PIECE):
                 self._scanner.update(piece)
 
-    def commit(self, count: int, schema: Any = None) -> Written:
+    def commit(self, count: int, schema: Any = None) -> WriteResult:
         """`schema` is for a format that the scanner cannot count."""
         self.end()
         found = self._scanner.finish()
         assert found.sha256
         assert found.media_type
         columns = found.schema if schema is None else schema
-        written = Written(
+        written = WriteResult(
             count,
             found.sha256,
             count if self._rows_known or schema is not None else found.row_count,

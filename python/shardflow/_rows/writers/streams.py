@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardflow._native import encode_json_lines, format_from_suffix
-from shardflow._rows.chunks import Chunk, all_items, is_batch
+from shardflow._rows.chunks import Chunk, is_batch, iter_items
 from shardflow._rows.columns import Columns
 from shardflow._rows.writers.encoding import encode, written_numbers
-from shardflow._rows.writers.errors import Unwritable
-from shardflow._rows.writers.output import Output, Written
+from shardflow._rows.writers.errors import UnwritableError
+from shardflow._rows.writers.output import Output, WriteResult
 
 _PIECE = 256 << 10
 
@@ -54,7 +54,7 @@ def _at_once(item: Any, path: str | None) -> tuple[bytes, int] | None:
     return None
 
 
-def write_jsonl(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> Written:
+def write_jsonl(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> WriteResult:
     with Output(path, holds_lines=True) as output:
         total = 0
         for piece, count in json_pieces(chunks):
@@ -64,7 +64,7 @@ def write_jsonl(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> Writ
                 and piece[:1] != b"{"
                 and format_from_suffix(path)[0] == "application/json"
             ):
-                raise Unwritable(
+                raise UnwritableError(
                     "a .json file is read as lines only if the first is a dict; name it .jsonl"
                 )
             output.write(piece)
@@ -72,12 +72,12 @@ def write_jsonl(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> Writ
         return output.commit(total)
 
 
-def write_binary(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> Written:
+def write_binary(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> WriteResult:
     with Output(path) as output:
         total = 0
-        for item in all_items(chunks):
+        for item in iter_items(chunks):
             if not isinstance(item, bytes | bytearray | memoryview):
-                raise Unwritable(f"write_binary needs bytes, not {item!r:.80}")
+                raise UnwritableError(f"write_binary needs bytes, not {item!r:.80}")
             output.write(item)
             total += 1
         return output.commit(total)

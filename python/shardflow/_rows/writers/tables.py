@@ -15,17 +15,17 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shardflow._rows.chunks import Chunk, compacted
-from shardflow._rows.readers.opening import read
-from shardflow._rows.readers.request import Request
+from shardflow._rows.chunks import Chunk, compact_batch
+from shardflow._rows.readers.opening import read_chunks
+from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.vortex import import_vortex
 from shardflow._rows.values.arrow_types import retyped_schema
-from shardflow._rows.writers.batching import batches, conformed, require_distinct_names
-from shardflow._rows.writers.errors import Unwritable
-from shardflow._rows.writers.output import Output, Written
+from shardflow._rows.writers.batching import conformed, require_distinct_names, to_record_batches
+from shardflow._rows.writers.errors import UnwritableError
+from shardflow._rows.writers.output import Output, WriteResult
 from shardflow._rows.writers.types import widen_fields
 from shardflow._scan.system_errors import system_error
-from shardflow._scan.vortex import spelled
+from shardflow._scan.vortex import schema_columns
 
 _GROUP_BYTES = 32 << 20
 _GROUP_ROWS = 1 << 20
@@ -33,9 +33,9 @@ _GROUP_ROWS = 1 << 20
 _DEEPEST = {"Parquet": (98, 2), "Vortex": (30, 1)}
 
 
-def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Written:
+def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> WriteResult:
     schema = None if schema is None else _storable(schema)
-    groups = _groups(_readable(batches(chunks, schema), schema, "Parquet"), schema)
+    groups = _groups(_readable(to_record_batches(chunks, schema), schema, "Parquet"), schema)
     first = next(groups)
     if not first.rows and _empty_struct(first.schema):  # it may be only in rows that were dropped
         first.schema = pa.schema(f for f in first.schema if not _empty_struct([f]))
@@ -48,22 +48,26 @@ def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Wri
                     return output.commit(count)
                 output.end()
             del first
-            written = read(Request(path=output.draft.path, format="parquet")) if count else ()
+            written = (
+                read_chunks(ReadRequest(path=output.draft.path, format="parquet")) if count else ()
+            )
             rest = (batch for group in itertools.chain([late], groups) for batch in group.batches)
             schema = _spool(itertools.chain(written, rest), spool, late.schema)
         if column := _empty_struct(schema):
-            raise Unwritable(
+            raise UnwritableError(
                 f"Parquet cannot hold the column {column!r}, as it is always an empty dict; drop it"
             )
         with Output(path) as output:
             return output.commit(_write(output, schema, _groups(_replay(spool), schema))[1])
 
 
-def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Written:
+def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> WriteResult:
     vortex = import_vortex(path)
     schema = None if schema is None else _storable(schema)
     with tempfile.TemporaryFile() as spool, Output(path) as output:
-        schema = _spool(_readable(batches(chunks, schema), schema, "Vortex"), spool, schema)
+        schema = _spool(
+            _readable(to_record_batches(chunks, schema), schema, "Vortex"), spool, schema
+        )
         count = 0
         # Vortex would hide an error that came from the stream that it reads.
         for batch in _replay(spool):
@@ -73,7 +77,7 @@ def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Writ
         with _refusing("Vortex", schema, lambda part: vortex.io.write(part.empty_table(), draft)):
             vortex.io.write(pa.RecordBatchReader.from_batches(schema, stream), draft)
         output.adopt_draft()
-        return output.commit(count, spelled(vortex.open(draft).dtype.to_arrow_schema()))
+        return output.commit(count, schema_columns(vortex.open(draft).dtype.to_arrow_schema()))
 
 
 def _readable(stream: Iterable[Any], schema: Any, name: str) -> Iterator[Any]:
@@ -92,7 +96,7 @@ def _check_depth(schema: Any, name: str) -> None:
     while waiting:
         column, kind, depth = waiting.pop()
         if depth > deepest:
-            raise Unwritable(
+            raise UnwritableError(
                 f"the column {column!r} is nested past {name}'s limit of {deepest} levels; "
                 "store it as JSON text, or write JSON Lines"
             )
@@ -159,12 +163,12 @@ def _refusing(name: str, schema: Any, attempt: Callable[[Any], object]) -> Itera
             try:
                 attempt(pa.schema([field]))
             except Exception:
-                raise Unwritable(
+                raise UnwritableError(
                     f"{name} cannot hold the column {field.name!r} of {field.type}; "
                     "drop it, or change its type"
                 ) from error
         cause = str(error).partition("\n")[0]  # a backtrace may follow
-        raise Unwritable(f"it cannot be written as {name}: {cause}") from error
+        raise UnwritableError(f"it cannot be written as {name}: {cause}") from error
 
 
 def _try_parquet(schema: Any) -> None:
@@ -195,9 +199,9 @@ def _spool(stream: Iterable[Any], file: IO[bytes], schema: Any) -> Any:
     for batch in stream:
         schema = _widened(schema, batch.schema)
         rows += batch.num_rows
-        pickle.dump(compacted(batch), file, pickle.HIGHEST_PROTOCOL)
+        pickle.dump(compact_batch(batch), file, pickle.HIGHEST_PROTOCOL)
     if rows and not len(schema):
-        raise Unwritable("the records have no columns, so a table could not count them")
+        raise UnwritableError("the records have no columns, so a table could not count them")
     return pa.schema([]) if schema is None else schema
 
 

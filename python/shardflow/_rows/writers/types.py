@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardflow._rows.values.arrow_types import is_list
-from shardflow._rows.writers.errors import Unwritable, naming
+from shardflow._rows.writers.errors import UnwritableError, naming
 
 # For maps that have had no entry so far.
 EMPTY_MAP = pa.map_(pa.string(), pa.null())
@@ -59,7 +59,7 @@ def widen(old: Any, new: Any, column: str) -> Any:
             return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     if families == {"integer", "float"}:
         return pa.float64()
-    raise Unwritable(f"the column {column!r} holds both {old} and {new}; give it one type")
+    raise UnwritableError(f"the column {column!r} holds both {old} and {new}; give it one type")
 
 
 def widen_fields(old: Any, new: Any, prefix: str) -> list[Any]:

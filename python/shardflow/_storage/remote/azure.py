@@ -20,9 +20,9 @@ from xml.etree import ElementTree
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, Body, Entry, Transient, bucket_and_key
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, Transient, bucket_and_key
 from shardflow._storage.remote.transport import Reply, Transport, contents, release
-from shardflow._storage.urls import top_of
+from shardflow._storage.urls import bucket_of
 from shardflow.errors import InputError, StoreError
 
 _API = "2021-08-06"
@@ -59,22 +59,22 @@ class Azure(Backend):
         self._token: Any = None
         self._transport, self._lock = Transport(), threading.Lock()
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         if not bucket_and_key(url)[1]:
-            raise backend.missing(url)
+            raise backend.not_found_error(url)
         release(reply := self._send(url, "HEAD"))
         found = reply.headers
         if any(found.get(f"x-ms-meta-{mark}") == "true" for mark in _FOLDER_MARKS):
-            raise backend.missing(url)
-        return Entry(url, int(found["Content-Length"]), _version(found))
+            raise backend.not_found_error(url)
+        return ObjectInfo(url, int(found["Content-Length"]), _version(found))
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
         asked = {"If-Match": version, "Range": backend.range_header(start, stop)}
         address, headers = self._signed(url, "GET", {k: v for k, v in asked.items() if v}, {})
         return self._transport.get(url, address, headers, (start, stop), _version)
 
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
-        key, top = os.path.join(bucket_and_key(folder)[1], "") + prefix, top_of(folder)
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
+        key, top = os.path.join(bucket_and_key(folder)[1], "") + prefix, bucket_of(folder)
         query = {"restype": "container", "comp": "list", "include": "metadata"}
         query |= ({"prefix": key} if key else {}) | ({} if deep else {"delimiter": "/"})
         while True:
@@ -89,7 +89,7 @@ class Azure(Backend):
                 raise StoreError(f"{folder}: the listing breaks off; is this an Azure endpoint?")
             query["marker"] = marker
 
-    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
+    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
         def send(data: bytes, headers: dict[str, str], **query: str) -> Reply:
             headers = {"Content-Length": str(len(data)), **headers}
             reply = self.retrying(url, lambda: self._send(url, "PUT", headers, query, data))
@@ -112,13 +112,13 @@ class Azure(Backend):
                 reply = send(listed.encode(), condition, comp="blocklist")
         except OSError as error:
             raise backend.taken(url) if error.errno == errno.ESTALE else error from None
-        return Entry(url, size, _version(reply.headers))
+        return ObjectInfo(url, size, _version(reply.headers))
 
     def remove(self, url: str) -> None:
         release(self._send(url, "DELETE"))
 
     def _page(self, folder: str, query: dict[str, str]) -> ElementTree.Element:
-        address, headers = self._signed(top_of(folder), "GET", {}, query)
+        address, headers = self._signed(bucket_of(folder), "GET", {}, query)
         data = contents(self._transport.send(folder, "GET", address, headers))
         with contextlib.suppress(ElementTree.ParseError):
             if (page := ElementTree.fromstring(data)).tag == "EnumerationResults":
@@ -227,12 +227,12 @@ def _login(given: Mapping[str, Any]) -> Any:
     return azure.identity.DefaultAzureCredential()
 
 
-def _entry(top: str, blob: ElementTree.Element) -> Entry:
+def _entry(top: str, blob: ElementTree.Element) -> ObjectInfo:
     name = blob.findtext("Name", "")
     if blob.find("Name[@Encoded='true']") is not None:
         name = unquote(name)
     size, tag = (blob.findtext(f"Properties/{key}", "") for key in ("Content-Length", "Etag"))
-    return Entry(f"{top}/{name}", int(size), _version({"ETag": tag}))
+    return ObjectInfo(f"{top}/{name}", int(size), _version({"ETag": tag}))
 
 
 def _version(headers: Mapping[str, str]) -> str | None:

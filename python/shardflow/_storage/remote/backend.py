@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple, TypeVar
 
 from shardflow._storage.options import StorageOptions
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.errors import InputError, StoreError
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ _LONGEST_PAUSE = 30.0
 _BUSY = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 
 
-class Entry(NamedTuple):
+class ObjectInfo(NamedTuple):
     url: str
     # None until a server that does not say has sent it all.
     size: int | None
@@ -43,7 +43,7 @@ class Entry(NamedTuple):
 class Body(NamedTuple):
     """A reply that is arriving. `read` gives nothing at its end."""
 
-    entry: Entry
+    entry: ObjectInfo
     start: int
     read: Callable[[int], bytes]
     close: Callable[[], object]
@@ -88,9 +88,9 @@ class Backend:
 
     def lasting(self, url: str) -> str:
         """Return what all of an object's pinned URLs have in common."""
-        return public(url)
+        return redact_url(url)
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         """One try."""
         raise NotImplementedError
 
@@ -98,20 +98,20 @@ class Backend:
         """One try. The reply may begin before `start`, and have any version."""
         raise NotImplementedError
 
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         """Yield at least the objects whose names begin so. Each page has its own tries."""
         raise InputError(
-            f"{public(folder)}: {self.name} has no listing; name the files, with braces or a list"
+            f"{redact_url(folder)}: {self.name} has no listing; name the files, with braces or a list"
         )
 
-    def reported_sha256(self, entry: Entry) -> str | None:
+    def reported_sha256(self, entry: ObjectInfo) -> str | None:
         return entry.sha256
 
     def require_writable(self, url: str) -> None:
         if type(self).put is Backend.put:
-            raise InputError(f"{public(url)}: {self.name} is for reading only")
+            raise InputError(f"{redact_url(url)}: {self.name} is for reading only")
 
-    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
+    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
         """Make the object appear whole or not at all. It has its own tries."""
         raise NotImplementedError
 
@@ -136,9 +136,9 @@ class Backend:
             pause = _FIRST_PAUSE * 2 ** (count - 1) * random.SystemRandom().uniform(0.5, 1)
             time.sleep(min(max(pause, fault.wait), _LONGEST_PAUSE))
         elif fault.is_unanswered:
-            raise Unavailable(f"{public(url)}: cannot reach the store: {fault.cause}") from None
+            raise Unavailable(f"{redact_url(url)}: cannot reach the store: {fault.cause}") from None
         else:
-            raise Unavailable(f"{public(url)}: {fault.cause}, in {count} tries") from None
+            raise Unavailable(f"{redact_url(url)}: {fault.cause}, in {count} tries") from None
 
 
 def refusal(url: str, status: int, code: str = "", retry_after: Any = None) -> Exception:
@@ -153,36 +153,36 @@ def refusal(url: str, status: int, code: str = "", retry_after: Any = None) -> E
     if status in (401, 403):
         return denied(url, said, is_login=status == 401 or code == "AuthenticationFailed")
     if status in (404, 410):
-        return missing(url)
+        return not_found_error(url)
     if status == 412:
         return changed(url)
     if status == 416:
         return PastEnd()
     # An archived or blocked object is unreadable. Any other reply says nothing of the object.
     number = errno.EIO if status in (409, 451) else errno.EPROTO
-    return OSError(number, f"the store says {said}", public(url))
+    return OSError(number, f"the store says {said}", redact_url(url))
 
 
 def denied(url: str, detail: str, *, is_login: bool = False) -> OSError:
     """A login that is refused, as when it expires, is no fault of the object."""
     number = errno.EPERM if is_login else errno.EACCES
-    return OSError(number, f"access is denied ({detail}); check the credentials", public(url))
+    return OSError(number, f"access is denied ({detail}); check the credentials", redact_url(url))
 
 
-def missing(url: str) -> OSError:
-    return OSError(errno.ENOENT, "No such file or directory", public(url))
+def not_found_error(url: str) -> OSError:
+    return OSError(errno.ENOENT, "No such file or directory", redact_url(url))
 
 
 def changed(url: str) -> OSError:
-    return OSError(errno.ESTALE, "changed while reading", public(url))
+    return OSError(errno.ESTALE, "changed while reading", redact_url(url))
 
 
 def taken(url: str) -> OSError:
-    return OSError(errno.EEXIST, "File exists", public(url))
+    return OSError(errno.EEXIST, "File exists", redact_url(url))
 
 
 def no_bucket(url: str) -> StoreError:
-    return StoreError(f"{public(url)}: there is no such bucket")
+    return StoreError(f"{redact_url(url)}: there is no such bucket")
 
 
 def needs_extra(name: str, extra: str) -> StoreError:

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
-from shardflow._storage.remote.backend import Backend, Body, Entry, PastEnd, Transient, changed
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, PastEnd, Transient, changed
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ class Download:
     """
 
     def __init__(
-        self, backend: Backend, entry: Entry, start: int = 0, stop: int | None = None
+        self, backend: Backend, entry: ObjectInfo, start: int = 0, stop: int | None = None
     ) -> None:
         self.entry, self.position, self._start, self._stop = entry, start, start, stop
         self._backend = backend
@@ -118,7 +118,7 @@ class Download:
         if seen.digest() != self._given.digest():
             raise changed(known.url)
 
-    def _adopt(self, found: Entry) -> None:
+    def _adopt(self, found: ObjectInfo) -> None:
         """Not every server heeds a condition, so each reply is compared."""
         known = self.entry
         is_resized = None not in (known.size, found.size) and known.size != found.size
@@ -136,7 +136,7 @@ def _next_bytes(body: Body, count: int) -> Iterator[bytes]:
         yield piece
 
 
-def rereading(read: Callable[[], T]) -> T:
+def retry_if_replaced(read: Callable[[], T]) -> T:
     """Begin again, a few times, if the object is replaced meanwhile."""
     for _ in range(_READINGS - 1):
         try:
@@ -147,7 +147,7 @@ def rereading(read: Callable[[], T]) -> T:
     return read()
 
 
-def sized(backend: Backend, entry: Entry) -> Entry:
+def with_size(backend: Backend, entry: ObjectInfo) -> ObjectInfo:
     """Count the bytes, if the server does not say."""
     if entry.size is not None:
         return entry
@@ -169,7 +169,7 @@ class RemoteFile(io.RawIOBase):
     def __init__(
         self, backend: Backend, url: str, *, whole: bool = False, has_checksums: bool = False
     ) -> None:
-        self._backend, self._entry, self._is_whole = backend, Entry(url, None, None), whole
+        self._backend, self._entry, self._is_whole = backend, ObjectInfo(url, None, None), whole
         self._position = self._run_start = 0
         self._download: Download | None = None
         self._tail = b""
@@ -195,7 +195,7 @@ class RemoteFile(io.RawIOBase):
                 if self._entry.version is None:
                     url = self._entry.url
                     self._entry = self._backend.retrying(url, lambda: self._backend.stat(url))
-                self._entry = sized(self._backend, self._entry)
+                self._entry = with_size(self._backend, self._entry)
             except OSError as error:
                 self.failure = error
                 raise
@@ -270,8 +270,8 @@ class RemoteFile(io.RawIOBase):
             self._only = Download(self._backend, self._entry._replace(version=None))
             if self._is_whole and 0 < (self._entry.size or 0) <= _LARGEST_PREFETCH:
                 # Nothing has been given out yet, so any one version will do.
-                fresh = Download(self._backend, Entry(self._entry.url, None, None))
-                rereading(lambda: self._make_copy(fresh))
+                fresh = Download(self._backend, ObjectInfo(self._entry.url, None, None))
+                retry_if_replaced(lambda: self._make_copy(fresh))
         if self._copy is None and self._position != self._only.position:
             self._only.close()
             self._only.entry = self._only.entry._replace(size=self._entry.size)

@@ -12,8 +12,8 @@ from typing import IO, Any
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, Body, Entry
-from shardflow._storage.urls import public
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo
+from shardflow._storage.urls import redact_url
 from shardflow.errors import InputError, StoreError
 
 _BLOCK = 4 << 20
@@ -40,13 +40,13 @@ class Other(Backend):
         with self._worded(top):
             self._system = fsspec.core.url_to_fs(top, **fresh | dict(options))[0]
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         return _entry(url, self._about(url))
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
         about, held = self._about(url), memoryview(b"")
         if (entry := _entry(url, about)).size is None:
-            raise StoreError(f"{public(url)}: the store does not say how large it is")
+            raise StoreError(f"{redact_url(url)}: the store does not say how large it is")
         blocks = self._blocks(entry, start, min(stop or entry.size, entry.size), _doubt(about))
 
         def read(most: int) -> bytes:
@@ -57,7 +57,7 @@ class Other(Backend):
 
         return Body(entry, start, read, lambda: None)
 
-    def _blocks(self, entry: Entry, start: int, end: int, doubt: float) -> Iterator[bytes]:
+    def _blocks(self, entry: ObjectInfo, start: int, end: int, doubt: float) -> Iterator[bytes]:
         """fsspec cannot pin a read, so each is checked afterwards.
 
         For `doubt` seconds a write might not show, so what can be read by then is read twice.
@@ -82,7 +82,7 @@ class Other(Backend):
                 raise backend.changed(entry.url)
             yield data
 
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         """fsspec's own `find` passes over a folder that it cannot list."""
         self._system.invalidate_cache()
         lead, waiting = os.path.join(self._inner(folder), ""), [(folder, self._inner(folder))]
@@ -106,7 +106,7 @@ class Other(Backend):
                     elif deep:
                         waiting.append((below, name))
 
-    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
+    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
         with self._worded(url):
             if if_absent:
                 file.seek(0)
@@ -124,7 +124,7 @@ class Other(Backend):
             self._system.invalidate_cache()
             about: Mapping[str, Any] = self._system.info(self._inner(url))
         if about["type"] != "file":
-            raise backend.missing(url)
+            raise backend.not_found_error(url)
         return about
 
     def _inner(self, url: str) -> str:
@@ -136,7 +136,7 @@ class Other(Backend):
         try:
             yield
         except FileNotFoundError:
-            raise backend.missing(url) from None
+            raise backend.not_found_error(url) from None
         except FileExistsError:
             raise backend.taken(url) from None
         except Exception as error:
@@ -148,13 +148,13 @@ class Other(Backend):
                 said = said.replace(secret, "...")
             is_outage = isinstance(error, ConnectionError | TimeoutError)
             kind = backend.Unavailable if is_outage else StoreError
-            raise kind(f"{public(url)}: {said}") from None
+            raise kind(f"{redact_url(url)}: {said}") from None
 
 
-def _entry(url: str, about: Mapping[str, Any]) -> Entry:
+def _entry(url: str, about: Mapping[str, Any]) -> ObjectInfo:
     versions = [str(about[key]).strip('"') for key in _VERSIONS if about.get(key)]
     versions += [f"W/{about[key]}" for key in _TIMES if about.get(key)]
-    return Entry(url, about["size"], next(iter(versions), None))
+    return ObjectInfo(url, about["size"], next(iter(versions), None))
 
 
 def _doubt(about: Mapping[str, Any]) -> float:

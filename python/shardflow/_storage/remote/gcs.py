@@ -12,9 +12,9 @@ from urllib.parse import quote, urlencode
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, Body, Entry, Transient, bucket_and_key
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, Transient, bucket_and_key
 from shardflow._storage.remote.transport import Transport, release
-from shardflow._storage.urls import top_of
+from shardflow._storage.urls import bucket_of
 from shardflow.errors import InputError, StoreError
 
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
@@ -39,9 +39,9 @@ class Gcs(Backend):
         self._credentials = _credentials(options.get("token") or (emulator and "anon"))
         self._transport, self._lock = Transport(), threading.Lock()
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         if not bucket_and_key(url)[1]:
-            raise backend.missing(url)
+            raise backend.not_found_error(url)
         return _entry(url, self._ask(url, self._object(url)))
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
@@ -56,7 +56,7 @@ class Gcs(Backend):
             return self.get(url, start, stop, self.stat(url).version)
         return body._replace(entry=body.entry._replace(version=body.entry.version or version))
 
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         key, token = os.path.join(bucket_and_key(folder)[1], "") + prefix, None
         while True:
             address = self._address(
@@ -74,7 +74,7 @@ class Gcs(Backend):
             if not (token := page.get("nextPageToken")):
                 return
 
-    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
+    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
         condition, boundary = 0 if if_absent else None, os.urandom(16).hex()
         address = self._address(url, "/upload", uploadType="multipart", ifGenerationMatch=condition)
         part, about = (
@@ -132,8 +132,10 @@ class Gcs(Backend):
         return headers
 
 
-def _entry(near: str, item: dict[str, Any]) -> Entry:
-    return Entry(f"{top_of(near)}/{item['name']}", int(item["size"]), str(item["generation"]))
+def _entry(near: str, item: dict[str, Any]) -> ObjectInfo:
+    return ObjectInfo(
+        f"{bucket_of(near)}/{item['name']}", int(item["size"]), str(item["generation"])
+    )
 
 
 def _credentials(token: Any) -> Any:

@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlencode
 
 from shardflow._storage.options import StorageOptions
-from shardflow._storage.remote.backend import Backend, Body, Entry, missing, needs_extra
+from shardflow._storage.remote.backend import (
+    Backend,
+    Body,
+    ObjectInfo,
+    needs_extra,
+    not_found_error,
+)
 from shardflow._storage.remote.transport import Transport
 from shardflow.errors import InputError, StoreError
 
@@ -68,7 +74,7 @@ class Hub(Backend):
         place = _Place.of(url)
         return place._replace(revision="").url(place.path)
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         place = _Place.of(self.pinned(url))
         form = {**self._headers, "Content-Type": "application/x-www-form-urlencoded"}
         address, asked = self._api(place, "paths-info"), urlencode({"paths": place.path})
@@ -76,7 +82,7 @@ class Hub(Backend):
         for item in found:
             if item["type"] == "file" and item["path"] == place.path:
                 return _entry(place, item)
-        raise missing(url)
+        raise not_found_error(url)
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
         place = _Place.of(self.pinned(url))
@@ -88,7 +94,7 @@ class Hub(Backend):
         found = body.entry._replace(url=place.url(place.path), version=version or place.revision)
         return body._replace(entry=found)
 
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         place = _Place.of(self.pinned(folder))
         below = quote(f"/{place.path}".rstrip("/"))
         first = f"{self._api(place, 'tree')}{below}?recursive={str(deep).lower()}"
@@ -136,9 +142,9 @@ def _token(given: object) -> str | None:
     return token
 
 
-def _entry(place: _Place, item: dict[str, Any]) -> Entry:
+def _entry(place: _Place, item: dict[str, Any]) -> ObjectInfo:
     # `oid` is Git's SHA-1. A gated repository shows stars in place of its digests.
     digest = (item.get("lfs") or {}).get("oid", "")
     sha256 = digest if re.fullmatch("[0-9a-f]{64}", digest) else None
     version = item["oid"] if _is_commit(item["oid"]) else place.revision
-    return Entry(place.url(item["path"]), item["size"], version, sha256)
+    return ObjectInfo(place.url(item["path"]), item["size"], version, sha256)

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from shardflow._storage.options import options_for, schemes_like
 from shardflow._storage.remote.backend import Backend
-from shardflow._storage.urls import public, top_of
+from shardflow._storage.urls import bucket_of, redact_url
 from shardflow.errors import InputError
 
 # Each backend's module and class, by fsspec's own name for its kind.
@@ -33,20 +33,20 @@ def backend_for(url: str, store_for: Callable[[str], Any]) -> Backend:
     names = schemes_like(url.partition(":")[0])
     module, name = _KINDS.get(names[0], ("fsspec", "Other"))
     if name not in ("Other", "Web", "Zip") and re.search(_LOGIN, url):
-        shown = public(url).partition("?")[0]
+        shown = redact_url(url).partition("?")[0]
         raise InputError(
             f"{shown}: give the login or signature as a storage option, not in the URL"
         )
     options = {} if name == "Zip" else dict(options_for(url))
     environment = [os.environ[key] + key for key in os.environ if key.startswith(_SETTINGS)]
-    identity = (top_of(url) if name == "Other" else name, options, environment)
+    identity = (bucket_of(url) if name == "Other" else name, options, environment)
     with _lock:
         for known, backend in _kept:
             if known == identity:
                 return backend
         kind: Any = getattr(import_module(f"{__package__}.{module}"), name)
         if name in ("Zip", "Other"):
-            backend = kind(store_for) if name == "Zip" else kind(top_of(url), options)
+            backend = kind(store_for) if name == "Zip" else kind(bucket_of(url), options)
         else:
             backend = kind(_configured(names, kind.known_options) | options)
         _kept[:] = [(identity, backend), *_kept[: _MOST_KEPT - 1]]

@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, Body, Entry, Transient, bucket_and_key
-from shardflow._storage.urls import top_of
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, Transient, bucket_and_key
+from shardflow._storage.urls import bucket_of
 from shardflow.errors import InputError, StoreError
 
 try:
@@ -68,9 +68,9 @@ class S3(Backend):
         self._always |= options.get("s3_additional_kwargs", {})
         self._direct = Direct(self._client)
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         found = self._call(url, "head_object")
-        return Entry(url, found["ContentLength"], found.get("ETag"))
+        return ObjectInfo(url, found["ContentLength"], found.get("ETag"))
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
         span = backend.range_header(start, stop)
@@ -87,23 +87,23 @@ class S3(Backend):
                 raise Transient("the reply was cut short") from None
             return data
 
-        return Body(Entry(url, size, found.get("ETag")), first, read, found["Body"].close)
+        return Body(ObjectInfo(url, size, found.get("ETag")), first, read, found["Body"].close)
 
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
-        key, top, token = os.path.join(bucket_and_key(folder)[1], ""), top_of(folder), None
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
+        key, top, token = os.path.join(bucket_and_key(folder)[1], ""), bucket_of(folder), None
         asked = {"Prefix": key + prefix, "Delimiter": None if deep else "/"}
         while True:
             page = self._retried(folder, "list_objects_v2", ContinuationToken=token, **asked)
             self._direct.learn(bucket_and_key(folder)[0], "")
             for item in page.get("Contents", ()):
-                yield Entry(f"{top}/{item['Key']}", item["Size"], item.get("ETag"))
+                yield ObjectInfo(f"{top}/{item['Key']}", item["Size"], item.get("ETag"))
             if page.get("IsTruncated") is False:
                 return
             token, before = page.get("NextContinuationToken"), token
             if token in (None, before):
                 raise StoreError(f"{folder}: the listing breaks off; is this an S3 endpoint?")
 
-    def reported_sha256(self, entry: Entry) -> str | None:
+    def reported_sha256(self, entry: ObjectInfo) -> str | None:
         found = self._retried(
             entry.url, "head_object", ChecksumMode="ENABLED", IfMatch=entry.version
         )
@@ -112,7 +112,7 @@ class S3(Backend):
         is_whole = found.get("ChecksumType") != "COMPOSITE" and "-" not in found.get("ETag", "")
         return base64.b64decode(checksum).hex() if is_whole and len(checksum) == 44 else None
 
-    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> Entry:
+    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
         def attempt() -> Any:
             file.seek(0)
             condition = "*" if if_absent else None
@@ -123,7 +123,7 @@ class S3(Backend):
             found = self.retrying(url, attempt) if is_small else self._put_parts(url, file, size)
         except OSError as error:
             raise backend.taken(url) if error.errno == errno.ESTALE else error from None
-        return Entry(url, size, found.get("ETag"))
+        return ObjectInfo(url, size, found.get("ETag"))
 
     def remove(self, url: str) -> None:
         self._call(url, "delete_object")
@@ -150,7 +150,7 @@ class S3(Backend):
         (bucket, key), meta = bucket_and_key(url), self._client.meta
         known = meta.service_model.operation_model(meta.method_to_api_mapping[method]).input_shape
         if "Key" in known.members and not key:
-            raise backend.missing(url)
+            raise backend.not_found_error(url)
         given = {"Bucket": bucket, "Key": key, **self._always, **arguments}
         try:
             return getattr(self._client, method)(

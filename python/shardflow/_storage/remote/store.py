@@ -8,20 +8,20 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any, BinaryIO, TypeVar, cast
 
-from shardflow._storage.atomic import Draft, draft_name, naming, sweep
-from shardflow._storage.remote.backend import Backend, Entry
-from shardflow._storage.remote.download import Download, RemoteFile, sized
+from shardflow._storage.atomic import AtomicFile, draft_name, errors_naming, remove_stale_temp_files
+from shardflow._storage.remote.backend import Backend, ObjectInfo
+from shardflow._storage.remote.download import Download, RemoteFile, with_size
 from shardflow._storage.store import Stamp, Store
-from shardflow._storage.urls import normal, public
+from shardflow._storage.urls import normalize_url, redact_url
 from shardflow._threads import concurrently
 
 T = TypeVar("T")
 U = TypeVar("U")
 
-REQUESTS = 64
+MAX_REQUESTS = 64
 
 
-def stamp_of(entry: Entry) -> Stamp:
+def stamp_of(entry: ObjectInfo) -> Stamp:
     version = hashlib.sha256(str(entry.version).encode("utf-8", "surrogatepass")).digest()
     # With no version, no later look can show that it is the same.
     doubt = 0 if entry.version else int.from_bytes(os.urandom(6), "big")
@@ -32,40 +32,40 @@ class RemoteStore(Store):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
-    def entry(self, path: str) -> Entry:
-        url = normal(path)
+    def entry(self, path: str) -> ObjectInfo:
+        url = normalize_url(path)
         return self.backend.retrying(url, lambda: self.backend.stat(url))
 
     def canonical(self, path: str) -> str:
-        return public(path)
+        return redact_url(path)
 
     def stamp(self, path: str) -> Stamp:
-        return stamp_of(sized(self.backend, self.entry(path)))
+        return stamp_of(with_size(self.backend, self.entry(path)))
 
     def open(
         self, path: str, *, whole: bool = False
     ) -> contextlib.AbstractContextManager[BinaryIO]:
-        return cast(BinaryIO, RemoteFile(self.backend, normal(path), whole=whole))
+        return cast(BinaryIO, RemoteFile(self.backend, normalize_url(path), whole=whole))
 
     def digest(self, path: str, algorithm: str) -> str:
         from shardflow_native import Scanner
 
         scanner = Scanner("", hash=cast(Any, algorithm), rows=False)
         with contextlib.closing(
-            Download(self.backend, Entry(normal(path), None, None))
+            Download(self.backend, ObjectInfo(normalize_url(path), None, None))
         ) as download:
             while piece := download.read(1 << 20):
                 scanner.update(piece)
         return str(getattr(scanner.finish(), algorithm))
 
     def draft(self, path: str) -> "RemoteDraft":
-        self.backend.require_writable(normal(path))
-        return RemoteDraft(self.backend, normal(path))
+        self.backend.require_writable(normalize_url(path))
+        return RemoteDraft(self.backend, normalize_url(path))
 
     def prepare(self, path: str) -> None:
-        if path.endswith("/") or public(path).count("/") < 3:
-            raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", public(path))
-        with naming(path), self.draft(probe := draft_name(normal(path))) as draft:
+        if path.endswith("/") or redact_url(path).count("/") < 3:
+            raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", redact_url(path))
+        with errors_naming(path), self.draft(probe := draft_name(normalize_url(path))) as draft:
             draft.commit()
         with contextlib.suppress(PermissionError):
             self.remove(probe)
@@ -75,32 +75,32 @@ class RemoteStore(Store):
         with tempfile.NamedTemporaryFile() as file:
             yield file
             file.flush()
-            self.backend.put(normal(path), file, file.tell(), if_absent=False)
+            self.backend.put(normalize_url(path), file, file.tell(), if_absent=False)
 
     def names(self, folder: str, *, deep: bool = False) -> list[str]:
-        lead = os.path.join(normal(folder), "")
+        lead = os.path.join(normalize_url(folder), "")
         found = (entry.url[len(lead) :] for entry in self.backend.list(lead[:-1], "", deep=deep))
         return [name for name in found if name and (deep or "/" not in name)]
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            self.backend.retrying(path, lambda: self.backend.remove(normal(path)))
+            self.backend.retrying(path, lambda: self.backend.remove(normalize_url(path)))
 
     def remove_all(self, folder: str) -> None:
         self.each(self.remove, [f"{folder}/{name}" for name in self.names(folder, deep=True)])
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-        results = dict(concurrently(work, list(items), REQUESTS))
+        results = dict(concurrently(work, list(items), MAX_REQUESTS))
         return [results[index] for index in range(len(results))]
 
     def copy_all(self, sources: dict[str, str]) -> list[str]:
         return []
 
     def sweep(self, paths: Collection[str]) -> None:
-        sweep([_spool()])
+        remove_stale_temp_files([_spool()])
 
 
-class RemoteDraft(Draft):
+class RemoteDraft(AtomicFile):
     """Gathers the bytes in a temporary file, so that the upload can be tried again."""
 
     def __init__(self, backend: Backend, url: str) -> None:

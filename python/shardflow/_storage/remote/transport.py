@@ -12,8 +12,8 @@ from urllib.parse import unquote, urljoin, urlsplit
 import urllib3
 
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Body, Entry, Transient
-from shardflow._storage.urls import is_web, public
+from shardflow._storage.remote.backend import Body, ObjectInfo, Transient
+from shardflow._storage.urls import is_web, redact_url
 from shardflow.errors import StoreError
 
 _MOST_REDIRECTS = 10
@@ -81,7 +81,7 @@ class Transport:
             return body
         # Such as a firewall's challenge, which comes as 202.
         fault = f"the reply, HTTP {reply.status}, is not the file's content"
-        raise OSError(errno.EPROTO, fault, public(name))
+        raise OSError(errno.EPROTO, fault, redact_url(name))
 
     def _once(
         self, name: str, method: str, address: str, headers: Mapping[str, str], body: Any
@@ -105,11 +105,13 @@ class Transport:
         except urllib3.exceptions.SSLError as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise StoreError(
-                    f"{public(name)}: the server's certificate is not trusted"
+                    f"{redact_url(name)}: the server's certificate is not trusted"
                 ) from None
             raise Transient(f"TLS with {host} failed", is_unanswered=True) from None
         except ValueError:
-            raise OSError(errno.EPROTO, "an address or header is not valid", public(name)) from None
+            raise OSError(
+                errno.EPROTO, "an address or header is not valid", redact_url(name)
+            ) from None
         except urllib3.exceptions.HTTPError:
             raise Transient(f"{host} does not answer", is_unanswered=True) from None
 
@@ -133,7 +135,7 @@ def body_of(name: str, reply: Reply, version: str | None) -> Body | None:
         release(reply)
         return None
     start, size = backend.extent(part, reply.headers.get("Content-Length"))
-    return Body(Entry(name, size, version), start, reader(reply), lambda: release(reply))
+    return Body(ObjectInfo(name, size, version), start, reader(reply), lambda: release(reply))
 
 
 def reader(reply: Reply) -> Callable[[int], bytes]:

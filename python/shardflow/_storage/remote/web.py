@@ -9,7 +9,7 @@ from hashlib import sha256
 from urllib.parse import urlsplit
 
 from shardflow._storage.options import StorageOptions
-from shardflow._storage.remote.backend import Backend, Body, Entry, PastEnd, Transient
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, PastEnd, Transient
 from shardflow._storage.remote.transport import Transport
 
 # What changes when S3, CloudFront, GCS or Azure signs an address again.
@@ -29,7 +29,7 @@ class Web(Backend):
         given = {key: str(value) for key, value in options.get("headers", {}).items()}
         self._headers = {"Accept-Encoding": "identity", **given}
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         # An address that is signed for GET refuses HEAD.
         try:
             body = self.get(url, 0, 1, None)

@@ -11,15 +11,15 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from shardflow._storage.remote.backend import Backend, Body, Entry, changed, missing
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, changed, not_found_error
 from shardflow._storage.remote.download import RemoteFile
-from shardflow._storage.urls import is_url, normal, public, split_zip
+from shardflow._storage.urls import is_url, normalize_url, redact_url, split_zip
 from shardflow.errors import FormatError, StoreError
 
 _HEADER = struct.Struct("<4s22xHH")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error, UnicodeError)
 
-_Member = tuple[Entry, zipfile.ZipInfo]
+_Member = tuple[ObjectInfo, zipfile.ZipInfo]
 
 
 class Zip(Backend):
@@ -31,7 +31,7 @@ class Zip(Backend):
         self._store_for, self._lock = store_for, threading.Lock()
         self._latest: tuple[object, dict[str, _Member]] = (None, {})
 
-    def stat(self, url: str) -> Entry:
+    def stat(self, url: str) -> ObjectInfo:
         return self._member(url)[0]
 
     def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
@@ -60,7 +60,7 @@ class Zip(Backend):
 
         return Body(entry, first, read, closer.close)
 
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[Entry]:
+    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         archive, inside = split_zip(folder)
         below = os.path.join(inside, "") + prefix
         return (each for n, (each, _) in self._directory(archive).items() if n.startswith(below))
@@ -69,13 +69,13 @@ class Zip(Backend):
         archive, name = split_zip(url)
         members = self._directory(archive)
         if name not in members or name.endswith("/"):
-            raise missing(url)
+            raise not_found_error(url)
         return members[name]
 
     def _open(self, archive: str) -> Any:
         store = self._store_for(archive)
         if is_url(archive):
-            return RemoteFile(store.backend, normal(archive), has_checksums=True)
+            return RemoteFile(store.backend, normalize_url(archive), has_checksums=True)
         return store.open(archive)
 
     def _directory(self, archive: str) -> dict[str, _Member]:
@@ -88,7 +88,7 @@ class Zip(Backend):
                 members = {}
                 for each in self._infos(archive):
                     version = f"{weak}{each.CRC}-{stamp.size}-{stamp.modified}"
-                    entry = Entry(f"zip://{archive}!/{each.filename}", each.file_size, version)
+                    entry = ObjectInfo(f"zip://{archive}!/{each.filename}", each.file_size, version)
                     members[each.filename] = (entry, each)
                 self._latest = ((archive, stamp), members)
             return self._latest[1]
@@ -105,7 +105,7 @@ class Zip(Backend):
                 if failure := getattr(file, "failure", None):
                     raise failure from None
                 fault = f"cannot be read as a zip archive: {error}"
-                raise FormatError(f"{public(archive)}: {fault}") from None
+                raise FormatError(f"{redact_url(archive)}: {fault}") from None
 
 
 @contextlib.contextmanager
@@ -115,4 +115,4 @@ def _blaming(url: str) -> Iterator[None]:
     except (*_DAMAGE, NotImplementedError, OSError) as error:
         if isinstance(error, StoreError) or (isinstance(error, OSError) and error.errno):
             raise
-        raise OSError(errno.EIO, f"cannot be unpacked: {error}", public(url)) from None
+        raise OSError(errno.EIO, f"cannot be unpacked: {error}", redact_url(url)) from None

@@ -9,7 +9,7 @@ from shardflow._storage.paths import stored_name
 from shardflow.checkpoint.catalog import refuse_shard
 from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Marks
-from shardflow.checkpoint.progress import Progress
+from shardflow.checkpoint.progress import JobProgress
 from shardflow.cli._console import DRIFT, emit, warn
 from shardflow.cli._options import FormatOrTable, Manifest, open_manifest
 from shardflow.reports.progress import progress_markdown, progress_summary
@@ -42,8 +42,8 @@ def command(
 
     def amend(marks: Marks) -> None:
         if moved:
-            counts.append(Progress(marks, loaded).move(*map(stored_name, moved)))
-        progress = Progress(marks, loaded)
+            counts.append(JobProgress(marks, loaded).move(*map(stored_name, moved)))
+        progress = JobProgress(marks, loaded)
         progress.warn_of_assumptions(checkpoint)
         progress.annotate()
 
@@ -56,7 +56,7 @@ def command(
         journal.compact(amend)
     if moved and not any(counts):
         warn(f"{checkpoint}: no mark below {moved[0]} fits a shard below {moved[1]}, so none moved")
-    progress = Progress(journal.load().marks, loaded)
+    progress = JobProgress(journal.load().marks, loaded)
     progress.warn(checkpoint)
     summary = progress_summary(progress, loaded)
     if output_format == "table":

@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from shardflow import _json
-from shardflow._storage.urls import is_url, joined, normal, public
-from shardflow._text import counted
+from shardflow._storage.urls import is_url, join_url, normalize_url, redact_url
+from shardflow._text import count_noun
 from shardflow.cli._console import emit, warn
 from shardflow.cli._options import parse_size
 from shardflow.cli._output import Destination
@@ -18,7 +18,7 @@ from shardflow.models import ShardManifest
 from shardflow.models.record import is_shard
 
 if TYPE_CHECKING:
-    from shardflow.dataset.convert.conversion import Indexed
+    from shardflow.dataset.convert.conversion import MatchedFiles
 
 
 def command(
@@ -74,9 +74,9 @@ def command(
         raise InputError(f"{output_pattern}: an output may hold several inputs, so it has no stem")
     op = WriteOp(
         format_of(output_pattern),
-        normal(output_pattern),
+        normalize_url(output_pattern),
         skip_existing=True,
-        manifest=manifest and normal(manifest),
+        manifest=manifest and normalize_url(manifest),
         overwrite=overwrite,
     )
 
@@ -96,7 +96,7 @@ def command(
         raise FormatError(f"{made.total_rows} rows were written, but {source.total_rows} indexed")
     if len(made.schemas) > 1:
         warn("the outputs differ in their columns or types; `inspect` shows how")
-    meter.summarise(f"Wrote {counted(stage.total - skipped, 'shard')}")
+    meter.summarise(f"Wrote {count_noun(stage.total - skipped, 'shard')}")
     summary = {"input_count": len(source.records), "shards_already_done": skipped}
     totals = ("fingerprint", "shard_count", "total_rows", "total_size_bytes")
     emit(
@@ -106,11 +106,11 @@ def command(
     )
 
 
-def _indexed(pattern: str) -> "Indexed":
+def _indexed(pattern: str) -> "MatchedFiles":
     """Count the inputs' rows, and find any damage before hours go into the others."""
     from shardflow._storage.registry import store_for
     from shardflow.dataset._plan.glob import resolve_glob
-    from shardflow.dataset.convert.conversion import Indexed
+    from shardflow.dataset.convert.conversion import MatchedFiles
     from shardflow.index import build_manifest
 
     stamps = {e.path: e._stamp or store_for(e.path).stamp(e.path) for e in resolve_glob(pattern)}
@@ -121,18 +121,20 @@ def _indexed(pattern: str) -> "Indexed":
         manifest = build_manifest(paths, update=is_url(paths[0]), progress=meter)
     records = manifest.records
     if manifest.root:
-        by_name = {public(path): path for path in paths}
-        records = [replace(r, path=by_name[public(joined(manifest.root, r.path))]) for r in records]
+        by_name = {redact_url(path): path for path in paths}
+        records = [
+            replace(r, path=by_name[redact_url(join_url(manifest.root, r.path))]) for r in records
+        ]
     uncounted = [record for record in records if record.row_count is None]
     if bad := [record.path for record in uncounted if is_shard(record)]:
-        more = f" and {counted(len(bad) - 1, 'other')}" if bad[1:] else ""
+        more = f" and {count_noun(len(bad) - 1, 'other')}" if bad[1:] else ""
         raise FormatError(f"cannot read the records of {bad[0]}{more}; mend or leave them out")
     if len(uncounted) == len(records):
         raise InputError(f"{pattern}: no file that matches is of a format that has records")
     if uncounted:
         warn(
-            f"left out {counted(len(uncounted), 'file')} with no records, "
+            f"left out {count_noun(len(uncounted), 'file')} with no records, "
             f"such as {uncounted[0].path}"
         )
     counted_records = [record for record in records if record.row_count is not None]
-    return Indexed(pattern, stamps, ShardManifest(counted_records, schemas=manifest.schemas))
+    return MatchedFiles(pattern, stamps, ShardManifest(counted_records, schemas=manifest.schemas))

@@ -9,7 +9,7 @@ from shardflow import _json
 from shardflow.cli._console import DRIFT, emit, emit_pieces
 from shardflow.cli._options import FormatOrTable, Relative, open_manifest
 from shardflow.errors import InputError
-from shardflow.manifest.diff import Side, compare
+from shardflow.manifest.diff import DiffSide, compare
 from shardflow.models import ShardManifest
 from shardflow.reports.diff import CATEGORIES, diff_markdown
 
@@ -35,7 +35,7 @@ def print_diff(
 ) -> bool:
     """Return whether they differ."""
     try:
-        diff = compare(old, new, relative, Side.printable if form == "json" else Side.dicts)
+        diff = compare(old, new, relative, DiffSide.printable if form == "json" else DiffSide.dicts)
     except InputError as error:
         raise InputError(f"{names}: {error}") from None
     if form == "json":

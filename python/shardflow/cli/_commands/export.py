@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Option
 
 from shardflow._storage.paths import local_name
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.cli._console import encoded, say
 from shardflow.cli._options import Manifest, Output, open_manifest
 from shardflow.cli._output import Destination
@@ -36,7 +36,7 @@ def command(
     destination = Destination(output)
     destination.refuse_any_of([manifest], "the manifest")
     destination.prepare(loaded._table(), local_name(loaded.root or ""))
-    name = name or os.path.basename(public(manifest)).partition(".")[0] or "dataset"
+    name = name or os.path.basename(redact_url(manifest)).partition(".")[0] or "dataset"
     try:
         destination.write(encoded(export(loaded, output_format, name)), b"")
     except InputError as error:

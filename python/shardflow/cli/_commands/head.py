@@ -13,7 +13,7 @@ from shardflow.cli._console import emit_pieces, warn
 from shardflow.cli._options import open_base, open_manifest
 from shardflow.errors import FormatError, InputError
 from shardflow.models.record import is_shard
-from shardflow.models.table import batches
+from shardflow.models.table import record_batches
 
 _TABLE_NAMES = {"text/csv": "start.csv", "text/tab-separated-values": "start.tsv"}
 _JUDGED_BYTES = 1 << 20
@@ -50,12 +50,12 @@ def command(
 
 def _lines(path: str, count: int, header: bool | None = None) -> Iterator[bytes]:
     from shardflow._rows.writers.encoding import encode
-    from shardflow._rows.writers.errors import Unwritable
+    from shardflow._rows.writers.errors import UnwritableError
     from shardflow.dataset.readers import InputFileSpec, load_file
 
     try:
         yield from map(encode, load_file(InputFileSpec(path, row_end=count), header=header))
-    except Unwritable as error:
+    except UnwritableError as error:
         raise InputError(f"{path}: {error}") from None
 
 
@@ -71,12 +71,12 @@ def _from_file(path: str, count: int) -> Iterator[bytes]:
 
 def _remark_on_table(path: str) -> str | None:
     """Return what `index` would say of the start of a CSV or TSV."""
-    from shardflow._rows.readers.opening import opened
-    from shardflow._rows.readers.request import Request
+    from shardflow._rows.readers.opening import open_shard
+    from shardflow._rows.readers.request import ReadRequest
     from shardflow_native import Scanner
 
     # Damage beyond the records that were asked for is not for this command to find.
-    with contextlib.suppress(FormatError), opened(Request(path=path)) as shard:
+    with contextlib.suppress(FormatError), open_shard(ReadRequest(path=path)) as shard:
         name = _TABLE_NAMES.get(shard.native.media_type or "")
         text = shard.stream.read(_JUDGED_BYTES) if name else b""
         end = len(text) if len(text) < _JUDGED_BYTES else text.rfind(b"\n") + 1
@@ -92,7 +92,7 @@ def _remark_on_table(path: str) -> str | None:
 def _from_manifest(path: str, base_dir: str | None, count: int) -> Iterator[bytes]:
     manifest = open_manifest(path, may_be_part=True)
     base = open_base(manifest, base_dir)
-    for record in itertools.chain.from_iterable(batches(manifest._table())):
+    for record in itertools.chain.from_iterable(record_batches(manifest._table())):
         if not count:
             return
         if is_shard(record):

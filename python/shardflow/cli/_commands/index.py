@@ -9,12 +9,12 @@ import typer
 from typer import Argument, Option
 
 from shardflow._scan.inputs import Inputs
-from shardflow._scan.options import Hash, Request
+from shardflow._scan.options import Hash, ScanOptions
 from shardflow._scan.roots import default_root
 from shardflow._scan.selection import Filters
 from shardflow._storage.documents import open_document
 from shardflow._storage.paths import stored_name
-from shardflow._text import counted
+from shardflow._text import count_noun
 from shardflow._threads import in_background
 from shardflow.cli._console import DRIFT, error, say, warn
 from shardflow.cli._file_list import read_file_list
@@ -31,7 +31,7 @@ from shardflow.cli._options import (
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
 from shardflow.errors import FormatError, InputError
-from shardflow.index.compare import Changes, aligned, changes, inputs_of, with_settings_of
+from shardflow.index.compare import Changes, align_paths, find_changes, inputs_of, with_settings_of
 from shardflow.index.indexer import Indexer
 from shardflow.manifest import load_manifest
 from shardflow.models import ShardManifest
@@ -135,7 +135,7 @@ def command(
         raise typer.BadParameter("--append-only compares with the whole manifest that -o names")
     metadata = _parse_metadata(meta or [])
     filters = Filters(tuple(include or ()), tuple(exclude or ()), not no_hidden)
-    request = Request(
+    request = ScanOptions(
         hash=hash,
         rows=not no_rows,
         deep=deep,
@@ -190,7 +190,7 @@ def command(
     with meter:
         manifest = indexer.scan(files, meter, destination.file, previous)
     table, earlier = manifest._table(), previous()
-    found = Changes([], []) if earlier is None else changes(earlier, manifest)
+    found = Changes([], []) if earlier is None else find_changes(earlier, manifest)
     if part is not None:
         found.removed.clear()  # a new file shifts others between the parts
     differs = append_only and any(found)
@@ -198,7 +198,7 @@ def command(
         from shardflow.cli._commands.diff import print_diff
 
         names = f"{check} and the data"
-        differs = print_diff(*aligned(expected, manifest), output_format or "table", names)
+        differs = print_diff(*align_paths(expected, manifest), output_format or "table", names)
     elif not differs:
         if not (len(table) or allow_empty or (part and indexer.files_in_all)):
             where = ", ".join((paths or [])[:3]) or files_from
@@ -211,13 +211,13 @@ def command(
         _say_changes(found)
     problems, rows = len(table.having("problem")), table.totals()["known_rows"]
     meter.summarise(
-        f"Indexed {counted(len(table), 'shard')}, {counted(rows, 'known row')}, "
-        f"{counted(problems, 'problem')}"
+        f"Indexed {count_noun(len(table), 'shard')}, {count_noun(rows, 'known row')}, "
+        f"{count_noun(problems, 'problem')}"
     )
     if append_only and differs:
         error(f"--append-only: shards were changed or removed, so {output} is left as it was")
     if strict and problems:
-        error(f"--strict: {counted(problems, 'shard')} cannot be trusted")
+        error(f"--strict: {count_noun(problems, 'shard')} cannot be trusted")
     if differs or (strict and problems):
         raise typer.Exit(DRIFT)
 

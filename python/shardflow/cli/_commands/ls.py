@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from shardflow import _json
-from shardflow._scan.selection import Filters, input_folder, placed
+from shardflow._scan.selection import Filters, anchor_filters, input_folder
 from shardflow._storage.paths import local_name
 from shardflow._text import printable
 from shardflow.cli._console import emit_pieces, encoded
 from shardflow.cli._options import Manifest, open_manifest, parse_size
-from shardflow.models.table import Table, batches, value_of
+from shardflow.models.table import Table, parse_field, record_batches
 from shardflow.reports.exports import json_lines
 
 Problem = Literal[
@@ -64,7 +64,9 @@ def command(
         # A pattern may start from the inputs' folder, as for `index`, or as the paths are listed.
         base, paths = local_name(loaded.root or ""), table.column("path")
         folders = {"", os.path.dirname(input_folder(loaded.selection, loaded._table()))}
-        verdicts = (placed(Filters(tuple(patterns)), base, {f}).admit(paths) for f in folders)
+        verdicts = (
+            anchor_filters(Filters(tuple(patterns)), base, {f}).admit(paths) for f in folders
+        )
         admitted = map(any, zip(*verdicts, strict=True))
         table = table.take([row for row, kept in enumerate(admitted) if kept])
 
@@ -81,14 +83,16 @@ def _keep(table: Table, key: str, test: Callable[[Any], bool]) -> Table:
 
 
 def _keep_values(table: Table, key: str, test: Callable[[Any], bool]) -> Table:
-    return _keep(table, key, {t for t, _, _ in table.groups(key) if test(value_of(t))}.__contains__)
+    return _keep(
+        table, key, {t for t, _, _ in table.groups(key) if test(parse_field(t))}.__contains__
+    )
 
 
 def _lines(table: Table, *, only_paths: bool) -> Iterator[str]:
     if only_paths:
         yield "".join(f"{printable(path)}\n" for path in table.column("path"))
         return
-    for batch in batches(table):
+    for batch in record_batches(table):
         rows = (
             (r.path, r.size_bytes, r.row_count, r.media_type, r.problem and r.problem["kind"])
             for r in batch

@@ -7,7 +7,7 @@ import typer
 from typer import Argument, Option
 
 from shardflow._storage.paths import stored_name
-from shardflow.checkpoint.catalog import Catalog, Rows, refuse_shard, with_outcome
+from shardflow.checkpoint.catalog import Catalog, RowRange, refuse_shard, with_outcome
 from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Mark
 from shardflow.cli._file_list import read_names
@@ -66,7 +66,7 @@ def command(
         journal.append(marks)
 
 
-def _span(text: str) -> Rows:
+def _span(text: str) -> RowRange:
     match = re.fullmatch(r"([0-9]{1,19}):([0-9]{1,19})", text.strip())
     if not match or int(match[1]) > int(match[2]):
         raise typer.BadParameter("must be START:END, as in 0:500", param_hint="--rows")

@@ -11,7 +11,7 @@ from shardflow._storage.urls import is_url
 from shardflow.cli._options import ManifestOutput, open_manifest
 from shardflow.cli._output import Destination
 from shardflow.manifest.merge import merge_named
-from shardflow.models.table import value_of
+from shardflow.models.table import parse_field
 
 
 def command(
@@ -37,7 +37,7 @@ def command(
         candidates = (pair for pair in enumerate(table.column("path")) if pair[1].endswith(name))
         own = [row for row, path in candidates if resolve(locate(base, path)) == target]
         table = without_rows(table, own)
-        used = {value_of(text) for text, _, _ in table.groups("schema_id")}
+        used = {parse_field(text) for text, _, _ in table.groups("schema_id")}
         manifest.schemas = {key: value for key, value in manifest.schemas.items() if key in used}
         manifest = manifest._holding(table)
     destination.write_manifest(manifest)

@@ -11,7 +11,7 @@ from typer import Option
 
 from shardflow import _json
 from shardflow._storage.urls import is_web
-from shardflow._text import counted, printable
+from shardflow._text import count_noun, printable
 from shardflow._threads import in_background
 from shardflow.cli._console import encoded, say
 from shardflow.cli._options import Manifest, Output, open_manifest
@@ -19,8 +19,8 @@ from shardflow.cli._output import Destination
 from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
 from shardflow.models.table import Table
-from shardflow.planner.assignment import Share, share_out
-from shardflow.planner.rules import Remainder, Rules, Strategy
+from shardflow.planner.assignment import Assignment, assign_shards
+from shardflow.planner.rules import PlanOptions, Remainder, Strategy
 
 
 def command(
@@ -84,7 +84,7 @@ def command(
             raise typer.BadParameter(f"--from-env cannot go with {others}")
         worker_count, worker_id = _place()
     workers = 1 if worker_count is None else worker_count
-    rules = Rules(seed, workers, strategy, epoch, batch_size, remainder, stable, max_attempts)
+    rules = PlanOptions(seed, workers, strategy, epoch, batch_size, remainder, stable, max_attempts)
     worker = None if all_workers else worker_id or 0
     try:
         rules.check(worker, has_checkpoint=checkpoint is not None)
@@ -102,7 +102,7 @@ def command(
     destination.refuse_any_of([checkpoint or ""], "the checkpoint")
     destination.prepare(shards, "")
     try:
-        shares = share_out(stored, rules, worker, checkpoint)
+        shares = assign_shards(stored, rules, worker, checkpoint)
     except InputError as error:
         raise InputError(f"{manifest}: {error}") from None
     if loaded.root:
@@ -124,11 +124,11 @@ def command(
         destination.write(_json.pieces(described if all_workers else described[str(worker)]))
 
 
-def _table(shares: list[Share], manifest: ShardManifest, *, for_stdout: bool) -> str:
+def _table(shares: list[Assignment], manifest: ShardManifest, *, for_stdout: bool) -> str:
     from shardflow.cli._tables import drawn
     from shardflow.reports.views import Load, plan_view, reading_order_view
 
-    def load(share: Share) -> Load:
+    def load(share: Assignment) -> Load:
         plan = share.describe(manifest._table())
         return Load(
             *(plan[k] for k in ("worker_id", "shard_count", "total_size_bytes", "total_rows"))
@@ -140,8 +140,8 @@ def _table(shares: list[Share], manifest: ShardManifest, *, for_stdout: bool) ->
     return drawn(sections, for_stdout=for_stdout)
 
 
-def _described(shares: list[Share], shards: Table) -> dict[str, object]:
-    def describe(some: list[Share]) -> dict[str, object]:
+def _described(shares: list[Assignment], shards: Table) -> dict[str, object]:
+    def describe(some: list[Assignment]) -> dict[str, object]:
         return {str(share.header.worker_id): share.describe(shards) for share in some}
 
     # Gathering records from all over the table waits on memory, so a second thread helps.
@@ -150,10 +150,10 @@ def _described(shares: list[Share], shards: Table) -> dict[str, object]:
 
 
 def _place() -> tuple[int, int]:
-    from shardflow.planner.launcher import place_from_environment
+    from shardflow.planner.launcher import worker_from_environment
 
     try:
-        place = place_from_environment()
+        place = worker_from_environment()
     except InputError as error:
         raise InputError(_with_flags(error)) from None
     say(f"worker {place.worker} of {place.workers}, from {place.source}")
@@ -174,14 +174,14 @@ def _joined(root: str, shards: Table, manifest: str) -> Table:
     return shards.rebased("", os.path.join(root, ""))
 
 
-def _paths(share: Share, shards: Table, null: bool, on_screen: bool) -> Iterable[bytes]:
+def _paths(share: Assignment, shards: Table, null: bool, on_screen: bool) -> Iterable[bytes]:
     plan, own = share.header, shards.take(share.rows)
     ranges = zip(share.starts, share.ends, own.column("row_count"), strict=False)
     parts = sum((start, end) != (0, count) for start, end, count in ranges)
     # Every worker refuses a plan with cuts, even one whose own shards are whole.
     if parts or plan.cut_shards or plan.repeated_rows:
         cut = plan.cut_shards or parts
-        what = f"cuts {counted(cut, 'shard')}" if cut else "repeats rows"
+        what = f"cuts {count_noun(cut, 'shard')}" if cut else "repeats rows"
         fault = f"this plan {what}, which a list of paths cannot say"
         raise InputError(f"{fault}; use --format json, or --strategy rows")
     paths, ending = own.column("path"), "\0" if null else "\n"

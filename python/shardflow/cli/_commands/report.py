@@ -8,11 +8,11 @@ from typing import Annotated
 from typer import BadParameter, Option
 
 from shardflow._storage.paths import local_name
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.cli._console import warn
 from shardflow.cli._options import Manifest, Output, Relative, open_manifest
 from shardflow.cli._output import Destination
-from shardflow.errors import InputError, _without_secrets
+from shardflow.errors import InputError, redact_secrets
 from shardflow.models import ShardManifest
 from shardflow.reports.sections import Section, listing
 from shardflow.reports.views import Load, diff_view, manifest_view, plan_view, progress_view
@@ -45,7 +45,7 @@ def command(
 
     def doubt(message: str) -> None:
         warn(message)
-        doubts.append(_without_secrets(message))
+        doubts.append(redact_secrets(message))
 
     loaded = open_manifest(manifest, may_be_invalid=True, warn=doubt)
     old = None if baseline is None else open_manifest(baseline, may_be_invalid=True, warn=doubt)
@@ -62,7 +62,7 @@ def command(
     if checkpoint is not None:
         sections += _progress(checkpoint, loaded, doubt)
     sections[:0] = listing("Warnings", ("Warning",), "l", doubts, lambda d: (d,), is_bad=True)
-    title = os.path.basename(public(manifest))
+    title = os.path.basename(redact_url(manifest))
     destination.write([page(title, sections, loaded._table())], b"")
 
 
@@ -100,12 +100,12 @@ def _progress(
     checkpoint: str, manifest: ShardManifest, doubt: Callable[[str], None]
 ) -> list[Section]:
     from shardflow.checkpoint.journal import Journal
-    from shardflow.checkpoint.progress import Progress
+    from shardflow.checkpoint.progress import JobProgress
     from shardflow.reports.progress import progress_summary
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        progress = Progress(Journal(checkpoint).load().marks, manifest)
+        progress = JobProgress(Journal(checkpoint).load().marks, manifest)
         progress.warn(checkpoint)
     for each in caught:
         doubt(str(each.message))

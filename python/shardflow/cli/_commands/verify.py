@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from shardflow._scan.options import Hash, Request
-from shardflow._storage.documents import HEAD, read_document
-from shardflow._storage.urls import is_url, public
-from shardflow._text import counted
+from shardflow._scan.options import Hash, ScanOptions
+from shardflow._storage.documents import HEAD_BYTES, read_document
+from shardflow._storage.urls import is_url, redact_url
+from shardflow._text import count_noun
 from shardflow.cli._console import DRIFT, emit, warn
 from shardflow.cli._options import (
     Address,
@@ -29,7 +29,7 @@ from shardflow.errors import InputError
 from shardflow.manifest.base import Base
 from shardflow.manifest.checksums import decode_checksums, looks_like_checksums
 from shardflow.manifest.files import decode_manifest, require_manifest_opening, with_file
-from shardflow.manifest.verify import Check
+from shardflow.manifest.verify import Verifier
 from shardflow.models import ShardManifest
 from shardflow.reports.verdict import verdict_json, verdict_markdown
 
@@ -86,8 +86,10 @@ def command(
         count = min(len(among), max(1, math.ceil(round(sample * len(among), 6))))
         rows = sorted(random.Random(seed).sample(among, count))
 
-    request = Request(threads=threads, io=io, io_depth=io_depth, executor=executor, address=address)
-    check = Check(loaded, base, request, hash, quick, strict)
+    request = ScanOptions(
+        threads=threads, io=io, io_depth=io_depth, executor=executor, address=address
+    )
+    check = Verifier(loaded, base, request, hash, quick, strict)
     with Meter("Verifying") as meter:
         try:
             # A worker may have been given only its share, among other files.
@@ -105,12 +107,14 @@ def command(
         emit((verdict_json if output_format == "json" else verdict_markdown)(verdict))
 
     if not strict and (damaged := len(loaded._table().having("problem"))):
-        warn(f"the manifest records problems in {counted(damaged, 'shard')}; `inspect` lists them")
+        warn(
+            f"the manifest records problems in {count_noun(damaged, 'shard')}; `inspect` lists them"
+        )
     if unlisted := [finding.path for finding in verdict.findings if not finding.fails]:
-        count_of = counted(len(unlisted), "extra or unreadable path")
+        count_of = count_noun(len(unlisted), "extra or unreadable path")
         warn(f"{count_of} beside the shards, such as {unlisted[0]}; --strict fails on these")
-    shards, errors = counted(verdict.checked["shards"], "shard"), verdict.errors
-    meter.summarise(f"Checked {shards}, {counted(len(errors), 'error')}")
+    shards, errors = count_noun(verdict.checked["shards"], "shard"), verdict.errors
+    meter.summarise(f"Checked {shards}, {count_noun(len(errors), 'error')}")
     if errors:
         raise typer.Exit(DRIFT)
 
@@ -121,10 +125,12 @@ def _load(path: str, hash: Hash | None) -> ShardManifest:
             require_manifest_opening(head)
 
     def decode(data: bytes) -> ShardManifest:
-        if not looks_like_checksums(data[:HEAD]):
+        if not looks_like_checksums(data[:HEAD_BYTES]):
             return decode_manifest(data)
         # Both digests have 64 digits, so only the name can tell them apart.
-        named = re.findall(r"sha256|b3sum|blake3|\.b3\b", os.path.basename(public(path)).lower())
+        named = re.findall(
+            r"sha256|b3sum|blake3|\.b3\b", os.path.basename(redact_url(path)).lower()
+        )
         is_blake3 = hash == "blake3" or (hash is None and named and named[-1] != "sha256")
         return decode_checksums(data, "blake3" if is_blake3 else "sha256")
 

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 
 from shardflow._native import match_paths
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._scan.finding import Found, find_files
+from shardflow._scan.finding import FoundFiles, find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
-from shardflow._scan.options import Request
-from shardflow._scan.patterns import escaped, expand_braces, has_wildcard, split_at_wildcard
+from shardflow._scan.options import ScanOptions
+from shardflow._scan.patterns import escape_glob, expand_braces, has_wildcard, split_at_wildcard
 from shardflow._scan.roots import default_root
-from shardflow._scan.scan import measure
+from shardflow._scan.scan import stat_files
 from shardflow._scan.selection import Filters
-from shardflow._storage.options import StorageOptions, using
+from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import local_name
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
-from shardflow._storage.urls import is_url, joined, normal, public
+from shardflow._storage.urls import is_url, join_url, normalize_url, redact_url
 from shardflow.dataset._plan.sources import GlobSource
 from shardflow.errors import MissingInputError, ShardflowWarning, UnreadableError
 
@@ -45,7 +45,7 @@ def resolve_glob(
 
     glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
     inputs = Inputs()
-    with using(glob.storage_options if storage_options is None else storage_options):
+    with using_options(glob.storage_options if storage_options is None else storage_options):
         inputs.add_arguments([glob.pattern])
         found, entries = (_files if inputs.objects is None else _objects)(inputs)
 
@@ -54,7 +54,7 @@ def resolve_glob(
     if failures:
         raise UnreadableError(sorted(failures))
     if not glob.empty_glob_ok and (absent or not entries):
-        raise MissingInputError([(path, NO_MATCH) for path in absent or [public(glob.pattern)]])
+        raise MissingInputError([(path, NO_MATCH) for path in absent or [redact_url(glob.pattern)]])
     for path, reason in sorted(set(found.skipped)):
         warnings.warn(f"skipped {path}: {reason}", ShardflowWarning, stacklevel=2)
     return entries
@@ -63,36 +63,38 @@ def resolve_glob(
 def first_match(pattern: str, paths: Sequence[str]) -> str | None:
     """Return a path that `resolve_glob` would list, were there a file at it."""
     patterns = []
-    for choice in expand_braces(normal(pattern)):
+    for choice in expand_braces(normalize_url(pattern)):
         folder, below = (choice, "") if is_url(choice) else split_at_wildcard(choice)
         if is_url(choice):
-            whole = public(choice).rstrip("/")
+            whole = redact_url(choice).rstrip("/")
         elif has_wildcard(below) and not os.path.lexists(choice):
-            whole = f"{escaped(os.path.realpath(folder))}/{below}"
+            whole = f"{escape_glob(os.path.realpath(folder))}/{below}"
         else:
-            whole = escaped(os.path.realpath(choice))
+            whole = escape_glob(os.path.realpath(choice))
         patterns += [whole] if has_wildcard(below or whole) else [whole, f"{whole}/**"]
     names = [store_for(path).canonical(path).lstrip("/") for path in paths]
     return next(itertools.compress(paths, match_paths(patterns, names)), None)
 
 
-def _files(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
-    found = find_files(inputs, None, Filters(), Request())
+def _files(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
+    found = find_files(inputs, None, Filters(), ScanOptions())
     paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
-    sizes = measure(found.files.take(list(paths.values())), "", Request())
+    sizes = stat_files(found.files.take(list(paths.values())), "", ScanOptions())
     if failures := sizes.unreadable(""):
         raise UnreadableError(sorted(failures))
     pairs = zip(paths, sizes.table.column("size_bytes"), strict=True)
     return found, [FileEntry(InputFileSpec(path), size) for path, size in pairs]
 
 
-def _objects(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
+def _objects(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
     from shardflow._storage.remote.store import stamp_of
 
     assert inputs.objects
     root = default_root(inputs.anchors()) or ""
-    found = find_files(inputs, root, Filters(), Request())
-    urls = _matching_exactly([public(joined(root, p)) for p in found.files.column("path")], inputs)
+    found = find_files(inputs, root, Filters(), ScanOptions())
+    urls = _matching_exactly(
+        [redact_url(join_url(root, p)) for p in found.files.column("path")], inputs
+    )
     entries = (inputs.objects.entries[url] for url in urls)
     return found, [FileEntry(InputFileSpec(e.url), e.size or 0, stamp_of(e)) for e in entries]
 
@@ -100,10 +102,10 @@ def _objects(inputs: Inputs) -> tuple[Found, list[FileEntry]]:
 def _matching_exactly(paths: list[str], inputs: Inputs) -> dict[str, int]:
     """Return each wanted path and its place. The walk also lists a folder that matches."""
 
-    patterns = [f"{escaped(folder) or '.'}/**" for folder in inputs.folders]
+    patterns = [f"{escape_glob(folder) or '.'}/**" for folder in inputs.folders]
     for search in inputs.searches.values():
         patterns += [
-            f"{escaped(folder)}/{each}" for folder, below in search.items() for each in below
+            f"{escape_glob(folder)}/{each}" for folder, below in search.items() for each in below
         ]
     named = set(inputs.files)
     matches = match_paths(patterns, [path.lstrip("/") for path in paths])

@@ -7,10 +7,10 @@ from typing import Any
 
 from shardflow._rows.chunks import Chunk, Chunks
 from shardflow._rows.readers.loader import as_spec
-from shardflow._rows.task import Indexed, current_task
+from shardflow._rows.task import ManifestEntry, current_task
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
-from shardflow._storage.urls import is_url, public
+from shardflow._storage.urls import is_url, redact_url
 from shardflow.dataset._plan.sources import Verify
 from shardflow.errors import FormatError
 
@@ -23,7 +23,7 @@ class Expected:
     algorithm: str
     digest: str
     verify: Verify
-    indexed: Indexed
+    indexed: ManifestEntry
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Input:
         spec, stamp = as_spec(self.item), self.stamp()
         if spec is None or stamp is None:
             # A web address is signed anew for each run.
-            origin = public(self.item) if isinstance(self.item, str) else self.item
+            origin = redact_url(self.item) if isinstance(self.item, str) else self.item
             return origin, (self.item, self.expected)
         if self.expected and self.expected.verify == "content":
             stamp = None
@@ -103,7 +103,7 @@ def open_input(shard: Input) -> Chunks:
                 task.checks[-1]()
     is_named = shard.is_file or not isinstance(shard.item, str) or os.path.isfile(shard.item)
     return iter(
-        [Chunk([shard.item], path and public(path) if is_named or is_url(path or "") else None)]
+        [Chunk([shard.item], path and redact_url(path) if is_named or is_url(path or "") else None)]
     )
 
 
@@ -113,7 +113,7 @@ def require_unchanged(path: str, before: Stamp, expected: Expected | None) -> No
         return
     # So it does for a new link or mode, which only the digest tells from a change.
     if expected is None or _digest(path, expected.algorithm, now) != expected.digest:
-        raise FormatError(f"{public(path)}: changed while reading; run the job again")
+        raise FormatError(f"{redact_url(path)}: changed while reading; run the job again")
 
 
 def _verified(path: str, expected: Expected) -> Stamp:

@@ -6,7 +6,7 @@ from typing import Any
 
 from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._rows.task import Indexed
+from shardflow._rows.task import ManifestEntry
 from shardflow._threads import concurrently
 from shardflow.dataset._plan.glob import resolve_glob
 from shardflow.dataset._plan.inputs import Expected, Input
@@ -14,7 +14,7 @@ from shardflow.dataset._plan.ops import LoadFileOp
 from shardflow.dataset._plan.sources import GlobSource, ManifestSource, PlanSource, Verify
 from shardflow.errors import FormatError, ShardflowError
 from shardflow.manifest.base import Base, base_of
-from shardflow.manifest.files import sound_manifest
+from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 
 
@@ -38,7 +38,7 @@ def list_source(source: Any) -> Listing:
             ]
             return Listing(f"from_files({pattern!r})", found, glob=pattern)
         case ManifestSource(given, base_dir, verify):
-            manifest = sound_manifest(given)
+            manifest = load_valid_manifest(given)
             header = manifest._has_headers()
             inputs = inputs_of(
                 manifest._at(range(len(manifest._table()))),
@@ -85,7 +85,7 @@ def inputs_of(
         )
         is_sliced = counts_matter or isinstance(record, ShardSlice)
         algorithm = "blake3" if record.blake3 else "sha256"
-        indexed = Indexed(header, rows if is_sliced else None)
+        indexed = ManifestEntry(header, rows if is_sliced else None)
         expected = Expected(
             record.size_bytes, algorithm, getattr(record, algorithm), verify, indexed
         )

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
-from shardflow._rows.readers.request import Format, Hints
+from shardflow._rows.readers.request import Format, ReadHints
 from shardflow.dataset import readers
 from shardflow.dataset._plan.ops import (
     FilterOp,
@@ -29,7 +29,7 @@ _FORMATS: list[tuple[object, Format]] = [
 
 
 def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
-    hints, result = Hints(needs_arrow=ends_in_arrow), []
+    hints, result = ReadHints(needs_arrow=ends_in_arrow), []
     for step in map(_as_loader, reversed(steps)):
         match step:
             case FilterOp(Expr() as expr):
@@ -46,9 +46,9 @@ def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
                 if columns is not None:
                     hints = hints.before_select(columns)
                 step = replace(step, loader=replace(loader, hints=hints))
-                hints = Hints(needs_arrow=hints.needs_arrow)
+                hints = ReadHints(needs_arrow=hints.needs_arrow)
             case _:
-                hints = Hints(needs_arrow=isinstance(step, MapBatchesOp))
+                hints = ReadHints(needs_arrow=isinstance(step, MapBatchesOp))
         result.append(step)
     return tuple(reversed(result))
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from shardflow._native import format_from_suffix
-from shardflow._scan.patterns import escaped, tidy
-from shardflow._storage.urls import is_url, name_below, normal, public
+from shardflow._scan.patterns import escape_glob, normalize_path
+from shardflow._storage.urls import is_url, name_below, normalize_url, redact_url
 from shardflow.dataset._plan.ops import Pattern
 from shardflow.errors import InputError
 
@@ -41,9 +41,9 @@ def numbered_files(pattern: str) -> NumberedFiles | None:
         return None
     glob, expression, specs = "", "", []
     for text, name, spec, _ in string.Formatter().parse(
-        pattern if is_url(pattern) else tidy(pattern)
+        pattern if is_url(pattern) else normalize_path(pattern)
     ):
-        glob, expression = glob + escaped(text), expression + re.escape(text)
+        glob, expression = glob + escape_glob(text), expression + re.escape(text)
         if name is not None:
             glob += "?*"
             expression += "shard_([0-9]+)" if name == "basename" else "([0-9]+)"
@@ -59,7 +59,7 @@ def numbered_files(pattern: str) -> NumberedFiles | None:
 
 def stem_of(path: str) -> str:
     """Return the file's name without the suffixes of its format and compression."""
-    name = name_below(path, os.path.basename(public(path)))
+    name = name_below(path, os.path.basename(redact_url(path)))
     if format_from_suffix(name)[1]:
         name = os.path.splitext(name)[0]
     stem, suffix = os.path.splitext(name)
@@ -68,7 +68,7 @@ def stem_of(path: str) -> str:
 
 def output_paths(pattern: Pattern, total: int, stem: Callable[[int], str | None]) -> list[str]:
     if callable(pattern):
-        return [normal(os.fspath(pattern(index, total))) for index in range(total)]
+        return [normalize_url(os.fspath(pattern(index, total))) for index in range(total)]
     needs_stem = "stem" in fields_of(pattern)
     paths = []
     for index in range(total):

@@ -6,8 +6,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from shardflow._rows.readers.loader import as_spec
-from shardflow._storage.options import Access, Grant, StorageOptions, access, granted, offered
-from shardflow._storage.urls import is_url, is_web, outermost, public, top_of
+from shardflow._storage.options import (
+    OptionScopes,
+    ScopedOptions,
+    StorageOptions,
+    narrowest_options,
+    scope_options,
+    using_scopes,
+)
+from shardflow._storage.urls import bucket_of, is_url, is_web, outer_archive, redact_url
 from shardflow.dataset._plan import ops
 from shardflow.dataset._plan.sources import GlobSource, ManifestSource, PlanSource
 from shardflow.manifest import load_manifest
@@ -15,21 +22,21 @@ from shardflow.manifest import load_manifest
 
 def access_of(
     dataset: ops.Pipeline, default: StorageOptions | None = None, spill_dir: str | None = None
-) -> Access:
+) -> OptionScopes:
     """Tie each set of options to its store, or refuse, before any is sent to a second one."""
     pipelines = list(_joined(dataset))
     sources = [pipeline.source for pipeline in pipelines]
     # Where each manifest's or plan's data is, by the source's id.
     data: dict[int, list[str]] = {}
 
-    def in_force() -> Access:
-        return (*access(), *_grants(pipelines, data, default, spill_dir))
+    def in_force() -> OptionScopes:
+        return (*scope_options(), *_grants(pipelines, data, default, spill_dir))
 
     if default is not None or any(_options(source) is not None for source in sources):
         held = [source for source in sources if _document(source) is not None]
         # What can be learned without a request comes first.
         data |= {id(s): _data_urls(s) for s in held if not _named_urls(s) or s.base_dir is not None}
-        with granted(in_force()):
+        with using_scopes(in_force()):
             data |= {id(source): _data_urls(source) for source in held if id(source) not in data}
     return in_force()
 
@@ -39,9 +46,9 @@ def _grants(
     data: Mapping[int, list[str]],
     default: StorageOptions | None,
     spill_dir: str | None,
-) -> list[Grant]:
+) -> list[ScopedOptions]:
     """Of those that fit a URL equally well, the last wins."""
-    found: list[Grant] = []
+    found: list[ScopedOptions] = []
     # For every store that has no options of its own: the context's, and a local source's.
     general = [] if default is None else [default]
     unserved = _urls(spill_dir)
@@ -54,7 +61,7 @@ def _grants(
             general.append(options)
         else:
             wider = [""] if pipeline is pipelines[0] else map(_top, urls)
-            found.append(Grant(options, urls, [*wider, *map(_folder, urls)], yields=True))
+            found.append(ScopedOptions(options, urls, [*wider, *map(_folder, urls)], yields=True))
     for op in (op for each in pipelines for op in each.operations if isinstance(op, ops.WriteOp)):
         if op.storage_options is None and not general:
             continue
@@ -63,12 +70,12 @@ def _grants(
         if op.storage_options is None:
             unserved += urls
         elif urls:
-            places = [os.path.dirname(public(url).partition("{")[0]) for url in urls]
+            places = [os.path.dirname(redact_url(url).partition("{")[0]) for url in urls]
             # A function may put other shards in other folders.
             places += map(_top, urls) if callable(op.pattern) else ()
-            found.append(Grant(op.storage_options, urls, places, yields=True))
-    unserved = [url for url in unserved if offered(found, url) is None]
-    return [*(Grant(options, unserved, is_shared=True) for options in general), *found]
+            found.append(ScopedOptions(op.storage_options, urls, places, yields=True))
+    unserved = [url for url in unserved if narrowest_options(found, url) is None]
+    return [*(ScopedOptions(options, unserved, is_shared=True) for options in general), *found]
 
 
 def _joined(dataset: ops.Pipeline) -> Iterator[ops.Pipeline]:
@@ -107,7 +114,7 @@ def _data_urls(source: ManifestSource | PlanSource) -> list[str]:
     # The `plan` command gives whole URLs, and no root.
     is_plan = isinstance(source, PlanSource)
     paths = [record.path for record in held.records] if is_plan else held._table().column("path")
-    return _urls(*{top_of(path) for path in paths if is_url(path)})
+    return _urls(*{bucket_of(path) for path in paths if is_url(path)})
 
 
 def _named_urls(source: object) -> list[str]:
@@ -119,19 +126,19 @@ def _named_urls(source: object) -> list[str]:
 def _listed_urls(pipeline: ops.Pipeline) -> list[str]:
     """Web addresses may be in a list for any reason, so they count only if they are loaded."""
     items = pipeline.source if isinstance(pipeline.source, list | tuple) else ()
-    tops = set(map(top_of, _urls(*(spec.path for spec in map(as_spec, items) if spec))))
+    tops = set(map(bucket_of, _urls(*(spec.path for spec in map(as_spec, items) if spec))))
     is_loaded = any(isinstance(op, ops.LoadFileOp) for op in pipeline.operations)
     return sorted(top for top in tops if is_loaded or not is_web(top))
 
 
 def _urls(*paths: Any) -> list[str]:
-    named = (outermost(os.fspath(path)) for path in paths if path)
+    named = (outer_archive(os.fspath(path)) for path in paths if path)
     return [path for path in named if is_url(path)]
 
 
 def _top(url: str) -> str:
     """Without a revision, which is replaced by its commit."""
-    top = top_of(public(url))
+    top = bucket_of(redact_url(url))
     return top.partition("@")[0] if top.startswith("hf://") else top
 
 
@@ -139,5 +146,5 @@ def _folder(pattern: str) -> str:
     """Return what all matches lie in, or are."""
     if pattern.startswith("hf://"):
         return _top(pattern)
-    literal, *rest = re.split(r"[*?[{]", public(pattern), maxsplit=1)
+    literal, *rest = re.split(r"[*?[{]", redact_url(pattern), maxsplit=1)
     return os.path.dirname(literal) if rest else literal.rstrip("/")

@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from shardflow._storage.paths import local_name, locate
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
-from shardflow._storage.urls import public
-from shardflow._text import counted
+from shardflow._storage.urls import redact_url
+from shardflow._text import count_noun
 from shardflow.dataset._plan.glob import resolve_glob
 from shardflow.dataset._plan.ops import WriteOp
 from shardflow.dataset._plan.output_patterns import fields_of, numbered_files
@@ -82,7 +82,7 @@ class Survey:
             # With `overwrite`, the workers of one plan would each destroy the others' work.
             if receipt and self._is_partners(receipt) and path not in leftovers:
                 raise InputError(
-                    f"{public(path)} holds another part of this dataset, written from another "
+                    f"{redact_url(path)} holds another part of this dataset, written from another "
                     "plan; give each plan a folder, or use {stem} if the inputs' names all differ"
                 )
         if self._op.overwrite:
@@ -92,12 +92,12 @@ class Survey:
             cause = "shardflow did not write it, or it has changed since"
             if path in existing.receipts:
                 cause = "another job wrote it, or one of its inputs has gone"
-            others = f" and {counted(more, 'other file')} are" if more else " is"
-            raise InputError(f"{public(path)}{others} in the way: {cause}; {_REMEDY}")
+            others = f" and {count_noun(more, 'other file')} are" if more else " is"
+            raise InputError(f"{redact_url(path)}{others} in the way: {cause}; {_REMEDY}")
         manifest = self._op.manifest
         if manifest is not None and not self._lists_only(manifest, existing):
             cause = "it is not the manifest of these outputs"
-            raise InputError(f"{public(manifest)} is in the way: {cause}; {_REMEDY}")
+            raise InputError(f"{redact_url(manifest)} is in the way: {cause}; {_REMEDY}")
 
     def _others(self) -> list[str]:
         """Return the files that a reader of the pattern would take for part of this result."""
@@ -127,7 +127,7 @@ class Survey:
             return False
         if receipt.written.stamp[:2] == stamp[:2]:
             return True
-        scanner = Scanner(public(path), deep=True)
+        scanner = Scanner(redact_url(path), deep=True)
         with self._store.open(path) as file:
             while piece := file.read(1 << 20):
                 scanner.update(piece)
@@ -176,7 +176,9 @@ def require_as_found(path: str, found: Stamp | None, provenance: str | None = No
         return
     receipt = receipt_for(path, stamp)
     if receipt is None or receipt.lineage.provenance != provenance:
-        raise InputError(f"refusing to overwrite {public(path)}: it was written during this job")
+        raise InputError(
+            f"refusing to overwrite {redact_url(path)}: it was written during this job"
+        )
 
 
 def stamp_if_present(path: str) -> Stamp | None:

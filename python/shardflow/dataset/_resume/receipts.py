@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from shardflow._rows.task import Reads
-from shardflow._rows.writers.output import Written
+from shardflow._rows.task import InputStamps
+from shardflow._rows.writers.output import WriteResult
 from shardflow._storage.registry import name_digest, store_for
 from shardflow._storage.store import Stamp
 
@@ -44,8 +44,8 @@ class Lineage:
 class Receipt:
     path: str
     lineage: Lineage
-    written: Written
-    reads: Reads
+    written: WriteResult
+    reads: InputStamps
 
     def announce(self) -> None:
         """Call it before the output gets its name, so that a kill never leaves one unexplained."""
@@ -154,7 +154,7 @@ def _load(path: str) -> Receipt | None:
         output = os.path.join(
             os.path.dirname(os.path.dirname(stem)), os.path.basename(data["name"])
         )
-        written = Written(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
+        written = WriteResult(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
         is_sound = data["version"] == _VERSION and receipt_path(output, suffix) == path
         rows, reads = data["lineage"]["rows"], data["reads"]
         lineage = Lineage(**data["lineage"] | {"rows": rows and tuple(rows)})

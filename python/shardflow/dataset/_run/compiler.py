@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Iterator
 
 from shardflow._rows.task import eager_target
-from shardflow._storage.overwrite import Targets
+from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import store_for
-from shardflow._storage.urls import is_url, public
-from shardflow._text import counted, printable
+from shardflow._storage.urls import is_url, redact_url
+from shardflow._text import count_noun, printable
 from shardflow.dataset._plan import ops
 from shardflow.dataset._plan.glob import first_match
 from shardflow.dataset._plan.listing import list_source, split_large
@@ -22,7 +22,7 @@ from shardflow.dataset._run.stages import (
     Stage,
 )
 from shardflow.dataset._run.writing import WrittenStage
-from shardflow.errors import InputError, ShardflowWarning, _without_secrets
+from shardflow.errors import InputError, ShardflowWarning, redact_secrets
 
 
 def compiled(dataset: ops.Pipeline) -> Stage:
@@ -73,12 +73,14 @@ def require_safe_outputs(last: Stage) -> None:
             raise InputError(f"{path or 'the empty path'} is a folder, not a file")
         outputs[place] = what
     paths = [path for _, path in _outputs(last)]
-    _refuse_inputs(last, Targets(path for path in paths if is_url(path) or os.path.lexists(path)))
-    _refuse_inputs(last, eager_target.get() or Targets())
+    _refuse_inputs(
+        last, OutputGuard(path for path in paths if is_url(path) or os.path.lexists(path))
+    )
+    _refuse_inputs(last, eager_target.get() or OutputGuard())
     for source in _sources(last) if paths else ():
         if (glob := source.listing.glob) and (output := first_match(glob, paths)):
             raise InputError(
-                f"{public(output)} would match {public(glob)}, so another run would read it as an "
+                f"{redact_url(output)} would match {redact_url(glob)}, so another run would read it as an "
                 "input; write to another folder"
             )
 
@@ -88,13 +90,13 @@ def require_clear_way(last: Stage, run: Run) -> None:
     writes = _writes(last)
     outputs = {store_for(path).canonical(path) for _, path in _outputs(last)}
     surveys = [stage.survey(run, outputs) for stage in writes]
-    _refuse_inputs(last, Targets(path for stage in writes for path in stage.existing.leftovers))
+    _refuse_inputs(last, OutputGuard(path for stage in writes for path in stage.existing.leftovers))
     for stage, survey in zip(writes, surveys, strict=True):
         survey.require_clear(stage.existing)
         run.targets.update(stage.existing.stamps, filter(None, [stage.op.manifest]))
 
 
-def _refuse_inputs(last: Stage, targets: Targets) -> None:
+def _refuse_inputs(last: Stage, targets: OutputGuard) -> None:
     for source in _sources(last) if targets else ():
         targets.refuse(source.input_paths())
 
@@ -120,6 +122,6 @@ def explained(last: Stage) -> str:
     for number, stage in enumerate(stages, 1):
         after = " and ".join(str(stages.index(each) + 1) for each in stage.before)
         origin = f", from stage {after}" if after else ""
-        lines.append(f"Stage {number}: {counted(stage.total, 'shard')}{origin}")
+        lines.append(f"Stage {number}: {count_noun(stage.total, 'shard')}{origin}")
         lines += [f"  {line}" for line in [stage.title, *map(repr, stage.program().steps)]]
-    return "\n".join(printable(_without_secrets(line)) for line in lines)
+    return "\n".join(printable(redact_secrets(line)) for line in lines)

@@ -2,10 +2,10 @@
 
 import os
 
-from shardflow._scan.options import Request
+from shardflow._scan.options import ScanOptions
 from shardflow._scan.roots import default_root, folder_namer
-from shardflow._scan.scan import name_schema
-from shardflow._scan.selection import Filters, to_stored
+from shardflow._scan.scan import register_schema
+from shardflow._scan.selection import Filters, encode_selection
 from shardflow._storage.paths import stored_name
 from shardflow._storage.urls import is_url
 from shardflow.dataset._resume.receipts import Receipt
@@ -31,7 +31,7 @@ def output_manifest(
             problem=written.problem,
             schema_id=None
             if written.schema is None
-            else name_schema(written.schema, manifest.schemas),
+            else register_schema(written.schema, manifest.schemas),
         )
         manifest.records.append(record)
     manifest.records.sort(key=lambda record: record.path)
@@ -42,7 +42,9 @@ def output_manifest(
         filters = (
             Filters(hidden=False) if folders[1:] else Filters((), ("/*/*",), False, folders[0])
         )
-        manifest.selection = to_stored([(folder, ()) for folder in folders], filters, Request())
+        manifest.selection = encode_selection(
+            [(folder, ()) for folder in folders], filters, ScanOptions()
+        )
     if input_fingerprints:
         manifest.extra["input_fingerprints"] = list(dict.fromkeys(input_fingerprints))
     return manifest

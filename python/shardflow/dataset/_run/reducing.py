@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from shardflow._rows.chunks import Chunk, Chunks, all_items, is_batch
+from shardflow._rows.chunks import Chunk, Chunks, is_batch, iter_items
 from shardflow.dataset._plan.ops import Function
 
 
 def collect(chunks: Chunks, _: None) -> list[Any]:
-    return list(all_items(chunks))
+    return list(iter_items(chunks))
 
 
 def count(chunks: Chunks, _: None) -> int:
@@ -15,7 +15,7 @@ def count(chunks: Chunks, _: None) -> int:
 
 
 def reduced(reducer: Function, chunks: Chunks, _: None) -> Any:
-    return reducer(all_items(chunks))
+    return reducer(iter_items(chunks))
 
 
 def combined(reducer: Function, values: list[Any]) -> Chunks:

@@ -11,18 +11,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from shardflow._executors.base import Executor, GaveUp, run_all
-from shardflow._rows.chunks import Chunks, all_items
-from shardflow._rows.task import Reads, ShardInfo, Task, WorkerContext, current
-from shardflow._storage.options import Access, access, granted
-from shardflow._storage.overwrite import Targets
+from shardflow._executors.base import Executor, TaskFailed, run_tasks
+from shardflow._rows.chunks import Chunks, iter_items
+from shardflow._rows.task import InputStamps, ShardInfo, Task, WorkerContext, current
+from shardflow._storage.options import OptionScopes, scope_options, using_scopes
+from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import scratch_folder
-from shardflow._text import counted, printable
+from shardflow._text import count_noun, printable
 from shardflow.dataset._resume.digest import digest
 from shardflow.dataset._run.module_state import ModuleState, differences, module_state
 from shardflow.dataset._run.shared_folders import require_scratch
 from shardflow.dataset._run.steps import Program
-from shardflow.dataset._shuffle.join_check import StrayFinder, Strays
+from shardflow.dataset._shuffle.join_check import StrayFinder, UnmatchedKeys
 from shardflow.errors import ShardError, ShardflowError, ShardflowWarning
 
 _MOST_WARNINGS = 50
@@ -49,8 +49,8 @@ class Outcome(NamedTuple):
     value: Any
     counters: Counter[str]
     notes: list[str]
-    strays: list[Strays]
-    reads: Reads
+    strays: list[UnmatchedKeys]
+    reads: InputStamps
     # The globals that the worker does not have as the driver has.
     unlike: list[str]
 
@@ -64,11 +64,11 @@ class Routine:
     total: int
     context: WorkerContext
     modules: ModuleState
-    earlier_reads: Reads
-    targets: Targets
+    earlier_reads: InputStamps
+    targets: OutputGuard
     # The job's scratch folder, if it has one that a worker may not see.
     scratch: str | None
-    access: Access = field(default_factory=access)
+    access: OptionScopes = field(default_factory=scope_options)
 
     def __call__(self, arguments: tuple[int, Any, Any]) -> Outcome:
         index, argument, sink_argument = arguments
@@ -76,7 +76,7 @@ class Routine:
         unlike = differences(self.modules)
         reads = None if unlike or self.earlier_reads is None else dict(self.earlier_reads)
         task = Task(ShardInfo(index, self.total), self.context, reads=reads, targets=self.targets)
-        with granted(self.access), task.running():
+        with using_scopes(self.access), task.running():
             value = self.sink(self.program(argument), sink_argument)
             task.require_fit_to_commit()
         return Outcome(value, task.counters, task.notes, task.strays, task.reads, unlike)
@@ -100,7 +100,7 @@ class Run(contextlib.ExitStack):
         contextlib.ExitStack.__init__(self)
         self._warned = 0
         self._strays = StrayFinder()
-        self._reads: Reads = {}
+        self._reads: InputStamps = {}
         self._unlike: set[str] = set()
         # Why a later run will not be able to tell that it is the same job.
         self.doubt: str | None = None
@@ -137,13 +137,13 @@ class Run(contextlib.ExitStack):
         report(title, stage.total - len(tasks), stage.total)
         try:
             with contextlib.closing(
-                run_all(self.executor, routine, tasks, self.most_attempts)
+                run_tasks(self.executor, routine, tasks, self.most_attempts)
             ) as done:
                 for index, outcome in done:
                     values[index] = outcome.value
                     self._take_in(index, outcome)
                     report(title, stage.total - len(tasks) + len(values), stage.total)
-        except GaveUp as failure:
+        except TaskFailed as failure:
             raise self.failure(
                 stage, failure.task, failure.error, failure.attempts
             ) from failure.error
@@ -156,7 +156,7 @@ class Run(contextlib.ExitStack):
             task, context = Task(ShardInfo(index, stage.total), shared), contextvars.copy_context()
             context.run(current.set, task)
             try:
-                rest = all_items(context.run(program, argument))
+                rest = iter_items(context.run(program, argument))
                 while (item := context.run(next, rest, end)) is not end:
                     yield item
                 task.require_fit_to_commit()
@@ -173,7 +173,7 @@ class Run(contextlib.ExitStack):
             self.doubt = f"steps before a shuffle chose over {_MOST_READS:,} files to read"
         reads = None if self._reads is None else dict(self._reads)
         scratch = None if self.executor.shares_files else vars(self).get("scratch")
-        targets = Targets(self.targets)
+        targets = OutputGuard(self.targets)
         return Routine(program, sink, stage.total, context, modules, reads, targets, scratch)
 
     def _take_in(self, index: int, outcome: Outcome) -> None:
@@ -201,7 +201,7 @@ class Run(contextlib.ExitStack):
     def failure(self, stage: Work, index: int, error: BaseException, tries: int) -> ShardError:
         label = stage.label(index)
         shard = f"shard {index} of {stage.total}" + (f" ({label})" if label else "")
-        tried = f" in {counted(tries, 'attempt')}" if tries > 1 else ""
+        tried = f" in {count_noun(tries, 'attempt')}" if tries > 1 else ""
         cause = error if isinstance(error, ShardflowError) else f"{type(error).__name__}: {error}"
         job = f"{self.name}: " if self.name else ""
         return ShardError(printable(f"{job}{shard} failed{tried}: {cause}"), index)

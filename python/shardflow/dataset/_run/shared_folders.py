@@ -11,7 +11,7 @@ from typing import Any
 
 from shardflow._executors.base import Executor
 from shardflow._rows.chunks import Chunks
-from shardflow._storage.atomic import Draft, naming
+from shardflow._storage.atomic import AtomicFile, errors_naming
 from shardflow.errors import InputError
 
 # Its argument begins with the path that it writes.
@@ -33,12 +33,12 @@ def witnessed(sink: _Writer, paths: list[str], executor: Executor) -> Iterator[_
     by_folder: dict[str, str] = {}
     with contextlib.ExitStack() as drafts:
         for folder, path in {_folder(path): path for path in paths if _is_local(path)}.items():
-            with naming(path):
+            with errors_naming(path):
                 os.makedirs(folder, exist_ok=True)
                 device = os.stat(folder).st_dev
             # A draft is never indexed, and is swept up after a kill. Each holds a descriptor.
             if device not in by_device:
-                by_device[device] = drafts.enter_context(Draft(path)).path
+                by_device[device] = drafts.enter_context(AtomicFile(path)).path
             by_folder[folder] = by_device[device]
         yield _Witnessed(sink, by_folder)
 

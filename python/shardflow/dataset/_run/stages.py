@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from shardflow._rows.chunks import Chunk, Chunks, all_items
+from shardflow._rows.chunks import Chunk, Chunks, iter_items
 from shardflow._storage.registry import store_for
 from shardflow.dataset._plan import ops
 from shardflow.dataset._plan.inputs import Input, open_input
@@ -200,7 +200,7 @@ def _as_chunks(paths: list[str]) -> Chunks:
 
 
 def _merge(chunks: Chunks, folder: str) -> spill.Scattered:
-    return spill.merge(all_items(chunks), folder)
+    return spill.merge(iter_items(chunks), folder)
 
 
 class ReduceStage(MixedStage):

@@ -14,18 +14,18 @@ from shardflow._rows.chunks import (
     Chunk,
     Chunks,
     Rows,
-    all_items,
-    filtered,
+    add_path_column,
+    filter_by_expr,
+    filter_by_function,
     is_batch,
-    items,
-    kept_by,
-    selected,
-    with_path,
+    iter_items,
+    select_columns,
+    to_items,
 )
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.task import current_task
-from shardflow._storage.urls import public
+from shardflow._storage.urls import redact_url
 from shardflow.dataset._plan import ops
 from shardflow.errors import InputError
 
@@ -50,15 +50,15 @@ class Program:
 def _apply(step: ops.Op, chunks: Chunks) -> Chunks:
     match step:
         case ops.MapOp(fn):
-            return (Chunk(_mapped(fn, items(*chunk)), chunk.path) for chunk in chunks)
+            return (Chunk(_mapped(fn, to_items(*chunk)), chunk.path) for chunk in chunks)
         case ops.FlatMapOp(fn):
-            return (Chunk(_flattened(fn, items(*chunk)), chunk.path) for chunk in chunks)
+            return (Chunk(_flattened(fn, to_items(*chunk)), chunk.path) for chunk in chunks)
         case ops.FilterOp(Expr() as expr):
-            return _each(chunks, lambda rows: filtered(rows, expr))
+            return _each(chunks, lambda rows: filter_by_expr(rows, expr))
         case ops.FilterOp(keeps) if callable(keeps):
-            return (Chunk(kept_by(rows, keeps, path), path) for rows, path in chunks)
+            return (Chunk(filter_by_function(rows, keeps, path), path) for rows, path in chunks)
         case ops.SelectOp(columns):
-            return _each(chunks, lambda rows: selected(rows, columns))
+            return _each(chunks, lambda rows: select_columns(rows, columns))
         case ops.LoadFileOp():
             return _load(step, chunks)
         case ops.TakePerShardOp(n):
@@ -100,7 +100,7 @@ def _across(chunks: Chunks, change: Callable[[Iterator[Any]], Iterable[Any]]) ->
     def sole_path(_: object) -> str | None:
         return next(iter(paths)) if len(paths) == 1 else None
 
-    for path, run in itertools.groupby(change(all_items(watched())), sole_path):
+    for path, run in itertools.groupby(change(iter_items(watched())), sole_path):
         yield Chunk(run, path)
 
 
@@ -142,14 +142,14 @@ def _take(left: int, chunks: Chunks) -> Chunks:
 def _load(step: ops.LoadFileOp, chunks: Chunks) -> Chunks:
     def shaped(rows: Rows, path: str | None) -> Chunk:
         if step.columns is not None:
-            rows = selected(rows, step.columns)
+            rows = select_columns(rows, step.columns)
         if step.path_column is not None:
             if path is None:
                 raise InputError(
                     "these records no longer have one source file; "
                     "ask for include_file_paths where they are loaded"
                 )
-            rows = with_path(rows, step.path_column, path)
+            rows = add_path_column(rows, step.path_column, path)
         return Chunk(rows, path)
 
     for rows, path in chunks:
@@ -166,17 +166,17 @@ def _load(step: ops.LoadFileOp, chunks: Chunks) -> Chunks:
                     raise InputError(f"a loader needs paths or records, not {item!r:.80}")
                 for loaded in step.loader.load(spec):
                     yield shaped(
-                        [loaded] if step.loader.whole_groups else loaded, public(spec.path)
+                        [loaded] if step.loader.whole_groups else loaded, redact_url(spec.path)
                     )
 
 
 def _map_batches(fn: ops.Function, chunks: Chunks) -> Chunks:
     import pyarrow as pa
 
-    from shardflow._rows.writers.batching import batches
+    from shardflow._rows.writers.batching import to_record_batches
 
     for path, run in itertools.groupby(chunks, lambda chunk: chunk.path):
-        for batch in batches(run):
+        for batch in to_record_batches(run):
             if batch.num_rows:
                 result = fn(batch)
                 if not isinstance(result, pa.RecordBatch | pa.Table):

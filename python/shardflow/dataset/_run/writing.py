@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from shardflow._native import format_from_suffix
 from shardflow._rows.chunks import Chunks
 from shardflow._rows.task import current_task
-from shardflow._rows.writers.formats import TABLES, OutputFormat, require_fitting_name, write
-from shardflow._rows.writers.output import Written
+from shardflow._rows.writers.formats import TABLE_FORMATS, OutputFormat, require_fitting_name, write
+from shardflow._rows.writers.output import WriteResult
 from shardflow._storage.documents import prepare_output
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
@@ -67,7 +67,7 @@ class FileSink:
         (path, lineage, found), task = destination, current_task()
         assert task
 
-        def announce(written: Written) -> None:
+        def announce(written: WriteResult) -> None:
             require_as_found(path, found, lineage.provenance)
             Receipt(path, lineage, written, task.reads).announce()
 
@@ -82,7 +82,7 @@ class WrittenStage(Stage):
         """`twin` is the same write on the other side of a join, which does it for both."""
         super().__init__(repr(op), before.total, open_input, [before])
         self.op, self.twin = op, twin
-        before.ends_in_arrow = op.format in TABLES
+        before.ends_in_arrow = op.format in TABLE_FORMATS
         self.paths = output_paths(op.pattern, before.total, before.stem)
         for path in self.paths:
             require_fitting_name(op.format, path)

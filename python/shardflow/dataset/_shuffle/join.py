@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from shardflow._rows.chunks import Chunk, Chunks, all_items
+from shardflow._rows.chunks import Chunk, Chunks, iter_items
 from shardflow._rows.task import current_task
 from shardflow.dataset._plan.ops import Function
 from shardflow.dataset._run.steps import Program
 from shardflow.dataset._shuffle import spill
-from shardflow.dataset._shuffle.join_check import Strays
+from shardflow.dataset._shuffle.join_check import UnmatchedKeys
 from shardflow.dataset._shuffle.keys import Ordered, ordered
 from shardflow.errors import InputError
 
@@ -37,7 +37,7 @@ class Joining:
 
     def _joined(self, lefts: Groups, rights: Groups) -> Iterator[Any]:
         combine = self.combiner or _merged
-        strays = [Strays(self.number, is_left) for is_left in (True, False)]
+        strays = [UnmatchedKeys(self.number, is_left) for is_left in (True, False)]
         right = next(rights, None)
         for form, key, group in lefts:
             while right is not None and right[0] < form:
@@ -61,7 +61,7 @@ class Joining:
 
 def _groups(chunks: Chunks, key_of: Function, side: str) -> Groups:
     before = None
-    keyed = ((ordered(key := key_of(item)), key, item) for item in all_items(chunks))
+    keyed = ((ordered(key := key_of(item)), key, item) for item in iter_items(chunks))
     for form, group in itertools.groupby(keyed, lambda triple: triple[0]):
         triples = iter(group)
         _, key, first = next(triples)

@@ -9,7 +9,7 @@ _SAMPLE = 256
 _MOST_REMEMBERED = 500_000
 
 
-class Strays:
+class UnmatchedKeys:
     """The keys of one side of one shard that had no match: those with the smallest hashes.
 
     Every shard prefers the same keys, so a key that strays on both sides is likely to be in both
@@ -35,7 +35,7 @@ class StrayFinder:
         self._shards: dict[tuple[int, bool, bytes], int] = {}
         self._reported: set[int] = set()
 
-    def warnings(self, shard: int, samples: list[Strays]) -> list[str]:
+    def warnings(self, shard: int, samples: list[UnmatchedKeys]) -> list[str]:
         found = []
         for sample in samples:
             for (_, name), key in sample.keys.items():

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from shardflow._rows.chunks import Chunk, Chunks, all_items, compacted, is_batch
+from shardflow._rows.chunks import Chunk, Chunks, compact_batch, is_batch, iter_items
 from shardflow.dataset._plan.ops import DeduplicateOp, Function, GroupByOp
 from shardflow.dataset._shuffle import spill
 from shardflow.dataset._shuffle.keys import Ordered, identity, ordered, partition, sortable
@@ -33,7 +33,7 @@ class Grouping:
     partitions: int
 
     def send(self, chunks: Chunks, folder: str) -> spill.Scattered:
-        keyed = ((self.op.key(item), item) for item in all_items(chunks))
+        keyed = ((self.op.key(item), item) for item in iter_items(chunks))
         return spill.scatter(
             self._entries(keyed if self.op.combiner is None else self._combined(keyed)), folder
         )
@@ -89,7 +89,7 @@ class Deduplicating:
 
     def _entries(self, chunks: Chunks) -> Iterator[tuple[int, Entry]]:
         seen: set[bytes] = set()
-        for item in all_items(chunks):
+        for item in iter_items(chunks):
             name = identity(ordered(self.op.key(item)))
             if name not in seen:
                 if len(seen) < _MOST_SEEN:
@@ -113,7 +113,7 @@ def lay_down(chunks: Chunks, folder: str) -> tuple[str, int]:
     count = 0
     with SpillWriter(folder) as writer:
         for rows, path in chunks:
-            for frame in [compacted(rows)] if is_batch(rows) else _frames(rows):
+            for frame in [compact_batch(rows)] if is_batch(rows) else _frames(rows):
                 if len(frame):
                     count += len(frame)
                     writer.add(count - 1, (frame, path))

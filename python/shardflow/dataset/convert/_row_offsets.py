@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import BinaryIO, NamedTuple, cast
 
 from shardflow._native import RecordReader
-from shardflow._rows.readers.opening import PARQUET, Opened, opened
-from shardflow._rows.readers.request import Request
-from shardflow._storage.urls import public
+from shardflow._rows.readers.opening import PARQUET, OpenShard, open_shard
+from shardflow._rows.readers.request import ReadRequest
+from shardflow._storage.urls import redact_url
 from shardflow.models import ShardRecord
 
 _START_BYTES = 2 << 20
@@ -63,7 +63,7 @@ class Landmarks:
     def _marks(self) -> Generator[Mark, None, None]:
         """Yield marks that lie strictly between the file's ends, in order."""
         last = Mark(0, 0)
-        with opened(Request(path=self._record.path)) as shard:
+        with open_shard(ReadRequest(path=self._record.path)) as shard:
             for mark in _found(shard, self._end.size):
                 if (
                     last.rows < mark.rows < self._end.rows
@@ -81,7 +81,7 @@ class _Sips(NamedTuple):
         return self.file.read(min(most, _SIP))
 
 
-def _found(shard: Opened, size: float) -> Iterator[Mark]:
+def _found(shard: OpenShard, size: float) -> Iterator[Mark]:
     media_type = shard.native.media_type or ""
     if media_type == PARQUET and not shard.native.compression:
         from shardflow._rows.readers.parquet_arrow import group_ends
@@ -91,7 +91,7 @@ def _found(shard: Opened, size: float) -> Iterator[Mark]:
         return
     shard.file.seek(0)
     sips = cast(BinaryIO, _Sips(shard.file))
-    shard = replace(shard, native=RecordReader(sips, public(shard.request.path), "auto", True))
+    shard = replace(shard, native=RecordReader(sips, redact_url(shard.request.path), "auto", True))
     rows, read = 0, shard.file.tell()
     for count in _counts(shard, media_type):
         # A reader asks for more once it has used up what it had.
@@ -100,7 +100,7 @@ def _found(shard: Opened, size: float) -> Iterator[Mark]:
         rows, read = rows + count, shard.file.tell()
 
 
-def _counts(shard: Opened, media_type: str) -> Iterator[int]:
+def _counts(shard: OpenShard, media_type: str) -> Iterator[int]:
     """Go through the rows at the least cost, for the formats that are read from start to end."""
     if media_type.startswith(_TEXTS):
         # Unlike `skip`, this stops where the bytes in hand do.

@@ -15,10 +15,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shardflow._native import format_from_suffix
-from shardflow._rows.chunks import Chunks, selected
+from shardflow._rows.chunks import Chunks, select_columns
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._rows.writers.formats import MEDIA_TYPES, TABLES, OutputFormat
+from shardflow._rows.writers.formats import MEDIA_TYPES, TABLE_FORMATS, OutputFormat
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
 from shardflow.dataset._plan.inputs import Input, open_input
@@ -38,7 +38,7 @@ from shardflow.manifest.base import Base
 from shardflow.models import ShardManifest, ShardRecord
 
 
-class Indexed(NamedTuple):
+class MatchedFiles(NamedTuple):
     """The files that a pattern matched."""
 
     pattern: str
@@ -57,7 +57,7 @@ def format_of(pattern: str) -> OutputFormat:
 
 
 def conversion(
-    source: Indexed, op: WriteOp, columns: tuple[str, ...] | None, shard_size: int
+    source: MatchedFiles, op: WriteOp, columns: tuple[str, ...] | None, shard_size: int
 ) -> WrittenStage:
     manifest = source.manifest
     records = [record for record in manifest.records if record.row_count]
@@ -76,7 +76,7 @@ def conversion(
     shares = cut(zip(inputs, rows, strict=True), _even_counts(records, weights, count))
     stage = _RunsStage([[_part(*part) for part in share] for share in shares], source, columns)
     stage.steps.append(LoadFileOp(Loader(keeps_place=True), columns))
-    if columns and op.format in TABLES:
+    if columns and op.format in TABLE_FORMATS:
         present = tuple(name for name in columns if name in known)
         stage.steps.append(MapBatchesOp(functools.partial(_padded, columns, present)))
     written = WrittenStage(op, stage)
@@ -139,7 +139,7 @@ def _padded(columns: tuple[str, ...], present: tuple[str, ...], batch: Any) -> A
     for name in present:
         if batch.schema.get_field_index(name) < 0:
             batch = batch.append_column(name, pa.nulls(batch.num_rows))
-    return selected(batch, columns)
+    return select_columns(batch, columns)
 
 
 def _open_all(parts: list[Input]) -> Chunks:
@@ -153,7 +153,7 @@ class _RunsStage(SourceStage):
     has_all_inputs = True
 
     def __init__(
-        self, runs: list[list[Input]], source: Indexed, columns: tuple[str, ...] | None
+        self, runs: list[list[Input]], source: MatchedFiles, columns: tuple[str, ...] | None
     ) -> None:
         parts, files = [part for run in runs for part in run], tuple(source.stamps)
         fingerprint = source.manifest.fingerprint
