@@ -36,7 +36,7 @@ pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};
 pub use source::{IoMode, expose_mapped_writes};
-pub use sys::{HugePages, default_threads, prefer_huge_pages};
+pub use sys::{default_threads, prefer_huge_pages};
 pub use task::{Cancel, Task};
 pub use walk::{Filters, Listing, Root, Skip, match_exactly, walk};
 

@@ -25,9 +25,6 @@ use shardflow_core::{self as core, Failure, Kernel, Progress, ScanOptions, Scann
 
 use results::{Converter, ParquetFooter, ScanResult, os_error};
 
-#[global_allocator]
-static ALLOCATOR: core::HugePages = core::HugePages;
-
 /// How often the calling thread looks for Ctrl-C and reports progress.
 const POLL: Duration = Duration::from_millis(50);
 

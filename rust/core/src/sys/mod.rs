@@ -11,5 +11,5 @@ pub use faults::FaultGuard;
 pub use filesystem::{is_in_memory, is_remote, read_ahead};
 pub use limits::{default_io_depth, default_threads, open_file_budget};
 pub use mapping::Mapping;
-pub use memory::{HugePages, prefer_huge_pages};
+pub use memory::prefer_huge_pages;
 pub use writeback::expose_mapped_writes;
