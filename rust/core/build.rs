@@ -1,10 +1,11 @@
-//! Digests the source of all our crates and the versions of their libraries, so that no build trusts
-//! what another has cached.
+//! Sets `SOURCE_DIGEST` to a hash of the source of all our crates and of the lock file. Cache keys
+//! include it, so one build never uses results that another build has cached.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
+/// Hashes a file, or all files under a folder in order of name.
 fn add(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if path.is_file() {
         return fs::read(path).map(|bytes| bytes.hash(hasher));

@@ -1,4 +1,4 @@
-//! Why a file could not be read. What is wrong with a file that could is a `Problem`.
+//! The errors that stop a file from being read. Damage in a readable file is a `Problem` instead.
 
 use std::collections::TryReserveError;
 use std::sync::Arc;
@@ -6,10 +6,10 @@ use std::{fmt, io};
 
 use crate::problem::Problem;
 
-/// A failure that concerns one path and leaves the rest of a batch alone.
+/// An error that concerns one path and does not stop the rest of a batch.
 #[derive(Clone, Debug)]
 pub enum FileError {
-    /// The system refused.
+    /// An error from the operating system.
     Os(Arc<io::Error>),
     /// The file was written to, cut or extended meanwhile, so a digest might mix two versions.
     Changed,
@@ -17,7 +17,7 @@ pub enum FileError {
     NotRegular,
     /// A link whose target is missing.
     DanglingLink,
-    /// A folder under which links lead to the same place by too many paths.
+    /// A folder whose links reach the same place by too many different paths.
     TangledLinks,
     /// The file that the caller asked to leave unread.
     Excluded,
@@ -33,7 +33,7 @@ impl FileError {
         matches!(self.errno(), libc::ENOMEM | libc::EMFILE | libc::ENFILE)
     }
 
-    /// The system's number for this error, or the nearest in meaning.
+    /// The `errno` of this error, or the one that is nearest in meaning.
     pub fn errno(&self) -> i32 {
         match self {
             FileError::Os(error) => error.raw_os_error().unwrap_or(libc::EINVAL),
@@ -112,7 +112,8 @@ impl Failure {
     }
 }
 
-/// Copies bytes whose length the file decides. `to_vec` would abort if there were no room.
+/// Copies bytes whose length comes from a file. Unlike `to_vec`, it returns an error instead of
+/// aborting when memory runs out.
 pub fn try_copy(bytes: &[u8]) -> Result<Vec<u8>, TryReserveError> {
     let mut copy = Vec::new();
     copy.try_reserve_exact(bytes.len())?;
@@ -120,7 +121,8 @@ pub fn try_copy(bytes: &[u8]) -> Result<Vec<u8>, TryReserveError> {
     Ok(copy)
 }
 
-/// Fails unless this much could be allocated now. For work made of many small allocations.
+/// Fails unless this many bytes can be allocated now. Call it before work that makes many small
+/// allocations, which would abort on failure.
 pub(crate) fn require_memory(bytes: usize) -> Result<(), TryReserveError> {
     let mut trial = Vec::<u8>::new();
     trial.try_reserve_exact(bytes)?;

@@ -1,7 +1,13 @@
 //! The byte-level half of shardflow: finding files, and hashing and counting each in one read.
 //!
 //! [`walk`] lists files and [`scan`] reads them. Both return a [`Task`] that runs on threads of its
-//! own, so nothing is shared between calls and a forked child can call them too.
+//! own, so nothing is shared between calls and a forked child can call them too. [`Scanner`] does
+//! the work of a scan on bytes that the caller supplies, and [`Reader`] splits a shard into
+//! records.
+//!
+//! In a scan, `scan` schedules the files and `source` reads them. Each piece goes to `hashing` and
+//! to `content`, which decompresses it with `codecs` and counts its rows with `formats`. The result
+//! is stored in `cache`.
 
 mod cache;
 mod codecs;
@@ -40,5 +46,5 @@ pub use sys::{default_threads, prefer_huge_pages};
 pub use task::{Cancel, Task};
 pub use walk::{Filters, Listing, Root, Skip, match_exactly, walk};
 
-/// Differs between builds whose Rust source or libraries differ, and whose results therefore may.
+/// Identifies this build. It changes with the Rust source or its libraries, as results then may.
 pub const BUILD: &str = env!("SOURCE_DIGEST");

@@ -1,4 +1,4 @@
-//! Compresses a file as its name asks.
+//! Compresses an output file with the codec that its suffix names.
 
 use std::io;
 use std::path::Path;
@@ -6,23 +6,23 @@ use std::path::Path;
 use crate::codecs::Encoder;
 use crate::content::Claim;
 
-/// Deflate's output depends on how its input is cut, so it always gets pieces of this size.
+/// Deflate's output depends on how its input is divided, so it always gets pieces of this size.
 const PIECE: usize = 128 << 10;
 
-/// The same bytes give the same output, however they arrive.
+/// A streaming compressor. The same bytes give the same output, however they are divided.
 pub struct Packer {
     encoder: Box<dyn Encoder>,
     held: Vec<u8>,
 }
 
 impl Packer {
-    /// None if the name has no codec's suffix.
+    /// Returns None if the name has no compression suffix.
     pub fn for_name(name: &Path) -> io::Result<Option<Packer>> {
         let encoder = Claim::of(name).codec.map(|codec| (codec.encoder)()).transpose()?;
         Ok(encoder.map(|encoder| Packer { encoder, held: Vec::new() }))
     }
 
-    /// Returns the output that is ready.
+    /// Takes the next bytes, and returns the output that is ready.
     pub fn pack(&mut self, mut bytes: &[u8]) -> io::Result<Vec<u8>> {
         while let Some((front, rest)) = bytes.split_at_checked(PIECE - self.held.len()) {
             self.held.extend_from_slice(front);
@@ -34,7 +34,7 @@ impl Packer {
         Ok(std::mem::take(self.encoder.output()))
     }
 
-    /// Returns the rest.
+    /// Ends the stream, and returns the remaining output.
     pub fn finish(mut self) -> io::Result<Vec<u8>> {
         self.encoder.write_all(&self.held)?;
         self.encoder.end()

@@ -1,16 +1,17 @@
-//! Helps a parser take whole parts from input that arrives in pieces of any size.
+//! Lets a parser work on complete parts of a format, such as headers, although its input arrives in
+//! pieces of any size.
 
 use std::collections::TryReserveError;
 
 use serde::{Deserialize, Serialize};
 
-/// Passes over some bytes, then collects a set number.
+/// Skips a given number of bytes, and then collects a part of a given length.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Gather {
     skip: u64,
     wanted: usize,
     bytes: Vec<u8>,
-    /// Every byte passed over or collected so far.
+    /// The total of the bytes skipped and collected so far.
     pub position: u64,
 }
 
@@ -19,13 +20,13 @@ impl Gather {
         Gather { wanted, ..Gather::default() }
     }
 
-    /// Sets what `fill` is to do next. Memory follows the input, not `wanted`.
+    /// Starts the next part. Memory is allocated as input arrives, so a false length costs nothing.
     pub fn expect(&mut self, skip: u64, wanted: usize) {
         self.bytes.clear();
         (self.skip, self.wanted) = (skip, wanted);
     }
 
-    /// Takes what it needs from the front of `input`. True once the part is whole.
+    /// Takes what it needs from the front of `input`. Returns true once the part is complete.
     pub fn fill(&mut self, input: &mut &[u8]) -> Result<bool, TryReserveError> {
         let skipped = self.skip.min(input.len() as u64);
         self.skip -= skipped;

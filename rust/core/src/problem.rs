@@ -15,7 +15,7 @@ pub enum ProblemKind {
     LfsPointer,
     /// Something else, such as an error page, was saved under the shard's name.
     NotData,
-    /// Sound data, but not what the name says.
+    /// The data is valid, but is not in the format that the name says.
     WrongExtension,
 }
 
@@ -50,6 +50,7 @@ impl Problem {
         Self::new(ProblemKind::Truncated, cause, "download, copy or write the file again")
     }
 
+    /// The problem of a file that has zeros where a download never wrote its data.
     pub(crate) fn unfilled(what: impl Display) -> Self {
         Self::truncated(format_args!("{what} runs into zeros, as space does that was never filled"))
     }
@@ -58,6 +59,7 @@ impl Problem {
         Self::new(ProblemKind::Corrupt, cause, "replace the file with a sound copy")
     }
 
+    /// The problem of a file that exceeds one of our limits, which usually means damage.
     pub(crate) fn past_limit(what: impl Display, limit: impl Display) -> Self {
         Self::new(
             ProblemKind::Corrupt,

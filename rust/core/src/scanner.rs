@@ -1,4 +1,4 @@
-//! Work on a single stream or file.
+//! Scans a single stream or file on the calling thread, without the scheduler or the cache.
 
 use std::path::Path;
 
@@ -12,16 +12,16 @@ use crate::problem::Problem;
 use crate::source::{Access, Source, require_regular};
 use crate::task::Cancel;
 
-/// All that one read of a shard shows.
+/// The result of reading one shard.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
-    /// The bytes read.
+    /// The number of bytes read.
     pub size: u64,
-    /// Their SHA-256, if it was asked for.
+    /// The SHA-256 digest, if it was requested.
     pub sha256: Option<Digest>,
-    /// Their BLAKE3, likewise.
+    /// The BLAKE3 digest, if it was requested.
     pub blake3: Option<Digest>,
-    /// What they hold.
+    /// The format, the row count and any problem.
     pub summary: Summary,
 }
 
@@ -35,7 +35,7 @@ pub struct Scanner {
 }
 
 impl Scanner {
-    /// `name` serves only for its suffixes.
+    /// Starts a stream. Only the suffixes of `name` are used.
     pub fn new(name: &Path, hashes: Hashes, engine: Engine, options: ReadOptions) -> Scanner {
         let content = Content::new(name, options, Ends::Streamed);
         Scanner { engine, size: 0, hashers: Hashers::new(hashes), content, decoder_memory: 0 }
@@ -48,7 +48,7 @@ impl Scanner {
         Scanner { engine, size: 0, hashers, content, decoder_memory: 0 }
     }
 
-    /// The bytes of history that decompression holds by now.
+    /// The bytes of history that the decompressor currently holds.
     pub fn decoder_memory(&self) -> u64 {
         self.decoder_memory
     }
@@ -73,7 +73,8 @@ impl Scanner {
         self.report(None)
     }
 
-    /// Ends a stream whose last bytes can be read again. For a footer, the rest need not have come.
+    /// Ends a stream whose last bytes can be read through `tail`. A format that is counted from its
+    /// footer does not need the middle of the stream to have been supplied.
     pub fn finish_with(mut self, tail: &dyn Tail) -> Result<Report, FileError> {
         self.size = tail.size();
         self.report(Some(tail))
@@ -112,8 +113,8 @@ pub fn count_newlines(path: &Path, cancel: &Cancel) -> Result<u64, FileError> {
     }
 }
 
-/// Fails unless a file of this size, with these last bytes, has a sound Parquet footer that is within
-/// our limits.
+/// Checks that a file of this size, with these last bytes, has a valid Parquet footer that is
+/// within our limits.
 pub fn check_parquet(end: &[u8], size: u64) -> Result<(), Failure> {
     struct End<'a>(&'a [u8], u64);
 

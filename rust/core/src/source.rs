@@ -1,4 +1,4 @@
-//! One file, read from start to end through mapped windows or a buffer.
+//! Reads one file from start to end, a window at a time, by mapping it or through a buffer.
 
 use std::fs::{File, Metadata};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -25,7 +25,8 @@ pub enum IoMode {
 
 /// Below this, setting up and tearing down a mapping costs more than a copy.
 const SMALLEST_MAPPED: u64 = 256 << 10;
-/// Long enough that a disk which seeks between files still spends most of its time reading.
+/// How far ahead to ask the kernel to read. It is long enough that a disk which seeks between files
+/// still spends most of its time reading.
 const READ_AHEAD: u64 = 4 << 20;
 
 impl IoMode {
@@ -46,8 +47,10 @@ pub(crate) struct Access {
     pub window: usize,
 }
 
+/// An open file and its current window.
 pub(crate) struct Source {
     file: File,
+    /// The file's stamp when it was opened.
     opened: Stamp,
     device: u64,
     /// Declared before `access`, whose guard must outlive it.
@@ -58,13 +61,15 @@ pub(crate) struct Source {
     consumed: usize,
     /// Where the current window ends in the file.
     loaded: u64,
-    /// Where read-ahead has been asked for up to.
+    /// The offset up to which read-ahead has been requested.
     hinted: u64,
-    /// Whether pages are left for their readers to fault in, who can do it in parallel.
+    /// Whether several threads read each window. If so, they fault its pages in themselves, in
+    /// parallel.
     shared: bool,
 }
 
-/// Opening a device can have effects, so this comes before `Source::open`.
+/// Fails for anything but a regular file. Call it before `Source::open`, because opening a device
+/// can have side effects.
 pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError> {
     match metadata.file_type() {
         kind if kind.is_file() => Ok(metadata),
@@ -73,7 +78,8 @@ pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError>
     }
 }
 
-/// True if any later write to the file, even through a mapping, will change its stamp.
+/// Tries to ensure that any later write to the file, even through a mapping, changes its stamp.
+/// Returns whether that succeeded.
 pub fn expose_mapped_writes(path: &Path) -> Result<bool, FileError> {
     let stamp = Stamp::of(&require_regular(path.metadata()?)?);
     let is_recent = stamp.is_recent(SystemTime::now());
@@ -82,7 +88,8 @@ pub fn expose_mapped_writes(path: &Path) -> Result<bool, FileError> {
 
 impl Source {
     pub fn open(path: &Path, access: Access) -> Result<Source, FileError> {
-        // A FIFO may have taken the file's place. A regular file refuses only if it is under a lease.
+        // `O_NONBLOCK` avoids a hang if a FIFO has replaced the file. It makes the opening of a
+        // regular file fail only while the file is under a lease.
         let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
             Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => File::open(path)?,
             opened => opened?,
@@ -116,7 +123,7 @@ impl Source {
         &self.opened
     }
 
-    /// True if any later write to the file, even through a mapping, will change its stamp.
+    /// Does what the function [`expose_mapped_writes`] does, for this open file.
     pub fn expose_mapped_writes(&self) -> bool {
         sys::expose_mapped_writes(&self.file, self.opened.is_recent(SystemTime::now()))
     }
@@ -126,12 +133,12 @@ impl Source {
         self.file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
     }
 
-    /// Before the first `load`. `offset` is a multiple of the page size.
+    /// Starts at `offset`, which must be a multiple of the page size. Call it before any `load`.
     pub fn skip_to(&mut self, offset: u64) {
         (self.loaded, self.hinted) = (offset, offset);
     }
 
-    /// From the next `load` on, has windows of this size, to be read by several threads.
+    /// From the next `load` on, uses windows of this size that several threads will read.
     pub fn share(&mut self, window: usize) {
         (self.access.window, self.shared) = (window, true);
     }
@@ -155,7 +162,7 @@ impl Source {
         self.consumed += count;
     }
 
-    /// Replaces a used-up window with the next. The old is released, which keeps memory flat.
+    /// Replaces the consumed window with the next. The old one is released, so memory stays flat.
     pub fn load(&mut self) -> Result<(), FileError> {
         self.release()?;
         // Windows end at multiples of their size, even if that has changed on the way.
@@ -180,6 +187,7 @@ impl Source {
         self.require_unchanged()
     }
 
+    /// Drops the current window, and fails if a mapped page of it could not be read.
     fn release(&mut self) -> Result<(), FileError> {
         self.consumed = 0;
         self.buffer.clear();
@@ -200,7 +208,8 @@ impl Source {
     }
 
     fn read(&mut self, length: usize) -> Result<(), FileError> {
-        // The last read asks for a byte too many, to catch a file that is longer than it says.
+        // The last read asks for one extra byte, to detect a file that is longer than its stated
+        // size.
         let last = self.loaded + length as u64 == self.size();
         let wanted = length + usize::from(last);
         if self.buffer.capacity() != wanted {

@@ -1,10 +1,11 @@
-//! What a file system says of one version of a file.
+//! A file's stamp: the metadata that identifies one version of it.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
-/// The change time catches a writer that puts the modification time back.
+/// The size, inode and times of a file. The change time detects a writer that restores the
+/// modification time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub size: u64,
@@ -16,7 +17,7 @@ pub struct Stamp {
 
 /// Linux stamps files from a clock that ticks at least every 10 ms.
 const LOCAL_TICK: Duration = Duration::from_millis(30);
-/// FAT keeps time to two seconds. A server has a clock of its own, which may lag a little too.
+/// FAT has a resolution of two seconds, and a file server's clock may also lag a little.
 const COARSE_TICK: Duration = Duration::from_secs(3);
 
 impl Stamp {
@@ -29,7 +30,7 @@ impl Stamp {
         }
     }
 
-    /// True if any write from `moment` on is sure to give the file another stamp.
+    /// Whether the stamp is old enough that any write from `moment` on is sure to change it.
     pub fn is_settled(&self, moment: SystemTime, remote: bool) -> bool {
         let coarse = remote || self.changed[1] == 0;
         let tick = if coarse { COARSE_TICK } else { LOCAL_TICK };
@@ -38,7 +39,8 @@ impl Stamp {
         })
     }
 
-    /// True if Linux may not have written the file to disk yet. It waits 30 s, and then takes a while.
+    /// Whether Linux may not have written the file to disk yet. It starts after 30 s, and writing
+    /// takes some time too.
     pub fn is_recent(&self, moment: SystemTime) -> bool {
         let now = moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         self.changed[0] > now.as_secs() as i64 - 120

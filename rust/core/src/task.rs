@@ -1,4 +1,4 @@
-//! Work that runs on its own threads while the caller stays free to notice Ctrl-C.
+//! Runs cancellable work on background threads, so that the caller stays free to notice Ctrl-C.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
-/// Asks work to stop. Workers look at it between small steps.
+/// A flag that asks work to stop. Workers check it between small steps.
 #[derive(Clone, Debug, Default)]
 pub struct Cancel(Arc<AtomicBool>);
 
@@ -22,7 +22,7 @@ impl Cancel {
     }
 }
 
-/// A result being worked on. Dropping it cancels the work.
+/// A handle to work in progress. Dropping it cancels the work.
 pub struct Task<T> {
     result: Receiver<thread::Result<T>>,
     cancel: Cancel,
@@ -39,7 +39,7 @@ impl<T: Send + 'static> Task<T> {
         Ok(Task { result, cancel })
     }
 
-    /// The result, if it is ready within the time. A worker's panic continues here.
+    /// Returns the result if it is ready within the timeout. A worker's panic is raised here.
     pub fn wait(&mut self, timeout: Duration) -> Option<T> {
         let result = self.result.recv_timeout(timeout).ok()?;
         Some(result.unwrap_or_else(|panic| resume_unwind(panic)))
@@ -76,7 +76,8 @@ pub(crate) fn in_parallel<T: Send>(
     })
 }
 
-/// Applies `work` to each item on up to `threads` threads. If cancelled, it returns only the first few.
+/// Applies `work` to each item on up to `threads` threads. If it is cancelled, it returns the
+/// results for only a prefix of the items.
 pub(crate) fn map_in_parallel<I: Sync, T: Send>(
     items: &[I],
     threads: usize,

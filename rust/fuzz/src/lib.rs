@@ -1,4 +1,5 @@
-//! What every target demands: no panic, and one answer however the bytes are cut into pieces.
+//! The check that all fuzz targets share: a scan does not panic, and its result does not depend on
+//! how the bytes are divided into pieces.
 
 use std::path::Path;
 

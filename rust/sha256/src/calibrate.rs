@@ -1,4 +1,4 @@
-//! Times each routine on this CPU. Which is fastest differs even between CPUs of equal features.
+//! Times each kernel on this CPU. The fastest one differs even between CPUs with the same features.
 
 use std::time::Instant;
 
@@ -6,12 +6,15 @@ use crate::BLOCK;
 use crate::engine::Gear;
 use crate::kernels::{Block, INITIAL_STATE, Routine, State};
 
+/// The blocks that each lane hashes in a round. Few enough to keep calibration under a millisecond.
 const BLOCKS: usize = 32;
-/// The best of several rounds counts: wide units warm up slowly, and a round may be interrupted.
+/// The best round is used, because wide vector units warm up slowly and a round may be interrupted.
 const ROUNDS: usize = 8;
 
-/// Takes under a millisecond. Panics if a routine disagrees with `sha2`, so that a faulty CPU,
-/// emulator or compiler stops the work before it yields a wrong digest.
+/// Returns the speed of each routine, in under a millisecond.
+///
+/// Panics if a routine disagrees with `sha2`, so that a faulty CPU, emulator or compiler stops the
+/// work before it produces a wrong digest.
 pub(crate) fn measure(routines: &[Routine]) -> Vec<Gear> {
     let sample: Vec<Block> = (0..BLOCKS + crate::MAX_LANES)
         .map(|block| std::array::from_fn(|byte| ((block * BLOCK + byte) % 251) as u8))

@@ -1,4 +1,4 @@
-//! Feeds streams of unequal length to the kernels.
+//! Chooses kernels by their measured speed, and feeds streams of unequal length to them.
 
 use once_cell::race::OnceBox;
 
@@ -6,19 +6,19 @@ use crate::kernels::{Block, Kernel, Routine, State};
 use crate::stream::{Digest, Stream};
 use crate::{BLOCK, MAX_LANES, calibrate};
 
-/// A kernel at one width, and its measured speed.
+/// The measured speed of one kernel at one width.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Gear {
     /// The kernel's name.
     pub kernel: &'static str,
     /// How many streams it advances together.
     pub lanes: usize,
-    /// The time in which every lane advances by one byte, however many are filled.
+    /// The nanoseconds in which every lane advances by one byte, however many lanes are filled.
     pub nanos: f64,
 }
 
 impl Gear {
-    /// Bytes a nanosecond, which is GB/s, when there are `streams` to hash.
+    /// The throughput in bytes a nanosecond, which is GB/s, when there are `streams` to hash.
     pub fn rate(&self, streams: usize) -> f64 {
         self.lanes.min(streams) as f64 / self.nanos
     }
@@ -31,12 +31,13 @@ pub type Lane<'a> = (&'a mut Stream, &'a [u8]);
 #[derive(Clone, Debug)]
 pub struct Engine {
     gears: Vec<Gear>,
-    /// Indexed by the number of streams, less one.
+    /// The fastest routine for each number of streams, indexed by that number minus one.
     best: [Routine; MAX_LANES],
 }
 
 impl Engine {
-    /// Every kernel that this CPU can run.
+    /// The engine that chooses among all kernels that this CPU can run. It is calibrated on first
+    /// use.
     pub fn auto() -> &'static Engine {
         // Unlike `OnceLock`, this never waits, so a fork during the first call cannot hang.
         static AUTO: OnceBox<Engine> = OnceBox::new();
@@ -45,7 +46,7 @@ impl Engine {
         })
     }
 
-    /// One kernel alone, even where another would be faster.
+    /// An engine that uses only this kernel, even where another would be faster.
     pub fn only(kernel: Kernel) -> Engine {
         Engine::new(kernel.routines())
     }
@@ -62,7 +63,7 @@ impl Engine {
             calibrate::measure(&routines).into_iter().zip(routines).collect();
         measured.sort_by(|(a, _), (b, _)| a.lanes.cmp(&b.lanes).then(a.nanos.total_cmp(&b.nanos)));
 
-        // More lanes hold more files open and more data in cache, so they must clearly pay.
+        // More lanes keep more files open and more data in cache, so they must be clearly faster.
         const WORTHWHILE: f64 = 1.04;
         let mut kept: Vec<(Gear, Routine)> = Vec::new();
         for (gear, routine) in measured {
@@ -81,12 +82,13 @@ impl Engine {
         Engine { gears: kept.into_iter().map(|(gear, _)| gear).collect(), best }
     }
 
-    /// The gears worth using, narrowest first. Each has a higher full rate than the one before.
+    /// The speeds of the routines that are worth using, narrowest first. With all lanes filled,
+    /// each is faster than the one before.
     pub fn gears(&self) -> &[Gear] {
         &self.gears
     }
 
-    /// The gear that hashes most, given enough streams.
+    /// The speed of the routine with the highest throughput, given enough streams.
     pub fn top_gear(&self) -> Gear {
         self.gears[self.gears.len() - 1]
     }
@@ -142,7 +144,7 @@ impl Engine {
     }
 }
 
-/// The streams in the lanes, packed at the front.
+/// The streams that are being hashed. They occupy the first `busy` lanes.
 struct Batch<'a> {
     states: [State; MAX_LANES],
     inputs: [&'a [Block]; MAX_LANES],
@@ -150,7 +152,8 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Runs the routine until one of its lanes is empty. Spare lanes repeat the first, unread.
+    /// Runs the routine until one of its lanes has no input left. Unused lanes hash a copy of the
+    /// first lane's input, and their results are ignored.
     fn advance(&mut self, routine: &Routine) {
         let filled = self.busy.min(routine.lanes);
         let count = self.inputs[..filled].iter().map(|input| input.len()).min().unwrap_or(0);

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::BLOCK;
 use crate::kernels::{Block, INITIAL_STATE, State};
 
-/// A message in progress. It belongs to no kernel, so any may carry it on.
+/// A partly hashed message. It is not tied to a kernel, so any kernel can continue it.
 #[derive(Clone, Debug)]
 pub struct Stream {
     pub(crate) state: State,
@@ -21,13 +21,13 @@ impl Default for Stream {
 }
 
 impl Stream {
-    /// All that `resume` needs, besides the length, of a stream that stands between blocks.
+    /// The state to pass to `resume`. The length so far must be a multiple of the block size.
     pub fn midstate(&self) -> [u32; 8] {
         assert_eq!(self.buffered(), 0);
         self.state
     }
 
-    /// A stream that has had `length` bytes, a multiple of the block size.
+    /// Continues from a midstate that was saved after `length` bytes.
     pub fn resume(midstate: [u32; 8], length: u64) -> Stream {
         Stream { state: midstate, partial: [0; BLOCK], length }
     }
@@ -49,7 +49,7 @@ impl Stream {
         self.buffered() == 0
     }
 
-    /// Keeps the end of `input`, after `top_up`, and returns the whole blocks before it.
+    /// Returns the whole blocks of `input`, and buffers the rest. Call `top_up` first.
     pub(crate) fn whole_blocks<'a>(&mut self, input: &'a [u8]) -> &'a [Block] {
         let (blocks, rest) = input.as_chunks();
         self.partial[..rest.len()].copy_from_slice(rest);
@@ -78,7 +78,7 @@ impl Digest {
         Digest(std::array::from_fn(|i| state[i / 4].to_be_bytes()[i % 4]))
     }
 
-    /// The digits, in ASCII.
+    /// The digest as lower-case hex digits.
     pub fn hex(&self) -> [u8; 64] {
         let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
         let pairs = self.0.map(|byte| [digit(byte >> 4), digit(byte & 15)]);

@@ -1,29 +1,31 @@
-//! The three kinds of column.
+//! The three kinds of column in a table: numbers, texts, and dictionary-encoded JSON values.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-/// Whole numbers, any of which may be absent.
+/// A column of integers, any of which may be absent.
 pub type Numbers = Vec<Option<i64>>;
 
-/// Texts laid end to end. They are UTF-8, but may hold lone surrogates, as Python's can.
+/// A column of strings in one buffer. They are UTF-8, except that they may hold lone surrogates, as
+/// Python's strings can.
 #[derive(Clone, Default)]
 pub struct Texts {
     bytes: Vec<u8>,
-    /// Where each ends, with `ABSENT` set for those that are. A last run of those is left out.
+    /// The end offset of each row's text, with the `ABSENT` bit set if it has none. Absent rows at
+    /// the end have no entry.
     ends: Vec<usize>,
 }
 
 const ABSENT: usize = 1 << (usize::BITS - 1);
 
 impl Texts {
-    /// Sets a row, which must be past all that have been set.
+    /// Sets a row, which must come after every row that has been set.
     pub fn set(&mut self, row: usize, text: &[u8]) {
         self.set_joined(row, b"", text);
     }
 
-    /// The same, from two parts.
+    /// Like `set`, for a text that is given in two parts.
     pub fn set_joined(&mut self, row: usize, front: &[u8], back: &[u8]) {
         self.ends.resize(row, self.bytes.len() | ABSENT);
         self.bytes.extend_from_slice(front);
@@ -60,12 +62,13 @@ impl<T: AsRef<[u8]>> FromIterator<Option<T>> for Texts {
     }
 }
 
-/// One key's values, each distinct one held once.
+/// A column of JSON values for one record key. It is dictionary-encoded, so that rows with the same
+/// value share it.
 #[derive(Clone)]
 pub struct Field {
-    /// JSON text as `json::canonical` gives it. The empty text stands for no value.
+    /// The values, as `json::canonical` formats them. The empty string means no value.
     pub values: Arc<Vec<String>>,
-    /// Each row's place in `values`.
+    /// Each row's index into `values`.
     pub codes: Arc<Vec<u32>>,
 }
 
@@ -75,7 +78,7 @@ impl Field {
         FieldBuilder::default().finish(rows)
     }
 
-    /// A field of these numbers. Only neighbours that are equal share a value.
+    /// Makes a field of these numbers. Only consecutive equal numbers share a value.
     pub fn of_numbers(numbers: &[u64]) -> Field {
         let (mut values, mut codes) = (Vec::new(), Vec::with_capacity(numbers.len()));
         for run in numbers.chunk_by(|a, b| a == b) {
@@ -91,7 +94,8 @@ impl Field {
         &self.values[self.codes[row] as usize]
     }
 
-    /// Each value in use, in order of appearance, with how many rows have it and the first of them.
+    /// Returns each distinct value in order of appearance, with its number of rows and its first
+    /// row.
     pub fn groups(&self) -> Vec<(&str, usize, usize)> {
         let mut found = vec![(0, 0); self.values.len()];
         for (row, code) in self.codes.iter().enumerate().rev() {
@@ -113,7 +117,9 @@ impl Field {
 pub struct FieldBuilder {
     values: Vec<String>,
     codes: Vec<u32>,
+    /// The code for each source text seen so far.
     known: HashMap<Box<[u8]>, u32>,
+    /// The most recent source text and its code, which saves a hash for runs of equal values.
     last: Option<(Vec<u8>, u32)>,
 }
 
@@ -125,7 +131,8 @@ impl Default for FieldBuilder {
 }
 
 impl FieldBuilder {
-    /// Sets a row, the last so far or a later one. `value` is called once for each distinct `source`.
+    /// Sets the last row so far, or a later one. `value` converts `source` to canonical JSON, and
+    /// is called only once for each distinct `source`.
     pub fn try_set<E>(
         &mut self,
         row: usize,
@@ -153,12 +160,12 @@ impl FieldBuilder {
         Ok(())
     }
 
-    /// The same, where making the value cannot fail.
+    /// Like `try_set`, for a conversion that cannot fail.
     pub fn set(&mut self, row: usize, source: &[u8], value: impl FnOnce() -> String) {
         let Ok(()) = self.try_set(row, source, || Ok::<_, std::convert::Infallible>(value()));
     }
 
-    /// Rows that were not set have no value.
+    /// Returns a field with this many rows. Rows that were not set have no value.
     pub fn finish(mut self, rows: usize) -> Field {
         self.codes.resize(rows, 0);
         Field { values: self.values.into(), codes: self.codes.into() }

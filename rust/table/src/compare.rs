@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use crate::columns::{Field, Numbers, Texts};
 use crate::table::{Key, Table};
 
-/// Rows of two tables, each list in order of path.
+/// The differences between two tables, as row indices. Each list is in order of path.
 #[derive(Default)]
 #[allow(missing_docs)]
 pub struct Comparison {
@@ -15,7 +15,8 @@ pub struct Comparison {
 }
 
 impl Table {
-    /// Calls `pair` for each path. The rows of a repeated one are paired in their order.
+    /// Calls `pair` with each path's row in either table. Rows with the same path are paired in
+    /// order.
     fn join(&self, other: &Table, mut pair: impl FnMut(Option<usize>, Option<usize>)) {
         let mut left = self.order().into_iter().peekable();
         let mut right = other.order().into_iter().peekable();
@@ -30,7 +31,8 @@ impl Table {
         }
     }
 
-    /// A pair differs where this table has a value for one of the keys, and the other has not that.
+    /// Compares two tables on these keys. A pair of rows differs if this table has a value for a
+    /// key and the other table's value is different or absent.
     pub fn compare(&self, other: &Table, keys: &[Key]) -> Comparison {
         let differs = |key: &Key, a: usize, b: usize| {
             let numbers =
@@ -61,7 +63,8 @@ impl Table {
         found
     }
 
-    /// The other table's field, for this one's paths.
+    /// Rearranges a field of `other` to match this table's rows by path. A path that `other` lacks
+    /// gets no value.
     pub fn adopted(&self, other: &Table, field: &Field) -> Field {
         let mut values = Vec::clone(&field.values);
         let mut codes = vec![values.len() as u32; self.len()];

@@ -1,7 +1,7 @@
-//! A manifest's records as columns, so that a million cost no Python objects.
+//! Holds a manifest's records as columns, so that a million records need no Python objects.
 //!
-//! A [`Table`] knows a record's path, size, rows and digests. Every other key is a [`Field`] of JSON
-//! values, whose meaning is left to the Python layer.
+//! A [`Table`] has typed columns for a record's path, size, row count and digests. Every other key
+//! is a [`Field`] of JSON values, whose meaning is left to the Python layer.
 
 mod columns;
 mod compare;
@@ -21,15 +21,15 @@ pub use table::{Key, Table, TableBuilder};
 /// The most records that are read from a file.
 pub const MOST_RECORDS: usize = 50_000_000;
 
-/// The most keys that a table's records may have between them, as each is a column.
+/// The most distinct keys that a table's records may have, since each key takes a whole column.
 pub const MOST_FIELDS: usize = 256;
 
-/// Why some bytes are no table, in words for a user.
+/// Says what is wrong with a manifest, in words for a user.
 pub type Fault = String;
 
-/// Why a file gave no table.
+/// Why a manifest could not be loaded.
 pub enum LoadError {
-    /// It is at fault.
+    /// The file is damaged, or is not a manifest.
     Fault(Fault),
     /// Memory or threads ran out.
     System(std::io::Error),

@@ -1,4 +1,4 @@
-//! gzip and zstd around a manifest.
+//! Compresses and decompresses whole manifests with gzip or zstd.
 
 use std::io::{self, Read, Write};
 
@@ -12,7 +12,7 @@ pub enum Packing {
     Zstd,
 }
 
-/// Compresses pieces into one member or frame, with a checksum and no time in it.
+/// Compresses the pieces into one member or frame, with a checksum and without a timestamp.
 pub fn pack<E: From<io::Error>, P: AsRef<[u8]>>(
     packing: Packing,
     mut pieces: impl Iterator<Item = Result<P, E>>,
@@ -20,7 +20,7 @@ pub fn pack<E: From<io::Error>, P: AsRef<[u8]>>(
     let mut fill = |sink: &mut dyn Write| {
         pieces.try_for_each(|piece| Ok::<_, E>(sink.write_all(piece?.as_ref())?))
     };
-    // Most of what is left is digests, so higher levels gain little.
+    // The output is mostly incompressible digests, so higher levels gain little.
     Ok(match packing {
         Packing::Gzip => {
             let mut encoder =

@@ -1,4 +1,4 @@
-//! Facts about a table as a whole.
+//! Queries over a whole table: totals, validity checks, duplicates and digests.
 
 use std::hash::BuildHasher;
 
@@ -50,7 +50,7 @@ impl Table {
         if wanted.is_empty() { Vec::new() } else { self.select(|row| wanted.contains(get(row))) }
     }
 
-    /// The rows with no bytes, or no records in them.
+    /// The rows whose shard has a size or a row count of zero.
     pub fn empty(&self) -> Vec<usize> {
         self.select(|row| self.sizes[row] == Some(0) || self.rows[row] == Some(0))
     }
@@ -75,8 +75,8 @@ impl Table {
         })
     }
 
-    /// The rows whose path may lead out of a folder or be no name at all: it is absolute, or has
-    /// `..`, NUL or a surrogate in it.
+    /// The rows whose path could escape a folder or is not a valid name: it is absolute, or
+    /// contains `..`, NUL or a surrogate.
     pub fn unusual_paths(&self) -> Vec<usize> {
         let dots = memchr::memmem::Finder::new(b"..");
         let odd = |bytes: &[u8]| {
@@ -86,13 +86,14 @@ impl Table {
         self.select(|row| self.path(row).starts_with(b"/") || any_odd && odd(self.path(row)))
     }
 
-    /// The groups of rows that have one digest and one size, other than zero.
+    /// Groups the rows that have the same digest and size. Empty files and unique ones are left
+    /// out.
     pub fn identical(&self) -> Vec<Vec<usize>> {
         let content = |row: usize| (self.digest(row), self.sizes[row]);
         let hasher = foldhash::fast::RandomState::default();
         let hashes: Vec<u64> = (0..self.len()).map(|row| hasher.hash_one(content(row))).collect();
 
-        // Most rows are alone in their slot of a bit map, which spares sorting them.
+        // Most rows are alone in their slot of a bitmap, so only the others need to be sorted.
         let bits = (16 * self.len()).next_power_of_two().max(64);
         let slot = |hash: u64| ((hash as usize & (bits - 1)) / 64, 1u64 << (hash % 64));
         let mut seen = vec![[0u64; 2]; bits / 64];

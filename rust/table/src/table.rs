@@ -1,11 +1,11 @@
-//! The table, and the ways to make one from others.
+//! The table of records, and the operations that derive one table from others.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::columns::{Field, FieldBuilder, Numbers, Texts};
 
-/// A record's key, or a field's.
+/// A key of a record in a manifest: one of the table's typed columns, or a `Field`.
 #[derive(Clone, Copy, PartialEq)]
 #[allow(missing_docs)]
 pub enum Key<'a> {
@@ -14,12 +14,13 @@ pub enum Key<'a> {
     Rows,
     Sha256,
     Blake3,
-    /// Follows from the digests, so it is written but never read.
+    /// It is derived from the digest, so it is written but never read.
     ShardId,
     Field(&'a str),
 }
 
 impl<'a> Key<'a> {
+    /// The names of all keys other than fields.
     pub(crate) const OWN: [&'static str; 6] =
         ["path", "size_bytes", "row_count", "sha256", "blake3", "shard_id"];
 
@@ -38,7 +39,7 @@ impl<'a> Key<'a> {
     }
 }
 
-/// Records. A clone shares its columns.
+/// The records of a manifest, stored as columns. A clone shares the columns.
 #[derive(Clone, Default)]
 #[allow(missing_docs)]
 pub struct Table {
@@ -73,7 +74,7 @@ impl TableBuilder {
         &mut self.fields[place].1
     }
 
-    /// Digests become lower case.
+    /// Builds the table, with the digests in lower case.
     pub fn finish(mut self) -> Table {
         self.sha256.make_lowercase();
         self.blake3.make_lowercase();
@@ -94,7 +95,7 @@ impl TableBuilder {
 }
 
 impl Table {
-    /// Records that have nothing but these paths.
+    /// Makes a table whose records have only a path.
     pub fn of_paths<T: AsRef<[u8]>>(paths: impl ExactSizeIterator<Item = T>) -> Table {
         let unknown = Arc::new(vec![None; paths.len()]);
         let paths = Arc::new(paths.map(Some).collect());
@@ -113,13 +114,13 @@ impl Table {
         self.paths.get(row).unwrap_or_default()
     }
 
-    /// The digest that names a record's content: its SHA-256 if it has one.
+    /// The digest that identifies a record's content: its SHA-256, or else its BLAKE3.
     #[inline]
     pub fn digest(&self, row: usize) -> Option<&[u8]> {
         self.sha256.get(row).or_else(|| self.blake3.get(row))
     }
 
-    /// The first sixteen letters of that.
+    /// The first sixteen characters of the record's digest.
     #[inline]
     pub fn shard_id(&self, row: usize) -> &[u8] {
         let digest = self.digest(row).unwrap_or_default();
@@ -130,7 +131,7 @@ impl Table {
         }
     }
 
-    /// These rows, in this order.
+    /// Makes a table of these rows, in this order.
     pub fn take(&self, rows: &[usize]) -> Table {
         fn pick<T, C: FromIterator<T>>(rows: &[usize], get: impl Fn(usize) -> T) -> Arc<C> {
             Arc::new(rows.iter().copied().map(get).collect())
@@ -149,7 +150,7 @@ impl Table {
         }
     }
 
-    /// The rows of one table after another.
+    /// Joins the rows of several tables, in order.
     pub fn concat(tables: &[Table]) -> Table {
         fn join<'a, T, C: FromIterator<T>>(
             tables: &'a [Table],
@@ -184,12 +185,12 @@ impl Table {
         (1..self.len()).all(|row| self.path(row - 1) < self.path(row))
     }
 
-    /// The rows in order of path. Those of one path keep their order.
+    /// The row indices, sorted stably by path.
     pub(crate) fn order(&self) -> Vec<usize> {
         if self.is_ascending() {
             return (0..self.len()).collect();
         }
-        // Comparing numbers from past the shared start spares most visits to the paths themselves.
+        // Sorting on the 16 bytes after the common prefix avoids most comparisons of whole paths.
         let shared = self.shared_start().len();
         let key = |row: usize| {
             let (rest, mut front) = (&self.path(row)[shared..], [0; 16]);
@@ -203,7 +204,7 @@ impl Table {
         keys.into_iter().map(|(_, row)| row).collect()
     }
 
-    /// The first row of each path, in order of path.
+    /// Sorts by path, and keeps only the first row of each path.
     pub fn sorted_unique(&self) -> Table {
         let mut order = self.order();
         order.dedup_by(|a, b| self.path(*a) == self.path(*b));
@@ -226,7 +227,8 @@ impl Table {
         &shared[..memchr::memrchr(b'/', shared).map_or(0, |slash| slash + 1)]
     }
 
-    /// With `old` taken off the front of each path that has it, and `new` put before relative ones.
+    /// Removes the prefix `old` from each path that has it, and then puts `new` before each
+    /// relative path.
     pub fn rebased(&self, old: &[u8], new: &[u8]) -> Table {
         let mut paths = Texts::default();
         for row in 0..self.len() {

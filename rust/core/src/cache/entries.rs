@@ -1,4 +1,4 @@
-//! What the cache's logs hold.
+//! The blocks that a cache log is made of.
 
 use std::sync::Arc;
 
@@ -13,24 +13,28 @@ use crate::hashing::SavedHashers;
 use crate::problem::Problem;
 use crate::scanner::Report;
 
+/// One checksummed unit of a log.
 #[derive(Serialize, Deserialize)]
 pub enum Block {
-    /// The first in each log.
+    /// The folder that holds the scanned files. It is the first block of every log.
     Scope(Vec<u8>),
+    /// The results of files that were read to the end.
     Finished(Batch),
+    /// The positions reached in files that were still being read.
     Unfinished(Vec<Bookmark>),
 }
 
-/// All that is needed to carry on from the middle of a file.
+/// The saved state that lets a later scan continue from the middle of a file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Bookmark {
     pub key: Key,
     pub offset: u64,
     pub hashers: SavedHashers,
+    /// The saved state of the file's `Analyser`.
     pub content: Vec<u8>,
 }
 
-/// Reports, with what they share stored once.
+/// The reports of many files. The parts that files usually share are stored only once.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Batch {
     kinds: Vec<Kind>,
@@ -43,12 +47,14 @@ pub struct Batch {
 struct Entry {
     key: Key,
     size: u64,
+    /// SHA-256, then BLAKE3.
     digests: [Option<[u8; 32]>; 2],
     rows: Option<u64>,
+    /// An index into the batch's `shared` summaries.
     kind: usize,
 }
 
-/// A `Summary` without its rows.
+/// A `Summary` without its row count, which most shards of a dataset have in common.
 #[derive(Serialize, Deserialize)]
 struct Kind {
     media_type: String,
@@ -100,7 +106,7 @@ impl Kind {
         }
     }
 
-    /// None if it names a format or codec that this build lacks.
+    /// Returns None if the summary names a format or codec that this build does not have.
     fn summary(self) -> Option<Summary> {
         let mut media_types = FORMATS.iter().map(|f| f.media_type).chain([OTHER_MEDIA_TYPE]);
         let compression = match self.compression {

@@ -1,18 +1,21 @@
-//! The names of the cache's files, and the bounds on them.
+//! Names, lists and evicts the files in the cache folder.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-/// `shardflow index` leaves out files with this suffix, in case the cache lies among the data.
+/// `shardflow index` skips files with this suffix, in case the cache is inside the data folder.
 const SUFFIX: &str = ".shardflow-cache";
+/// Marks the name of a file that holds resume points.
 const BOOKMARKS: &str = ".open";
 
+/// This limit and the next two bound the cache's use of the disk.
 const MOST_BYTES: u64 = 1 << 30;
 const MOST_FILES: usize = 10_000;
 const LONGEST_UNUSED: Duration = Duration::from_secs(180 * 24 * 60 * 60);
 
+/// An existing file in the cache folder.
 pub struct Listed {
     pub path: PathBuf,
     name: String,
@@ -30,14 +33,15 @@ impl Listed {
     }
 }
 
-/// The files of one scan.
+/// The paths that one scan writes to.
 pub struct Names {
     pub log: PathBuf,
     pub bookmarks: PathBuf,
+    /// Resume points are written here first, and then renamed into place.
     pub draft: PathBuf,
 }
 
-/// Names sort by time.
+/// Chooses the paths for a new scan. They begin with the time, so they sort oldest first.
 pub fn new_name(folder: &Path, job: &str) -> Names {
     let nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
     let stem = format!("{nanos:020}-{}-{job}", std::process::id());
@@ -49,7 +53,8 @@ pub fn new_name(folder: &Path, job: &str) -> Names {
     }
 }
 
-/// Oldest first. What another user wrote, or could have, is neither trusted nor removed.
+/// Lists the cache's files, oldest first. A file that another user wrote, or could have written, is
+/// left out, so it is neither trusted nor removed.
 pub fn list(folder: &Path) -> Vec<Listed> {
     let user = rustix::process::geteuid().as_raw();
     let ours = |entry: fs::DirEntry| {
@@ -65,7 +70,7 @@ pub fn list(folder: &Path) -> Vec<Listed> {
     logs
 }
 
-/// Removes the least recently used files that are past the bounds.
+/// Removes the least recently used files until the cache is within its limits.
 pub fn trim(folder: &Path) {
     let mut logs = list(folder);
     logs.sort_by_key(|log| std::cmp::Reverse(log.used));

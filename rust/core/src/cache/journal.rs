@@ -1,4 +1,4 @@
-//! Collects one scan's results, and writes them out every second.
+//! Collects one scan's results in memory, and appends them to its log every second.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
@@ -16,9 +16,10 @@ use super::{Key, log};
 use crate::scanner::Report;
 use crate::task::lock;
 
-/// Bounds the memory for reading a block, and what one damaged byte hides.
+/// Bounds the memory needed to read a block, and the results lost when a block is damaged.
 const ENTRIES_A_BLOCK: usize = 8192;
 
+/// What has been recorded since the last flush.
 #[derive(Default)]
 struct Pending {
     batches: Vec<Batch>,
@@ -26,15 +27,17 @@ struct Pending {
     bookmarks_changed: bool,
 }
 
+/// The writer of one scan's cache files. All workers share it.
 pub struct Journal {
     names: Names,
     scope: Block,
     pending: Mutex<Pending>,
-    /// Made on first use. After an error nothing more is written.
+    /// The log is created on first use. After an error, nothing more is written.
     log: Mutex<io::Result<Option<File>>>,
 }
 
 impl Journal {
+    /// The time between flushes, and so roughly the work that a killed scan loses.
     pub const INTERVAL: Duration = Duration::from_secs(1);
 
     pub(super) fn new(names: Names, scope: &Path) -> Journal {
@@ -42,6 +45,7 @@ impl Journal {
         Journal { names, scope, pending: Mutex::default(), log: Mutex::new(Ok(None)) }
     }
 
+    /// Records the result of a finished file, and drops its resume point.
     pub fn record(&self, key: Key, report: &Report) {
         let Pending { batches, bookmarks, .. } = &mut *lock(&self.pending);
         if batches.last().is_none_or(|batch| batch.len() == ENTRIES_A_BLOCK) {
@@ -59,7 +63,7 @@ impl Journal {
         pending.bookmarks_changed = true;
     }
 
-    /// Runs `work`, while another thread writes what it records.
+    /// Runs `work` while another thread flushes what it records.
     pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
         let (working, ended) = channel::<()>();
         let result = thread::scope(|scope| {
@@ -75,14 +79,15 @@ impl Journal {
         result
     }
 
-    /// Ends a scan that left no file unfinished.
+    /// Ends a scan that finished all of its files. Returns the first write error, if any.
     pub(super) fn close(&self) -> io::Result<()> {
         self.flush();
         let _ = fs::remove_file(&self.names.bookmarks);
         mem::replace(&mut *lock(&self.log), Ok(None)).map(drop)
     }
 
-    /// Nothing is synced: a kill loses no written data, and a power cut costs only time.
+    /// Writes what is pending, without `fsync`. Killing the process loses nothing that was written,
+    /// and a power cut only means that files are read again.
     fn flush(&self) {
         let (batches, bookmarks) = {
             let Pending { batches, bookmarks, bookmarks_changed } = &mut *lock(&self.pending);

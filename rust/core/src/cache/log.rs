@@ -1,4 +1,4 @@
-//! A file of blocks, each after its length and checksum.
+//! The format of a cache file: a sequence of blocks, each preceded by its length and checksum.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -14,7 +14,7 @@ pub fn append(file: &mut File, block: &Block) -> io::Result<()> {
     file.write_all(&[&length.to_le_bytes()[..], &short_hash(&bytes), &bytes].concat())
 }
 
-/// Yields the blocks before the first that is cut or damaged.
+/// Iterates over a log's blocks, and stops at the first that is truncated or damaged.
 pub struct Reader(BufReader<File>);
 
 impl Reader {
@@ -22,7 +22,7 @@ impl Reader {
         Some(Reader(BufReader::with_capacity(512, File::open(path).ok()?)))
     }
 
-    /// Keeps the log from being trimmed before those that have gone unused.
+    /// Updates the modification time, so that unused logs are evicted before this one.
     pub fn mark_used(&self) {
         let _ = self.0.get_ref().set_modified(SystemTime::now());
     }

@@ -1,8 +1,8 @@
-//! Remembers what scans learned, so that an unchanged file need not be read again.
+//! Stores the results of scans, so that an unchanged file need not be read again.
 //!
-//! Each scan appends to a log of its own, so there are no locks. An entry is found only by a key
-//! made from all that it depends on, and only in a block whose checksum holds. Whatever goes wrong
-//! with the cache therefore ends in a file being read.
+//! Each scan appends to its own log, so no locks are needed. An entry's key is a hash of everything
+//! that the result depends on, and a block is used only if its checksum matches. Any fault in the
+//! cache therefore only causes a file to be read again.
 
 mod entries;
 mod folder;
@@ -27,13 +27,14 @@ pub(crate) use journal::Journal;
 /// How one scan uses the cache.
 #[derive(Clone, Debug)]
 pub struct CacheOptions {
-    /// Where the cache lies.
+    /// The folder that holds the cache's files.
     pub folder: PathBuf,
-    /// An absolute folder that holds all the files. Only logs for related folders are searched.
+    /// An absolute folder that holds all the scanned files. A log is searched only if its own scope
+    /// contains this one or is inside it.
     pub scope: PathBuf,
-    /// Names the inputs and options. A finished scan replaces earlier logs of the same job.
+    /// Identifies the inputs and options. A finished scan replaces earlier logs of the same job.
     pub job: String,
-    /// Whether to use what is known, and not only to add to it.
+    /// Whether to use cached results. New results are recorded either way.
     pub reuse: bool,
 }
 
@@ -43,9 +44,10 @@ fn short_hash(bytes: &[u8]) -> Key {
     *blake3::hash(bytes).as_bytes().first_chunk().expect("a digest of 32 bytes")
 }
 
+/// The cache as one scan sees it: the logs that existed at its start, and its own journal.
 pub(crate) struct Cache<'a> {
     options: &'a CacheOptions,
-    /// What every result depends on besides its file.
+    /// A hash of the build and the read options, on which every result depends.
     salt: Key,
     working_folder: PathBuf,
     logs: Vec<Listed>,
@@ -54,7 +56,7 @@ pub(crate) struct Cache<'a> {
     pub journal: Journal,
 }
 
-/// What the cache knows of a batch, by place in it.
+/// What the cache holds for a list of keys, by index into that list.
 #[derive(Default)]
 pub(crate) struct Known {
     pub reports: Vec<Option<Report>>,
@@ -63,7 +65,7 @@ pub(crate) struct Known {
 
 impl<'a> Cache<'a> {
     pub fn open(options: &'a CacheOptions, read: ReadOptions) -> Cache<'a> {
-        // Another build may count differently.
+        // Another build may count rows differently.
         let salt = short_hash(format!("{} {read:?}", crate::BUILD).as_bytes());
         Cache {
             options,
@@ -75,7 +77,8 @@ impl<'a> Cache<'a> {
         }
     }
 
-    /// The device is left out, as its number changes between mounts. The path stands in for it.
+    /// The key for one version of a file. It uses the path in place of the device number, because
+    /// that number changes between mounts.
     pub fn key(&self, path: &Path, stamp: &Stamp) -> Key {
         let above = if path.is_absolute() { Path::new("") } else { &self.working_folder };
         let (above, path) = (above.as_os_str().as_bytes(), path.as_os_str().as_bytes());
@@ -89,7 +92,8 @@ impl<'a> Cache<'a> {
         short_hash(&text)
     }
 
-    /// Later logs overrule earlier ones, so a full read corrects what was known before it.
+    /// Finds the cached reports and resume points for these keys. Later logs override earlier ones,
+    /// so a scan that reads a file again corrects what was cached before it.
     pub fn look_up(&mut self, keys: &[Key], hashes: Hashes, cancel: &Cancel) -> Known {
         let places: foldhash::HashMap<&Key, usize> = keys.iter().zip(0..).collect();
         let mut known = Known { reports: vec![None; keys.len()], ..Known::default() };
@@ -131,7 +135,8 @@ impl<'a> Cache<'a> {
         known
     }
 
-    /// After a whole scan, drops the job's earlier logs if little of them is still of use.
+    /// Ends a scan that ran to completion. If the job's earlier logs are numerous or mostly stale,
+    /// the `reused` entries are copied to the new log and the earlier logs are removed.
     pub fn close<'r>(
         self,
         reused: impl ExactSizeIterator<Item = (Key, &'r Report)>,
@@ -156,7 +161,8 @@ impl<'a> Cache<'a> {
     }
 }
 
-/// Digests from separate scans add up, unless one shows that the bytes changed under their stamp.
+/// Replaces a report with a later one. A digest that only the earlier report has is kept, unless
+/// the other digest shows that the bytes changed while the file's stamp did not.
 fn overrule(known: &mut Option<Report>, mut later: Report) {
     let agree = |a: Option<_>, b: Option<_>| a.zip(b).is_none_or(|(a, b)| a == b);
     if let Some(earlier) = known
@@ -169,6 +175,7 @@ fn overrule(known: &mut Option<Report>, mut later: Report) {
     *known = Some(later);
 }
 
+/// Drops the digests that were not requested. Returns None if a requested one is missing.
 fn with_only(hashes: Hashes, report: Report) -> Option<Report> {
     let sha256 = if hashes.sha256() { Some(report.sha256?) } else { None };
     let blake3 = if hashes.blake3() { Some(report.blake3?) } else { None };

@@ -1,4 +1,4 @@
-//! bzip2, including the many streams that pbzip2 writes.
+//! Decodes bzip2, including the concatenated streams that pbzip2 writes.
 
 use bzip2::{Decompress, Status};
 
@@ -11,7 +11,7 @@ pub static CODEC: Codec = Codec {
     suffixes: &["bz2", "bzip2"],
     tar_suffixes: &["tbz2", "tbz"],
     magic: b"BZh",
-    // After the level comes the mark of a block, or that of an empty stream's end.
+    // The level digit is followed by the magic number of a block, or of the end of an empty stream.
     signature: |head| {
         matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
             if rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17\x72\x45\x38\x50\x90"))

@@ -1,11 +1,14 @@
-//! Compression for the shards that we write: one member, with a checksum, and with no time in it.
+//! The encoders for the shards that we write. Each produces a single member with a checksum and
+//! without a timestamp.
 
 use std::io::{Result, Write};
 
+/// A compressor that writes into a buffer of its own.
 pub trait Encoder: Write + Send + Sync {
     /// The output so far, which the caller may empty.
     fn output(&mut self) -> &mut Vec<u8>;
 
+    /// Ends the stream, and returns the remaining output.
     fn end(self: Box<Self>) -> Result<Vec<u8>>;
 }
 
@@ -32,7 +35,8 @@ encoders!(
 );
 
 pub fn gzip() -> Result<Box<dyn Encoder>> {
-    // On prose, level 6 takes several times as long for a tenth less, and level 1 is a third larger.
+    // On prose, level 6 takes several times as long for a tenth less output, and the output of
+    // level 1 is a third larger.
     Ok(Box::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(2))))
 }
 

@@ -1,4 +1,4 @@
-//! gzip (RFC 1952), including BGZF.
+//! Decodes gzip (RFC 1952), including BGZF.
 
 use flate2::{Decompress, FlushDecompress, Status};
 
@@ -11,7 +11,8 @@ pub static CODEC: Codec = Codec {
     suffixes: &["gz", "gzip", "bgz"],
     tar_suffixes: &["tgz"],
     magic: b"\x1f\x8b",
-    // Two bytes turn up by chance in raw token files, so the flags and system must fit too.
+    // The two magic bytes occur by chance in raw token files, so the method, flags and operating
+    // system must be valid too.
     signature: |head| {
         matches!(head, [0x1f, 0x8b, 8, 0..0x20, _, _, _, _, 0 | 2 | 4, 0..=19 | 255, ..])
     },

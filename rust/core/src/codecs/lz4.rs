@@ -1,7 +1,7 @@
-//! The LZ4 frame format, and the legacy one that `lz4 -l` writes.
+//! Decodes the LZ4 frame format, and the legacy format that `lz4 -l` writes.
 //!
-//! The framing is ours because `lz4_flex` only pulls from a reader, and takes a cut between blocks
-//! for the end. It decodes the blocks.
+//! `lz4_flex` decodes the blocks, but the frames are parsed here. Its own frame decoder can only
+//! pull from a reader, and it mistakes a file truncated between blocks for a complete one.
 
 use std::hash::Hasher;
 
@@ -35,6 +35,7 @@ const CONTENT_SIZE: u8 = 0x08;
 const CONTENT_CHECKSUM: u8 = 0x04;
 const DICTIONARY_ID: u8 = 0x01;
 
+/// The part of the format that the decoder is waiting for.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Part {
     #[default]
@@ -49,6 +50,7 @@ enum Part {
     ContentChecksum,
 }
 
+/// The header and running state of the current frame.
 #[derive(Default)]
 struct Frame {
     legacy: bool,
@@ -68,6 +70,7 @@ struct Lz4 {
     output: Vec<u8>,
 }
 
+/// Reports the stream as damaged unless the condition holds.
 fn require(sound: bool) -> Result<(), Failure> {
     if sound { Ok(()) } else { Err(CODEC.damaged()) }
 }
@@ -119,6 +122,7 @@ impl Decoder for Lz4 {
 }
 
 impl Lz4 {
+    /// Handles a frame's magic number. Returns the next part and its length.
     fn magic(&mut self) -> Result<(Part, usize), Failure> {
         let magic = self.gather.bytes();
         if magic == LEGACY_MAGIC {
@@ -132,11 +136,12 @@ impl Lz4 {
         }
     }
 
+    /// Handles a block's length field. Returns the next part and its length.
     fn block_length(&mut self) -> Result<(Part, usize), Failure> {
         let word = self.gather.word() as usize;
         let frame = &self.frame;
         if frame.legacy {
-            // Only a length too great for a block shows that the next frame has begun.
+            // The only sign of the next frame is a value that is too large to be a block's length.
             let is_block = word <= lz4_flex::block::get_maximum_output_size(LEGACY_BLOCK);
             return if is_block { Ok((Part::Block { stored: false }, word)) } else { self.magic() };
         }
@@ -175,6 +180,7 @@ impl Frame {
         self.flags & flag != 0
     }
 
+    /// Checks one block and returns its content, decompressed into `space` if necessary.
     fn decode<'a>(
         &mut self,
         mut block: &'a [u8],

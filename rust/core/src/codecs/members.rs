@@ -1,16 +1,19 @@
-//! Drives a library's decoder over one member after another.
+//! Decodes a file of concatenated members, given a library's decoder for one member.
+//!
+//! "Member" is gzip's word for one self-contained compressed unit. zstd calls it a frame, and xz
+//! and bzip2 call it a stream.
 
 use super::{Codec, Decoder, DecoderSize, SKIPPABLE, Sink};
 use crate::error::Failure;
 use crate::problem::Problem;
 
-/// Small enough to be counted from the CPU's cache.
+/// The most output of one step, kept small so that it is counted while in the CPU's cache.
 const OUTPUT: usize = 64 << 10;
 
-/// The zeros that may follow a member: a tape's record.
+/// The most zeros that may follow a member. Tape archivers pad to a record of this size.
 const MOST_PADDING: usize = 10 << 10;
 
-/// Where a format's own tools accept zeros.
+/// Where a format's own tools accept zero bytes between or after members.
 #[derive(PartialEq)]
 pub enum Padding {
     Nowhere,
@@ -18,14 +21,16 @@ pub enum Padding {
     AfterAnyMember,
 }
 
+/// The progress made by one call to a library's decoder.
 pub struct Step {
     pub consumed: usize,
     pub produced: usize,
+    /// Whether the member is complete.
     pub ended: bool,
 }
 
 impl Step {
-    /// From a decoder's totals of input and output.
+    /// Computes a step from a decoder's totals of input and output before and after it.
     pub fn between(before: (u64, u64), after: (u64, u64), ended: bool) -> Step {
         Step {
             consumed: (after.0 - before.0) as usize,
@@ -35,24 +40,26 @@ impl Step {
     }
 }
 
-/// A decoder for one member, frame or stream.
+/// A decoder for a single member.
 pub trait Member: Send + Sync {
     const PADDING: Padding;
 
-    /// Makes ready for a member. Called before each, the first too.
+    /// Prepares to decode a member. It is called before every member, including the first.
     fn start(&mut self) -> Result<(), Failure>;
 
     fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Failure>;
 
-    /// The history that this member asks for.
+    /// The bytes of history that the current member needs.
     fn window(&self) -> u64 {
         0
     }
 }
 
+/// A `Decoder` that runs a `Member` repeatedly, and checks what lies between members.
 pub struct Members<M> {
     codec: &'static Codec,
     member: M,
+    /// Whether a member has begun and not yet ended.
     inside: bool,
     /// Whether the decoder may give more without more input.
     holds_output: bool,
@@ -75,7 +82,7 @@ impl<M: Member + 'static> Members<M> {
         })
     }
 
-    /// Judges the zeros after a member, and the byte after them if there is one yet.
+    /// Checks the zeros that follow a member, and the byte after them if it has arrived.
     fn check_gap(&self, next: Option<&u8>) -> Result<(), Problem> {
         let allowed = match M::PADDING {
             Padding::AtTheEnd if next.is_none() => MOST_PADDING,
@@ -100,7 +107,7 @@ impl<M: Member + 'static> Decoder for Members<M> {
         if input.is_empty() && !self.holds_output {
             return Ok(());
         }
-        // A small file is not worth clearing a large buffer for.
+        // Zeroing a large buffer would be wasted on a small file.
         let room = (16 * input.len()).clamp(16 << 10, OUTPUT).max(self.output.len());
         self.output.resize(room, 0);
         loop {

@@ -1,4 +1,5 @@
-//! Compression around a whole file. Every codec reads any number of members or frames.
+//! The compression formats that can wrap a whole file. To add one, write its module and list it in
+//! `CODECS`. Every codec reads any number of concatenated members or frames.
 
 mod bzip2;
 mod encoder;
@@ -12,27 +13,29 @@ use crate::error::Failure;
 use crate::problem::Problem;
 pub use encoder::Encoder;
 
+/// One compression format: how to recognise it, decode it and encode it.
 pub struct Codec {
     /// The value of `compression` in a manifest.
     pub name: &'static str,
     pub suffixes: &'static [&'static str],
-    /// Suffixes that stand for `.tar` and this codec together.
+    /// Suffixes that mean `.tar` plus this codec, such as `tgz`.
     pub tar_suffixes: &'static [&'static str],
-    /// What a member begins with.
+    /// The bytes that every member begins with.
     pub magic: &'static [u8],
-    /// Whether a head is this codec's beyond doubt, whatever the file is called.
+    /// Whether a file's first bytes prove that it uses this codec, whatever its name says.
     pub signature: fn(&[u8]) -> bool,
     pub cost: Cost,
     pub decoder: fn() -> Box<dyn Decoder>,
     pub encoder: fn() -> std::io::Result<Box<dyn Encoder>>,
 }
 
-/// Roughly what it takes to decode text, for scheduling.
+/// A rough estimate of the time needed to decode text. Only the scheduler uses it.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
-    /// Nanoseconds a compressed byte.
+    /// Nanoseconds for each compressed byte.
     pub nanos: f64,
-    /// The part by which each other file on the core slows this, by evicting its history.
+    /// The fraction by which each other file on the same core slows this decoder, by evicting its
+    /// history from the CPU's cache.
     pub crowding: f64,
 }
 
@@ -40,7 +43,7 @@ pub static CODECS: &[&Codec] =
     &[&gzip::CODEC, &zstd::CODEC, &xz::CODEC, &bzip2::CODEC, &lz4::CODEC];
 
 impl Codec {
-    /// True if these bytes are the magic, or as much of it as there is room for.
+    /// Whether these bytes begin with the magic number, or are a truncated start of it.
     pub fn may_begin_with(&self, bytes: &[u8]) -> bool {
         self.magic.starts_with(bytes) || bytes.starts_with(self.magic)
     }
@@ -49,17 +52,20 @@ impl Codec {
         Problem::truncated(format_args!("the {} stream ends early", self.name))
     }
 
-    /// The libraries' own messages can vary with how the input was cut up, so they are not used.
+    /// The failure for invalid data. The libraries' own messages are not used, because they can
+    /// vary with how the input was divided into pieces.
     fn damaged(&self) -> Failure {
         Problem::corrupt(format_args!("the {} stream is damaged or fails its checksum", self.name))
             .into()
     }
 }
 
-/// The codec of a file that begins with `head`. The one that its name claims needs less proof.
+/// Finds the codec of a file that begins with `head`. The codec that the name claims only needs its
+/// magic number to match; any other must match its stricter signature.
 pub fn recognise(head: &[u8], claimed: Option<&'static Codec>) -> Option<&'static Codec> {
     if is_skippable_frame(head) {
-        // zstd and LZ4 share these frames. The next one tells them apart, if it is within reach.
+        // Both zstd and LZ4 have skippable frames. The next frame tells them apart, if it begins
+        // within `head`.
         let length = head[4..].first_chunk().map(|bytes| u32::from_le_bytes(*bytes) as usize);
         let next = length.and_then(|length| recognise(head.get(8 + length..)?, claimed));
         return next.or(claimed.filter(|codec| matches!(codec.name, "zstd" | "lz4")));
@@ -68,7 +74,7 @@ pub fn recognise(head: &[u8], claimed: Option<&'static Codec>) -> Option<&'stati
     claimed.or_else(|| CODECS.iter().copied().find(|codec| (codec.signature)(head)))
 }
 
-/// The first byte of a frame that zstd and LZ4 pass over.
+/// The possible first bytes of a skippable frame of zstd or LZ4.
 const SKIPPABLE: std::ops::RangeInclusive<u8> = 0x50..=0x5f;
 
 fn is_skippable_frame(bytes: &[u8]) -> bool {
@@ -78,25 +84,27 @@ fn is_skippable_frame(bytes: &[u8]) -> bool {
 /// How much memory a decoder may hold.
 #[derive(Clone, Copy)]
 pub struct DecoderSize {
-    /// The history that the stream asks for.
+    /// The bytes of history that the stream needs.
     pub window: u64,
-    /// The output so far. The window's pages are only touched as output fills them.
+    /// The bytes of output so far. The window's pages use memory only once output fills them.
     pub produced: u64,
 }
 
 impl DecoderSize {
-    /// What to budget for a file of this size, guessing high before there is much output.
+    /// The memory to reserve for a file of this compressed size. Until there is much output, it
+    /// assumes eightfold expansion.
     pub fn expected(self, compressed: u64) -> u64 {
         self.window.min(self.produced.max(compressed.saturating_mul(8)))
     }
 }
 
-/// Takes each piece of output. False stops the decoder.
+/// Receives each piece of output, and returns false to stop the decoder.
 pub type Sink<'a> = &'a mut dyn FnMut(&[u8], DecoderSize) -> bool;
 
+/// A decompressor that has its input pushed to it.
 pub trait Decoder: Send + Sync {
-    /// Decodes all of `input`, a bounded piece at a time, however far it expands. If the sink stops
-    /// it, another call with what is left of `input`, even nothing, carries on.
+    /// Decodes all of `input`, and passes the output to `sink` in pieces of bounded size. If the
+    /// sink stops it, call again with the rest of `input`, even if that is empty, to continue.
     fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure>;
 
     /// Fails unless the input ended between members.

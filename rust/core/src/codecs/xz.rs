@@ -1,4 +1,4 @@
-//! xz.
+//! Decodes xz, and finds out how much memory each stream needs.
 
 use liblzma::stream::{Action, Error, Status, Stream};
 
@@ -18,7 +18,8 @@ pub static CODEC: Codec = Codec {
     encoder: super::encoder::xz,
 };
 
-/// Enough for the default preset. liblzma shows a stream's need only by refusing, so we then double.
+/// Enough for the default preset. liblzma reveals a stream's memory need only by refusing to decode
+/// it, so the limit starts here and is doubled until the stream is accepted.
 const FIRST_LIMIT: u64 = 16 << 20;
 /// The encoder's largest dictionary is 1.5 GiB.
 const LAST_LIMIT: u64 = 2 << 30;

@@ -1,4 +1,4 @@
-//! Zstandard (RFC 8878), up to `--long=31`.
+//! Decodes Zstandard (RFC 8878), with windows up to that of `--long=31`.
 
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_ErrorCode as Code};
 
@@ -23,7 +23,7 @@ struct Zstd(Option<DCtx<'static>>);
 impl Member for Zstd {
     const PADDING: Padding = Padding::Nowhere;
 
-    /// The library starts each further frame by itself.
+    /// Creates the context once. The library starts each later frame by itself.
     fn start(&mut self) -> Result<(), Failure> {
         if self.0.is_none() {
             let context = self.0.insert(DCtx::try_create().ok_or_else(Failure::out_of_memory)?);
@@ -44,6 +44,7 @@ impl Member for Zstd {
     }
 }
 
+/// Translates one of the library's error codes.
 fn explain(result: usize) -> Failure {
     // The library returns its error codes negated.
     let is = |code: Code| result.wrapping_neg() == code as usize;

@@ -1,22 +1,22 @@
-//! Drops a byte order mark, and turns UTF-16 into UTF-8.
+//! Removes a byte order mark, and converts UTF-16 to UTF-8.
 
 use std::borrow::Cow;
 
 use super::signs::not_data;
 use crate::problem::Problem;
 
-/// Turns the bytes of a text file into UTF-8, or into whatever 8-bit encoding they already are.
+/// Converts UTF-16 to UTF-8, and passes text in any 8-bit encoding through unchanged.
 pub enum Decoder {
     Unchanged,
     Utf16 {
         unit: fn([u8; 2]) -> u16,
-        /// The start of a character that the last piece cut.
+        /// The first bytes of a character that continues in the next piece.
         carried: Vec<u8>,
     },
 }
 
 impl Decoder {
-    /// The decoder for a file that begins so, and the rest of the head after the mark.
+    /// Returns the decoder for a file that begins with `head`, and the bytes after the mark.
     pub fn detect(head: &[u8]) -> Result<(Decoder, &[u8]), Problem> {
         let utf16 = |unit| Decoder::Utf16 { unit, carried: Vec::new() };
         Ok(match head {
@@ -30,7 +30,7 @@ impl Decoder {
         })
     }
 
-    /// The text of a head, for a look at it.
+    /// Decodes a file's first bytes on their own, so that they can be inspected.
     pub fn preview(head: &[u8]) -> Cow<'_, [u8]> {
         Self::detect(head).map_or(head.into(), |(mut decoder, rest)| decoder.decode(rest))
     }

@@ -21,27 +21,27 @@ pub(crate) use name::Claim;
 use payload::Payload;
 pub(crate) use unpacker::Unpacker;
 
-/// How closely a shard is looked at.
+/// How thoroughly a shard's content is examined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    /// Nothing is decoded. Only the name and the first bytes are looked at.
+    /// Only the name and the first bytes are examined, and nothing is decoded.
     Surface,
     /// Rows are counted, and the structure that holds them is checked.
     Rows,
-    /// Every JSON line must parse too.
+    /// As for `Rows`, and every line of JSON must also parse.
     Deep,
 }
 
-/// What to learn besides the digest.
+/// What to find out about a shard besides its digest.
 #[derive(Clone, Copy, Debug)]
 pub struct ReadOptions {
-    /// How closely to look.
+    /// How thoroughly to examine the content.
     pub depth: Depth,
     /// Whether CSV and TSV files begin with a header.
     pub header: bool,
 }
 
-/// What a shard holds.
+/// A description of a shard's content.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Summary {
     /// The media type, inside any compression.
@@ -54,34 +54,34 @@ pub struct Summary {
     pub columns: Option<Arc<[Column]>>,
     /// Why the shard cannot be trusted.
     pub problem: Option<Problem>,
-    /// A choice made in counting that the user should hear of.
+    /// A warning for the user about a choice that was made in counting.
     pub note: Option<String>,
 }
 
-/// Whether the end of the bytes can be read again afterwards, or must be kept as it passes.
+/// Whether the end of the input can be read again later, or must be buffered as it passes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ends {
     Seekable,
     Streamed,
 }
 
-/// What decoding this file will cost, if its name says that it is compressed.
+/// The estimated cost of decompressing a file, if its name says that it is compressed.
 pub(crate) fn decode_cost(path: &Path, options: ReadOptions) -> Option<Cost> {
     Claim::of(path).codec.filter(|_| options.depth != Depth::Surface).map(|codec| codec.cost)
 }
 
-/// The media type of all that we do not count.
+/// The media type of every format whose rows we do not count.
 pub(crate) const OTHER_MEDIA_TYPE: &str = "application/octet-stream";
 
-/// The bytes by which content is recognised.
+/// How many of a file's first bytes are used to recognise its content.
 pub(crate) const HEAD: usize = 1024;
 
-/// Holds bytes back until there are enough to recognise.
+/// Buffers the first bytes of a stream until there are `HEAD` of them.
 #[derive(Default)]
 struct Head(Vec<u8>);
 
 impl Head {
-    /// Once the head is whole, returns it and what follows it.
+    /// Adds bytes. Once the head is complete, returns it and the bytes that follow it.
     fn fill<'a>(&mut self, bytes: &'a [u8]) -> Option<(std::borrow::Cow<'a, [u8]>, &'a [u8])> {
         let (wanted, rest) = bytes.split_at(bytes.len().min(HEAD - self.0.len()));
         if wanted.len() == HEAD {
@@ -92,24 +92,27 @@ impl Head {
     }
 }
 
-/// Told the decoder's size as it works. False abandons the file, whose summary is then void.
+/// Called with the decoder's memory use after each piece of output. Returning false abandons the
+/// file, and its summary must then be discarded.
 pub(crate) type Proceed<'a> = &'a mut dyn FnMut(DecoderSize) -> bool;
 
-/// The outer layer of a file: its compression, if it has any.
+/// Takes a file's bytes in pieces, and produces its `Summary`.
 pub(crate) struct Content {
     claim: Claim,
     options: ReadOptions,
     ends: Ends,
     codec: Option<&'static Codec>,
+    /// Set if the file's name disagrees with its compression.
     misnamed: Option<Problem>,
     stage: Stage,
 }
 
 enum Stage {
+    /// Waiting for enough bytes to recognise the compression.
     Sniffing(Head),
     Plain(Payload),
     Packed(Box<dyn Decoder>, Payload),
-    /// The rest of the bytes can change nothing.
+    /// The result is known, so the remaining bytes are ignored.
     Settled(Option<Failure>),
 }
 
@@ -143,7 +146,8 @@ impl Content {
         }
     }
 
-    /// What `restore` needs besides the head. None inside compression, whose decoders cannot be saved.
+    /// Serialises the state for `restore`. Returns None inside compressed data, because decoders
+    /// cannot be saved.
     pub fn save(&self) -> Option<Vec<u8>> {
         match &self.stage {
             Stage::Plain(payload) => payload.save(),
@@ -154,7 +158,7 @@ impl Content {
         }
     }
 
-    /// Brings a new value to where `save` was called.
+    /// Brings a new analyser to the saved state, given the file's first bytes.
     pub fn restore(mut self, head: &[u8; HEAD], saved: &[u8]) -> Option<Content> {
         self.update(head, &mut |_| true);
         if let Stage::Plain(payload) = &mut self.stage {
@@ -163,7 +167,7 @@ impl Content {
         Some(self)
     }
 
-    /// `file` must be given if the ends are `Seekable`.
+    /// Ends the input. `file` is required if the analyser was created with `Ends::Seekable`.
     pub fn finish(mut self, file: Option<&dyn Tail>) -> Result<Summary, FileError> {
         if let Stage::Sniffing(Head(head)) = &mut self.stage {
             let head = std::mem::take(head);
@@ -199,6 +203,7 @@ impl Content {
         self.update(head, proceed);
     }
 
+    /// Chooses the next stage from the file's first bytes.
     fn recognise(&mut self, head: &[u8]) -> Result<Stage, Problem> {
         let claim = self.claim;
         signs::require_data(head, claim.expects_data())?;
@@ -222,14 +227,15 @@ impl Content {
     }
 }
 
-/// What is wrong with a file whose name has a codec's suffix, but which lacks its signature.
+/// Diagnoses a file that has a codec's suffix but not its signature. The problem is an `Err` if the
+/// file cannot be counted, and an `Ok` if only its name is wrong.
 fn uncompressed(head: &[u8], claimed: &Codec) -> Result<Option<Problem>, Problem> {
     let name = claimed.name;
     let format = payload::by_signature(head);
     if claimed.may_begin_with(head) {
         Err(claimed.cut_short())
     } else if format.is_some_and(|format| format.name == formats::PARQUET_NAME) {
-        // In `x.parquet.gzip`, as pandas suggests it, the suffix names the pages' codec.
+        // pandas suggests names like `x.parquet.gzip`, where the suffix is the codec of the pages.
         Ok(None)
     } else if format.is_none() && signs::is_binary(&encoding::Decoder::preview(head)) {
         Err(Problem::corrupt(format_args!("the file does not begin as {name} does")))

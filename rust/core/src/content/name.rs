@@ -1,4 +1,4 @@
-//! What a file's name says that it holds.
+//! Infers a file's format and compression from the suffixes of its name.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -6,7 +6,8 @@ use std::path::Path;
 use crate::codecs::{CODECS, Codec};
 use crate::formats::{FORMATS, Format};
 
-/// Shard formats that we do not count. An error page under such a name is still worth reporting.
+/// The suffixes of shard formats whose rows we do not count. An error page that was saved under
+/// such a name is still reported.
 const OTHER_DATA: &[&str] = &[
     "avro",
     "bin",
@@ -23,11 +24,12 @@ const OTHER_DATA: &[&str] = &[
     "zip",
 ];
 
+/// What a file's name says about its content, which may turn out to be wrong.
 #[derive(Clone, Copy)]
 pub struct Claim {
     pub codec: Option<&'static Codec>,
     pub format: Option<&'static Format>,
-    /// Whether the name, inside any codec's suffix, is that of a shard.
+    /// Whether the name, without any compression suffix, has the suffix of a shard format.
     pub names_data: bool,
 }
 
@@ -53,7 +55,7 @@ impl Claim {
         Claim { codec, format, names_data: format.is_some() || is_any(inner, OTHER_DATA) }
     }
 
-    /// False for names such as `index.html`, under which a web page is no fault.
+    /// False for names such as `index.html`, where a web page is not a problem.
     pub fn expects_data(&self) -> bool {
         self.names_data || self.codec.is_some()
     }

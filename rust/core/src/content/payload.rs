@@ -1,4 +1,4 @@
-//! The inner layer of a file: picks the format, and feeds its counter.
+//! The inner layer of a file, after decompression: recognises the format and feeds its row counter.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,19 +10,22 @@ use crate::codecs;
 use crate::formats::{Count, Counter, FORMATS, Failure, Format, Shape, Tail};
 use crate::problem::Problem;
 
+/// Takes a file's decompressed bytes in pieces, and counts its rows.
 pub struct Payload {
     claim: Claim,
     options: ReadOptions,
     ends: Ends,
     format: Option<&'static Format>,
     stage: Stage,
-    /// If set, gathers the bytes as the counter sees them.
+    /// If set, the bytes that the counter sees are also appended here.
     pub copy: Option<Vec<u8>>,
 }
 
 enum Stage {
+    /// Waiting for enough bytes to recognise the format.
     Sniffing(Head),
     Counting(Counting),
+    /// The result is known, so the remaining bytes are ignored.
     Settled(Option<Failure>),
 }
 
@@ -33,19 +36,20 @@ struct Counting {
     zeros: Option<Zeros>,
 }
 
+/// The part of a `Stage` that a resume point stores.
 #[derive(Serialize, Deserialize)]
 enum Saved {
     Counting(Vec<u8>, Option<Zeros>),
     Settled(Option<Problem>),
 }
 
-/// The format that these first bytes prove.
+/// Finds the binary format whose signature these first bytes match.
 pub fn by_signature(head: &[u8]) -> Option<&'static Format> {
     let signed = |format: &&Format| match format.shape {
         Shape::Binary { signature, .. } => signature(head),
         Shape::Text { .. } => false,
     };
-    // A table whose first column is called PAR1 is still a table.
+    // A CSV file whose first column is called PAR1 is still text, not Parquet.
     FORMATS.iter().copied().find(signed).filter(|_| !signs::is_text(head))
 }
 
@@ -93,7 +97,7 @@ impl Payload {
         postcard::to_allocvec(&saved).ok()
     }
 
-    /// Once the head has been seen.
+    /// Restores the saved state. The head must have been passed to `update` first.
     pub fn restore(&mut self, saved: &[u8]) -> Option<()> {
         match (postcard::from_bytes(saved).ok()?, &mut self.stage) {
             (Saved::Counting(counter, zeros), Stage::Counting(counting)) => {
@@ -125,7 +129,7 @@ impl Payload {
         (self.format, counted.map(|count| Count { problem: misnamed.or(count.problem), ..count }))
     }
 
-    /// Judges a file that is shorter than a head.
+    /// Recognises the format from the bytes so far, for input that is shorter than a full head.
     pub fn end_head(&mut self) {
         if let Stage::Sniffing(Head(head)) = &mut self.stage {
             let head = std::mem::take(head);
@@ -133,7 +137,8 @@ impl Payload {
         }
     }
 
-    /// None until the head has been seen. Then the format, if it is one of ours, or the failure.
+    /// Returns None until the head is complete. After that, returns the failure if there is one, or
+    /// else the format if it is one that we count.
     pub fn verdict(&self) -> Option<Result<Option<&'static Format>, Failure>> {
         match &self.stage {
             Stage::Sniffing(_) => None,
@@ -165,7 +170,7 @@ impl Payload {
                     signs::require_structured_text(&encoding::Decoder::preview(head), format.name)?;
                 }
             }
-            // No signature is longer than this, so shorter text may be a cut one.
+            // No signature is longer than 8 bytes, so shorter text may be a truncated signature.
             Shape::Binary { .. } if head.len() > 8 && signs::is_text(head) => {
                 let what = format_args!("text, not {}", format.name);
                 return Err(signs::not_data(
@@ -196,7 +201,8 @@ impl Counting {
         }
         let decoded = self.decoder.decode(bytes);
         self.counter.update(&decoded)?;
-        // Its scattered reads are cheap only once the bytes are in the CPU's cache.
+        // This comes after counting, because its scattered reads are cheap only once the bytes are
+        // in the CPU's cache.
         if let Some(zeros) = &mut self.zeros {
             zeros.update(&decoded);
         }

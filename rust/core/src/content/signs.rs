@@ -1,4 +1,5 @@
-//! Recognises what gets saved in place of a shard.
+//! Recognises files that are not the data that their names promise, such as Git LFS pointers and
+//! error pages saved by a failed download.
 
 use crate::problem::{Problem, ProblemKind};
 
@@ -23,7 +24,7 @@ const ERROR_BODIES: &[&str] = &[
     "unauthorized",
 ];
 
-/// How replies of one line begin, in lower case.
+/// The beginnings of one-line error and redirect replies, in lower case.
 const ERROR_OPENINGS: &[&str] = &[
     "access to dataset ",
     "access to model ",
@@ -36,7 +37,8 @@ pub fn not_data(what: impl std::fmt::Display, remedy: &str) -> Problem {
     Problem::new(ProblemKind::NotData, format_args!("the file holds {what}"), remedy)
 }
 
-/// Fails for a pointer, and, if the name is that of a shard, for a page or other stand-in.
+/// Fails for a Git LFS pointer. If the file is named as a shard, also fails for a web page, an
+/// error reply or macOS metadata.
 pub fn require_data(head: &[u8], named_as_data: bool) -> Result<(), Problem> {
     if head.starts_with(b"version https://git-lfs.github.com/spec/")
         || head.starts_with(b"version https://hawser.github.com/spec/")
@@ -73,7 +75,7 @@ fn begins_with(text: &[u8], start: &str) -> bool {
     text.get(..start.len()).is_some_and(|found| found.eq_ignore_ascii_case(start.as_bytes()))
 }
 
-/// True for a whole file that is a known message, bare or as the only member of a JSON object.
+/// Whether the whole text is a known error message, alone or as the only member of a JSON object.
 fn is_error_message(text: &[u8]) -> bool {
     let member = |key: &str| {
         let value = text.strip_prefix(key.as_bytes())?.trim_ascii_start();
@@ -90,13 +92,14 @@ fn is_control(byte: &u8) -> bool {
     *byte < b' ' && !(b'\t'..=b'\r').contains(byte)
 }
 
-/// True if no byte would be odd in text.
+/// Whether there are no control characters other than white space.
 pub fn is_text(head: &[u8]) -> bool {
     // A fold, unlike `any`, is vectorised, and this runs on every file.
     !head.iter().fold(false, |found, byte| found | is_control(byte))
 }
 
-/// True if too many bytes are odd for even dirty text. In random bytes, one in eleven is.
+/// Whether there are too many control characters even for dirty text. The threshold is one byte in
+/// 32; random data has one in eleven.
 pub fn is_binary(head: &[u8]) -> bool {
     // Hive's field separator, ESC, and ASCII's own separators do turn up in tables.
     let odd = |byte: &&u8| is_control(byte) && !matches!(byte, 0x01 | 0x1b..=0x1f);
@@ -111,12 +114,12 @@ pub fn require_no_archive(head: &[u8], format: &str) -> Result<(), Problem> {
     Ok(())
 }
 
-/// Why these bytes cannot be the structured text that the name promises, if they cannot.
+/// Fails if these first bytes are binary, although the name promises a text format such as CSV.
 pub fn require_structured_text(head: &[u8], format: &str) -> Result<(), Problem> {
     if !is_binary(head) {
         return Ok(());
     }
-    // Text that gives way to zeros is a cut download, which the format's own checks report.
+    // Text followed by zeros is an unfinished download, which the format's own checks report.
     let written = head.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
     if written == 0 {
         Err(Problem::truncated("the file begins with zeros, as space does that was never filled"))

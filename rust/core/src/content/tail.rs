@@ -1,12 +1,14 @@
-//! Keeps the end of a stream, for formats whose footer is only found once it has passed.
+//! Buffers the end of a stream, for formats whose footer can only be located at the last byte.
 
 use std::collections::{TryReserveError, VecDeque};
 
 use crate::formats::{Failure, Tail};
 use crate::problem::Problem;
 
+/// Bounds the memory for one stream, and so the size of its footer.
 const KEPT: usize = 64 << 20;
 
+/// The last `KEPT` bytes of a stream, and its total size.
 #[derive(Default)]
 pub struct KeptTail {
     bytes: VecDeque<u8>,

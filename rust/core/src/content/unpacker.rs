@@ -1,4 +1,4 @@
-//! Gives out what is inside a file's compression and encoding, counting it on the way.
+//! Decompresses and decodes a file for a reader, and counts its rows at the same time.
 
 use super::name::Claim;
 use super::payload::Payload;
@@ -6,9 +6,10 @@ use super::{Content, Depth, Ends, HEAD, ReadOptions, Stage};
 use crate::codecs::{Codec, Decoder};
 use crate::formats::{Count, Failure, Format};
 
-/// The most that is taken in one step from a file with no compression.
+/// The most bytes that one step takes from an uncompressed file.
 const PLAIN_STEP: usize = 256 << 10;
 
+/// Runs the same layers as an `Analyser`, but also hands the decoded bytes to its caller.
 pub struct Unpacker {
     pub codec: Option<&'static Codec>,
     decoder: Option<Box<dyn Decoder>>,
@@ -16,7 +17,8 @@ pub struct Unpacker {
 }
 
 impl Unpacker {
-    /// `start` must hold a whole head, or the whole file. It is looked at, not consumed.
+    /// `start` must hold at least `HEAD` bytes, or the whole file. It is not consumed, so it must
+    /// also be passed to `step`.
     pub fn new(claim: Claim, header: bool, start: &[u8]) -> Result<Unpacker, Failure> {
         let options = ReadOptions { depth: Depth::Rows, header };
         let (ends, stage) = (Ends::Streamed, Stage::Settled(None));
@@ -29,7 +31,7 @@ impl Unpacker {
         Ok(Unpacker { codec: content.codec, decoder, payload })
     }
 
-    /// Moves a bounded amount from `input` to `output`. False if it needs more input to go on.
+    /// Decodes a bounded amount from `input` to `output`. Returns false if it needs more input.
     pub fn step(&mut self, input: &mut &[u8], output: &mut Vec<u8>) -> Result<bool, Failure> {
         let mut stopped = false;
         self.payload.copy = Some(std::mem::take(output));
@@ -53,12 +55,12 @@ impl Unpacker {
         Ok(stopped)
     }
 
-    /// None until enough has been unpacked to tell.
+    /// The format, if it is one that we count. The outer None means that it is not known yet.
     pub fn format(&self) -> Option<Option<&'static Format>> {
         self.payload.verdict()?.ok()
     }
 
-    /// Call it once the input has ended and `step` has returned false.
+    /// Writes the remaining output. Call it once the input has ended and `step` has returned false.
     pub fn drain(&mut self, output: &mut Vec<u8>) -> Result<(), Failure> {
         self.decoder.as_mut().map_or(Ok(()), |decoder| decoder.finish())?;
         self.payload.copy = Some(std::mem::take(output));
@@ -67,7 +69,7 @@ impl Unpacker {
         self.payload.verdict().transpose().map(drop)
     }
 
-    /// What `index` would say of the whole.
+    /// The count that `index` would report for the whole file.
     pub fn count(self) -> Result<Count, Failure> {
         self.payload.finish(None).1
     }

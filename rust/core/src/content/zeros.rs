@@ -1,14 +1,16 @@
-//! Notices space in a text file that a download set aside and never filled.
+//! Detects runs of zeros in a text file, as left by a download that preallocated the file and did
+//! not finish.
 
 use serde::{Deserialize, Serialize};
 
 use crate::problem::Problem;
 
-/// One byte in this many is looked at. It is odd, so that UTF-16 shows both halves of its letters.
+/// One byte in this many is sampled. The number is odd, so that in UTF-16 the samples alternate
+/// between the high and low bytes of characters.
 const STRIDE: u64 = 1021;
-/// A hole of a page or more covers this many of those bytes.
+/// A hole of 4 KiB or more contains at least this many consecutive samples.
 const SAMPLES_IN_A_HOLE: u8 = 4;
-/// A list of names that each end in NUL has fewer at its end.
+/// This many zeros at the end count as a hole. A list of NUL-terminated names ends in fewer.
 const TRAILING: usize = 8;
 
 #[derive(Default, Serialize, Deserialize, Clone)]

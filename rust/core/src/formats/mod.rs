@@ -1,4 +1,5 @@
-//! The formats whose rows we count. To add one, write its file and name it in the list below.
+//! The formats whose rows we count. To add one, write a module with a `Format` and a `Counter`, and
+//! list it in `FORMATS`.
 
 mod arrow;
 pub mod csv;
@@ -33,11 +34,12 @@ pub static FORMATS: &[&Format] = &[
     &tar::FORMAT,
 ];
 
-/// The longest footer or metadata message that is read.
+/// Bounds the memory for one footer or metadata message.
 const LONGEST_METADATA: u64 = 256 << 20;
 
+/// One file format: how to recognise it, and how to count its rows.
 pub struct Format {
-    /// For messages. Formats of one name may stand under each other's suffixes.
+    /// The name in messages. Formats with the same name are accepted under each other's suffixes.
     pub name: &'static str,
     pub suffixes: &'static [&'static str],
     pub media_type: &'static str,
@@ -45,8 +47,9 @@ pub struct Format {
     pub counter: fn(ReadOptions) -> Box<dyn Counter>,
 }
 
+/// Whether a format is text or binary, which decides how it is recognised.
 pub enum Shape {
-    /// Known by suffix alone. The counter sees no byte order mark and no UTF-16.
+    /// Recognised by suffix alone. Its counter never sees a byte order mark or UTF-16.
     Text {
         /// Whether binary content is a problem.
         structured: bool,
@@ -59,15 +62,15 @@ pub enum Shape {
     },
 }
 
-/// Counts one shard. Its answer must not depend on where the pieces begin and end.
+/// Counts the rows of one shard. The result must not depend on how the input is divided.
 pub trait Counter: Resumable + Send + Sync {
-    /// After a failure, it is not called again.
+    /// Takes the next bytes. It is not called again after a failure.
     fn update(&mut self, bytes: &[u8]) -> Result<(), Failure>;
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure>;
 }
 
-/// Lets a scan carry on from the middle of a file. A counter gets it by deriving serde's traits.
+/// Lets a scan continue from the middle of a file. A counter gets it by deriving serde's traits.
 pub trait Resumable {
     fn save(&self) -> Option<Vec<u8>>;
 
@@ -84,11 +87,12 @@ impl<T: Serialize + DeserializeOwned> Resumable for T {
     }
 }
 
+/// The result of a `Counter`.
 #[derive(Default)]
 pub struct Count {
     pub rows: Option<u64>,
     pub columns: Option<Vec<Column>>,
-    /// A problem that leaves the count true.
+    /// A problem that does not invalidate the count, such as a wrong suffix.
     pub problem: Option<Problem>,
     pub note: Option<String>,
     /// Whether a table's quoting proved invalid, so that it was counted by its lines.
@@ -105,12 +109,12 @@ impl Count {
     }
 }
 
-/// The end of a shard, once all of it has passed.
+/// Access to the end of a shard, after all of it has been read.
 pub trait Tail {
-    /// Of the whole file.
+    /// The size of the whole file.
     fn size(&self) -> u64;
 
-    /// `count` must not exceed the size.
+    /// Returns the last `count` bytes. `count` must not exceed the size.
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure>;
 }
 
@@ -122,7 +126,7 @@ fn trailer<const N: usize>(tail: &dyn Tail) -> Result<Option<[u8; N]>, Failure> 
     Ok(tail.last(N)?.try_into().ok())
 }
 
-/// The footer of a file that ends with it, its length in four bytes, and `magic`, which also begins it.
+/// Reads the footer of a file laid out as `magic`, data, footer, four bytes of `length`, `magic`.
 fn footer(
     tail: &dyn Tail,
     length: [u8; 4],
@@ -144,7 +148,7 @@ fn footer(
     Ok(bytes)
 }
 
-/// Checks that a file begins with one of some magic numbers, all of one length.
+/// Checks that a file begins with one of several magic numbers, which must have the same length.
 #[derive(Default, Serialize, Deserialize)]
 struct Opening(Vec<u8>);
 

@@ -1,4 +1,5 @@
-//! WebDataset tar archives. A row is a run of files whose paths agree up to the base name's first dot.
+//! Counts the samples of a WebDataset tar archive. A sample is a run of consecutive files whose
+//! paths are equal up to the first dot of the base name.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,19 +23,21 @@ pub static FORMAT: Format = Format {
 const BLOCK: usize = 512;
 /// The longest pax header or GNU long name.
 const LONGEST_EXTENSION: u64 = 16 << 20;
-/// Writers fill up their last record with zeros. These are the records of `tar -b 20`, which is the
-/// default, of `-b 256`, and of `-b 65536`.
+/// Writers pad an archive with zeros to a whole record. This is the default size, `tar -b 20`.
 const DEFAULT_RECORD: u64 = 10 << 10;
+/// The record size of `tar -b 256`.
 const LARGEST_USUAL_RECORD: u64 = 128 << 10;
+/// The record size of `tar -b 65536`.
 const LARGEST_RECORD: u64 = 32 << 20;
 
+/// The part of the format that the parser is waiting for.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 enum Part {
     #[default]
     Header,
     LongName,
     Pax,
-    /// More of a GNU sparse file's map, before data of this many bytes.
+    /// A continuation of a GNU sparse file's map, which is followed by this many bytes of data.
     SparseMap(u64),
     Ended,
 }
@@ -43,16 +46,17 @@ enum Part {
 struct Tar {
     gather: Gather,
     part: Part,
-    /// What extension headers have said of the next member.
+    /// The next member's name and size, if an extension header has given them.
     next_name: Option<Vec<u8>>,
     next_size: Option<u64>,
+    /// The path of the current sample, without suffixes.
     key: Vec<u8>,
     samples: u64,
-    /// Links, and files with no suffix.
+    /// The number of links and of files without a suffix, which belong to no sample.
     passed_over: u64,
     /// The zeros after the first block of the end mark.
     padding: u64,
-    /// The zeros at the end of what came before `padding`, up to two blocks.
+    /// The number of zeros just before `padding`, up to two blocks.
     zeros: usize,
 }
 
@@ -106,7 +110,8 @@ impl Counter for Tar {
 }
 
 impl Tar {
-    /// Tells a last record's padding from space that was never filled. Returns a note if unsure.
+    /// Tells the padding of the last record from the zeros of an unfinished download. Returns a
+    /// note if it could be either.
     fn check_padding(&self) -> Result<Option<String>, Problem> {
         let size = self.gather.position + self.padding;
         let filler = self.padding.saturating_sub(BLOCK as u64);
@@ -132,7 +137,7 @@ impl Tar {
         Problem::corrupt(format_args!("the {what} at byte {start} is damaged"))
     }
 
-    /// The next part, the bytes before it, and its length.
+    /// Handles a header block. Returns the next part, the bytes to skip before it, and its length.
     fn header(&mut self) -> Result<(Part, u64, usize), Problem> {
         let header = self.gather.bytes();
         if header.iter().all(|byte| *byte == 0) {
@@ -189,8 +194,9 @@ impl Tar {
         Some(())
     }
 
-    /// Like WebDataset, passes over files with no suffix and `__metadata__`. Hidden files go too:
-    /// the `._x` companions that macOS adds would otherwise split every sample.
+    /// Counts a regular file. Like WebDataset, it skips files without a suffix and `__metadata__`
+    /// entries. It also skips hidden files, because the `._x` files that macOS adds would otherwise
+    /// split every sample.
     fn file(&mut self, path: &[u8]) {
         let base = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
         let top = &path[..memchr::memchr(b'/', path).unwrap_or(path.len())];
@@ -223,7 +229,7 @@ fn stored_name(header: &[u8]) -> Vec<u8> {
     }
 }
 
-/// Octal text, or base 256 after a leading 0x80.
+/// Parses a numeric field: octal text, or base 256 after a leading 0x80.
 fn number(field: &[u8]) -> Option<u64> {
     if let [0x80, digits @ ..] = field {
         return digits

@@ -1,4 +1,4 @@
-//! Plain text, where every line is a row. LF ends a line; so does CR, in a file with no LF at all.
+//! Counts the lines of plain text. LF ends a line, and so does CR in a file that has no LF at all.
 
 use serde::{Deserialize, Serialize};
 

@@ -47,7 +47,8 @@ pub fn map(key: &str, value: &str) -> String {
     format!("map<{key}, {value}>")
 }
 
-/// A `struct` or `union`. Names other than plain words are quoted, so that the text can be parsed.
+/// Names a `struct` or `union`. Field names other than plain words are quoted, so that the result
+/// can be parsed.
 pub fn group(keyword: &str, fields: &[Column]) -> String {
     let mut text = format!("{keyword}<");
     for (index, Column { name, kind }) in fields.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! The digests of one file or stream.
+//! Computes the digests of one file or stream.
 
 mod tree;
 
@@ -29,13 +29,14 @@ impl Hashes {
     }
 }
 
-/// SHA-256 is left to the caller to feed, who may have other streams to run beside it.
+/// The hash states of one file. The caller feeds SHA-256 itself, so that it can hash several files
+/// in one call to the engine.
 pub(crate) struct Hashers {
     pub sha256: Option<Stream>,
     pub blake3: Option<Box<Tree>>,
 }
 
-/// Hashers stopped at a multiple of `Tree::SUBTREE`.
+/// Hash states that were saved at a multiple of `Tree::SUBTREE` bytes.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SavedHashers {
     sha256: Option<[u32; 8]>,
@@ -50,7 +51,7 @@ impl Hashers {
         }
     }
 
-    /// SHA-256, then BLAKE3.
+    /// Returns the SHA-256 and the BLAKE3 digest, in that order.
     pub fn finish(self, engine: &Engine) -> (Option<Digest>, Option<Digest>) {
         (self.sha256.map(|stream| engine.finish(&stream)), self.blake3.map(|tree| tree.finish()))
     }
@@ -62,7 +63,7 @@ impl Hashers {
         }
     }
 
-    /// None if a digest is wanted that was not being computed.
+    /// Returns None if a requested digest was not being computed when the state was saved.
     pub fn restore(saved: SavedHashers, offset: u64, hashes: Hashes) -> Option<Hashers> {
         let stream = |state| Stream::resume(state, offset);
         let tree = |closed| Box::new(Tree::resume(closed));

@@ -1,5 +1,5 @@
-//! BLAKE3 as a row of equal subtrees. The `blake3` crate does the hashing; its own hasher cannot
-//! be saved, which a scan needs in order to resume inside a large file.
+//! Computes BLAKE3 as a sequence of equal subtrees. The `blake3` crate does the hashing, but its
+//! own hasher cannot be saved, which a scan needs in order to resume inside a large file.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -12,14 +12,16 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use shardflow_sha256::Digest;
 
-/// The subtrees that are whole.
+/// The subtrees that are complete. This is all that has to be saved.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Closed {
     count: u64,
-    /// Neighbours are merged only when another follows, as the last merge must be marked the root.
+    /// Two neighbours are merged only once another subtree follows, because the last merge must be
+    /// flagged as the root.
     stack: Vec<ChainingValue>,
 }
 
+/// A BLAKE3 hasher that can be saved between subtrees, and can use several threads.
 #[derive(Default)]
 pub struct Tree {
     closed: Closed,
@@ -46,7 +48,7 @@ fn subtree_hasher(index: u64) -> Hasher {
 }
 
 impl Tree {
-    /// Threads lose on less than this.
+    /// The unit of work for one thread. With smaller units, threads cost more than they gain.
     pub const SUBTREE: usize = 256 << 10;
 
     pub fn update(&mut self, mut bytes: &[u8]) {
@@ -58,8 +60,8 @@ impl Tree {
         }
     }
 
-    /// The same, on the threads of the current Rayon pool. `then` is given all the bytes, in order,
-    /// mostly by the thread that has just hashed them and so has them in its cache.
+    /// Like `update`, on the threads of the current Rayon pool. All the bytes are also passed to
+    /// `then` in order, mostly by the thread that has just hashed them and has them in its cache.
     pub fn update_in_parallel(&mut self, bytes: &[u8], mut then: impl FnMut(&[u8]) + Send) {
         let (front, rest) = bytes.split_at(bytes.len().min(self.room() % Self::SUBTREE));
         let (subtrees, back) = rest.as_chunks::<{ Self::SUBTREE }>();
@@ -76,7 +78,7 @@ impl Tree {
         let values: Vec<OnceLock<ChainingValue>> =
             subtrees.iter().map(|_| OnceLock::new()).collect();
         let follower = Mutex::new((0, &mut then));
-        // No thread waits: what one cannot pass on now, another will.
+        // No thread waits for the lock: a later call passes on whatever this one cannot.
         let catch_up = || {
             let Ok(mut guard) = follower.try_lock() else { return };
             let (passed, then) = &mut *guard;
@@ -111,7 +113,8 @@ impl Tree {
         Digest(merge_subtrees_root(&stack[0], &right, Mode::Hash).into())
     }
 
-    /// Closes what is open, so the input must end here or stand at a multiple of `SUBTREE`.
+    /// Returns the state, with the current subtree completed. The input must either end here or be
+    /// at a multiple of `SUBTREE`.
     pub(super) fn save(&self) -> Closed {
         let mut closed = self.closed.clone();
         if self.open.count() > 0 {

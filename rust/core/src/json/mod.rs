@@ -1,4 +1,4 @@
-//! Checks one JSON value that arrives in pieces, in constant memory.
+//! Validates one JSON value that arrives in pieces, in constant memory.
 //!
 //! It accepts what Python's `json` does: RFC 8259, `NaN`, `Infinity` and lone surrogate escapes.
 
@@ -12,8 +12,10 @@ use serde::{Deserialize, Serialize};
 pub use rows::{Array, Values, write_rows};
 use utf8::Utf8Check;
 
+/// The deepest nesting that is accepted. Each level takes one bit of the validator's state.
 pub const DEEPEST: usize = 1024;
 
+/// Why the input is not one valid JSON value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fault {
     Unexpected(u8),
@@ -38,9 +40,10 @@ impl fmt::Display for Fault {
     }
 }
 
+/// The keywords, each followed by a space.
 const WORDS: &[u8] = b"true false null NaN Infinity ";
 
-/// The state after the first letter of a word.
+/// The state after the first letter of a keyword.
 fn word(initial: u8) -> State {
     State::Word(match initial {
         b't' => 1,
@@ -65,12 +68,12 @@ enum State {
     Text,
     Escape,
     Hex(u8),
-    /// The place in `WORDS` of the letter that is due.
+    /// Inside a keyword. It holds the index in `WORDS` of the letter that must come next.
     Word(usize),
     Number(Number),
 }
 
-/// The last thing seen of a number.
+/// The part of a number that was seen last.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 enum Number {
     Minus,
@@ -103,6 +106,7 @@ impl Number {
     }
 }
 
+/// A JSON parser that builds nothing, and records a few facts about the value's shape.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Validator {
     state: State,
@@ -111,9 +115,9 @@ pub struct Validator {
     /// A bit for each open container, set for an object.
     objects: [u64; DEEPEST / 64],
     utf8: Utf8Check,
-    /// Once set, further input is ignored.
+    /// The first error. Once it is set, further input is ignored.
     pub fault: Option<Fault>,
-    /// The LFs before the fault, or so far.
+    /// The number of LFs seen, up to the first error.
     pub newlines: u64,
     /// The first byte of the value.
     pub opener: Option<u8>,
@@ -121,13 +125,13 @@ pub struct Validator {
     pub spans_lines: bool,
     /// Whether an LF has followed the whole value.
     pub line_ended: bool,
-    /// The values directly inside the outermost container.
+    /// The number of values directly inside the outermost container.
     pub elements: u64,
 }
 
 impl Validator {
     pub fn feed(&mut self, bytes: &[u8]) {
-        // Short pieces, so that a fault near the start spares the UTF-8 check of the rest.
+        // Short pieces let an early error skip the UTF-8 check of the rest.
         for piece in bytes.chunks(4096) {
             if self.fault.is_some() {
                 return;
@@ -139,7 +143,7 @@ impl Validator {
         }
     }
 
-    /// The verdict, if the input ends here.
+    /// Whether the input would be valid if it ended here.
     pub fn verdict(&self) -> Result<(), Fault> {
         match (self.fault, self.state) {
             (Some(fault), _) => Err(fault),
@@ -253,7 +257,7 @@ impl Validator {
     }
 }
 
-/// The bytes before the first quote, backslash or control character, found eight at a time.
+/// Counts the bytes before the first quote, backslash or control character, eight at a time.
 #[inline]
 pub fn plain_text_length(bytes: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;

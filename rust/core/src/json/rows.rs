@@ -6,33 +6,33 @@ use super::plain_text_length;
 
 /// A column, in Arrow's layout.
 pub struct Array<'a> {
-    /// A bit for each place, clear for a null. Empty if there are none.
+    /// The validity bitmap, in which a null has a clear bit. It is empty if there are no nulls.
     pub valid: &'a [u8],
-    /// The place of the first row, in `valid` and in the values' own buffer.
+    /// The index of the first row in `valid` and in the buffer of values.
     pub offset: usize,
-    /// What it holds.
+    /// The column's values.
     pub values: Values<'a>,
 }
 
-/// Offsets and numbers are 64 bits wide, in the machine's order.
+/// The buffers of a column. Offsets and integers are 64 bits wide, in native byte order.
 pub enum Values<'a> {
-    /// A bit each.
+    /// One bit for each value.
     Bools(&'a [u8]),
-    /// Signed.
+    /// Signed integers.
     Integers(&'a [u8]),
-    /// Offsets, the first of which stands for the start of the bytes, and UTF-8.
+    /// Offsets and UTF-8 bytes. The first row's offset corresponds to the start of the bytes.
     Texts(&'a [u8], &'a [u8]),
-    /// UTF-8 that has been checked, each in a place of its own, or None for a null.
+    /// A separate slice of already validated UTF-8 for each value, or None for a null.
     Scattered(Vec<Option<&'a [u8]>>),
-    /// JSON text for each.
+    /// Each value, already encoded as JSON.
     Written(Vec<&'a [u8]>),
-    /// Offsets, the first of which stands for the first of the items.
+    /// Offsets and items. The first row's offset corresponds to the first item.
     Lists(&'a [u8], Box<Array<'a>>),
-    /// Names and their columns.
+    /// The name and column of each member.
     Objects(Vec<(&'a str, Array<'a>)>),
 }
 
-/// Appends a line for each row. None if a buffer is too short, or text is not UTF-8.
+/// Appends a line for each row. Returns None if a buffer is too short or text is not UTF-8.
 pub fn write_rows(array: &Array, rows: usize, out: &mut Vec<u8>) -> Option<()> {
     for row in 0..rows {
         array.write(row, out)?;

@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Utf8Check {
-    /// The start of a character that the last piece cut.
+    /// The first bytes of a character that continues in the next piece.
     carried: [u8; 4],
     length: usize,
 }
 
 impl Utf8Check {
-    /// Fails with the number of bytes up to and including the first of the bad character.
+    /// Checks the next piece. The error is the number of its bytes up to and including the first
+    /// byte of the invalid character.
     pub fn check(&mut self, bytes: &[u8]) -> Result<(), usize> {
         let mut start = 0;
         while self.length > 0 {

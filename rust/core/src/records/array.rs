@@ -1,4 +1,5 @@
-//! Cuts a JSON array into its elements. The counter checks the grammar; this only finds the commas.
+//! Splits a JSON array into its elements. It only finds the commas, because the counter validates
+//! the syntax.
 
 use super::{BLOCK, Records};
 use crate::formats::json::first_visible;
@@ -10,11 +11,12 @@ pub struct Elements {
 }
 
 impl Elements {
+    /// Starts a splitter, given the number of lines before the array.
     pub fn after(newlines: u64) -> Elements {
         Elements { opened: false, closed: false, newlines }
     }
 
-    /// Returns the bytes used.
+    /// Adds complete elements to `found`, up to `most`. Returns the number of bytes consumed.
     pub fn split(&mut self, text: &[u8], most: usize, found: &mut Records) -> usize {
         let mut used = 0;
         while !self.closed && found.lines.len() < most {
@@ -41,8 +43,8 @@ impl Elements {
     }
 }
 
-/// Where the comma or bracket after the value is, if that has arrived. A long run of white space
-/// ends the value too, or all of it would have to be held.
+/// Finds the comma or bracket after the value at `at`, if it has arrived. A long run of white space
+/// also ends the value, so that it need not be buffered.
 fn end_of_value(text: &[u8], mut at: usize) -> Option<usize> {
     let mut depth = 0usize;
     loop {

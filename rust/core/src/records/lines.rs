@@ -1,15 +1,16 @@
-//! Cuts text and JSON Lines into lines.
+//! Splits text and JSON Lines into lines.
 
 use super::Records;
 use crate::formats::json::first_visible;
 use crate::simd::count_plain_line_starts;
 
-/// Text with CRs but no LF in this many bytes is taken to have none at all.
+/// If this many bytes contain CR but no LF, the whole file is assumed to end its lines with CR.
 const SEARCHED_FOR_LF: usize = 16 << 20;
 
 pub struct Lines {
     ending: u8,
     keeps_blank: bool,
+    /// The number of lines so far, including blank ones.
     passed: u64,
 }
 
@@ -18,7 +19,7 @@ impl Lines {
         Lines { ending: b'\n', keeps_blank: false, passed }
     }
 
-    /// None if `start` is too short to show which byte ends a line.
+    /// Returns None if `start` is too short to show which byte ends a line.
     pub fn of_text(start: &[u8], whole: bool) -> Option<Lines> {
         let has = |byte| memchr::memchr(byte, start).is_some();
         let judged = whole || start.len() >= SEARCHED_FOR_LF && has(b'\r');
@@ -26,9 +27,8 @@ impl Lines {
         Some(Lines { ending, keeps_blank: true, passed: 0 })
     }
 
-    /// Passes all the whole lines by counting them, and returns their bytes and their number.
-    ///
-    /// None if they are more than `most`, or if one may be blank.
+    /// Skips all complete lines by counting them. Returns their total length and their number, or
+    /// None if there are more than `most` or if one may be a blank line that is not a record.
     pub fn pass(&mut self, text: &[u8], most: usize) -> Option<(usize, usize)> {
         let whole = &text[..=memchr::memrchr(self.ending, text)?];
         let count = if self.keeps_blank {
@@ -42,7 +42,7 @@ impl Lines {
         })
     }
 
-    /// Returns the bytes used.
+    /// Adds complete lines to `found`, up to `most`. Returns the number of bytes consumed.
     pub fn split(&mut self, text: &[u8], ended: bool, most: usize, found: &mut Records) -> usize {
         let unended = ended && text.last().is_some_and(|last| *last != self.ending);
         let mut start = 0;

@@ -1,7 +1,8 @@
-//! Cuts a shard into its records, for pipelines.
+//! Splits a shard into its records, for pipelines.
 //!
-//! The bytes pass through the same decoders and counters as in a scan. So damage gets the same words,
-//! and a reader that would give any other number of records than the count fails instead.
+//! The bytes pass through the same decoders and counters as in a scan. Damage is therefore reported
+//! in the same words, and a reader fails if it finds a different number of records than the
+//! counter.
 
 mod array;
 mod lines;
@@ -18,12 +19,13 @@ use crate::problem::{Problem, ProblemKind};
 use array::Elements;
 use lines::Lines;
 
-/// What is read, and what is cut into records, at a time.
+/// The bytes that are read, and split into records, at a time.
 const BLOCK: usize = 256 << 10;
+/// Bounds the memory for a file in which no record ever ends.
 const LONGEST_RECORD: usize = 1 << 30;
-/// The bytes unpacked between looks for Ctrl-C.
+/// The bytes decoded between checks for Ctrl-C.
 const INTERRUPT_SPACING: usize = 4 << 20;
-/// The most that one step unpacks: a block of legacy LZ4, grown by the change from UTF-16.
+/// The most output of one decoding step: a block of legacy LZ4, converted from UTF-16 to UTF-8.
 const LARGEST_STEP: usize = 12 << 20;
 
 /// Why reading stopped.
@@ -42,18 +44,19 @@ impl<T: Into<Failure>> From<T> for ReadError {
 
 /// Where a reader's bytes come from.
 pub trait Input: Read {
-    /// Fails if the reader should stop. One read may unpack to gigabytes, so it is asked between.
+    /// Fails if the reader should stop. It is also called between reads, because one read may
+    /// decompress to gigabytes.
     fn check_interrupt(&mut self) -> io::Result<()>;
 }
 
-/// Some records of a text format.
+/// The records of one batch.
 #[derive(Default)]
 pub struct Records {
-    /// Where each lies in the batch's text.
+    /// The range of each record in the batch's text.
     pub spans: Vec<Range<usize>>,
-    /// A table's rows, which have no spans.
+    /// The rows of CSV or TSV, which are returned as cells instead of spans.
     pub rows: Vec<Cells>,
-    /// The line on which each begins, from 1.
+    /// The line on which each record begins, counted from 1.
     pub lines: Vec<u64>,
 }
 
@@ -63,7 +66,7 @@ pub enum Batch<'a> {
     Records(&'a [u8], Records),
     /// A cell of a TSV begins with a quote, so [`Reader::set_quotes_are_text`] must come first.
     NeedsQuoting,
-    /// There are no more.
+    /// The shard has no more records.
     End,
 }
 
@@ -73,30 +76,34 @@ enum Splitter {
     Table(Rows),
 }
 
-/// One shard, read from its start.
+/// Reads one shard from its start, as records or as decoded bytes.
 pub struct Reader<R> {
     source: R,
     input: Vec<u8>,
     input_used: usize,
     input_ended: bool,
-    /// None once all is unpacked.
+    /// None once the whole input has been decoded.
     unpacker: Option<Unpacker>,
+    /// Decoded bytes, of which the first `text_used` have been consumed.
     text: Vec<u8>,
     text_used: usize,
     /// The blank lines that were dropped before there was a splitter.
     blank_lines: u64,
-    /// The bytes unpacked since the last look for Ctrl-C.
+    /// The bytes decoded since the last check for Ctrl-C.
     unchecked: usize,
     header: bool,
     format: Option<&'static Format>,
     compression: Option<&'static str>,
     splitter: Option<Splitter>,
+    /// The number of records returned or skipped so far.
     given: u64,
+    /// The counter's result, once the whole input has been decoded.
     count: Option<Result<Count, Failure>>,
 }
 
 impl<R: Input> Reader<R> {
-    /// Reads enough to know the format. `suffix` stands in for that of the name's own format.
+    /// Reads enough to recognise the format. If `suffix` is that of a known format, it overrides
+    /// the suffix of `name`.
     pub fn open(source: R, name: &Path, suffix: &str, header: bool) -> Result<Self, ReadError> {
         let mut claim = Claim::of(name);
         if let Some(format) = FORMATS.iter().find(|format| format.suffixes.contains(&suffix)) {
@@ -129,7 +136,7 @@ impl<R: Input> Reader<R> {
         Ok(reader)
     }
 
-    /// None if the file is of no format that we count.
+    /// The media type, or None if the file is not in a format that we count.
     pub fn media_type(&self) -> Option<&'static str> {
         self.format.map(|format| format.media_type)
     }
@@ -147,7 +154,8 @@ impl<R: Input> Reader<R> {
         }
     }
 
-    /// Up to `most` unpacked bytes, for a format that others parse. None only at the end.
+    /// Returns up to `most` decoded bytes, for a format that the caller parses. The slice is empty
+    /// only at the end.
     pub fn bytes(&mut self, most: usize) -> Result<&[u8], ReadError> {
         self.fill(most.min(BLOCK))?;
         let start = self.text_used;
@@ -160,7 +168,8 @@ impl<R: Input> Reader<R> {
         self.counted().map(|count| (count.rows, count.note.clone()))
     }
 
-    /// Reads to the end, to learn what another reader of the same table must be told.
+    /// Reads to the end to find out whether a TSV's quotes are ordinary characters. The answer is
+    /// for [`Reader::set_quotes_are_text`] of another reader of the same file.
     pub fn quotes_are_text(&mut self) -> Result<bool, ReadError> {
         self.counted().map(|count| count.quotes_are_text)
     }
@@ -172,7 +181,7 @@ impl<R: Input> Reader<R> {
         }
     }
 
-    /// Up to `most` records of a text format.
+    /// Returns up to `most` records of a text format.
     pub fn next(&mut self, most: usize) -> Result<Batch<'_>, ReadError> {
         let (mut found, mut wanted) = (Records::default(), BLOCK);
         loop {
@@ -210,7 +219,7 @@ impl<R: Input> Reader<R> {
         }
     }
 
-    /// Passes `most` records, or fewer if there are no more or [`Batch::NeedsQuoting`] is next.
+    /// Skips `most` records, or fewer at the end or at [`Batch::NeedsQuoting`]. Returns how many.
     pub fn skip(&mut self, most: usize) -> Result<usize, ReadError> {
         let mut left = most;
         while left > 0 {
@@ -235,7 +244,7 @@ impl<R: Input> Reader<R> {
         matches!(&self.splitter, Some(Splitter::Table(rows)) if rows.needs_quoting())
     }
 
-    /// The problem that a scan would report, if all has been unpacked and there is one.
+    /// The problem that a scan would report. It is known only once the whole input is decoded.
     pub fn problem(&self) -> Option<&Problem> {
         match self.count.as_ref()? {
             Err(Failure::Problem(problem)) => Some(problem),
@@ -243,11 +252,13 @@ impl<R: Input> Reader<R> {
         }
     }
 
-    /// Whether the only problem is the last line of JSON Lines, which its parser refuses too.
+    /// Whether the only problem is an invalid last line of JSON Lines. That line is returned like
+    /// any other, because the caller's JSON parser will reject it.
     fn ends_in_bad_line(&self) -> bool {
         self.problem().is_some_and(|problem| problem.detail.contains(json::LAST_LINE))
     }
 
+    /// Fails unless as many records were returned as the counter found.
     fn check_count(&mut self) -> Result<(), ReadError> {
         if self.ends_in_bad_line() {
             return Ok(());
@@ -264,13 +275,14 @@ impl<R: Input> Reader<R> {
         }
     }
 
+    /// Reads to the end, and returns the counter's result.
     fn counted(&mut self) -> Result<&Count, ReadError> {
         while !self.bytes(BLOCK)?.is_empty() {}
         let count = self.count.as_ref().expect("all has been unpacked");
         count.as_ref().map_err(|failure| failure.clone().into())
     }
 
-    /// JSON may begin with any number of them, and they must not pile up.
+    /// Drops blank lines at the start of JSON, so that any number of them takes no memory.
     fn drop_blank_lines(&mut self) {
         if self.is(&json::LINES) || self.is(&json::DOCUMENT) {
             let text = &self.text[self.text_used..];
@@ -284,7 +296,7 @@ impl<R: Input> Reader<R> {
         self.format.is_some_and(|format| std::ptr::eq(format, other))
     }
 
-    /// None if more text is needed to tell.
+    /// Returns None if more text is needed to choose.
     fn choose_splitter(&self) -> Result<Option<Splitter>, Problem> {
         let (text, ended) = (&self.text[self.text_used..], self.unpacker.is_none());
         let is = |other| self.is(other);
@@ -316,12 +328,12 @@ impl<R: Input> Reader<R> {
         }))
     }
 
-    /// Unpacks until this many bytes are waiting, or all.
+    /// Decodes until `wanted` bytes are buffered or the input ends.
     fn fill(&mut self, wanted: usize) -> Result<(), ReadError> {
         if self.text.len() - self.text_used < wanted && self.unpacker.is_some() {
             self.text.drain(..std::mem::take(&mut self.text_used));
             if wanted > BLOCK {
-                // Left to double by itself, the buffer would take twice the limit.
+                // If the buffer grew by doubling, it could take twice the limit on a record.
                 self.text.try_reserve_exact(wanted + LARGEST_STEP - self.text.len())?;
             }
             while self.text.len() < wanted && self.unpacker.is_some() {
@@ -371,7 +383,7 @@ impl<R: Input> Reader<R> {
     }
 }
 
-/// The media type and compression that a name's suffixes stand for.
+/// The media type and compression that a name's suffixes indicate.
 pub fn claim(name: &Path) -> (Option<&'static str>, Option<&'static str>) {
     let claim = Claim::of(name);
     (claim.format.map(|format| format.media_type), claim.codec.map(|codec| codec.name))

@@ -4,9 +4,10 @@ use std::sync::{Condvar, Mutex, PoisonError};
 
 use crate::task::lock;
 
-/// A counting semaphore that costs nothing when there are places for all the workers.
+/// A counting semaphore that takes no lock when there are enough permits for all workers.
 pub struct Gate(Option<(Mutex<usize>, Condvar)>);
 
+/// Returns its permit when dropped.
 pub struct Pass<'a>(&'a Gate);
 
 impl Gate {

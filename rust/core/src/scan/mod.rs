@@ -1,4 +1,7 @@
 //! Hashes and counts a batch of files on every core.
+//!
+//! A scan finds the files' sizes (`stat`), takes what it can from the cache, and reads the rest in
+//! one or more passes. In a pass, the threads of `worker` take files from the `schedule`.
 
 mod gate;
 mod reading;
@@ -34,17 +37,18 @@ pub struct ScanOptions {
     pub hashes: Hashes,
     /// The SHA-256 kernels to use.
     pub engine: Engine,
-    /// What to learn besides the digest.
+    /// What to find out about each file besides its digest.
     pub read: ReadOptions,
-    /// Mapping or reading.
+    /// Whether files are mapped or read.
     pub io: IoMode,
     /// The most threads that hash or decode at once.
     pub threads: usize,
-    /// The most threads that wait on storage at once. None picks by file system.
+    /// The most threads that wait on storage at once. With None, it depends on the file system.
     pub io_depth: Option<usize>,
-    /// Where to remember the results.
+    /// The cache to use, if any.
     pub cache: Option<CacheOptions>,
-    /// Whether the paths were regular files a moment ago, and so may be opened without a look.
+    /// Whether a walk has just found the paths to be regular files, so that they may be opened
+    /// without a `stat` first.
     pub listed: bool,
     /// The device and inode of a file to leave unread, whatever its name.
     pub excluded: Option<(u64, u64)>,
@@ -65,12 +69,12 @@ impl Progress {
     }
 }
 
-/// What became of one path.
+/// The report on one file, or why it could not be read.
 pub type Outcome = Result<Report, FileError>;
 
-/// What became of a batch.
+/// The results of a scan.
 pub struct Scanned {
-    /// In the order of the paths.
+    /// One outcome for each path, in the same order.
     pub outcomes: Vec<Outcome>,
     /// How many of them came from the cache.
     pub reused: usize,
@@ -78,7 +82,7 @@ pub struct Scanned {
     pub cache_error: Option<io::Error>,
 }
 
-/// Starts scanning.
+/// Starts scanning the files in the background.
 pub fn scan(
     paths: Vec<PathBuf>,
     options: ScanOptions,
@@ -97,12 +101,12 @@ struct Scan<'a> {
     options: &'a ScanOptions,
     progress: &'a Progress,
     cancel: &'a Cancel,
-    /// The requests to have in flight while surveying.
+    /// How many `stat` requests to have in flight.
     depth: usize,
     outcomes: Vec<Outcome>,
 }
 
-/// By the place of the path in the batch.
+/// Resume points, by the index of their file's path.
 type Bookmarks = HashMap<usize, Bookmark>;
 
 impl<'a> Scan<'a> {
@@ -130,6 +134,8 @@ impl<'a> Scan<'a> {
         Scanned { outcomes: self.outcomes, reused: reused.len(), cache_error }
     }
 
+    /// Calls `stat` on the paths at these indices. Returns the files to read, and stores an error
+    /// as the outcome of each other path.
     fn survey(&mut self, places: &[usize]) -> Vec<Surveyed> {
         let (mut files, failed) = survey::survey(self.paths, places, self.depth, self.cancel);
         let unwanted = self.options.excluded;
@@ -141,7 +147,8 @@ impl<'a> Scan<'a> {
         files
     }
 
-    /// Moves the files that the cache knows from `files` to `reused`, as their keys and places.
+    /// Fills in the outcomes of cached files, and moves them from `files` to `reused` as pairs of
+    /// key and index. Returns the resume points of partly read files.
     fn reuse(
         &mut self,
         cache: &mut Cache,
@@ -169,10 +176,12 @@ impl<'a> Scan<'a> {
         bookmarks
     }
 
+    /// Reads every file, without looking for cached results.
     fn read_all(&mut self, cache: Option<&Cache>) {
         let none = Bookmarks::new();
         let mut places = Vec::from_iter(0..self.paths.len());
-        // Asking for a small file's size costs a fifth as much as reading it, and gains nothing.
+        // A `stat` of a small file costs a fifth as much as reading it, and does not improve the
+        // schedule. So if most files look small, all are opened first on that assumption.
         if let Some(usual) = self.usual_small_file() {
             let guesses: Vec<_> = places.iter().map(|&index| Surveyed { index, ..usual }).collect();
             self.progress.total.store(usual.stamp.size * guesses.len() as u64, Relaxed);
@@ -184,7 +193,8 @@ impl<'a> Scan<'a> {
         self.read(&files, cache, &none);
     }
 
-    /// One of a sample, if there are many files and nearly all of the sample are small and local.
+    /// Samples a large batch. If nearly all sampled files are small and local, returns the one of
+    /// median size.
     fn usual_small_file(&self) -> Option<Surveyed> {
         const SAMPLED: usize = 100;
         let count = self.paths.len();

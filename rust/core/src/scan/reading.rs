@@ -1,4 +1,4 @@
-//! An open file, part read.
+//! The state of one file while it is being scanned, including its entries in the cache.
 
 use std::path::Path;
 use std::time::{Instant, SystemTime};
@@ -11,25 +11,28 @@ use crate::hashing::Hashers;
 use crate::scanner::Report;
 use crate::source::{Access, Source};
 
-/// A multiple of every window that a scan starts with, and of BLAKE3's subtrees.
+/// Resume points are saved only at multiples of this offset. It is a multiple of every window size
+/// that a scan starts with, and of BLAKE3's subtree size.
 const BOOKMARK_SPACING: u64 = 2 << 20;
 
-/// Why a file leaves the schedule.
+/// How the reading of a file ended in one pass.
 pub enum End {
     Read(Outcome),
-    /// It is left for a later round, in which its decoder may need this many bytes.
+    /// The file is left for a later pass, in which its decoder may need this many bytes.
     Deferred(u64),
 }
 
+/// An open file, with its hash states and its row counter.
 pub struct Reading<'a> {
     pub source: Source,
     pub hashers: Hashers,
     pub content: Content,
-    /// Its part of the decoder budget.
+    /// The bytes of the decoder budget that this file has reserved.
     pub charged: u64,
-    /// Set if it stops before its last byte.
+    /// Set if reading has stopped before the last byte.
     pub cut: Option<End>,
-    /// Present if what is learned may be remembered.
+    /// Where to record the result. None if there is no cache, or if the file could change without
+    /// its stamp changing.
     remembered: Option<(&'a Journal, Key)>,
     bookmarked: Option<Instant>,
 }
@@ -57,7 +60,7 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// Skips to where an earlier scan stopped, if that was in this version of the file.
+    /// Skips to where an earlier scan stopped, if that scan read this version of the file.
     pub fn resume(&mut self, path: &Path, options: &ScanOptions, mark: &Bookmark) -> Option<()> {
         self.remembered.filter(|(_, key)| *key == mark.key)?;
         let hashers = Hashers::restore(mark.hashers.clone(), mark.offset, options.hashes)?;
@@ -72,6 +75,7 @@ impl<'a> Reading<'a> {
         self.cut.is_some() || self.source.remaining() == 0
     }
 
+    /// Loads the next window of the file.
     pub fn load(&mut self) {
         match self.source.load() {
             // Only now is it certain that the last window was read without a fault.
@@ -80,6 +84,7 @@ impl<'a> Reading<'a> {
         }
     }
 
+    /// Saves the state in the cache, if the offset is suitable and enough time has passed.
     fn bookmark(&mut self) -> Option<()> {
         let (journal, key) = self.remembered?;
         let offset = self.source.size() - self.source.remaining();

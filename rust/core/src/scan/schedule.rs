@@ -1,9 +1,12 @@
-//! Decides which files share a core's lanes next. It does no I/O and knows no threads.
+//! Decides which files each worker hashes next. It does no I/O and starts no threads.
 //!
-//! A worker takes some files, advances them for a short turn, and hands them back. The files with
-//! the most work left always go first, whichever worker had them last, so all tend to end together.
-//! A lane of sixteen moves at a sixteenth of the total rate, so the worker takes fewer files, and a
-//! narrower kernel, when the longest would otherwise end after the rest.
+//! A SHA-256 kernel hashes several files at once, one in each SIMD lane. A worker takes some files,
+//! advances them for a short turn, and hands them back. The files with the most work left always go
+//! first, whichever worker had them last, so that all tend to finish together.
+//!
+//! With sixteen lanes, each file advances at a sixteenth of the total rate. A worker therefore
+//! takes fewer files, and a narrower kernel, when the longest would otherwise finish after the
+//! rest.
 
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
@@ -12,11 +15,11 @@ use shardflow_sha256::Gear;
 
 use crate::codecs::Cost;
 
-/// What is left of one file. `state` is None until a worker has opened it.
+/// The unfinished part of one file. `state` is None until a worker has opened the file.
 pub struct Job<T> {
     pub index: usize,
     pub remaining: u64,
-    /// Work besides hashing, which extra lanes do not speed up.
+    /// The cost of decompression, which extra lanes do not reduce.
     pub decoding: Option<Cost>,
     pub state: Option<T>,
 }
@@ -57,21 +60,23 @@ pub struct Turn<T> {
     work: u128,
 }
 
+/// The queue of unfinished jobs that all workers share.
 pub struct Schedule<'a, T> {
     gears: &'a [Gear],
     workers: usize,
     busy_workers: usize,
     /// In rising order of work, so that the largest is popped first.
     unopened: Vec<Queued<T>>,
+    /// Open jobs that are waiting for their next turn.
     parked: BinaryHeap<Queued<T>>,
-    /// Jobs that are parked or in a worker's hands.
+    /// The number of jobs that are parked or held by a worker.
     open: usize,
     open_limit: usize,
-    /// The work of every unfinished job.
+    /// The total work of all unfinished jobs.
     work: u128,
 }
 
-/// The most files that a schedule has use for at once: the lanes, and as many again to take turns.
+/// The most open files that a schedule can use: one for each lane, and as many again waiting.
 pub fn most_open(gears: &[Gear], workers: usize) -> usize {
     2 * workers * gears[gears.len() - 1].lanes
 }
@@ -105,7 +110,7 @@ impl<'a, T> Schedule<'a, T> {
         !(self.unopened.is_empty() && self.parked.is_empty())
     }
 
-    /// The next turn, or None if every job that may be open is in other hands.
+    /// Returns the next turn, or None if other workers hold every job that may be open.
     pub fn take(&mut self) -> Option<Turn<T>> {
         let openable = self.unopened.len().min(self.open_limit.saturating_sub(self.open));
         let free_workers = self.workers - self.busy_workers;
@@ -143,7 +148,7 @@ impl<'a, T> Schedule<'a, T> {
         }
     }
 
-    /// For when the process runs out of descriptors: from now on, hold fewer files open.
+    /// Halves the number of files held open, for when the process runs out of descriptors.
     pub fn halve_open_limit(&mut self) {
         self.open_limit = (self.open_limit / 2).max(1);
     }
@@ -152,6 +157,7 @@ impl<'a, T> Schedule<'a, T> {
         self.gears[self.gears.len() - 1]
     }
 
+    /// The nanoseconds to hash a byte when the widest kernel is full.
     fn best_nanos(&self) -> f64 {
         1.0 / self.top_gear().rate(usize::MAX)
     }
@@ -173,8 +179,9 @@ impl<'a, T> Schedule<'a, T> {
         }
     }
 
-    /// While many files are unopened, open ones are finished first, which keeps reads long and
-    /// ascending. Near the end all take turns, so that no lane is left with a file to itself.
+    /// Takes the next job. While many files are unopened, the open ones are finished first, which
+    /// keeps reads long and sequential. Near the end all files take turns, so that no file is left
+    /// to run alone.
     fn pop_most_urgent(&mut self) -> Option<Queued<T>> {
         let may_open = self.open < self.open_limit;
         let prefer_unopened = match (self.parked.peek(), self.unopened.last()) {
@@ -188,7 +195,8 @@ impl<'a, T> Schedule<'a, T> {
         self.unopened.pop().inspect(|_| self.open += 1)
     }
 
-    /// An open decoder holds memory, so no more files take turns than twice the lanes they fill.
+    /// Whether few enough files remain for all to take turns. An open decoder holds memory, so the
+    /// limit is twice the number of lanes that such files would fill.
     fn is_near_the_end(&self, next: &Queued<T>) -> bool {
         let left = self.open + self.unopened.len();
         let lanes = || self.best_pace(std::iter::repeat(next)).width;
@@ -196,7 +204,7 @@ impl<'a, T> Schedule<'a, T> {
         left <= self.open_limit && may_wait && left <= 2 * self.workers * lanes()
     }
 
-    /// How many of these jobs, from the first, to run together for the scan to end soonest.
+    /// Chooses how many of the first jobs to run together so that the scan finishes soonest.
     fn best_width(&self, jobs: &[Queued<T>]) -> usize {
         let each = (self.open + self.unopened.len()).div_ceil(self.workers);
         let usual = self.best_pace(jobs.iter().take(each));
@@ -209,7 +217,7 @@ impl<'a, T> Schedule<'a, T> {
         for pace in self.gears.iter().map(|gear| self.pace(gear, jobs.iter())) {
             let longest = lengths.clone().take(pace.width).fold(0.0, f64::max);
             let mut end = all_end(pace.usage, usual.usage).max(longest * pace.nanos);
-            // If the files left to the others are as urgent, they must go as narrow.
+            // If the jobs left for other workers are as long, they will need as narrow a kernel.
             if shortest * usual.nanos > end {
                 end = end.max(all_end(pace.usage, pace.usage));
             }
@@ -220,6 +228,7 @@ impl<'a, T> Schedule<'a, T> {
         best.width
     }
 
+    /// The estimate for the kernel that uses the core best on these jobs.
     fn best_pace<'j>(&self, jobs: impl Iterator<Item = &'j Queued<T>> + Clone) -> Pace
     where
         T: 'j,
@@ -243,11 +252,11 @@ impl<'a, T> Schedule<'a, T> {
     }
 }
 
-/// A compressed file cannot be resumed in the middle, so a core holds back no more than these
-/// nanoseconds of work on such files for the sake of its lanes.
+/// A compressed file cannot be resumed in the middle, so an interruption loses all work on it. A
+/// worker therefore runs such files together only up to this many nanoseconds of work.
 const AT_STAKE: u128 = 4_000_000_000;
 
-/// How many of these jobs, from the first, may run together.
+/// How many of the first jobs may run together within `AT_STAKE`.
 fn most_at_stake<T>(jobs: &[Queued<T>]) -> usize {
     let mut work = 0;
     let fits = |queued: &&Queued<T>| {
@@ -257,15 +266,16 @@ fn most_at_stake<T>(jobs: &[Queued<T>]) -> usize {
     jobs.iter().take_while(fits).count().max(1)
 }
 
-/// A gain smaller than this is within the error of the measured rates.
+/// A wider kernel must be this much faster. A smaller gain is within the error of calibration.
 const WORTHWHILE: f64 = 1.02;
 
-/// How some jobs would run in one gear.
+/// An estimate of how some jobs would run on one kernel.
 struct Pace {
+    /// The number of lanes filled.
     width: usize,
-    /// The time in which each gains a byte.
+    /// The nanoseconds in which every job advances by one byte.
     nanos: f64,
-    /// The part of the core's best rate that this is.
+    /// The throughput, as a fraction of the core's best.
     usage: f64,
 }
 

@@ -1,4 +1,4 @@
-//! Learns of files without reading them.
+//! Finds the size, stamp and kind of file system of many files in parallel, without reading them.
 
 use std::collections::HashMap;
 use std::fs::{File, Metadata};
@@ -12,9 +12,10 @@ use crate::stamp::Stamp;
 use crate::sys;
 use crate::task::{Cancel, Task, map_in_parallel};
 
+/// What is known about a regular file before it is opened.
 #[derive(Clone, Copy)]
 pub struct Surveyed {
-    /// The place of its path in the batch.
+    /// The index of the file's path in the batch.
     pub index: usize,
     pub stamp: Stamp,
     pub device: u64,
@@ -22,7 +23,7 @@ pub struct Surveyed {
     pub in_memory: bool,
 }
 
-/// How many requests to have in flight for these paths, which are judged by the first.
+/// Chooses how many requests to have in flight, from the file system of the first path.
 pub(super) fn depth_for(paths: &[PathBuf], threads: usize, io_depth: Option<usize>) -> usize {
     let remote = || paths.len() > 1 && sys::is_remote(&paths[0]);
     let depth = io_depth.unwrap_or_else(|| sys::default_io_depth(threads, remote()));
@@ -33,12 +34,14 @@ fn regular(path: &Path) -> Result<Metadata, FileError> {
     require_regular(path.metadata()?)
 }
 
-/// NFS answers `stat` from what it saw up to a minute ago, but asks the server on `open`.
+/// Gets up-to-date metadata. NFS answers `stat` from a cache that may be a minute old, but asks the
+/// server on `open`.
 pub(super) fn opened(path: &Path) -> Result<Metadata, FileError> {
     Ok(File::open(path)?.metadata()?)
 }
 
-/// Of the paths at these places, the regular files, in order, and those that are something else.
+/// Calls `stat` on the paths at these indices. Returns the regular files in order, and the index
+/// and error of every other path.
 pub fn survey(
     paths: &[PathBuf],
     places: &[usize],
@@ -63,7 +66,7 @@ pub fn survey(
     (files, failed)
 }
 
-/// Starts finding each regular file's size. With `open`, it must be readable too.
+/// Starts finding the size of each regular file. With `open`, each must also be readable.
 pub fn sizes(
     paths: Vec<PathBuf>,
     open: bool,

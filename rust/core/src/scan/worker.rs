@@ -1,4 +1,4 @@
-//! The threads that take turns from the schedule and move the bytes.
+//! The worker threads of a scan, which take turns from the schedule and read, hash and count.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -23,24 +23,28 @@ use crate::task::{CANCEL_POLL, Cancel, in_parallel, lock};
 
 /// The memory for all decoders' windows together. It holds the largest that zstd or xz can ask for.
 pub const DECODER_BUDGET: u64 = 3 << 30;
-/// The memory for all open files' windows together, until each is down to the smallest window.
+/// The memory for the read windows of all open files. It is exceeded only if every window is
+/// already at the minimum.
 const WINDOW_BUDGET: usize = 128 << 20;
+/// Windows are large where few files are open, because each unmapping interrupts the other cores.
+/// With smaller windows, that cost BLAKE3 about 8%.
 const LARGEST_WINDOW: usize = 8 << 20;
 const SMALLEST_WINDOW: usize = 256 << 10;
-/// A local read is copied, so it is kept small enough to be hashed from the CPU's cache.
+/// The size of a plain read from a local disk. It is small so that the copy is still in the CPU's
+/// cache when it is hashed.
 pub const LOCAL_READ: usize = 64 << 10;
-/// The bytes hashed, over all lanes, before they are counted: few enough to be in cache still.
+/// The bytes hashed across all lanes before they are counted, while still in the CPU's cache.
 const STEP: usize = 256 << 10;
-/// The bytes of each file in one turn.
+/// How far each file advances before the worker returns to the schedule.
 const TURN: usize = 2 << 20;
 /// The window of a file that several threads hash together: for each of them, and at most.
 const SHARED_WINDOW: (usize, usize) = (8 << 20, 64 << 20);
-/// BLAKE3 fills a core with one stream. The time is a rough one.
+/// The scheduler's rough estimate for BLAKE3, which fills a core with a single stream.
 const BLAKE3_GEARS: &[Gear] = &[Gear { kernel: "blake3", lanes: 1, nanos: 0.25 }];
-/// How often opening may fail in a row for want of a descriptor before that is the file's error.
+/// After this many consecutive failures for lack of a descriptor, the error becomes the file's.
 const OPEN_ATTEMPTS: usize = 100;
 
-/// One pass over some files.
+/// One pass over some files. A file may be deferred to a later pass.
 pub struct Round<'a> {
     pub paths: &'a [PathBuf],
     pub files: &'a [Surveyed],
@@ -52,25 +56,29 @@ pub struct Round<'a> {
     pub open_limit: usize,
     /// The decoder memory past which files are deferred.
     pub budget: u64,
-    /// Whether the files are only guessed to be small and local. Those that are not are deferred.
+    /// Whether the files are only assumed to be small and local. Any that is not is deferred.
     pub guessed: bool,
 }
 
 type OpenJob<'a> = Job<Box<Reading<'a>>>;
 type OpenTurn<'a> = Turn<Box<Reading<'a>>>;
 
+/// The state that the worker threads of one pass share.
 struct Crew<'a> {
     round: &'a Round<'a>,
     schedule: Mutex<Schedule<'a, Box<Reading<'a>>>>,
     changed: Condvar,
+    /// The number of workers that are waiting on `changed`.
     sleepers: AtomicUsize,
+    /// Limits the workers that hash or decode at once.
     cpu: Gate,
+    /// Limits the workers that wait for I/O at once.
     storage: Gate,
     guard: Option<Arc<FaultGuard>>,
     window: usize,
     decoder_memory: AtomicU64,
     failed_opens: AtomicUsize,
-    /// For BLAKE3, once there are fewer files than threads.
+    /// The threads that share one file's BLAKE3, once there are fewer files than threads.
     pool: OnceLock<Option<ThreadPool>>,
 }
 
@@ -120,9 +128,10 @@ impl Round<'_> {
 }
 
 impl<'a> Crew<'a> {
+    /// The loop of one worker. Returns the files that it ended, by index into the pass's files.
     fn work(&self) -> Vec<(usize, End)> {
         let mut ended = Vec::new();
-        // A million shards usually have one schema, which is then held once a worker.
+        // A million shards usually share one schema, so each worker keeps a single copy of it.
         let mut schemas: HashSet<Arc<[Column]>> = HashSet::new();
         let mut previous = None;
         while let Some(mut turn) = self.next_turn(previous) {
@@ -142,6 +151,7 @@ impl<'a> Crew<'a> {
         ended
     }
 
+    /// Returns the previous turn to the schedule, and waits for another. None ends the worker.
     fn next_turn(&self, previous: Option<OpenTurn<'a>>) -> Option<OpenTurn<'a>> {
         let mut schedule = lock(&self.schedule);
         if let Some(turn) = previous {
@@ -178,7 +188,7 @@ impl<'a> Crew<'a> {
             }
         });
 
-        // A decoder that resumes finds its history gone from the cache, so it takes long steps.
+        // After a pause, a decoder's history has left the CPU's cache, so decoders take long steps.
         let decoding = jobs.iter().any(|job| job.decoding.is_some());
         let mut lanes: Vec<&mut Reading> =
             jobs.iter_mut().filter_map(|job| job.state.as_deref_mut()).collect();
@@ -207,7 +217,8 @@ impl<'a> Crew<'a> {
         self.round.progress.done.fetch_add(advanced, Relaxed);
     }
 
-    /// Leaves the job unopened, to be tried again, while the process has no descriptor to spare.
+    /// Opens the job's file if necessary. If the process is out of descriptors, the job stays
+    /// unopened and is tried again later.
     fn open(&self, job: &mut OpenJob<'a>) -> Result<(), Box<End>> {
         if job.state.is_some() {
             return Ok(());
@@ -283,7 +294,8 @@ impl<'a> Crew<'a> {
         }
     }
 
-    /// Threads to share a turn's only file among, if others would be idle and BLAKE3 is wanted.
+    /// Returns a thread pool if the turn is one long file, BLAKE3 is wanted, and cores would
+    /// otherwise be idle.
     fn pool_for(&self, turn: &OpenTurn) -> Option<&ThreadPool> {
         let ScanOptions { hashes, threads, .. } = *self.round.options;
         let is_long = matches!(&turn.jobs[..], [job] if job.remaining > TURN as u64);
@@ -292,7 +304,8 @@ impl<'a> Crew<'a> {
             .then(|| self.pool.get_or_init(start).as_ref())?
     }
 
-    /// Takes a whole window, with BLAKE3 on many threads and all else following it in order.
+    /// Processes a whole window. BLAKE3 runs on many threads, and SHA-256 and counting follow it in
+    /// order.
     fn shared_step(&self, reading: &mut Reading, pool: &ThreadPool, unfinished: usize) {
         let (each, most) = SHARED_WINDOW;
         reading.source.share((each * (pool.current_num_threads() / unfinished)).min(most));
@@ -309,6 +322,7 @@ impl<'a> Crew<'a> {
         source.consume(window.len());
     }
 
+    /// Counts a piece of a file, and defers the file if its decoder exceeds the memory budget.
     fn count(
         &self,
         piece: &[u8],
@@ -325,9 +339,9 @@ impl<'a> Crew<'a> {
         });
     }
 
-    /// Raises a file's part of the decoder budget to `needed`. False if that overdraws it.
+    /// Raises a file's reservation to `needed`. Returns false if that exceeds the decoder budget.
     fn charge(&self, charged: &mut u64, needed: u64) -> bool {
-        /// Windows this small are ordinary, and never a reason to start a file again.
+        /// Decoder windows up to this size are ordinary, and are not counted against the budget.
         const FREE: u64 = 16 << 20;
         if needed <= FREE.max(*charged) {
             return true;
@@ -340,7 +354,7 @@ impl<'a> Crew<'a> {
         if reading.charged > 0 {
             self.decoder_memory.fetch_sub(reading.charged, Relaxed);
         }
-        // A decoder that was told to stop has no true count, which must not reach the cache.
+        // A cancelled decoder leaves a wrong count, which must not reach the cache.
         if self.round.cancel.is_set() {
             return End::Read(Err(FileError::from_errno(libc::ECANCELED)));
         }

@@ -1,9 +1,9 @@
-//! Finds the bytes that give delimited text its structure, 64 at a time.
+//! Finds the quotes, delimiters and line breaks of CSV, 64 bytes at a time.
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
 
-/// One bit for each byte of a block, the first byte's lowest.
+/// Bit masks over a block of 64 bytes. The lowest bit is for the first byte.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Classes {
     pub quotes: u64,
@@ -14,12 +14,13 @@ pub struct Classes {
     pub odd_quotes: u64,
 }
 
-/// A visitor is passed by value, which lets its state stay in registers.
+/// Consumes the masks of each block. It is passed by value, so that its state stays in registers.
 pub trait BlockVisitor {
     /// Mark it `#[inline(always)]`, so that it is compiled with the kernel's instructions.
     fn visit(&mut self, classes: Classes);
 }
 
+/// Passes each block's masks to `visitor`, using the widest instructions that the CPU has.
 pub fn visit_blocks<V: BlockVisitor>(blocks: &[[u8; 64]], delimiter: u8, visitor: V) -> V {
     #[cfg(target_arch = "x86_64")]
     if has_avx2_and_bit_instructions() && is_x86_feature_detected!("avx512bw") {

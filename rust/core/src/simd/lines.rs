@@ -1,6 +1,7 @@
 //! Counts lines where none begins with white space, as is usual in JSON Lines.
 
-/// The number of LFs before the last byte, or None if one is followed by a byte up to 0x20.
+/// Counts the LFs before the last byte. Returns None if any is followed by white space or a control
+/// character, because that line may be blank.
 pub fn count_plain_line_starts(bytes: &[u8]) -> Option<u64> {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("popcnt") {

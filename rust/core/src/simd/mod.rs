@@ -1,4 +1,5 @@
-//! Byte searches that run beside hashing, and so must cost a small part of it.
+//! Vectorised byte searches. They run on every byte that is hashed, so they must cost far less than
+//! hashing does.
 
 #![allow(unsafe_code)]
 

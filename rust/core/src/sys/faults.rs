@@ -1,7 +1,7 @@
-//! Turns SIGBUS inside our own mappings into a flag, and passes on every other.
+//! Turns SIGBUS inside our own mappings into a flag, and forwards every other SIGBUS.
 //!
-//! Touching a mapped page raises SIGBUS when the file has been cut or the disk fails. The handler
-//! puts zeros in place of that mapping and lets the thread carry on.
+//! Touching a mapped page raises SIGBUS when the file has been truncated or the disk fails. The
+//! handler replaces that mapping with zeros and lets the thread continue.
 
 #![allow(unsafe_code)]
 
@@ -152,6 +152,7 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
     }
 }
 
+/// If the address is in the slot's range, flags the slot and maps zeros over the range.
 fn blank_if_inside(slot: &Slot, address: usize) -> bool {
     let start = slot.start.load(SeqCst);
     let length = slot.length.load(SeqCst);

@@ -1,11 +1,11 @@
-//! Facts about, and hints to, the file system under a file.
+//! Identifies the kind of file system that a file is on, and requests read-ahead.
 
 use std::fs::File;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-/// True for network and FUSE file systems, where requests are slow and page faults slower, and for
-/// any other that is as slow to say the same thing twice.
+/// True for network and FUSE file systems, where requests are slow and page faults are slower. Also
+/// true for any other on which two `stat` calls in a row each take over a millisecond.
 pub fn is_remote(path: &Path) -> bool {
     let is_slow = || {
         let started = Instant::now();

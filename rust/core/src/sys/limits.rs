@@ -2,12 +2,12 @@
 
 use rustix::process::{Resource, getrlimit};
 
-/// One for each core that CPU affinity and the cgroup's quota allow; `std` looks at both.
+/// One thread for each core that CPU affinity and the cgroup's quota allow. `std` checks both.
 pub fn default_threads() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Requests in flight. A network file system needs many, to hide its round trips.
+/// How many requests to have in flight. A network file system needs many, to hide its latency.
 pub fn default_io_depth(threads: usize, remote: bool) -> usize {
     if remote { threads.max(32) } else { threads }
 }

@@ -1,4 +1,4 @@
-//! What we ask of the operating system beyond `std`.
+//! The services of the operating system that `std` does not offer.
 
 mod faults;
 mod filesystem;

@@ -7,10 +7,11 @@
 
 use std::fs::File;
 
-/// True if every write from now on will update the times. Call it before the file is read.
+/// Tries to ensure that every later write updates the file's times, and returns whether that
+/// succeeded. Call it before the file is read.
 ///
-/// Starting writeback is enough, and is free for a clean file. A `recent` one is likely to be dirty,
-/// so it is spared that if nobody can have it mapped for writing.
+/// Starting writeback is enough, and costs nothing for a clean file. A `recent` file is probably
+/// dirty, so writeback is skipped if no process can have it mapped for writing.
 #[cfg(target_os = "linux")]
 pub fn expose_mapped_writes(file: &File, recent: bool) -> bool {
     use std::os::fd::AsRawFd;
@@ -27,7 +28,8 @@ pub fn expose_mapped_writes(file: &File, recent: bool) -> bool {
     }
 }
 
-/// A read lease is refused while a file is open or mapped for writing. None if we may not ask.
+/// Whether the file is open or mapped for writing, in which case a read lease is refused. Returns
+/// None if we are not allowed to take leases on it.
 #[cfg(target_os = "linux")]
 fn has_writers(file: &File) -> Option<bool> {
     use std::os::fd::AsRawFd;
@@ -36,7 +38,8 @@ fn has_writers(file: &File) -> Option<bool> {
     const F_SETSIG: i32 = 10;
     // SAFETY: the descriptor is open, and these commands take an integer.
     let set = |command, value: i32| unsafe { libc::fcntl(file.as_raw_fd(), command, value) == 0 };
-    // A writer that comes during the lease sends us a signal. SIGIO would end the process.
+    // A writer that arrives during the lease sends us a signal. The default, SIGIO, would end the
+    // process, so SIGURG is used.
     set(F_SETSIG, libc::SIGURG).then_some(())?;
     if set(libc::F_SETLEASE, libc::F_RDLCK) {
         set(libc::F_SETLEASE, libc::F_UNLCK);

@@ -22,7 +22,7 @@ use select::{Position, Selector};
 /// each other, the paths grow with the factorial of their number.
 const MOST_PATHS_TO_A_LINK: u32 = 64;
 
-/// Why an entry that holds no data of its own was passed over.
+/// Why an entry that cannot be a shard was skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Skip {
     /// A link to a folder that contains it.
@@ -32,7 +32,7 @@ pub enum Skip {
 }
 
 impl Skip {
-    /// For a warning.
+    /// The reason, in words for a warning.
     pub fn reason(self) -> &'static str {
         match self {
             Skip::Loop => "a link to a folder that contains it",
@@ -41,7 +41,7 @@ impl Skip {
     }
 }
 
-/// Every wanted entry is in one of these lists, in no set order.
+/// The result of a walk. Every selected entry is in one of these lists, in no particular order.
 #[derive(Debug, Default)]
 pub struct Listing {
     /// Regular files, and links to them.
@@ -54,7 +54,8 @@ pub struct Listing {
 
 /// Starts listing, with as many requests in flight as a scan with these settings would have.
 ///
-/// The whole walk fails, with a path, if links multiply or if memory or descriptors run out.
+/// The whole walk fails, with the path concerned, if a link is reached by too many paths or if
+/// memory or descriptors run out.
 pub fn walk(
     roots: Vec<Root>,
     threads: usize,
@@ -84,7 +85,7 @@ pub fn walk(
 /// A device and an inode.
 type Identity = (u64, u64);
 
-/// What the folders under one root share.
+/// The state that all folders under one root share.
 struct Tree {
     root: PathBuf,
     selector: Selector,
@@ -94,7 +95,8 @@ struct Tree {
 }
 
 impl Tree {
-    /// The counts of a whole walk do not depend on its order, so neither does passing the limit.
+    /// Counts one visit to a link. The final counts do not depend on the order of the walk, so
+    /// neither does whether the limit is exceeded.
     fn count_link(&self, folder: &Metadata, name: OsString) {
         let mut links = lock(&self.links);
         let count = links.entry(((folder.dev(), folder.ino()), name)).or_default();
@@ -103,7 +105,7 @@ impl Tree {
     }
 }
 
-/// A folder's identity, and those of the folders that led to it.
+/// A linked list of a folder and the folders that led to it, for detecting loops.
 struct Trail {
     identity: Identity,
     above: Option<Arc<Trail>>,
@@ -120,6 +122,7 @@ impl Trail {
     }
 }
 
+/// A folder that is waiting to be listed.
 struct Folder {
     path: PathBuf,
     above: Option<Arc<Trail>>,
@@ -132,7 +135,7 @@ fn openable(path: &Path) -> &Path {
 }
 
 impl Folder {
-    /// None if the filters leave all of it out.
+    /// Returns None if the filters exclude everything under the root.
     fn root(root: Root) -> Option<Folder> {
         // A link to a folder above the root is a loop too, and must not pull in its other children.
         let real = fs::canonicalize(openable(&root.folder)).unwrap_or_default();
@@ -197,6 +200,7 @@ fn joined(folder: &Path, name: &OsStr) -> PathBuf {
     path
 }
 
+/// The type of an entry, or of its target if it is a link.
 fn followed_type(entry: &DirEntry) -> Result<fs::FileType, FileError> {
     let kind = entry.file_type()?;
     if !kind.is_symlink() {
@@ -209,6 +213,7 @@ fn followed_type(entry: &DirEntry) -> Result<fs::FileType, FileError> {
     }
 }
 
+/// The folders that remain to be listed, shared by all threads.
 struct Queue<'a> {
     /// The folders waiting, and how many are being listed.
     state: Mutex<(Vec<Folder>, usize)>,

@@ -1,26 +1,29 @@
-//! Matches paths against wildcard patterns one name at a time, so that a walk can prune.
+//! Matches paths against wildcard patterns one name at a time, so that a walk can skip folders that
+//! cannot match.
 
 use glob::Pattern;
 use smallvec::SmallVec;
 
+/// One component of a pattern, between slashes.
 enum Part {
     /// `**`: any number of folders.
     Folders,
     Wildcard(Pattern),
-    /// The text before and after a lone star, which is most patterns, and far quicker to match.
+    /// The text before and after a single star. Most patterns have this form, which is much quicker
+    /// to match.
     Ends(String, String),
     /// Text that is no valid pattern, such as one with an unclosed bracket.
     Literal(String),
     End,
 }
 
-/// Several patterns, laid end to end.
+/// Several patterns, with their parts stored one after another.
 pub struct Patterns {
     parts: Vec<Part>,
     starts: Vec<usize>,
 }
 
-/// The places in the patterns that the names so far have led to.
+/// The indices of the parts that can match the next name, like the active states of an NFA.
 #[derive(Clone, Default)]
 pub struct Places(SmallVec<[usize; 8]>);
 
@@ -64,6 +67,7 @@ impl Patterns {
         places.0.iter().any(|&place| !matches!(self.parts[place], Part::End))
     }
 
+    /// Adds the parts that are reached when a `**` matches no folder at all.
     fn reach(&self, places: impl Iterator<Item = usize>) -> Places {
         let mut reached = SmallVec::new();
         for mut place in places {

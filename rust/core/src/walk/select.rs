@@ -1,4 +1,4 @@
-//! Which entries under a root are wanted.
+//! Decides which entries under a root are selected, from its patterns and filters.
 
 use std::path::{Path, PathBuf};
 
@@ -6,27 +6,27 @@ use super::pattern::{Patterns, Places};
 
 /// A folder to list.
 pub struct Root {
-    /// Found paths begin with this. An empty path is the working folder.
+    /// Every path that is found begins with this. An empty path is the working folder.
     pub folder: PathBuf,
-    /// If any, only files that match one, or lie in a folder that does.
+    /// If there are any, a file must match one, or be inside a folder that does.
     pub patterns: Vec<String>,
-    /// The names that the filters see before those below the folder.
+    /// A path that is put before each path below the folder when the filters are applied.
     pub lead: PathBuf,
-    /// Further conditions.
+    /// The include and exclude patterns.
     pub filters: Filters,
 }
 
 /// Conditions on the path below a root. A pattern that matches a folder covers all that is in it.
 #[derive(Clone, Default)]
 pub struct Filters {
-    /// If any, a file must match one.
+    /// If there are any, a file must match one.
     pub include: Vec<String>,
     /// A file must match none.
     pub exclude: Vec<String>,
 }
 
 impl Filters {
-    /// Whether each of these paths, taken as lying below a root, passes.
+    /// Whether each path, taken as relative to a root, passes the filters.
     pub fn admit(self, paths: &[PathBuf]) -> Vec<bool> {
         let (selector, start) = Selector::of(&[], &self);
         let admit = |path: &PathBuf| selector.follow(start.clone(), path);
@@ -34,7 +34,7 @@ impl Filters {
     }
 }
 
-/// Whether each path itself matches one of the patterns. That a folder above it does is not enough.
+/// Whether each path itself matches one of the patterns. A match of a parent folder does not count.
 pub fn match_exactly(patterns: &[String], paths: &[PathBuf]) -> Vec<bool> {
     let patterns = Patterns::new(patterns);
     let advance =
@@ -45,13 +45,15 @@ pub fn match_exactly(patterns: &[String], paths: &[PathBuf]) -> Vec<bool> {
         .collect()
 }
 
+/// The compiled patterns and filters of one root.
 pub struct Selector {
     /// The root's patterns and the includes. Each must be satisfied.
     required: [Patterns; 2],
     exclude: Patterns,
 }
 
-/// How far a path has come in each set of patterns. None in `required` means already satisfied.
+/// How far a path has matched each set of patterns. None in `required` means that the set is
+/// already satisfied.
 #[derive(Clone)]
 pub struct Position {
     required: [Option<Places>; 2],
@@ -83,7 +85,8 @@ impl Selector {
         (Selector { required, exclude }, position)
     }
 
-    /// None if neither the entry nor anything below it can be wanted.
+    /// Advances from a folder to one of its entries. Returns None if neither the entry nor anything
+    /// below it can be selected.
     pub fn enter(&self, folder: &Position, name: &str) -> Option<Position> {
         let exclude = self.exclude.advance(&folder.exclude, name);
         if self.exclude.matched(&exclude) {

@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return; // may be taken for unfilled space
     }
 
-    // Past the sample by which the layout is judged, the answer is the csv crate's.
+    // Beyond the sample that the layout is inferred from, the count must equal the csv crate's.
     let filler = format!("{},1\n", "x".repeat(1000)).repeat(66);
     let records = |ending: &[u8]| {
         let text = [b"a,b\n", data, ending].concat();

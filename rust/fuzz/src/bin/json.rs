@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         return; // may be taken for unfilled space
     }
 
-    // Past the bytes by which content is recognised, the answer is serde_json's.
+    // Beyond the bytes that content is recognised by, the result must agree with serde_json.
     let text = [&b"{}\n".repeat(400), data, b"\n"].concat();
     let blank = |line: &&[u8]| line.iter().all(|byte| matches!(byte, b' ' | b'\t'..=b'\r'));
     let lines: Vec<_> = text.split(|byte| *byte == b'\n').filter(|line| !blank(line)).collect();

@@ -1,4 +1,4 @@
-//! Eight lanes, for CPUs that have neither the SHA extensions nor AVX-512.
+//! The eight-lane kernel, for CPUs that have neither the SHA extensions nor AVX-512.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;

@@ -1,4 +1,4 @@
-//! Sixteen lanes. Rotates and three-input logic are single instructions here.
+//! The sixteen-lane kernel. AVX-512 has single instructions for rotates and three-input logic.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -13,7 +13,8 @@ pub fn compress(states: &mut [State], inputs: &[&[Block]]) {
     unsafe { vector::compress::<16, Avx512>(states, inputs) }
 }
 
-/// The words of sixteen blocks with the round constants added, a row for each two rounds.
+/// The message schedules of sixteen blocks, with the round constants added. Each row holds the
+/// words for two rounds.
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 pub struct Schedule(pub [[u64; 16]; 32]);

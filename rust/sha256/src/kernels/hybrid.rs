@@ -1,8 +1,12 @@
-//! The SHA extensions for the rounds, and AVX-512 for the message schedule.
+//! The `sha-ni-avx512` kernel: the SHA extensions run the rounds, and AVX-512 computes the message
+//! schedule.
 //!
-//! On Intel's cores `sha256msg1` and `sha256msg2` are so slow that interleaving streams gains
-//! nothing. A block's schedule needs no earlier state, so sixteen blocks of one stream get theirs
-//! together, and the SHA unit is left with the rounds alone.
+//! On Intel's cores, `sha256msg1` and `sha256msg2` are so slow that interleaving streams gains
+//! nothing. A block's schedule does not depend on earlier blocks, so this kernel computes it for
+//! sixteen blocks of a stream at once, and leaves only the rounds to the SHA unit.
+//!
+//! On Ice Lake it hashes 1.6 to 1.7 GB/s a core with 2 or 3 streams, against at most 1.2 GB/s for
+//! `sha-ni`. On Zen 5 it is slower than `sha-ni`, and calibration never picks it.
 
 use std::arch::asm;
 use std::array;

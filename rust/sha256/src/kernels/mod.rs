@@ -1,4 +1,7 @@
-//! The compression function, once for each instruction set.
+//! The implementations of SHA-256's compression function, one for each instruction set.
+//!
+//! A kernel hashes one stream in each of its lanes. Some kernels come in several widths, and a
+//! kernel at one width is a `Routine`.
 
 #![allow(unsafe_code)]
 
@@ -20,13 +23,15 @@ pub(crate) use constants::INITIAL_STATE;
 pub(crate) type State = [u32; 8];
 pub(crate) type Block = [u8; BLOCK];
 
-/// Takes exactly its number of lanes, all of one length. Unsafe only in needing its CPU features.
+/// Takes one state and one input for each lane, with inputs of equal length. It is unsafe only
+/// because it needs certain CPU features.
 type Compress = unsafe fn(&mut [State], &[&[Block]]);
 
 /// One implementation of SHA-256. Holding a value proves that this CPU can run it.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
     name: &'static str,
+    /// Each number of lanes that the kernel supports, with its function.
     widths: &'static [(usize, Compress)],
 }
 

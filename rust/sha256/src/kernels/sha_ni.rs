@@ -1,4 +1,5 @@
-//! The SHA extensions, with `N` streams interleaved to hide the latency of `sha256rnds2`.
+//! The `sha-ni` kernel: the SHA extensions, with `N` streams interleaved to hide the latency of
+//! `sha256rnds2`.
 
 use std::arch::asm;
 use std::arch::x86_64::*;
@@ -7,7 +8,7 @@ use std::array;
 use super::constants::ROUND_CONSTANTS;
 use super::{Block, State, prefetch_after};
 
-/// The state as the instructions want it, named from the highest word to the lowest.
+/// The state in the layout that the instructions use, named from the highest word to the lowest.
 #[derive(Clone, Copy)]
 pub struct Packed {
     pub abef: __m128i,

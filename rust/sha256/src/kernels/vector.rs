@@ -1,4 +1,5 @@
-//! SHA-256 with one stream in each 32-bit element of a vector.
+//! The algorithm that the AVX2 and AVX-512 kernels share: SHA-256 with one stream in each 32-bit
+//! element of a vector.
 
 use std::array;
 

@@ -1,4 +1,5 @@
-//! Records as JSON, spelled exactly as Python's `json.dumps(indent=2, sort_keys=True)` does.
+//! Reads and writes records as JSON, formatted exactly as by Python's `json.dumps(indent=2,
+//! sort_keys=True)`.
 
 mod read;
 mod text;

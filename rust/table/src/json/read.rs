@@ -11,12 +11,12 @@ use super::text::canonical;
 use crate::table::{Key, Table, TableBuilder};
 use crate::{Fault, MOST_FIELDS, MOST_RECORDS};
 
-/// The keys beside `records`, each with its JSON text.
+/// The manifest's top-level keys other than `records`, each with its value as JSON text.
 pub type Header = Vec<(String, String)>;
 
 /// Why a manifest was not read.
 pub struct Unread {
-    /// The first thing that was not as expected.
+    /// A description of the first error.
     pub fault: Fault,
     /// Whether a more lenient reader would fail too.
     pub certain: bool,

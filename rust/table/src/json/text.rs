@@ -1,4 +1,4 @@
-//! The one spelling of a JSON value.
+//! Formats JSON values in one canonical way, so that equal values have equal text.
 
 use std::collections::BTreeMap;
 use std::io::Write;
@@ -7,10 +7,10 @@ use serde::de::Error as _;
 use serde_json::value::RawValue;
 use serde_json::{Error, from_str};
 
-/// Each level is parsed anew, so depth costs time.
+/// Each level of nesting is parsed again, so this limit bounds the time.
 const DEEPEST: usize = 32;
 
-/// A JSON string, in ASCII.
+/// Encodes text as a JSON string, with everything outside ASCII escaped.
 pub fn quoted(text: &str) -> String {
     let mut out = Vec::new();
     push_quoted(&mut out, text.as_bytes());
@@ -26,7 +26,7 @@ pub fn push_quoted(out: &mut Vec<u8>, text: &[u8]) {
     if text.iter().fold(true, |all, byte| all & is_plain(byte)) {
         out.extend_from_slice(text);
     } else {
-        // `str` would refuse a lone surrogate, so the letters are decoded here.
+        // `str` would reject a lone surrogate, so the characters are decoded here.
         for letter in text.chunk_by(|_, next| next & 0xc0 == 0x80) {
             match letter {
                 [byte] if is_plain(byte) => out.push(*byte),

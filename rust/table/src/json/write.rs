@@ -1,11 +1,11 @@
-//! Writes records.
+//! Writes a table's records as the items of a JSON array.
 
 use std::ops::Range;
 
 use super::text::{push_quoted, quoted};
 use crate::table::{Key, Table};
 
-/// Appends these rows as items of a list, `depth` levels in. Each begins with its line break.
+/// Appends these rows, indented by `depth` levels. Each item begins with a line break.
 pub fn write(table: &Table, rows: Range<usize>, depth: usize, out: &mut Vec<u8>) {
     let outer = format!("\n{}", "  ".repeat(depth));
     let inner = format!("{outer}  ");

@@ -1,4 +1,4 @@
-//! The `parquet` crate panics on some damage.
+//! Catches the panics that the `parquet` crate raises on some damaged files.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
@@ -10,7 +10,8 @@ thread_local! {
     static GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Makes a panic an error, which prints nothing. What `work` used must not be used after one.
+/// Runs `work`, and turns a panic into an error without printing it. After a panic, anything that
+/// `work` modified must not be used again.
 pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     static SILENCED: Once = Once::new();
     SILENCED.call_once(|| {

@@ -1,4 +1,5 @@
-//! Reads a shard's flat columns of text, numbers and booleans. Text stays in its unpacked pages.
+//! Reads a shard's flat columns of text, numbers and booleans. Strings are not copied out of their
+//! decompressed pages.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -17,10 +18,10 @@ use parquet::schema::types::ColumnDescriptor;
 
 use super::guard::without_panic;
 
-/// Enough for most page headers.
+/// The bytes read at a time for a page header, which is enough for most.
 const HEADER_READ: usize = 8 << 10;
 
-/// Returns up to this many bytes, from this offset.
+/// Reads from a file, given an offset and the most bytes to return.
 pub type ReadAt = dyn Fn(u64, usize) -> io::Result<Bytes> + Send + Sync;
 
 /// Some values of one column.
@@ -33,7 +34,7 @@ pub enum Values {
     Texts(Vec<Option<Text>>),
 }
 
-/// Shares the page that holds it.
+/// A string that shares the memory of its page.
 pub type Text = ByteArray;
 
 #[derive(Clone)]
@@ -77,20 +78,20 @@ impl Read for Cursor {
     }
 }
 
-/// One file.
+/// An open Parquet file.
 pub struct Pages {
     source: Arc<Source>,
     metadata: ParquetMetaData,
 }
 
 impl Pages {
-    /// The caller has checked that the schema in `footer` is of a sane depth.
+    /// Parses the footer. The caller must have checked that its schema is not nested too deeply.
     pub fn open(footer: &[u8], size: u64, read_at: Arc<ReadAt>) -> Result<Pages> {
         let metadata = without_panic(|| ParquetMetaDataReader::decode_metadata(footer))?;
         Ok(Pages { source: Arc::new(Source { read_at, size }), metadata })
     }
 
-    /// Each top-level column's name and, if it can be read here, its place among the leaves.
+    /// Each top-level column's name and, if this module can read it, its index among the leaves.
     pub fn columns(&self) -> Vec<(&str, Option<usize>)> {
         let schema = self.metadata.file_metadata().schema_descr();
         let fields = schema.root_schema().get_fields();
@@ -108,13 +109,13 @@ impl Pages {
         columns
     }
 
-    /// A value of the file's own metadata.
+    /// Looks up a key in the file's key-value metadata.
     pub fn entry(&self, key: &str) -> Option<&str> {
         let pairs = self.metadata.file_metadata().key_value_metadata()?;
         pairs.iter().find(|pair| pair.key == key)?.value.as_deref()
     }
 
-    /// Each row group's rows, and the unpacked bytes of these leaves in it.
+    /// Each row group's row count, and the uncompressed size of these leaves in it.
     pub fn groups(&self, leaves: &[usize]) -> Vec<(i64, i64)> {
         let sizes = self.metadata.row_groups().iter().map(|group| {
             let chunks = leaves.iter().filter_map(|leaf| group.columns().get(*leaf));
@@ -123,7 +124,7 @@ impl Pages {
         sizes.collect()
     }
 
-    /// A chunk's least and greatest value, and its nulls, as far as they can be trusted.
+    /// A column chunk's minimum and maximum and its number of nulls, where they can be trusted.
     pub fn bounds(&self, group: usize, leaf: usize) -> Option<(Values, Option<u64>)> {
         fn ends<T, U>(
             low: Option<&T>,
@@ -157,7 +158,7 @@ impl Pages {
         Some((values, known.null_count_opt()))
     }
 
-    /// Begins one of the leaves that `columns` gave.
+    /// Starts reading a column chunk. `leaf` must be an index that `columns` returned.
     pub fn column(&self, group: usize, leaf: usize) -> Result<Column> {
         without_panic(|| {
             let group = self.metadata.row_group(group);
@@ -190,7 +191,7 @@ pub struct Column {
 }
 
 impl Column {
-    /// Exactly this many values. After an error, it must not be called again.
+    /// Reads exactly `count` values. It must not be called again after an error.
     pub fn read(&mut self, count: usize) -> Result<Values> {
         use ColumnReader::*;
         let optional = self.is_optional;

@@ -1,4 +1,4 @@
-//! Reads a table, its columns side by side.
+//! Reads a Parquet manifest into a table, on two threads.
 
 use std::sync::Arc;
 use std::{io, thread};
@@ -15,12 +15,13 @@ use crate::json::{canonical, quoted};
 use crate::table::{Key, Table};
 use crate::{LoadError, MOST_FIELDS, MOST_RECORDS};
 
+/// Bounds the decoded values that are held at once for a column.
 const ROWS_A_BATCH: usize = 2048;
 
 /// The header's JSON, the table, and the fingerprint of its records as they were read.
 type Manifest = (String, Table, [u8; 32]);
 
-/// The caller has checked that the schema is of a sane depth.
+/// Parses a whole manifest. The caller must have checked that its schema is not nested too deeply.
 pub fn read(bytes: Bytes) -> std::result::Result<Manifest, LoadError> {
     let read = without_panic(|| File(SerializedFileReader::new(bytes)?).read());
     read.map_err(|error| match error {
@@ -34,12 +35,12 @@ pub fn read(bytes: Bytes) -> std::result::Result<Manifest, LoadError> {
     })
 }
 
-/// The bytes are in memory, so the system can only have refused memory or a thread.
+/// Whether memory or threads ran out. No other system error is possible, as the file is in memory.
 fn is_system(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::OutOfMemory || error.raw_os_error().is_some()
 }
 
-/// What is wrong with a file that is sound as Parquet.
+/// Why a valid Parquet file is not an acceptable manifest.
 #[derive(Debug)]
 struct Refusal(String);
 
@@ -125,7 +126,7 @@ impl File {
         self.each::<ByteArrayType>(name, |row, text| {
             field.try_set(row, text.data(), || {
                 let text = utf8(text.data())?;
-                // What only Python can parse, such as NaN, is left for it to judge.
+                // Values that only Python can parse, such as NaN, are passed on unchanged.
                 let json = || canonical(text).unwrap_or_else(|_| text.into());
                 Ok(if BARE_FIELDS.contains(&name) { quoted(text) } else { json() })
             })
@@ -133,7 +134,7 @@ impl File {
         Ok(field.finish(self.len()))
     }
 
-    /// Calls `take` for each row that is not null. A column that is missing has none.
+    /// Calls `take` for each row that is not null. A missing column counts as all null.
     fn each<T: DataType>(
         &self,
         name: &str,
@@ -172,6 +173,7 @@ impl File {
     }
 }
 
+/// Runs `first` on a new thread while `second` runs on this one.
 fn side_by_side<A: Send, B>(
     first: impl FnOnce() -> Result<A> + Send,
     second: impl FnOnce() -> Result<B>,

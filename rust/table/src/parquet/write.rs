@@ -1,4 +1,4 @@
-//! Writes a table.
+//! Writes a table as a Parquet manifest.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,9 +17,10 @@ use crate::Fault;
 use crate::columns::Field;
 use crate::table::{Key, Table};
 
+/// Bounds the values that are buffered for one column while writing.
 const ROWS_A_GROUP: usize = 1 << 17;
 
-/// The whole file. The same table and header give the same bytes.
+/// Returns the whole file. The same table and header always give the same bytes.
 pub fn write(table: &Table, header: String) -> std::result::Result<Vec<u8>, Fault> {
     let invalid = |row: &usize| str::from_utf8(table.path(*row)).is_err();
     if let Some(row) = table.unusual_paths().into_iter().find(invalid) {
@@ -92,6 +93,7 @@ fn column_type(name: &str) -> Result<Arc<Type>> {
     column.with_repetition(Repetition::OPTIONAL).build().map(Arc::new)
 }
 
+/// Converts each of a field's distinct values to the form that Parquet stores.
 fn stored_values(name: &str, field: &Field) -> Result<Vec<Option<ByteArray>>> {
     let stored = |json: &String| {
         if json.is_empty() || !BARE_FIELDS.contains(&name) {

@@ -1,16 +1,17 @@
-//! Whole pieces, with as little as can be found on the busiest worker.
+//! The `bytes` and `rows` strategies: assigns whole shards, and tries to minimise the load of the
+//! busiest worker.
 
 use super::bins::{Bins, Item, effort};
 use super::order::Dice;
 use super::{Piece, Share};
 
-/// Fresh starts, for the few and uneven pieces on which exchanges get stuck.
+/// The most restarts. They help where there are few, uneven shards and exchanges get stuck.
 const ATTEMPTS: u64 = 64;
 
 pub fn share(pieces: &[Piece], dice: Dice, shares: &mut [Share]) {
     let weights = pieces.iter().map(|piece| piece.len() as i64);
     let items: Vec<Item> = weights.zip(0..).filter(|(weight, _)| *weight > 0).collect();
-    // Empty pieces still cost an open, so they are spread too.
+    // Empty shards still have to be opened, so they are spread evenly too.
     let mut owners: Vec<usize> = (0..shares.len()).cycle().take(pieces.len()).collect();
     for (bin, held) in balanced(&items, shares.len(), dice).items.iter().enumerate() {
         held.iter().for_each(|(_, place)| owners[*place] = bin);
@@ -20,6 +21,7 @@ pub fn share(pieces: &[Piece], dice: Dice, shares: &mut [Share]) {
     }
 }
 
+/// Restarts until the highest load is within 0.5% of its lower bound, or the steps run out.
 fn balanced(items: &[Item], workers: usize, dice: Dice) -> Bins {
     let weights = || items.iter().map(|(weight, _)| *weight);
     let mean = (weights().sum::<i64>() as u64).div_ceil(workers as u64) as i64;

@@ -1,17 +1,18 @@
-//! Whole items in bins, filled greedily and then levelled by exchanges.
+//! Bin packing with a bin for each worker: a greedy fill, followed by exchanges that even out the
+//! loads.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
 use super::order::Dice;
 
-/// A weight above zero, and the place of its piece in the hash order.
+/// A positive weight, and the index of its shard in the hash order.
 pub type Item = (i64, usize);
 
-/// How many of the lowest bins the highest tries to trade with.
+/// How many of the least loaded bins the most loaded one tries to exchange items with.
 const PARTNERS: usize = 256;
 
-/// The steps that levelling may take for so many items.
+/// The number of steps that balancing may take for this many items.
 pub fn effort(items: usize) -> usize {
     8_000_000 + 48 * items
 }
@@ -19,15 +20,16 @@ pub fn effort(items: usize) -> usize {
 pub struct Bins {
     /// Each bin's items, lightest first.
     pub items: Vec<Vec<Item>>,
-    /// Each bin's level and number.
+    /// Each bin's load and index, in order of load.
     ranks: BTreeSet<(i64, usize)>,
     levels: Vec<i64>,
-    /// The work done so far.
+    /// The work done so far, roughly in items visited.
     pub steps: usize,
 }
 
 impl Bins {
-    /// Gives each item, from about the heaviest down, to the lowest of bins at these levels.
+    /// Gives each item, roughly from the heaviest down, to the least loaded bin. `levels` holds the
+    /// bins' initial loads.
     pub fn fill(items: &[Item], mut levels: Vec<i64>, dice: Dice) -> Bins {
         let key = |item: &Item| (dice.roughly_descending(item.0, item.1 as u64), *item);
         let mut order: Vec<_> = items.iter().map(key).collect();
@@ -45,19 +47,20 @@ impl Bins {
         Bins { items: held, ranks, steps: 16 * (items.len() + levels.len()), levels }
     }
 
-    /// The level and number of the highest bin.
+    /// The load and index of the most loaded bin.
     pub fn highest(&self) -> (i64, usize) {
         *self.ranks.last().expect("a worker")
     }
 
-    /// The bin that holds the heaviest item, or the highest of those that do.
+    /// The bin that holds the heaviest item. The most loaded one wins a tie.
     pub fn with_heaviest_item(&mut self) -> usize {
         self.steps += self.levels.len() / 4 + 1;
         let key = |bin: &usize| (self.items[*bin].last().map(|item| item.0), self.levels[*bin]);
         (0..self.levels.len()).max_by_key(key).expect("a worker")
     }
 
-    /// Lowers the highest bin until it is at `goal`, no exchange helps, or `steps` reaches `limit`.
+    /// Makes exchanges until the highest load is at most `goal`, no exchange helps, or `steps`
+    /// reaches `limit`.
     pub fn level(&mut self, goal: i64, limit: usize) {
         while self.highest().0 > goal && self.steps < limit && self.relieve() {}
     }
@@ -80,6 +83,7 @@ impl Bins {
         self.ranks.insert((self.levels[bin], bin));
     }
 
+    /// Makes one exchange that lightens the most loaded bin. Returns false if none is found.
     fn relieve(&mut self) -> bool {
         let (top, high) = self.highest();
         let mut partners = self.ranks.iter().take(PARTNERS).take_while(|(at, _)| top - at > 1);
@@ -97,7 +101,8 @@ impl Bins {
     }
 }
 
-/// The item to give, and any to take back, that brings two bins closest. None if they get no closer.
+/// Finds the item to give, and any to take back, that bring two bins' loads closest. Returns None
+/// if no exchange narrows the gap.
 fn best_exchange(high: &[Item], low: &[Item], gap: i64) -> Option<(usize, Option<usize>)> {
     let (mut best, mut least) = (None, gap);
     // How many of `low` are light enough to shift at least half the gap.

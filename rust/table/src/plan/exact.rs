@@ -1,7 +1,7 @@
-//! Equal numbers of rows, from as many whole pieces as can be made to fit.
+//! The `exact` strategy: gives workers equal numbers of rows, and splits as few shards as it can.
 //!
-//! Whatever is not packed whole is poured into the room that is left. If some pieces can stay whole,
-//! so can as many of the smallest, so only the largest are ever set aside.
+//! Shards are first packed whole, and the rest are split across the remaining capacity. If some set
+//! of shards fits whole, so do equally many of the smallest, so only the largest are ever split.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -12,10 +12,13 @@ use super::search::{self, Quota};
 use super::{Piece, Share};
 use crate::table::Table;
 
-/// Fresh starts, and the steps after which no more are begun.
+/// The most restarts of the packing.
 const ATTEMPTS: u64 = 256;
+/// No restart begins after this many steps.
 const RESTART_STEPS: usize = 2_000_000;
 
+/// Assigns `rows` rows in all. If the shards have more, some are dropped; if they have fewer, some
+/// are repeated as padding.
 pub fn share(table: &Table, mut pieces: Vec<Piece>, rows: u64, dice: Dice, shares: &mut [Share]) {
     let total: u64 = pieces.iter().map(Piece::len).sum();
     drop_rows(&mut pieces, total.saturating_sub(rows), dice.roll(0).is_multiple_of(2));
@@ -23,14 +26,14 @@ pub fn share(table: &Table, mut pieces: Vec<Piece>, rows: u64, dice: Dice, share
     let (each, longer) = (rows / workers as u64, rows % workers as u64);
     let quota = Quota { workers, rows: each as i64, longer: longer as usize };
 
-    // A piece that is already a part of its record costs nothing to cut again.
+    // A range that is only a part of its shard costs nothing to split again.
     let can_stay_whole =
         |piece: &Piece| (1..=quota.of(0)).contains(&(piece.len() as i64)) && table.is_whole(piece);
     let whole = pieces.iter().zip(0..).filter(|(piece, _)| can_stay_whole(piece));
     let items: Vec<Item> = whole.map(|(piece, place)| (piece.len() as i64, place)).collect();
     let mut bins = pack(items, quota, dice);
 
-    // The fullest get the longer quotas.
+    // The fullest bins go to the workers that get one extra row.
     let load = |items: &Vec<Item>| items.iter().map(|item| item.0).sum::<i64>();
     bins.sort_by_cached_key(|items| Reverse(load(items)));
     let mut owners = vec![None; pieces.len()];
@@ -60,7 +63,8 @@ pub fn share(table: &Table, mut pieces: Vec<Piece>, rows: u64, dice: Dice, share
     }
 }
 
-/// Takes rows from the last pieces in the hash order, and from one end of the last that stays.
+/// Drops rows from the end of the hash order. If a range is dropped only in part, `from_start` says
+/// which end it loses.
 fn drop_rows(pieces: &mut Vec<Piece>, mut rows: u64, from_start: bool) {
     let mut empty = Vec::new();
     while rows > 0 {
@@ -81,7 +85,7 @@ fn drop_rows(pieces: &mut Vec<Piece>, mut rows: u64, from_start: bool) {
     pieces.extend(empty.into_iter().rev());
 }
 
-/// Each worker's whole items. Those that are in no bin are to be cut.
+/// Returns the items that each worker gets whole. Items that are in no bin have to be split.
 fn pack(mut items: Vec<Item>, quota: Quota, dice: Dice) -> Vec<Vec<Item>> {
     let (mut bins, mut packed, mut steps) = (Vec::new(), 0, 0);
     for attempt in 0..ATTEMPTS {
@@ -105,6 +109,8 @@ fn pack(mut items: Vec<Item>, quota: Quota, dice: Dice) -> Vec<Vec<Item>> {
     bins
 }
 
+/// Balances the bins, and removes heavy items until every bin is within its quota. A load here is
+/// the excess over the quota.
 fn pack_by_exchanges(items: &[Item], quota: Quota, dice: Dice) -> Bins {
     let empty = (0..quota.workers).map(|worker| -quota.of(worker)).collect();
     let mut bins = Bins::fill(items, empty, dice);
@@ -116,13 +122,14 @@ fn pack_by_exchanges(items: &[Item], quota: Quota, dice: Dice) -> Bins {
         if excess <= 0 {
             return bins;
         }
-        // The heaviest item makes the most room, but only exchanges can bring that where it is needed.
+        // Removing the heaviest item frees the most capacity, but only exchanges can move that
+        // capacity to the fullest bin, and they need steps.
         let chosen = if bins.steps < limit { bins.with_heaviest_item() } else { fullest };
         bins.remove(chosen, bins.items[chosen].len() - 1);
     }
 }
 
-/// Gives each piece that has no owner the smallest room that holds it whole, if there is one.
+/// Gives each unassigned range to the worker with the least free capacity that holds it whole.
 fn place_loose(pieces: &[Piece], owners: &mut [Option<usize>], rooms: &mut BTreeSet<(u64, usize)>) {
     let is_loose = |place: &usize| owners[*place].is_none() && pieces[*place].len() > 0;
     let mut loose: Vec<_> = (0..pieces.len()).filter(is_loose).collect();
@@ -137,7 +144,8 @@ fn place_loose(pieces: &[Piece], owners: &mut [Option<usize>], rooms: &mut BTree
     }
 }
 
-/// Fills rooms from the last. Each cut fills one, so there are fewer cuts than workers.
+/// Splits a range across the workers with free capacity, from the last. Each split fills a worker,
+/// so there are fewer splits than workers.
 fn pour(mut piece: Piece, rooms: &mut Vec<(u64, usize)>, mut give: impl FnMut(usize, Piece)) {
     while piece.len() > 0 {
         let Some((room, worker)) = rooms.pop() else { return };

@@ -1,7 +1,8 @@
-//! Shares a table's records among workers.
+//! Divides a table's shards among workers.
 //!
-//! Workers plan apart and must agree, even across releases, so every result here is part of
-//! `shardflow.plan.v1`. That includes the constants: effort is counted in steps, never in time.
+//! Workers plan independently and must agree, even across releases, so every result here is part of
+//! `shardflow.plan.v1`. That includes the constants, which cannot be tuned without a new version.
+//! For the same reason, effort is counted in steps and never in time.
 
 mod balance;
 mod bins;
@@ -27,26 +28,27 @@ impl Piece {
     }
 }
 
-/// One worker's pieces, in the order to read them.
+/// The ranges that one worker reads, in order.
 #[derive(Clone, Default)]
 pub struct Share {
-    /// Its own pieces, and then any padding.
+    /// The worker's own ranges, followed by any that are repeated as padding.
     pub pieces: Vec<Piece>,
-    /// How many of them are padding.
+    /// How many of the ranges are padding.
     pub repeats: usize,
 }
 
 impl Share {
-    /// Its rows or bytes.
+    /// The total rows or bytes.
     pub fn load(&self) -> u128 {
         self.pieces.iter().map(|piece| u128::from(piece.len())).sum()
     }
 }
 
-/// How to share. The bytes are what the order's hash begins with.
+/// How to divide the shards. The byte slices are the prefix for the hash that orders them, which
+/// encodes the seed and the epoch.
 #[derive(Clone, Copy)]
 pub enum Strategy<'a> {
-    /// Round-robin, after Python's `shuffle` from this freshly seeded state.
+    /// Round-robin, after Python's `random.shuffle` from this freshly seeded generator state.
     Shuffle(&'a [u32; twister::WORDS]),
     /// Whole records, balanced by size.
     Bytes(&'a [u8]),
@@ -56,13 +58,12 @@ pub enum Strategy<'a> {
     Exact(&'a [u8], u64),
 }
 
-/// The most rows or bytes that can be balanced, which leaves room for their differences.
+/// The most rows or bytes that can be balanced without overflow in the arithmetic on loads.
 pub const MOST_WEIGHT: u64 = 1 << 61;
 
 impl Table {
-    /// Shares out all records but `left_out`, and `parts` of some that are.
-    ///
-    /// None if there is too much to balance.
+    /// Assigns every record except those in `left_out`, and also `parts`, which are ranges of some
+    /// of those. Returns None if the total weight exceeds `MOST_WEIGHT`.
     pub fn plan(
         &self,
         strategy: Strategy,
@@ -113,7 +114,7 @@ impl Table {
         self.rows[piece.record] == Some(piece.len() as i64)
     }
 
-    /// How many records an exact plan has only in parts, padding aside.
+    /// Counts the records that an exact plan splits or uses only in part, ignoring padding.
     pub fn count_cut(&self, shares: &[Share]) -> usize {
         let own = shares.iter().flat_map(|s| &s.pieces[..s.pieces.len() - s.repeats]);
         let mut cut: Vec<_> = own.filter(|p| !self.is_whole(p)).map(|p| p.record).collect();

@@ -1,4 +1,4 @@
-//! All that the seed and the epoch decide.
+//! The deterministic randomness of a plan, all of which derives from the seed and the epoch.
 
 use sha2::{Digest, Sha256};
 
@@ -31,7 +31,8 @@ pub fn by_hash(table: &Table, prefix: &[u8], pieces: Vec<Piece>) -> Vec<Piece> {
     keys.into_iter().map(|(_, at)| pieces[at]).collect()
 }
 
-/// Numbered random draws, by SplitMix64.
+/// A source of pseudo-random choices, by SplitMix64. It has no state: each draw is addressed by a
+/// number.
 #[derive(Clone, Copy)]
 pub struct Dice(u64);
 
@@ -40,6 +41,7 @@ impl Dice {
         Dice(first_word(Sha256::new_with_prefix(prefix)))
     }
 
+    /// Returns the draw with this number.
     pub fn roll(self, number: u64) -> u64 {
         let mut word = self.0.wrapping_add(number.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         word = (word ^ word >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -47,7 +49,7 @@ impl Dice {
         word ^ word >> 31
     }
 
-    /// Draws that have nothing to do with these.
+    /// Derives an independent source.
     pub fn fork(self, number: u64) -> Dice {
         Dice(self.roll(number))
     }
@@ -58,7 +60,7 @@ impl Dice {
         }
     }
 
-    /// A key that sorts weights heaviest first, but mixes those within a factor of two.
+    /// A sort key that puts heavier weights first, but shuffles those within a factor of two.
     pub fn roughly_descending(self, weight: i64, number: u64) -> u64 {
         !(weight as f64 * ((1 << 20) + (self.roll(number) >> 44)) as f64).to_bits()
     }

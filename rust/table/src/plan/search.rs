@@ -1,14 +1,14 @@
-//! Tries every way to fit a few items whole, one bin after another.
+//! A backtracking search that fits a few items whole into the bins, filling one bin after another.
 
 use super::bins::Item;
 use super::order::Dice;
 
-/// Each item is a level of recursion.
+/// Bounds the recursion, which has one level for each item.
 pub const MOST_ITEMS: usize = 500;
-/// Enough to finish for any ten items.
+/// The search gives up after this many steps, which is enough to finish for any ten items.
 const STEPS: usize = 4_000_000;
 
-/// What workers hold: `rows` each, and `longer` of them one more.
+/// The workers' capacities: `rows` each, and one more for the first `longer` of them.
 #[derive(Clone, Copy)]
 pub struct Quota {
     pub workers: usize,
@@ -25,14 +25,14 @@ impl Quota {
         self.workers as i64 * self.rows + self.longer.min(self.workers) as i64
     }
 
-    /// What the others hold, once one worker has this load.
+    /// The capacities that remain once one worker has taken this load.
     fn after(self, load: i64) -> Quota {
         let longer = self.longer - usize::from(load > self.rows);
         Quota { workers: self.workers - 1, longer, ..self }
     }
 }
 
-/// Each bin's items, or None if they do not fit or the search takes too long.
+/// Returns each bin's items, or None if they do not fit or the search takes too long.
 pub fn fit(items: &[Item], quota: Quota, dice: Dice) -> Option<Vec<Vec<Item>>> {
     let mut items = items.to_vec();
     // Equal weights stay together, so that only one of them is tried in each place.
@@ -49,18 +49,20 @@ pub fn fit(items: &[Item], quota: Quota, dice: Dice) -> Option<Vec<Vec<Item>>> {
 
 struct Search {
     items: Vec<Item>,
+    /// The bin of each item, if it has one yet.
     bins: Vec<Option<usize>>,
     steps: usize,
 }
 
 impl Search {
-    /// Starts a bin. `unplaced` is the weight of the items in none.
+    /// Starts the next bin. `unplaced` is the total weight of the items that have no bin.
     fn open(&mut self, quota: Quota, unplaced: i64) -> bool {
         let Some(first) = self.bins.iter().position(Option::is_none) else { return true };
         self.add(quota, first, 0, unplaced, 0)
     }
 
-    /// Puts an item in the open bin, then tries later ones. `passed` is the weight passed over.
+    /// Puts an item in the current bin, and then tries later items. `passed` is the weight of the
+    /// items that this bin has skipped, which must fit in the other bins.
     fn add(&mut self, quota: Quota, at: usize, load: i64, unplaced: i64, mut passed: i64) -> bool {
         let (load, unplaced) = (load + self.items[at].0, unplaced - self.items[at].0);
         if load > quota.of(0) || self.steps > STEPS {

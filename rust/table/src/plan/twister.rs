@@ -1,4 +1,5 @@
-//! Python's `random.shuffle`, which takes as long there as loading the manifest does.
+//! Reproduces Python's `random.shuffle`, with its Mersenne Twister. In Python, the shuffle takes as
+//! long as loading the manifest.
 
 /// The size of MT19937's state.
 pub const WORDS: usize = 624;
@@ -31,7 +32,7 @@ impl Twister {
     }
 }
 
-/// `state` is that of a generator that was seeded and has not been used.
+/// Shuffles the items. `state` must be that of a generator that was seeded and not yet used.
 pub fn shuffle<T>(items: &mut [T], state: &[u32; WORDS]) {
     let mut twister = Twister { state: *state, next: 0 };
     for last in (1..items.len()).rev() {

@@ -1,4 +1,4 @@
-//! Follows a run of Arrow IPC messages, reading their metadata and passing over their bodies.
+//! Parses a sequence of Arrow IPC messages, reading their metadata and skipping their bodies.
 
 use polars_arrow_format::ipc::planus::ReadAsRoot;
 use polars_arrow_format::ipc::{MessageHeaderRef, MessageRef};
@@ -10,9 +10,10 @@ use crate::formats::{Column, Failure, LONGEST_METADATA};
 use crate::pieces::Gather;
 use crate::problem::Problem;
 
-/// What comes before a message's length, since Arrow 0.15.
+/// The marker that precedes a message's length, since Arrow 0.15.
 pub const CONTINUATION: u32 = u32::MAX;
 
+/// The part of the format that the parser is waiting for.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Part {
     /// A file's magic and padding, up to the first message.
@@ -25,6 +26,7 @@ pub enum Part {
     Ended,
 }
 
+/// The parser's state, and the totals of the messages so far.
 #[derive(Serialize, Deserialize)]
 pub struct Messages {
     pub gather: Gather,
@@ -41,7 +43,7 @@ pub struct Messages {
 }
 
 impl Messages {
-    /// `Part::Padding` for a file, `Part::Prefix` for a stream.
+    /// Start at `Part::Padding` for a file, and at `Part::Prefix` for a stream.
     pub fn new(part: Part) -> Messages {
         let mut gather = Gather::default();
         gather.expect(if part == Part::Padding { 8 } else { 0 }, 4);
@@ -80,11 +82,13 @@ impl Messages {
         Problem::corrupt(format_args!("the Arrow message at byte {} is damaged", self.start))
     }
 
+    /// Handles four bytes between messages. Returns the next part and its length.
     fn after_word(&mut self, word: u32) -> Result<(Part, usize), Problem> {
         if self.part != Part::Length {
             self.start = self.gather.position - 4;
         }
-        /// A flatbuffer begins with a small offset, and no framed schema is this short.
+        /// Tells a length from the start of a bare schema. A flatbuffer begins with a small offset,
+        /// and no schema's length is this small.
         const SHORTEST_SCHEMA: u32 = 32;
         Ok(match (self.part, word) {
             (Part::Padding | Part::BareSchema | Part::Prefix, CONTINUATION) => (Part::Length, 4),
@@ -98,7 +102,7 @@ impl Messages {
         })
     }
 
-    /// Takes in a message's metadata, and returns the length of its body.
+    /// Parses a message's metadata, and returns the length of its body.
     fn message(&mut self) -> Option<u64> {
         let bytes = self.gather.bytes();
         let message = MessageRef::read_as_root(bytes).ok()?;

@@ -1,4 +1,5 @@
-//! Arrow IPC, as a stream and as a file (Feather 2). Either may stand under the other's suffix.
+//! Counts the rows of Arrow IPC streams and files (Feather 2). Either is accepted under the other's
+//! suffix.
 
 mod messages;
 mod schema;
@@ -16,7 +17,7 @@ use messages::{CONTINUATION, Messages, Part};
 const NAME: &str = "Arrow IPC";
 const MAGIC: &[u8] = b"ARROW1";
 const FEATHER_1_MAGIC: &[u8] = b"FEA1";
-/// Roughly what the columns take, for each byte of the metadata that describes them.
+/// Roughly the memory that parsed columns take for each byte of their schema's metadata.
 const MEMORY_A_SCHEMA_BYTE: usize = 2;
 
 pub static FILE: Format = Format {
@@ -47,7 +48,7 @@ fn begins_with_schema(head: &[u8]) -> bool {
             && matches!(message.body_length(), Ok(0))
             && matches!(message.header(), Ok(Some(MessageHeaderRef::Schema(_))))
     };
-    // The root table lies at the front, which also keeps text from being parsed at all.
+    // The root table must be near the front. This check also avoids parsing text files at all.
     aligned
         && matches!(rest, [4..=64, 0, 0, 0, ..])
         && MessageRef::read_as_root(rest).is_ok_and(is_schema)
@@ -57,7 +58,8 @@ fn begins_with_schema(head: &[u8]) -> bool {
 enum Arrow {
     Unknown(Gather),
     Stream(Messages),
-    /// A writer need not put an end mark before the footer, so a message that fails may be that.
+    /// The problem is that of a message that failed to parse. It is not reported at once, because a
+    /// writer may omit the end mark, and the "message" is then the footer.
     File(Messages, Option<Problem>),
     Feather1,
 }
@@ -125,7 +127,8 @@ fn finish_stream(messages: Messages) -> Result<Count, Problem> {
     Ok(Count { columns: messages.columns, note, ..Count::of(messages.rows) })
 }
 
-/// Readers go by the footer, so the count stands only if it lists exactly the batches that passed.
+/// Readers trust the footer, so the count is valid only if the footer lists exactly the batches
+/// that were seen.
 fn finish_file(
     messages: &Messages,
     stopped: Option<Problem>,

@@ -7,13 +7,13 @@ use crate::formats::types::{self, Column};
 
 type Fields<'a> = Option<Vector<'a, planus::Result<FieldRef<'a>>>>;
 
-/// None if the schema, which lies in a message of `length` bytes, is damaged or too deep.
+/// Returns None if the schema is damaged or too deep. `length` is the size of its message.
 pub fn columns(schema: SchemaRef, length: usize) -> Option<Vec<Column>> {
     Budget(16 * length).fields(schema.fields().ok()?, 0)
 }
 
-/// The text that may still be made. Flatbuffer tables can be shared, so a small message could
-/// otherwise describe a schema of any size.
+/// The bytes of type names that may still be produced. Flatbuffer tables can be shared, so without
+/// this limit a small message could describe a schema of any size.
 struct Budget(usize);
 
 impl Budget {

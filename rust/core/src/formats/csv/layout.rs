@@ -3,21 +3,23 @@
 use serde::{Deserialize, Serialize};
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
-/// The rows looked at.
+/// The most rows that are examined.
 const SAMPLED: usize = 64;
+/// The most rows above the header that can be recognised as a title.
 const MOST_TITLE_ROWS: usize = 20;
 
+/// How a table is laid out, as inferred from its first rows.
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
     pub delimiter: u8,
-    /// Where the table begins, below any title.
+    /// The byte offset at which the table begins, after any title.
     pub start: usize,
     /// The table's first row.
     pub first_row: Vec<String>,
     pub note: Option<String>,
 }
 
-/// What is known before looking.
+/// The layout that the file's suffix and the user's options suggest.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Expected {
     pub delimiter: u8,
@@ -31,7 +33,7 @@ struct Row {
     after_gap: bool,
 }
 
-/// None if `sample`, which is not the `whole` file, holds too few rows to judge by.
+/// Infers the layout. Returns None if `sample` has too few rows and is not the `whole` file.
 pub fn sniff(sample: &[u8], whole: bool, expected: Expected) -> Option<Layout> {
     let (start, delimiter, rows) = match declared_delimiter(sample) {
         Some((delimiter, start)) => (start, delimiter, split(sample, start, whole, delimiter)),
@@ -64,7 +66,7 @@ pub fn sniff(sample: &[u8], whole: bool, expected: Expected) -> Option<Layout> {
     })
 }
 
-/// Excel's `sep=;` line, and where the next begins.
+/// Parses Excel's `sep=;` line. Returns the delimiter and the length of the line.
 fn declared_delimiter(sample: &[u8]) -> Option<(u8, usize)> {
     let line = &sample[..memchr::memchr2(b'\r', b'\n', sample).unwrap_or(sample.len())];
     let unquoted = line.strip_prefix(b"\"").and_then(|rest| rest.strip_suffix(b"\""));
@@ -73,14 +75,14 @@ fn declared_delimiter(sample: &[u8]) -> Option<(u8, usize)> {
     declared.then(|| (delimiter[0], line.len()))
 }
 
-/// The delimiter that gives the most rows one width. The expected one wins a tie.
+/// Splits by the delimiter that gives the most rows the same width. The expected one wins a tie.
 fn best_split(sample: &[u8], whole: bool, expected: u8) -> (u8, Vec<Row>) {
     let rows = split(sample, 0, whole, expected);
     let agreeing = |rows: &[Row]| match usual_width(rows) {
         (width, count) if width > 1 => count,
         _ => 0,
     };
-    // With a header that has the expected delimiter, ragged rows below are no reason to look further.
+    // If the header contains the expected delimiter, ragged rows alone do not justify another.
     let floor =
         if rows.first().is_some_and(|row| row.cells.len() > 1) { rows.len() / 2 } else { 0 };
     let mut best = (agreeing(&rows).max(floor), expected, rows);
@@ -97,14 +99,14 @@ fn best_split(sample: &[u8], whole: bool, expected: u8) -> (u8, Vec<Row>) {
     (best.1, best.2)
 }
 
-/// The commonest width, the widest of equals, and how many rows have it.
+/// The most common width, and how many rows have it. The widest wins a tie.
 fn usual_width(rows: &[Row]) -> (usize, usize) {
     let count = |width| rows.iter().filter(|row| row.cells.len() == width).count();
     let best = rows.iter().map(|row| (count(row.cells.len()), row.cells.len())).max();
     best.map_or((0, 0), |(count, width)| (width, count))
 }
 
-/// The first whole rows, by the rules that `Records` counts by.
+/// Splits the first complete rows into cells, by the same rules as `Records` counts them.
 fn split(sample: &[u8], mut at: usize, whole: bool, delimiter: u8) -> Vec<Row> {
     let mut rows = Vec::new();
     while rows.len() < SAMPLED {
@@ -135,7 +137,7 @@ fn cell(sample: &[u8], at: &mut usize, delimiter: u8) -> Vec<u8> {
     text
 }
 
-/// Gives the text of the cell at `at` in parts, and moves past it.
+/// Passes the unquoted text of the cell at `at` to `add` in parts, and advances `at` past it.
 pub fn cell_parts(sample: &[u8], at: &mut usize, delimiter: u8, mut add: impl FnMut(&[u8])) {
     while sample.get(*at) == Some(&b'"') {
         let rest = &sample[*at + 1..];
@@ -158,7 +160,7 @@ fn is_number(cell: &[u8]) -> bool {
 }
 
 impl Row {
-    /// The cells up to the last that is not empty. A spreadsheet pads a title to the table's width.
+    /// The width without trailing empty cells. Spreadsheets pad a title to the table's width.
     fn reach(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()).map_or(0, |last| last + 1)
     }
@@ -168,7 +170,7 @@ impl Row {
     }
 }
 
-/// The number of rows above the header: short rows, followed by a full one that reads as names.
+/// Counts the title rows: short rows followed by a full row that looks like column names.
 fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
     // The table's width is judged by the later rows, in case titles outnumber the data.
     let (width, _) = usual_width(&rows[rows.len() / 2..]);
@@ -197,7 +199,8 @@ fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
     if is_title { count } else { 0 }
 }
 
-/// True if the first row is oddly short, alone set apart, or above a row that reads as names.
+/// Whether the first row is unusually short, is the only one followed by an empty line, or is above
+/// a row that looks like column names.
 fn looks_like_a_title(rows: &[Row]) -> bool {
     let [first, second, rest @ ..] = rows else { return false };
     let short = first.cells.len() < usual_width(&rows[1..]).0 || first.reach() < second.reach();

@@ -1,4 +1,4 @@
-//! CSV and TSV. A row is a record below the header; empty lines are left out.
+//! Counts the rows of CSV and TSV. The header and empty lines are not rows.
 
 mod layout;
 mod records;
@@ -29,11 +29,13 @@ pub static TSV: Format = Format {
     counter: |options| Table::boxed(b'\t', options),
 };
 
-/// The sample is judged at this size, and again each time that it has grown fourfold.
+/// The layout is first inferred from this many bytes. If they hold too few rows, it is tried again
+/// each time that the sample has grown fourfold.
 const FIRST_SAMPLE: usize = 64 << 10;
-/// At this size it is judged as it stands.
+/// A sample of this size is used however few rows it holds.
 const LARGEST_SAMPLE: usize = 4 << 20;
 
+/// Buffers a sample until the layout is known, and then counts records.
 #[derive(Serialize, Deserialize)]
 struct Table {
     expected: Expected,
@@ -95,7 +97,7 @@ impl Counter for Table {
             && totals.records > 2
             && all - last == (totals.records - 1).saturating_mul(each)
             && last < each
-            // An editor's stray space, or the end mark of DOS.
+            // A lone space left by an editor, or the DOS end-of-file mark, is not a truncated row.
             && !(last == 0 && matches!(totals.last_byte, b' ' | 0x1a))
         {
             let cause = "the last row has no line break and, unlike the others, too few cells";

@@ -1,4 +1,4 @@
-//! Counts delimited records 64 bytes at a time, with a bit for each byte.
+//! Counts CSV records 64 bytes at a time, using bit masks with one bit for each byte.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,19 +7,21 @@ use crate::simd::{BlockVisitor, Classes, visit_blocks};
 /// The counts for a whole file.
 pub struct Totals {
     pub records: u64,
-    /// Records with nothing in them but delimiters.
+    /// The number of records that hold nothing but delimiters.
     pub hollow: u64,
     pub ends_in_quotes: bool,
     /// Whether the count could differ because quoting is invalid.
     pub doubtful_quoting: bool,
+    /// Whether the quoting was invalid, so that lines were counted instead.
     pub quotes_are_text: bool,
     pub last_byte: u8,
-    /// Those between cells. None if quotes proved to be plain text.
+    /// The number of delimiters outside quotes. None if quotes turned out to be plain text.
     pub delimiters: Option<u64>,
-    /// If no line break ends the last record, the delimiters in it.
+    /// The number of delimiters in the last record, if no line break ends it.
     pub unended: Option<u64>,
 }
 
+/// Counts the records of input that arrives in pieces.
 #[derive(Serialize, Deserialize)]
 pub struct Records {
     delimiter: u8,
@@ -29,10 +31,10 @@ pub struct Records {
     state: State,
 }
 
-/// The `after_` fields are 0 or 1, and tell of the byte before the next block.
+/// The state between blocks. Each `after_` field is 0 or 1, and describes the previous byte.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct State {
-    /// All ones inside quotes.
+    /// All ones if the next block begins inside quotes, and otherwise zero.
     quoted: u64,
     /// After a delimiter, line break or closing quote.
     after_boundary: u64,
@@ -83,7 +85,7 @@ impl Records {
     }
 
     pub fn finish(mut self) -> Totals {
-        // Delimiters fill the last block: they end no record, and may follow a closing quote.
+        // The last block is padded with delimiters, which end no record and may follow a quote.
         let filler = 64 - self.partial.len() as u64;
         self.partial.resize(64, self.delimiter);
         let state = visit_blocks(self.partial.as_chunks().0, self.delimiter, self.state);
@@ -102,7 +104,7 @@ impl Records {
             unended: delimiters.filter(|_| unended).map(|n| n - state.delimiters_in_ended_records),
         };
         let Some(unquoted) = state.unquoted else { return totals };
-        // Where cells were quoted properly up to a sudden end, the file was cut.
+        // If cells were quoted correctly up to an abrupt end, the file was truncated.
         let cut = unended && unquoted.closed != 0;
         if !(bad_quoting || ends_in_quotes && !cut) {
             return totals;
@@ -132,7 +134,7 @@ impl BlockVisitor for State {
             if stray == 0 {
                 break boundaries;
             }
-            // The first quote in the middle of a field is text, which turns over all that follows.
+            // A quote in the middle of a cell is text, which inverts `inside` for all later bytes.
             let first = stray & stray.wrapping_neg();
             quotes ^= first;
             inside ^= first.wrapping_neg();

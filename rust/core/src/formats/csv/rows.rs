@@ -1,4 +1,4 @@
-//! Cuts a table into rows of cells, by the rules that it is counted by.
+//! Splits CSV and TSV into rows of cells, by the same rules as they are counted by.
 
 use std::collections::TryReserveError;
 
@@ -11,19 +11,22 @@ pub type Cells = Vec<Vec<u8>>;
 
 pub struct Rows {
     delimiter: u8,
-    /// The bytes of any title, until they have been passed.
+    /// The length of the title above the table, until it has been skipped.
     title: usize,
     awaits_names: bool,
     pub names: Cells,
-    /// Only the whole file can tell, if it is separated by tabs.
+    /// Whether quotes are ordinary characters. For tab-separated text this is None until the caller
+    /// sets it, because only the whole file can tell.
     pub quotes_are_text: Option<bool>,
     met_quote: bool,
+    /// The number of line breaks so far. CRLF counts as one.
     breaks: u64,
     after_return: bool,
 }
 
 impl Rows {
-    /// None if `start` is too short to judge. It is sampled in the same steps as for counting.
+    /// Returns None if `start` is too short to infer the layout. It uses the same sample sizes as
+    /// the counter, so that the two agree.
     pub fn new(start: &[u8], whole: bool, named_tsv: bool, header: bool) -> Option<Rows> {
         let expected = Expected { delimiter: if named_tsv { b'\t' } else { b',' }, header };
         let mut sizes = std::iter::successors(Some(FIRST_SAMPLE), |size| Some(size * 4))
@@ -43,11 +46,12 @@ impl Rows {
         })
     }
 
+    /// Whether splitting has stopped at a quote because `quotes_are_text` is not known.
     pub fn needs_quoting(&self) -> bool {
         self.met_quote && self.quotes_are_text.is_none()
     }
 
-    /// Returns the bytes used.
+    /// Adds complete rows to `found`, up to `most`. Returns the number of bytes consumed.
     pub fn split(
         &mut self,
         text: &[u8],
@@ -78,7 +82,7 @@ impl Rows {
         Ok(used)
     }
 
-    /// None if it depends on what a quote means, which is not known yet.
+    /// Parses one row. Returns None if it has a quoted cell and `quotes_are_text` is not known.
     fn row(&mut self, text: &[u8], at: &mut usize) -> Result<Option<Cells>, TryReserveError> {
         let mut cells = Vec::with_capacity(self.names.len());
         loop {

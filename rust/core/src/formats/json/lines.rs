@@ -1,24 +1,29 @@
-//! Counts the lines that are not blank, and checks the last, or all of them.
+//! The two ways to count JSON Lines: a fast count that parses only the last line, and a deep check
+//! that parses every line.
 
 use serde::{Deserialize, Serialize};
 
 use crate::json::{Fault, Validator};
 use crate::simd::count_plain_line_starts;
 
-/// A line is held in case it proves to be the last, and checked as it passes if longer than this.
+/// The current line is buffered in case it is the last. A longer line than this is parsed as it
+/// arrives instead, which bounds the memory.
 const LONGEST_HELD: usize = 4 << 20;
 
+/// The index of the first byte that is not white space.
 pub fn first_visible(bytes: &[u8]) -> Option<usize> {
     bytes.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))
 }
 
-/// The fast count, which looks inside no line but the last.
+/// Counts the lines that are not blank, and parses only the last.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Tally {
     pub rows: u64,
     /// Whether the unfinished line has been counted, that is, is not blank.
     pub in_record: bool,
+    /// The unfinished line, until it grows past `LONGEST_HELD`.
     held: Vec<u8>,
+    /// The parser of an unfinished line that was too long to buffer.
     passed: Option<Box<Validator>>,
 }
 
@@ -36,7 +41,7 @@ impl Tally {
         }
     }
 
-    /// The verdict on the unfinished line, which must not be the first record.
+    /// Parses the unfinished line, which must not be the first record.
     pub fn check_last(&mut self) -> Result<(), Fault> {
         let validator = self.passed.get_or_insert_default();
         validator.feed(&self.held);
@@ -74,14 +79,14 @@ impl Tally {
     }
 }
 
-/// Parses every line that an LF ends.
+/// Parses every line that ends in LF.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Audit {
     lines: u64,
     current: Validator,
     /// Whether the unfinished line is not blank.
     in_record: bool,
-    /// The first bad line, counted from 1.
+    /// The number of the first invalid line, counted from 1, and its error.
     pub bad_line: Option<(u64, Fault)>,
 }
 

@@ -1,4 +1,5 @@
-//! JSON Lines and `.json`. Either is often saved under the other's name, so one counter reads both.
+//! Counts the rows of JSON Lines and `.json` files. Each is often saved under the other's suffix,
+//! so one counter reads both.
 
 mod lines;
 
@@ -27,13 +28,14 @@ pub static DOCUMENT: Format = Format {
     counter: |options| Json::boxed(false, options),
 };
 
-/// In the words for a last line that has no LF and is not whole.
+/// Appears in the message for an invalid last line without LF. The record reader looks for it.
 pub const LAST_LINE: &str = "the last line";
 
 #[derive(Serialize, Deserialize)]
 struct Json {
+    /// Whether the suffix says JSON Lines.
     named_lines: bool,
-    /// Reads the file as one value. In JSON Lines it stops at the second record.
+    /// Parses the file as one value. In JSON Lines, it stops at the second record.
     first: Validator,
     tally: Tally,
     audit: Option<Audit>,
@@ -123,6 +125,7 @@ impl Json {
     }
 }
 
+/// Turns a syntax error into the problem to report.
 fn unparsed(place: impl std::fmt::Display, fault: Fault) -> Problem {
     match fault {
         Fault::Unfinished => {

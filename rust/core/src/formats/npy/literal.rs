@@ -1,9 +1,10 @@
-//! The Python literals that an `.npy` header is written in.
+//! Parses the Python literals that an `.npy` header is written in.
 
+/// Bounds the recursion.
 const DEEPEST: usize = 64;
 
 pub enum Literal<'a> {
-    /// As written, with escapes left alone.
+    /// A string, with its escapes left as they are.
     Text(&'a [u8]),
     Number(u64),
     /// `True`, `False` or `None`.

@@ -1,4 +1,5 @@
-//! NumPy's `.npy`, versions 1 to 3. A row is an index of the first axis.
+//! Counts the rows of NumPy's `.npy`, versions 1 to 3. The row count is the length of the first
+//! axis.
 
 mod literal;
 
@@ -20,20 +21,21 @@ pub static FORMAT: Format = Format {
     counter: |_| Box::new(Npy { gather: Gather::new(8), part: Part::Version, last_extra: None }),
 };
 
+/// The part of the format that the parser is waiting for.
 #[derive(Serialize, Deserialize)]
 enum Part {
     Version,
     Length,
     Header,
     Data(Array),
-    /// No magic: token files are often raw memory maps under this suffix.
+    /// The file has no header. Token files are often raw memory maps with this suffix.
     Raw,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Array {
     rows: Option<u64>,
-    /// None for pickled objects.
+    /// The size of the array's data, or None for pickled objects.
     bytes: Option<u64>,
 }
 
@@ -41,7 +43,7 @@ struct Array {
 struct Npy {
     gather: Gather,
     part: Part,
-    /// The last byte, once past the size that the header gives.
+    /// The last byte seen beyond the size that the header declares.
     last_extra: Option<u8>,
 }
 
@@ -101,6 +103,7 @@ impl Counter for Npy {
     }
 }
 
+/// Parses the header. Returns None if it is damaged.
 fn describe(header: &[u8]) -> Option<Array> {
     let Literal::Items(entries) = literal::parse(header)? else { return None };
     let value = |key: &[u8]| {

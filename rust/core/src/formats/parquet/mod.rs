@@ -1,7 +1,8 @@
-//! Parquet, from its footer alone.
+//! Counts the rows of a Parquet file from its footer alone.
 //!
-//! The reader is ours because we need so little: the `parquet` crate builds every column chunk's
-//! metadata, and recurses through a schema of any depth, so a damaged footer could end the process.
+//! The footer is parsed here because little of it is needed. The `parquet` crate builds every
+//! column chunk's metadata, and recurses through a schema of any depth, so a damaged footer could
+//! crash the process.
 
 mod schema;
 mod thrift;
@@ -19,7 +20,7 @@ use thrift::{Reader, kind};
 pub const NAME: &str = "Parquet";
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
-/// Each takes a hundred times more memory than the byte that can declare it.
+/// Bounds memory: a footer can declare an element in one byte, and each takes about a hundred.
 const MOST_SCHEMA_ELEMENTS: usize = 2_000_000;
 
 pub static FORMAT: Format = Format {
@@ -44,11 +45,11 @@ pub struct ParquetFooter {
     pub columns: Vec<Column>,
     /// The bytes of all column chunks.
     data_bytes: u64,
-    /// Whether the chunks lie in other files, as those of a `_metadata` summary do.
+    /// Whether the chunks are in other files, as those of a `_metadata` summary are.
     external: bool,
-    /// Where the last chunk, index or Bloom filter ends, at the latest.
+    /// An upper bound on where the last chunk, index or Bloom filter ends.
     data_end: u64,
-    /// The bytes between that and the footer.
+    /// The bytes between `data_end` and the footer.
     unexplained: u64,
 }
 
@@ -75,6 +76,7 @@ impl Counter for Parquet {
     }
 }
 
+/// Parses the footer, and treats an encrypted one as a problem.
 pub fn read_footer(tail: &dyn Tail) -> Result<ParquetFooter, Failure> {
     let remedy = "read it with its key";
     let encrypted =
@@ -82,7 +84,7 @@ pub fn read_footer(tail: &dyn Tail) -> Result<ParquetFooter, Failure> {
     Ok(plain_footer(tail)?.ok_or_else(encrypted)?)
 }
 
-/// None if the footer is encrypted.
+/// Parses and checks the footer. Returns None if it is encrypted.
 fn plain_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
     let bytes = match trailer::<8>(tail)? {
         Some([a, b, c, d, magic @ ..]) if magic == MAGIC => {

@@ -5,7 +5,7 @@ use crate::formats::types::{self, Column};
 
 const REPEATED: i64 = 2;
 
-/// A `SchemaElement`.
+/// One `SchemaElement`. A footer lists the schema's tree depth first.
 #[derive(Default)]
 pub struct Element<'a> {
     name: &'a [u8],
@@ -40,12 +40,12 @@ impl<'a> Element<'a> {
         Some(element)
     }
 
-    /// Roughly the bytes that `columns` needs for it.
+    /// Roughly the memory that `columns` needs for this element.
     pub fn memory(&self) -> usize {
         256 + 4 * self.name.len()
     }
 
-    /// What the logical type says or, in older files, the converted type.
+    /// The type name given by the logical type or, in older files, by the converted type.
     fn annotation(&self) -> Option<String> {
         self.logical.clone().or_else(|| {
             Some(match self.converted? {
@@ -80,7 +80,7 @@ impl<'a> Element<'a> {
     }
 }
 
-/// Reads the `LogicalType` union. The inner None is a type that leaves the physical one to speak.
+/// Reads the `LogicalType` union. The inner None means that the physical type is used instead.
 fn logical_type(reader: &mut Reader) -> Option<Option<String>> {
     let mut name = None;
     reader.fields(|reader, member, kind| {
@@ -107,7 +107,7 @@ fn logical_type(reader: &mut Reader) -> Option<Option<String>> {
     Some(name)
 }
 
-/// A logical type's first two fields as numbers. That of a union is the id of its member.
+/// Reads a logical type's first two fields as numbers. A union is read as the id of its member.
 fn parameters(reader: &mut Reader) -> Option<[i64; 2]> {
     let mut values = [0; 2];
     reader.fields(|reader, id, kind| {
@@ -132,7 +132,7 @@ struct Node<'a> {
     children: Vec<Node<'a>>,
 }
 
-/// None if the elements make no tree, or too deep a one.
+/// Returns the top-level columns, or None if the elements do not form a tree or it is too deep.
 pub fn columns(elements: &[Element]) -> Option<Vec<Column>> {
     let mut rest = elements.iter();
     let root = Node::build(&mut rest, 0)?;
@@ -141,7 +141,7 @@ pub fn columns(elements: &[Element]) -> Option<Vec<Column>> {
 
 impl<'a> Node<'a> {
     fn build(rest: &mut impl Iterator<Item = &'a Element<'a>>, depth: usize) -> Option<Node<'a>> {
-        // A list takes two levels here.
+        // In Parquet, each level of list takes two levels of the tree.
         let element = rest.next().filter(|_| depth <= 2 * types::DEEPEST)?;
         let children = (0..element.children).map(|_| Node::build(rest, depth + 1));
         Some(Node { element, children: children.collect::<Option<_>>()? })
@@ -162,7 +162,8 @@ impl<'a> Node<'a> {
         Some(if self.element.repeated { types::list(&single) } else { single })
     }
 
-    /// The type of one occurrence, by the format's rules for older layouts of lists and maps.
+    /// The type of one value, ignoring repetition. It follows the format's compatibility rules for
+    /// older layouts of lists and maps.
     fn single_kind(&self) -> Option<String> {
         let annotation = self.element.annotation();
         match (annotation.as_deref(), &self.children[..]) {

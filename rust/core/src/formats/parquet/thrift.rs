@@ -17,10 +17,10 @@ pub mod kind {
     pub const UUID: u8 = 13;
 }
 
-/// Parquet's own structures nest less than ten deep.
+/// Bounds the recursion. Parquet's own structures nest less than ten deep.
 const DEEPEST: usize = 64;
 
-/// Every method returns None for malformed input.
+/// A cursor over Thrift bytes. Every method returns None for malformed input.
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -49,7 +49,8 @@ impl<'a> Reader<'a> {
         self.0.split_off(..usize::try_from(length).ok()?)
     }
 
-    /// Calls `field` with each id and type. It returns false to have the value passed over.
+    /// Reads a struct, calling `field` with each field's id and wire type. `field` either reads the
+    /// value and returns true, or returns false to have it skipped.
     pub fn fields(
         &mut self,
         mut field: impl FnMut(&mut Self, i64, u8) -> Option<bool>,
@@ -80,7 +81,8 @@ impl<'a> Reader<'a> {
         Some((count, header & 15))
     }
 
-    /// Each element takes at least a byte, so a false count soon runs out of input.
+    /// Skips one element of a container. Each takes at least a byte, so a false element count soon
+    /// runs out of input.
     fn skip_element(&mut self, kind: u8, depth: usize) -> Option<()> {
         self.skip(
             if matches!(kind, kind::TRUE | kind::FALSE) { kind::BYTE } else { kind },
