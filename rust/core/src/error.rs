@@ -18,7 +18,7 @@ pub enum FileError {
     /// A link whose target is missing.
     DanglingLink,
     /// A folder whose links reach the same place by too many different paths.
-    TangledLinks,
+    TooManyLinkPaths,
     /// The file that the caller asked to leave unread.
     Excluded,
 }
@@ -38,7 +38,7 @@ impl FileError {
         match self {
             FileError::Os(error) => error.raw_os_error().unwrap_or(libc::EINVAL),
             FileError::DanglingLink => libc::ENOENT,
-            FileError::TangledLinks => libc::ELOOP,
+            FileError::TooManyLinkPaths => libc::ELOOP,
             FileError::Changed => libc::EIO,
             FileError::Excluded => libc::EEXIST,
             FileError::NotRegular => libc::EINVAL,
@@ -66,7 +66,7 @@ impl fmt::Display for FileError {
                 out.write_str(text.split(" (os error").next().unwrap_or(&text))
             }
             FileError::Changed => out.write_str("changed while reading"),
-            FileError::TangledLinks => out.write_str(
+            FileError::TooManyLinkPaths => out.write_str(
                 "its folders link to each other, so the same files would be listed many times \
                 over; remove or exclude the links, which `find -type l -xtype d` lists",
             ),

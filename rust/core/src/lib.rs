@@ -11,13 +11,14 @@
 
 mod cache;
 mod codecs;
+mod compressor;
 mod content;
 mod error;
 mod formats;
 mod hashing;
 mod json;
-mod packer;
-mod pieces;
+mod options;
+mod part_buffer;
 mod problem;
 mod records;
 mod scan;
@@ -29,13 +30,14 @@ mod sys;
 mod task;
 mod walk;
 
-pub use cache::CacheOptions;
-pub use content::{Depth, ReadOptions, Summary};
+pub use cache::{BUILD, CacheOptions};
+pub use compressor::Packer;
+pub use content::Summary;
 pub use error::{Failure, FileError, try_copy};
 pub use formats::{Column, ParquetFooter, Tail};
 pub use hashing::Hashes;
 pub use json::{Array, Values, write_rows};
-pub use packer::Packer;
+pub use options::{Depth, ReadOptions};
 pub use problem::{Problem, ProblemKind};
 pub use records::{Batch, Input, ReadError, Reader, Records, claim};
 pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
@@ -45,6 +47,3 @@ pub use source::{IoMode, expose_mapped_writes};
 pub use sys::{default_threads, prefer_huge_pages};
 pub use task::{Cancel, Task};
 pub use walk::{Filters, Listing, Root, Skip, match_exactly, walk};
-
-/// Identifies this build. It changes with the Rust source or its libraries, as results then may.
-pub const BUILD: &str = env!("SOURCE_DIGEST");

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use shardflow_sha256::{Digest, Engine};
 
-use crate::content::{Content, Ends, ReadOptions, Summary};
-use crate::error::{FileError, try_copy};
-use crate::formats::{self, Failure, ParquetFooter, Tail};
+use crate::content::{Analyser, Summary, TailAccess};
+use crate::error::{Failure, FileError, try_copy};
+use crate::formats::{self, ParquetFooter, Tail};
 use crate::hashing::{Hashers, Hashes};
+use crate::options::ReadOptions;
 use crate::problem::Problem;
 use crate::source::{Access, Source, require_regular};
 use crate::task::Cancel;
@@ -30,22 +31,22 @@ pub struct Scanner {
     engine: Engine,
     size: u64,
     hashers: Hashers,
-    content: Content,
+    analyser: Analyser,
     decoder_memory: u64,
 }
 
 impl Scanner {
     /// Starts a stream. Only the suffixes of `name` are used.
     pub fn new(name: &Path, hashes: Hashes, engine: Engine, options: ReadOptions) -> Scanner {
-        let content = Content::new(name, options, Ends::Streamed);
-        Scanner { engine, size: 0, hashers: Hashers::new(hashes), content, decoder_memory: 0 }
+        let analyser = Analyser::new(name, options, TailAccess::Streamed);
+        Scanner { engine, size: 0, hashers: Hashers::new(hashes), analyser, decoder_memory: 0 }
     }
 
     /// For a caller that computes any SHA-256 itself, and ends with [`Scanner::finish_with`].
     pub fn without_sha256(name: &Path, blake3: bool, engine: Engine, options: ReadOptions) -> Self {
-        let content = Content::new(name, options, Ends::Seekable);
+        let analyser = Analyser::new(name, options, TailAccess::Seekable);
         let hashers = Hashers { sha256: None, blake3: blake3.then(Box::default) };
-        Scanner { engine, size: 0, hashers, content, decoder_memory: 0 }
+        Scanner { engine, size: 0, hashers, analyser, decoder_memory: 0 }
     }
 
     /// The bytes of history that the decompressor currently holds.
@@ -56,12 +57,12 @@ impl Scanner {
     /// Takes the next bytes, in pieces of any size.
     pub fn update(&mut self, bytes: &[u8]) {
         self.size += bytes.len() as u64;
-        for piece in bytes.chunks(PIECE) {
+        for piece in bytes.chunks(PIECE_BYTES) {
             self.engine.update(self.hashers.sha256.as_mut().map(|stream| (stream, piece)));
             if let Some(tree) = &mut self.hashers.blake3 {
                 tree.update(piece);
             }
-            self.content.update(piece, &mut |size| {
+            self.analyser.update(piece, &mut |size| {
                 self.decoder_memory = size.window.min(size.produced);
                 true
             });
@@ -81,18 +82,18 @@ impl Scanner {
     }
 
     fn report(self, tail: Option<&dyn Tail>) -> Result<Report, FileError> {
-        let summary = self.content.finish(tail)?;
+        let summary = self.analyser.finish(tail)?;
         let (sha256, blake3) = self.hashers.finish(&self.engine);
         Ok(Report { size: self.size, sha256, blake3, summary })
     }
 }
 
 /// Small enough to stay in the CPU's cache between being hashed and being counted.
-const PIECE: usize = 128 << 10;
+const PIECE_BYTES: usize = 128 << 10;
 
 fn open(path: &Path) -> Result<Source, FileError> {
     require_regular(path.metadata()?)?;
-    Source::open(path, Access { guard: None, window: PIECE })
+    Source::open(path, Access { guard: None, window: PIECE_BYTES })
 }
 
 /// The number of LF bytes in a file.

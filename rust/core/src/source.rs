@@ -6,8 +6,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::error::FileError;
-use crate::formats::{Failure, Tail};
+use crate::error::{Failure, FileError};
+use crate::formats::Tail;
 use crate::stamp::Stamp;
 use crate::sys::{self, FaultGuard, Mapping};
 
@@ -24,15 +24,15 @@ pub enum IoMode {
 }
 
 /// Below this, setting up and tearing down a mapping costs more than a copy.
-const SMALLEST_MAPPED: u64 = 256 << 10;
+const MIN_MAPPED_BYTES: u64 = 256 << 10;
 /// How far ahead to ask the kernel to read. It is long enough that a disk which seeks between files
 /// still spends most of its time reading.
-const READ_AHEAD: u64 = 4 << 20;
+const READ_AHEAD_BYTES: u64 = 4 << 20;
 
 impl IoMode {
     pub(crate) fn maps(self, size: u64, remote: bool) -> bool {
         match self {
-            IoMode::Auto => size >= SMALLEST_MAPPED && !remote,
+            IoMode::Auto => size >= MIN_MAPPED_BYTES && !remote,
             IoMode::Mmap => true,
             IoMode::Read => false,
         }
@@ -62,7 +62,7 @@ pub(crate) struct Source {
     /// Where the current window ends in the file.
     loaded: u64,
     /// The offset up to which read-ahead has been requested.
-    hinted: u64,
+    read_ahead_end: u64,
     /// Whether several threads read each window. If so, they fault its pages in themselves, in
     /// parallel.
     shared: bool,
@@ -106,7 +106,7 @@ impl Source {
             buffer,
             consumed: 0,
             loaded: 0,
-            hinted: 0,
+            read_ahead_end: 0,
             shared: false,
         })
     }
@@ -135,7 +135,7 @@ impl Source {
 
     /// Starts at `offset`, which must be a multiple of the page size. Call it before any `load`.
     pub fn skip_to(&mut self, offset: u64) {
-        (self.loaded, self.hinted) = (offset, offset);
+        (self.loaded, self.read_ahead_end) = (offset, offset);
     }
 
     /// From the next `load` on, uses windows of this size that several threads will read.
@@ -169,7 +169,7 @@ impl Source {
         let window = self.access.window as u64;
         let length = (self.size() - self.loaded).min(window - self.loaded % window) as usize;
         if !(self.access.guard.is_some() && Mapping::reads_ahead()) {
-            self.hint(length);
+            self.request_read_ahead(length);
         }
         if let Some(guard) = self.access.guard.as_ref().filter(|_| length > 0) {
             self.mapping = Mapping::new(guard, &self.file, self.loaded, length, !self.shared);
@@ -198,12 +198,13 @@ impl Source {
         Ok(())
     }
 
-    fn hint(&mut self, length: usize) {
+    fn request_read_ahead(&mut self, length: usize) {
         let needed = self.loaded + length as u64;
-        if needed < self.size() && self.hinted < self.size().min(needed + READ_AHEAD) {
-            let until = self.size().min(needed + 2 * READ_AHEAD);
-            sys::read_ahead(&self.file, self.hinted..until);
-            self.hinted = until;
+        if needed < self.size() && self.read_ahead_end < self.size().min(needed + READ_AHEAD_BYTES)
+        {
+            let until = self.size().min(needed + 2 * READ_AHEAD_BYTES);
+            sys::read_ahead(&self.file, self.read_ahead_end..until);
+            self.read_ahead_end = until;
         }
     }
 

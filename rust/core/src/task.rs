@@ -85,10 +85,10 @@ pub(crate) fn map_in_parallel<I: Sync, T: Send>(
     work: impl Fn(&I) -> T + Sync,
 ) -> Vec<T> {
     // Small enough to spread slow requests over the threads, and for a cancel to be noticed soon.
-    let claim = (items.len() / (8 * threads)).clamp(1, 32);
+    let chunk_size = (items.len() / (8 * threads)).clamp(1, 32);
     let mut results: Vec<Option<T>> = items.iter().map(|_| None).collect();
-    let claims = Mutex::new(items.chunks(claim).zip(results.chunks_mut(claim)));
-    let next = || lock(&claims).next().filter(|_| !cancel.is_set());
+    let chunks = Mutex::new(items.chunks(chunk_size).zip(results.chunks_mut(chunk_size)));
+    let next = || lock(&chunks).next().filter(|_| !cancel.is_set());
     in_parallel(threads.min(items.len().div_ceil(4)), cancel, || {
         while let Some((items, results)) = next() {
             items.iter().zip(results).for_each(|(item, result)| *result = Some(work(item)));

@@ -2,35 +2,18 @@
 
 use once_cell::race::OnceBox;
 
-use crate::kernels::{Block, Kernel, Routine, State};
+use crate::calibrate::{self, KernelSpeed};
+use crate::constants::{BLOCK, Block, State};
+use crate::kernels::{Kernel, MAX_LANES, Routine};
 use crate::stream::{Digest, Stream};
-use crate::{BLOCK, MAX_LANES, calibrate};
 
-/// The measured speed of one kernel at one width.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Gear {
-    /// The kernel's name.
-    pub kernel: &'static str,
-    /// How many streams it advances together.
-    pub lanes: usize,
-    /// The nanoseconds in which every lane advances by one byte, however many lanes are filled.
-    pub nanos: f64,
-}
-
-impl Gear {
-    /// The throughput in bytes a nanosecond, which is GB/s, when there are `streams` to hash.
-    pub fn rate(&self, streams: usize) -> f64 {
-        self.lanes.min(streams) as f64 / self.nanos
-    }
-}
-
-/// A stream, and its next bytes.
+/// The input for one lane: a stream, and its next bytes.
 pub type Lane<'a> = (&'a mut Stream, &'a [u8]);
 
 /// A set of kernels, with the best choice among them for each number of streams.
 #[derive(Clone, Debug)]
 pub struct Engine {
-    gears: Vec<Gear>,
+    speeds: Vec<KernelSpeed>,
     /// The fastest routine for each number of streams, indexed by that number minus one.
     best: [Routine; MAX_LANES],
 }
@@ -52,7 +35,7 @@ impl Engine {
     }
 
     /// An engine for each kernel at each of its widths, for tests and benchmarks.
-    pub fn each_gear() -> Vec<Engine> {
+    pub fn one_per_routine() -> Vec<Engine> {
         let routines = Kernel::available().into_iter().flat_map(Kernel::routines);
         routines.map(|routine| Engine::new([routine])).collect()
     }
@@ -64,52 +47,53 @@ impl Engine {
         measured.sort_by(|(a, _), (b, _)| a.lanes.cmp(&b.lanes).then(a.nanos.total_cmp(&b.nanos)));
 
         // More lanes keep more files open and more data in cache, so they must be clearly faster.
-        const WORTHWHILE: f64 = 1.04;
-        let mut kept: Vec<(Gear, Routine)> = Vec::new();
-        for (gear, routine) in measured {
-            let beats =
-                |(last, _): &(Gear, _)| gear.rate(MAX_LANES) > last.rate(MAX_LANES) * WORTHWHILE;
+        const MIN_SPEEDUP: f64 = 1.04;
+        let mut kept: Vec<(KernelSpeed, Routine)> = Vec::new();
+        for (speed, routine) in measured {
+            let beats = |(last, _): &(KernelSpeed, _)| {
+                speed.rate(MAX_LANES) > last.rate(MAX_LANES) * MIN_SPEEDUP
+            };
             if kept.last().is_none_or(beats) {
-                kept.push((gear, routine));
+                kept.push((speed, routine));
             }
         }
 
         let best = std::array::from_fn(|index| {
-            let rate = |gear: &Gear| gear.rate(index + 1);
+            let rate = |speed: &KernelSpeed| speed.rate(index + 1);
             let fastest = kept.iter().reduce(|a, b| if rate(&b.0) > rate(&a.0) { b } else { a });
             fastest.expect("an engine has a routine").1
         });
-        Engine { gears: kept.into_iter().map(|(gear, _)| gear).collect(), best }
+        Engine { speeds: kept.into_iter().map(|(speed, _)| speed).collect(), best }
     }
 
     /// The speeds of the routines that are worth using, narrowest first. With all lanes filled,
     /// each is faster than the one before.
-    pub fn gears(&self) -> &[Gear] {
-        &self.gears
+    pub fn gears(&self) -> &[KernelSpeed] {
+        &self.speeds
     }
 
     /// The speed of the routine with the highest throughput, given enough streams.
-    pub fn top_gear(&self) -> Gear {
-        self.gears[self.gears.len() - 1]
+    pub fn fastest(&self) -> KernelSpeed {
+        self.speeds[self.speeds.len() - 1]
     }
 
     /// Appends bytes to any number of streams. Equal lengths keep the most lanes busy.
     pub fn update<'a>(&self, lanes: impl IntoIterator<Item = Lane<'a>>) {
         let mut batch = Batch { states: [[0; 8]; MAX_LANES], inputs: [&[]; MAX_LANES], busy: 0 };
-        let mut homes: [Option<&mut State>; MAX_LANES] = Default::default();
+        let mut destinations: [Option<&mut State>; MAX_LANES] = Default::default();
         let mut waiting = lanes.into_iter().fuse();
         loop {
             while batch.busy < MAX_LANES
                 && let Some((stream, mut input)) = waiting.next()
             {
-                if stream.top_up(&mut input) {
+                if stream.fill_partial(&mut input) {
                     self.compress_alone(&mut stream.state, &[stream.partial]);
                 }
                 let blocks = stream.whole_blocks(input);
                 if !blocks.is_empty() {
                     batch.states[batch.busy] = stream.state;
                     batch.inputs[batch.busy] = blocks;
-                    homes[batch.busy] = Some(&mut stream.state);
+                    destinations[batch.busy] = Some(&mut stream.state);
                     batch.busy += 1;
                 }
             }
@@ -119,11 +103,12 @@ impl Engine {
             batch.advance(&self.best[batch.busy - 1]);
             for lane in (0..batch.busy).rev() {
                 if batch.inputs[lane].is_empty() {
-                    *homes[lane].take().expect("a busy lane has a stream") = batch.states[lane];
+                    *destinations[lane].take().expect("a busy lane has a stream") =
+                        batch.states[lane];
                     batch.busy -= 1;
                     batch.states.swap(lane, batch.busy);
                     batch.inputs.swap(lane, batch.busy);
-                    homes.swap(lane, batch.busy);
+                    destinations.swap(lane, batch.busy);
                 }
             }
         }

@@ -4,16 +4,12 @@
 //! the gaps with other [`Stream`]s, using whichever [`Kernel`]s this CPU runs fastest.
 
 mod calibrate;
+mod constants;
 mod engine;
 mod kernels;
 mod stream;
 
-pub use engine::{Engine, Gear, Lane};
+pub use calibrate::KernelSpeed;
+pub use engine::{Engine, Lane};
 pub use kernels::Kernel;
 pub use stream::{Digest, Stream};
-
-/// The bytes that one step of SHA-256 consumes.
-pub const BLOCK: usize = 64;
-
-/// The most streams that any kernel advances together.
-pub const MAX_LANES: usize = 16;

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use crate::BLOCK;
-use crate::kernels::{Block, INITIAL_STATE, State};
+use crate::constants::{BLOCK, Block, INITIAL_STATE, State};
 
 /// A partly hashed message. It is not tied to a kernel, so any kernel can continue it.
 #[derive(Clone, Debug)]
@@ -37,7 +36,7 @@ impl Stream {
     }
 
     /// Moves bytes from the front of `input` into a block begun earlier. True if it is now full.
-    pub(crate) fn top_up(&mut self, input: &mut &[u8]) -> bool {
+    pub(crate) fn fill_partial(&mut self, input: &mut &[u8]) -> bool {
         let buffered = self.buffered();
         if buffered == 0 {
             return false;
@@ -49,7 +48,7 @@ impl Stream {
         self.buffered() == 0
     }
 
-    /// Returns the whole blocks of `input`, and buffers the rest. Call `top_up` first.
+    /// Returns the whole blocks of `input`, and buffers the rest. Call `fill_partial` first.
     pub(crate) fn whole_blocks<'a>(&mut self, input: &'a [u8]) -> &'a [Block] {
         let (blocks, rest) = input.as_chunks();
         self.partial[..rest.len()].copy_from_slice(rest);

@@ -13,8 +13,8 @@ fn report(line: &str) {
 
 fn engines() -> Vec<(String, Engine)> {
     let label =
-        |engine: &Engine| format!("{} x{}", engine.top_gear().kernel, engine.top_gear().lanes);
-    let alone = Engine::each_gear().into_iter().map(|engine| (label(&engine), engine));
+        |engine: &Engine| format!("{} x{}", engine.fastest().kernel, engine.fastest().lanes);
+    let alone = Engine::one_per_routine().into_iter().map(|engine| (label(&engine), engine));
     alone.chain([("auto".to_owned(), Engine::auto().clone())]).collect()
 }
 

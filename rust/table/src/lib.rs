@@ -5,32 +5,17 @@
 
 mod columns;
 mod compare;
+mod compression;
 pub mod json;
-mod packing;
+mod load;
 pub mod parquet;
 pub mod plan;
-mod survey;
+mod query;
 mod table;
 
 pub use columns::{Field, FieldBuilder, Numbers, Texts};
 pub use compare::Comparison;
-pub use packing::{Packing, pack, unpack};
-pub use survey::Totals;
+pub use compression::{Packing, pack, unpack};
+pub use load::LoadError;
+pub use query::Totals;
 pub use table::{Key, Table, TableBuilder};
-
-/// The most records that are read from a file.
-pub const MOST_RECORDS: usize = 50_000_000;
-
-/// The most distinct keys that a table's records may have, since each key takes a whole column.
-pub const MOST_FIELDS: usize = 256;
-
-/// Says what is wrong with a manifest, in words for a user.
-pub type Fault = String;
-
-/// Why a manifest could not be loaded.
-pub enum LoadError {
-    /// The file is damaged, or is not a manifest.
-    Fault(Fault),
-    /// Memory or threads ran out.
-    System(std::io::Error),
-}

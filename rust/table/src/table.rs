@@ -21,7 +21,7 @@ pub enum Key<'a> {
 
 impl<'a> Key<'a> {
     /// The names of all keys other than fields.
-    pub(crate) const OWN: [&'static str; 6] =
+    pub(crate) const BUILT_IN: [&'static str; 6] =
         ["path", "size_bytes", "row_count", "sha256", "blake3", "shard_id"];
 
     /// The key of that name in a manifest.
@@ -67,11 +67,12 @@ impl TableBuilder {
     /// The field of that name, which is added if it is new.
     #[inline]
     pub fn field(&mut self, name: &str) -> &mut FieldBuilder {
-        let place = self.fields.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
-            self.fields.push((name.into(), FieldBuilder::default()));
-            self.fields.len() - 1
-        });
-        &mut self.fields[place].1
+        let position =
+            self.fields.iter().position(|(known, _)| known == name).unwrap_or_else(|| {
+                self.fields.push((name.into(), FieldBuilder::default()));
+                self.fields.len() - 1
+            });
+        &mut self.fields[position].1
     }
 
     /// Builds the table, with the digests in lower case.
@@ -124,10 +125,10 @@ impl Table {
     #[inline]
     pub fn shard_id(&self, row: usize) -> &[u8] {
         let digest = self.digest(row).unwrap_or_default();
-        let mut letters = (0..digest.len()).filter(|at| digest[*at] & 0xc0 != 0x80);
+        let mut characters = (0..digest.len()).filter(|at| digest[*at] & 0xc0 != 0x80);
         match digest.get(..17) {
             Some(start) if start.is_ascii() => &start[..16],
-            _ => &digest[..letters.nth(16).unwrap_or(digest.len())],
+            _ => &digest[..characters.nth(16).unwrap_or(digest.len())],
         }
     }
 
@@ -191,7 +192,7 @@ impl Table {
             return (0..self.len()).collect();
         }
         // Sorting on the 16 bytes after the common prefix avoids most comparisons of whole paths.
-        let shared = self.shared_start().len();
+        let shared = self.common_prefix().len();
         let key = |row: usize| {
             let (rest, mut front) = (&self.path(row)[shared..], [0; 16]);
             front[..rest.len().min(16)].copy_from_slice(&rest[..rest.len().min(16)]);
@@ -211,7 +212,7 @@ impl Table {
         self.take(&order)
     }
 
-    fn shared_start(&self) -> &[u8] {
+    fn common_prefix(&self) -> &[u8] {
         let mut shared = self.path(0);
         for path in (1..self.len()).map(|row| self.path(row)) {
             if !path.starts_with(shared) {
@@ -223,7 +224,7 @@ impl Table {
 
     /// The deepest folder that holds every path, with its last slash.
     pub fn common_folder(&self) -> &[u8] {
-        let shared = self.shared_start();
+        let shared = self.common_prefix();
         &shared[..memchr::memrchr(b'/', shared).map_or(0, |slash| slash + 1)]
     }
 

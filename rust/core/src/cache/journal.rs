@@ -10,26 +10,26 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 use std::{io, mem, thread};
 
-use super::entries::{Batch, Block, Bookmark};
-use super::folder::Names;
-use super::{Key, log};
+use super::entries::{Block, Key, ReportBatch, ResumePoint};
+use super::folder::ScanPaths;
+use super::log;
 use crate::scanner::Report;
 use crate::task::lock;
 
 /// Bounds the memory needed to read a block, and the results lost when a block is damaged.
-const ENTRIES_A_BLOCK: usize = 8192;
+const ENTRIES_PER_BLOCK: usize = 8192;
 
 /// What has been recorded since the last flush.
 #[derive(Default)]
 struct Pending {
-    batches: Vec<Batch>,
-    bookmarks: HashMap<Key, Bookmark>,
-    bookmarks_changed: bool,
+    batches: Vec<ReportBatch>,
+    resume_points: HashMap<Key, ResumePoint>,
+    resume_points_changed: bool,
 }
 
 /// The writer of one scan's cache files. All workers share it.
 pub struct Journal {
-    names: Names,
+    paths: ScanPaths,
     scope: Block,
     pending: Mutex<Pending>,
     /// The log is created on first use. After an error, nothing more is written.
@@ -40,31 +40,31 @@ impl Journal {
     /// The time between flushes, and so roughly the work that a killed scan loses.
     pub const INTERVAL: Duration = Duration::from_secs(1);
 
-    pub(super) fn new(names: Names, scope: &Path) -> Journal {
+    pub(super) fn new(paths: ScanPaths, scope: &Path) -> Journal {
         let scope = Block::Scope(scope.as_os_str().as_bytes().to_vec());
-        Journal { names, scope, pending: Mutex::default(), log: Mutex::new(Ok(None)) }
+        Journal { paths, scope, pending: Mutex::default(), log: Mutex::new(Ok(None)) }
     }
 
     /// Records the result of a finished file, and drops its resume point.
     pub fn record(&self, key: Key, report: &Report) {
-        let Pending { batches, bookmarks, .. } = &mut *lock(&self.pending);
-        if batches.last().is_none_or(|batch| batch.len() == ENTRIES_A_BLOCK) {
-            batches.push(Batch::default());
+        let Pending { batches, resume_points, .. } = &mut *lock(&self.pending);
+        if batches.last().is_none_or(|batch| batch.len() == ENTRIES_PER_BLOCK) {
+            batches.push(ReportBatch::default());
         }
         batches.last_mut().expect("a batch").push(key, report);
-        if !bookmarks.is_empty() {
-            bookmarks.remove(&key);
+        if !resume_points.is_empty() {
+            resume_points.remove(&key);
         }
     }
 
-    pub fn bookmark(&self, bookmark: Bookmark) {
+    pub fn record_resume_point(&self, resume_point: ResumePoint) {
         let mut pending = lock(&self.pending);
-        pending.bookmarks.insert(bookmark.key, bookmark);
-        pending.bookmarks_changed = true;
+        pending.resume_points.insert(resume_point.key, resume_point);
+        pending.resume_points_changed = true;
     }
 
     /// Runs `work` while another thread flushes what it records.
-    pub fn during<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn flush_during<T>(&self, work: impl FnOnce() -> T) -> T {
         let (working, ended) = channel::<()>();
         let result = thread::scope(|scope| {
             let _ = thread::Builder::new().spawn_scoped(scope, move || {
@@ -82,21 +82,22 @@ impl Journal {
     /// Ends a scan that finished all of its files. Returns the first write error, if any.
     pub(super) fn close(&self) -> io::Result<()> {
         self.flush();
-        let _ = fs::remove_file(&self.names.bookmarks);
+        let _ = fs::remove_file(&self.paths.resume_points);
         mem::replace(&mut *lock(&self.log), Ok(None)).map(drop)
     }
 
     /// Writes what is pending, without `fsync`. Killing the process loses nothing that was written,
     /// and a power cut only means that files are read again.
     fn flush(&self) {
-        let (batches, bookmarks) = {
-            let Pending { batches, bookmarks, bookmarks_changed } = &mut *lock(&self.pending);
-            let changed = mem::take(bookmarks_changed);
-            (mem::take(batches), changed.then(|| bookmarks.values().cloned().collect()))
+        let (batches, resume_points) = {
+            let Pending { batches, resume_points, resume_points_changed } =
+                &mut *lock(&self.pending);
+            let changed = mem::take(resume_points_changed);
+            (mem::take(batches), changed.then(|| resume_points.values().cloned().collect()))
         };
         let mut log = lock(&self.log);
         if let Ok(file) = &mut *log
-            && let Err(error) = self.write(file, batches, bookmarks)
+            && let Err(error) = self.write(file, batches, resume_points)
         {
             *log = Err(error);
         }
@@ -105,19 +106,22 @@ impl Journal {
     fn write(
         &self,
         log: &mut Option<File>,
-        batches: Vec<Batch>,
-        bookmarks: Option<Vec<Bookmark>>,
+        batches: Vec<ReportBatch>,
+        resume_points: Option<Vec<ResumePoint>>,
     ) -> io::Result<()> {
         for batch in batches {
             let file = match log {
                 Some(file) => file,
-                None => log.insert(self.create(&self.names.log)?),
+                None => log.insert(self.create(&self.paths.log)?),
             };
             log::append(file, &Block::Finished(batch))?;
         }
-        if let Some(bookmarks) = bookmarks {
-            log::append(&mut self.create(&self.names.draft)?, &Block::Unfinished(bookmarks))?;
-            fs::rename(&self.names.draft, &self.names.bookmarks)?;
+        if let Some(resume_points) = resume_points {
+            log::append(
+                &mut self.create(&self.paths.temporary)?,
+                &Block::Unfinished(resume_points),
+            )?;
+            fs::rename(&self.paths.temporary, &self.paths.resume_points)?;
         }
         Ok(())
     }

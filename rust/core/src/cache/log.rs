@@ -5,8 +5,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
-use super::entries::Block;
-use super::{Key, short_hash};
+use super::entries::{Block, Key, short_hash};
 
 pub fn append(file: &mut File, block: &Block) -> io::Result<()> {
     let bytes = postcard::to_allocvec(block).map_err(io::Error::other)?;

@@ -14,15 +14,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::content::ReadOptions;
 use crate::hashing::Hashes;
+use crate::options::ReadOptions;
 use crate::scanner::Report;
 use crate::stamp::Stamp;
 use crate::task::Cancel;
-use entries::Block;
-pub(crate) use entries::Bookmark;
-use folder::Listed;
+use entries::{Block, short_hash};
+pub(crate) use entries::{Key, ResumePoint};
+use folder::CacheFile;
 pub(crate) use journal::Journal;
+
+/// Identifies this build. It changes with the Rust source or its libraries, as results then may.
+pub const BUILD: &str = env!("SOURCE_DIGEST");
 
 /// How one scan uses the cache.
 #[derive(Clone, Debug)]
@@ -38,19 +41,13 @@ pub struct CacheOptions {
     pub reuse: bool,
 }
 
-pub(crate) type Key = [u8; 16];
-
-fn short_hash(bytes: &[u8]) -> Key {
-    *blake3::hash(bytes).as_bytes().first_chunk().expect("a digest of 32 bytes")
-}
-
 /// The cache as one scan sees it: the logs that existed at its start, and its own journal.
 pub(crate) struct Cache<'a> {
     options: &'a CacheOptions,
     /// A hash of the build and the read options, on which every result depends.
     salt: Key,
     working_folder: PathBuf,
-    logs: Vec<Listed>,
+    logs: Vec<CacheFile>,
     /// How many entries the same job's earlier logs hold.
     earlier_entries: usize,
     pub journal: Journal,
@@ -58,47 +55,47 @@ pub(crate) struct Cache<'a> {
 
 /// What the cache holds for a list of keys, by index into that list.
 #[derive(Default)]
-pub(crate) struct Known {
+pub(crate) struct CacheHits {
     pub reports: Vec<Option<Report>>,
-    pub bookmarks: HashMap<usize, Bookmark>,
+    pub resume_points: HashMap<usize, ResumePoint>,
 }
 
 impl<'a> Cache<'a> {
     pub fn open(options: &'a CacheOptions, read: ReadOptions) -> Cache<'a> {
         // Another build may count rows differently.
-        let salt = short_hash(format!("{} {read:?}", crate::BUILD).as_bytes());
+        let salt = short_hash(format!("{BUILD} {read:?}").as_bytes());
         Cache {
             options,
             salt,
             working_folder: std::env::current_dir().unwrap_or_default().join(""),
             logs: folder::list(&options.folder),
             earlier_entries: 0,
-            journal: Journal::new(folder::new_name(&options.folder, &options.job), &options.scope),
+            journal: Journal::new(folder::new_paths(&options.folder, &options.job), &options.scope),
         }
     }
 
     /// The key for one version of a file. It uses the path in place of the device number, because
     /// that number changes between mounts.
     pub fn key(&self, path: &Path, stamp: &Stamp) -> Key {
-        let above = if path.is_absolute() { Path::new("") } else { &self.working_folder };
-        let (above, path) = (above.as_os_str().as_bytes(), path.as_os_str().as_bytes());
-        let mut text = Vec::with_capacity(64 + above.len() + path.len());
+        let prefix = if path.is_absolute() { Path::new("") } else { &self.working_folder };
+        let (prefix, path) = (prefix.as_os_str().as_bytes(), path.as_os_str().as_bytes());
+        let mut text = Vec::with_capacity(64 + prefix.len() + path.len());
         text.extend(self.salt);
         for pair in [[stamp.size as i64, stamp.inode as i64], stamp.modified, stamp.changed] {
             text.extend(pair.map(i64::to_le_bytes).as_flattened());
         }
-        text.extend(above);
+        text.extend(prefix);
         text.extend(path);
         short_hash(&text)
     }
 
     /// Finds the cached reports and resume points for these keys. Later logs override earlier ones,
     /// so a scan that reads a file again corrects what was cached before it.
-    pub fn look_up(&mut self, keys: &[Key], hashes: Hashes, cancel: &Cancel) -> Known {
-        let places: foldhash::HashMap<&Key, usize> = keys.iter().zip(0..).collect();
-        let mut known = Known { reports: vec![None; keys.len()], ..Known::default() };
-        for listed in &self.logs {
-            let Some(mut blocks) = log::Reader::open(&listed.path) else { continue };
+    pub fn look_up(&mut self, keys: &[Key], hashes: Hashes, cancel: &Cancel) -> CacheHits {
+        let indices: foldhash::HashMap<&Key, usize> = keys.iter().zip(0..).collect();
+        let mut hits = CacheHits { reports: vec![None; keys.len()], ..CacheHits::default() };
+        for file in &self.logs {
+            let Some(mut blocks) = log::Reader::open(&file.path) else { continue };
             let Some(Block::Scope(scope)) = blocks.next() else { continue };
             let scope = Path::new(std::ffi::OsStr::from_bytes(&scope));
             if !(scope.starts_with(&self.options.scope) || self.options.scope.starts_with(scope)) {
@@ -108,19 +105,19 @@ impl<'a> Cache<'a> {
             for block in blocks.by_ref().take_while(|_| !cancel.is_set()) {
                 match block {
                     Block::Finished(batch) => {
-                        if listed.is_of(&self.options.job) {
+                        if file.belongs_to(&self.options.job) {
                             self.earlier_entries += batch.len();
                         }
                         for (key, report) in batch.reports() {
-                            if let Some(&place) = places.get(&key) {
+                            if let Some(&index) = indices.get(&key) {
                                 used = true;
-                                overrule(&mut known.reports[place], report);
+                                merge_report(&mut hits.reports[index], report);
                             }
                         }
                     }
-                    Block::Unfinished(bookmarks) => {
-                        let placed = |mark: Bookmark| Some((*places.get(&mark.key)?, mark));
-                        known.bookmarks.extend(bookmarks.into_iter().filter_map(placed));
+                    Block::Unfinished(resume_points) => {
+                        let indexed = |point: ResumePoint| Some((*indices.get(&point.key)?, point));
+                        hits.resume_points.extend(resume_points.into_iter().filter_map(indexed));
                     }
                     Block::Scope(_) => break,
                 }
@@ -129,10 +126,10 @@ impl<'a> Cache<'a> {
                 blocks.mark_used();
             }
         }
-        for report in &mut known.reports {
-            *report = report.take().and_then(|report| with_only(hashes, report));
+        for report in &mut hits.reports {
+            *report = report.take().and_then(|report| keep_requested_digests(hashes, report));
         }
-        known
+        hits
     }
 
     /// Ends a scan that ran to completion. If the job's earlier logs are numerous or mostly stale,
@@ -141,17 +138,18 @@ impl<'a> Cache<'a> {
         self,
         reused: impl ExactSizeIterator<Item = (Key, &'r Report)>,
     ) -> io::Result<()> {
-        const MOST_LOGS_A_JOB: usize = 8;
-        let earlier: Vec<_> = self.logs.iter().filter(|log| log.is_of(&self.options.job)).collect();
+        const MAX_LOGS_PER_JOB: usize = 8;
+        let earlier: Vec<_> =
+            self.logs.iter().filter(|log| log.belongs_to(&self.options.job)).collect();
         let replace = reused.len() == 0
-            || earlier.len() >= MOST_LOGS_A_JOB
+            || earlier.len() >= MAX_LOGS_PER_JOB
             || self.earlier_entries > 2 * reused.len();
         if replace {
             reused.for_each(|(key, report)| self.journal.record(key, report));
         }
         self.journal.close()?;
-        for listed in earlier.into_iter().filter(|listed| replace || listed.holds_bookmarks()) {
-            let _ = fs::remove_file(&listed.path);
+        for file in earlier.into_iter().filter(|file| replace || file.holds_resume_points()) {
+            let _ = fs::remove_file(&file.path);
         }
         Ok(())
     }
@@ -163,20 +161,20 @@ impl<'a> Cache<'a> {
 
 /// Replaces a report with a later one. A digest that only the earlier report has is kept, unless
 /// the other digest shows that the bytes changed while the file's stamp did not.
-fn overrule(known: &mut Option<Report>, mut later: Report) {
+fn merge_report(cached: &mut Option<Report>, mut later: Report) {
     let agree = |a: Option<_>, b: Option<_>| a.zip(b).is_none_or(|(a, b)| a == b);
-    if let Some(earlier) = known
+    if let Some(earlier) = cached
         && agree(earlier.sha256, later.sha256)
         && agree(earlier.blake3, later.blake3)
     {
         later.sha256 = later.sha256.or(earlier.sha256);
         later.blake3 = later.blake3.or(earlier.blake3);
     }
-    *known = Some(later);
+    *cached = Some(later);
 }
 
 /// Drops the digests that were not requested. Returns None if a requested one is missing.
-fn with_only(hashes: Hashes, report: Report) -> Option<Report> {
+fn keep_requested_digests(hashes: Hashes, report: Report) -> Option<Report> {
     let sha256 = if hashes.sha256() { Some(report.sha256?) } else { None };
     let blake3 = if hashes.blake3() { Some(report.blake3?) } else { None };
     Some(Report { sha256, blake3, ..report })

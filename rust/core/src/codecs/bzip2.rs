@@ -2,8 +2,8 @@
 
 use bzip2::{Decompress, Status};
 
+use super::codec::{Codec, Cost};
 use super::members::{Member, Members, Padding, Step};
-use super::{Codec, Cost};
 use crate::error::Failure;
 
 pub static CODEC: Codec = Codec {
@@ -16,7 +16,7 @@ pub static CODEC: Codec = Codec {
         matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
             if rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17\x72\x45\x38\x50\x90"))
     },
-    cost: Cost { nanos: 100.0, crowding: 0.03 },
+    cost: Cost { nanos: 100.0, contention: 0.03 },
     decoder: || Members::boxed(&CODEC, Bzip2(None)),
     encoder: super::encoder::bzip2,
 };

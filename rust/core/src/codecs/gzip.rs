@@ -2,8 +2,8 @@
 
 use flate2::{Decompress, FlushDecompress, Status};
 
+use super::codec::{Codec, Cost};
 use super::members::{Member, Members, Padding, Step};
-use super::{Codec, Cost};
 use crate::error::Failure;
 
 pub static CODEC: Codec = Codec {
@@ -16,7 +16,7 @@ pub static CODEC: Codec = Codec {
     signature: |head| {
         matches!(head, [0x1f, 0x8b, 8, 0..0x20, _, _, _, _, 0 | 2 | 4, 0..=19 | 255, ..])
     },
-    cost: Cost { nanos: 6.0, crowding: 0.002 },
+    cost: Cost { nanos: 6.0, contention: 0.002 },
     decoder: || Members::boxed(&CODEC, Gzip(None)),
     encoder: super::encoder::gzip,
 };

@@ -7,9 +7,9 @@ use std::hash::Hasher;
 
 use twox_hash::XxHash32;
 
-use super::{Codec, Cost, Decoder, DecoderSize, Sink, is_skippable_frame};
+use super::codec::{Codec, Cost, Decoder, DecoderSize, Sink, is_skippable_frame};
 use crate::error::Failure;
-use crate::pieces::Gather;
+use crate::part_buffer::PartBuffer;
 use crate::problem::Problem;
 
 pub static CODEC: Codec = Codec {
@@ -18,15 +18,15 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &[],
     magic: b"\x04\x22\x4d\x18",
     signature: |head| head.starts_with(CODEC.magic) || head.starts_with(LEGACY_MAGIC),
-    cost: Cost { nanos: 1.6, crowding: 0.05 },
-    decoder: || Box::new(Lz4 { gather: Gather::new(4), ..Lz4::default() }),
+    cost: Cost { nanos: 1.6, contention: 0.05 },
+    decoder: || Box::new(Lz4 { buffer: PartBuffer::new(4), ..Lz4::default() }),
     encoder: super::encoder::lz4,
 };
 
 const LEGACY_MAGIC: &[u8] = b"\x02\x21\x4c\x18";
-const LEGACY_BLOCK: usize = 8 << 20;
+const LEGACY_BLOCK_BYTES: usize = 8 << 20;
 /// How far back a linked block may refer.
-const HISTORY: usize = 64 << 10;
+const HISTORY_BYTES: usize = 64 << 10;
 
 // The bits of a frame's first flag byte.
 const INDEPENDENT_BLOCKS: u8 = 0x20;
@@ -64,51 +64,51 @@ struct Frame {
 
 #[derive(Default)]
 struct Lz4 {
-    gather: Gather,
+    buffer: PartBuffer,
     part: Part,
     frame: Frame,
     output: Vec<u8>,
 }
 
 /// Reports the stream as damaged unless the condition holds.
-fn require(sound: bool) -> Result<(), Failure> {
-    if sound { Ok(()) } else { Err(CODEC.damaged()) }
+fn require(condition: bool) -> Result<(), Failure> {
+    if condition { Ok(()) } else { Err(CODEC.damaged()) }
 }
 
 impl Decoder for Lz4 {
     fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure> {
         let mut wants_more = true;
-        while wants_more && self.gather.fill(input)? {
+        while wants_more && self.buffer.fill(input)? {
             let mut skip = 0;
             let (part, wanted) = match self.part {
                 Part::Magic => self.magic()?,
                 Part::SkippableLength => {
-                    skip = self.gather.word().into();
+                    skip = self.buffer.word().into();
                     (Part::Magic, 4)
                 }
                 Part::Flags => {
-                    let flags = [self.gather.bytes()[0], self.gather.bytes()[1]];
+                    let flags = [self.buffer.bytes()[0], self.buffer.bytes()[1]];
                     let has = |flag: u8| usize::from(flags[0] & flag != 0);
                     (Part::RestOfHeader(flags), 8 * has(CONTENT_SIZE) + 4 * has(DICTIONARY_ID) + 1)
                 }
                 Part::RestOfHeader(flags) => {
-                    self.frame = Frame::new(flags, self.gather.bytes())?;
+                    self.frame = Frame::new(flags, self.buffer.bytes())?;
                     (Part::BlockLength, 4)
                 }
                 Part::BlockLength => self.block_length()?,
                 Part::Block { stored } => {
                     let output =
-                        self.frame.decode(self.gather.bytes(), stored, &mut self.output)?;
+                        self.frame.decode(self.buffer.bytes(), stored, &mut self.output)?;
                     wants_more = sink(output, DecoderSize { window: 0, produced: 0 });
                     (Part::BlockLength, 4)
                 }
                 Part::ContentChecksum => {
-                    require(self.gather.word() == self.frame.checksum.finish_32())?;
+                    require(self.buffer.word() == self.frame.checksum.finish_32())?;
                     (Part::Magic, 4)
                 }
             };
             self.part = part;
-            self.gather.expect(skip, wanted);
+            self.buffer.expect(skip, wanted);
         }
         Ok(())
     }
@@ -117,16 +117,16 @@ impl Decoder for Lz4 {
         // A legacy frame has no end mark.
         let may_end =
             self.part == Part::Magic || self.frame.legacy && self.part == Part::BlockLength;
-        if may_end && self.gather.is_between() { Ok(()) } else { Err(CODEC.cut_short()) }
+        if may_end && self.buffer.is_between() { Ok(()) } else { Err(CODEC.truncated()) }
     }
 }
 
 impl Lz4 {
     /// Handles a frame's magic number. Returns the next part and its length.
     fn magic(&mut self) -> Result<(Part, usize), Failure> {
-        let magic = self.gather.bytes();
+        let magic = self.buffer.bytes();
         if magic == LEGACY_MAGIC {
-            let (flags, largest_block) = (INDEPENDENT_BLOCKS, LEGACY_BLOCK);
+            let (flags, largest_block) = (INDEPENDENT_BLOCKS, LEGACY_BLOCK_BYTES);
             self.frame = Frame { legacy: true, flags, largest_block, ..Frame::default() };
             Ok((Part::BlockLength, 4))
         } else if is_skippable_frame(magic) {
@@ -138,11 +138,11 @@ impl Lz4 {
 
     /// Handles a block's length field. Returns the next part and its length.
     fn block_length(&mut self) -> Result<(Part, usize), Failure> {
-        let word = self.gather.word() as usize;
+        let word = self.buffer.word() as usize;
         let frame = &self.frame;
         if frame.legacy {
             // The only sign of the next frame is a value that is too large to be a block's length.
-            let is_block = word <= lz4_flex::block::get_maximum_output_size(LEGACY_BLOCK);
+            let is_block = word <= lz4_flex::block::get_maximum_output_size(LEGACY_BLOCK_BYTES);
             return if is_block { Ok((Part::Block { stored: false }, word)) } else { self.magic() };
         }
         if word == 0 {
@@ -180,12 +180,12 @@ impl Frame {
         self.flags & flag != 0
     }
 
-    /// Checks one block and returns its content, decompressed into `space` if necessary.
+    /// Checks one block and returns its content, decompressed into `scratch` if necessary.
     fn decode<'a>(
         &mut self,
         mut block: &'a [u8],
         stored: bool,
-        space: &'a mut Vec<u8>,
+        scratch: &'a mut Vec<u8>,
     ) -> Result<&'a [u8], Failure> {
         if self.has(BLOCK_CHECKSUMS)
             && let Some((data, checksum)) = block.split_last_chunk()
@@ -196,23 +196,23 @@ impl Frame {
         if !stored {
             // No byte expands to more than 255, so a small file needs no large buffer.
             let room = self.largest_block.min(255 * block.len());
-            space.try_reserve_exact(room.saturating_sub(space.len()))?;
-            space.resize(room.max(space.len()), 0);
+            scratch.try_reserve_exact(room.saturating_sub(scratch.len()))?;
+            scratch.resize(room.max(scratch.len()), 0);
             let decoded = lz4_flex::block::decompress_into_with_dict(
                 block,
-                &mut space[..room],
+                &mut scratch[..room],
                 &self.history,
             );
-            block = &space[..decoded.map_err(|_| CODEC.damaged())?];
+            block = &scratch[..decoded.map_err(|_| CODEC.damaged())?];
         }
         self.size += block.len() as u64;
         if self.has(CONTENT_CHECKSUM) {
             self.checksum.write(block);
         }
         if !self.has(INDEPENDENT_BLOCKS) {
-            self.history.extend_from_slice(&block[block.len().saturating_sub(HISTORY)..]);
-            if self.history.len() >= 2 * HISTORY {
-                self.history.drain(..self.history.len() - HISTORY);
+            self.history.extend_from_slice(&block[block.len().saturating_sub(HISTORY_BYTES)..]);
+            if self.history.len() >= 2 * HISTORY_BYTES {
+                self.history.drain(..self.history.len() - HISTORY_BYTES);
             }
         }
         Ok(block)

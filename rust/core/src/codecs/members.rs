@@ -3,15 +3,15 @@
 //! "Member" is gzip's word for one self-contained compressed unit. zstd calls it a frame, and xz
 //! and bzip2 call it a stream.
 
-use super::{Codec, Decoder, DecoderSize, SKIPPABLE, Sink};
+use super::codec::{Codec, Decoder, DecoderSize, SKIPPABLE_FIRST_BYTE, Sink};
 use crate::error::Failure;
 use crate::problem::Problem;
 
 /// The most output of one step, kept small so that it is counted while in the CPU's cache.
-const OUTPUT: usize = 64 << 10;
+const MAX_OUTPUT_BYTES: usize = 64 << 10;
 
 /// The most zeros that may follow a member. Tape archivers pad to a record of this size.
-const MOST_PADDING: usize = 10 << 10;
+const MAX_PADDING_BYTES: usize = 10 << 10;
 
 /// Where a format's own tools accept zero bytes between or after members.
 #[derive(PartialEq)]
@@ -60,7 +60,7 @@ pub struct Members<M> {
     codec: &'static Codec,
     member: M,
     /// Whether a member has begun and not yet ended.
-    inside: bool,
+    in_member: bool,
     /// Whether the decoder may give more without more input.
     holds_output: bool,
     /// The zeros since the last member.
@@ -74,7 +74,7 @@ impl<M: Member + 'static> Members<M> {
         Box::new(Members {
             codec,
             member,
-            inside: false,
+            in_member: false,
             holds_output: false,
             zeros: 0,
             produced: 0,
@@ -85,8 +85,8 @@ impl<M: Member + 'static> Members<M> {
     /// Checks the zeros that follow a member, and the byte after them if it has arrived.
     fn check_gap(&self, next: Option<&u8>) -> Result<(), Problem> {
         let allowed = match M::PADDING {
-            Padding::AtTheEnd if next.is_none() => MOST_PADDING,
-            Padding::AfterAnyMember => MOST_PADDING,
+            Padding::AtTheEnd if next.is_none() => MAX_PADDING_BYTES,
+            Padding::AfterAnyMember => MAX_PADDING_BYTES,
             _ => 0,
         };
         let name = self.codec.name;
@@ -94,7 +94,7 @@ impl<M: Member + 'static> Members<M> {
             return Err(Problem::unfilled(format_args!("the {name} stream")));
         }
         match next {
-            Some(byte) if *byte != self.codec.magic[0] && !SKIPPABLE.contains(byte) => {
+            Some(byte) if *byte != self.codec.magic[0] && !SKIPPABLE_FIRST_BYTE.contains(byte) => {
                 Err(Problem::corrupt(format_args!("other data follows the {name} stream")))
             }
             _ => Ok(()),
@@ -108,10 +108,10 @@ impl<M: Member + 'static> Decoder for Members<M> {
             return Ok(());
         }
         // Zeroing a large buffer would be wasted on a small file.
-        let room = (16 * input.len()).clamp(16 << 10, OUTPUT).max(self.output.len());
+        let room = (16 * input.len()).clamp(16 << 10, MAX_OUTPUT_BYTES).max(self.output.len());
         self.output.resize(room, 0);
         loop {
-            if !self.inside {
+            if !self.in_member {
                 let zeros = input.iter().take_while(|byte| **byte == 0).count();
                 (self.zeros, *input) = (self.zeros + zeros, &input[zeros..]);
                 self.check_gap(input.first())?;
@@ -120,12 +120,12 @@ impl<M: Member + 'static> Decoder for Members<M> {
                 }
                 self.zeros = 0;
                 self.member.start()?;
-                self.inside = true;
+                self.in_member = true;
             }
             let step = self.member.step(input, &mut self.output)?;
             *input = &input[step.consumed..];
-            self.inside = !step.ended;
-            self.holds_output = self.inside && step.produced == room;
+            self.in_member = !step.ended;
+            self.holds_output = self.in_member && step.produced == room;
             self.produced += step.produced as u64;
             let size = DecoderSize { window: self.member.window(), produced: self.produced };
             if !sink(&self.output[..step.produced], size) {
@@ -141,6 +141,6 @@ impl<M: Member + 'static> Decoder for Members<M> {
     }
 
     fn finish(&mut self) -> Result<(), Problem> {
-        if self.inside { Err(self.codec.cut_short()) } else { Ok(()) }
+        if self.in_member { Err(self.codec.truncated()) } else { Ok(()) }
     }
 }

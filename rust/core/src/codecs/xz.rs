@@ -2,8 +2,8 @@
 
 use liblzma::stream::{Action, Error, Status, Stream};
 
+use super::codec::{Codec, Cost};
 use super::members::{Member, Members, Padding, Step};
-use super::{Codec, Cost};
 use crate::error::Failure;
 use crate::problem::Problem;
 
@@ -13,16 +13,16 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &["txz"],
     magic: b"\xfd7zXZ\0",
     signature: |head| head.starts_with(CODEC.magic),
-    cost: Cost { nanos: 40.0, crowding: 0.03 },
+    cost: Cost { nanos: 40.0, contention: 0.03 },
     decoder: || Members::boxed(&CODEC, Xz(None)),
     encoder: super::encoder::xz,
 };
 
 /// Enough for the default preset. liblzma reveals a stream's memory need only by refusing to decode
 /// it, so the limit starts here and is doubled until the stream is accepted.
-const FIRST_LIMIT: u64 = 16 << 20;
+const INITIAL_MEMORY_LIMIT: u64 = 16 << 20;
 /// The encoder's largest dictionary is 1.5 GiB.
-const LAST_LIMIT: u64 = 2 << 30;
+const MAX_MEMORY_LIMIT: u64 = 2 << 30;
 
 struct Xz(Option<Stream>);
 
@@ -30,7 +30,7 @@ impl Member for Xz {
     const PADDING: Padding = Padding::AfterAnyMember;
 
     fn start(&mut self) -> Result<(), Failure> {
-        let stream = Stream::new_stream_decoder(FIRST_LIMIT, 0);
+        let stream = Stream::new_stream_decoder(INITIAL_MEMORY_LIMIT, 0);
         self.0 = Some(stream.map_err(|_| Failure::out_of_memory())?);
         Ok(())
     }
@@ -50,7 +50,7 @@ impl Member for Xz {
                 Err(Error::MemLimit) => {
                     let doubled =
                         std::iter::successors(Some(2 * inner.memlimit()), |n| Some(2 * n));
-                    let mut limits = doubled.take_while(|limit| *limit <= LAST_LIMIT);
+                    let mut limits = doubled.take_while(|limit| *limit <= MAX_MEMORY_LIMIT);
                     limits
                         .find(|limit| inner.set_memlimit(*limit).is_ok())
                         .ok_or_else(too_large)?;

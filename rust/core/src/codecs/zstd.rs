@@ -2,8 +2,8 @@
 
 use zstd::zstd_safe::{DCtx, DParameter, InBuffer, OutBuffer, zstd_sys::ZSTD_ErrorCode as Code};
 
+use super::codec::{Codec, Cost};
 use super::members::{Member, Members, Padding, Step};
-use super::{Codec, Cost};
 use crate::error::Failure;
 use crate::problem::{Problem, ProblemKind};
 
@@ -13,7 +13,7 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &["tzst"],
     magic: b"\x28\xb5\x2f\xfd",
     signature: |head| head.starts_with(CODEC.magic),
-    cost: Cost { nanos: 4.0, crowding: 0.03 },
+    cost: Cost { nanos: 4.0, contention: 0.03 },
     decoder: || Members::boxed(&CODEC, Zstd(None)),
     encoder: super::encoder::zstd,
 };
@@ -27,7 +27,7 @@ impl Member for Zstd {
     fn start(&mut self) -> Result<(), Failure> {
         if self.0.is_none() {
             let context = self.0.insert(DCtx::try_create().ok_or_else(Failure::out_of_memory)?);
-            context.set_parameter(DParameter::WindowLogMax(31)).map_err(explain)?;
+            context.set_parameter(DParameter::WindowLogMax(31)).map_err(translate_error)?;
         }
         Ok(())
     }
@@ -35,7 +35,7 @@ impl Member for Zstd {
     fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Step, Failure> {
         let context = self.0.as_mut().expect("`start` comes first");
         let (mut input, mut output) = (InBuffer::around(input), OutBuffer::around(output));
-        let wanted = context.decompress_stream(&mut output, &mut input).map_err(explain)?;
+        let wanted = context.decompress_stream(&mut output, &mut input).map_err(translate_error)?;
         Ok(Step { consumed: input.pos(), produced: output.pos(), ended: wanted == 0 })
     }
 
@@ -45,7 +45,7 @@ impl Member for Zstd {
 }
 
 /// Translates one of the library's error codes.
-fn explain(result: usize) -> Failure {
+fn translate_error(result: usize) -> Failure {
     // The library returns its error codes negated.
     let is = |code: Code| result.wrapping_neg() == code as usize;
     if is(Code::ZSTD_error_memory_allocation) {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::signs::not_data;
+use super::not_data;
 use crate::problem::Problem;
 
 /// Converts UTF-16 to UTF-8, and passes text in any 8-bit encoding through unchanged.
@@ -21,7 +21,7 @@ impl Decoder {
         let utf16 = |unit| Decoder::Utf16 { unit, carried: Vec::new() };
         Ok(match head {
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-                return Err(not_data("UTF-32 text", "save it as UTF-8"));
+                return Err(not_data::problem("UTF-32 text", "save it as UTF-8"));
             }
             [0xef, 0xbb, 0xbf, rest @ ..] => (Decoder::Unchanged, rest),
             [0xff, 0xfe, rest @ ..] => (utf16(u16::from_le_bytes), rest),
@@ -44,9 +44,9 @@ impl Decoder {
         {
             pairs = whole;
         }
-        let letters = char::decode_utf16(pairs.iter().map(|pair| unit(*pair)));
+        let characters = char::decode_utf16(pairs.iter().map(|pair| unit(*pair)));
         let text: String =
-            letters.map(|letter| letter.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
+            characters.map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
         carried.drain(..2 * pairs.len());
         text.into_bytes().into()
     }

@@ -3,12 +3,13 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::codecs::{CODECS, Codec};
+use crate::codecs::{CODECS, Codec, Cost};
 use crate::formats::{FORMATS, Format};
+use crate::options::{Depth, ReadOptions};
 
 /// The suffixes of shard formats whose rows we do not count. An error page that was saved under
 /// such a name is still reported.
-const OTHER_DATA: &[&str] = &[
+const OTHER_SHARD_SUFFIXES: &[&str] = &[
     "avro",
     "bin",
     "h5",
@@ -26,15 +27,15 @@ const OTHER_DATA: &[&str] = &[
 
 /// What a file's name says about its content, which may turn out to be wrong.
 #[derive(Clone, Copy)]
-pub struct Claim {
+pub struct NameClaim {
     pub codec: Option<&'static Codec>,
     pub format: Option<&'static Format>,
     /// Whether the name, without any compression suffix, has the suffix of a shard format.
-    pub names_data: bool,
+    pub is_shard_name: bool,
 }
 
-impl Claim {
-    pub fn of(path: &Path) -> Claim {
+impl NameClaim {
+    pub fn of(path: &Path) -> NameClaim {
         let name = path.file_name().unwrap_or_default().as_bytes();
         let stem_and_suffixes = name.iter().position(|byte| *byte == b'.');
         let mut suffixes =
@@ -52,11 +53,20 @@ impl Claim {
             (None, last)
         };
         let format = FORMATS.iter().copied().find(|format| is_any(inner, format.suffixes));
-        Claim { codec, format, names_data: format.is_some() || is_any(inner, OTHER_DATA) }
+        NameClaim {
+            codec,
+            format,
+            is_shard_name: format.is_some() || is_any(inner, OTHER_SHARD_SUFFIXES),
+        }
     }
 
     /// False for names such as `index.html`, where a web page is not a problem.
     pub fn expects_data(&self) -> bool {
-        self.names_data || self.codec.is_some()
+        self.is_shard_name || self.codec.is_some()
     }
+}
+
+/// The estimated cost of decompressing a file, if its name says that it is compressed.
+pub fn decode_cost(path: &Path, options: ReadOptions) -> Option<Cost> {
+    NameClaim::of(path).codec.filter(|_| options.depth != Depth::Surface).map(|codec| codec.cost)
 }

@@ -2,19 +2,22 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::name::Claim;
-use super::tail::KeptTail;
-use super::zeros::Zeros;
-use super::{Depth, Ends, Head, ReadOptions, encoding, signs};
+use super::head::Head;
+use super::holes::HoleDetector;
+use super::name::NameClaim;
+use super::tail::{TailAccess, TailBuffer};
+use super::{encoding, not_data};
 use crate::codecs;
-use crate::formats::{Count, Counter, FORMATS, Failure, Format, Shape, Tail};
+use crate::error::Failure;
+use crate::formats::{Count, Counter, FORMATS, Format, Shape, Tail};
+use crate::options::{Depth, ReadOptions};
 use crate::problem::Problem;
 
 /// Takes a file's decompressed bytes in pieces, and counts its rows.
 pub struct Payload {
-    claim: Claim,
+    claim: NameClaim,
     options: ReadOptions,
-    ends: Ends,
+    tail_access: TailAccess,
     format: Option<&'static Format>,
     stage: Stage,
     /// If set, the bytes that the counter sees are also appended here.
@@ -26,21 +29,21 @@ enum Stage {
     Sniffing(Head),
     Counting(Counting),
     /// The result is known, so the remaining bytes are ignored.
-    Settled(Option<Failure>),
+    Done(Option<Failure>),
 }
 
 struct Counting {
     decoder: encoding::Decoder,
     counter: Box<dyn Counter>,
-    tail: Option<KeptTail>,
-    zeros: Option<Zeros>,
+    tail: Option<TailBuffer>,
+    holes: Option<HoleDetector>,
 }
 
 /// The part of a `Stage` that a resume point stores.
 #[derive(Serialize, Deserialize)]
 enum Saved {
-    Counting(Vec<u8>, Option<Zeros>),
-    Settled(Option<Problem>),
+    Counting(Vec<u8>, Option<HoleDetector>),
+    Done(Option<Problem>),
 }
 
 /// Finds the binary format whose signature these first bytes match.
@@ -50,15 +53,15 @@ pub fn by_signature(head: &[u8]) -> Option<&'static Format> {
         Shape::Text { .. } => false,
     };
     // A CSV file whose first column is called PAR1 is still text, not Parquet.
-    FORMATS.iter().copied().find(signed).filter(|_| !signs::is_text(head))
+    FORMATS.iter().copied().find(signed).filter(|_| !not_data::is_text(head))
 }
 
 impl Payload {
-    pub fn new(claim: Claim, options: ReadOptions, ends: Ends) -> Payload {
+    pub fn new(claim: NameClaim, options: ReadOptions, tail_access: TailAccess) -> Payload {
         Payload {
             claim,
             options,
-            ends,
+            tail_access,
             format: claim.format,
             stage: Stage::Sniffing(Head::default()),
             copy: None,
@@ -75,23 +78,21 @@ impl Payload {
             }
             Stage::Counting(counting) => {
                 if let Err(failure) = counting.update(bytes, &mut self.copy) {
-                    self.stage = Stage::Settled(Some(failure));
+                    self.stage = Stage::Done(Some(failure));
                 }
             }
-            Stage::Settled(_) => {}
+            Stage::Done(_) => {}
         }
     }
 
     pub fn save(&self) -> Option<Vec<u8>> {
         let saved = match &self.stage {
-            Stage::Counting(Counting { decoder, counter, zeros, tail: None }) => {
+            Stage::Counting(Counting { decoder, counter, holes, tail: None }) => {
                 matches!(decoder, encoding::Decoder::Unchanged).then_some(())?;
-                Saved::Counting(counter.save()?, zeros.clone())
+                Saved::Counting(counter.save()?, holes.clone())
             }
-            Stage::Settled(None) => Saved::Settled(None),
-            Stage::Settled(Some(Failure::Problem(problem))) => {
-                Saved::Settled(Some(problem.clone()))
-            }
+            Stage::Done(None) => Saved::Done(None),
+            Stage::Done(Some(Failure::Problem(problem))) => Saved::Done(Some(problem.clone())),
             _ => return None,
         };
         postcard::to_allocvec(&saved).ok()
@@ -100,13 +101,11 @@ impl Payload {
     /// Restores the saved state. The head must have been passed to `update` first.
     pub fn restore(&mut self, saved: &[u8]) -> Option<()> {
         match (postcard::from_bytes(saved).ok()?, &mut self.stage) {
-            (Saved::Counting(counter, zeros), Stage::Counting(counting)) => {
+            (Saved::Counting(counter, holes), Stage::Counting(counting)) => {
                 counting.counter.restore(&counter)?;
-                counting.zeros = zeros;
+                counting.holes = holes;
             }
-            (Saved::Settled(problem), stage) => {
-                *stage = Stage::Settled(problem.map(Failure::Problem))
-            }
+            (Saved::Done(problem), stage) => *stage = Stage::Done(problem.map(Failure::Problem)),
             _ => return None,
         }
         Some(())
@@ -119,8 +118,8 @@ impl Payload {
         self.end_head();
         let counted = match self.stage {
             Stage::Counting(counting) => counting.finish(file),
-            Stage::Settled(Some(failure)) => Err(failure),
-            Stage::Settled(None) | Stage::Sniffing(_) => Ok(Count::default()),
+            Stage::Done(Some(failure)) => Err(failure),
+            Stage::Done(None) | Stage::Sniffing(_) => Ok(Count::default()),
         };
         let names =
             self.format.zip(self.claim.format).map(|(found, claimed)| (found.name, claimed.name));
@@ -142,53 +141,59 @@ impl Payload {
     pub fn verdict(&self) -> Option<Result<Option<&'static Format>, Failure>> {
         match &self.stage {
             Stage::Sniffing(_) => None,
-            Stage::Settled(Some(failure)) => Some(Err(failure.clone())),
+            Stage::Done(Some(failure)) => Some(Err(failure.clone())),
             _ => Some(Ok(self.format)),
         }
     }
 
     fn begin(&mut self, head: &[u8]) {
-        self.stage = self.recognise(head).unwrap_or_else(|failure| Stage::Settled(Some(failure)));
+        self.stage = self.recognise(head).unwrap_or_else(|failure| Stage::Done(Some(failure)));
     }
 
     fn recognise(&mut self, head: &[u8]) -> Result<Stage, Failure> {
-        signs::require_data(head, self.claim.names_data)?;
+        not_data::require_data(head, self.claim.is_shard_name)?;
         let proven = by_signature(head);
         self.format = proven.or(self.claim.format);
-        let Some(format) = self.format else { return Ok(Stage::Settled(None)) };
+        let Some(format) = self.format else { return Ok(Stage::Done(None)) };
         if let Some(codec) = codecs::recognise(head, None).filter(|_| proven.is_none()) {
             let what = format_args!("{} data inside its compression", codec.name);
-            return Err(signs::not_data(what, "unpack it once, as it was compressed twice").into());
+            return Err(
+                not_data::problem(what, "unpack it once, as it was compressed twice").into()
+            );
         }
 
         let (mut decoder, mut rest, mut tail) = (encoding::Decoder::Unchanged, head, None);
         match format.shape {
             Shape::Text { structured } => {
                 (decoder, rest) = encoding::Decoder::detect(head)?;
-                signs::require_no_archive(head, format.name)?;
+                not_data::require_no_archive(head, format.name)?;
                 if structured {
-                    signs::require_structured_text(&encoding::Decoder::preview(head), format.name)?;
+                    not_data::require_structured_text(
+                        &encoding::Decoder::preview(head),
+                        format.name,
+                    )?;
                 }
             }
             // No signature is longer than 8 bytes, so shorter text may be a truncated signature.
-            Shape::Binary { .. } if head.len() > 8 && signs::is_text(head) => {
+            Shape::Binary { .. } if head.len() > 8 && not_data::is_text(head) => {
                 let what = format_args!("text, not {}", format.name);
-                return Err(signs::not_data(
+                return Err(not_data::problem(
                     what,
                     "look at it, then download it again or rename it",
                 )
                 .into());
             }
             Shape::Binary { has_footer, .. } => {
-                tail = (has_footer && self.ends == Ends::Streamed).then(KeptTail::default);
+                tail = (has_footer && self.tail_access == TailAccess::Streamed)
+                    .then(TailBuffer::default);
             }
         }
         if self.options.depth == Depth::Surface {
-            return Ok(Stage::Settled(None));
+            return Ok(Stage::Done(None));
         }
-        let zeros = matches!(format.shape, Shape::Text { .. }).then(Zeros::default);
+        let holes = matches!(format.shape, Shape::Text { .. }).then(HoleDetector::default);
         let counter = (format.counter)(self.options);
-        let mut counting = Counting { decoder, counter, tail, zeros };
+        let mut counting = Counting { decoder, counter, tail, holes };
         counting.update(rest, &mut self.copy)?;
         Ok(Stage::Counting(counting))
     }
@@ -203,8 +208,8 @@ impl Counting {
         self.counter.update(&decoded)?;
         // This comes after counting, because its scattered reads are cheap only once the bytes are
         // in the CPU's cache.
-        if let Some(zeros) = &mut self.zeros {
-            zeros.update(&decoded);
+        if let Some(holes) = &mut self.holes {
+            holes.update(&decoded);
         }
         if let Some(copy) = copy {
             copy.try_reserve(decoded.len())?;
@@ -214,7 +219,7 @@ impl Counting {
     }
 
     fn finish(self, file: Option<&dyn Tail>) -> Result<Count, Failure> {
-        self.zeros.as_ref().map_or(Ok(()), Zeros::finish)?;
+        self.holes.as_ref().map_or(Ok(()), HoleDetector::finish)?;
         self.decoder.finish()?;
         self.counter.finish(file.unwrap_or(&self.tail.unwrap_or_default()))
     }

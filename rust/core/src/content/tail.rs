@@ -2,24 +2,32 @@
 
 use std::collections::{TryReserveError, VecDeque};
 
-use crate::formats::{Failure, Tail};
+use crate::error::Failure;
+use crate::formats::Tail;
 use crate::problem::Problem;
 
 /// Bounds the memory for one stream, and so the size of its footer.
-const KEPT: usize = 64 << 20;
+const MAX_TAIL_BYTES: usize = 64 << 20;
 
-/// The last `KEPT` bytes of a stream, and its total size.
+/// Whether the end of the input can be read again later, or must be buffered as it passes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TailAccess {
+    Seekable,
+    Streamed,
+}
+
+/// The end of a stream, up to `MAX_TAIL_BYTES`, and the stream's total size.
 #[derive(Default)]
-pub struct KeptTail {
+pub struct TailBuffer {
     bytes: VecDeque<u8>,
     size: u64,
 }
 
-impl KeptTail {
+impl TailBuffer {
     pub fn update(&mut self, bytes: &[u8]) -> Result<(), TryReserveError> {
         self.size += bytes.len() as u64;
-        let bytes = &bytes[bytes.len().saturating_sub(KEPT)..];
-        self.bytes.drain(..(self.bytes.len() + bytes.len()).saturating_sub(KEPT));
+        let bytes = &bytes[bytes.len().saturating_sub(MAX_TAIL_BYTES)..];
+        self.bytes.drain(..(self.bytes.len() + bytes.len()).saturating_sub(MAX_TAIL_BYTES));
         let needed = self.bytes.len() + bytes.len();
         if needed > self.bytes.capacity() {
             self.bytes.try_reserve_exact(needed.next_power_of_two() - self.bytes.len())?;
@@ -29,7 +37,7 @@ impl KeptTail {
     }
 }
 
-impl Tail for KeptTail {
+impl Tail for TailBuffer {
     fn size(&self) -> u64 {
         self.size
     }

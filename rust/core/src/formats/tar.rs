@@ -3,8 +3,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Count, Counter, Failure, Format, Shape, Tail};
-use crate::pieces::Gather;
+use super::footer::Tail;
+use super::format::{Count, Counter, Format, Shape};
+use crate::error::Failure;
+use crate::part_buffer::PartBuffer;
 use crate::problem::{Problem, ProblemKind};
 
 pub static FORMAT: Format = Format {
@@ -13,22 +15,23 @@ pub static FORMAT: Format = Format {
     media_type: "application/x-tar",
     shape: Shape::Binary {
         signature: |head| {
-            head.get(..BLOCK).is_some_and(|h| h[257..].starts_with(b"ustar") && is_sound(h))
+            head.get(..BLOCK)
+                .is_some_and(|h| h[257..].starts_with(b"ustar") && has_valid_checksum(h))
         },
         has_footer: false,
     },
-    counter: |_| Box::new(Tar { gather: Gather::new(BLOCK), ..Tar::default() }),
+    counter: |_| Box::new(TarCounter { buffer: PartBuffer::new(BLOCK), ..TarCounter::default() }),
 };
 
 const BLOCK: usize = 512;
 /// The longest pax header or GNU long name.
-const LONGEST_EXTENSION: u64 = 16 << 20;
+const MAX_EXTENSION_BYTES: u64 = 16 << 20;
 /// Writers pad an archive with zeros to a whole record. This is the default size, `tar -b 20`.
 const DEFAULT_RECORD: u64 = 10 << 10;
 /// The record size of `tar -b 256`.
-const LARGEST_USUAL_RECORD: u64 = 128 << 10;
+const MAX_USUAL_RECORD: u64 = 128 << 10;
 /// The record size of `tar -b 65536`.
-const LARGEST_RECORD: u64 = 32 << 20;
+const MAX_RECORD: u64 = 32 << 20;
 
 /// The part of the format that the parser is waiting for.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -43,8 +46,8 @@ enum Part {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Tar {
-    gather: Gather,
+struct TarCounter {
+    buffer: PartBuffer,
     part: Part,
     /// The next member's name and size, if an extension header has given them.
     next_name: Option<Vec<u8>>,
@@ -53,33 +56,33 @@ struct Tar {
     key: Vec<u8>,
     samples: u64,
     /// The number of links and of files without a suffix, which belong to no sample.
-    passed_over: u64,
+    skipped: u64,
     /// The zeros after the first block of the end mark.
     padding: u64,
     /// The number of zeros just before `padding`, up to two blocks.
     zeros: usize,
 }
 
-impl Counter for Tar {
+impl Counter for TarCounter {
     fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
         let piece = bytes;
-        while self.part != Part::Ended && self.gather.fill(&mut bytes)? {
-            let padding = self.gather.position.wrapping_neg() % BLOCK as u64;
+        while self.part != Part::Ended && self.buffer.fill(&mut bytes)? {
+            let padding = self.buffer.position.wrapping_neg() % BLOCK as u64;
             let (part, skip, wanted) = match self.part {
                 Part::LongName => {
-                    self.next_name = Some(until_nul(self.gather.bytes()).to_vec());
+                    self.next_name = Some(until_nul(self.buffer.bytes()).to_vec());
                     (Part::Header, padding, BLOCK)
                 }
                 Part::Pax => {
                     self.pax().ok_or_else(|| self.damaged("pax header"))?;
                     (Part::Header, padding, BLOCK)
                 }
-                Part::SparseMap(_) if self.gather.bytes()[504] != 0 => (self.part, 0, BLOCK),
+                Part::SparseMap(_) if self.buffer.bytes()[504] != 0 => (self.part, 0, BLOCK),
                 Part::SparseMap(data) => (Part::Header, data, BLOCK),
                 Part::Header | Part::Ended => self.header()?,
             };
             self.part = part;
-            self.gather.expect(skip, wanted);
+            self.buffer.expect(skip, wanted);
         }
         let used = &piece[..piece.len() - bytes.len()];
         let zeros = used.iter().rev().take(2 * BLOCK).take_while(|byte| **byte == 0).count();
@@ -95,33 +98,33 @@ impl Counter for Tar {
 
     fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         if self.part != Part::Ended {
-            let place =
-                if self.gather.is_skipping() { "inside a member" } else { "before its end mark" };
-            return Err(Problem::truncated(format_args!("the tar archive ends {place}")).into());
+            let location =
+                if self.buffer.is_skipping() { "inside a member" } else { "before its end mark" };
+            return Err(Problem::truncated(format_args!("the tar archive ends {location}")).into());
         }
-        let doubt = self.check_padding()?;
-        let count = self.passed_over;
+        let padding_note = self.check_padding()?;
+        let count = self.skipped;
         let note = (count > 0).then(|| {
             format!("links and files with no suffix belong to no sample ({count} of them)")
         });
-        let note = doubt.into_iter().chain(note).reduce(|a, b| format!("{a}; {b}"));
+        let note = padding_note.into_iter().chain(note).reduce(|a, b| format!("{a}; {b}"));
         Ok(Count { note, ..Count::of(self.samples) })
     }
 }
 
-impl Tar {
+impl TarCounter {
     /// Tells the padding of the last record from the zeros of an unfinished download. Returns a
     /// note if it could be either.
     fn check_padding(&self) -> Result<Option<String>, Problem> {
-        let size = self.gather.position + self.padding;
+        let size = self.buffer.position + self.padding;
         let filler = self.padding.saturating_sub(BLOCK as u64);
         if filler <= DEFAULT_RECORD || size.is_multiple_of(filler.next_power_of_two()) {
             return Ok(None);
         }
         let unfilled = || Problem::unfilled("the tar archive");
-        let mut records = (BLOCK as u64..=LARGEST_RECORD).step_by(BLOCK);
+        let mut records = (BLOCK as u64..=MAX_RECORD).step_by(BLOCK);
         let record = records.find(|record| *record > filler && size.is_multiple_of(*record));
-        let is_unusual = record.ok_or_else(unfilled)? > LARGEST_USUAL_RECORD;
+        let is_unusual = record.ok_or_else(unfilled)? > MAX_USUAL_RECORD;
         // A download seldom stops just between two members.
         let member_ends_in_zeros = self.zeros == 2 * BLOCK;
         if is_unusual && member_ends_in_zeros {
@@ -133,22 +136,22 @@ impl Tar {
     }
 
     fn damaged(&self, what: &str) -> Problem {
-        let start = self.gather.position - self.gather.bytes().len() as u64;
+        let start = self.buffer.position - self.buffer.bytes().len() as u64;
         Problem::corrupt(format_args!("the {what} at byte {start} is damaged"))
     }
 
     /// Handles a header block. Returns the next part, the bytes to skip before it, and its length.
     fn header(&mut self) -> Result<(Part, u64, usize), Problem> {
-        let header = self.gather.bytes();
+        let header = self.buffer.bytes();
         if header.iter().all(|byte| *byte == 0) {
             return Ok((Part::Ended, 0, 0));
         }
-        let size = number(&header[124..136]).filter(|_| is_sound(header));
+        let size = number(&header[124..136]).filter(|_| has_valid_checksum(header));
         let size = size.ok_or_else(|| self.damaged("tar header"))?;
         let padded = |size: u64| size.checked_next_multiple_of(BLOCK as u64).unwrap_or(u64::MAX);
         let kind = header[156];
         match kind {
-            b'L' | b'x' | b'X' if size > LONGEST_EXTENSION => {
+            b'L' | b'x' | b'X' if size > MAX_EXTENSION_BYTES => {
                 return Err(Problem::past_limit("an extended tar header", "16 MiB"));
             }
             b'L' => return Ok((Part::LongName, 0, size as usize)),
@@ -163,7 +166,7 @@ impl Tar {
         if matches!(kind, 0 | b'0' | b'7' | b'S') {
             self.file(&name);
         }
-        self.passed_over += u64::from(matches!(kind, b'1' | b'2'));
+        self.skipped += u64::from(matches!(kind, b'1' | b'2'));
         Ok(match kind {
             // Links, devices and folders have no data, whatever their size says.
             b'1'..=b'6' => (Part::Header, 0, BLOCK),
@@ -175,7 +178,7 @@ impl Tar {
     /// Reads records of the form `length key=value\n`.
     fn pax(&mut self) -> Option<()> {
         let decimal = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u64>().ok();
-        let mut rest = self.gather.bytes();
+        let mut rest = self.buffer.bytes();
         let mut sparse_name = None;
         while rest.first().is_some_and(|byte| *byte != 0) {
             let space = memchr::memchr(b' ', rest)?;
@@ -199,12 +202,16 @@ impl Tar {
     /// split every sample.
     fn file(&mut self, path: &[u8]) {
         let base = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
-        let top = &path[..memchr::memchr(b'/', path).unwrap_or(path.len())];
-        if base == path.len() || top.len() >= 4 && top.starts_with(b"__") && top.ends_with(b"__") {
+        let first_component = &path[..memchr::memchr(b'/', path).unwrap_or(path.len())];
+        if base == path.len()
+            || first_component.len() >= 4
+                && first_component.starts_with(b"__")
+                && first_component.ends_with(b"__")
+        {
             return;
         }
         match memchr::memchr(b'.', &path[base..]) {
-            None => self.passed_over += 1,
+            None => self.skipped += 1,
             Some(0) => {}
             Some(dot) if self.key == path[..base + dot] => {}
             Some(dot) => {
@@ -241,7 +248,7 @@ fn number(field: &[u8]) -> Option<u64> {
 }
 
 /// The checksum counts its own field as spaces. Some old writers summed signed bytes.
-fn is_sound(header: &[u8]) -> bool {
+fn has_valid_checksum(header: &[u8]) -> bool {
     let sum = |value: fn(u8) -> i32| {
         let of = |bytes: &[u8]| bytes.iter().map(|byte| value(*byte)).sum::<i32>();
         i64::from(of(&header[..148]) + of(&[b' '; 8]) + of(&header[156..]))

@@ -8,7 +8,7 @@ use std::fmt::Write;
 use serde::{Deserialize, Serialize};
 
 /// Types nested deeper than this are refused, which bounds the recursion.
-pub const DEEPEST: usize = 128;
+pub const MAX_DEPTH: usize = 128;
 
 /// A top-level column.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

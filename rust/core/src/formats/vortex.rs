@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Count, Counter, Failure, Format, Opening, Shape, Tail, trailer};
+use super::footer::{MagicCheck, Tail, trailer};
+use super::format::{Count, Counter, Format, Shape};
+use crate::error::Failure;
 use crate::problem::Problem;
 
 const MAGIC: &[u8] = b"VTXF";
@@ -12,13 +14,13 @@ pub static FORMAT: Format = Format {
     suffixes: &["vortex"],
     media_type: "application/x-vortex",
     shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
-    counter: |_| Box::new(Vortex(Opening::default())),
+    counter: |_| Box::new(VortexCounter(MagicCheck::default())),
 };
 
 #[derive(Serialize, Deserialize)]
-struct Vortex(Opening);
+struct VortexCounter(MagicCheck);
 
-impl Counter for Vortex {
+impl Counter for VortexCounter {
     fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.0.update(bytes, FORMAT.name, &[MAGIC])
     }

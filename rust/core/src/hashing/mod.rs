@@ -5,7 +5,7 @@ mod tree;
 use serde::{Deserialize, Serialize};
 use shardflow_sha256::{Digest, Engine, Stream};
 
-use tree::Closed;
+use tree::Subtrees;
 pub use tree::Tree;
 
 /// Which digests to compute.
@@ -40,7 +40,7 @@ pub(crate) struct Hashers {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SavedHashers {
     sha256: Option<[u32; 8]>,
-    blake3: Option<Closed>,
+    blake3: Option<Subtrees>,
 }
 
 impl Hashers {
@@ -66,7 +66,7 @@ impl Hashers {
     /// Returns None if a requested digest was not being computed when the state was saved.
     pub fn restore(saved: SavedHashers, offset: u64, hashes: Hashes) -> Option<Hashers> {
         let stream = |state| Stream::resume(state, offset);
-        let tree = |closed| Box::new(Tree::resume(closed));
+        let tree = |complete| Box::new(Tree::resume(complete));
         Some(Hashers {
             sha256: if hashes.sha256() { Some(stream(saved.sha256?)) } else { None },
             blake3: if hashes.blake3() { Some(tree(saved.blake3?)) } else { None },

@@ -14,7 +14,7 @@ use shardflow_sha256::Digest;
 
 /// The subtrees that are complete. This is all that has to be saved.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Closed {
+pub struct Subtrees {
     count: u64,
     /// Two neighbours are merged only once another subtree follows, because the last merge must be
     /// flagged as the root.
@@ -24,11 +24,11 @@ pub struct Closed {
 /// A BLAKE3 hasher that can be saved between subtrees, and can use several threads.
 #[derive(Default)]
 pub struct Tree {
-    closed: Closed,
-    open: Hasher,
+    complete: Subtrees,
+    current: Hasher,
 }
 
-impl Closed {
+impl Subtrees {
     fn push(&mut self, value: ChainingValue) {
         while self.stack.len() > self.count.count_ones() as usize
             && let [.., left, right] = &mut self.stack[..]
@@ -53,37 +53,38 @@ impl Tree {
 
     pub fn update(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty() {
-            self.close_if_full();
+            self.complete_if_full();
             let (now, later) = bytes.split_at(bytes.len().min(self.room()));
-            self.open.update(now);
+            self.current.update(now);
             bytes = later;
         }
     }
 
     /// Like `update`, on the threads of the current Rayon pool. All the bytes are also passed to
-    /// `then` in order, mostly by the thread that has just hashed them and has them in its cache.
-    pub fn update_in_parallel(&mut self, bytes: &[u8], mut then: impl FnMut(&[u8]) + Send) {
+    /// `consume` in order, mostly by the thread that has just hashed them and has them in its
+    /// cache.
+    pub fn update_in_parallel(&mut self, bytes: &[u8], mut consume: impl FnMut(&[u8]) + Send) {
         let (front, rest) = bytes.split_at(bytes.len().min(self.room() % Self::SUBTREE));
         let (subtrees, back) = rest.as_chunks::<{ Self::SUBTREE }>();
         // A lone subtree may be the whole input, and so the root.
         if subtrees.len() < 2 {
             self.update(bytes);
-            return then(bytes);
+            return consume(bytes);
         }
         self.update(front);
-        then(front);
-        self.close_if_full();
+        consume(front);
+        self.complete_if_full();
 
-        let (first, next) = (self.closed.count, AtomicUsize::new(0));
+        let (first, next) = (self.complete.count, AtomicUsize::new(0));
         let values: Vec<OnceLock<ChainingValue>> =
             subtrees.iter().map(|_| OnceLock::new()).collect();
-        let follower = Mutex::new((0, &mut then));
+        let consumer = Mutex::new((0, &mut consume));
         // No thread waits for the lock: a later call passes on whatever this one cannot.
         let catch_up = || {
-            let Ok(mut guard) = follower.try_lock() else { return };
-            let (passed, then) = &mut *guard;
+            let Ok(mut guard) = consumer.try_lock() else { return };
+            let (passed, consume) = &mut *guard;
             while values.get(*passed).is_some_and(|value| value.get().is_some()) {
-                then(&subtrees[*passed]);
+                consume(&subtrees[*passed]);
                 *passed += 1;
             }
         };
@@ -97,17 +98,17 @@ impl Tree {
         });
         catch_up();
 
-        values.iter().filter_map(OnceLock::get).for_each(|value| self.closed.push(*value));
-        self.open = subtree_hasher(self.closed.count);
+        values.iter().filter_map(OnceLock::get).for_each(|value| self.complete.push(*value));
+        self.current = subtree_hasher(self.complete.count);
         self.update(back);
-        then(back);
+        consume(back);
     }
 
     pub fn finish(&self) -> Digest {
-        if self.closed.count == 0 {
-            return Digest(self.open.finalize().into());
+        if self.complete.count == 0 {
+            return Digest(self.current.finalize().into());
         }
-        let Closed { stack, .. } = self.save();
+        let Subtrees { stack, .. } = self.save();
         let merge = |right, left: &_| merge_subtrees_non_root(left, &right, Mode::Hash);
         let right = stack[1..stack.len() - 1].iter().rev().fold(stack[stack.len() - 1], merge);
         Digest(merge_subtrees_root(&stack[0], &right, Mode::Hash).into())
@@ -115,26 +116,26 @@ impl Tree {
 
     /// Returns the state, with the current subtree completed. The input must either end here or be
     /// at a multiple of `SUBTREE`.
-    pub(super) fn save(&self) -> Closed {
-        let mut closed = self.closed.clone();
-        if self.open.count() > 0 {
-            closed.push(self.open.finalize_non_root());
+    pub(super) fn save(&self) -> Subtrees {
+        let mut complete = self.complete.clone();
+        if self.current.count() > 0 {
+            complete.push(self.current.finalize_non_root());
         }
-        closed
+        complete
     }
 
-    pub(super) fn resume(closed: Closed) -> Tree {
-        Tree { open: subtree_hasher(closed.count), closed }
+    pub(super) fn resume(complete: Subtrees) -> Tree {
+        Tree { current: subtree_hasher(complete.count), complete }
     }
 
     fn room(&self) -> usize {
-        Self::SUBTREE - self.open.count() as usize
+        Self::SUBTREE - self.current.count() as usize
     }
 
-    fn close_if_full(&mut self) {
+    fn complete_if_full(&mut self) {
         if self.room() == 0 {
-            self.closed.push(self.open.finalize_non_root());
-            self.open = subtree_hasher(self.closed.count);
+            self.complete.push(self.current.finalize_non_root());
+            self.current = subtree_hasher(self.complete.count);
         }
     }
 }

@@ -1,27 +1,27 @@
 //! Splits a JSON array into its elements. It only finds the commas, because the counter validates
 //! the syntax.
 
-use super::{BLOCK, Records};
-use crate::formats::json::first_visible;
+use super::batch::{CHUNK_BYTES, Records};
+use crate::formats::json::first_non_space;
 
-pub struct Elements {
+pub struct ArraySplitter {
     opened: bool,
     closed: bool,
     newlines: u64,
 }
 
-impl Elements {
+impl ArraySplitter {
     /// Starts a splitter, given the number of lines before the array.
-    pub fn after(newlines: u64) -> Elements {
-        Elements { opened: false, closed: false, newlines }
+    pub fn after(newlines: u64) -> ArraySplitter {
+        ArraySplitter { opened: false, closed: false, newlines }
     }
 
-    /// Adds complete elements to `found`, up to `most`. Returns the number of bytes consumed.
-    pub fn split(&mut self, text: &[u8], most: usize, found: &mut Records) -> usize {
+    /// Adds complete elements to `found`, up to `limit`. Returns the number of bytes consumed.
+    pub fn split(&mut self, text: &[u8], limit: usize, found: &mut Records) -> usize {
         let mut used = 0;
-        while !self.closed && found.lines.len() < most {
-            let start = first_visible(&text[used..]).map_or(text.len(), |gap| used + gap);
-            self.pass(&text[used..start]);
+        while !self.closed && found.lines.len() < limit {
+            let start = first_non_space(&text[used..]).map_or(text.len(), |gap| used + gap);
+            self.count_line_breaks(&text[used..start]);
             used = start;
             if start == text.len() {
                 break;
@@ -32,13 +32,13 @@ impl Elements {
                 found.spans.push(start..end);
                 found.lines.push(self.newlines + 1);
             }
-            self.pass(&text[start..=end]);
+            self.count_line_breaks(&text[start..=end]);
             (self.opened, self.closed, used) = (true, matches!(text[end], b']' | b'}'), end + 1);
         }
         if self.closed { text.len() } else { used }
     }
 
-    fn pass(&mut self, text: &[u8]) {
+    fn count_line_breaks(&mut self, text: &[u8]) {
         self.newlines += memchr::memchr_iter(b'\n', text).count() as u64;
     }
 }
@@ -51,8 +51,8 @@ fn end_of_value(text: &[u8], mut at: usize) -> Option<usize> {
         match text.get(at)? {
             b',' | b']' | b'}' if depth == 0 => return Some(at),
             b' ' | b'\t' | b'\r' | b'\n' if depth == 0 => {
-                let gap = first_visible(&text[at..]).unwrap_or(text.len() - at);
-                if gap >= BLOCK {
+                let gap = first_non_space(&text[at..]).unwrap_or(text.len() - at);
+                if gap >= CHUNK_BYTES {
                     return Some(at);
                 }
                 at += gap - 1;

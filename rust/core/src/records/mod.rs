@@ -5,28 +5,31 @@
 //! counter.
 
 mod array;
+mod batch;
+mod csv;
 mod lines;
 
 use std::io::{self, Read};
-use std::ops::Range;
 use std::path::Path;
 
-use crate::content::{Claim, HEAD, Unpacker};
-use crate::formats::csv::{self, Cells, Rows};
-use crate::formats::{Count, FORMATS, Failure, Format, json, text};
+use crate::content::{HEAD_BYTES, NameClaim, StreamDecoder};
+use crate::error::Failure;
+use crate::formats::csv::{CSV, TSV};
+use crate::formats::{Count, FORMATS, Format, json, text};
 use crate::json::Validator;
 use crate::problem::{Problem, ProblemKind};
-use array::Elements;
-use lines::Lines;
+use array::ArraySplitter;
+use batch::CHUNK_BYTES;
+pub use batch::{Batch, Records};
+use csv::CsvSplitter;
+use lines::LineSplitter;
 
-/// The bytes that are read, and split into records, at a time.
-const BLOCK: usize = 256 << 10;
 /// Bounds the memory for a file in which no record ever ends.
-const LONGEST_RECORD: usize = 1 << 30;
+const MAX_RECORD_BYTES: usize = 1 << 30;
 /// The bytes decoded between checks for Ctrl-C.
-const INTERRUPT_SPACING: usize = 4 << 20;
+const INTERRUPT_CHECK_BYTES: usize = 4 << 20;
 /// The most output of one decoding step: a block of legacy LZ4, converted from UTF-16 to UTF-8.
-const LARGEST_STEP: usize = 12 << 20;
+const MAX_STEP_BYTES: usize = 12 << 20;
 
 /// Why reading stopped.
 pub enum ReadError {
@@ -49,31 +52,10 @@ pub trait Input: Read {
     fn check_interrupt(&mut self) -> io::Result<()>;
 }
 
-/// The records of one batch.
-#[derive(Default)]
-pub struct Records {
-    /// The range of each record in the batch's text.
-    pub spans: Vec<Range<usize>>,
-    /// The rows of CSV or TSV, which are returned as cells instead of spans.
-    pub rows: Vec<Cells>,
-    /// The line on which each record begins, counted from 1.
-    pub lines: Vec<u64>,
-}
-
-/// What one call of [`Reader::next`] gives.
-pub enum Batch<'a> {
-    /// At least one record, and the text that holds them.
-    Records(&'a [u8], Records),
-    /// A cell of a TSV begins with a quote, so [`Reader::set_quotes_are_text`] must come first.
-    NeedsQuoting,
-    /// The shard has no more records.
-    End,
-}
-
 enum Splitter {
-    Lines(Lines),
-    Elements(Elements),
-    Table(Rows),
+    Lines(LineSplitter),
+    Array(ArraySplitter),
+    Csv(CsvSplitter),
 }
 
 /// Reads one shard from its start, as records or as decoded bytes.
@@ -83,7 +65,7 @@ pub struct Reader<R> {
     input_used: usize,
     input_ended: bool,
     /// None once the whole input has been decoded.
-    unpacker: Option<Unpacker>,
+    decoder: Option<StreamDecoder>,
     /// Decoded bytes, of which the first `text_used` have been consumed.
     text: Vec<u8>,
     text_used: usize,
@@ -96,7 +78,7 @@ pub struct Reader<R> {
     compression: Option<&'static str>,
     splitter: Option<Splitter>,
     /// The number of records returned or skipped so far.
-    given: u64,
+    returned: u64,
     /// The counter's result, once the whole input has been decoded.
     count: Option<Result<Count, Failure>>,
 }
@@ -105,16 +87,16 @@ impl<R: Input> Reader<R> {
     /// Reads enough to recognise the format. If `suffix` is that of a known format, it overrides
     /// the suffix of `name`.
     pub fn open(source: R, name: &Path, suffix: &str, header: bool) -> Result<Self, ReadError> {
-        let mut claim = Claim::of(name);
+        let mut claim = NameClaim::of(name);
         if let Some(format) = FORMATS.iter().find(|format| format.suffixes.contains(&suffix)) {
-            (claim.format, claim.names_data) = (Some(*format), true);
+            (claim.format, claim.is_shard_name) = (Some(*format), true);
         }
         let mut reader = Reader {
             source,
             input: Vec::new(),
             input_used: 0,
             input_ended: false,
-            unpacker: None,
+            decoder: None,
             text: Vec::new(),
             text_used: 0,
             blank_lines: 0,
@@ -123,15 +105,15 @@ impl<R: Input> Reader<R> {
             format: None,
             compression: None,
             splitter: None,
-            given: 0,
+            returned: 0,
             count: None,
         };
-        reader.read_input(HEAD)?;
-        let unpacker = Unpacker::new(claim, header, &reader.input)?;
-        reader.compression = unpacker.codec.map(|codec| codec.name);
-        reader.unpacker = Some(unpacker);
-        while reader.unpacker.as_ref().is_some_and(|unpacker| unpacker.format().is_none()) {
-            reader.unpack()?;
+        reader.read_input(HEAD_BYTES)?;
+        let decoder = StreamDecoder::new(claim, header, &reader.input)?;
+        reader.compression = decoder.codec.map(|codec| codec.name);
+        reader.decoder = Some(decoder);
+        while reader.decoder.as_ref().is_some_and(|decoder| decoder.format().is_none()) {
+            reader.decode_more()?;
         }
         Ok(reader)
     }
@@ -149,57 +131,57 @@ impl<R: Input> Reader<R> {
     /// The names above a table's columns, once a record has been read.
     pub fn column_names(&self) -> &[Vec<u8>] {
         match &self.splitter {
-            Some(Splitter::Table(rows)) => &rows.names,
+            Some(Splitter::Csv(rows)) => &rows.names,
             _ => &[],
         }
     }
 
-    /// Returns up to `most` decoded bytes, for a format that the caller parses. The slice is empty
+    /// Returns up to `limit` decoded bytes, for a format that the caller parses. The slice is empty
     /// only at the end.
-    pub fn bytes(&mut self, most: usize) -> Result<&[u8], ReadError> {
-        self.fill(most.min(BLOCK))?;
+    pub fn bytes(&mut self, limit: usize) -> Result<&[u8], ReadError> {
+        self.fill(limit.min(CHUNK_BYTES))?;
         let start = self.text_used;
-        self.text_used = self.text.len().min(start.saturating_add(most));
+        self.text_used = self.text.len().min(start.saturating_add(limit));
         Ok(&self.text[start..self.text_used])
     }
 
     /// Reads to the end, and returns the count and note that a scan would.
     pub fn finish(&mut self) -> Result<(Option<u64>, Option<String>), ReadError> {
-        self.counted().map(|count| (count.rows, count.note.clone()))
+        self.read_count().map(|count| (count.rows, count.note.clone()))
     }
 
     /// Reads to the end to find out whether a TSV's quotes are ordinary characters. The answer is
     /// for [`Reader::set_quotes_are_text`] of another reader of the same file.
     pub fn quotes_are_text(&mut self) -> Result<bool, ReadError> {
-        self.counted().map(|count| count.quotes_are_text)
+        self.read_count().map(|count| count.quotes_are_text)
     }
 
     /// Answers [`Batch::NeedsQuoting`].
     pub fn set_quotes_are_text(&mut self, are_text: bool) {
-        if let Some(Splitter::Table(rows)) = &mut self.splitter {
+        if let Some(Splitter::Csv(rows)) = &mut self.splitter {
             rows.quotes_are_text = Some(are_text);
         }
     }
 
-    /// Returns up to `most` records of a text format.
-    pub fn next(&mut self, most: usize) -> Result<Batch<'_>, ReadError> {
-        let (mut found, mut wanted) = (Records::default(), BLOCK);
+    /// Returns up to `limit` records of a text format.
+    pub fn next(&mut self, limit: usize) -> Result<Batch<'_>, ReadError> {
+        let (mut found, mut wanted) = (Records::default(), CHUNK_BYTES);
         loop {
             self.fill(wanted)?;
             if self.splitter.is_none() {
                 self.drop_blank_lines();
                 self.splitter = self.choose_splitter()?;
             }
-            let (start, ended) = (self.text_used, self.unpacker.is_none());
+            let (start, ended) = (self.text_used, self.decoder.is_none());
             let text = &self.text[start..];
             let used = match &mut self.splitter {
-                Some(Splitter::Lines(lines)) => lines.split(text, ended, most, &mut found),
-                Some(Splitter::Elements(array)) => array.split(text, most, &mut found),
-                Some(Splitter::Table(rows)) => rows.split(text, ended, most, &mut found)?,
+                Some(Splitter::Lines(lines)) => lines.split(text, ended, limit, &mut found),
+                Some(Splitter::Array(array)) => array.split(text, limit, &mut found),
+                Some(Splitter::Csv(rows)) => rows.split(text, ended, limit, &mut found)?,
                 None => 0,
             };
             self.text_used += used;
-            self.given += found.lines.len() as u64;
+            self.returned += found.lines.len() as u64;
             if !found.lines.is_empty() {
                 return Ok(Batch::Records(&self.text[start..], found));
             }
@@ -211,24 +193,24 @@ impl<R: Input> Reader<R> {
             }
             // Doubling keeps the search for the end of a long record linear.
             let left = text.len() - used;
-            if left > LONGEST_RECORD {
+            if left > MAX_RECORD_BYTES {
                 let cause = "a record is past the limit of 1 GiB";
                 return Err(Problem::new(ProblemKind::Corrupt, cause, "check the format").into());
             }
-            wanted = (2 * left).clamp(BLOCK, LONGEST_RECORD + 1);
+            wanted = (2 * left).clamp(CHUNK_BYTES, MAX_RECORD_BYTES + 1);
         }
     }
 
-    /// Skips `most` records, or fewer at the end or at [`Batch::NeedsQuoting`]. Returns how many.
-    pub fn skip(&mut self, most: usize) -> Result<usize, ReadError> {
-        let mut left = most;
+    /// Skips `limit` records, or fewer at the end or at [`Batch::NeedsQuoting`]. Returns how many.
+    pub fn skip(&mut self, limit: usize) -> Result<usize, ReadError> {
+        let mut left = limit;
         while left > 0 {
-            self.fill(BLOCK / 2)?;
+            self.fill(CHUNK_BYTES / 2)?;
             if let Some(Splitter::Lines(lines)) = &mut self.splitter
-                && let Some((used, count)) = lines.pass(&self.text[self.text_used..], left)
+                && let Some((used, count)) = lines.skip(&self.text[self.text_used..], left)
             {
                 self.text_used += used;
-                self.given += count as u64;
+                self.returned += count as u64;
                 left -= count;
             } else if let Batch::Records(_, found) = self.next(left)? {
                 left -= found.lines.len();
@@ -236,12 +218,12 @@ impl<R: Input> Reader<R> {
                 break;
             }
         }
-        Ok(most - left)
+        Ok(limit - left)
     }
 
     /// Whether [`Batch::NeedsQuoting`] is next.
     pub fn needs_quoting(&self) -> bool {
-        matches!(&self.splitter, Some(Splitter::Table(rows)) if rows.needs_quoting())
+        matches!(&self.splitter, Some(Splitter::Csv(rows)) if rows.needs_quoting())
     }
 
     /// The problem that a scan would report. It is known only once the whole input is decoded.
@@ -263,11 +245,11 @@ impl<R: Input> Reader<R> {
         if self.ends_in_bad_line() {
             return Ok(());
         }
-        let given = self.given;
-        match self.counted()?.rows {
-            Some(rows) if rows == given => Ok(()),
+        let returned = self.returned;
+        match self.read_count()?.rows {
+            Some(rows) if rows == returned => Ok(()),
             Some(rows) => {
-                let cause = format_args!("{given} records were read, but {rows} counted");
+                let cause = format_args!("{returned} records were read, but {rows} counted");
                 let remedy = "save the file with one kind of line ending";
                 Err(Problem::new(ProblemKind::Corrupt, cause, remedy).into())
             }
@@ -276,9 +258,9 @@ impl<R: Input> Reader<R> {
     }
 
     /// Reads to the end, and returns the counter's result.
-    fn counted(&mut self) -> Result<&Count, ReadError> {
-        while !self.bytes(BLOCK)?.is_empty() {}
-        let count = self.count.as_ref().expect("all has been unpacked");
+    fn read_count(&mut self) -> Result<&Count, ReadError> {
+        while !self.bytes(CHUNK_BYTES)?.is_empty() {}
+        let count = self.count.as_ref().expect("all input has been decoded");
         count.as_ref().map_err(|failure| failure.clone().into())
     }
 
@@ -286,7 +268,7 @@ impl<R: Input> Reader<R> {
     fn drop_blank_lines(&mut self) {
         if self.is(&json::LINES) || self.is(&json::DOCUMENT) {
             let text = &self.text[self.text_used..];
-            let blank = &text[..json::first_visible(text).unwrap_or(text.len())];
+            let blank = &text[..json::first_non_space(text).unwrap_or(text.len())];
             self.blank_lines += memchr::memchr_iter(b'\n', blank).count() as u64;
             self.text_used += memchr::memrchr(b'\n', blank).map_or(0, |last| last + 1);
         }
@@ -298,31 +280,31 @@ impl<R: Input> Reader<R> {
 
     /// Returns None if more text is needed to choose.
     fn choose_splitter(&self) -> Result<Option<Splitter>, Problem> {
-        let (text, ended) = (&self.text[self.text_used..], self.unpacker.is_none());
+        let (text, ended) = (&self.text[self.text_used..], self.decoder.is_none());
         let is = |other| self.is(other);
         if is(&text::FORMAT) {
-            return Ok(Lines::of_text(text, ended).map(Splitter::Lines));
+            return Ok(LineSplitter::for_text(text, ended).map(Splitter::Lines));
         }
-        if is(&csv::CSV) || is(&csv::TSV) {
-            return Ok(Rows::new(text, ended, is(&csv::TSV), self.header).map(Splitter::Table));
+        if is(&CSV) || is(&TSV) {
+            return Ok(CsvSplitter::new(text, ended, is(&TSV), self.header).map(Splitter::Csv));
         }
-        let Some(start) = json::first_visible(text) else {
-            return Ok(ended.then(|| Splitter::Lines(Lines::of_json(self.blank_lines))));
+        let Some(start) = json::first_non_space(text) else {
+            return Ok(ended.then(|| Splitter::Lines(LineSplitter::for_json(self.blank_lines))));
         };
         let (text, named_lines) = (&text[start..], is(&json::LINES));
         if text[0] == b'[' && !named_lines {
-            return Ok(Some(Splitter::Elements(Elements::after(self.blank_lines))));
+            return Ok(Some(Splitter::Array(ArraySplitter::after(self.blank_lines))));
         }
         let Some(end) = memchr::memchr(b'\n', text).or(ended.then_some(text.len())) else {
             return Ok(None);
         };
         let mut first = Validator::default();
         first.feed(&text[..end]);
-        let runs_on = first.fault.is_none() && first.verdict().is_err() && end < text.len();
-        Ok(Some(if text[0] == b'[' && runs_on {
-            Splitter::Elements(Elements::after(self.blank_lines))
-        } else if named_lines || text[0] == b'{' && !runs_on {
-            Splitter::Lines(Lines::of_json(self.blank_lines))
+        let continues = first.error.is_none() && first.verdict().is_err() && end < text.len();
+        Ok(Some(if text[0] == b'[' && continues {
+            Splitter::Array(ArraySplitter::after(self.blank_lines))
+        } else if named_lines || text[0] == b'{' && !continues {
+            Splitter::Lines(LineSplitter::for_json(self.blank_lines))
         } else {
             return Err(self.problem().cloned().unwrap_or_else(no_records));
         }))
@@ -330,14 +312,14 @@ impl<R: Input> Reader<R> {
 
     /// Decodes until `wanted` bytes are buffered or the input ends.
     fn fill(&mut self, wanted: usize) -> Result<(), ReadError> {
-        if self.text.len() - self.text_used < wanted && self.unpacker.is_some() {
+        if self.text.len() - self.text_used < wanted && self.decoder.is_some() {
             self.text.drain(..std::mem::take(&mut self.text_used));
-            if wanted > BLOCK {
+            if wanted > CHUNK_BYTES {
                 // If the buffer grew by doubling, it could take twice the limit on a record.
-                self.text.try_reserve_exact(wanted + LARGEST_STEP - self.text.len())?;
+                self.text.try_reserve_exact(wanted + MAX_STEP_BYTES - self.text.len())?;
             }
-            while self.text.len() < wanted && self.unpacker.is_some() {
-                self.unpack()?;
+            while self.text.len() < wanted && self.decoder.is_some() {
+                self.decode_more()?;
             }
         }
         match &self.count {
@@ -346,34 +328,34 @@ impl<R: Input> Reader<R> {
         }
     }
 
-    fn unpack(&mut self) -> Result<(), ReadError> {
-        if self.unchecked >= INTERRUPT_SPACING {
+    fn decode_more(&mut self) -> Result<(), ReadError> {
+        if self.unchecked >= INTERRUPT_CHECK_BYTES {
             self.unchecked = 0;
             self.source.check_interrupt().map_err(ReadError::Io)?;
         }
-        let Some(unpacker) = &mut self.unpacker else { return Ok(()) };
+        let Some(decoder) = &mut self.decoder else { return Ok(()) };
         let mut input = &self.input[self.input_used..];
         let before = self.text.len();
-        let moved = unpacker.step(&mut input, &mut self.text)?;
+        let moved = decoder.step(&mut input, &mut self.text)?;
         self.unchecked += self.text.len() - before;
         self.input_used = self.input.len() - input.len();
         let ended = !moved && self.input_ended;
         if ended {
-            unpacker.drain(&mut self.text)?;
+            decoder.drain(&mut self.text)?;
         }
-        self.format = unpacker.format().flatten();
+        self.format = decoder.format().flatten();
         if ended {
-            self.count = self.unpacker.take().map(Unpacker::count);
+            self.count = self.decoder.take().map(StreamDecoder::count);
         } else if !moved {
             self.read_input(1)?;
         }
         Ok(())
     }
 
-    fn read_input(&mut self, least: usize) -> Result<(), ReadError> {
-        self.input.resize(BLOCK, 0);
+    fn read_input(&mut self, min_bytes: usize) -> Result<(), ReadError> {
+        self.input.resize(CHUNK_BYTES, 0);
         let mut filled = 0;
-        while filled < least && !self.input_ended {
+        while filled < min_bytes && !self.input_ended {
             let count = self.source.read(&mut self.input[filled..]).map_err(ReadError::Io)?;
             (filled, self.input_ended) = (filled + count, count == 0);
         }
@@ -385,7 +367,7 @@ impl<R: Input> Reader<R> {
 
 /// The media type and compression that a name's suffixes indicate.
 pub fn claim(name: &Path) -> (Option<&'static str>, Option<&'static str>) {
-    let claim = Claim::of(name);
+    let claim = NameClaim::of(name);
     (claim.format.map(|format| format.media_type), claim.codec.map(|codec| codec.name))
 }
 

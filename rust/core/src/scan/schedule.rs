@@ -11,7 +11,7 @@
 use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
-use shardflow_sha256::Gear;
+use shardflow_sha256::KernelSpeed;
 
 use crate::codecs::Cost;
 
@@ -62,7 +62,7 @@ pub struct Turn<T> {
 
 /// The queue of unfinished jobs that all workers share.
 pub struct Schedule<'a, T> {
-    gears: &'a [Gear],
+    speeds: &'a [KernelSpeed],
     workers: usize,
     busy_workers: usize,
     /// In rising order of work, so that the largest is popped first.
@@ -77,21 +77,26 @@ pub struct Schedule<'a, T> {
 }
 
 /// The most open files that a schedule can use: one for each lane, and as many again waiting.
-pub fn most_open(gears: &[Gear], workers: usize) -> usize {
-    2 * workers * gears[gears.len() - 1].lanes
+pub fn max_open(speeds: &[KernelSpeed], workers: usize) -> usize {
+    2 * workers * speeds[speeds.len() - 1].lanes
 }
 
 impl<'a, T> Schedule<'a, T> {
-    /// `gears` are in rising order of lanes and of rate.
-    pub fn new(gears: &'a [Gear], workers: usize, open_limit: usize, jobs: Vec<Job<T>>) -> Self {
+    /// `speeds` are in rising order of lanes and of rate.
+    pub fn new(
+        speeds: &'a [KernelSpeed],
+        workers: usize,
+        open_limit: usize,
+        jobs: Vec<Job<T>>,
+    ) -> Self {
         let mut schedule = Schedule {
-            gears,
+            speeds,
             workers,
             busy_workers: 0,
             unopened: Vec::new(),
             parked: BinaryHeap::new(),
             open: 0,
-            open_limit: open_limit.clamp(1, most_open(gears, workers)),
+            open_limit: open_limit.clamp(1, max_open(speeds, workers)),
             work: 0,
         };
         schedule.unopened = jobs.into_iter().map(|job| schedule.queued(job)).collect();
@@ -116,12 +121,12 @@ impl<'a, T> Schedule<'a, T> {
         let free_workers = self.workers - self.busy_workers;
         let share = (self.parked.len() + openable).div_ceil(free_workers);
 
-        let most = share.min(self.top_gear().lanes);
-        let mut chosen: Vec<Queued<T>> = (0..most).map_while(|_| self.pop_most_urgent()).collect();
+        let limit = share.min(self.fastest().lanes);
+        let mut chosen: Vec<Queued<T>> = (0..limit).map_while(|_| self.pop_most_urgent()).collect();
         if chosen.is_empty() {
             return None;
         }
-        let width = self.best_width(&chosen[..most_at_stake(&chosen)]);
+        let width = self.best_width(&chosen[..max_width(&chosen)]);
         for spare in chosen.drain(width..).rev() {
             self.open -= 1;
             self.push(spare);
@@ -153,13 +158,13 @@ impl<'a, T> Schedule<'a, T> {
         self.open_limit = (self.open_limit / 2).max(1);
     }
 
-    fn top_gear(&self) -> Gear {
-        self.gears[self.gears.len() - 1]
+    fn fastest(&self) -> KernelSpeed {
+        self.speeds[self.speeds.len() - 1]
     }
 
     /// The nanoseconds to hash a byte when the widest kernel is full.
     fn best_nanos(&self) -> f64 {
-        1.0 / self.top_gear().rate(usize::MAX)
+        1.0 / self.fastest().rate(usize::MAX)
     }
 
     fn queued(&self, job: Job<T>) -> Queued<T> {
@@ -173,9 +178,9 @@ impl<'a, T> Schedule<'a, T> {
             self.parked.push(queued);
         } else {
             // It was near the top a moment ago, so this search and the insertion are short.
-            let place =
+            let position =
                 self.unopened.iter().rposition(|other| *other < queued).map_or(0, |i| i + 1);
-            self.unopened.insert(place, queued);
+            self.unopened.insert(position, queued);
         }
     }
 
@@ -199,84 +204,97 @@ impl<'a, T> Schedule<'a, T> {
     /// limit is twice the number of lanes that such files would fill.
     fn is_near_the_end(&self, next: &Queued<T>) -> bool {
         let left = self.open + self.unopened.len();
-        let lanes = || self.best_pace(std::iter::repeat(next)).width;
-        let may_wait = next.job.decoding.is_none() || self.work <= AT_STAKE * self.workers as u128;
+        let lanes = || self.best_estimate(std::iter::repeat(next)).width;
+        let may_wait = next.job.decoding.is_none()
+            || self.work <= MAX_UNRESUMABLE_NANOS * self.workers as u128;
         left <= self.open_limit && may_wait && left <= 2 * self.workers * lanes()
     }
 
     /// Chooses how many of the first jobs to run together so that the scan finishes soonest.
     fn best_width(&self, jobs: &[Queued<T>]) -> usize {
         let each = (self.open + self.unopened.len()).div_ceil(self.workers);
-        let usual = self.best_pace(jobs.iter().take(each));
+        let usual = self.best_estimate(jobs.iter().take(each));
         let all_end =
             |own: f64, others: f64| self.work as f64 / (own + others * (self.workers - 1) as f64);
         let lengths = jobs.iter().map(|queued| queued.job.remaining as f64);
         let shortest = lengths.clone().fold(f64::MAX, f64::min);
 
-        let (mut best_end, mut best) = (f64::MAX, Pace { width: 1, nanos: 0.0, usage: 0.0 });
-        for pace in self.gears.iter().map(|gear| self.pace(gear, jobs.iter())) {
-            let longest = lengths.clone().take(pace.width).fold(0.0, f64::max);
-            let mut end = all_end(pace.usage, usual.usage).max(longest * pace.nanos);
+        let (mut best_end, mut best) =
+            (f64::MAX, Estimate { width: 1, nanos: 0.0, utilisation: 0.0 });
+        for estimate in self.speeds.iter().map(|speed| self.estimate(speed, jobs.iter())) {
+            let longest = lengths.clone().take(estimate.width).fold(0.0, f64::max);
+            let mut end =
+                all_end(estimate.utilisation, usual.utilisation).max(longest * estimate.nanos);
             // If the jobs left for other workers are as long, they will need as narrow a kernel.
             if shortest * usual.nanos > end {
-                end = end.max(all_end(pace.usage, pace.usage));
+                end = end.max(all_end(estimate.utilisation, estimate.utilisation));
             }
-            if end < best_end && pace.usage > best.usage * WORTHWHILE {
-                (best_end, best) = (end, pace);
+            if end < best_end && estimate.utilisation > best.utilisation * MIN_SPEEDUP {
+                (best_end, best) = (end, estimate);
             }
         }
         best.width
     }
 
     /// The estimate for the kernel that uses the core best on these jobs.
-    fn best_pace<'j>(&self, jobs: impl Iterator<Item = &'j Queued<T>> + Clone) -> Pace
+    fn best_estimate<'j>(&self, jobs: impl Iterator<Item = &'j Queued<T>> + Clone) -> Estimate
     where
         T: 'j,
     {
-        let paces = self.gears.iter().map(|gear| self.pace(gear, jobs.clone()));
-        paces.reduce(|a, b| if b.usage > a.usage { b } else { a }).expect("a gear")
+        let estimates = self.speeds.iter().map(|speed| self.estimate(speed, jobs.clone()));
+        estimates
+            .reduce(|a, b| if b.utilisation > a.utilisation { b } else { a })
+            .expect("a kernel")
     }
 
-    fn pace<'j>(&self, gear: &Gear, jobs: impl Iterator<Item = &'j Queued<T>>) -> Pace
+    fn estimate<'j>(
+        &self,
+        speed: &KernelSpeed,
+        jobs: impl Iterator<Item = &'j Queued<T>>,
+    ) -> Estimate
     where
         T: 'j,
     {
-        let (mut width, mut decoding, mut crowding) = (0, 0.0, 0.0);
-        for cost in jobs.take(gear.lanes).map(|queued| queued.job.decoding.unwrap_or_default()) {
+        let (mut width, mut decoding, mut contention) = (0, 0.0, 0.0);
+        for cost in jobs.take(speed.lanes).map(|queued| queued.job.decoding.unwrap_or_default()) {
             width += 1;
             decoding += cost.nanos;
-            crowding += cost.nanos * cost.crowding;
+            contention += cost.nanos * cost.contention;
         }
-        let nanos = gear.nanos + decoding + crowding * (width - 1) as f64;
-        Pace { width, nanos, usage: (width as f64 * self.best_nanos() + decoding) / nanos }
+        let nanos = speed.nanos + decoding + contention * (width - 1) as f64;
+        Estimate {
+            width,
+            nanos,
+            utilisation: (width as f64 * self.best_nanos() + decoding) / nanos,
+        }
     }
 }
 
 /// A compressed file cannot be resumed in the middle, so an interruption loses all work on it. A
 /// worker therefore runs such files together only up to this many nanoseconds of work.
-const AT_STAKE: u128 = 4_000_000_000;
+const MAX_UNRESUMABLE_NANOS: u128 = 4_000_000_000;
 
-/// How many of the first jobs may run together within `AT_STAKE`.
-fn most_at_stake<T>(jobs: &[Queued<T>]) -> usize {
+/// How many of the first jobs may run together within `MAX_UNRESUMABLE_NANOS`.
+fn max_width<T>(jobs: &[Queued<T>]) -> usize {
     let mut work = 0;
     let fits = |queued: &&Queued<T>| {
         work += queued.job.decoding.map_or(0, |_| u128::from(queued.work));
-        work <= AT_STAKE
+        work <= MAX_UNRESUMABLE_NANOS
     };
     jobs.iter().take_while(fits).count().max(1)
 }
 
 /// A wider kernel must be this much faster. A smaller gain is within the error of calibration.
-const WORTHWHILE: f64 = 1.02;
+const MIN_SPEEDUP: f64 = 1.02;
 
 /// An estimate of how some jobs would run on one kernel.
-struct Pace {
+struct Estimate {
     /// The number of lanes filled.
     width: usize,
     /// The nanoseconds in which every job advances by one byte.
     nanos: f64,
     /// The throughput, as a fraction of the core's best.
-    usage: f64,
+    utilisation: f64,
 }
 
 #[cfg(test)]

@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use shardflow_sha256::Gear;
+use shardflow_sha256::KernelSpeed;
 
-use super::gate::Gate;
-use super::reading::{End, Reading};
+use super::open_file::{FileEnd, OpenFile, Outcome, ResumePoints};
+use super::options::{Progress, ScanOptions};
 use super::schedule::{self, Job, Schedule, Turn};
-use super::survey::Surveyed;
-use super::{Bookmarks, Outcome, Progress, ScanOptions};
+use super::semaphore::Semaphore;
+use super::stat::FileStat;
 use crate::cache::Cache;
-use crate::content::{self, Content};
+use crate::content::{self, Analyser};
 use crate::error::FileError;
 use crate::formats::Column;
 use crate::source::{Access, Source};
@@ -28,52 +28,54 @@ pub const DECODER_BUDGET: u64 = 3 << 30;
 const WINDOW_BUDGET: usize = 128 << 20;
 /// Windows are large where few files are open, because each unmapping interrupts the other cores.
 /// With smaller windows, that cost BLAKE3 about 8%.
-const LARGEST_WINDOW: usize = 8 << 20;
-const SMALLEST_WINDOW: usize = 256 << 10;
+const MAX_WINDOW: usize = 8 << 20;
+/// The window where many files are open, whatever the budget says.
+const MIN_WINDOW: usize = 256 << 10;
 /// The size of a plain read from a local disk. It is small so that the copy is still in the CPU's
 /// cache when it is hashed.
-pub const LOCAL_READ: usize = 64 << 10;
+pub const LOCAL_READ_BYTES: usize = 64 << 10;
 /// The bytes hashed across all lanes before they are counted, while still in the CPU's cache.
-const STEP: usize = 256 << 10;
+const STEP_BYTES: usize = 256 << 10;
 /// How far each file advances before the worker returns to the schedule.
-const TURN: usize = 2 << 20;
-/// The window of a file that several threads hash together: for each of them, and at most.
-const SHARED_WINDOW: (usize, usize) = (8 << 20, 64 << 20);
+const TURN_BYTES: usize = 2 << 20;
+/// When several threads hash one file, its window has this many bytes for each, up to the maximum.
+const SHARED_WINDOW_PER_THREAD: usize = 8 << 20;
+const MAX_SHARED_WINDOW: usize = 64 << 20;
 /// The scheduler's rough estimate for BLAKE3, which fills a core with a single stream.
-const BLAKE3_GEARS: &[Gear] = &[Gear { kernel: "blake3", lanes: 1, nanos: 0.25 }];
+const BLAKE3_SPEEDS: &[KernelSpeed] = &[KernelSpeed { kernel: "blake3", lanes: 1, nanos: 0.25 }];
 /// After this many consecutive failures for lack of a descriptor, the error becomes the file's.
-const OPEN_ATTEMPTS: usize = 100;
+const MAX_OPEN_ATTEMPTS: usize = 100;
 
 /// One pass over some files. A file may be deferred to a later pass.
-pub struct Round<'a> {
+pub struct ScanPass<'a> {
     pub paths: &'a [PathBuf],
-    pub files: &'a [Surveyed],
+    pub files: &'a [FileStat],
     pub options: &'a ScanOptions,
     pub progress: &'a Progress,
     pub cancel: &'a Cancel,
     pub cache: Option<&'a Cache<'a>>,
-    pub bookmarks: &'a Bookmarks,
+    pub resume_points: &'a ResumePoints,
     pub open_limit: usize,
     /// The decoder memory past which files are deferred.
     pub budget: u64,
     /// Whether the files are only assumed to be small and local. Any that is not is deferred.
-    pub guessed: bool,
+    pub assumed_small: bool,
 }
 
-type OpenJob<'a> = Job<Box<Reading<'a>>>;
-type OpenTurn<'a> = Turn<Box<Reading<'a>>>;
+type OpenJob<'a> = Job<Box<OpenFile<'a>>>;
+type OpenTurn<'a> = Turn<Box<OpenFile<'a>>>;
 
 /// The state that the worker threads of one pass share.
-struct Crew<'a> {
-    round: &'a Round<'a>,
-    schedule: Mutex<Schedule<'a, Box<Reading<'a>>>>,
+struct Workers<'a> {
+    pass: &'a ScanPass<'a>,
+    schedule: Mutex<Schedule<'a, Box<OpenFile<'a>>>>,
     changed: Condvar,
     /// The number of workers that are waiting on `changed`.
     sleepers: AtomicUsize,
     /// Limits the workers that hash or decode at once.
-    cpu: Gate,
+    cpu: Semaphore,
     /// Limits the workers that wait for I/O at once.
-    storage: Gate,
+    storage: Semaphore,
     guard: Option<Arc<FaultGuard>>,
     window: usize,
     decoder_memory: AtomicU64,
@@ -82,15 +84,15 @@ struct Crew<'a> {
     pool: OnceLock<Option<ThreadPool>>,
 }
 
-impl Round<'_> {
+impl ScanPass<'_> {
     /// Fills in `outcomes`, and returns the deferred files with the memory that each may need.
-    pub fn run(&self, outcomes: &mut [Outcome]) -> Vec<(Surveyed, u64)> {
+    pub fn run(&self, outcomes: &mut [Outcome]) -> Vec<(FileStat, u64)> {
         let options = self.options;
         let remote = self.files.iter().any(|file| file.remote);
         let io_depth = options.io_depth.unwrap_or(sys::default_io_depth(options.threads, remote));
-        let workers = options.threads.max(io_depth).min(self.files.len()).max(1);
-        let gears = if options.hashes.sha256() { options.engine.gears() } else { BLAKE3_GEARS };
-        let open_limit = self.open_limit.clamp(1, schedule::most_open(gears, workers));
+        let worker_count = options.threads.max(io_depth).min(self.files.len()).max(1);
+        let speeds = if options.hashes.sha256() { options.engine.gears() } else { BLAKE3_SPEEDS };
+        let open_limit = self.open_limit.clamp(1, schedule::max_open(speeds, worker_count));
 
         let jobs = self.files.iter().enumerate().map(|(index, file)| Job {
             index,
@@ -100,43 +102,43 @@ impl Round<'_> {
         });
         let any_mapped =
             self.files.iter().any(|file| options.io.maps(file.stamp.size, file.remote));
-        let crew = Crew {
-            round: self,
-            schedule: Mutex::new(Schedule::new(gears, workers, open_limit, jobs.collect())),
+        let workers = Workers {
+            pass: self,
+            schedule: Mutex::new(Schedule::new(speeds, worker_count, open_limit, jobs.collect())),
             changed: Condvar::new(),
             sleepers: AtomicUsize::new(0),
-            cpu: Gate::new(options.threads, workers),
-            storage: Gate::new(io_depth, workers),
+            cpu: Semaphore::new(options.threads, worker_count),
+            storage: Semaphore::new(io_depth, worker_count),
             guard: any_mapped.then(|| Arc::new(FaultGuard::install())),
-            window: (1 << (WINDOW_BUDGET / open_limit).ilog2())
-                .clamp(SMALLEST_WINDOW, LARGEST_WINDOW),
+            window: (1 << (WINDOW_BUDGET / open_limit).ilog2()).clamp(MIN_WINDOW, MAX_WINDOW),
             decoder_memory: AtomicU64::new(0),
             failed_opens: AtomicUsize::new(0),
             pool: OnceLock::new(),
         };
 
         let mut deferred = Vec::new();
-        for (index, end) in in_parallel(workers, self.cancel, || crew.work()).into_iter().flatten()
+        for (index, end) in
+            in_parallel(worker_count, self.cancel, || workers.work()).into_iter().flatten()
         {
             match end {
-                End::Read(outcome) => outcomes[self.files[index].index] = outcome,
-                End::Deferred(memory) => deferred.push((self.files[index], memory)),
+                FileEnd::Read(outcome) => outcomes[self.files[index].index] = outcome,
+                FileEnd::Deferred(memory) => deferred.push((self.files[index], memory)),
             }
         }
         deferred
     }
 }
 
-impl<'a> Crew<'a> {
+impl<'a> Workers<'a> {
     /// The loop of one worker. Returns the files that it ended, by index into the pass's files.
-    fn work(&self) -> Vec<(usize, End)> {
+    fn work(&self) -> Vec<(usize, FileEnd)> {
         let mut ended = Vec::new();
         // A million shards usually share one schema, so each worker keeps a single copy of it.
         let mut schemas: HashSet<Arc<[Column]>> = HashSet::new();
         let mut previous = None;
         while let Some(mut turn) = self.next_turn(previous) {
             self.run_turn(&mut turn, &mut |index, mut end| {
-                if let End::Read(Ok(report)) = &mut end
+                if let FileEnd::Read(Ok(report)) = &mut end
                     && let Some(columns) = &mut report.summary.columns
                 {
                     match schemas.get(columns) {
@@ -157,7 +159,7 @@ impl<'a> Crew<'a> {
         if let Some(turn) = previous {
             schedule.give_back(turn);
         }
-        while !self.round.cancel.is_set() {
+        while !self.pass.cancel.is_set() {
             let turn = schedule.take();
             if self.sleepers.load(Relaxed) > 0 {
                 if schedule.is_drained() {
@@ -178,7 +180,7 @@ impl<'a> Crew<'a> {
     }
 
     /// Advances the jobs together until the turn is over or one of them ends and frees a lane.
-    fn run_turn(&self, turn: &mut OpenTurn<'a>, ended: &mut impl FnMut(usize, End)) {
+    fn run_turn(&self, turn: &mut OpenTurn<'a>, ended: &mut impl FnMut(usize, FileEnd)) {
         let (pool, unfinished, jobs) = (self.pool_for(turn), turn.unfinished, &mut turn.jobs);
         jobs.retain_mut(|job| match self.open(job) {
             Ok(()) => true,
@@ -190,106 +192,108 @@ impl<'a> Crew<'a> {
 
         // After a pause, a decoder's history has left the CPU's cache, so decoders take long steps.
         let decoding = jobs.iter().any(|job| job.decoding.is_some());
-        let mut lanes: Vec<&mut Reading> =
+        let mut lanes: Vec<&mut OpenFile> =
             jobs.iter_mut().filter_map(|job| job.state.as_deref_mut()).collect();
-        let step = if decoding { TURN } else { STEP / lanes.len().next_power_of_two() };
-        for _ in 0..TURN / step {
-            if let (Some(pool), [reading]) = (pool, &mut lanes[..]) {
-                self.shared_step(reading, pool, unfinished);
+        let step = if decoding { TURN_BYTES } else { STEP_BYTES / lanes.len().next_power_of_two() };
+        for _ in 0..TURN_BYTES / step {
+            if let (Some(pool), [file]) = (pool, &mut lanes[..]) {
+                self.shared_step(file, pool, unfinished);
                 break;
             }
             self.step(&mut lanes, step);
-            if self.round.cancel.is_set() || lanes.iter().any(|reading| reading.is_over()) {
+            if self.pass.cancel.is_set() || lanes.iter().any(|file| file.is_over()) {
                 break;
             }
         }
 
         let mut advanced = 0;
         jobs.retain_mut(|job| {
-            let Some(reading) = &job.state else { return true };
-            advanced += job.remaining.saturating_sub(reading.source.remaining());
-            job.remaining = reading.source.remaining();
-            if let Some(reading) = job.state.take_if(|reading| reading.is_over()) {
-                ended(job.index, self.finish(*reading));
+            let Some(file) = &job.state else { return true };
+            advanced += job.remaining.saturating_sub(file.source.remaining());
+            job.remaining = file.source.remaining();
+            if let Some(file) = job.state.take_if(|file| file.is_over()) {
+                ended(job.index, self.finish(*file));
             }
             job.state.is_some()
         });
-        self.round.progress.done.fetch_add(advanced, Relaxed);
+        self.pass.progress.done.fetch_add(advanced, Relaxed);
     }
 
     /// Opens the job's file if necessary. If the process is out of descriptors, the job stays
     /// unopened and is tried again later.
-    fn open(&self, job: &mut OpenJob<'a>) -> Result<(), Box<End>> {
+    fn open(&self, job: &mut OpenJob<'a>) -> Result<(), Box<FileEnd>> {
         if job.state.is_some() {
             return Ok(());
         }
-        let Round { options, files, paths, cache, bookmarks, guessed, .. } = self.round;
+        let ScanPass { options, files, paths, cache, resume_points, assumed_small, .. } = self.pass;
         let file = files[job.index];
         let path = &paths[file.index];
         let mapped = options.io.maps(file.stamp.size, file.remote);
         let hashed_from_cache = !(mapped || file.remote || job.decoding.is_some());
         let access = Access {
             guard: self.guard.as_ref().filter(|_| mapped).cloned(),
-            window: if hashed_from_cache { LOCAL_READ } else { self.window },
+            window: if hashed_from_cache { LOCAL_READ_BYTES } else { self.window },
         };
         let opened = {
-            let _pass = self.storage.enter();
-            Reading::open(path, access, options, cache.filter(|_| !file.in_memory), file.remote)
+            let _permit = self.storage.acquire();
+            OpenFile::open(path, access, options, cache.filter(|_| !file.in_memory), file.remote)
         };
-        let is_as_guessed = |source: &Source| {
-            source.size() <= LOCAL_READ as u64
+        let is_as_assumed = |source: &Source| {
+            source.size() <= LOCAL_READ_BYTES as u64
                 && source.device() == file.device
                 && options.excluded != Some((source.device(), source.stamp().inode))
         };
-        if *guessed && !opened.as_ref().is_ok_and(|reading| is_as_guessed(&reading.source)) {
-            return Err(End::Deferred(0).into());
+        if *assumed_small
+            && !opened.as_ref().is_ok_and(|open_file| is_as_assumed(&open_file.source))
+        {
+            return Err(FileEnd::Deferred(0).into());
         }
         match opened {
-            Ok(mut reading) => {
+            Ok(mut open_file) => {
                 if self.failed_opens.load(Relaxed) > 0 {
                     self.failed_opens.store(0, Relaxed);
                 }
-                if let Some(bookmark) = bookmarks.get(&file.index) {
-                    reading.resume(path, options, bookmark);
+                if let Some(resume_point) = resume_points.get(&file.index) {
+                    open_file.resume(path, options, resume_point);
                 }
-                job.remaining = reading.source.remaining();
-                job.state = Some(Box::new(reading));
+                job.remaining = open_file.source.remaining();
+                job.state = Some(Box::new(open_file));
             }
             Err(error)
                 if matches!(error.errno(), libc::EMFILE | libc::ENFILE)
-                    && self.failed_opens.fetch_add(1, Relaxed) < OPEN_ATTEMPTS =>
+                    && self.failed_opens.fetch_add(1, Relaxed) < MAX_OPEN_ATTEMPTS =>
             {
                 lock(&self.schedule).halve_open_limit();
                 std::thread::sleep(CANCEL_POLL);
             }
-            Err(error) => return Err(End::Read(Err(error)).into()),
+            Err(error) => return Err(FileEnd::Read(Err(error)).into()),
         }
         Ok(())
     }
 
-    fn load_if_used_up(&self, reading: &mut Reading) {
-        if reading.source.available().is_empty() {
-            let _pass = self.storage.enter();
-            reading.load();
+    fn load_if_used_up(&self, file: &mut OpenFile) {
+        if file.source.available().is_empty() {
+            let _permit = self.storage.acquire();
+            file.load();
         }
     }
 
     /// Hashes up to `step` bytes of each file, then counts the same bytes.
-    fn step(&self, lanes: &mut [&mut Reading], step: usize) {
-        lanes.iter_mut().for_each(|reading| self.load_if_used_up(reading));
-        let _pass = self.cpu.enter();
-        self.round.options.engine.update(
+    fn step(&self, lanes: &mut [&mut OpenFile], step: usize) {
+        lanes.iter_mut().for_each(|file| self.load_if_used_up(file));
+        let _permit = self.cpu.acquire();
+        self.pass.options.engine.update(
             lanes
                 .iter_mut()
                 .filter_map(|lane| Some((lane.hashers.sha256.as_mut()?, lane.source.peek(step)))),
         );
         for lane in lanes {
-            let Reading { source, hashers, content, charged, cut, .. } = &mut **lane;
+            let OpenFile { source, hashers, analyser, reserved, early_end, .. } = &mut **lane;
             let piece = source.peek(step);
             if let Some(tree) = &mut hashers.blake3 {
                 tree.update(piece);
             }
-            self.count(piece, source.size(), content, charged, cut);
+            self.count(piece, source.size(), analyser, reserved, early_end);
             source.consume(piece.len());
         }
     }
@@ -297,8 +301,8 @@ impl<'a> Crew<'a> {
     /// Returns a thread pool if the turn is one long file, BLAKE3 is wanted, and cores would
     /// otherwise be idle.
     fn pool_for(&self, turn: &OpenTurn) -> Option<&ThreadPool> {
-        let ScanOptions { hashes, threads, .. } = *self.round.options;
-        let is_long = matches!(&turn.jobs[..], [job] if job.remaining > TURN as u64);
+        let ScanOptions { hashes, threads, .. } = *self.pass.options;
+        let is_long = matches!(&turn.jobs[..], [job] if job.remaining > TURN_BYTES as u64);
         let start = || ThreadPoolBuilder::new().num_threads(threads).build().ok();
         (hashes.blake3() && is_long && turn.unfinished < threads)
             .then(|| self.pool.get_or_init(start).as_ref())?
@@ -306,17 +310,17 @@ impl<'a> Crew<'a> {
 
     /// Processes a whole window. BLAKE3 runs on many threads, and SHA-256 and counting follow it in
     /// order.
-    fn shared_step(&self, reading: &mut Reading, pool: &ThreadPool, unfinished: usize) {
-        let (each, most) = SHARED_WINDOW;
-        reading.source.share((each * (pool.current_num_threads() / unfinished)).min(most));
-        self.load_if_used_up(reading);
-        let Reading { source, hashers, content, charged, cut, .. } = reading;
+    fn shared_step(&self, file: &mut OpenFile, pool: &ThreadPool, unfinished: usize) {
+        let threads = pool.current_num_threads() / unfinished;
+        file.source.share((SHARED_WINDOW_PER_THREAD * threads).min(MAX_SHARED_WINDOW));
+        self.load_if_used_up(file);
+        let OpenFile { source, hashers, analyser, reserved, early_end, .. } = file;
         let window = source.available();
         let tree = hashers.blake3.as_mut().expect("a pool is only for BLAKE3");
         pool.install(|| {
             tree.update_in_parallel(window, |piece| {
-                self.round.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
-                self.count(piece, source.size(), content, charged, cut);
+                self.pass.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
+                self.count(piece, source.size(), analyser, reserved, early_end);
             });
         });
         source.consume(window.len());
@@ -327,38 +331,38 @@ impl<'a> Crew<'a> {
         &self,
         piece: &[u8],
         size: u64,
-        content: &mut Content,
-        charged: &mut u64,
-        cut: &mut Option<End>,
+        analyser: &mut Analyser,
+        reserved: &mut u64,
+        early_end: &mut Option<FileEnd>,
     ) {
-        content.update(piece, &mut |decoder| {
-            if !self.charge(charged, decoder.expected(size)) {
-                *cut = Some(End::Deferred(decoder.window));
+        analyser.update(piece, &mut |decoder| {
+            if !self.reserve(reserved, decoder.expected(size)) {
+                *early_end = Some(FileEnd::Deferred(decoder.window));
             }
-            cut.is_none() && !self.round.cancel.is_set()
+            early_end.is_none() && !self.pass.cancel.is_set()
         });
     }
 
     /// Raises a file's reservation to `needed`. Returns false if that exceeds the decoder budget.
-    fn charge(&self, charged: &mut u64, needed: u64) -> bool {
+    fn reserve(&self, reserved: &mut u64, needed: u64) -> bool {
         /// Decoder windows up to this size are ordinary, and are not counted against the budget.
-        const FREE: u64 = 16 << 20;
-        if needed <= FREE.max(*charged) {
+        const UNCOUNTED_BYTES: u64 = 16 << 20;
+        if needed <= UNCOUNTED_BYTES.max(*reserved) {
             return true;
         }
-        let extra = needed - std::mem::replace(charged, needed);
-        self.decoder_memory.fetch_add(extra, Relaxed) + extra <= self.round.budget
+        let extra = needed - std::mem::replace(reserved, needed);
+        self.decoder_memory.fetch_add(extra, Relaxed) + extra <= self.pass.budget
     }
 
-    fn finish(&self, reading: Reading) -> End {
-        if reading.charged > 0 {
-            self.decoder_memory.fetch_sub(reading.charged, Relaxed);
+    fn finish(&self, file: OpenFile) -> FileEnd {
+        if file.reserved > 0 {
+            self.decoder_memory.fetch_sub(file.reserved, Relaxed);
         }
         // A cancelled decoder leaves a wrong count, which must not reach the cache.
-        if self.round.cancel.is_set() {
-            return End::Read(Err(FileError::from_errno(libc::ECANCELED)));
+        if self.pass.cancel.is_set() {
+            return FileEnd::Read(Err(FileError::from_errno(libc::ECANCELED)));
         }
-        let _pass = self.storage.enter();
-        reading.finish(self.round.options)
+        let _permit = self.storage.acquire();
+        file.finish(self.pass.options)
     }
 }

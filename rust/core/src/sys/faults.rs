@@ -130,7 +130,7 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
     let (address, code) = unsafe { ((*info).si_addr() as usize, (*info).si_code) };
     // A signal sent by a process has no address, and a code that is not positive.
     let from_fault = code > 0;
-    if from_fault && SLOTS.iter().any(|slot| blank_if_inside(slot, address)) {
+    if from_fault && SLOTS.iter().any(|slot| zero_if_inside(slot, address)) {
         return;
     }
     match PREVIOUS_HANDLER.load(SeqCst) {
@@ -153,7 +153,7 @@ extern "C" fn on_bus_error(signal: c_int, info: *mut libc::siginfo_t, context: *
 }
 
 /// If the address is in the slot's range, flags the slot and maps zeros over the range.
-fn blank_if_inside(slot: &Slot, address: usize) -> bool {
+fn zero_if_inside(slot: &Slot, address: usize) -> bool {
     let start = slot.start.load(SeqCst);
     let length = slot.length.load(SeqCst);
     // Another thread may be reusing the slot; `start` is read again to see that the two match.

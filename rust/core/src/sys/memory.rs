@@ -5,11 +5,11 @@
 #![allow(unsafe_code)]
 
 /// The smallest buffer that is sure to hold a whole huge page of 2 MiB.
-const SMALLEST_ADVISED: usize = 4 << 20;
+const MIN_ADVISED_BYTES: usize = 4 << 20;
 
 /// Asks for huge pages under a buffer that is yet to be filled. A refusal costs only speed.
 pub fn prefer_huge_pages(buffer: &[u8]) {
-    if buffer.len() >= SMALLEST_ADVISED {
+    if buffer.len() >= MIN_ADVISED_BYTES {
         #[cfg(target_os = "linux")]
         // SAFETY: this advice changes neither the contents of memory nor the access to it.
         unsafe {

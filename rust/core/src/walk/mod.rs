@@ -20,7 +20,7 @@ use select::{Position, Selector};
 
 /// The most paths by which one link to a folder may be reached from a root. Where folders link to
 /// each other, the paths grow with the factorial of their number.
-const MOST_PATHS_TO_A_LINK: u32 = 64;
+const MAX_PATHS_PER_LINK: u32 = 64;
 
 /// Why an entry that cannot be a shard was skipped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,17 +66,21 @@ pub fn walk(
         let depth = io_depth.unwrap_or(sys::default_io_depth(threads, remote));
         let folders: Vec<_> = roots.into_iter().filter_map(Folder::root).collect();
         let trees: Vec<_> = folders.iter().map(|folder| folder.tree.clone()).collect();
-        let helpers = if remote { depth } else { 1 };
-        let queue =
-            Queue { state: Mutex::new((folders, 0)), changed: Condvar::new(), helpers, cancel };
+        let stat_threads = if remote { depth } else { 1 };
+        let queue = Queue {
+            state: Mutex::new((folders, 0)),
+            changed: Condvar::new(),
+            stat_threads,
+            cancel,
+        };
         let mut all = Listing::default();
         for part in in_parallel(depth.min(sys::open_file_budget()), cancel, || queue.work()) {
             all.files.extend(part.files);
             all.skipped.extend(part.skipped);
             all.errors.extend(part.errors);
         }
-        if let Some(tree) = trees.iter().find(|tree| tree.is_tangled.load(Relaxed)) {
-            return Err((openable(&tree.root).to_owned(), FileError::TangledLinks));
+        if let Some(tree) = trees.iter().find(|tree| tree.has_too_many_paths.load(Relaxed)) {
+            return Err((openable(&tree.root).to_owned(), FileError::TooManyLinkPaths));
         }
         all.errors.iter().find(|(_, error)| error.is_shortage()).cloned().map_or(Ok(all), Err)
     })
@@ -91,7 +95,7 @@ struct Tree {
     selector: Selector,
     /// How often each link to a folder has been reached, by the folder that holds it and its name.
     links: Mutex<HashMap<(Identity, OsString), u32>>,
-    is_tangled: AtomicBool,
+    has_too_many_paths: AtomicBool,
 }
 
 impl Tree {
@@ -101,31 +105,31 @@ impl Tree {
         let mut links = lock(&self.links);
         let count = links.entry(((folder.dev(), folder.ino()), name)).or_default();
         *count += 1;
-        self.is_tangled.fetch_or(*count > MOST_PATHS_TO_A_LINK, Relaxed);
+        self.has_too_many_paths.fetch_or(*count > MAX_PATHS_PER_LINK, Relaxed);
     }
 }
 
 /// A linked list of a folder and the folders that led to it, for detecting loops.
-struct Trail {
+struct Ancestry {
     identity: Identity,
-    above: Option<Arc<Trail>>,
+    above: Option<Arc<Ancestry>>,
 }
 
-impl Trail {
-    fn extend(above: Option<Arc<Trail>>, folder: &Metadata) -> Option<Arc<Trail>> {
-        Some(Arc::new(Trail { identity: (folder.dev(), folder.ino()), above }))
+impl Ancestry {
+    fn extend(above: Option<Arc<Ancestry>>, folder: &Metadata) -> Option<Arc<Ancestry>> {
+        Some(Arc::new(Ancestry { identity: (folder.dev(), folder.ino()), above }))
     }
 
     fn contains(&self, folder: &Metadata) -> bool {
-        std::iter::successors(Some(self), |trail| trail.above.as_deref())
-            .any(|trail| trail.identity == (folder.dev(), folder.ino()))
+        std::iter::successors(Some(self), |ancestry| ancestry.above.as_deref())
+            .any(|ancestry| ancestry.identity == (folder.dev(), folder.ino()))
     }
 }
 
 /// A folder that is waiting to be listed.
 struct Folder {
     path: PathBuf,
-    above: Option<Arc<Trail>>,
+    above: Option<Arc<Ancestry>>,
     tree: Arc<Tree>,
     position: Position,
 }
@@ -140,24 +144,25 @@ impl Folder {
         // A link to a folder above the root is a loop too, and must not pull in its other children.
         let real = fs::canonicalize(openable(&root.folder)).unwrap_or_default();
         let parents = real.ancestors().skip(1).filter_map(|parent| parent.metadata().ok());
-        let above = parents.fold(None, |trail, parent| Trail::extend(trail, &parent));
+        let above = parents.fold(None, |ancestry, parent| Ancestry::extend(ancestry, &parent));
         let (selector, position) = Selector::new(&root)?;
-        let (links, is_tangled) = Default::default();
-        let tree = Arc::new(Tree { root: root.folder.clone(), selector, links, is_tangled });
+        let (links, has_too_many_paths) = Default::default();
+        let tree =
+            Arc::new(Tree { root: root.folder.clone(), selector, links, has_too_many_paths });
         Some(Folder { path: root.folder, above, tree, position })
     }
 
     /// Adds this folder's entries to `listing`, and returns its subfolders.
     fn list(&self, listing: &mut Listing, queue: &Queue) -> io::Result<Vec<Folder>> {
-        if self.tree.is_tangled.load(Relaxed) {
+        if self.tree.has_too_many_paths.load(Relaxed) {
             return Ok(Vec::new());
         }
         let metadata = openable(&self.path).metadata()?;
-        if self.above.as_ref().is_some_and(|trail| trail.contains(&metadata)) {
+        if self.above.as_ref().is_some_and(|ancestry| ancestry.contains(&metadata)) {
             listing.skipped.push((self.path.clone(), Skip::Loop));
             return Ok(Vec::new());
         }
-        let trail = Trail::extend(self.above.clone(), &metadata);
+        let ancestry = Ancestry::extend(self.above.clone(), &metadata);
         let mut wanted = Vec::new();
         for entry in fs::read_dir(openable(&self.path))?.take_while(|_| !queue.cancel.is_set()) {
             let entry = entry?;
@@ -165,13 +170,14 @@ impl Folder {
             if let Some(position) =
                 self.tree.selector.enter(&self.position, &name.to_string_lossy())
             {
-                wanted.push((entry, joined(&self.path, &name), position));
+                wanted.push((entry, join_path(&self.path, &name), position));
             }
         }
         // Each link takes a request of its own, and a Hugging Face snapshot is all links.
-        let helpers = queue.helpers.min(wanted.len() / 8).max(1);
-        let kinds =
-            map_in_parallel(&wanted, helpers, queue.cancel, |(entry, ..)| followed_type(entry));
+        let stat_threads = queue.stat_threads.min(wanted.len() / 8).max(1);
+        let kinds = map_in_parallel(&wanted, stat_threads, queue.cancel, |(entry, ..)| {
+            followed_type(entry)
+        });
         let mut subfolders = Vec::new();
         for ((entry, path, position), kind) in wanted.into_iter().zip(kinds) {
             match kind {
@@ -179,7 +185,7 @@ impl Folder {
                     if entry.file_type().is_ok_and(|own| own.is_symlink()) {
                         self.tree.count_link(&metadata, entry.file_name());
                     }
-                    let (above, tree) = (trail.clone(), self.tree.clone());
+                    let (above, tree) = (ancestry.clone(), self.tree.clone());
                     subfolders.push(Folder { path, above, tree, position });
                 }
                 Ok(_) | Err(FileError::DanglingLink) if !position.is_selected() => {}
@@ -194,7 +200,7 @@ impl Folder {
 }
 
 /// Unlike `Path::join`, this allocates once.
-fn joined(folder: &Path, name: &OsStr) -> PathBuf {
+fn join_path(folder: &Path, name: &OsStr) -> PathBuf {
     let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.len());
     path.extend([folder, Path::new(name)]);
     path
@@ -219,7 +225,7 @@ struct Queue<'a> {
     state: Mutex<(Vec<Folder>, usize)>,
     changed: Condvar,
     /// The threads that may examine one folder's entries together.
-    helpers: usize,
+    stat_threads: usize,
     cancel: &'a Cancel,
 }
 

@@ -11,7 +11,7 @@ enum Part {
     Wildcard(Pattern),
     /// The text before and after a single star. Most patterns have this form, which is much quicker
     /// to match.
-    Ends(String, String),
+    PrefixSuffix(String, String),
     /// Text that is no valid pattern, such as one with an unclosed bracket.
     Literal(String),
     End,
@@ -25,7 +25,7 @@ pub struct Patterns {
 
 /// The indices of the parts that can match the next name, like the active states of an NFA.
 #[derive(Clone, Default)]
-pub struct Places(SmallVec<[usize; 8]>);
+pub struct MatchState(SmallVec<[usize; 8]>);
 
 impl Patterns {
     pub fn new(patterns: &[String]) -> Patterns {
@@ -38,48 +38,48 @@ impl Patterns {
         Patterns { parts, starts }
     }
 
-    pub fn start(&self) -> Places {
+    pub fn start(&self) -> MatchState {
         self.reach(self.starts.iter().copied())
     }
 
-    pub fn advance(&self, from: &Places, name: &str) -> Places {
-        self.reach(from.0.iter().filter_map(|&place| {
-            match &self.parts[place] {
-                Part::Folders => Some(place),
-                Part::Wildcard(pattern) => pattern.matches(name).then_some(place + 1),
-                Part::Ends(front, back) => name
+    pub fn advance(&self, from: &MatchState, name: &str) -> MatchState {
+        self.reach(from.0.iter().filter_map(|&index| {
+            match &self.parts[index] {
+                Part::Folders => Some(index),
+                Part::Wildcard(pattern) => pattern.matches(name).then_some(index + 1),
+                Part::PrefixSuffix(front, back) => name
                     .strip_prefix(front)
                     .is_some_and(|rest| rest.ends_with(back))
-                    .then_some(place + 1),
-                Part::Literal(text) => (text == name).then_some(place + 1),
+                    .then_some(index + 1),
+                Part::Literal(text) => (text == name).then_some(index + 1),
                 Part::End => None,
             }
         }))
     }
 
     /// True if the names so far match a whole pattern.
-    pub fn matched(&self, places: &Places) -> bool {
-        places.0.iter().any(|&place| matches!(self.parts[place], Part::End))
+    pub fn matched(&self, state: &MatchState) -> bool {
+        state.0.iter().any(|&index| matches!(self.parts[index], Part::End))
     }
 
     /// True if more names could complete a pattern.
-    pub fn may_match_below(&self, places: &Places) -> bool {
-        places.0.iter().any(|&place| !matches!(self.parts[place], Part::End))
+    pub fn may_match_below(&self, state: &MatchState) -> bool {
+        state.0.iter().any(|&index| !matches!(self.parts[index], Part::End))
     }
 
     /// Adds the parts that are reached when a `**` matches no folder at all.
-    fn reach(&self, places: impl Iterator<Item = usize>) -> Places {
+    fn reach(&self, state: impl Iterator<Item = usize>) -> MatchState {
         let mut reached = SmallVec::new();
-        for mut place in places {
-            reached.push(place);
-            while matches!(self.parts[place], Part::Folders) {
-                place += 1;
-                reached.push(place);
+        for mut index in state {
+            reached.push(index);
+            while matches!(self.parts[index], Part::Folders) {
+                index += 1;
+                reached.push(index);
             }
         }
         reached.sort_unstable();
         reached.dedup();
-        Places(reached)
+        MatchState(reached)
     }
 }
 
@@ -91,12 +91,12 @@ impl Part {
         if let Some((front, back)) = name.split_once('*')
             && !format!("{front}{back}").contains(['*', '?', '['])
         {
-            return Part::Ends(front.into(), back.into());
+            return Part::PrefixSuffix(front.into(), back.into());
         }
         // Within a name, a run of stars is one star, as in the shell; `glob` refuses it.
-        let mut letters: Vec<char> = name.chars().collect();
-        letters.dedup_by(|a, b| *a == '*' && *b == '*');
-        match Pattern::new(&String::from_iter(letters)) {
+        let mut characters: Vec<char> = name.chars().collect();
+        characters.dedup_by(|a, b| *a == '*' && *b == '*');
+        match Pattern::new(&String::from_iter(characters)) {
             Ok(pattern) if name.contains(['*', '?', '[']) => Part::Wildcard(pattern),
             _ => Part::Literal(name.to_owned()),
         }

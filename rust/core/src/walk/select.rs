@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::pattern::{Patterns, Places};
+use super::pattern::{MatchState, Patterns};
 
 /// A folder to list.
 pub struct Root {
@@ -37,8 +37,7 @@ impl Filters {
 /// Whether each path itself matches one of the patterns. A match of a parent folder does not count.
 pub fn match_exactly(patterns: &[String], paths: &[PathBuf]) -> Vec<bool> {
     let patterns = Patterns::new(patterns);
-    let advance =
-        |places, name: &std::ffi::OsStr| patterns.advance(&places, &name.to_string_lossy());
+    let advance = |state, name: &std::ffi::OsStr| patterns.advance(&state, &name.to_string_lossy());
     paths
         .iter()
         .map(|path| patterns.matched(&path.iter().fold(patterns.start(), advance)))
@@ -56,8 +55,8 @@ pub struct Selector {
 /// already satisfied.
 #[derive(Clone)]
 pub struct Position {
-    required: [Option<Places>; 2],
-    exclude: Places,
+    required: [Option<MatchState>; 2],
+    exclude: MatchState,
 }
 
 impl Selector {
@@ -93,13 +92,13 @@ impl Selector {
             return None;
         }
         let mut required = [None, None];
-        for ((next, patterns), places) in
+        for ((next, patterns), state) in
             required.iter_mut().zip(&self.required).zip(&folder.required)
         {
-            let Some(places) = places else { continue };
-            let places = patterns.advance(places, name);
-            if !patterns.matched(&places) {
-                *next = Some(patterns.may_match_below(&places).then_some(places)?);
+            let Some(state) = state else { continue };
+            let state = patterns.advance(state, name);
+            if !patterns.matched(&state) {
+                *next = Some(patterns.may_match_below(&state).then_some(state)?);
             }
         }
         Some(Position { required, exclude })

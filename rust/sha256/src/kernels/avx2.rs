@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use super::vector::{self, Vector};
-use super::{Block, State};
+use crate::constants::{Block, State};
 
 #[target_feature(enable = "avx2")]
 pub fn compress(states: &mut [State], inputs: &[&[Block]]) {

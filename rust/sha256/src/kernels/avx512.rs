@@ -3,9 +3,8 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::constants::ROUND_CONSTANTS;
 use super::vector::{self, Vector};
-use super::{Block, State};
+use crate::constants::{Block, ROUND_CONSTANTS, State};
 
 #[target_feature(enable = "avx512f,avx512bw")]
 pub fn compress(states: &mut [State], inputs: &[&[Block]]) {

@@ -9,19 +9,19 @@
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
-mod constants;
 #[cfg(target_arch = "x86_64")]
-mod hybrid;
+mod prefetch;
 #[cfg(target_arch = "x86_64")]
 mod sha_ni;
 #[cfg(target_arch = "x86_64")]
+mod sha_ni_avx512;
+#[cfg(target_arch = "x86_64")]
 mod vector;
 
-use crate::BLOCK;
-pub(crate) use constants::INITIAL_STATE;
+use crate::constants::{Block, State};
 
-pub(crate) type State = [u32; 8];
-pub(crate) type Block = [u8; BLOCK];
+/// The most streams that any kernel advances together.
+pub const MAX_LANES: usize = 16;
 
 /// Takes one state and one input for each lane, with inputs of equal length. It is unsafe only
 /// because it needs certain CPU features.
@@ -56,7 +56,7 @@ impl Kernel {
             if sha && avx512 {
                 kernels.push(Kernel {
                     name: "sha-ni-avx512",
-                    widths: &[(2, hybrid::compress::<2>), (3, hybrid::compress::<3>)],
+                    widths: &[(2, sha_ni_avx512::compress::<2>), (3, sha_ni_avx512::compress::<3>)],
                 });
             }
             if sha {
@@ -115,15 +115,4 @@ impl Routine {
 
 fn portable(states: &mut [State], inputs: &[&[Block]]) {
     sha2::block_api::compress256(&mut states[0], inputs[0]);
-}
-
-/// Asks for the cache line that a lane will need a little later. Hardware prefetchers stop at page
-/// boundaries, and the pages of a mapped file are scattered.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-fn prefetch_after(block: &Block) {
-    use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-    const DISTANCE: usize = 16 * BLOCK;
-    // SAFETY: SSE is part of x86-64, and a prefetch of any address is harmless.
-    unsafe { _mm_prefetch::<_MM_HINT_T1>(block.as_ptr().wrapping_add(DISTANCE).cast()) }
 }

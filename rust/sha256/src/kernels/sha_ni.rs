@@ -5,8 +5,8 @@ use std::arch::asm;
 use std::arch::x86_64::*;
 use std::array;
 
-use super::constants::ROUND_CONSTANTS;
-use super::{Block, State, prefetch_after};
+use super::prefetch::prefetch_after;
+use crate::constants::{Block, ROUND_CONSTANTS, State};
 
 /// The state in the layout that the instructions use, named from the highest word to the lowest.
 #[derive(Clone, Copy)]

@@ -3,8 +3,8 @@
 
 use std::array;
 
-use super::constants::ROUND_CONSTANTS;
-use super::{Block, State, prefetch_after};
+use super::prefetch::prefetch_after;
+use crate::constants::{Block, ROUND_CONSTANTS, State};
 
 /// One word from each of `N` streams, and the functions of FIPS 180-4 section 4.1.2 on them.
 ///

@@ -8,8 +8,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::text::canonical;
+use crate::load::{MAX_FIELDS, MAX_RECORDS};
 use crate::table::{Key, Table, TableBuilder};
-use crate::{Fault, MOST_FIELDS, MOST_RECORDS};
 
 /// The manifest's top-level keys other than `records`, each with its value as JSON text.
 pub type Header = Vec<(String, String)>;
@@ -17,7 +17,7 @@ pub type Header = Vec<(String, String)>;
 /// Why a manifest was not read.
 pub struct Unread {
     /// A description of the first error.
-    pub fault: Fault,
+    pub fault: String,
     /// Whether a more lenient reader would fail too.
     pub certain: bool,
 }
@@ -40,7 +40,7 @@ pub fn read(bytes: &[u8]) -> Result<(Header, Table), Unread> {
 }
 
 fn is_past_limits(table: &TableBuilder) -> bool {
-    table.sizes.len() > MOST_RECORDS || table.fields.len() > MOST_FIELDS
+    table.sizes.len() > MAX_RECORDS || table.fields.len() > MAX_FIELDS
 }
 
 /// A string that is borrowed from the input unless it has escapes.
@@ -111,7 +111,7 @@ impl<'de> Visitor<'de> for Records<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         while items.next_element_seed(Record(self.0))?.is_some() {
             if is_past_limits(self.0) {
-                let limits = format!("{MOST_RECORDS} records with {MOST_FIELDS} different keys");
+                let limits = format!("{MAX_RECORDS} records with {MAX_FIELDS} different keys");
                 return Err(Error::custom(format_args!("past the limit of {limits}")));
             }
         }
@@ -147,7 +147,7 @@ impl<'de> Visitor<'de> for Record<'_> {
                 Key::Rows => rows = members.next_value()?,
                 Key::Sha256 => sha256 = members.next_value()?,
                 Key::Blake3 => blake3 = members.next_value()?,
-                Key::Field(name) if table.fields.len() <= MOST_FIELDS => {
+                Key::Field(name) if table.fields.len() <= MAX_FIELDS => {
                     let json = members.next_value::<&RawValue>()?.get();
                     let set = table.field(name).try_set(row, json.as_bytes(), || canonical(json));
                     set.map_err(Error::custom)?;

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Error, from_str};
 
 /// Each level of nesting is parsed again, so this limit bounds the time.
-const DEEPEST: usize = 32;
+const MAX_DEPTH: usize = 32;
 
 /// Encodes text as a JSON string, with everything outside ASCII escaped.
 pub fn quoted(text: &str) -> String {
@@ -27,19 +27,19 @@ pub fn push_quoted(out: &mut Vec<u8>, text: &[u8]) {
         out.extend_from_slice(text);
     } else {
         // `str` would reject a lone surrogate, so the characters are decoded here.
-        for letter in text.chunk_by(|_, next| next & 0xc0 == 0x80) {
-            match letter {
+        for character in text.chunk_by(|_, next| next & 0xc0 == 0x80) {
+            match character {
                 [byte] if is_plain(byte) => out.push(*byte),
-                _ => push_escaped(out, letter),
+                _ => push_escaped(out, character),
             }
         }
     }
     out.push(b'"');
 }
 
-fn push_escaped(out: &mut Vec<u8>, letter: &[u8]) {
-    let lead = u32::from(letter[0]) & 0x7f >> letter[0].leading_ones().min(7);
-    let code = letter[1..].iter().fold(lead, |code, byte| code << 6 | u32::from(byte & 0x3f));
+fn push_escaped(out: &mut Vec<u8>, character: &[u8]) {
+    let lead = u32::from(character[0]) & 0x7f >> character[0].leading_ones().min(7);
+    let code = character[1..].iter().fold(lead, |code, byte| code << 6 | u32::from(byte & 0x3f));
     let short = b"\"\\\n\r\t\x08\x0c".iter().position(|byte| u32::from(*byte) == code);
     let _ = match (short, code.checked_sub(0x1_0000)) {
         (Some(at), _) => out.write_all(&[b'\\', b"\"\\nrtbf"[at]]),
@@ -75,7 +75,7 @@ fn push_canonical(out: &mut String, value: &RawValue, depth: usize) -> Result<()
             return Ok(());
         }
     };
-    if depth == DEEPEST {
+    if depth == MAX_DEPTH {
         return Err(Error::custom("nested too deeply"));
     }
     let new_line = |out: &mut String, depth| {

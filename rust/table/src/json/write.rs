@@ -9,7 +9,8 @@ use crate::table::{Key, Table};
 pub fn write(table: &Table, rows: Range<usize>, depth: usize, out: &mut Vec<u8>) {
     let outer = format!("\n{}", "  ".repeat(depth));
     let inner = format!("{outer}  ");
-    let mut names: Vec<&str> = table.fields.keys().map(String::as_str).chain(Key::OWN).collect();
+    let mut names: Vec<&str> =
+        table.fields.keys().map(String::as_str).chain(Key::BUILT_IN).collect();
     names.sort_unstable();
     let member = |name| {
         (

@@ -12,7 +12,7 @@ thread_local! {
 
 /// Runs `work`, and turns a panic into an error without printing it. After a panic, anything that
 /// `work` modified must not be used again.
-pub fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     static SILENCED: Once = Once::new();
     SILENCED.call_once(|| {
         let usual = panic::take_hook();

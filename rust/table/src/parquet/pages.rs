@@ -16,10 +16,10 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::guard::without_panic;
+use super::guard::catch_panic;
 
 /// The bytes read at a time for a page header, which is enough for most.
-const HEADER_READ: usize = 8 << 10;
+const HEADER_READ_BYTES: usize = 8 << 10;
 
 /// Reads from a file, given an offset and the most bytes to return.
 pub type ReadAt = dyn Fn(u64, usize) -> io::Result<Bytes> + Send + Sync;
@@ -71,7 +71,7 @@ struct Cursor {
 impl Read for Cursor {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.held.is_empty() {
-            self.held = (self.source.read_at)(self.next, HEADER_READ)?;
+            self.held = (self.source.read_at)(self.next, HEADER_READ_BYTES)?;
             self.next += self.held.len() as u64;
         }
         (&mut self.held).reader().read(buffer)
@@ -87,7 +87,7 @@ pub struct Pages {
 impl Pages {
     /// Parses the footer. The caller must have checked that its schema is not nested too deeply.
     pub fn open(footer: &[u8], size: u64, read_at: Arc<ReadAt>) -> Result<Pages> {
-        let metadata = without_panic(|| ParquetMetaDataReader::decode_metadata(footer))?;
+        let metadata = catch_panic(|| ParquetMetaDataReader::decode_metadata(footer))?;
         Ok(Pages { source: Arc::new(Source { read_at, size }), metadata })
     }
 
@@ -97,12 +97,12 @@ impl Pages {
         let fields = schema.root_schema().get_fields();
         let mut columns: Vec<_> = fields.iter().map(|field| (field.name(), None)).collect();
         for (leaf, column) in schema.columns().iter().enumerate() {
-            let is_unpackable = self.metadata.row_groups().iter().all(|group| {
+            let is_supported_codec = self.metadata.row_groups().iter().all(|group| {
                 use Compression::*;
                 let chunk = group.columns().get(leaf).filter(|chunk| chunk.file_path().is_none());
                 chunk.is_some_and(|c| matches!(c.compression(), UNCOMPRESSED | SNAPPY | ZSTD(_)))
             });
-            if is_plain(column) && is_unpackable {
+            if is_plain(column) && is_supported_codec {
                 columns[schema.get_column_root_idx(leaf)].1 = Some(leaf);
             }
         }
@@ -160,7 +160,7 @@ impl Pages {
 
     /// Starts reading a column chunk. `leaf` must be an index that `columns` returned.
     pub fn column(&self, group: usize, leaf: usize) -> Result<Column> {
-        without_panic(|| {
+        catch_panic(|| {
             let group = self.metadata.row_group(group);
             let (chunk, rows) = (group.column(leaf), group.num_rows() as usize);
             let pages = SerializedPageReader::new(self.source.clone(), chunk, rows, None)?;
@@ -195,7 +195,7 @@ impl Column {
     pub fn read(&mut self, count: usize) -> Result<Values> {
         use ColumnReader::*;
         let optional = self.is_optional;
-        let values = without_panic(|| {
+        let values = catch_panic(|| {
             Ok(match &mut self.reader {
                 BoolColumnReader(reader) => Values::Bools(read(reader, count, optional)?),
                 Int32ColumnReader(reader) => Values::Integers(read(reader, count, optional)?),
@@ -211,7 +211,7 @@ impl Column {
             Values::Texts(texts) if texts.iter().flatten().any(is_bad) => {
                 Err(ParquetError::General("text is not UTF-8".into()))
             }
-            sound => Ok(sound),
+            valid => Ok(valid),
         }
     }
 }

@@ -8,24 +8,24 @@ use parquet::data_type::{ByteArrayType, DataType, Int64Type};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
-use super::guard::without_panic;
-use super::{BARE_FIELDS, HEADER_KEY};
+use super::guard::catch_panic;
+use super::layout::{HEADER_KEY, STRING_FIELDS};
 use crate::columns::{Field, FieldBuilder, Numbers, Texts};
 use crate::json::{canonical, quoted};
+use crate::load::{LoadError, MAX_FIELDS, MAX_RECORDS};
 use crate::table::{Key, Table};
-use crate::{LoadError, MOST_FIELDS, MOST_RECORDS};
 
 /// Bounds the decoded values that are held at once for a column.
-const ROWS_A_BATCH: usize = 2048;
+const ROWS_PER_BATCH: usize = 2048;
 
 /// The header's JSON, the table, and the fingerprint of its records as they were read.
 type Manifest = (String, Table, [u8; 32]);
 
 /// Parses a whole manifest. The caller must have checked that its schema is not nested too deeply.
 pub fn read(bytes: Bytes) -> std::result::Result<Manifest, LoadError> {
-    let read = without_panic(|| File(SerializedFileReader::new(bytes)?).read());
+    let read = catch_panic(|| File(SerializedFileReader::new(bytes)?).read());
     read.map_err(|error| match error {
-        ParquetError::External(fault) if fault.is::<Refusal>() => {
+        ParquetError::External(fault) if fault.is::<InvalidManifest>() => {
             LoadError::Fault(fault.to_string())
         }
         ParquetError::External(error) if error.downcast_ref().is_some_and(is_system) => {
@@ -42,18 +42,18 @@ fn is_system(error: &io::Error) -> bool {
 
 /// Why a valid Parquet file is not an acceptable manifest.
 #[derive(Debug)]
-struct Refusal(String);
+struct InvalidManifest(String);
 
-impl std::fmt::Display for Refusal {
+impl std::fmt::Display for InvalidManifest {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Refusal {}
+impl std::error::Error for InvalidManifest {}
 
-fn refusal(fault: impl Into<String>) -> ParquetError {
-    ParquetError::External(Box::new(Refusal(fault.into())))
+fn invalid_manifest(fault: impl Into<String>) -> ParquetError {
+    ParquetError::External(Box::new(InvalidManifest(fault.into())))
 }
 
 struct File(SerializedFileReader<Bytes>);
@@ -63,14 +63,15 @@ impl File {
         let metadata = self.0.metadata().file_metadata();
         let mut pairs = metadata.key_value_metadata().into_iter().flatten();
         let header = pairs.find(|pair| pair.key == HEADER_KEY).and_then(|pair| pair.value.clone());
-        let header = header.ok_or_else(|| refusal("not a manifest: shardflow did not write it"))?;
+        let header =
+            header.ok_or_else(|| invalid_manifest("not a manifest: shardflow did not write it"))?;
         let names = metadata.schema().get_fields().iter().map(|column| column.name());
-        if self.len() > MOST_RECORDS || names.len() > MOST_FIELDS + Key::OWN.len() {
-            let limits = format!("{MOST_RECORDS} records with {MOST_FIELDS} different keys");
-            return Err(refusal(format!("past the limit of {limits}")));
+        if self.len() > MAX_RECORDS || names.len() > MAX_FIELDS + Key::BUILT_IN.len() {
+            let limits = format!("{MAX_RECORDS} records with {MAX_FIELDS} different keys");
+            return Err(invalid_manifest(format!("past the limit of {limits}")));
         }
 
-        let ((sha256, blake3), (paths, sizes)) = side_by_side(
+        let ((sha256, blake3), (paths, sizes)) = run_in_parallel(
             || Ok((self.digests("sha256")?, self.digests("blake3")?)),
             || Ok((self.texts("path")?, self.numbers("size_bytes")?)),
         )?;
@@ -79,12 +80,15 @@ impl File {
         let is_whole =
             |row| table.paths.get(row).and(table.sizes[row]).and(table.digest(row)).is_some();
         if let Some(row) = (0..table.len()).find(|row| !is_whole(*row)) {
-            return Err(refusal(format!("record {} lacks its path, size or digest", row + 1)));
+            return Err(invalid_manifest(format!(
+                "record {} lacks its path, size or digest",
+                row + 1
+            )));
         }
 
         let fields = names.filter(|name| matches!(Key::named(name), Key::Field(_)));
         let fields = fields.map(|name| Ok((name.into(), self.field(name)?)));
-        let (fingerprint, (fields, rows)) = side_by_side(
+        let (fingerprint, (fields, rows)) = run_in_parallel(
             || Ok(table.fingerprint()),
             || Ok((fields.collect::<Result<_>>()?, self.numbers("row_count")?)),
         )?;
@@ -128,7 +132,7 @@ impl File {
                 let text = utf8(text.data())?;
                 // Values that only Python can parse, such as NaN, are passed on unchanged.
                 let json = || canonical(text).unwrap_or_else(|_| text.into());
-                Ok(if BARE_FIELDS.contains(&name) { quoted(text) } else { json() })
+                Ok(if STRING_FIELDS.contains(&name) { quoted(text) } else { json() })
             })
         })?;
         Ok(field.finish(self.len()))
@@ -141,11 +145,12 @@ impl File {
         mut take: impl FnMut(usize, &T::T) -> Result<()>,
     ) -> Result<()> {
         let columns = self.0.metadata().file_metadata().schema_descr().columns();
-        let Some(place) = columns.iter().position(|column| column.path().parts()[0] == name) else {
+        let Some(position) = columns.iter().position(|column| column.path().parts()[0] == name)
+        else {
             return Ok(());
         };
-        let wrong_type = || refusal(format!("the column {name} is of the wrong type"));
-        if columns[place].path().parts().len() > 1 || columns[place].max_rep_level() > 0 {
+        let wrong_type = || invalid_manifest(format!("the column {name} is of the wrong type"));
+        if columns[position].path().parts().len() > 1 || columns[position].max_rep_level() > 0 {
             return Err(wrong_type());
         }
         let (mut row, mut levels, mut values) = (0, Vec::new(), Vec::new());
@@ -153,11 +158,11 @@ impl File {
             let group = self.0.get_row_group(index)?;
             let end = row + group.metadata().num_rows() as usize;
             let mut column =
-                T::get_column_reader(group.get_column_reader(place)?).ok_or_else(wrong_type)?;
+                T::get_column_reader(group.get_column_reader(position)?).ok_or_else(wrong_type)?;
             while row < end {
                 levels.clear();
                 values.clear();
-                let wanted = ROWS_A_BATCH.min(end - row);
+                let wanted = ROWS_PER_BATCH.min(end - row);
                 let (count, ..) =
                     column.read_records(wanted, Some(&mut levels), None, &mut values)?;
                 if count == 0 {
@@ -174,12 +179,12 @@ impl File {
 }
 
 /// Runs `first` on a new thread while `second` runs on this one.
-fn side_by_side<A: Send, B>(
+fn run_in_parallel<A: Send, B>(
     first: impl FnOnce() -> Result<A> + Send,
     second: impl FnOnce() -> Result<B>,
 ) -> Result<(A, B)> {
     thread::scope(|scope| {
-        let first = thread::Builder::new().spawn_scoped(scope, || without_panic(first))?;
+        let first = thread::Builder::new().spawn_scoped(scope, || catch_panic(first))?;
         let second = second()?;
         Ok((first.join().expect("it catches its panics")?, second))
     })

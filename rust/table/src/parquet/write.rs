@@ -12,16 +12,15 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 
-use super::{BARE_FIELDS, HEADER_KEY};
-use crate::Fault;
+use super::layout::{HEADER_KEY, STRING_FIELDS};
 use crate::columns::Field;
 use crate::table::{Key, Table};
 
 /// Bounds the values that are buffered for one column while writing.
-const ROWS_A_GROUP: usize = 1 << 17;
+const ROWS_PER_GROUP: usize = 1 << 17;
 
 /// Returns the whole file. The same table and header always give the same bytes.
-pub fn write(table: &Table, header: String) -> std::result::Result<Vec<u8>, Fault> {
+pub fn write(table: &Table, header: String) -> std::result::Result<Vec<u8>, String> {
     let invalid = |row: &usize| str::from_utf8(table.path(*row)).is_err();
     if let Some(row) = table.unusual_paths().into_iter().find(invalid) {
         let path = String::from_utf8_lossy(table.path(row));
@@ -32,7 +31,7 @@ pub fn write(table: &Table, header: String) -> std::result::Result<Vec<u8>, Faul
 
 fn write_checked(table: &Table, header: String) -> Result<Vec<u8>> {
     // The usual columns are there even if they are all null, so that one query fits every manifest.
-    let mut names = [&Key::OWN[..], &BARE_FIELDS, &["problem", "metadata"]].concat();
+    let mut names = [&Key::BUILT_IN[..], &STRING_FIELDS, &["problem", "metadata"]].concat();
     let usual = names.clone();
     names.extend(table.fields.keys().map(String::as_str).filter(|name| !usual.contains(name)));
 
@@ -40,7 +39,7 @@ fn write_checked(table: &Table, header: String) -> Result<Vec<u8>> {
         .set_created_by("shardflow".into())
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(Some(vec![KeyValue::new(HEADER_KEY.into(), header)]));
-    for name in Key::OWN {
+    for name in Key::BUILT_IN {
         properties = properties.set_column_dictionary_enabled(name.into(), false);
         properties = properties.set_column_encoding(name.into(), Encoding::PLAIN);
     }
@@ -55,8 +54,8 @@ fn write_checked(table: &Table, header: String) -> Result<Vec<u8>> {
     let stored =
         |(name, field): (&String, &Field)| stored_values(name, field).map(|v| (name.clone(), v));
     let values: foldhash::HashMap<_, _> = table.fields.iter().map(stored).collect::<Result<_>>()?;
-    for start in (0..table.len()).step_by(ROWS_A_GROUP) {
-        let rows = start..table.len().min(start + ROWS_A_GROUP);
+    for start in (0..table.len()).step_by(ROWS_PER_GROUP) {
+        let rows = start..table.len().min(start + ROWS_PER_GROUP);
         let mut group = file.next_row_group()?;
         for name in &names {
             let column = group.next_column()?.expect("a column for each name");
@@ -96,7 +95,7 @@ fn column_type(name: &str) -> Result<Arc<Type>> {
 /// Converts each of a field's distinct values to the form that Parquet stores.
 fn stored_values(name: &str, field: &Field) -> Result<Vec<Option<ByteArray>>> {
     let stored = |json: &String| {
-        if json.is_empty() || !BARE_FIELDS.contains(&name) {
+        if json.is_empty() || !STRING_FIELDS.contains(&name) {
             return Ok((!json.is_empty()).then(|| json.as_str().into()));
         }
         let not_text = |_| ParquetError::General(format!("{name} is not text: {json}"));

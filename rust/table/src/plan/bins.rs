@@ -4,92 +4,95 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
 
-use super::order::Dice;
+use super::order::SeededOrder;
 
 /// A positive weight, and the index of its shard in the hash order.
 pub type Item = (i64, usize);
 
 /// How many of the least loaded bins the most loaded one tries to exchange items with.
-const PARTNERS: usize = 256;
+const MAX_PARTNERS: usize = 256;
 
 /// The number of steps that balancing may take for this many items.
-pub fn effort(items: usize) -> usize {
+pub fn step_budget(items: usize) -> usize {
     8_000_000 + 48 * items
 }
 
+/// The items and the load of each worker's bin.
 pub struct Bins {
     /// Each bin's items, lightest first.
     pub items: Vec<Vec<Item>>,
     /// Each bin's load and index, in order of load.
-    ranks: BTreeSet<(i64, usize)>,
-    levels: Vec<i64>,
+    by_load: BTreeSet<(i64, usize)>,
+    loads: Vec<i64>,
     /// The work done so far, roughly in items visited.
     pub steps: usize,
 }
 
 impl Bins {
-    /// Gives each item, roughly from the heaviest down, to the least loaded bin. `levels` holds the
+    /// Gives each item, roughly from the heaviest down, to the least loaded bin. `loads` holds the
     /// bins' initial loads.
-    pub fn fill(items: &[Item], mut levels: Vec<i64>, dice: Dice) -> Bins {
-        let key = |item: &Item| (dice.roughly_descending(item.0, item.1 as u64), *item);
+    pub fn fill(items: &[Item], mut loads: Vec<i64>, random: SeededOrder) -> Bins {
+        let key = |item: &Item| (random.roughly_descending(item.0, item.1 as u64), *item);
         let mut order: Vec<_> = items.iter().map(key).collect();
         order.sort_unstable();
-        let mut lowest: BinaryHeap<_> = levels.iter().copied().zip(0..).map(Reverse).collect();
-        let mut held: Vec<Vec<Item>> = vec![Vec::new(); levels.len()];
+        let mut lowest: BinaryHeap<_> = loads.iter().copied().zip(0..).map(Reverse).collect();
+        let mut held: Vec<Vec<Item>> = vec![Vec::new(); loads.len()];
         for (_, item) in order {
-            let Reverse((level, bin)) = &mut *lowest.peek_mut().expect("a worker");
-            *level += item.0;
-            levels[*bin] = *level;
+            let Reverse((load, bin)) = &mut *lowest.peek_mut().expect("a worker");
+            *load += item.0;
+            loads[*bin] = *load;
             held[*bin].push(item);
         }
         held.iter_mut().for_each(|items| items.sort_unstable());
-        let ranks = levels.iter().copied().zip(0..).collect();
-        Bins { items: held, ranks, steps: 16 * (items.len() + levels.len()), levels }
+        let by_load = loads.iter().copied().zip(0..).collect();
+        Bins { items: held, by_load, steps: 16 * (items.len() + loads.len()), loads }
     }
 
     /// The load and index of the most loaded bin.
     pub fn highest(&self) -> (i64, usize) {
-        *self.ranks.last().expect("a worker")
+        *self.by_load.last().expect("a worker")
     }
 
     /// The bin that holds the heaviest item. The most loaded one wins a tie.
     pub fn with_heaviest_item(&mut self) -> usize {
-        self.steps += self.levels.len() / 4 + 1;
-        let key = |bin: &usize| (self.items[*bin].last().map(|item| item.0), self.levels[*bin]);
-        (0..self.levels.len()).max_by_key(key).expect("a worker")
+        self.steps += self.loads.len() / 4 + 1;
+        let key = |bin: &usize| (self.items[*bin].last().map(|item| item.0), self.loads[*bin]);
+        (0..self.loads.len()).max_by_key(key).expect("a worker")
     }
 
     /// Makes exchanges until the highest load is at most `goal`, no exchange helps, or `steps`
     /// reaches `limit`.
-    pub fn level(&mut self, goal: i64, limit: usize) {
-        while self.highest().0 > goal && self.steps < limit && self.relieve() {}
+    pub fn balance(&mut self, goal: i64, limit: usize) {
+        while self.highest().0 > goal && self.steps < limit && self.exchange_once() {}
     }
 
     pub fn remove(&mut self, bin: usize, at: usize) -> Item {
         let item = self.items[bin].remove(at);
-        self.raise(bin, -item.0);
+        self.add_load(bin, -item.0);
         item
     }
 
     fn insert(&mut self, bin: usize, item: Item) {
         let at = self.items[bin].partition_point(|held| *held < item);
         self.items[bin].insert(at, item);
-        self.raise(bin, item.0);
+        self.add_load(bin, item.0);
     }
 
-    fn raise(&mut self, bin: usize, by: i64) {
-        self.ranks.remove(&(self.levels[bin], bin));
-        self.levels[bin] += by;
-        self.ranks.insert((self.levels[bin], bin));
+    fn add_load(&mut self, bin: usize, by: i64) {
+        self.by_load.remove(&(self.loads[bin], bin));
+        self.loads[bin] += by;
+        self.by_load.insert((self.loads[bin], bin));
     }
 
     /// Makes one exchange that lightens the most loaded bin. Returns false if none is found.
-    fn relieve(&mut self) -> bool {
-        let (top, high) = self.highest();
-        let mut partners = self.ranks.iter().take(PARTNERS).take_while(|(at, _)| top - at > 1);
-        let found = partners.find_map(|&(level, low)| {
+    fn exchange_once(&mut self) -> bool {
+        let (highest_load, high) = self.highest();
+        let mut partners =
+            self.by_load.iter().take(MAX_PARTNERS).take_while(|(load, _)| highest_load - load > 1);
+        let found = partners.find_map(|&(load, low)| {
             self.steps += self.items[high].len() + self.items[low].len();
-            best_exchange(&self.items[high], &self.items[low], top - level).map(|best| (low, best))
+            best_exchange(&self.items[high], &self.items[low], highest_load - load)
+                .map(|best| (low, best))
         });
         let Some((low, (give, take))) = found else { return false };
         let given = self.remove(high, give);

@@ -6,90 +6,99 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::bins::{Bins, Item, effort};
-use super::order::Dice;
+use super::assignment::{Piece, Share};
+use super::bins::{Bins, Item, step_budget};
+use super::order::SeededOrder;
 use super::search::{self, Quota};
-use super::{Piece, Share};
 use crate::table::Table;
 
 /// The most restarts of the packing.
-const ATTEMPTS: u64 = 256;
+const MAX_ATTEMPTS: u64 = 256;
 /// No restart begins after this many steps.
 const RESTART_STEPS: usize = 2_000_000;
 
 /// Assigns `rows` rows in all. If the shards have more, some are dropped; if they have fewer, some
 /// are repeated as padding.
-pub fn share(table: &Table, mut pieces: Vec<Piece>, rows: u64, dice: Dice, shares: &mut [Share]) {
-    let total: u64 = pieces.iter().map(Piece::len).sum();
-    drop_rows(&mut pieces, total.saturating_sub(rows), dice.roll(0).is_multiple_of(2));
-    let workers = shares.len();
+pub fn assign(
+    table: &Table,
+    mut ranges: Vec<Piece>,
+    rows: u64,
+    random: SeededOrder,
+    assignments: &mut [Share],
+) {
+    let total: u64 = ranges.iter().map(Piece::len).sum();
+    drop_rows(&mut ranges, total.saturating_sub(rows), random.draw(0).is_multiple_of(2));
+    let workers = assignments.len();
     let (each, longer) = (rows / workers as u64, rows % workers as u64);
     let quota = Quota { workers, rows: each as i64, longer: longer as usize };
 
     // A range that is only a part of its shard costs nothing to split again.
     let can_stay_whole =
-        |piece: &Piece| (1..=quota.of(0)).contains(&(piece.len() as i64)) && table.is_whole(piece);
-    let whole = pieces.iter().zip(0..).filter(|(piece, _)| can_stay_whole(piece));
-    let items: Vec<Item> = whole.map(|(piece, place)| (piece.len() as i64, place)).collect();
-    let mut bins = pack(items, quota, dice);
+        |range: &Piece| (1..=quota.of(0)).contains(&(range.len() as i64)) && range.is_whole(table);
+    let whole = ranges.iter().zip(0..).filter(|(range, _)| can_stay_whole(range));
+    let items: Vec<Item> = whole.map(|(range, index)| (range.len() as i64, index)).collect();
+    let mut bins = pack(items, quota, random);
 
     // The fullest bins go to the workers that get one extra row.
     let load = |items: &Vec<Item>| items.iter().map(|item| item.0).sum::<i64>();
     bins.sort_by_cached_key(|items| Reverse(load(items)));
-    let mut owners = vec![None; pieces.len()];
-    let mut rooms = BTreeSet::new();
+    let mut owners = vec![None; ranges.len()];
+    let mut capacities = BTreeSet::new();
     for (worker, items) in bins.iter().enumerate() {
-        items.iter().for_each(|(_, place)| owners[*place] = Some(worker));
-        rooms.insert(((quota.of(worker) - load(items)) as u64, worker));
+        items.iter().for_each(|(_, index)| owners[*index] = Some(worker));
+        capacities.insert(((quota.of(worker) - load(items)) as u64, worker));
     }
-    place_loose(&pieces, &mut owners, &mut rooms);
+    assign_leftovers(&ranges, &mut owners, &mut capacities);
 
-    let mut rooms: Vec<_> = rooms.into_iter().filter(|(room, _)| *room > 0).collect();
-    for (place, (piece, owner)) in pieces.iter().zip(owners).enumerate() {
-        match owner.or((piece.len() == 0).then_some(place % workers)) {
-            Some(worker) => shares[worker].pieces.push(*piece),
-            None => pour(*piece, &mut rooms, |worker, part| shares[worker].pieces.push(part)),
+    let mut capacities: Vec<_> =
+        capacities.into_iter().filter(|(capacity, _)| *capacity > 0).collect();
+    for (index, (range, owner)) in ranges.iter().zip(owners).enumerate() {
+        match owner.or((range.len() == 0).then_some(index % workers)) {
+            Some(worker) => assignments[worker].pieces.push(*range),
+            None => split_across(*range, &mut capacities, |worker, part| {
+                assignments[worker].pieces.push(part)
+            }),
         }
     }
-    pieces.retain(|piece| piece.len() > 0);
-    for piece in pieces.iter().cycle() {
-        if rooms.is_empty() {
+    ranges.retain(|range| range.len() > 0);
+    for range in ranges.iter().cycle() {
+        if capacities.is_empty() {
             break;
         }
-        pour(*piece, &mut rooms, |worker, part| {
-            shares[worker].pieces.push(part);
-            shares[worker].repeats += 1;
+        split_across(*range, &mut capacities, |worker, part| {
+            assignments[worker].pieces.push(part);
+            assignments[worker].repeats += 1;
         });
     }
 }
 
 /// Drops rows from the end of the hash order. If a range is dropped only in part, `from_start` says
 /// which end it loses.
-fn drop_rows(pieces: &mut Vec<Piece>, mut rows: u64, from_start: bool) {
+fn drop_rows(ranges: &mut Vec<Piece>, mut rows: u64, from_start: bool) {
     let mut empty = Vec::new();
     while rows > 0 {
-        let mut piece = pieces.pop().expect("as many rows as are dropped");
-        let dropped = rows.min(piece.len());
-        if piece.len() == 0 {
-            empty.push(piece);
-        } else if dropped < piece.len() {
+        let mut range = ranges.pop().expect("as many rows as are dropped");
+        let dropped = rows.min(range.len());
+        if range.len() == 0 {
+            empty.push(range);
+        } else if dropped < range.len() {
             if from_start {
-                piece.start += dropped
+                range.start += dropped
             } else {
-                piece.end -= dropped
+                range.end -= dropped
             }
-            pieces.push(piece);
+            ranges.push(range);
         }
         rows -= dropped;
     }
-    pieces.extend(empty.into_iter().rev());
+    ranges.extend(empty.into_iter().rev());
 }
 
 /// Returns the items that each worker gets whole. Items that are in no bin have to be split.
-fn pack(mut items: Vec<Item>, quota: Quota, dice: Dice) -> Vec<Vec<Item>> {
+fn pack(mut items: Vec<Item>, quota: Quota, random: SeededOrder) -> Vec<Vec<Item>> {
     let (mut bins, mut packed, mut steps) = (Vec::new(), 0, 0);
-    for attempt in 0..ATTEMPTS {
-        let tried = pack_by_exchanges(&items, quota, dice.fork(1).fork(attempt));
+    for attempt in 0..MAX_ATTEMPTS {
+        let tried = pack_by_exchanges(&items, quota, random.fork(1).fork(attempt));
         let count = tried.items.iter().map(Vec::len).sum();
         steps += tried.steps;
         if attempt == 0 || count > packed {
@@ -99,10 +108,10 @@ fn pack(mut items: Vec<Item>, quota: Quota, dice: Dice) -> Vec<Vec<Item>> {
             break;
         }
     }
-    if items.len() <= search::MOST_ITEMS {
+    if items.len() <= search::MAX_ITEMS {
         items.sort_unstable();
         for count in packed + 1..=items.len() {
-            let Some(better) = search::fit(&items[..count], quota, dice.fork(2)) else { break };
+            let Some(better) = search::fit(&items[..count], quota, random.fork(2)) else { break };
             bins = better;
         }
     }
@@ -111,13 +120,13 @@ fn pack(mut items: Vec<Item>, quota: Quota, dice: Dice) -> Vec<Vec<Item>> {
 
 /// Balances the bins, and removes heavy items until every bin is within its quota. A load here is
 /// the excess over the quota.
-fn pack_by_exchanges(items: &[Item], quota: Quota, dice: Dice) -> Bins {
+fn pack_by_exchanges(items: &[Item], quota: Quota, random: SeededOrder) -> Bins {
     let empty = (0..quota.workers).map(|worker| -quota.of(worker)).collect();
-    let mut bins = Bins::fill(items, empty, dice);
-    let limit = bins.steps + effort(items.len());
+    let mut bins = Bins::fill(items, empty, random);
+    let limit = bins.steps + step_budget(items.len());
     loop {
         // Half of the steps are kept for after more room has been made.
-        bins.level(0, bins.steps.midpoint(limit));
+        bins.balance(0, bins.steps.midpoint(limit));
         let (excess, fullest) = bins.highest();
         if excess <= 0 {
             return bins;
@@ -130,28 +139,36 @@ fn pack_by_exchanges(items: &[Item], quota: Quota, dice: Dice) -> Bins {
 }
 
 /// Gives each unassigned range to the worker with the least free capacity that holds it whole.
-fn place_loose(pieces: &[Piece], owners: &mut [Option<usize>], rooms: &mut BTreeSet<(u64, usize)>) {
-    let is_loose = |place: &usize| owners[*place].is_none() && pieces[*place].len() > 0;
-    let mut loose: Vec<_> = (0..pieces.len()).filter(is_loose).collect();
-    loose.sort_by_key(|place| Reverse(pieces[*place].len()));
-    for place in loose {
-        let rows = pieces[place].len();
-        if let Some(&(room, worker)) = rooms.range((rows, 0)..).next() {
-            rooms.remove(&(room, worker));
-            rooms.insert((room - rows, worker));
-            owners[place] = Some(worker);
+fn assign_leftovers(
+    ranges: &[Piece],
+    owners: &mut [Option<usize>],
+    capacities: &mut BTreeSet<(u64, usize)>,
+) {
+    let is_leftover = |index: &usize| owners[*index].is_none() && ranges[*index].len() > 0;
+    let mut leftovers: Vec<_> = (0..ranges.len()).filter(is_leftover).collect();
+    leftovers.sort_by_key(|index| Reverse(ranges[*index].len()));
+    for index in leftovers {
+        let rows = ranges[index].len();
+        if let Some(&(capacity, worker)) = capacities.range((rows, 0)..).next() {
+            capacities.remove(&(capacity, worker));
+            capacities.insert((capacity - rows, worker));
+            owners[index] = Some(worker);
         }
     }
 }
 
 /// Splits a range across the workers with free capacity, from the last. Each split fills a worker,
 /// so there are fewer splits than workers.
-fn pour(mut piece: Piece, rooms: &mut Vec<(u64, usize)>, mut give: impl FnMut(usize, Piece)) {
-    while piece.len() > 0 {
-        let Some((room, worker)) = rooms.pop() else { return };
-        let rows = room.min(piece.len());
-        give(worker, Piece { end: piece.start + rows, ..piece });
-        piece.start += rows;
-        rooms.extend((rows < room).then_some((room - rows, worker)));
+fn split_across(
+    mut range: Piece,
+    capacities: &mut Vec<(u64, usize)>,
+    mut give: impl FnMut(usize, Piece),
+) {
+    while range.len() > 0 {
+        let Some((capacity, worker)) = capacities.pop() else { return };
+        let rows = capacity.min(range.len());
+        give(worker, Piece { end: range.start + rows, ..range });
+        range.start += rows;
+        capacities.extend((rows < capacity).then_some((capacity - rows, worker)));
     }
 }

@@ -1,12 +1,12 @@
 //! A backtracking search that fits a few items whole into the bins, filling one bin after another.
 
 use super::bins::Item;
-use super::order::Dice;
+use super::order::SeededOrder;
 
 /// Bounds the recursion, which has one level for each item.
-pub const MOST_ITEMS: usize = 500;
+pub const MAX_ITEMS: usize = 500;
 /// The search gives up after this many steps, which is enough to finish for any ten items.
-const STEPS: usize = 4_000_000;
+const MAX_STEPS: usize = 4_000_000;
 
 /// The workers' capacities: `rows` each, and one more for the first `longer` of them.
 #[derive(Clone, Copy)]
@@ -33,10 +33,10 @@ impl Quota {
 }
 
 /// Returns each bin's items, or None if they do not fit or the search takes too long.
-pub fn fit(items: &[Item], quota: Quota, dice: Dice) -> Option<Vec<Vec<Item>>> {
+pub fn fit(items: &[Item], quota: Quota, random: SeededOrder) -> Option<Vec<Vec<Item>>> {
     let mut items = items.to_vec();
     // Equal weights stay together, so that only one of them is tried in each place.
-    items.sort_unstable_by_key(|item| (dice.roughly_descending(item.0, item.0 as u64), *item));
+    items.sort_unstable_by_key(|item| (random.roughly_descending(item.0, item.0 as u64), *item));
     let mut search = Search { bins: vec![None; items.len()], items, steps: 0 };
     search.open(quota, search.items.iter().map(|item| item.0).sum()).then(|| {
         let mut bins = vec![Vec::new(); quota.workers];
@@ -65,7 +65,7 @@ impl Search {
     /// items that this bin has skipped, which must fit in the other bins.
     fn add(&mut self, quota: Quota, at: usize, load: i64, unplaced: i64, mut passed: i64) -> bool {
         let (load, unplaced) = (load + self.items[at].0, unplaced - self.items[at].0);
-        if load > quota.of(0) || self.steps > STEPS {
+        if load > quota.of(0) || self.steps > MAX_STEPS {
             return false;
         }
         self.bins[at] = Some(quota.workers - 1);

@@ -4,10 +4,11 @@ use polars_arrow_format::ipc::planus::ReadAsRoot;
 use polars_arrow_format::ipc::{MessageHeaderRef, MessageRef};
 use serde::{Deserialize, Serialize};
 
-use super::{MEMORY_A_SCHEMA_BYTE, schema};
-use crate::error::require_memory;
-use crate::formats::{Column, Failure, LONGEST_METADATA};
-use crate::pieces::Gather;
+use super::schema::{self, MEMORY_PER_SCHEMA_BYTE};
+use crate::error::{Failure, require_memory};
+use crate::formats::footer::MAX_METADATA_BYTES;
+use crate::formats::types::Column;
+use crate::part_buffer::PartBuffer;
 use crate::problem::Problem;
 
 /// The marker that precedes a message's length, since Arrow 0.15.
@@ -29,7 +30,7 @@ pub enum Part {
 /// The parser's state, and the totals of the messages so far.
 #[derive(Serialize, Deserialize)]
 pub struct Messages {
-    pub gather: Gather,
+    pub buffer: PartBuffer,
     pub part: Part,
     /// Where the current message began.
     start: u64,
@@ -45,10 +46,10 @@ pub struct Messages {
 impl Messages {
     /// Start at `Part::Padding` for a file, and at `Part::Prefix` for a stream.
     pub fn new(part: Part) -> Messages {
-        let mut gather = Gather::default();
-        gather.expect(if part == Part::Padding { 8 } else { 0 }, 4);
+        let mut buffer = PartBuffer::default();
+        buffer.expect(if part == Part::Padding { 8 } else { 0 }, 4);
         Messages {
-            gather,
+            buffer,
             part,
             start: 0,
             columns: None,
@@ -60,18 +61,18 @@ impl Messages {
     }
 
     pub fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
-        while self.part != Part::Ended && self.gather.fill(&mut bytes)? {
+        while self.part != Part::Ended && self.buffer.fill(&mut bytes)? {
             if self.part == Part::Metadata {
                 if self.columns.is_none() {
-                    require_memory(MEMORY_A_SCHEMA_BYTE * self.gather.bytes().len())?;
+                    require_memory(MEMORY_PER_SCHEMA_BYTE * self.buffer.bytes().len())?;
                 }
                 let body = self.message().ok_or_else(|| self.damaged())?;
                 self.part = Part::Prefix;
-                self.gather.expect(body, 4);
+                self.buffer.expect(body, 4);
             } else {
-                let (part, wanted) = self.after_word(self.gather.word())?;
+                let (part, wanted) = self.after_word(self.buffer.word())?;
                 self.part = part;
-                self.gather.expect(0, wanted);
+                self.buffer.expect(0, wanted);
             }
         }
         self.has_more |= bytes.iter().any(|byte| *byte != 0);
@@ -85,7 +86,7 @@ impl Messages {
     /// Handles four bytes between messages. Returns the next part and its length.
     fn after_word(&mut self, word: u32) -> Result<(Part, usize), Problem> {
         if self.part != Part::Length {
-            self.start = self.gather.position - 4;
+            self.start = self.buffer.position - 4;
         }
         /// Tells a length from the start of a bare schema. A flatbuffer begins with a small offset,
         /// and no schema's length is this small.
@@ -95,7 +96,7 @@ impl Messages {
             (Part::Padding, 0) => (Part::Padding, 4),
             (Part::Padding, ..SHORTEST_SCHEMA) | (Part::BareSchema, _) => (Part::BareSchema, 4),
             (_, 0) => (Part::Ended, 0),
-            (_, length) if u64::from(length) <= LONGEST_METADATA => {
+            (_, length) if u64::from(length) <= MAX_METADATA_BYTES => {
                 (Part::Metadata, length as usize)
             }
             _ => return Err(Problem::past_limit("an Arrow message's metadata", "256 MiB")),
@@ -104,7 +105,7 @@ impl Messages {
 
     /// Parses a message's metadata, and returns the length of its body.
     fn message(&mut self) -> Option<u64> {
-        let bytes = self.gather.bytes();
+        let bytes = self.buffer.bytes();
         let message = MessageRef::read_as_root(bytes).ok()?;
         match message.header().ok()?? {
             MessageHeaderRef::Schema(found) if self.columns.is_none() => {

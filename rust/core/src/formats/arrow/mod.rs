@@ -8,24 +8,24 @@ use polars_arrow_format::ipc::planus::ReadAsRoot;
 use polars_arrow_format::ipc::{FooterRef, MessageHeaderRef, MessageRef};
 use serde::{Deserialize, Serialize};
 
-use super::{Count, Counter, Failure, Format, Shape, Tail, footer, trailer};
-use crate::error::require_memory;
-use crate::pieces::Gather;
+use super::footer::{Tail, footer, trailer};
+use super::format::{Count, Counter, Format, Shape};
+use crate::error::{Failure, require_memory};
+use crate::part_buffer::PartBuffer;
 use crate::problem::{Problem, ProblemKind};
 use messages::{CONTINUATION, Messages, Part};
+use schema::MEMORY_PER_SCHEMA_BYTE;
 
 const NAME: &str = "Arrow IPC";
 const MAGIC: &[u8] = b"ARROW1";
 const FEATHER_1_MAGIC: &[u8] = b"FEA1";
-/// Roughly the memory that parsed columns take for each byte of their schema's metadata.
-const MEMORY_A_SCHEMA_BYTE: usize = 2;
 
 pub static FILE: Format = Format {
     name: NAME,
     suffixes: &["arrow", "feather", "ipc"],
     media_type: "application/vnd.apache.arrow.file",
     shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
-    counter: |_| Box::new(Arrow::Unknown(Gather::new(MAGIC.len()))),
+    counter: |_| Box::new(ArrowCounter::Unknown(PartBuffer::new(MAGIC.len()))),
 };
 
 pub static STREAM: Format = Format {
@@ -55,8 +55,8 @@ fn begins_with_schema(head: &[u8]) -> bool {
 }
 
 #[derive(Serialize, Deserialize)]
-enum Arrow {
-    Unknown(Gather),
+enum ArrowCounter {
+    Unknown(PartBuffer),
     Stream(Messages),
     /// The problem is that of a message that failed to parse. It is not reported at once, because a
     /// writer may omit the end mark, and the "message" is then the footer.
@@ -64,51 +64,51 @@ enum Arrow {
     Feather1,
 }
 
-impl Counter for Arrow {
+impl Counter for ArrowCounter {
     fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
         match self {
-            Arrow::Unknown(gather) => {
-                if gather.fill(&mut bytes)? {
-                    let opening = gather.bytes().to_vec();
+            ArrowCounter::Unknown(buffer) => {
+                if buffer.fill(&mut bytes)? {
+                    let opening = buffer.bytes().to_vec();
                     *self = match &opening[..] {
-                        MAGIC => Arrow::File(Messages::new(Part::Padding), None),
-                        other if other.starts_with(FEATHER_1_MAGIC) => Arrow::Feather1,
-                        _ => Arrow::Stream(Messages::new(Part::Prefix)),
+                        MAGIC => ArrowCounter::File(Messages::new(Part::Padding), None),
+                        other if other.starts_with(FEATHER_1_MAGIC) => ArrowCounter::Feather1,
+                        _ => ArrowCounter::Stream(Messages::new(Part::Prefix)),
                     };
                     self.update(&opening)?;
                     self.update(bytes)?;
                 }
             }
-            Arrow::Stream(messages) => messages.update(bytes)?,
-            Arrow::File(messages, stopped @ None) => match messages.update(bytes) {
+            ArrowCounter::Stream(messages) => messages.update(bytes)?,
+            ArrowCounter::File(messages, stopped @ None) => match messages.update(bytes) {
                 Err(Failure::Problem(problem)) => *stopped = Some(problem),
                 other => other?,
             },
-            Arrow::File(..) | Arrow::Feather1 => {}
+            ArrowCounter::File(..) | ArrowCounter::Feather1 => {}
         }
         Ok(())
     }
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {
         match *self {
-            Arrow::Unknown(_) => Err(cut_short().into()),
-            Arrow::Stream(messages) => Ok(finish_stream(messages)?),
-            Arrow::File(messages, stopped) => finish_file(&messages, stopped, tail),
-            Arrow::Feather1 => {
+            ArrowCounter::Unknown(_) => Err(truncated().into()),
+            ArrowCounter::Stream(messages) => Ok(finish_stream(messages)?),
+            ArrowCounter::File(messages, stopped) => finish_file(&messages, stopped, tail),
+            ArrowCounter::Feather1 => {
                 Ok(Count::unknown("Feather 1 is not Arrow IPC; save it as Feather 2"))
             }
         }
     }
 }
 
-fn cut_short() -> Problem {
+fn truncated() -> Problem {
     Problem::truncated("the Arrow stream ends inside a message")
 }
 
 fn finish_stream(messages: Messages) -> Result<Count, Problem> {
     let has_end_mark = messages.part == Part::Ended;
-    if !(has_end_mark || messages.part == Part::Prefix && messages.gather.is_between()) {
-        return Err(cut_short());
+    if !(has_end_mark || messages.part == Part::Prefix && messages.buffer.is_between()) {
+        return Err(truncated());
     }
     if messages.columns.is_none() {
         return Err(Problem::corrupt("the Arrow stream has no schema"));
@@ -140,7 +140,7 @@ fn finish_file(
         }
         _ => return Err(Problem::truncated("the Arrow footer is missing").into()),
     };
-    require_memory(MEMORY_A_SCHEMA_BYTE * bytes.len())?;
+    require_memory(MEMORY_PER_SCHEMA_BYTE * bytes.len())?;
     let read = || {
         let footer = FooterRef::read_as_root(&bytes).ok()?;
         let blocks = footer.record_batches().ok()?.into_iter().flatten();

@@ -5,6 +5,9 @@ use polars_arrow_format::ipc::{FieldRef, Precision, SchemaRef, TimeUnit, TypeRef
 
 use crate::formats::types::{self, Column};
 
+/// Roughly the memory that parsed columns take for each byte of their schema's metadata.
+pub const MEMORY_PER_SCHEMA_BYTE: usize = 2;
+
 type Fields<'a> = Option<Vector<'a, planus::Result<FieldRef<'a>>>>;
 
 /// Returns None if the schema is damaged or too deep. `length` is the size of its message.
@@ -23,7 +26,7 @@ impl Budget {
 
     fn column(&mut self, field: FieldRef, depth: usize) -> Option<Column> {
         let name = field.name().ok()?.unwrap_or_default();
-        self.0 = self.0.checked_sub(name.len() + 32).filter(|_| depth <= types::DEEPEST)?;
+        self.0 = self.0.checked_sub(name.len() + 32).filter(|_| depth <= types::MAX_DEPTH)?;
         Some(Column { name: name.to_owned(), kind: self.kind(field, depth + 1)? })
     }
 

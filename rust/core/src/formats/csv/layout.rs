@@ -2,11 +2,18 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The layout is first inferred from this many bytes. If they hold too few rows, it is tried again
+/// each time that the sample has grown fourfold.
+pub const FIRST_SAMPLE_BYTES: usize = 64 << 10;
+
+/// A sample of this size is used however few rows it holds.
+pub const MAX_SAMPLE_BYTES: usize = 4 << 20;
+
 const DELIMITERS: [u8; 4] = *b",\t;|";
 /// The most rows that are examined.
-const SAMPLED: usize = 64;
+const MAX_SAMPLE_ROWS: usize = 64;
 /// The most rows above the header that can be recognised as a title.
-const MOST_TITLE_ROWS: usize = 20;
+const MAX_TITLE_ROWS: usize = 20;
 
 /// How a table is laid out, as inferred from its first rows.
 #[derive(Serialize, Deserialize)]
@@ -87,7 +94,9 @@ fn best_split(sample: &[u8], whole: bool, expected: u8) -> (u8, Vec<Row>) {
         if rows.first().is_some_and(|row| row.cells.len() > 1) { rows.len() / 2 } else { 0 };
     let mut best = (agreeing(&rows).max(floor), expected, rows);
     for delimiter in DELIMITERS {
-        if delimiter != expected && best.0 < SAMPLED && memchr::memchr(delimiter, sample).is_some()
+        if delimiter != expected
+            && best.0 < MAX_SAMPLE_ROWS
+            && memchr::memchr(delimiter, sample).is_some()
         {
             let rows = split(sample, 0, whole, delimiter);
             let score = agreeing(&rows);
@@ -106,10 +115,10 @@ fn usual_width(rows: &[Row]) -> (usize, usize) {
     best.map_or((0, 0), |(count, width)| (width, count))
 }
 
-/// Splits the first complete rows into cells, by the same rules as `Records` counts them.
+/// Splits the first complete rows into cells, by the same rules as `RecordCounter` counts them.
 fn split(sample: &[u8], mut at: usize, whole: bool, delimiter: u8) -> Vec<Row> {
     let mut rows = Vec::new();
-    while rows.len() < SAMPLED {
+    while rows.len() < MAX_SAMPLE_ROWS {
         let breaks = sample[at..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
         let count =
             |ending: u8| sample[at..at + breaks].iter().filter(|byte| **byte == ending).count();
@@ -161,7 +170,7 @@ fn is_number(cell: &[u8]) -> bool {
 
 impl Row {
     /// The width without trailing empty cells. Spreadsheets pad a title to the table's width.
-    fn reach(&self) -> usize {
+    fn filled_width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()).map_or(0, |last| last + 1)
     }
 
@@ -174,18 +183,18 @@ impl Row {
 fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
     // The table's width is judged by the later rows, in case titles outnumber the data.
     let (width, _) = usual_width(&rows[rows.len() / 2..]);
-    let is_full = |row: &Row| row.cells.len() == width && row.reach() == width;
-    let Some(count) = rows.iter().take(MOST_TITLE_ROWS + 1).position(is_full) else { return 0 };
+    let is_full = |row: &Row| row.cells.len() == width && row.filled_width() == width;
+    let Some(count) = rows.iter().take(MAX_TITLE_ROWS + 1).position(is_full) else { return 0 };
     let (titles, header, data) = (&rows[..count], &rows[count], &rows[count + 1..]);
     let all_named = header.cells[1..].iter().all(|cell| !cell.is_empty());
     if count == 0 || width < 2 || !all_named || is_number(&header.cells[0]) {
         return 0;
     }
 
-    let set_apart = header.after_gap || titles[count - 1].reach() == 0;
+    let set_apart = header.after_gap || titles[count - 1].filled_width() == 0;
     let names_above_numbers =
         !header.has_numbers() && !data.is_empty() && data.iter().all(Row::has_numbers);
-    let single_cells = titles.iter().all(|title| title.reach() <= 1);
+    let single_cells = titles.iter().all(|title| title.filled_width() <= 1);
     let has_words = titles.iter().any(|title| title.cells[0].contains(&b' '));
     let is_title = if single_cells {
         // One word over rows such as `a|b` is more likely the header of a single column.
@@ -193,7 +202,7 @@ fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
         set_apart || has_words && !data.is_empty() || names_above_numbers || plain_names
     } else {
         // A header is often shorter than its rows, or ends in an unnamed column.
-        titles[count - 1].reach() < width
+        titles[count - 1].filled_width() < width
             && (set_apart && !header.has_numbers() || names_above_numbers)
     };
     if is_title { count } else { 0 }
@@ -203,7 +212,8 @@ fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
 /// a row that looks like column names.
 fn looks_like_a_title(rows: &[Row]) -> bool {
     let [first, second, rest @ ..] = rows else { return false };
-    let short = first.cells.len() < usual_width(&rows[1..]).0 || first.reach() < second.reach();
+    let short = first.cells.len() < usual_width(&rows[1..]).0
+        || first.filled_width() < second.filled_width();
     let set_apart = second.after_gap && !rest.is_empty() && !rest.iter().any(|row| row.after_gap);
     let all_named = second.cells.iter().all(|cell| !cell.is_empty()) && !second.has_numbers();
     short || set_apart || all_named && rest.len() > 1 && rest.iter().all(Row::has_numbers)

@@ -1,24 +1,25 @@
 //! Counts the rows of CSV and TSV. The header and empty lines are not rows.
 
-mod layout;
-mod records;
-mod rows;
+pub mod layout;
+mod record_counter;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Count, Counter, Failure, Format, Shape, Tail};
-use crate::content::ReadOptions;
+use super::footer::Tail;
+use super::format::{Count, Counter, Format, Shape};
+use super::types::Column;
+use crate::error::Failure;
+use crate::options::ReadOptions;
 use crate::problem::Problem;
-use layout::{Expected, Layout};
-use records::Records;
-pub use rows::{Cells, Rows};
+use layout::{Expected, FIRST_SAMPLE_BYTES, Layout, MAX_SAMPLE_BYTES};
+use record_counter::RecordCounter;
 
 pub static CSV: Format = Format {
     name: "CSV",
     suffixes: &["csv"],
     media_type: "text/csv",
     shape: Shape::Text { structured: true },
-    counter: |options| Table::boxed(b',', options),
+    counter: |options| CsvCounter::boxed(b',', options),
 };
 
 pub static TSV: Format = Format {
@@ -26,40 +27,39 @@ pub static TSV: Format = Format {
     suffixes: &["tsv"],
     media_type: "text/tab-separated-values",
     shape: Shape::Text { structured: true },
-    counter: |options| Table::boxed(b'\t', options),
+    counter: |options| CsvCounter::boxed(b'\t', options),
 };
-
-/// The layout is first inferred from this many bytes. If they hold too few rows, it is tried again
-/// each time that the sample has grown fourfold.
-const FIRST_SAMPLE: usize = 64 << 10;
-/// A sample of this size is used however few rows it holds.
-const LARGEST_SAMPLE: usize = 4 << 20;
 
 /// Buffers a sample until the layout is known, and then counts records.
 #[derive(Serialize, Deserialize)]
-struct Table {
+struct CsvCounter {
     expected: Expected,
     sample: Vec<u8>,
     sample_size: usize,
-    counting: Option<(Layout, Records)>,
+    counting: Option<(Layout, RecordCounter)>,
 }
 
-impl Table {
+impl CsvCounter {
     fn boxed(delimiter: u8, options: ReadOptions) -> Box<dyn Counter> {
         let expected = Expected { delimiter, header: options.header };
-        Box::new(Table { expected, sample: Vec::new(), sample_size: FIRST_SAMPLE, counting: None })
+        Box::new(CsvCounter {
+            expected,
+            sample: Vec::new(),
+            sample_size: FIRST_SAMPLE_BYTES,
+            counting: None,
+        })
     }
 
-    fn begin(&mut self, whole: bool) -> Option<(Layout, Records)> {
+    fn begin(&mut self, whole: bool) -> Option<(Layout, RecordCounter)> {
         let layout = layout::sniff(&self.sample, whole, self.expected)?;
         let tabs = self.expected.delimiter == b'\t' || layout.delimiter == b'\t';
-        let mut records = Records::new(layout.delimiter, tabs);
+        let mut records = RecordCounter::new(layout.delimiter, tabs);
         records.update(&std::mem::take(&mut self.sample)[layout.start..]);
         Some((layout, records))
     }
 }
 
-impl Counter for Table {
+impl Counter for CsvCounter {
     fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
         loop {
             if let Some((_, records)) = &mut self.counting {
@@ -72,7 +72,7 @@ impl Counter for Table {
             if self.sample.len() < self.sample_size {
                 return Ok(());
             }
-            let largest = self.sample_size == LARGEST_SAMPLE;
+            let largest = self.sample_size == MAX_SAMPLE_BYTES;
             if largest
                 && self.expected.header
                 && memchr::memchr2(b'\r', b'\n', &self.sample).is_none()
@@ -93,7 +93,7 @@ impl Counter for Table {
             return Err(Problem::truncated("the file ends inside a quoted cell").into());
         }
         let each = layout.first_row.len().saturating_sub(1) as u64;
-        if let Some((all, last)) = totals.delimiters.zip(totals.unended)
+        if let Some((all, last)) = totals.delimiters.zip(totals.unterminated)
             && totals.records > 2
             && all - last == (totals.records - 1).saturating_mul(each)
             && last < each
@@ -104,15 +104,18 @@ impl Counter for Table {
             return Err(Problem::truncated(cause).into());
         }
 
-        let hollow = (totals.hollow > 0).then(|| {
-            format!("rows that hold only delimiters are counted ({} of them)", totals.hollow)
+        let delimiter_only = (totals.delimiter_only > 0).then(|| {
+            format!(
+                "rows that hold only delimiters are counted ({} of them)",
+                totals.delimiter_only
+            )
         });
         let ragged = totals.delimiters.filter(|all| *all != totals.records.saturating_mul(each));
         let ragged = ragged.map(|_| "rows with too few or too many cells are counted".into());
         let quoting =
             "some quotes are neither doubled nor at a cell's edge, so readers may disagree";
-        let quoting = totals.doubtful_quoting.then(|| quoting.into());
-        let notes = [layout.note, hollow, ragged, quoting].into_iter().flatten();
+        let quoting = totals.ambiguous_quoting.then(|| quoting.into());
+        let notes = [layout.note, delimiter_only, ragged, quoting].into_iter().flatten();
         let header = self.expected.header && totals.records > 0;
         let column = |name| Column { name, kind: "string".into() };
         Ok(Count {

@@ -3,48 +3,48 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::json::{Fault, Validator};
+use crate::json::{SyntaxError, Validator};
 use crate::simd::count_plain_line_starts;
 
 /// The current line is buffered in case it is the last. A longer line than this is parsed as it
 /// arrives instead, which bounds the memory.
-const LONGEST_HELD: usize = 4 << 20;
+const MAX_BUFFERED_LINE: usize = 4 << 20;
 
 /// The index of the first byte that is not white space.
-pub fn first_visible(bytes: &[u8]) -> Option<usize> {
+pub fn first_non_space(bytes: &[u8]) -> Option<usize> {
     bytes.iter().position(|byte| !matches!(byte, b' ' | b'\t'..=b'\r'))
 }
 
 /// Counts the lines that are not blank, and parses only the last.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct LineCounter {
     pub rows: u64,
     /// Whether the unfinished line has been counted, that is, is not blank.
     pub in_record: bool,
-    /// The unfinished line, until it grows past `LONGEST_HELD`.
-    held: Vec<u8>,
+    /// The unfinished line, until it grows past `MAX_BUFFERED_LINE`.
+    buffered: Vec<u8>,
     /// The parser of an unfinished line that was too long to buffer.
-    passed: Option<Box<Validator>>,
+    long_line: Option<Box<Validator>>,
 }
 
-impl Tally {
+impl LineCounter {
     pub fn update(&mut self, bytes: &[u8]) {
         self.count(bytes);
         let last_newline = memchr::memrchr(b'\n', bytes);
         if last_newline.is_some() {
-            self.held.clear();
-            self.passed = None;
+            self.buffered.clear();
+            self.long_line = None;
         }
         // The caller checks the first record, which may be a whole document on one line.
         if self.rows > 1 && self.in_record {
-            self.hold(&bytes[last_newline.map_or(0, |at| at + 1)..]);
+            self.buffer(&bytes[last_newline.map_or(0, |at| at + 1)..]);
         }
     }
 
     /// Parses the unfinished line, which must not be the first record.
-    pub fn check_last(&mut self) -> Result<(), Fault> {
-        let validator = self.passed.get_or_insert_default();
-        validator.feed(&self.held);
+    pub fn check_last(&mut self) -> Result<(), SyntaxError> {
+        let validator = self.long_line.get_or_insert_default();
+        validator.feed(&self.buffered);
         validator.verdict()
     }
 
@@ -52,7 +52,7 @@ impl Tally {
         let mut try_fast = true;
         loop {
             if !self.in_record {
-                let Some(start) = first_visible(bytes) else { return };
+                let Some(start) = first_non_space(bytes) else { return };
                 (self.rows, self.in_record, bytes) = (self.rows + 1, true, &bytes[start..]);
             }
             if std::mem::take(&mut try_fast)
@@ -66,41 +66,41 @@ impl Tally {
         }
     }
 
-    fn hold(&mut self, mut bytes: &[u8]) {
-        if self.held.is_empty() && self.passed.is_none() {
-            bytes = &bytes[first_visible(bytes).unwrap_or(bytes.len())..];
+    fn buffer(&mut self, mut bytes: &[u8]) {
+        if self.buffered.is_empty() && self.long_line.is_none() {
+            bytes = &bytes[first_non_space(bytes).unwrap_or(bytes.len())..];
         }
-        if self.passed.is_none() && self.held.len() + bytes.len() <= LONGEST_HELD {
-            return self.held.extend_from_slice(bytes);
+        if self.long_line.is_none() && self.buffered.len() + bytes.len() <= MAX_BUFFERED_LINE {
+            return self.buffered.extend_from_slice(bytes);
         }
-        let validator = self.passed.get_or_insert_default();
-        validator.feed(&std::mem::take(&mut self.held));
+        let validator = self.long_line.get_or_insert_default();
+        validator.feed(&std::mem::take(&mut self.buffered));
         validator.feed(bytes);
     }
 }
 
 /// Parses every line that ends in LF.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Audit {
+pub struct LineValidator {
     lines: u64,
     current: Validator,
     /// Whether the unfinished line is not blank.
     in_record: bool,
     /// The number of the first invalid line, counted from 1, and its error.
-    pub bad_line: Option<(u64, Fault)>,
+    pub bad_line: Option<(u64, SyntaxError)>,
 }
 
-impl Audit {
+impl LineValidator {
     pub fn update(&mut self, mut bytes: &[u8]) {
         while self.bad_line.is_none() {
             let end = memchr::memchr(b'\n', bytes);
             let part = &bytes[..end.unwrap_or(bytes.len())];
             self.current.feed(part);
-            self.in_record = self.in_record || first_visible(part).is_some();
+            self.in_record = self.in_record || first_non_space(part).is_some();
             let Some(end) = end else { return };
             self.lines += 1;
-            let fault = self.current.verdict().err().filter(|_| self.in_record);
-            self.bad_line = fault.map(|fault| (self.lines, fault));
+            let error = self.current.verdict().err().filter(|_| self.in_record);
+            self.bad_line = error.map(|error| (self.lines, error));
             (self.current, self.in_record) = Default::default();
             bytes = &bytes[end + 1..];
         }

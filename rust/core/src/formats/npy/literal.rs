@@ -1,7 +1,7 @@
 //! Parses the Python literals that an `.npy` header is written in.
 
 /// Bounds the recursion.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 pub enum Literal<'a> {
     /// A string, with its escapes left as they are.
@@ -32,7 +32,7 @@ fn next<'a>(text: &mut &'a [u8], depth: usize) -> Option<Literal<'a>> {
             *text = &rest[end + 1..];
             Some(Literal::Text(&rest[..end]))
         }
-        b'(' | b'[' | b'{' if depth < DEEPEST => {
+        b'(' | b'[' | b'{' if depth < MAX_DEPTH => {
             *text = rest;
             let mut items = Vec::new();
             loop {

@@ -5,20 +5,24 @@ mod literal;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Count, Counter, Failure, Format, Shape, Tail};
-use crate::pieces::Gather;
+use super::footer::Tail;
+use super::format::{Count, Counter, Format, Shape};
+use crate::error::Failure;
+use crate::part_buffer::PartBuffer;
 use crate::problem::Problem;
 use literal::Literal;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
-const LONGEST_HEADER: usize = 4 << 20;
+const MAX_HEADER_BYTES: usize = 4 << 20;
 
 pub static FORMAT: Format = Format {
     name: "NumPy",
     suffixes: &["npy"],
     media_type: "application/x-npy",
     shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: false },
-    counter: |_| Box::new(Npy { gather: Gather::new(8), part: Part::Version, last_extra: None }),
+    counter: |_| {
+        Box::new(NpyCounter { buffer: PartBuffer::new(8), part: Part::Version, last_extra: None })
+    },
 };
 
 /// The part of the format that the parser is waiting for.
@@ -40,8 +44,8 @@ struct Array {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Npy {
-    gather: Gather,
+struct NpyCounter {
+    buffer: PartBuffer,
     part: Part,
     /// The last byte seen beyond the size that the header declares.
     last_extra: Option<u8>,
@@ -51,10 +55,10 @@ fn damaged() -> Problem {
     Problem::corrupt("the NumPy header is damaged")
 }
 
-impl Counter for Npy {
+impl Counter for NpyCounter {
     fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
-        while self.gather.fill(&mut bytes)? {
-            let part = self.gather.bytes();
+        while self.buffer.fill(&mut bytes)? {
+            let part = self.buffer.bytes();
             let (next, skip, wanted) = match self.part {
                 Part::Version if !part.starts_with(MAGIC) => (Part::Raw, 0, 0),
                 Part::Version if part[6] == 1 => (Part::Length, 0, 2),
@@ -62,13 +66,13 @@ impl Counter for Npy {
                 Part::Version => return Err(damaged().into()),
                 Part::Length => {
                     let length = part.iter().rev().fold(0, |n, byte| n << 8 | usize::from(*byte));
-                    if length > LONGEST_HEADER {
+                    if length > MAX_HEADER_BYTES {
                         return Err(Problem::past_limit("the NumPy header", "4 MiB").into());
                     }
                     (Part::Header, 0, length)
                 }
                 Part::Header => {
-                    let array = describe(part).ok_or_else(damaged)?;
+                    let array = parse_header(part).ok_or_else(damaged)?;
                     let skip = array.bytes.unwrap_or(0);
                     (Part::Data(array), skip, 0)
                 }
@@ -78,7 +82,7 @@ impl Counter for Npy {
                 }
             };
             self.part = next;
-            self.gather.expect(skip, wanted);
+            self.buffer.expect(skip, wanted);
         }
         Ok(())
     }
@@ -87,7 +91,7 @@ impl Counter for Npy {
         match self.part {
             // A pickle ends with a full stop.
             Part::Data(Array { rows, bytes })
-                if !self.gather.is_skipping()
+                if !self.buffer.is_skipping()
                     && (bytes.is_some() || self.last_extra == Some(b'.')) =>
             {
                 let note = "more data follows the array, and only the first array is counted";
@@ -104,7 +108,7 @@ impl Counter for Npy {
 }
 
 /// Parses the header. Returns None if it is damaged.
-fn describe(header: &[u8]) -> Option<Array> {
+fn parse_header(header: &[u8]) -> Option<Array> {
     let Literal::Items(entries) = literal::parse(header)? else { return None };
     let value = |key: &[u8]| {
         let is_key = |pair: &&[Literal; 2]| matches!(pair[0], Literal::Text(text) if text == key);

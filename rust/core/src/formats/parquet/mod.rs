@@ -11,8 +11,10 @@ use std::collections::TryReserveError;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Column, Count, Counter, Failure, Format, Opening, Shape, Tail, footer, trailer};
-use crate::error::require_memory;
+use super::footer::{MagicCheck, Tail, footer, trailer};
+use super::format::{Count, Counter, Format, Shape};
+use super::types::Column;
+use crate::error::{Failure, require_memory};
 use crate::problem::{Problem, ProblemKind};
 use schema::Element;
 use thrift::{Reader, kind};
@@ -21,7 +23,7 @@ pub const NAME: &str = "Parquet";
 const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
 /// Bounds memory: a footer can declare an element in one byte, and each takes about a hundred.
-const MOST_SCHEMA_ELEMENTS: usize = 2_000_000;
+const MAX_SCHEMA_ELEMENTS: usize = 2_000_000;
 
 pub static FORMAT: Format = Format {
     name: NAME,
@@ -31,7 +33,7 @@ pub static FORMAT: Format = Format {
         signature: |head| head.starts_with(MAGIC) || head.starts_with(ENCRYPTED_MAGIC),
         has_footer: true,
     },
-    counter: |_| Box::new(Parquet(Opening::default())),
+    counter: |_| Box::new(ParquetCounter(MagicCheck::default())),
 };
 
 /// What a Parquet footer says.
@@ -54,15 +56,15 @@ pub struct ParquetFooter {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Parquet(Opening);
+struct ParquetCounter(MagicCheck);
 
-impl Counter for Parquet {
+impl Counter for ParquetCounter {
     fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
         self.0.update(bytes, NAME, &[MAGIC, ENCRYPTED_MAGIC])
     }
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {
-        Ok(match plain_footer(tail)? {
+        Ok(match read_unencrypted_footer(tail)? {
             None => Count::unknown("the Parquet footer is encrypted"),
             Some(footer) if footer.external => Count::unknown("a Parquet summary of other files"),
             Some(footer) => {
@@ -81,11 +83,11 @@ pub fn read_footer(tail: &dyn Tail) -> Result<ParquetFooter, Failure> {
     let remedy = "read it with its key";
     let encrypted =
         || Problem::new(ProblemKind::NotData, "the Parquet footer is encrypted", remedy);
-    Ok(plain_footer(tail)?.ok_or_else(encrypted)?)
+    Ok(read_unencrypted_footer(tail)?.ok_or_else(encrypted)?)
 }
 
 /// Parses and checks the footer. Returns None if it is encrypted.
-fn plain_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
+fn read_unencrypted_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
     let bytes = match trailer::<8>(tail)? {
         Some([a, b, c, d, magic @ ..]) if magic == MAGIC => {
             footer(tail, [a, b, c, d], MAGIC, NAME)?
@@ -113,14 +115,14 @@ fn parse(bytes: &[u8]) -> Result<Option<ParquetFooter>, TryReserveError> {
     let mut footer = ParquetFooter::default();
     let mut elements = Vec::new();
     let mut has_row_groups = false;
-    let mut room = Ok(());
+    let mut reserved = Ok(());
     let read = Reader(bytes).fields(|reader, id, kind| {
         match (id, kind) {
             (2, kind::LIST) => reader.structs(|reader| {
-                room = elements.try_reserve(1);
-                room.as_ref().ok()?;
+                reserved = elements.try_reserve(1);
+                reserved.as_ref().ok()?;
                 elements.push(Element::read(reader)?);
-                (elements.len() <= MOST_SCHEMA_ELEMENTS).then_some(())
+                (elements.len() <= MAX_SCHEMA_ELEMENTS).then_some(())
             })?,
             (4, kind::LIST) => {
                 has_row_groups = true;
@@ -130,7 +132,7 @@ fn parse(bytes: &[u8]) -> Result<Option<ParquetFooter>, TryReserveError> {
         }
         Some(true)
     });
-    room?;
+    reserved?;
     if read.is_none() || !has_row_groups {
         return Ok(None);
     }

@@ -142,7 +142,7 @@ pub fn columns(elements: &[Element]) -> Option<Vec<Column>> {
 impl<'a> Node<'a> {
     fn build(rest: &mut impl Iterator<Item = &'a Element<'a>>, depth: usize) -> Option<Node<'a>> {
         // In Parquet, each level of list takes two levels of the tree.
-        let element = rest.next().filter(|_| depth <= 2 * types::DEEPEST)?;
+        let element = rest.next().filter(|_| depth <= 2 * types::MAX_DEPTH)?;
         let children = (0..element.children).map(|_| Node::build(rest, depth + 1));
         Some(Node { element, children: children.collect::<Option<_>>()? })
     }

@@ -18,7 +18,7 @@ pub mod kind {
 }
 
 /// Bounds the recursion. Parquet's own structures nest less than ten deep.
-const DEEPEST: usize = 64;
+const MAX_DEPTH: usize = 64;
 
 /// A cursor over Thrift bytes. Every method returns None for malformed input.
 pub struct Reader<'a>(pub &'a [u8]);
@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
 
     fn skip(&mut self, kind: u8, depth: usize) -> Option<()> {
         match kind {
-            _ if depth > DEEPEST => None,
+            _ if depth > MAX_DEPTH => None,
             kind::TRUE | kind::FALSE => Some(()),
             kind::BYTE => self.byte().map(drop),
             kind::I16 | kind::I32 | kind::I64 => self.varint().map(drop),

@@ -4,29 +4,35 @@ use super::*;
 
 const MIB: u64 = 1 << 20;
 
-fn gear(lanes: usize, rate: f64) -> Gear {
-    Gear { kernel: "simulated", lanes, nanos: lanes as f64 / rate }
+fn speed(lanes: usize, rate: f64) -> KernelSpeed {
+    KernelSpeed { kernel: "simulated", lanes, nanos: lanes as f64 / rate }
 }
 
-fn with_avx512() -> Vec<Gear> {
-    vec![gear(1, 1.7), gear(2, 2.4), gear(4, 2.8), gear(16, 3.6)]
+fn with_avx512() -> Vec<KernelSpeed> {
+    vec![speed(1, 1.7), speed(2, 2.4), speed(4, 2.8), speed(16, 3.6)]
 }
 
-fn cpus() -> [Vec<Gear>; 3] {
+fn cpus() -> [Vec<KernelSpeed>; 3] {
     [
         with_avx512(),
-        vec![gear(1, 1.4), gear(2, 2.4), gear(3, 2.6)],
-        vec![gear(1, 0.3), gear(8, 1.1)],
+        vec![speed(1, 1.4), speed(2, 2.4), speed(3, 2.6)],
+        vec![speed(1, 0.3), speed(8, 1.1)],
     ]
 }
 
 struct Run {
     nanos: f64,
-    most_open: usize,
+    max_open: usize,
     widest: usize,
 }
 
-fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], cost: Cost) -> Run {
+fn simulate(
+    speeds: &[KernelSpeed],
+    workers: usize,
+    limit: usize,
+    sizes: &[u64],
+    cost: Cost,
+) -> Run {
     let job = |(index, &remaining)| Job {
         index,
         remaining,
@@ -34,9 +40,9 @@ fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], cost: C
         state: None,
     };
     let mut schedule =
-        Schedule::new(gears, workers, limit, sizes.iter().enumerate().map(job).collect());
+        Schedule::new(speeds, workers, limit, sizes.iter().enumerate().map(job).collect());
     let mut running: Vec<(f64, Turn<()>)> = Vec::new();
-    let mut run = Run { nanos: 0.0, most_open: 0, widest: 0 };
+    let mut run = Run { nanos: 0.0, max_open: 0, widest: 0 };
     let mut hashed = 0;
     loop {
         while running.len() < workers
@@ -44,7 +50,7 @@ fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], cost: C
         {
             let count = turn.jobs.len();
             let bytes = turn.jobs.iter().map(|job| job.remaining).min().unwrap().min(2 * MIB);
-            let rate = gears.iter().map(|gear| gear.rate(count)).fold(0.0, f64::max);
+            let rate = speeds.iter().map(|speed| speed.rate(count)).fold(0.0, f64::max);
             for job in &mut turn.jobs {
                 (job.remaining, job.state) = (job.remaining - bytes, Some(()));
             }
@@ -52,7 +58,7 @@ fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], cost: C
             hashed += bytes * count as u64;
             let nanos = (bytes * count as u64) as f64 * (1.0 / rate + cost.nanos);
             running.push((run.nanos + nanos, turn));
-            run.most_open = run.most_open.max(schedule.open);
+            run.max_open = run.max_open.max(schedule.open);
             run.widest = run.widest.max(count);
         }
         running.sort_by(|a, b| b.0.total_cmp(&a.0));
@@ -66,11 +72,11 @@ fn simulate(gears: &[Gear], workers: usize, limit: usize, sizes: &[u64], cost: C
 }
 
 /// No schedule beats the longest file alone, nor the best rate that this many files allow.
-fn lower_bound(gears: &[Gear], workers: usize, sizes: &[u64]) -> f64 {
+fn lower_bound(speeds: &[KernelSpeed], workers: usize, sizes: &[u64]) -> f64 {
     let each = sizes.len().div_ceil(workers);
-    let rate = gears.iter().map(|gear| gear.rate(each)).fold(0.0, f64::max);
+    let rate = speeds.iter().map(|speed| speed.rate(each)).fold(0.0, f64::max);
     let all = sizes.iter().sum::<u64>() as f64 / rate / workers as f64;
-    all.max(*sizes.iter().max().unwrap() as f64 * gears[0].nanos)
+    all.max(*sizes.iter().max().unwrap() as f64 * speeds[0].nanos)
 }
 
 #[test]
@@ -86,18 +92,18 @@ fn ends_close_to_the_best_possible() {
         skewed,
         one_giant,
     ];
-    for gears in cpus() {
+    for speeds in cpus() {
         for workers in [1, 2, 8] {
             for sizes in &workloads {
-                let run = simulate(&gears, workers, usize::MAX, sizes, Cost::default());
-                let ratio = run.nanos / lower_bound(&gears, workers, sizes);
+                let run = simulate(&speeds, workers, usize::MAX, sizes, Cost::default());
+                let ratio = run.nanos / lower_bound(&speeds, workers, sizes);
                 // The bound cannot be met where a long file needs a narrow kernel, or where lanes
                 // outnumber files.
                 let plain = workers <= 2 && sizes.iter().all(|size| *size == sizes[0]);
                 let allowed = if plain { 1.02 } else { 1.35 };
                 assert!(
                     ratio < allowed,
-                    "{ratio} for {} files on {workers}: {gears:?}",
+                    "{ratio} for {} files on {workers}: {speeds:?}",
                     sizes.len()
                 );
             }
@@ -108,9 +114,9 @@ fn ends_close_to_the_best_possible() {
 #[test]
 fn a_long_file_is_not_slowed_by_short_ones() {
     let sizes = [vec![1024 * MIB], vec![8 * MIB; 100]].concat();
-    for gears in cpus() {
-        let run = simulate(&gears, 2, usize::MAX, &sizes, Cost::default());
-        assert!(run.nanos < 1.02 * sizes[0] as f64 * gears[0].nanos, "{gears:?}");
+    for speeds in cpus() {
+        let run = simulate(&speeds, 2, usize::MAX, &sizes, Cost::default());
+        assert!(run.nanos < 1.02 * sizes[0] as f64 * speeds[0].nanos, "{speeds:?}");
     }
 }
 
@@ -118,24 +124,24 @@ fn a_long_file_is_not_slowed_by_short_ones() {
 fn open_files_stay_within_the_limit() {
     for limit in [1, 5, 128] {
         let run = simulate(&with_avx512(), 64, limit, &[8 * MIB; 3000], Cost::default());
-        assert_eq!(run.most_open, limit);
+        assert_eq!(run.max_open, limit);
     }
 }
 
 #[test]
 fn slow_or_crowded_decoders_get_few_lanes_and_few_open_files() {
-    let run = |nanos, crowding| {
-        simulate(&with_avx512(), 2, 64, &[8 * MIB; 128], Cost { nanos, crowding })
+    let run = |nanos, contention| {
+        simulate(&with_avx512(), 2, 64, &[8 * MIB; 128], Cost { nanos, contention })
     };
     assert_eq!(run(0.0, 0.0).widest, 16);
     assert!((2..=4).contains(&run(3.0, 0.01).widest));
     let slow = run(40.0, 0.03);
-    assert_eq!((slow.widest, slow.most_open), (1, 4));
+    assert_eq!((slow.widest, slow.max_open), (1, 4));
 }
 
 #[test]
 fn long_compressed_files_are_finished_one_after_another() {
-    let cost = Cost { nanos: 6.0, crowding: 0.0 };
+    let cost = Cost { nanos: 6.0, contention: 0.0 };
     let run = simulate(&with_avx512(), 1, 64, &[2048 * MIB; 8], cost);
-    assert!(run.most_open <= 2, "{}", run.most_open);
+    assert!(run.max_open <= 2, "{}", run.max_open);
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 /// Skips a given number of bytes, and then collects a part of a given length.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Gather {
+pub struct PartBuffer {
     skip: u64,
     wanted: usize,
     bytes: Vec<u8>,
@@ -15,9 +15,9 @@ pub struct Gather {
     pub position: u64,
 }
 
-impl Gather {
-    pub fn new(wanted: usize) -> Gather {
-        Gather { wanted, ..Gather::default() }
+impl PartBuffer {
+    pub fn new(wanted: usize) -> PartBuffer {
+        PartBuffer { wanted, ..PartBuffer::default() }
     }
 
     /// Starts the next part. Memory is allocated as input arrives, so a false length costs nothing.

@@ -1,7 +1,13 @@
-//! The constants of FIPS 180-4.
+//! The sizes and constants of SHA-256, from FIPS 180-4.
+
+/// The bytes that one step of SHA-256 consumes.
+pub const BLOCK: usize = 64;
+
+pub type Block = [u8; BLOCK];
+pub type State = [u32; 8];
 
 /// Section 5.3.3: the state before any input.
-pub const INITIAL_STATE: [u32; 8] = [
+pub const INITIAL_STATE: State = [
     0x6a09e667, 0xbb67ae85, 0x3c6ef372, 0xa54ff53a, 0x510e527f, 0x9b05688c, 0x1f83d9ab, 0x5be0cd19,
 ];
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 
-use crate::LoadError;
+use crate::load::LoadError;
 
 /// A kind of compression.
 #[derive(Clone, Copy)]
@@ -14,14 +14,14 @@ pub enum Packing {
 
 /// Compresses the pieces into one member or frame, with a checksum and without a timestamp.
 pub fn pack<E: From<io::Error>, P: AsRef<[u8]>>(
-    packing: Packing,
+    compression: Packing,
     mut pieces: impl Iterator<Item = Result<P, E>>,
 ) -> Result<Vec<u8>, E> {
     let mut fill = |sink: &mut dyn Write| {
         pieces.try_for_each(|piece| Ok::<_, E>(sink.write_all(piece?.as_ref())?))
     };
     // The output is mostly incompressible digests, so higher levels gain little.
-    Ok(match packing {
+    Ok(match compression {
         Packing::Gzip => {
             let mut encoder =
                 flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(2));
@@ -38,9 +38,9 @@ pub fn pack<E: From<io::Error>, P: AsRef<[u8]>>(
 }
 
 /// Decompresses all members or frames, but gives no more than `limit` bytes.
-pub fn unpack(packing: Packing, bytes: &[u8], limit: u64) -> Result<Vec<u8>, LoadError> {
+pub fn unpack(compression: Packing, bytes: &[u8], limit: u64) -> Result<Vec<u8>, LoadError> {
     let mut plain = Vec::new();
-    let read = match packing {
+    let read = match compression {
         Packing::Gzip => {
             flate2::bufread::MultiGzDecoder::new(bytes).take(limit).read_to_end(&mut plain)
         }

@@ -14,7 +14,7 @@ use crate::task::{Cancel, Task, map_in_parallel};
 
 /// What is known about a regular file before it is opened.
 #[derive(Clone, Copy)]
-pub struct Surveyed {
+pub struct FileStat {
     /// The index of the file's path in the batch.
     pub index: usize,
     pub stamp: Stamp,
@@ -24,41 +24,41 @@ pub struct Surveyed {
 }
 
 /// Chooses how many requests to have in flight, from the file system of the first path.
-pub(super) fn depth_for(paths: &[PathBuf], threads: usize, io_depth: Option<usize>) -> usize {
+pub(super) fn io_depth_for(paths: &[PathBuf], threads: usize, io_depth: Option<usize>) -> usize {
     let remote = || paths.len() > 1 && sys::is_remote(&paths[0]);
     let depth = io_depth.unwrap_or_else(|| sys::default_io_depth(threads, remote()));
     depth.min(sys::open_file_budget())
 }
 
-fn regular(path: &Path) -> Result<Metadata, FileError> {
+fn regular_metadata(path: &Path) -> Result<Metadata, FileError> {
     require_regular(path.metadata()?)
 }
 
 /// Gets up-to-date metadata. NFS answers `stat` from a cache that may be a minute old, but asks the
 /// server on `open`.
-pub(super) fn opened(path: &Path) -> Result<Metadata, FileError> {
+pub(super) fn fresh_metadata(path: &Path) -> Result<Metadata, FileError> {
     Ok(File::open(path)?.metadata()?)
 }
 
 /// Calls `stat` on the paths at these indices. Returns the regular files in order, and the index
 /// and error of every other path.
-pub fn survey(
+pub fn stat_files(
     paths: &[PathBuf],
-    places: &[usize],
+    indices: &[usize],
     depth: usize,
     cancel: &Cancel,
-) -> (Vec<Surveyed>, Vec<(usize, FileError)>) {
-    let found = map_in_parallel(places, depth, cancel, |index| {
-        regular(&paths[*index]).map(|file| (Stamp::of(&file), file.dev()))
+) -> (Vec<FileStat>, Vec<(usize, FileError)>) {
+    let found = map_in_parallel(indices, depth, cancel, |index| {
+        regular_metadata(&paths[*index]).map(|file| (Stamp::of(&file), file.dev()))
     });
     let (mut files, mut failed) = (Vec::with_capacity(found.len()), Vec::new());
     let mut devices: HashMap<u64, (bool, bool), foldhash::fast::FixedState> = HashMap::default();
-    for (&index, found) in places.iter().zip(found) {
+    for (&index, found) in indices.iter().zip(found) {
         match found {
             Ok((stamp, device)) => {
                 let kind = || (sys::is_remote(&paths[index]), sys::is_in_memory(&paths[index]));
                 let (remote, in_memory) = *devices.entry(device).or_insert_with(kind);
-                files.push(Surveyed { index, stamp, device, remote, in_memory });
+                files.push(FileStat { index, stamp, device, remote, in_memory });
             }
             Err(error) => failed.push((index, error)),
         }
@@ -74,8 +74,8 @@ pub fn sizes(
     io_depth: Option<usize>,
 ) -> io::Result<Task<Vec<Result<u64, FileError>>>> {
     Task::spawn(move |cancel| {
-        map_in_parallel(&paths, depth_for(&paths, threads, io_depth), cancel, |path| {
-            let size = regular(path)?.len();
+        map_in_parallel(&paths, io_depth_for(&paths, threads, io_depth), cancel, |path| {
+            let size = regular_metadata(path)?.len();
             if open {
                 File::open(path)?;
             }

@@ -8,22 +8,22 @@ use crate::simd::{BlockVisitor, Classes, visit_blocks};
 pub struct Totals {
     pub records: u64,
     /// The number of records that hold nothing but delimiters.
-    pub hollow: u64,
+    pub delimiter_only: u64,
     pub ends_in_quotes: bool,
     /// Whether the count could differ because quoting is invalid.
-    pub doubtful_quoting: bool,
+    pub ambiguous_quoting: bool,
     /// Whether the quoting was invalid, so that lines were counted instead.
     pub quotes_are_text: bool,
     pub last_byte: u8,
     /// The number of delimiters outside quotes. None if quotes turned out to be plain text.
     pub delimiters: Option<u64>,
     /// The number of delimiters in the last record, if no line break ends it.
-    pub unended: Option<u64>,
+    pub unterminated: Option<u64>,
 }
 
 /// Counts the records of input that arrives in pieces.
 #[derive(Serialize, Deserialize)]
-pub struct Records {
+pub struct RecordCounter {
     delimiter: u8,
     /// Bytes that do not yet fill a block.
     partial: Vec<u8>,
@@ -42,7 +42,7 @@ struct State {
     after_record: u64,
     after_only_delimiters: u64,
     records: u64,
-    hollow: u64,
+    delimiter_only: u64,
     delimiters: u64,
     delimiters_in_ended_records: u64,
     /// Not zero if text has followed a closing quote.
@@ -59,13 +59,13 @@ struct Unquoted {
     closed: u64,
 }
 
-impl Records {
+impl RecordCounter {
     /// With `quotes_may_be_text`, a file whose quoting is invalid is counted by its lines.
-    pub fn new(delimiter: u8, quotes_may_be_text: bool) -> Records {
+    pub fn new(delimiter: u8, quotes_may_be_text: bool) -> RecordCounter {
         let unquoted =
             quotes_may_be_text.then_some(Unquoted { after_break: 1, ..Unquoted::default() });
         let state = State { after_boundary: 1, after_record: 1, unquoted, ..State::default() };
-        Records { delimiter, partial: Vec::new(), last_byte: b'\n', state }
+        RecordCounter { delimiter, partial: Vec::new(), last_byte: b'\n', state }
     }
 
     pub fn update(&mut self, mut bytes: &[u8]) {
@@ -90,33 +90,36 @@ impl Records {
         self.partial.resize(64, self.delimiter);
         let state = visit_blocks(self.partial.as_chunks().0, self.delimiter, self.state);
 
-        let unended = !matches!(self.last_byte, b'\n' | b'\r');
+        let unterminated = !matches!(self.last_byte, b'\n' | b'\r');
         let (ends_in_quotes, bad_quoting) = (state.quoted != 0, state.bad_quoting != 0);
         let delimiters = (!ends_in_quotes).then(|| state.delimiters - filler);
         let totals = Totals {
-            records: state.records + u64::from(unended),
-            hollow: state.hollow + (u64::from(unended) & state.after_only_delimiters),
+            records: state.records + u64::from(unterminated),
+            delimiter_only: state.delimiter_only
+                + (u64::from(unterminated) & state.after_only_delimiters),
             ends_in_quotes,
-            doubtful_quoting: bad_quoting,
+            ambiguous_quoting: bad_quoting,
             quotes_are_text: false,
             last_byte: self.last_byte,
             delimiters,
-            unended: delimiters.filter(|_| unended).map(|n| n - state.delimiters_in_ended_records),
+            unterminated: delimiters
+                .filter(|_| unterminated)
+                .map(|n| n - state.delimiters_in_ended_records),
         };
         let Some(unquoted) = state.unquoted else { return totals };
         // If cells were quoted correctly up to an abrupt end, the file was truncated.
-        let cut = unended && unquoted.closed != 0;
-        if !(bad_quoting || ends_in_quotes && !cut) {
+        let truncated = unterminated && unquoted.closed != 0;
+        if !(bad_quoting || ends_in_quotes && !truncated) {
             return totals;
         }
-        let records = unquoted.lines + u64::from(unended);
+        let records = unquoted.lines + u64::from(unterminated);
         Totals {
             records,
             ends_in_quotes: false,
-            doubtful_quoting: records != totals.records,
+            ambiguous_quoting: records != totals.records,
             quotes_are_text: true,
             delimiters: None,
-            unended: None,
+            unterminated: None,
             ..totals
         }
     }
@@ -160,7 +163,7 @@ impl BlockVisitor for State {
         if run_starts != 0 {
             // Adding one at the start of a run of delimiters carries to the byte after the run.
             let (carried, ran_on) = delimiters.overflowing_add(run_starts);
-            self.hollow += u64::from((carried & ends).count_ones());
+            self.delimiter_only += u64::from((carried & ends).count_ones());
             self.after_only_delimiters = u64::from(ran_on);
         }
 

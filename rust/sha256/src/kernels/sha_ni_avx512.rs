@@ -12,8 +12,9 @@ use std::arch::asm;
 use std::array;
 
 use super::avx512::Schedule;
+use super::prefetch::prefetch_after;
 use super::sha_ni::{self, Packed, pack, unpack};
-use super::{Block, State, prefetch_after};
+use crate::constants::{Block, State};
 
 /// AVX-512 is not enabled here, so `fill` stays a call and clears the upper halves of the registers
 /// on its return. The SHA instructions are slow while those are in use.

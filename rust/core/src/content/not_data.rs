@@ -1,6 +1,7 @@
 //! Recognises files that are not the data that their names promise, such as Git LFS pointers and
 //! error pages saved by a failed download.
 
+use super::head::HEAD_BYTES;
 use crate::problem::{Problem, ProblemKind};
 
 const FETCH_AGAIN: &str = "check the address and the credentials, and download the file again";
@@ -25,7 +26,7 @@ const ERROR_BODIES: &[&str] = &[
 ];
 
 /// The beginnings of one-line error and redirect replies, in lower case.
-const ERROR_OPENINGS: &[&str] = &[
+const ERROR_PREFIXES: &[&str] = &[
     "access to dataset ",
     "access to model ",
     "found. redirecting to ",
@@ -33,27 +34,25 @@ const ERROR_OPENINGS: &[&str] = &[
     "temporary redirect. redirecting to ",
 ];
 
-pub fn not_data(what: impl std::fmt::Display, remedy: &str) -> Problem {
+/// The problem of a file that holds `what` instead of the expected data.
+pub fn problem(what: impl std::fmt::Display, remedy: &str) -> Problem {
     Problem::new(ProblemKind::NotData, format_args!("the file holds {what}"), remedy)
 }
 
 /// Fails for a Git LFS pointer. If the file is named as a shard, also fails for a web page, an
 /// error reply or macOS metadata.
-pub fn require_data(head: &[u8], named_as_data: bool) -> Result<(), Problem> {
+pub fn require_data(head: &[u8], is_shard_name: bool) -> Result<(), Problem> {
     if head.starts_with(b"version https://git-lfs.github.com/spec/")
         || head.starts_with(b"version https://hawser.github.com/spec/")
     {
         let cause = "the file is a Git LFS pointer, not the data";
         return Err(Problem::new(ProblemKind::LfsPointer, cause, "run `git lfs pull`"));
     }
-    if !named_as_data {
+    if !is_shard_name {
         return Ok(());
     }
     if head.starts_with(b"\x00\x05\x16\x07") {
-        return Err(not_data(
-            "macOS attributes (AppleDouble)",
-            "leave it out with --exclude '._*'",
-        ));
+        return Err(problem("macOS attributes (AppleDouble)", "leave it out with --exclude '._*'"));
     }
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii();
     let begins = |start: &str| begins_with(text, start);
@@ -61,11 +60,11 @@ pub fn require_data(head: &[u8], named_as_data: bool) -> Result<(), Problem> {
     if ["<!doctype html", "<html", "<head>"].into_iter().any(begins)
         || (begins("<!--") || begins("<?xml")) && holds("<html")
     {
-        Err(not_data("a web page, such as a sign-in or error page", FETCH_AGAIN))
+        Err(problem("a web page, such as a sign-in or error page", FETCH_AGAIN))
     } else if begins("<Error>") || begins("<?xml") && holds("<Error>") {
-        Err(not_data("an object store's error reply", FETCH_AGAIN))
-    } else if head.len() < super::HEAD && is_error_message(text) {
-        Err(not_data("a server's error message", FETCH_AGAIN))
+        Err(problem("an object store's error reply", FETCH_AGAIN))
+    } else if head.len() < HEAD_BYTES && is_error_message(text) {
+        Err(problem("a server's error message", FETCH_AGAIN))
     } else {
         Ok(())
     }
@@ -84,7 +83,7 @@ fn is_error_message(text: &[u8]) -> bool {
     let keys = [r#"{"error":"#, r#"{"message":"#, r#"{"detail":"#];
     let message = keys.into_iter().find_map(member).unwrap_or(text);
     ERROR_BODIES.iter().any(|body| message.eq_ignore_ascii_case(body.as_bytes()))
-        || ERROR_OPENINGS.iter().any(|start| begins_with(message, start))
+        || ERROR_PREFIXES.iter().any(|start| begins_with(message, start))
             && !message.contains(&b'\n')
 }
 
@@ -109,7 +108,7 @@ pub fn is_binary(head: &[u8]) -> bool {
 pub fn require_no_archive(head: &[u8], format: &str) -> Result<(), Problem> {
     if head.starts_with(b"PK\x03\x04") {
         let what = format_args!("a zip archive or workbook, not {format}");
-        return Err(not_data(what, "unpack or export it"));
+        return Err(problem(what, "unpack or export it"));
     }
     Ok(())
 }
@@ -125,7 +124,7 @@ pub fn require_structured_text(head: &[u8], format: &str) -> Result<(), Problem>
         Err(Problem::truncated("the file begins with zeros, as space does that was never filled"))
     } else if is_binary(&head[..written]) {
         let what = format_args!("binary data, or UTF-16 with no byte order mark, not {format}");
-        Err(not_data(what, "save it as UTF-8, or rename it to match"))
+        Err(problem(what, "save it as UTF-8, or rename it to match"))
     } else {
         Ok(())
     }

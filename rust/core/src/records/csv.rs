@@ -2,14 +2,11 @@
 
 use std::collections::TryReserveError;
 
-use super::layout::{self, Expected};
-use super::{FIRST_SAMPLE, LARGEST_SAMPLE};
+use super::batch::{Cells, Records};
 use crate::error::try_copy;
-use crate::records::Records;
+use crate::formats::csv::layout::{self, Expected, FIRST_SAMPLE_BYTES, MAX_SAMPLE_BYTES};
 
-pub type Cells = Vec<Vec<u8>>;
-
-pub struct Rows {
+pub struct CsvSplitter {
     delimiter: u8,
     /// The length of the title above the table, until it has been skipped.
     title: usize,
@@ -18,29 +15,29 @@ pub struct Rows {
     /// Whether quotes are ordinary characters. For tab-separated text this is None until the caller
     /// sets it, because only the whole file can tell.
     pub quotes_are_text: Option<bool>,
-    met_quote: bool,
+    saw_quote: bool,
     /// The number of line breaks so far. CRLF counts as one.
     breaks: u64,
     after_return: bool,
 }
 
-impl Rows {
+impl CsvSplitter {
     /// Returns None if `start` is too short to infer the layout. It uses the same sample sizes as
     /// the counter, so that the two agree.
-    pub fn new(start: &[u8], whole: bool, named_tsv: bool, header: bool) -> Option<Rows> {
+    pub fn new(start: &[u8], whole: bool, named_tsv: bool, header: bool) -> Option<CsvSplitter> {
         let expected = Expected { delimiter: if named_tsv { b'\t' } else { b',' }, header };
-        let mut sizes = std::iter::successors(Some(FIRST_SAMPLE), |size| Some(size * 4))
+        let mut sizes = std::iter::successors(Some(FIRST_SAMPLE_BYTES), |size| Some(size * 4))
             .take_while(|size| *size <= start.len());
         let layout = sizes
-            .find_map(|size| layout::sniff(&start[..size], size == LARGEST_SAMPLE, expected))
+            .find_map(|size| layout::sniff(&start[..size], size == MAX_SAMPLE_BYTES, expected))
             .or_else(|| layout::sniff(start, true, expected).filter(|_| whole))?;
-        Some(Rows {
+        Some(CsvSplitter {
             delimiter: layout.delimiter,
             title: layout.start,
             awaits_names: header,
             names: Vec::new(),
             quotes_are_text: (!named_tsv && layout.delimiter != b'\t').then_some(false),
-            met_quote: false,
+            saw_quote: false,
             breaks: 0,
             after_return: false,
         })
@@ -48,22 +45,22 @@ impl Rows {
 
     /// Whether splitting has stopped at a quote because `quotes_are_text` is not known.
     pub fn needs_quoting(&self) -> bool {
-        self.met_quote && self.quotes_are_text.is_none()
+        self.saw_quote && self.quotes_are_text.is_none()
     }
 
-    /// Adds complete rows to `found`, up to `most`. Returns the number of bytes consumed.
+    /// Adds complete rows to `found`, up to `limit`. Returns the number of bytes consumed.
     pub fn split(
         &mut self,
         text: &[u8],
         ended: bool,
-        most: usize,
+        limit: usize,
         found: &mut Records,
     ) -> Result<usize, TryReserveError> {
         let mut used = std::mem::take(&mut self.title);
-        self.pass(&text[..used]);
-        while found.lines.len() < most {
+        self.count_line_breaks(&text[..used]);
+        while found.lines.len() < limit {
             let gap = text[used..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-            self.pass(&text[used..used + gap]);
+            self.count_line_breaks(&text[used..used + gap]);
             used += gap;
             let mut end = used;
             let Some(cells) = self.row(text, &mut end)? else { break };
@@ -76,7 +73,7 @@ impl Rows {
                 found.rows.push(cells);
                 found.lines.push(self.breaks + 1);
             }
-            self.pass(&text[used..end]);
+            self.count_line_breaks(&text[used..end]);
             used = end;
         }
         Ok(used)
@@ -88,7 +85,7 @@ impl Rows {
         loop {
             let rest = &text[*at..];
             let is_quoted = rest.starts_with(b"\"");
-            self.met_quote |= is_quoted;
+            self.saw_quote |= is_quoted;
             if is_quoted && self.quotes_are_text.is_none() {
                 return Ok(None);
             }
@@ -99,14 +96,14 @@ impl Rows {
                 *at += cell.len();
                 try_copy(cell)?
             } else {
-                let (mut cell, mut room) = (Vec::new(), Ok(()));
+                let (mut cell, mut reserved) = (Vec::new(), Ok(()));
                 layout::cell_parts(text, at, self.delimiter, |part| {
                     match cell.try_reserve(part.len()) {
                         Ok(()) => cell.extend_from_slice(part),
-                        Err(error) => room = Err(error),
+                        Err(error) => reserved = Err(error),
                     }
                 });
-                room.map(|()| cell)?
+                reserved.map(|()| cell)?
             });
             if text.get(*at) != Some(&self.delimiter) {
                 return Ok(Some(cells));
@@ -115,7 +112,7 @@ impl Rows {
         }
     }
 
-    fn pass(&mut self, text: &[u8]) {
+    fn count_line_breaks(&mut self, text: &[u8]) {
         for at in memchr::memchr2_iter(b'\r', b'\n', text) {
             let after_return = if at == 0 { self.after_return } else { text[at - 1] == b'\r' };
             self.breaks += u64::from(!(text[at] == b'\n' && after_return));

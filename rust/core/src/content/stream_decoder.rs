@@ -1,34 +1,37 @@
 //! Decompresses and decodes a file for a reader, and counts its rows at the same time.
 
-use super::name::Claim;
+use super::analyser::{Analyser, Stage};
+use super::head::HEAD_BYTES;
+use super::name::NameClaim;
 use super::payload::Payload;
-use super::{Content, Depth, Ends, HEAD, ReadOptions, Stage};
+use super::tail::TailAccess;
 use crate::codecs::{Codec, Decoder};
-use crate::formats::{Count, Failure, Format};
+use crate::error::Failure;
+use crate::formats::{Count, Format};
+use crate::options::{Depth, ReadOptions};
 
 /// The most bytes that one step takes from an uncompressed file.
-const PLAIN_STEP: usize = 256 << 10;
+const PLAIN_STEP_BYTES: usize = 256 << 10;
 
 /// Runs the same layers as an `Analyser`, but also hands the decoded bytes to its caller.
-pub struct Unpacker {
+pub struct StreamDecoder {
     pub codec: Option<&'static Codec>,
     decoder: Option<Box<dyn Decoder>>,
     payload: Payload,
 }
 
-impl Unpacker {
-    /// `start` must hold at least `HEAD` bytes, or the whole file. It is not consumed, so it must
+impl StreamDecoder {
+    /// `start` must hold at least `HEAD_BYTES`, or the whole file. It is not consumed, so it must
     /// also be passed to `step`.
-    pub fn new(claim: Claim, header: bool, start: &[u8]) -> Result<Unpacker, Failure> {
+    pub fn new(claim: NameClaim, header: bool, start: &[u8]) -> Result<StreamDecoder, Failure> {
         let options = ReadOptions { depth: Depth::Rows, header };
-        let (ends, stage) = (Ends::Streamed, Stage::Settled(None));
-        let mut content = Content { claim, options, ends, codec: None, misnamed: None, stage };
-        let (decoder, payload) = match content.recognise(&start[..start.len().min(HEAD)])? {
-            Stage::Packed(decoder, payload) => (Some(decoder), payload),
+        let mut analyser = Analyser::with_claim(claim, options, TailAccess::Streamed);
+        let (decoder, payload) = match analyser.recognise(&start[..start.len().min(HEAD_BYTES)])? {
+            Stage::Compressed(decoder, payload) => (Some(decoder), payload),
             Stage::Plain(payload) => (None, payload),
-            Stage::Sniffing(_) | Stage::Settled(_) => unreachable!("rows are asked for"),
+            Stage::Sniffing(_) | Stage::Done(_) => unreachable!("rows are asked for"),
         };
-        Ok(Unpacker { codec: content.codec, decoder, payload })
+        Ok(StreamDecoder { codec: analyser.codec, decoder, payload })
     }
 
     /// Decodes a bounded amount from `input` to `output`. Returns false if it needs more input.
@@ -43,7 +46,7 @@ impl Unpacker {
             }),
             None => {
                 let piece;
-                (piece, *input) = input.split_at(input.len().min(PLAIN_STEP));
+                (piece, *input) = input.split_at(input.len().min(PLAIN_STEP_BYTES));
                 self.payload.update(piece);
                 stopped = !piece.is_empty();
                 Ok(())

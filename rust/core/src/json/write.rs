@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::plain_text_length;
+use super::validator::plain_text_length;
 
 /// A column, in Arrow's layout.
 pub struct Array<'a> {
@@ -41,40 +41,40 @@ pub fn write_rows(array: &Array, rows: usize, out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
-fn bit(bits: &[u8], place: usize) -> Option<bool> {
-    Some(bits.get(place / 8)? >> (place % 8) & 1 == 1)
+fn bit(bits: &[u8], position: usize) -> Option<bool> {
+    Some(bits.get(position / 8)? >> (position % 8) & 1 == 1)
 }
 
-fn number(numbers: &[u8], place: usize) -> Option<i64> {
-    numbers.as_chunks().0.get(place).copied().map(i64::from_ne_bytes)
+fn number(numbers: &[u8], position: usize) -> Option<i64> {
+    numbers.as_chunks().0.get(position).copied().map(i64::from_ne_bytes)
 }
 
 impl Array<'_> {
     fn write(&self, row: usize, out: &mut Vec<u8>) -> Option<()> {
-        let place = self.offset + row;
-        if !self.valid.is_empty() && !bit(self.valid, place)? {
+        let position = self.offset + row;
+        if !self.valid.is_empty() && !bit(self.valid, position)? {
             out.extend_from_slice(b"null");
             return Some(());
         }
         match &self.values {
             Values::Bools(bits) => {
-                out.extend_from_slice(if bit(bits, place)? { b"true" } else { b"false" });
+                out.extend_from_slice(if bit(bits, position)? { b"true" } else { b"false" });
             }
             Values::Integers(numbers) => {
-                out.extend(itoa::Buffer::new().format(number(numbers, place)?).as_bytes());
+                out.extend(itoa::Buffer::new().format(number(numbers, position)?).as_bytes());
             }
             Values::Texts(offsets, bytes) => {
-                let text = bytes.get(self.span(offsets, place)?)?;
+                let text = bytes.get(self.span(offsets, position)?)?;
                 push_quoted(simdutf8::basic::from_utf8(text).ok()?.as_bytes(), out);
             }
-            Values::Scattered(texts) => match texts.get(place)? {
+            Values::Scattered(texts) => match texts.get(position)? {
                 Some(text) => push_quoted(text, out),
                 None => out.extend_from_slice(b"null"),
             },
-            Values::Written(texts) => out.extend_from_slice(texts.get(place)?),
+            Values::Written(texts) => out.extend_from_slice(texts.get(position)?),
             Values::Lists(offsets, items) => {
                 out.push(b'[');
-                for (index, item) in self.span(offsets, place)?.enumerate() {
+                for (index, item) in self.span(offsets, position)?.enumerate() {
                     out.extend((index > 0).then_some(b','));
                     items.write(item, out)?;
                 }
@@ -94,10 +94,10 @@ impl Array<'_> {
         Some(())
     }
 
-    fn span(&self, offsets: &[u8], place: usize) -> Option<Range<usize>> {
+    fn span(&self, offsets: &[u8], position: usize) -> Option<Range<usize>> {
         let first = number(offsets, self.offset)?;
-        let at = |place| usize::try_from(number(offsets, place)?.checked_sub(first)?).ok();
-        Some(at(place)?..at(place + 1)?)
+        let at = |position| usize::try_from(number(offsets, position)?.checked_sub(first)?).ok();
+        Some(at(position)?..at(position + 1)?)
     }
 }
 

@@ -1,0 +1,196 @@
+//! The outer layer of a file: recognises its compression, and passes the decompressed bytes to a
+//! `Payload`.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::head::{HEAD_BYTES, Head};
+use super::name::NameClaim;
+use super::payload::{self, Payload};
+use super::tail::TailAccess;
+use super::{encoding, not_data};
+use crate::codecs::{self, Codec, Decoder, DecoderSize};
+use crate::error::{Failure, FileError};
+use crate::formats::{self, Column, Count, Tail};
+use crate::options::{Depth, ReadOptions};
+use crate::problem::Problem;
+
+/// A description of a shard's content.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Summary {
+    /// The media type, inside any compression.
+    pub media_type: &'static str,
+    /// The compression around the whole file.
+    pub compression: Option<&'static str>,
+    /// None if the format has no rows, or the shard is damaged.
+    pub rows: Option<u64>,
+    /// The top-level columns, for formats that declare them.
+    pub columns: Option<Arc<[Column]>>,
+    /// Why the shard cannot be trusted.
+    pub problem: Option<Problem>,
+    /// A warning for the user about a choice that was made in counting.
+    pub note: Option<String>,
+}
+
+/// The media type of every format whose rows we do not count.
+pub const OTHER_MEDIA_TYPE: &str = "application/octet-stream";
+
+/// Called with the decoder's memory use after each piece of output. Returning false abandons the
+/// file, and its summary must then be discarded.
+pub type OnOutput<'a> = &'a mut dyn FnMut(DecoderSize) -> bool;
+
+/// Takes a file's bytes in pieces, and produces its `Summary`.
+pub struct Analyser {
+    claim: NameClaim,
+    options: ReadOptions,
+    tail_access: TailAccess,
+    pub(super) codec: Option<&'static Codec>,
+    /// Set if the file's name disagrees with its compression.
+    misnamed: Option<Problem>,
+    stage: Stage,
+}
+
+pub(super) enum Stage {
+    /// Waiting for enough bytes to recognise the compression.
+    Sniffing(Head),
+    Plain(Payload),
+    Compressed(Box<dyn Decoder>, Payload),
+    /// The result is known, so the remaining bytes are ignored.
+    Done(Option<Failure>),
+}
+
+impl Analyser {
+    pub fn new(path: &Path, options: ReadOptions, tail_access: TailAccess) -> Analyser {
+        Analyser::with_claim(NameClaim::of(path), options, tail_access)
+    }
+
+    pub(super) fn with_claim(
+        claim: NameClaim,
+        options: ReadOptions,
+        tail_access: TailAccess,
+    ) -> Analyser {
+        let stage = Stage::Sniffing(Head::default());
+        Analyser { claim, options, tail_access, codec: None, misnamed: None, stage }
+    }
+
+    pub fn update(&mut self, bytes: &[u8], on_output: OnOutput) {
+        match &mut self.stage {
+            Stage::Sniffing(head) => {
+                if let Some((head, rest)) = head.fill(bytes) {
+                    self.begin(&head, on_output);
+                    self.update(rest, on_output);
+                }
+            }
+            Stage::Plain(payload) => payload.update(bytes),
+            Stage::Compressed(decoder, payload) => {
+                let mut abandoned = false;
+                let decoded = decoder.feed(&mut { bytes }, &mut |output, size| {
+                    payload.update(output);
+                    abandoned = !on_output(size);
+                    !abandoned
+                });
+                if decoded.is_err() || abandoned {
+                    self.stage = Stage::Done(decoded.err());
+                }
+            }
+            Stage::Done(_) => {}
+        }
+    }
+
+    /// Serialises the state for `restore`. Returns None inside compressed data, because decoders
+    /// cannot be saved.
+    pub fn save(&self) -> Option<Vec<u8>> {
+        match &self.stage {
+            Stage::Plain(payload) => payload.save(),
+            Stage::Done(_) if self.codec.is_none() || self.options.depth == Depth::Surface => {
+                Some(Vec::new())
+            }
+            _ => None,
+        }
+    }
+
+    /// Brings a new analyser to the saved state, given the file's first bytes.
+    pub fn restore(mut self, head: &[u8; HEAD_BYTES], saved: &[u8]) -> Option<Analyser> {
+        self.update(head, &mut |_| true);
+        if let Stage::Plain(payload) = &mut self.stage {
+            payload.restore(saved)?;
+        }
+        Some(self)
+    }
+
+    /// Ends the input. `file` is required if the analyser was created with `TailAccess::Seekable`.
+    pub fn finish(mut self, file: Option<&dyn Tail>) -> Result<Summary, FileError> {
+        if let Stage::Sniffing(Head(head)) = &mut self.stage {
+            let head = std::mem::take(head);
+            self.begin(&head, &mut |_| true);
+        }
+        let (format, counted) = match self.stage {
+            Stage::Plain(payload) => payload.finish(file),
+            Stage::Compressed(mut decoder, payload) => match decoder.finish() {
+                Ok(()) => payload.finish(None),
+                Err(problem) => (self.claim.format, Err(problem.into())),
+            },
+            Stage::Done(Some(failure)) => (self.claim.format, Err(failure)),
+            Stage::Done(None) | Stage::Sniffing(_) => (self.claim.format, Ok(Count::default())),
+        };
+        let count = match counted {
+            Ok(count) => Count { problem: self.misnamed.or(count.problem), ..count },
+            Err(Failure::Problem(problem)) => Count { problem: Some(problem), ..Count::default() },
+            Err(Failure::File(error)) => return Err(error),
+        };
+        Ok(Summary {
+            media_type: format.map_or(OTHER_MEDIA_TYPE, |format| format.media_type),
+            compression: self.codec.map(|codec| codec.name),
+            rows: count.rows,
+            columns: count.columns.map(Arc::from),
+            problem: count.problem,
+            note: count.note,
+        })
+    }
+
+    fn begin(&mut self, head: &[u8], on_output: OnOutput) {
+        self.stage =
+            self.recognise(head).unwrap_or_else(|problem| Stage::Done(Some(problem.into())));
+        self.update(head, on_output);
+    }
+
+    /// Chooses the next stage from the file's first bytes.
+    pub(super) fn recognise(&mut self, head: &[u8]) -> Result<Stage, Problem> {
+        let claim = self.claim;
+        not_data::require_data(head, claim.expects_data())?;
+        self.codec = codecs::recognise(head, claim.codec);
+        match (self.codec, claim.codec) {
+            (Some(found), claimed) => {
+                let named =
+                    claimed.map(|codec| codec.name).or(claim.format.map(|format| format.name));
+                let wrong_name = named.filter(|name| *name != found.name);
+                self.misnamed = wrong_name.map(|name| Problem::misnamed(found.name, name));
+                if self.options.depth == Depth::Surface {
+                    return Ok(Stage::Done(None));
+                }
+                let payload = Payload::new(claim, self.options, TailAccess::Streamed);
+                return Ok(Stage::Compressed((found.decoder)(), payload));
+            }
+            (None, Some(claimed)) => self.misnamed = diagnose_missing_signature(head, claimed)?,
+            (None, None) => {}
+        }
+        Ok(Stage::Plain(Payload::new(claim, self.options, self.tail_access)))
+    }
+}
+
+/// Diagnoses a file that has a codec's suffix but not its signature. The problem is an `Err` if the
+/// file cannot be counted, and an `Ok` if only its name is wrong.
+fn diagnose_missing_signature(head: &[u8], claimed: &Codec) -> Result<Option<Problem>, Problem> {
+    let name = claimed.name;
+    let format = payload::by_signature(head);
+    if claimed.may_begin_with(head) {
+        Err(claimed.truncated())
+    } else if format.is_some_and(|format| format.name == formats::PARQUET_NAME) {
+        // pandas suggests names like `x.parquet.gzip`, where the suffix is the codec of the pages.
+        Ok(None)
+    } else if format.is_none() && not_data::is_binary(&encoding::Decoder::preview(head)) {
+        Err(Problem::corrupt(format_args!("the file does not begin as {name} does")))
+    } else {
+        Ok(Some(Problem::misnamed("not compressed", name)))
+    }
+}

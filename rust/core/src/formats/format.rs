@@ -1,0 +1,83 @@
+//! The interface that every format implements.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::footer::Tail;
+use super::types::Column;
+use crate::error::Failure;
+use crate::options::ReadOptions;
+use crate::problem::Problem;
+
+/// One file format: how to recognise it, and how to count its rows.
+pub struct Format {
+    /// The name in messages. Formats with the same name are accepted under each other's suffixes.
+    pub name: &'static str,
+    pub suffixes: &'static [&'static str],
+    pub media_type: &'static str,
+    pub shape: Shape,
+    pub counter: fn(ReadOptions) -> Box<dyn Counter>,
+}
+
+/// Whether a format is text or binary, which decides how it is recognised.
+pub enum Shape {
+    /// Recognised by suffix alone. Its counter never sees a byte order mark or UTF-16.
+    Text {
+        /// Whether binary content is a problem.
+        structured: bool,
+    },
+    Binary {
+        /// Whether a file's first kilobyte shows it to be of this format.
+        signature: fn(&[u8]) -> bool,
+        /// Whether the counter reads its `Tail`.
+        has_footer: bool,
+    },
+}
+
+/// Counts the rows of one shard. The result must not depend on how the input is divided.
+pub trait Counter: Resumable + Send + Sync {
+    /// Takes the next bytes. It is not called again after a failure.
+    fn update(&mut self, bytes: &[u8]) -> Result<(), Failure>;
+
+    fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure>;
+}
+
+/// Lets a scan continue from the middle of a file. A counter gets it by deriving serde's traits.
+pub trait Resumable {
+    fn save(&self) -> Option<Vec<u8>>;
+
+    fn restore(&mut self, saved: &[u8]) -> Option<()>;
+}
+
+impl<T: Serialize + DeserializeOwned> Resumable for T {
+    fn save(&self) -> Option<Vec<u8>> {
+        postcard::to_allocvec(self).ok()
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> Option<()> {
+        postcard::from_bytes(saved).ok().map(|restored| *self = restored)
+    }
+}
+
+/// The result of a `Counter`.
+#[derive(Default)]
+pub struct Count {
+    pub rows: Option<u64>,
+    pub columns: Option<Vec<Column>>,
+    /// A problem that does not invalidate the count, such as a wrong suffix.
+    pub problem: Option<Problem>,
+    pub note: Option<String>,
+    /// Whether a table's quoting proved invalid, so that it was counted by its lines.
+    pub quotes_are_text: bool,
+}
+
+impl Count {
+    pub(super) fn of(rows: u64) -> Count {
+        Count { rows: Some(rows), ..Count::default() }
+    }
+
+    /// A result without a row count, with a note that says why.
+    pub(super) fn unknown(why: &str) -> Count {
+        Count { note: Some(format!("no row count: {why}")), ..Count::default() }
+    }
+}
