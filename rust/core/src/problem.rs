@@ -51,7 +51,7 @@ impl Problem {
     }
 
     /// The problem of a file that has zeros where a download never wrote its data.
-    pub(crate) fn unfilled(what: impl Display) -> Self {
+    pub(crate) fn zero_filled(what: impl Display) -> Self {
         Self::truncated(format_args!("{what} runs into zeros, as space does that was never filled"))
     }
 

@@ -15,7 +15,7 @@ pub struct Stamp {
     pub changed: [i64; 2],
 }
 
-/// Linux stamps files from a clock that ticks at least every 10 ms.
+/// Linux stamps files from a clock that ticks at least every 10 ms. This allows three ticks.
 const LOCAL_TICK: Duration = Duration::from_millis(30);
 /// FAT has a resolution of two seconds, and a file server's clock may also lag a little.
 const COARSE_TICK: Duration = Duration::from_secs(3);

@@ -10,7 +10,7 @@ const BYTES_PER_ROUND: usize = 128 << 20;
 const ROUNDS: usize = 9;
 
 fn main() {
-    for engine in Engine::one_per_routine() {
+    for engine in Engine::one_per_variant() {
         let speed = engine.fastest();
         let data = vec![0x5a; speed.lanes * PIECE_BYTES];
         let mut streams = vec![Stream::default(); speed.lanes];

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use crate::constants::{BLOCK, Block, INITIAL_STATE, State};
-use crate::kernels::{MAX_LANES, Routine};
+use crate::kernels::{MAX_LANES, Variant};
 
 /// The blocks that each lane hashes in a round. Few enough to keep calibration under a millisecond.
 const BLOCKS: usize = 32;
@@ -28,36 +28,36 @@ impl KernelSpeed {
     }
 }
 
-/// Returns the speed of each routine, in under a millisecond.
+/// Returns the speed of each variant, in under a millisecond.
 ///
-/// Panics if a routine disagrees with `sha2`, so that a faulty CPU, emulator or compiler stops the
+/// Panics if a variant disagrees with `sha2`, so that a faulty CPU, emulator or compiler stops the
 /// work before it produces a wrong digest.
-pub(crate) fn measure(routines: &[Routine]) -> Vec<KernelSpeed> {
+pub(crate) fn measure(variants: &[Variant]) -> Vec<KernelSpeed> {
     let sample: Vec<Block> = (0..BLOCKS + MAX_LANES)
         .map(|block| std::array::from_fn(|byte| ((block * BLOCK + byte) % 251) as u8))
         .collect();
     let inputs: Vec<&[Block]> = sample.windows(BLOCKS).collect();
     let expected: Vec<State> = inputs.iter().map(|input| reference(input)).collect();
 
-    let mut speeds: Vec<KernelSpeed> = routines
+    let mut speeds: Vec<KernelSpeed> = variants
         .iter()
-        .map(|routine| KernelSpeed {
-            kernel: routine.kernel,
-            lanes: routine.lanes,
+        .map(|variant| KernelSpeed {
+            kernel: variant.kernel,
+            lanes: variant.lanes,
             nanos: f64::MAX,
         })
         .collect();
     for _ in 0..ROUNDS {
-        for (routine, speed) in routines.iter().zip(&mut speeds) {
-            let mut states = vec![INITIAL_STATE; routine.lanes];
+        for (variant, speed) in variants.iter().zip(&mut speeds) {
+            let mut states = vec![INITIAL_STATE; variant.lanes];
             let started = Instant::now();
-            routine.compress(&mut states, &inputs[..routine.lanes]);
+            variant.compress(&mut states, &inputs[..variant.lanes]);
             let nanos = started.elapsed().as_nanos().max(1) as f64 / (BLOCKS * BLOCK) as f64;
             speed.nanos = speed.nanos.min(nanos);
             assert!(
-                states == expected[..routine.lanes],
+                states == expected[..variant.lanes],
                 "the {} SHA-256 kernel gives wrong results on this CPU; set SHARDFLOW_KERNEL=sha2",
-                routine.kernel
+                variant.kernel
             );
         }
     }

@@ -4,7 +4,7 @@ use once_cell::race::OnceBox;
 
 use crate::calibrate::{self, KernelSpeed};
 use crate::constants::{BLOCK, Block, State};
-use crate::kernels::{Kernel, MAX_LANES, Routine};
+use crate::kernels::{Kernel, MAX_LANES, Variant};
 use crate::stream::{Digest, Stream};
 
 /// The input for one lane: a stream, and its next bytes.
@@ -14,8 +14,8 @@ pub type Lane<'a> = (&'a mut Stream, &'a [u8]);
 #[derive(Clone, Debug)]
 pub struct Engine {
     speeds: Vec<KernelSpeed>,
-    /// The fastest routine for each number of streams, indexed by that number minus one.
-    best: [Routine; MAX_LANES],
+    /// The fastest variant for each number of streams, indexed by that number minus one.
+    best: [Variant; MAX_LANES],
 }
 
 impl Engine {
@@ -25,54 +25,54 @@ impl Engine {
         // Unlike `OnceLock`, this never waits, so a fork during the first call cannot hang.
         static AUTO: OnceBox<Engine> = OnceBox::new();
         AUTO.get_or_init(|| {
-            Box::new(Engine::new(Kernel::available().into_iter().flat_map(Kernel::routines)))
+            Box::new(Engine::new(Kernel::available().into_iter().flat_map(Kernel::variants)))
         })
     }
 
     /// An engine that uses only this kernel, even where another would be faster.
     pub fn only(kernel: Kernel) -> Engine {
-        Engine::new(kernel.routines())
+        Engine::new(kernel.variants())
     }
 
     /// An engine for each kernel at each of its widths, for tests and benchmarks.
-    pub fn one_per_routine() -> Vec<Engine> {
-        let routines = Kernel::available().into_iter().flat_map(Kernel::routines);
-        routines.map(|routine| Engine::new([routine])).collect()
+    pub fn one_per_variant() -> Vec<Engine> {
+        let variants = Kernel::available().into_iter().flat_map(Kernel::variants);
+        variants.map(|variant| Engine::new([variant])).collect()
     }
 
-    fn new(routines: impl IntoIterator<Item = Routine>) -> Engine {
-        let routines: Vec<Routine> = routines.into_iter().collect();
+    fn new(variants: impl IntoIterator<Item = Variant>) -> Engine {
+        let variants: Vec<Variant> = variants.into_iter().collect();
         let mut measured: Vec<_> =
-            calibrate::measure(&routines).into_iter().zip(routines).collect();
+            calibrate::measure(&variants).into_iter().zip(variants).collect();
         measured.sort_by(|(a, _), (b, _)| a.lanes.cmp(&b.lanes).then(a.nanos.total_cmp(&b.nanos)));
 
         // More lanes keep more files open and more data in cache, so they must be clearly faster.
         const MIN_SPEEDUP: f64 = 1.04;
-        let mut kept: Vec<(KernelSpeed, Routine)> = Vec::new();
-        for (speed, routine) in measured {
+        let mut kept: Vec<(KernelSpeed, Variant)> = Vec::new();
+        for (speed, variant) in measured {
             let beats = |(last, _): &(KernelSpeed, _)| {
                 speed.rate(MAX_LANES) > last.rate(MAX_LANES) * MIN_SPEEDUP
             };
             if kept.last().is_none_or(beats) {
-                kept.push((speed, routine));
+                kept.push((speed, variant));
             }
         }
 
         let best = std::array::from_fn(|index| {
             let rate = |speed: &KernelSpeed| speed.rate(index + 1);
             let fastest = kept.iter().reduce(|a, b| if rate(&b.0) > rate(&a.0) { b } else { a });
-            fastest.expect("an engine has a routine").1
+            fastest.expect("an engine has a variant").1
         });
         Engine { speeds: kept.into_iter().map(|(speed, _)| speed).collect(), best }
     }
 
-    /// The speeds of the routines that are worth using, narrowest first. With all lanes filled,
+    /// The speeds of the variants that are worth using, narrowest first. With all lanes filled,
     /// each is faster than the one before.
     pub fn gears(&self) -> &[KernelSpeed] {
         &self.speeds
     }
 
-    /// The speed of the routine with the highest throughput, given enough streams.
+    /// The speed of the variant with the highest throughput, given enough streams.
     pub fn fastest(&self) -> KernelSpeed {
         self.speeds[self.speeds.len() - 1]
     }
@@ -122,9 +122,9 @@ impl Engine {
     }
 
     fn compress_alone(&self, state: &mut State, blocks: &[Block]) {
-        let routine = &self.best[0];
+        let variant = &self.best[0];
         let mut states = [*state; MAX_LANES];
-        routine.compress(&mut states[..routine.lanes], &[blocks; MAX_LANES][..routine.lanes]);
+        variant.compress(&mut states[..variant.lanes], &[blocks; MAX_LANES][..variant.lanes]);
         *state = states[0];
     }
 }
@@ -137,15 +137,15 @@ struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// Runs the routine until one of its lanes has no input left. Unused lanes hash a copy of the
+    /// Runs the variant until one of its lanes has no input left. Unused lanes hash a copy of the
     /// first lane's input, and their results are ignored.
-    fn advance(&mut self, routine: &Routine) {
-        let filled = self.busy.min(routine.lanes);
+    fn advance(&mut self, variant: &Variant) {
+        let filled = self.busy.min(variant.lanes);
         let count = self.inputs[..filled].iter().map(|input| input.len()).min().unwrap_or(0);
         let mut taken = [&self.inputs[0][..count]; MAX_LANES];
         for (taken, input) in taken.iter_mut().zip(&mut self.inputs[..filled]) {
             (*taken, *input) = input.split_at(count);
         }
-        routine.compress(&mut self.states[..routine.lanes], &taken[..routine.lanes]);
+        variant.compress(&mut self.states[..variant.lanes], &taken[..variant.lanes]);
     }
 }

@@ -14,7 +14,7 @@ fn report(line: &str) {
 fn engines() -> Vec<(String, Engine)> {
     let label =
         |engine: &Engine| format!("{} x{}", engine.fastest().kernel, engine.fastest().lanes);
-    let alone = Engine::one_per_routine().into_iter().map(|engine| (label(&engine), engine));
+    let alone = Engine::one_per_variant().into_iter().map(|engine| (label(&engine), engine));
     alone.chain([("auto".to_owned(), Engine::auto().clone())]).collect()
 }
 

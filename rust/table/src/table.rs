@@ -182,7 +182,7 @@ impl Table {
     }
 
     /// Whether each path comes after the one before it, so that none is repeated.
-    pub fn is_ascending(&self) -> bool {
+    pub(crate) fn is_ascending(&self) -> bool {
         (1..self.len()).all(|row| self.path(row - 1) < self.path(row))
     }
 

@@ -18,6 +18,7 @@ pub struct Reader(BufReader<File>);
 
 impl Reader {
     pub fn open(path: &Path) -> Option<Reader> {
+        // The buffer is small, because many logs are rejected after their first block.
         Some(Reader(BufReader::with_capacity(512, File::open(path).ok()?)))
     }
 

@@ -138,6 +138,7 @@ impl<'a> Cache<'a> {
         self,
         reused: impl ExactSizeIterator<Item = (Key, &'r Report)>,
     ) -> io::Result<()> {
+        /// Every log is opened at each look-up, so their number must not grow with every run.
         const MAX_LOGS_PER_JOB: usize = 8;
         let earlier: Vec<_> =
             self.logs.iter().filter(|log| log.belongs_to(&self.options.job)).collect();

@@ -20,7 +20,8 @@ pub struct Codec {
     pub encoder: fn() -> std::io::Result<Box<dyn Encoder>>,
 }
 
-/// A rough estimate of the time needed to decode text. Only the scheduler uses it.
+/// A rough estimate of the time needed to decode text. Only the scheduler uses it, to order files
+/// and choose how many run together, so a poor estimate costs speed but changes no result.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     /// Nanoseconds for each compressed byte.

@@ -91,7 +91,7 @@ impl<M: Member + 'static> Members<M> {
         };
         let name = self.codec.name;
         if self.zeros > allowed {
-            return Err(Problem::unfilled(format_args!("the {name} stream")));
+            return Err(Problem::zero_filled(format_args!("the {name} stream")));
         }
         match next {
             Some(byte) if *byte != self.codec.magic[0] && !SKIPPABLE_FIRST_BYTE.contains(byte) => {

@@ -4,11 +4,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::encoding::TextDecoder;
 use super::head::{HEAD_BYTES, Head};
 use super::name::NameClaim;
+use super::not_data;
 use super::payload::{self, Payload};
 use super::tail::TailAccess;
-use super::{encoding, not_data};
 use crate::codecs::{self, Codec, Decoder, DecoderSize};
 use crate::error::{Failure, FileError};
 use crate::formats::{self, Column, Count, Tail};
@@ -188,7 +189,7 @@ fn diagnose_missing_signature(head: &[u8], claimed: &Codec) -> Result<Option<Pro
     } else if format.is_some_and(|format| format.name == formats::PARQUET_NAME) {
         // pandas suggests names like `x.parquet.gzip`, where the suffix is the codec of the pages.
         Ok(None)
-    } else if format.is_none() && not_data::is_binary(&encoding::Decoder::preview(head)) {
+    } else if format.is_none() && not_data::is_binary(&TextDecoder::preview(head)) {
         Err(Problem::corrupt(format_args!("the file does not begin as {name} does")))
     } else {
         Ok(Some(Problem::misnamed("not compressed", name)))

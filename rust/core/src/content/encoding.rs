@@ -6,7 +6,7 @@ use super::not_data;
 use crate::problem::Problem;
 
 /// Converts UTF-16 to UTF-8, and passes text in any 8-bit encoding through unchanged.
-pub enum Decoder {
+pub enum TextDecoder {
     Unchanged,
     Utf16 {
         unit: fn([u8; 2]) -> u16,
@@ -15,18 +15,18 @@ pub enum Decoder {
     },
 }
 
-impl Decoder {
+impl TextDecoder {
     /// Returns the decoder for a file that begins with `head`, and the bytes after the mark.
-    pub fn detect(head: &[u8]) -> Result<(Decoder, &[u8]), Problem> {
-        let utf16 = |unit| Decoder::Utf16 { unit, carried: Vec::new() };
+    pub fn detect(head: &[u8]) -> Result<(TextDecoder, &[u8]), Problem> {
+        let utf16 = |unit| TextDecoder::Utf16 { unit, carried: Vec::new() };
         Ok(match head {
             [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
                 return Err(not_data::problem("UTF-32 text", "save it as UTF-8"));
             }
-            [0xef, 0xbb, 0xbf, rest @ ..] => (Decoder::Unchanged, rest),
+            [0xef, 0xbb, 0xbf, rest @ ..] => (TextDecoder::Unchanged, rest),
             [0xff, 0xfe, rest @ ..] => (utf16(u16::from_le_bytes), rest),
             [0xfe, 0xff, rest @ ..] => (utf16(u16::from_be_bytes), rest),
-            _ => (Decoder::Unchanged, head),
+            _ => (TextDecoder::Unchanged, head),
         })
     }
 
@@ -36,7 +36,7 @@ impl Decoder {
     }
 
     pub fn decode<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let Decoder::Utf16 { unit, carried } = self else { return bytes.into() };
+        let TextDecoder::Utf16 { unit, carried } = self else { return bytes.into() };
         carried.extend_from_slice(bytes);
         let (mut pairs, _) = carried.as_chunks::<2>();
         if let [whole @ .., last] = pairs
@@ -53,7 +53,7 @@ impl Decoder {
 
     pub fn finish(&self) -> Result<(), Problem> {
         match self {
-            Decoder::Utf16 { carried, .. } if !carried.is_empty() => {
+            TextDecoder::Utf16 { carried, .. } if !carried.is_empty() => {
                 Err(Problem::truncated("the file ends inside a UTF-16 character"))
             }
             _ => Ok(()),

@@ -36,7 +36,7 @@ impl HoleDetector {
     }
 
     pub fn finish(&self) -> Result<(), Problem> {
-        let unfilled = self.zero_samples == SAMPLES_PER_HOLE || self.trailing >= MIN_TRAILING_ZEROS;
-        if unfilled { Err(Problem::unfilled("the text")) } else { Ok(()) }
+        let has_hole = self.zero_samples == SAMPLES_PER_HOLE || self.trailing >= MIN_TRAILING_ZEROS;
+        if has_hole { Err(Problem::zero_filled("the text")) } else { Ok(()) }
     }
 }

@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::encoding::TextDecoder;
 use super::head::Head;
 use super::holes::HoleDetector;
 use super::name::NameClaim;
+use super::not_data;
 use super::tail::{TailAccess, TailBuffer};
-use super::{encoding, not_data};
 use crate::codecs;
 use crate::error::Failure;
-use crate::formats::{Count, Counter, FORMATS, Format, Shape, Tail};
+use crate::formats::{Count, Counter, FORMATS, Format, FormatKind, Tail};
 use crate::options::{Depth, ReadOptions};
 use crate::problem::Problem;
 
@@ -33,7 +34,7 @@ enum Stage {
 }
 
 struct Counting {
-    decoder: encoding::Decoder,
+    decoder: TextDecoder,
     counter: Box<dyn Counter>,
     tail: Option<TailBuffer>,
     holes: Option<HoleDetector>,
@@ -48,9 +49,9 @@ enum Saved {
 
 /// Finds the binary format whose signature these first bytes match.
 pub fn by_signature(head: &[u8]) -> Option<&'static Format> {
-    let signed = |format: &&Format| match format.shape {
-        Shape::Binary { signature, .. } => signature(head),
-        Shape::Text { .. } => false,
+    let signed = |format: &&Format| match format.kind {
+        FormatKind::Binary { signature, .. } => signature(head),
+        FormatKind::Text { .. } => false,
     };
     // A CSV file whose first column is called PAR1 is still text, not Parquet.
     FORMATS.iter().copied().find(signed).filter(|_| !not_data::is_text(head))
@@ -88,7 +89,7 @@ impl Payload {
     pub fn save(&self) -> Option<Vec<u8>> {
         let saved = match &self.stage {
             Stage::Counting(Counting { decoder, counter, holes, tail: None }) => {
-                matches!(decoder, encoding::Decoder::Unchanged).then_some(())?;
+                matches!(decoder, TextDecoder::Unchanged).then_some(())?;
                 Saved::Counting(counter.save()?, holes.clone())
             }
             Stage::Done(None) => Saved::Done(None),
@@ -162,20 +163,17 @@ impl Payload {
             );
         }
 
-        let (mut decoder, mut rest, mut tail) = (encoding::Decoder::Unchanged, head, None);
-        match format.shape {
-            Shape::Text { structured } => {
-                (decoder, rest) = encoding::Decoder::detect(head)?;
+        let (mut decoder, mut rest, mut tail) = (TextDecoder::Unchanged, head, None);
+        match format.kind {
+            FormatKind::Text { structured } => {
+                (decoder, rest) = TextDecoder::detect(head)?;
                 not_data::require_no_archive(head, format.name)?;
                 if structured {
-                    not_data::require_structured_text(
-                        &encoding::Decoder::preview(head),
-                        format.name,
-                    )?;
+                    not_data::require_structured_text(&TextDecoder::preview(head), format.name)?;
                 }
             }
             // No signature is longer than 8 bytes, so shorter text may be a truncated signature.
-            Shape::Binary { .. } if head.len() > 8 && not_data::is_text(head) => {
+            FormatKind::Binary { .. } if head.len() > 8 && not_data::is_text(head) => {
                 let what = format_args!("text, not {}", format.name);
                 return Err(not_data::problem(
                     what,
@@ -183,7 +181,7 @@ impl Payload {
                 )
                 .into());
             }
-            Shape::Binary { has_footer, .. } => {
+            FormatKind::Binary { has_footer, .. } => {
                 tail = (has_footer && self.tail_access == TailAccess::Streamed)
                     .then(TailBuffer::default);
             }
@@ -191,7 +189,7 @@ impl Payload {
         if self.options.depth == Depth::Surface {
             return Ok(Stage::Done(None));
         }
-        let holes = matches!(format.shape, Shape::Text { .. }).then(HoleDetector::default);
+        let holes = matches!(format.kind, FormatKind::Text { .. }).then(HoleDetector::default);
         let counter = (format.counter)(self.options);
         let mut counting = Counting { decoder, counter, tail, holes };
         counting.update(rest, &mut self.copy)?;

@@ -10,7 +10,7 @@ use crate::error::Failure;
 use crate::formats::{Count, Format};
 use crate::options::{Depth, ReadOptions};
 
-/// The most bytes that one step takes from an uncompressed file.
+/// The most bytes that one step takes from an uncompressed file, which bounds its output.
 const PLAIN_STEP_BYTES: usize = 256 << 10;
 
 /// Runs the same layers as an `Analyser`, but also hands the decoded bytes to its caller.

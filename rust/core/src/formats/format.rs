@@ -15,12 +15,12 @@ pub struct Format {
     pub name: &'static str,
     pub suffixes: &'static [&'static str],
     pub media_type: &'static str,
-    pub shape: Shape,
+    pub kind: FormatKind,
     pub counter: fn(ReadOptions) -> Box<dyn Counter>,
 }
 
 /// Whether a format is text or binary, which decides how it is recognised.
-pub enum Shape {
+pub enum FormatKind {
     /// Recognised by suffix alone. Its counter never sees a byte order mark or UTF-16.
     Text {
         /// Whether binary content is a problem.

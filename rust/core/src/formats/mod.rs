@@ -14,7 +14,7 @@ mod types;
 mod vortex;
 
 pub use footer::Tail;
-pub use format::{Count, Counter, Format, Shape};
+pub use format::{Count, Counter, Format, FormatKind};
 pub use parquet::{NAME as PARQUET_NAME, ParquetFooter, read_footer as parquet_footer};
 pub use types::Column;
 

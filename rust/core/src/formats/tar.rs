@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use crate::error::Failure;
 use crate::part_buffer::PartBuffer;
 use crate::problem::{Problem, ProblemKind};
@@ -13,7 +13,7 @@ pub static FORMAT: Format = Format {
     name: "tar",
     suffixes: &["tar"],
     media_type: "application/x-tar",
-    shape: Shape::Binary {
+    kind: FormatKind::Binary {
         signature: |head| {
             head.get(..BLOCK)
                 .is_some_and(|h| h[257..].starts_with(b"ustar") && has_valid_checksum(h))
@@ -23,6 +23,7 @@ pub static FORMAT: Format = Format {
     counter: |_| Box::new(TarCounter { buffer: PartBuffer::new(BLOCK), ..TarCounter::default() }),
 };
 
+/// The size of a header, and the unit to which data is padded.
 const BLOCK: usize = 512;
 /// The longest pax header or GNU long name.
 const MAX_EXTENSION_BYTES: u64 = 16 << 20;
@@ -121,14 +122,14 @@ impl TarCounter {
         if filler <= DEFAULT_RECORD || size.is_multiple_of(filler.next_power_of_two()) {
             return Ok(None);
         }
-        let unfilled = || Problem::unfilled("the tar archive");
+        let zero_filled = || Problem::zero_filled("the tar archive");
         let mut records = (BLOCK as u64..=MAX_RECORD).step_by(BLOCK);
         let record = records.find(|record| *record > filler && size.is_multiple_of(*record));
-        let is_unusual = record.ok_or_else(unfilled)? > MAX_USUAL_RECORD;
+        let is_unusual = record.ok_or_else(zero_filled)? > MAX_USUAL_RECORD;
         // A download seldom stops just between two members.
         let member_ends_in_zeros = self.zeros == 2 * BLOCK;
         if is_unusual && member_ends_in_zeros {
-            return Err(unfilled());
+            return Err(zero_filled());
         }
         let note = "the tar archive ends in many zeros, as with a large blocking factor or an \
             unfinished download; check that its last sample is there";

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use crate::error::Failure;
 
 pub static FORMAT: Format = Format {
     name: "text",
     suffixes: &["txt", "text"],
     media_type: "text/plain",
-    shape: Shape::Text { structured: false },
+    kind: FormatKind::Text { structured: false },
     counter: |_| Box::<TextCounter>::default(),
 };
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::footer::{MagicCheck, Tail, trailer};
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use crate::error::Failure;
 use crate::problem::Problem;
 
@@ -13,7 +13,7 @@ pub static FORMAT: Format = Format {
     name: "Vortex",
     suffixes: &["vortex"],
     media_type: "application/x-vortex",
-    shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
+    kind: FormatKind::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
     counter: |_| Box::new(VortexCounter(MagicCheck::default())),
 };
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-/// The bytes that are read, and split into records, at a time.
+/// The bytes that are read, and split into records, at a time. A chunk is small enough to stay in
+/// the CPU's cache between being counted and being split.
 pub const CHUNK_BYTES: usize = 256 << 10;
 
 /// One row of CSV or TSV.

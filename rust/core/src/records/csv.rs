@@ -1,4 +1,4 @@
-//! Splits CSV and TSV into rows of cells, by the same rules as they are counted by.
+//! Splits CSV and TSV into rows of cells, by the rules that the row counter follows.
 
 use std::collections::TryReserveError;
 
@@ -10,7 +10,8 @@ pub struct CsvSplitter {
     delimiter: u8,
     /// The length of the title above the table, until it has been skipped.
     title: usize,
-    awaits_names: bool,
+    /// Whether the next row is the header.
+    header_pending: bool,
     pub names: Cells,
     /// Whether quotes are ordinary characters. For tab-separated text this is None until the caller
     /// sets it, because only the whole file can tell.
@@ -34,7 +35,7 @@ impl CsvSplitter {
         Some(CsvSplitter {
             delimiter: layout.delimiter,
             title: layout.start,
-            awaits_names: header,
+            header_pending: header,
             names: Vec::new(),
             quotes_are_text: (!named_tsv && layout.delimiter != b'\t').then_some(false),
             saw_quote: false,
@@ -67,7 +68,7 @@ impl CsvSplitter {
             if end == used || end == text.len() && !ended {
                 break;
             }
-            if std::mem::take(&mut self.awaits_names) {
+            if std::mem::take(&mut self.header_pending) {
                 self.names = cells;
             } else {
                 found.rows.push(cells);

@@ -131,7 +131,7 @@ impl<R: Input> Reader<R> {
     /// The names above a table's columns, once a record has been read.
     pub fn column_names(&self) -> &[Vec<u8>] {
         match &self.splitter {
-            Some(Splitter::Csv(rows)) => &rows.names,
+            Some(Splitter::Csv(csv)) => &csv.names,
             _ => &[],
         }
     }
@@ -158,8 +158,8 @@ impl<R: Input> Reader<R> {
 
     /// Answers [`Batch::NeedsQuoting`].
     pub fn set_quotes_are_text(&mut self, are_text: bool) {
-        if let Some(Splitter::Csv(rows)) = &mut self.splitter {
-            rows.quotes_are_text = Some(are_text);
+        if let Some(Splitter::Csv(csv)) = &mut self.splitter {
+            csv.quotes_are_text = Some(are_text);
         }
     }
 
@@ -177,7 +177,7 @@ impl<R: Input> Reader<R> {
             let used = match &mut self.splitter {
                 Some(Splitter::Lines(lines)) => lines.split(text, ended, limit, &mut found),
                 Some(Splitter::Array(array)) => array.split(text, limit, &mut found),
-                Some(Splitter::Csv(rows)) => rows.split(text, ended, limit, &mut found)?,
+                Some(Splitter::Csv(csv)) => csv.split(text, ended, limit, &mut found)?,
                 None => 0,
             };
             self.text_used += used;
@@ -223,7 +223,7 @@ impl<R: Input> Reader<R> {
 
     /// Whether [`Batch::NeedsQuoting`] is next.
     pub fn needs_quoting(&self) -> bool {
-        matches!(&self.splitter, Some(Splitter::Csv(rows)) if rows.needs_quoting())
+        matches!(&self.splitter, Some(Splitter::Csv(csv)) if csv.needs_quoting())
     }
 
     /// The problem that a scan would report. It is known only once the whole input is decoded.

@@ -45,8 +45,8 @@ pub fn scan(
 ) -> io::Result<Task<Scanned>> {
     Task::spawn(move |cancel| {
         let outcomes = paths.iter().map(|_| Err(FileError::from_errno(libc::ECANCELED))).collect();
-        let depth = stat::io_depth_for(&paths, options.threads, options.io_depth);
-        Scan { paths: &paths, options: &options, progress: &progress, cancel, depth, outcomes }
+        let io_depth = stat::io_depth_for(&paths, options.threads, options.io_depth);
+        Scan { paths: &paths, options: &options, progress: &progress, cancel, io_depth, outcomes }
             .run()
     })
 }
@@ -58,7 +58,7 @@ struct Scan<'a> {
     progress: &'a Progress,
     cancel: &'a Cancel,
     /// How many `stat` requests to have in flight.
-    depth: usize,
+    io_depth: usize,
     outcomes: Vec<Outcome>,
 }
 
@@ -90,7 +90,7 @@ impl<'a> Scan<'a> {
     /// Calls `stat` on the paths at these indices. Returns the files to read, and stores an error
     /// as the outcome of each other path.
     fn stat_files(&mut self, indices: &[usize]) -> Vec<FileStat> {
-        let (mut files, failed) = stat::stat_files(self.paths, indices, self.depth, self.cancel);
+        let (mut files, failed) = stat::stat_files(self.paths, indices, self.io_depth, self.cancel);
         let unwanted = self.options.excluded;
         let excluded = files.extract_if(.., |f| unwanted == Some((f.device, f.stamp.inode)));
         let excluded = excluded.map(|file| (file.index, FileError::Excluded));
@@ -108,7 +108,7 @@ impl<'a> Scan<'a> {
         files: &mut Vec<FileStat>,
         reused: &mut Vec<(Key, usize)>,
     ) -> ResumePoints {
-        let keys = map_in_parallel(files, self.depth, self.cancel, |file| {
+        let keys = map_in_parallel(files, self.io_depth, self.cancel, |file| {
             let path = &self.paths[file.index];
             if !file.remote {
                 return cache.key(path, &file.stamp);
@@ -152,13 +152,14 @@ impl<'a> Scan<'a> {
     /// Samples a large batch. If nearly all sampled files are small and local, returns the one of
     /// median size.
     fn typical_small_file(&self) -> Option<FileStat> {
+        /// The sample is at most a twentieth of the batch, so it adds little to the work.
         const SAMPLE_FILES: usize = 100;
         let count = self.paths.len();
         if !self.options.listed || count < 20 * SAMPLE_FILES {
             return None;
         }
         let indices: Vec<_> = (0..SAMPLE_FILES).map(|n| n * count / SAMPLE_FILES).collect();
-        let (mut small, _) = stat::stat_files(self.paths, &indices, self.depth, self.cancel);
+        let (mut small, _) = stat::stat_files(self.paths, &indices, self.io_depth, self.cancel);
         small.retain(|file| file.stamp.size <= LOCAL_READ_BYTES as u64 && !file.remote);
         small.sort_by_key(|file| file.stamp.size);
         (10 * small.len() >= 9 * SAMPLE_FILES).then(|| small[small.len() / 2])

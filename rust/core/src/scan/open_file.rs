@@ -83,7 +83,7 @@ impl<'a> OpenFile<'a> {
         Some(())
     }
 
-    pub fn is_over(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         self.early_end.is_some() || self.source.remaining() == 0
     }
 

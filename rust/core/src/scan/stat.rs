@@ -45,10 +45,10 @@ pub(super) fn fresh_metadata(path: &Path) -> Result<Metadata, FileError> {
 pub fn stat_files(
     paths: &[PathBuf],
     indices: &[usize],
-    depth: usize,
+    io_depth: usize,
     cancel: &Cancel,
 ) -> (Vec<FileStat>, Vec<(usize, FileError)>) {
-    let found = map_in_parallel(indices, depth, cancel, |index| {
+    let found = map_in_parallel(indices, io_depth, cancel, |index| {
         regular_metadata(&paths[*index]).map(|file| (Stamp::of(&file), file.dev()))
     });
     let (mut files, mut failed) = (Vec::with_capacity(found.len()), Vec::new());

@@ -29,21 +29,22 @@ const WINDOW_BUDGET: usize = 128 << 20;
 /// Windows are large where few files are open, because each unmapping interrupts the other cores.
 /// With smaller windows, that cost BLAKE3 about 8%.
 const MAX_WINDOW: usize = 8 << 20;
-/// The window where many files are open, whatever the budget says.
+/// The smallest window, which overrides the budget so that system calls stay few.
 const MIN_WINDOW: usize = 256 << 10;
 /// The size of a plain read from a local disk. It is small so that the copy is still in the CPU's
 /// cache when it is hashed.
 pub const LOCAL_READ_BYTES: usize = 64 << 10;
 /// The bytes hashed across all lanes before they are counted, while still in the CPU's cache.
 const STEP_BYTES: usize = 256 << 10;
-/// How far each file advances before the worker returns to the schedule.
+/// How far each file advances before the worker returns to the schedule. Short turns keep the files
+/// in step, but each takes the schedule's lock.
 const TURN_BYTES: usize = 2 << 20;
 /// When several threads hash one file, its window has this many bytes for each, up to the maximum.
 const SHARED_WINDOW_PER_THREAD: usize = 8 << 20;
 const MAX_SHARED_WINDOW: usize = 64 << 20;
 /// The scheduler's rough estimate for BLAKE3, which fills a core with a single stream.
 const BLAKE3_SPEEDS: &[KernelSpeed] = &[KernelSpeed { kernel: "blake3", lanes: 1, nanos: 0.25 }];
-/// After this many consecutive failures for lack of a descriptor, the error becomes the file's.
+/// After this many consecutive failures for lack of a descriptor, the file is reported as failed.
 const MAX_OPEN_ATTEMPTS: usize = 100;
 
 /// One pass over some files. A file may be deferred to a later pass.
@@ -201,7 +202,7 @@ impl<'a> Workers<'a> {
                 break;
             }
             self.step(&mut lanes, step);
-            if self.pass.cancel.is_set() || lanes.iter().any(|file| file.is_over()) {
+            if self.pass.cancel.is_set() || lanes.iter().any(|file| file.has_ended()) {
                 break;
             }
         }
@@ -211,7 +212,7 @@ impl<'a> Workers<'a> {
             let Some(file) = &job.state else { return true };
             advanced += job.remaining.saturating_sub(file.source.remaining());
             job.remaining = file.source.remaining();
-            if let Some(file) = job.state.take_if(|file| file.is_over()) {
+            if let Some(file) = job.state.take_if(|file| file.has_ended()) {
                 ended(job.index, self.finish(*file));
             }
             job.state.is_some()
@@ -229,10 +230,10 @@ impl<'a> Workers<'a> {
         let file = files[job.index];
         let path = &paths[file.index];
         let mapped = options.io.maps(file.stamp.size, file.remote);
-        let hashed_from_cache = !(mapped || file.remote || job.decoding.is_some());
+        let uses_small_reads = !(mapped || file.remote || job.decoding.is_some());
         let access = Access {
             guard: self.guard.as_ref().filter(|_| mapped).cloned(),
-            window: if hashed_from_cache { LOCAL_READ_BYTES } else { self.window },
+            window: if uses_small_reads { LOCAL_READ_BYTES } else { self.window },
         };
         let opened = {
             let _permit = self.storage.acquire();

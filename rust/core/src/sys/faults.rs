@@ -19,6 +19,8 @@ struct Slot {
     faulted: AtomicBool,
 }
 
+/// There are twice as many slots as one scan may hold files open. A file that gets no slot is read
+/// instead of mapped.
 static SLOTS: [Slot; 8192] = [const {
     Slot {
         start: AtomicUsize::new(0),

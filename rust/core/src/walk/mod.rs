@@ -65,7 +65,7 @@ pub fn walk(
         let remote = roots.first().is_some_and(|root| sys::is_remote(openable(&root.folder)));
         let depth = io_depth.unwrap_or(sys::default_io_depth(threads, remote));
         let folders: Vec<_> = roots.into_iter().filter_map(Folder::root).collect();
-        let trees: Vec<_> = folders.iter().map(|folder| folder.tree.clone()).collect();
+        let roots: Vec<_> = folders.iter().map(|folder| folder.shared.clone()).collect();
         let stat_threads = if remote { depth } else { 1 };
         let queue = Queue {
             state: Mutex::new((folders, 0)),
@@ -79,8 +79,8 @@ pub fn walk(
             all.skipped.extend(part.skipped);
             all.errors.extend(part.errors);
         }
-        if let Some(tree) = trees.iter().find(|tree| tree.has_too_many_paths.load(Relaxed)) {
-            return Err((openable(&tree.root).to_owned(), FileError::TooManyLinkPaths));
+        if let Some(shared) = roots.iter().find(|shared| shared.has_too_many_paths.load(Relaxed)) {
+            return Err((openable(&shared.root).to_owned(), FileError::TooManyLinkPaths));
         }
         all.errors.iter().find(|(_, error)| error.is_shortage()).cloned().map_or(Ok(all), Err)
     })
@@ -90,7 +90,7 @@ pub fn walk(
 type Identity = (u64, u64);
 
 /// The state that all folders under one root share.
-struct Tree {
+struct RootState {
     root: PathBuf,
     selector: Selector,
     /// How often each link to a folder has been reached, by the folder that holds it and its name.
@@ -98,7 +98,7 @@ struct Tree {
     has_too_many_paths: AtomicBool,
 }
 
-impl Tree {
+impl RootState {
     /// Counts one visit to a link. The final counts do not depend on the order of the walk, so
     /// neither does whether the limit is exceeded.
     fn count_link(&self, folder: &Metadata, name: OsString) {
@@ -130,7 +130,7 @@ impl Ancestry {
 struct Folder {
     path: PathBuf,
     above: Option<Arc<Ancestry>>,
-    tree: Arc<Tree>,
+    shared: Arc<RootState>,
     position: Position,
 }
 
@@ -147,14 +147,14 @@ impl Folder {
         let above = parents.fold(None, |ancestry, parent| Ancestry::extend(ancestry, &parent));
         let (selector, position) = Selector::new(&root)?;
         let (links, has_too_many_paths) = Default::default();
-        let tree =
-            Arc::new(Tree { root: root.folder.clone(), selector, links, has_too_many_paths });
-        Some(Folder { path: root.folder, above, tree, position })
+        let shared =
+            Arc::new(RootState { root: root.folder.clone(), selector, links, has_too_many_paths });
+        Some(Folder { path: root.folder, above, shared, position })
     }
 
     /// Adds this folder's entries to `listing`, and returns its subfolders.
     fn list(&self, listing: &mut Listing, queue: &Queue) -> io::Result<Vec<Folder>> {
-        if self.tree.has_too_many_paths.load(Relaxed) {
+        if self.shared.has_too_many_paths.load(Relaxed) {
             return Ok(Vec::new());
         }
         let metadata = openable(&self.path).metadata()?;
@@ -168,7 +168,7 @@ impl Folder {
             let entry = entry?;
             let name = entry.file_name();
             if let Some(position) =
-                self.tree.selector.enter(&self.position, &name.to_string_lossy())
+                self.shared.selector.enter(&self.position, &name.to_string_lossy())
             {
                 wanted.push((entry, join_path(&self.path, &name), position));
             }
@@ -183,10 +183,10 @@ impl Folder {
             match kind {
                 Ok(kind) if kind.is_dir() => {
                     if entry.file_type().is_ok_and(|own| own.is_symlink()) {
-                        self.tree.count_link(&metadata, entry.file_name());
+                        self.shared.count_link(&metadata, entry.file_name());
                     }
-                    let (above, tree) = (ancestry.clone(), self.tree.clone());
-                    subfolders.push(Folder { path, above, tree, position });
+                    let (above, shared) = (ancestry.clone(), self.shared.clone());
+                    subfolders.push(Folder { path, above, shared, position });
                 }
                 Ok(_) | Err(FileError::DanglingLink) if !position.is_selected() => {}
                 Ok(kind) if kind.is_file() => listing.files.push(path),

@@ -51,7 +51,7 @@ impl Vector<8> for Avx2 {
 
     #[inline(always)]
     unsafe fn load_blocks(blocks: [&Block; 8]) -> [Self; 16] {
-        // SAFETY: the caller vouches for AVX2, and each load is one quarter of a block.
+        // SAFETY: the caller guarantees AVX2, and each load is one quarter of a block.
         unsafe {
             let big_endian = _mm256_broadcastsi128_si256(_mm_setr_epi8(
                 3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12,

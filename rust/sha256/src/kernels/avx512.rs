@@ -28,7 +28,7 @@ impl Schedule {
     pub fn fill(&mut self, blocks: &[Block; 16]) {
         // SAFETY: this function runs only with AVX-512 F and BW.
         let mut words = unsafe { Avx512::load_blocks(blocks.each_ref()) };
-        // Written out, so that every index is a constant and `words` stays in registers.
+        // The loop is unrolled, so that every index is a constant and `words` stays in registers.
         macro_rules! rows {
             ($($row:literal)*) => {$(
                 let [even, odd] = [2 * $row, 2 * $row + 1];
@@ -88,7 +88,7 @@ impl Vector<16> for Avx512 {
 
     #[inline(always)]
     unsafe fn load_blocks(blocks: [&Block; 16]) -> [Self; 16] {
-        // SAFETY: the caller vouches for AVX-512, and each load is exactly one block.
+        // SAFETY: the caller guarantees AVX-512, and each load is exactly one block.
         unsafe {
             let big_endian = _mm512_broadcast_i32x4(_mm_setr_epi8(
                 3, 2, 1, 0, 7, 6, 5, 4, 11, 10, 9, 8, 15, 14, 13, 12,

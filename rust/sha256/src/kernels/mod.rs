@@ -1,7 +1,7 @@
 //! The implementations of SHA-256's compression function, one for each instruction set.
 //!
 //! A kernel hashes one stream in each of its lanes. Some kernels come in several widths, and a
-//! kernel at one width is a `Routine`.
+//! kernel at one width is a `Variant`.
 
 #![allow(unsafe_code)]
 
@@ -85,8 +85,8 @@ impl Kernel {
         self.name
     }
 
-    pub(crate) fn routines(self) -> impl Iterator<Item = Routine> {
-        self.widths.iter().map(move |&(lanes, compress)| Routine {
+    pub(crate) fn variants(self) -> impl Iterator<Item = Variant> {
+        self.widths.iter().map(move |&(lanes, compress)| Variant {
             kernel: self.name,
             lanes,
             compress,
@@ -96,18 +96,18 @@ impl Kernel {
 
 /// A kernel at one width.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Routine {
+pub(crate) struct Variant {
     pub kernel: &'static str,
     pub lanes: usize,
     compress: Compress,
 }
 
-impl Routine {
+impl Variant {
     /// Advances each state over its blocks. Every lane must be filled, with equally many blocks.
     pub fn compress(&self, states: &mut [State], inputs: &[&[Block]]) {
         assert!(states.len() == self.lanes && inputs.len() == self.lanes);
         assert!(inputs.iter().all(|input| input.len() == inputs[0].len()));
-        // SAFETY: routines come only from `Kernel::available`, which checked the CPU's features,
+        // SAFETY: variants come only from `Kernel::available`, which checked the CPU's features,
         // and the lanes were checked above.
         unsafe { (self.compress)(states, inputs) }
     }

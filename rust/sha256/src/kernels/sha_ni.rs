@@ -37,7 +37,7 @@ pub fn compress<const N: usize>(states: &mut [State], inputs: &[&[Block]]) {
             prefetch_after(&input[index]);
             *words = load_words(&input[index]);
         }
-        // Written out, so that every index is a constant and `words` stays in registers.
+        // The loop is unrolled, so that every index is a constant and `words` stays in registers.
         macro_rules! quads {
             ($($quad:literal)*) => {$(four_rounds::<N, $quad>(&mut packed, &mut words);)*};
         }
@@ -62,8 +62,8 @@ fn four_rounds<const N: usize, const QUAD: usize>(
     let constant = |i: usize| ROUND_CONSTANTS[4 * QUAD + i] as i32;
     let constants = _mm_setr_epi32(constant(0), constant(1), constant(2), constant(3));
     for (state, ring) in packed.iter_mut().zip(words) {
-        // Assembly, because with intrinsics LLVM sorts the lanes apart again to save registers,
-        // and most of the gain is lost. It keeps blocks that are not `pure` in order.
+        // With intrinsics, LLVM undoes the interleaving to save registers, and most of the gain is
+        // lost. It does not reorder assembly blocks that are not marked `pure`.
         // SAFETY: this function runs only with these instructions, and they touch only registers.
         unsafe {
             asm!(
@@ -78,7 +78,7 @@ fn four_rounds<const N: usize, const QUAD: usize>(
         }
         if QUAD < 12 {
             let [oldest, older, newer, newest] = array::from_fn(|i| ring[(QUAD + i) % 4]);
-            // SAFETY: as above.
+            // SAFETY: this function runs only with these instructions, which touch only registers.
             unsafe {
                 asm!(
                     "sha256msg1 {next}, {older}",

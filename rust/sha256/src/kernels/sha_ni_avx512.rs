@@ -30,7 +30,7 @@ pub unsafe fn compress<const N: usize>(states: &mut [State], inputs: &[&[Block]]
     for batch in 0..parts[0].0.len() {
         let batches = parts.map(|(batches, _)| &batches[batch]);
         for (schedule, blocks) in schedules.iter_mut().zip(batches) {
-            // SAFETY: the caller vouches for AVX-512.
+            // SAFETY: the caller guarantees AVX-512.
             unsafe { schedule.fill(blocks) };
         }
         for block in 0..16 {

@@ -38,7 +38,7 @@ pub trait Vector<const N: usize>: Copy {
 pub unsafe fn compress<const N: usize, V: Vector<N>>(states: &mut [State], inputs: &[&[Block]]) {
     let count = inputs[0].len();
     let inputs: [&[Block]; N] = array::from_fn(|lane| &inputs[lane][..count]);
-    // SAFETY: the caller vouches for the CPU.
+    // SAFETY: the caller guarantees that the CPU supports `V`.
     let mut state: [V; 8] =
         array::from_fn(|word| unsafe { V::from_words(array::from_fn(|lane| states[lane][word])) });
 
@@ -48,7 +48,7 @@ pub unsafe fn compress<const N: usize, V: Vector<N>>(states: &mut [State], input
             *block = &input[index];
             prefetch_after(block);
         }
-        // SAFETY: the caller vouches for the CPU.
+        // SAFETY: the caller guarantees that the CPU supports `V`.
         let mut words = unsafe { V::load_blocks(blocks) };
         let mut working = state;
         let (constants, _) = ROUND_CONSTANTS.as_chunks::<16>();
@@ -75,7 +75,7 @@ fn sixteen_rounds<const N: usize, V: Vector<N>, const EXTEND: bool>(
     words: &mut [V; 16],
     constants: &[u32; 16],
 ) {
-    // Written out, so that every index is a constant and the arrays stay in registers.
+    // The loop is unrolled, so that every index is a constant and the arrays stay in registers.
     macro_rules! rounds {
         ($($i:literal)*) => {$(
             let [a, b, c, d, e, f, g, h] = *working;

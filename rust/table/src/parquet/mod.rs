@@ -2,7 +2,6 @@
 //! metadata. [`pages`] reads the flat columns of other Parquet files.
 
 mod guard;
-mod layout;
 pub mod pages;
 mod read;
 mod write;

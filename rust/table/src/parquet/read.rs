@@ -9,7 +9,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
 use super::guard::catch_panic;
-use super::layout::{HEADER_KEY, STRING_FIELDS};
+use super::write::{HEADER_KEY, STRING_FIELDS};
 use crate::columns::{Field, FieldBuilder, Numbers, Texts};
 use crate::json::{canonical, quoted};
 use crate::load::{LoadError, MAX_FIELDS, MAX_RECORDS};

@@ -12,9 +12,14 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 
-use super::layout::{HEADER_KEY, STRING_FIELDS};
 use crate::columns::Field;
 use crate::table::{Key, Table};
+
+/// The key of the file's metadata that holds the manifest's header, as JSON.
+pub const HEADER_KEY: &str = "shardflow.manifest";
+
+/// The fields whose values are always strings, and are stored unquoted. Others hold JSON text.
+pub const STRING_FIELDS: [&str; 3] = ["media_type", "compression", "schema_id"];
 
 /// Bounds the values that are buffered for one column while writing.
 const ROWS_PER_GROUP: usize = 1 << 17;

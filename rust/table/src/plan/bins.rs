@@ -9,10 +9,12 @@ use super::order::SeededOrder;
 /// A positive weight, and the index of its shard in the hash order.
 pub type Item = (i64, usize);
 
-/// How many of the least loaded bins the most loaded one tries to exchange items with.
+/// How many of the least loaded bins the most loaded one tries to exchange items with. This bounds
+/// the cost of one exchange when there are many workers.
 const MAX_PARTNERS: usize = 256;
 
-/// The number of steps that balancing may take for this many items.
+/// The number of steps that balancing may take for this many items. It grows linearly, and so does
+/// the time to plan.
 pub fn step_budget(items: usize) -> usize {
     8_000_000 + 48 * items
 }

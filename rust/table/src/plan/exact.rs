@@ -12,7 +12,7 @@ use super::order::SeededOrder;
 use super::search::{self, Quota};
 use crate::table::Table;
 
-/// The most restarts of the packing.
+/// The most restarts of the packing. Small cases reach this limit, and large ones the next.
 const MAX_ATTEMPTS: u64 = 256;
 /// No restart begins after this many steps.
 const RESTART_STEPS: usize = 2_000_000;

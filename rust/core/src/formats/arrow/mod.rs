@@ -9,7 +9,7 @@ use polars_arrow_format::ipc::{FooterRef, MessageHeaderRef, MessageRef};
 use serde::{Deserialize, Serialize};
 
 use super::footer::{Tail, footer, trailer};
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use crate::error::{Failure, require_memory};
 use crate::part_buffer::PartBuffer;
 use crate::problem::{Problem, ProblemKind};
@@ -24,7 +24,7 @@ pub static FILE: Format = Format {
     name: NAME,
     suffixes: &["arrow", "feather", "ipc"],
     media_type: "application/vnd.apache.arrow.file",
-    shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
+    kind: FormatKind::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
     counter: |_| Box::new(ArrowCounter::Unknown(PartBuffer::new(MAGIC.len()))),
 };
 
@@ -32,7 +32,7 @@ pub static STREAM: Format = Format {
     name: NAME,
     suffixes: &["arrows"],
     media_type: "application/vnd.apache.arrow.stream",
-    shape: Shape::Binary { signature: begins_with_schema, has_footer: false },
+    kind: FormatKind::Binary { signature: begins_with_schema, has_footer: false },
     counter: FILE.counter,
 };
 

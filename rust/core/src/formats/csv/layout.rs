@@ -10,7 +10,7 @@ pub const FIRST_SAMPLE_BYTES: usize = 64 << 10;
 pub const MAX_SAMPLE_BYTES: usize = 4 << 20;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
-/// The most rows that are examined.
+/// The most rows that are examined. They are split once for each candidate delimiter.
 const MAX_SAMPLE_ROWS: usize = 64;
 /// The most rows above the header that can be recognised as a title.
 const MAX_TITLE_ROWS: usize = 20;

@@ -6,7 +6,7 @@ mod record_counter;
 use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use super::types::Column;
 use crate::error::Failure;
 use crate::options::ReadOptions;
@@ -18,7 +18,7 @@ pub static CSV: Format = Format {
     name: "CSV",
     suffixes: &["csv"],
     media_type: "text/csv",
-    shape: Shape::Text { structured: true },
+    kind: FormatKind::Text { structured: true },
     counter: |options| CsvCounter::boxed(b',', options),
 };
 
@@ -26,7 +26,7 @@ pub static TSV: Format = Format {
     name: "TSV",
     suffixes: &["tsv"],
     media_type: "text/tab-separated-values",
-    shape: Shape::Text { structured: true },
+    kind: FormatKind::Text { structured: true },
     counter: |options| CsvCounter::boxed(b'\t', options),
 };
 

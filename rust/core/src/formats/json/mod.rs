@@ -6,7 +6,7 @@ mod lines;
 use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use crate::error::Failure;
 use crate::json::{SyntaxError, Validator};
 use crate::options::{Depth, ReadOptions};
@@ -18,7 +18,7 @@ pub static LINES: Format = Format {
     name: "JSON Lines",
     suffixes: &["jsonl", "ndjson", "jsonlines"],
     media_type: "application/x-ndjson",
-    shape: Shape::Text { structured: true },
+    kind: FormatKind::Text { structured: true },
     counter: |options| JsonCounter::boxed(true, options),
 };
 
@@ -26,7 +26,7 @@ pub static DOCUMENT: Format = Format {
     name: "JSON",
     suffixes: &["json"],
     media_type: "application/json",
-    shape: Shape::Text { structured: true },
+    kind: FormatKind::Text { structured: true },
     counter: |options| JsonCounter::boxed(false, options),
 };
 
@@ -144,7 +144,7 @@ fn syntax_problem(location: impl std::fmt::Display, error: SyntaxError) -> Probl
         SyntaxError::Unfinished => {
             Problem::truncated(format_args!("the file ends inside a value, in {location}"))
         }
-        SyntaxError::Unexpected(0) | SyntaxError::Extra(0) => Problem::unfilled(location),
+        SyntaxError::Unexpected(0) | SyntaxError::Extra(0) => Problem::zero_filled(location),
         _ => Problem::corrupt(format_args!("{location} is not valid JSON ({error})")),
     }
 }

@@ -6,20 +6,21 @@ mod literal;
 use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use crate::error::Failure;
 use crate::part_buffer::PartBuffer;
 use crate::problem::Problem;
 use literal::Literal;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
+/// Bounds the memory for the header, whose length comes from the file.
 const MAX_HEADER_BYTES: usize = 4 << 20;
 
 pub static FORMAT: Format = Format {
     name: "NumPy",
     suffixes: &["npy"],
     media_type: "application/x-npy",
-    shape: Shape::Binary { signature: |head| head.starts_with(MAGIC), has_footer: false },
+    kind: FormatKind::Binary { signature: |head| head.starts_with(MAGIC), has_footer: false },
     counter: |_| {
         Box::new(NpyCounter { buffer: PartBuffer::new(8), part: Part::Version, last_extra: None })
     },

@@ -12,7 +12,7 @@ use std::collections::TryReserveError;
 use serde::{Deserialize, Serialize};
 
 use super::footer::{MagicCheck, Tail, footer, trailer};
-use super::format::{Count, Counter, Format, Shape};
+use super::format::{Count, Counter, Format, FormatKind};
 use super::types::Column;
 use crate::error::{Failure, require_memory};
 use crate::problem::{Problem, ProblemKind};
@@ -29,7 +29,7 @@ pub static FORMAT: Format = Format {
     name: NAME,
     suffixes: &["parquet", "parq", "pq"],
     media_type: "application/vnd.apache.parquet",
-    shape: Shape::Binary {
+    kind: FormatKind::Binary {
         signature: |head| head.starts_with(MAGIC) || head.starts_with(ENCRYPTED_MAGIC),
         has_footer: true,
     },
