@@ -10,20 +10,20 @@ use crate::content::NameClaim;
 const PIECE_BYTES: usize = 128 << 10;
 
 /// A streaming compressor. The same bytes give the same output, however they are divided.
-pub struct Packer {
+pub struct Compressor {
     encoder: Box<dyn Encoder>,
     pending: Vec<u8>,
 }
 
-impl Packer {
+impl Compressor {
     /// Returns None if the name has no compression suffix.
-    pub fn for_name(name: &Path) -> io::Result<Option<Packer>> {
+    pub fn for_name(name: &Path) -> io::Result<Option<Compressor>> {
         let encoder = NameClaim::of(name).codec.map(|codec| (codec.encoder)()).transpose()?;
-        Ok(encoder.map(|encoder| Packer { encoder, pending: Vec::new() }))
+        Ok(encoder.map(|encoder| Compressor { encoder, pending: Vec::new() }))
     }
 
     /// Takes the next bytes, and returns the output that is ready.
-    pub fn pack(&mut self, mut bytes: &[u8]) -> io::Result<Vec<u8>> {
+    pub fn compress(&mut self, mut bytes: &[u8]) -> io::Result<Vec<u8>> {
         while let Some((front, rest)) = bytes.split_at_checked(PIECE_BYTES - self.pending.len()) {
             self.pending.extend_from_slice(front);
             self.encoder.write_all(&self.pending)?;

@@ -31,7 +31,7 @@ mod task;
 mod walk;
 
 pub use cache::{BUILD, CacheOptions};
-pub use compressor::Packer;
+pub use compressor::Compressor;
 pub use content::Summary;
 pub use error::{Failure, FileError, try_copy};
 pub use formats::{Column, ParquetFooter, Tail};
@@ -39,7 +39,7 @@ pub use hashing::Hashes;
 pub use json::{Array, Values, write_rows};
 pub use options::{Depth, ReadOptions};
 pub use problem::{Problem, ProblemKind};
-pub use records::{Batch, Input, ReadError, Reader, Records, claim};
+pub use records::{Batch, Input, ReadError, Reader, Records, format_from_suffix};
 pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};

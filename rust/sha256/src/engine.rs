@@ -68,7 +68,7 @@ impl Engine {
 
     /// The speeds of the variants that are worth using, narrowest first. With all lanes filled,
     /// each is faster than the one before.
-    pub fn gears(&self) -> &[KernelSpeed] {
+    pub fn speeds(&self) -> &[KernelSpeed] {
         &self.speeds
     }
 

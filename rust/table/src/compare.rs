@@ -65,7 +65,7 @@ impl Table {
 
     /// Rearranges a field of `other` to match this table's rows by path. A path that `other` lacks
     /// gets no value.
-    pub fn adopted(&self, other: &Table, field: &Field) -> Field {
+    pub fn align_field(&self, other: &Table, field: &Field) -> Field {
         let mut values = Vec::clone(&field.values);
         let mut codes = vec![values.len() as u32; self.len()];
         values.push(String::new());

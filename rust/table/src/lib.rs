@@ -15,7 +15,7 @@ mod table;
 
 pub use columns::{Field, FieldBuilder, Numbers, Texts};
 pub use compare::Comparison;
-pub use compression::{Packing, pack, unpack};
+pub use compression::{Compression, compress, decompress};
 pub use load::LoadError;
 pub use query::Totals;
 pub use table::{Key, Table, TableBuilder};

@@ -9,7 +9,7 @@ pub const MAX_FIELDS: usize = 256;
 /// Why a manifest could not be loaded.
 pub enum LoadError {
     /// The file is damaged or is not a manifest. The text explains why, in words for a user.
-    Fault(String),
+    Invalid(String),
     /// Memory or threads ran out.
     System(std::io::Error),
 }

@@ -45,18 +45,18 @@ impl Table {
     }
 
     /// The rows whose text, as `get` gives it, is one of those wanted.
-    pub fn among<'a>(&self, wanted: &[&[u8]], get: impl Fn(usize) -> &'a [u8]) -> Vec<usize> {
+    pub fn find_rows<'a>(&self, wanted: &[&[u8]], get: impl Fn(usize) -> &'a [u8]) -> Vec<usize> {
         let wanted: foldhash::HashSet<&[u8]> = wanted.iter().copied().collect();
         if wanted.is_empty() { Vec::new() } else { self.select(|row| wanted.contains(get(row))) }
     }
 
     /// The rows whose shard has a size or a row count of zero.
-    pub fn empty(&self) -> Vec<usize> {
+    pub fn empty_rows(&self) -> Vec<usize> {
         self.select(|row| self.sizes[row] == Some(0) || self.rows[row] == Some(0))
     }
 
     /// The rows with an empty or repeated path, a negative number, or a malformed or no digest.
-    pub fn irregular(&self) -> Vec<usize> {
+    pub fn invalid_rows(&self) -> Vec<usize> {
         let mut repeated = vec![false; self.len()];
         let order = if self.is_ascending() { Vec::new() } else { self.order() };
         for pair in order.windows(2) {
@@ -88,7 +88,7 @@ impl Table {
 
     /// Groups the rows that have the same digest and size. Empty files and unique ones are left
     /// out.
-    pub fn identical(&self) -> Vec<Vec<usize>> {
+    pub fn duplicate_rows(&self) -> Vec<Vec<usize>> {
         let content = |row: usize| (self.digest(row), self.sizes[row]);
         let hasher = foldhash::fast::RandomState::default();
         let hashes: Vec<u64> = (0..self.len()).map(|row| hasher.hash_one(content(row))).collect();

@@ -23,9 +23,9 @@ pub enum Values<'a> {
     /// Offsets and UTF-8 bytes. The first row's offset corresponds to the start of the bytes.
     Texts(&'a [u8], &'a [u8]),
     /// A separate slice of already validated UTF-8 for each value, or None for a null.
-    Scattered(Vec<Option<&'a [u8]>>),
+    TextSlices(Vec<Option<&'a [u8]>>),
     /// Each value, already encoded as JSON.
-    Written(Vec<&'a [u8]>),
+    RawJson(Vec<&'a [u8]>),
     /// Offsets and items. The first row's offset corresponds to the first item.
     Lists(&'a [u8], Box<Array<'a>>),
     /// The name and column of each member.
@@ -67,11 +67,11 @@ impl Array<'_> {
                 let text = bytes.get(self.span(offsets, position)?)?;
                 push_quoted(simdutf8::basic::from_utf8(text).ok()?.as_bytes(), out);
             }
-            Values::Scattered(texts) => match texts.get(position)? {
+            Values::TextSlices(texts) => match texts.get(position)? {
                 Some(text) => push_quoted(text, out),
                 None => out.extend_from_slice(b"null"),
             },
-            Values::Written(texts) => out.extend_from_slice(texts.get(position)?),
+            Values::RawJson(texts) => out.extend_from_slice(texts.get(position)?),
             Values::Lists(offsets, items) => {
                 out.push(b'[');
                 for (index, item) in self.span(offsets, position)?.enumerate() {

@@ -366,7 +366,7 @@ impl<R: Input> Reader<R> {
 }
 
 /// The media type and compression that a name's suffixes indicate.
-pub fn claim(name: &Path) -> (Option<&'static str>, Option<&'static str>) {
+pub fn format_from_suffix(name: &Path) -> (Option<&'static str>, Option<&'static str>) {
     let claim = NameClaim::of(name);
     (claim.format.map(|format| format.media_type), claim.codec.map(|codec| codec.name))
 }

@@ -92,7 +92,7 @@ impl ScanPass<'_> {
         let remote = self.files.iter().any(|file| file.remote);
         let io_depth = options.io_depth.unwrap_or(sys::default_io_depth(options.threads, remote));
         let worker_count = options.threads.max(io_depth).min(self.files.len()).max(1);
-        let speeds = if options.hashes.sha256() { options.engine.gears() } else { BLAKE3_SPEEDS };
+        let speeds = if options.hashes.sha256() { options.engine.speeds() } else { BLAKE3_SPEEDS };
         let open_limit = self.open_limit.clamp(1, schedule::max_open(speeds, worker_count));
 
         let jobs = self.files.iter().enumerate().map(|(index, file)| Job {

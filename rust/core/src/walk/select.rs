@@ -11,7 +11,7 @@ pub struct Root {
     /// If there are any, a file must match one, or be inside a folder that does.
     pub patterns: Vec<String>,
     /// A path that is put before each path below the folder when the filters are applied.
-    pub lead: PathBuf,
+    pub filter_prefix: PathBuf,
     /// The include and exclude patterns.
     pub filters: Filters,
 }
@@ -64,7 +64,7 @@ impl Selector {
     pub fn new(root: &Root) -> Option<(Selector, Position)> {
         let (selector, mut start) = Selector::of(&root.patterns, &root.filters);
         let patterns = start.required[0].take();
-        let mut position = selector.follow(start, &root.lead)?;
+        let mut position = selector.follow(start, &root.filter_prefix)?;
         position.required[0] = patterns;
         Some((selector, position))
     }

@@ -5,6 +5,6 @@ mod read;
 mod text;
 mod write;
 
-pub use read::{Header, Unread, read};
+pub use read::{Header, ReadError, read};
 pub use text::{canonical, quoted};
 pub use write::write;

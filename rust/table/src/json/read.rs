@@ -15,16 +15,16 @@ use crate::table::{Key, Table, TableBuilder};
 pub type Header = Vec<(String, String)>;
 
 /// Why a manifest was not read.
-pub struct Unread {
+pub struct ReadError {
     /// A description of the first error.
-    pub fault: String,
+    pub message: String,
     /// Whether a more lenient reader would fail too.
-    pub certain: bool,
+    pub is_final: bool,
 }
 
 /// Parses a whole manifest.
-pub fn read(bytes: &[u8]) -> Result<(Header, Table), Unread> {
-    let not_utf8 = |_| Unread { fault: "the file is not in UTF-8".into(), certain: false };
+pub fn read(bytes: &[u8]) -> Result<(Header, Table), ReadError> {
+    let not_utf8 = |_| ReadError { message: "the file is not in UTF-8".into(), is_final: false };
     let text = simdutf8::basic::from_utf8(bytes).map_err(not_utf8)?;
     let mut parser = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let mut table = TableBuilder::default();
@@ -32,10 +32,12 @@ pub fn read(bytes: &[u8]) -> Result<(Header, Table), Unread> {
     {
         Ok(header) => Ok((header, table.finish())),
         Err(error) if error.is_eof() && text.contains('{') => {
-            let fault = format!("cut short: the JSON ends at line {}, unfinished", error.line());
-            Err(Unread { fault, certain: true })
+            let message = format!("cut short: the JSON ends at line {}, unfinished", error.line());
+            Err(ReadError { message, is_final: true })
         }
-        Err(error) => Err(Unread { fault: error.to_string(), certain: is_past_limits(&table) }),
+        Err(error) => {
+            Err(ReadError { message: error.to_string(), is_final: is_past_limits(&table) })
+        }
     }
 }
 

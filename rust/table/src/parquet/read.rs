@@ -25,13 +25,13 @@ type Manifest = (String, Table, [u8; 32]);
 pub fn read(bytes: Bytes) -> std::result::Result<Manifest, LoadError> {
     let read = catch_panic(|| File(SerializedFileReader::new(bytes)?).read());
     read.map_err(|error| match error {
-        ParquetError::External(fault) if fault.is::<InvalidManifest>() => {
-            LoadError::Fault(fault.to_string())
+        ParquetError::External(reason) if reason.is::<InvalidManifest>() => {
+            LoadError::Invalid(reason.to_string())
         }
         ParquetError::External(error) if error.downcast_ref().is_some_and(is_system) => {
             LoadError::System(*error.downcast().expect("an I/O error"))
         }
-        error => LoadError::Fault(format!("the Parquet file is damaged ({error})")),
+        error => LoadError::Invalid(format!("the Parquet file is damaged ({error})")),
     })
 }
 
@@ -52,8 +52,8 @@ impl std::fmt::Display for InvalidManifest {
 
 impl std::error::Error for InvalidManifest {}
 
-fn invalid_manifest(fault: impl Into<String>) -> ParquetError {
-    ParquetError::External(Box::new(InvalidManifest(fault.into())))
+fn invalid_manifest(reason: impl Into<String>) -> ParquetError {
+    ParquetError::External(Box::new(InvalidManifest(reason.into())))
 }
 
 struct File(SerializedFileReader<Bytes>);

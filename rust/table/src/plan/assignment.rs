@@ -5,13 +5,13 @@ use crate::table::Table;
 /// A half-open range of one record's rows or bytes.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
-pub struct Piece {
+pub struct RecordRange {
     pub record: usize,
     pub start: u64,
     pub end: u64,
 }
 
-impl Piece {
+impl RecordRange {
     pub(super) fn len(&self) -> u64 {
         self.end - self.start
     }
@@ -24,16 +24,16 @@ impl Piece {
 
 /// The ranges that one worker reads, in order.
 #[derive(Clone, Default)]
-pub struct Share {
+pub struct Assignment {
     /// The worker's own ranges, followed by any that are repeated as padding.
-    pub pieces: Vec<Piece>,
+    pub ranges: Vec<RecordRange>,
     /// How many of the ranges are padding.
     pub repeats: usize,
 }
 
-impl Share {
+impl Assignment {
     /// The total rows or bytes.
     pub fn load(&self) -> u128 {
-        self.pieces.iter().map(|range| u128::from(range.len())).sum()
+        self.ranges.iter().map(|range| u128::from(range.len())).sum()
     }
 }

@@ -1,14 +1,14 @@
 //! The `bytes` and `rows` strategies: assigns whole shards, and tries to minimise the load of the
 //! busiest worker.
 
-use super::assignment::{Piece, Share};
+use super::assignment::{Assignment, RecordRange};
 use super::bins::{Bins, Item, step_budget};
 use super::order::SeededOrder;
 
 /// The most restarts. They help where there are few, uneven shards and exchanges get stuck.
 const MAX_ATTEMPTS: u64 = 64;
 
-pub fn assign(ranges: &[Piece], random: SeededOrder, assignments: &mut [Share]) {
+pub fn assign(ranges: &[RecordRange], random: SeededOrder, assignments: &mut [Assignment]) {
     let weights = ranges.iter().map(|range| range.len() as i64);
     let items: Vec<Item> = weights.zip(0..).filter(|(weight, _)| *weight > 0).collect();
     // Empty shards still have to be opened, so they are spread evenly too.
@@ -18,7 +18,7 @@ pub fn assign(ranges: &[Piece], random: SeededOrder, assignments: &mut [Share]) 
         held.iter().for_each(|(_, index)| owners[*index] = bin);
     }
     for (range, owner) in ranges.iter().zip(owners) {
-        assignments[owner].pieces.push(*range);
+        assignments[owner].ranges.push(*range);
     }
 }
 

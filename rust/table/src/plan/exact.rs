@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use super::assignment::{Piece, Share};
+use super::assignment::{Assignment, RecordRange};
 use super::bins::{Bins, Item, step_budget};
 use super::order::SeededOrder;
 use super::search::{self, Quota};
@@ -21,20 +21,21 @@ const RESTART_STEPS: usize = 2_000_000;
 /// are repeated as padding.
 pub fn assign(
     table: &Table,
-    mut ranges: Vec<Piece>,
+    mut ranges: Vec<RecordRange>,
     rows: u64,
     random: SeededOrder,
-    assignments: &mut [Share],
+    assignments: &mut [Assignment],
 ) {
-    let total: u64 = ranges.iter().map(Piece::len).sum();
+    let total: u64 = ranges.iter().map(RecordRange::len).sum();
     drop_rows(&mut ranges, total.saturating_sub(rows), random.draw(0).is_multiple_of(2));
     let workers = assignments.len();
     let (each, longer) = (rows / workers as u64, rows % workers as u64);
     let quota = Quota { workers, rows: each as i64, longer: longer as usize };
 
     // A range that is only a part of its shard costs nothing to split again.
-    let can_stay_whole =
-        |range: &Piece| (1..=quota.of(0)).contains(&(range.len() as i64)) && range.is_whole(table);
+    let can_stay_whole = |range: &RecordRange| {
+        (1..=quota.of(0)).contains(&(range.len() as i64)) && range.is_whole(table)
+    };
     let whole = ranges.iter().zip(0..).filter(|(range, _)| can_stay_whole(range));
     let items: Vec<Item> = whole.map(|(range, index)| (range.len() as i64, index)).collect();
     let mut bins = pack(items, quota, random);
@@ -54,9 +55,9 @@ pub fn assign(
         capacities.into_iter().filter(|(capacity, _)| *capacity > 0).collect();
     for (index, (range, owner)) in ranges.iter().zip(owners).enumerate() {
         match owner.or((range.len() == 0).then_some(index % workers)) {
-            Some(worker) => assignments[worker].pieces.push(*range),
+            Some(worker) => assignments[worker].ranges.push(*range),
             None => split_across(*range, &mut capacities, |worker, part| {
-                assignments[worker].pieces.push(part)
+                assignments[worker].ranges.push(part)
             }),
         }
     }
@@ -66,7 +67,7 @@ pub fn assign(
             break;
         }
         split_across(*range, &mut capacities, |worker, part| {
-            assignments[worker].pieces.push(part);
+            assignments[worker].ranges.push(part);
             assignments[worker].repeats += 1;
         });
     }
@@ -74,7 +75,7 @@ pub fn assign(
 
 /// Drops rows from the end of the hash order. If a range is dropped only in part, `from_start` says
 /// which end it loses.
-fn drop_rows(ranges: &mut Vec<Piece>, mut rows: u64, from_start: bool) {
+fn drop_rows(ranges: &mut Vec<RecordRange>, mut rows: u64, from_start: bool) {
     let mut empty = Vec::new();
     while rows > 0 {
         let mut range = ranges.pop().expect("as many rows as are dropped");
@@ -140,7 +141,7 @@ fn pack_by_exchanges(items: &[Item], quota: Quota, random: SeededOrder) -> Bins 
 
 /// Gives each unassigned range to the worker with the least free capacity that holds it whole.
 fn assign_leftovers(
-    ranges: &[Piece],
+    ranges: &[RecordRange],
     owners: &mut [Option<usize>],
     capacities: &mut BTreeSet<(u64, usize)>,
 ) {
@@ -160,14 +161,14 @@ fn assign_leftovers(
 /// Splits a range across the workers with free capacity, from the last. Each split fills a worker,
 /// so there are fewer splits than workers.
 fn split_across(
-    mut range: Piece,
+    mut range: RecordRange,
     capacities: &mut Vec<(u64, usize)>,
-    mut give: impl FnMut(usize, Piece),
+    mut give: impl FnMut(usize, RecordRange),
 ) {
     while range.len() > 0 {
         let Some((capacity, worker)) = capacities.pop() else { return };
         let rows = capacity.min(range.len());
-        give(worker, Piece { end: range.start + rows, ..range });
+        give(worker, RecordRange { end: range.start + rows, ..range });
         range.start += rows;
         capacities.extend((rows < capacity).then_some((capacity - rows, worker)));
     }

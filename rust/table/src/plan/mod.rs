@@ -13,7 +13,7 @@ mod order;
 mod search;
 
 use crate::table::Table;
-pub use assignment::{Piece, Share};
+pub use assignment::{Assignment, RecordRange};
 
 /// How to divide the shards. The byte slices are the prefix for the hash that orders them, which
 /// encodes the seed and the epoch.
@@ -40,13 +40,13 @@ impl Table {
         strategy: Strategy,
         workers: usize,
         left_out: &[usize],
-        parts: &[Piece],
-    ) -> Option<Vec<Share>> {
+        parts: &[RecordRange],
+    ) -> Option<Vec<Assignment>> {
         let by_size = matches!(strategy, Strategy::Shuffle(_) | Strategy::Bytes(_));
         let weights = if by_size { &self.sizes } else { &self.rows };
         let mut wanted = vec![true; self.len()];
         left_out.iter().for_each(|record| wanted[*record] = false);
-        let whole = |record: usize| Piece {
+        let whole = |record: usize| RecordRange {
             record,
             start: 0,
             end: weights[record].unwrap_or(0).max(0) as u64,
@@ -54,12 +54,12 @@ impl Table {
         let mut ranges: Vec<_> = (0..self.len()).filter(|n| wanted[*n]).map(whole).collect();
         ranges.extend(parts);
 
-        let mut assignments = vec![Share::default(); workers];
+        let mut assignments = vec![Assignment::default(); workers];
         let (prefix, rows) = match strategy {
             Strategy::Shuffle(state) => {
                 mt19937::shuffle(&mut ranges, state);
                 for (index, range) in ranges.into_iter().enumerate() {
-                    assignments[index % workers].pieces.push(range);
+                    assignments[index % workers].ranges.push(range);
                 }
                 return Some(assignments);
             }
@@ -82,8 +82,8 @@ impl Table {
     }
 
     /// Counts the records that an exact plan splits or uses only in part, ignoring padding.
-    pub fn count_cut(&self, assignments: &[Share]) -> usize {
-        let own = assignments.iter().flat_map(|s| &s.pieces[..s.pieces.len() - s.repeats]);
+    pub fn count_split(&self, assignments: &[Assignment]) -> usize {
+        let own = assignments.iter().flat_map(|s| &s.ranges[..s.ranges.len() - s.repeats]);
         let mut split: Vec<_> = own.filter(|r| !r.is_whole(self)).map(|r| r.record).collect();
         split.sort_unstable();
         split.dedup();

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-use super::assignment::Piece;
+use super::assignment::RecordRange;
 use crate::table::Table;
 
 fn first_word(hasher: Sha256) -> u64 {
@@ -11,9 +11,9 @@ fn first_word(hasher: Sha256) -> u64 {
 }
 
 /// Sorts by the hash of the prefix, the path below the common folder, NUL and the shard id.
-pub fn sort_by_hash(table: &Table, prefix: &[u8], ranges: Vec<Piece>) -> Vec<Piece> {
+pub fn sort_by_hash(table: &Table, prefix: &[u8], ranges: Vec<RecordRange>) -> Vec<RecordRange> {
     let (prefixed, folder) = (Sha256::new_with_prefix(prefix), table.common_folder().len());
-    let key = |range: &Piece| {
+    let key = |range: &RecordRange| {
         let mut hasher = prefixed.clone();
         hasher.update(&table.path(range.record)[folder..]);
         hasher.update([0]);
@@ -24,7 +24,7 @@ pub fn sort_by_hash(table: &Table, prefix: &[u8], ranges: Vec<Piece>) -> Vec<Pie
     keys.sort_unstable_by_key(|(key, _)| *key);
     for tied in keys.chunk_by_mut(|a, b| a.0 == b.0).filter(|tied| tied.len() > 1) {
         tied.sort_by_key(|(_, at)| {
-            let Piece { record, start, end } = ranges[*at];
+            let RecordRange { record, start, end } = ranges[*at];
             (table.path(record), table.digest(record), start, end, record)
         });
     }
