@@ -5,14 +5,14 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
 use shardflow_core::Failure;
-use shardflow_table::{LoadError, Packing, json, parquet};
+use shardflow_table::{Compression, LoadError, json, parquet};
 
 use crate::results::try_bytes;
 use crate::table::Table;
 
 fn raised(error: LoadError) -> PyErr {
     match error {
-        LoadError::Fault(fault) => PyValueError::new_err(fault),
+        LoadError::Invalid(fault) => PyValueError::new_err(fault),
         LoadError::System(error) => PyMemoryError::new_err(error.to_string()),
     }
 }
@@ -26,7 +26,7 @@ pub fn prefer_huge_pages(buffer: &[u8]) {
 pub fn parse_json_manifest(py: Python<'_>, data: &[u8]) -> PyResult<(json::Header, Table)> {
     match py.detach(|| json::read(data)) {
         Ok((header, table)) => Ok((header, Table::from(table))),
-        Err(unread) => Err(PyValueError::new_err((unread.fault, unread.certain))),
+        Err(unread) => Err(PyValueError::new_err((unread.message, unread.is_final))),
     }
 }
 
@@ -52,10 +52,10 @@ pub fn encode_parquet_manifest<'py>(
     Ok(PyBytes::new(py, &bytes))
 }
 
-fn packing(name: &str) -> PyResult<Packing> {
+fn packing(name: &str) -> PyResult<Compression> {
     match name {
-        "gzip" => Ok(Packing::Gzip),
-        "zstd" => Ok(Packing::Zstd),
+        "gzip" => Ok(Compression::Gzip),
+        "zstd" => Ok(Compression::Zstd),
         _ => Err(PyValueError::new_err(format!("no compression is called {name:?}"))),
     }
 }
@@ -64,7 +64,7 @@ fn packing(name: &str) -> PyResult<Packing> {
 pub fn compress<'py>(name: &str, pieces: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
     let bytes =
         |piece: PyResult<Bound<PyAny>>| -> PyResult<PyBackedBytes> { Ok(piece?.extract()?) };
-    let packed = shardflow_table::pack(packing(name)?, pieces.try_iter()?.map(bytes))?;
+    let packed = shardflow_table::compress(packing(name)?, pieces.try_iter()?.map(bytes))?;
     Ok(PyBytes::new(pieces.py(), &packed))
 }
 
@@ -76,6 +76,6 @@ pub fn decompress<'py>(
     limit: u64,
 ) -> PyResult<Bound<'py, PyBytes>> {
     let packing = packing(name)?;
-    let plain = py.detach(|| shardflow_table::unpack(packing, data, limit));
+    let plain = py.detach(|| shardflow_table::decompress(packing, data, limit));
     try_bytes(py, &plain.map_err(raised)?)
 }

@@ -37,7 +37,7 @@ pub fn walk_folders(
     let root = |(folder, patterns, lead, filters)| Root {
         folder: base.join(folder),
         patterns: as_text(patterns),
-        lead,
+        filter_prefix: lead,
         filters: as_filters(filters),
     };
     let (threads, io_depth) = arguments::parallelism(threads, io_depth)?;

@@ -135,7 +135,11 @@ fn kernels() -> Vec<&'static str> {
 #[pyfunction]
 fn kernel_speeds() -> PyResult<Vec<(&'static str, usize, f64)>> {
     let engine = arguments::engine()?;
-    Ok(engine.gears().iter().map(|gear| (gear.kernel, gear.lanes, gear.rate(gear.lanes))).collect())
+    Ok(engine
+        .speeds()
+        .iter()
+        .map(|gear| (gear.kernel, gear.lanes, gear.rate(gear.lanes)))
+        .collect())
 }
 
 #[pyfunction]

@@ -128,5 +128,5 @@ impl Reader {
 
 #[pyfunction]
 pub fn format_from_suffix(name: PathBuf) -> (Option<&'static str>, Option<&'static str>) {
-    core::claim(&name)
+    core::format_from_suffix(&name)
 }

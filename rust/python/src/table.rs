@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
 use shardflow_core::Digest;
-use shardflow_table::plan::{Piece, Strategy};
+use shardflow_table::plan::{RecordRange, Strategy};
 use shardflow_table::{self as table, Field, Key, Numbers, Texts};
 
 /// A Python string's bytes: UTF-8, with any lone surrogates encoded like other letters.
@@ -162,7 +162,7 @@ impl Table {
     }
 
     fn adopting(&self, py: Python<'_>, name: String, other: &Table) -> Table {
-        let field = py.detach(|| self.0.adopted(&other.0, &other.field(&name)));
+        let field = py.detach(|| self.0.align_field(&other.0, &other.field(&name)));
         self.with_field(name, field)
     }
 
@@ -205,11 +205,11 @@ impl Table {
     }
 
     fn empty(&self) -> Vec<usize> {
-        self.0.empty()
+        self.0.empty_rows()
     }
 
     fn irregular(&self, py: Python<'_>) -> Vec<usize> {
-        py.detach(|| self.0.irregular())
+        py.detach(|| self.0.invalid_rows())
     }
 
     fn unusual_paths(&self, py: Python<'_>) -> Vec<usize> {
@@ -217,7 +217,7 @@ impl Table {
     }
 
     fn identical(&self, py: Python<'_>) -> Vec<Vec<usize>> {
-        py.detach(|| self.0.identical())
+        py.detach(|| self.0.duplicate_rows())
     }
 
     fn fingerprint(&self, py: Python<'_>) -> String {
@@ -242,8 +242,8 @@ impl Table {
         let texts = texts.iter().map(encoded).collect::<PyResult<Vec<_>>>()?;
         let wanted: Vec<&[u8]> = texts.iter().map(AsRef::as_ref).collect();
         match Key::named(name) {
-            Key::Path => Ok(self.0.among(&wanted, |row| self.0.path(row))),
-            Key::ShardId => Ok(self.0.among(&wanted, |row| self.0.shard_id(row))),
+            Key::Path => Ok(self.0.find_rows(&wanted, |row| self.0.path(row))),
+            Key::ShardId => Ok(self.0.find_rows(&wanted, |row| self.0.shard_id(row))),
             _ => Err(PyKeyError::new_err(name.to_owned())),
         }
     }
@@ -271,8 +271,10 @@ impl Table {
         parts: Vec<(usize, u64, u64)>,
         rows: u64,
     ) -> PyResult<(Vec<Planned>, Vec<u128>, usize)> {
-        let parts: Vec<_> =
-            parts.into_iter().map(|(record, start, end)| Piece { record, start, end }).collect();
+        let parts: Vec<_> = parts
+            .into_iter()
+            .map(|(record, start, end)| RecordRange { record, start, end })
+            .collect();
         if left_out.iter().any(|row| *row >= self.0.len())
             || parts.iter().any(|part| part.record >= self.0.len() || part.start > part.end)
         {
@@ -294,12 +296,12 @@ impl Table {
             let shares = self.0.plan(strategy, workers.get(), &left_out, &parts)?;
             let asked = shares.iter().zip(0..).filter(|(_, n)| worker.is_none_or(|w| w == *n));
             let columns = asked.map(|(share, _)| {
-                let ranges = share.pieces.iter().filter(|_| is_exact);
+                let ranges = share.ranges.iter().filter(|_| is_exact);
                 let (starts, ends) = ranges.map(|piece| (piece.start, piece.end)).unzip();
-                let records = share.pieces.iter().map(|piece| piece.record).collect();
+                let records = share.ranges.iter().map(|piece| piece.record).collect();
                 (records, starts, ends, share.repeats)
             });
-            let cut = if is_exact { self.0.count_cut(&shares) } else { 0 };
+            let cut = if is_exact { self.0.count_split(&shares) } else { 0 };
             Some((columns.collect(), shares.iter().map(|share| share.load()).collect(), cut))
         });
         planned.ok_or_else(|| PyOverflowError::new_err("too many rows or bytes to balance"))

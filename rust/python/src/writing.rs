@@ -11,7 +11,7 @@ use shardflow_core::{self as core, Array, Values};
 use crate::pages::Texts;
 
 #[pyclass(name = "Compressor", module = "shardflow_native")]
-pub struct Packer(Option<core::Packer>);
+pub struct Packer(Option<core::Compressor>);
 
 fn finished() -> PyErr {
     PyValueError::new_err("this packer was finished")
@@ -21,12 +21,12 @@ fn finished() -> PyErr {
 impl Packer {
     #[staticmethod]
     fn for_name(name: PathBuf) -> PyResult<Option<Packer>> {
-        Ok(core::Packer::for_name(&name)?.map(|packer| Packer(Some(packer))))
+        Ok(core::Compressor::for_name(&name)?.map(|packer| Packer(Some(packer))))
     }
 
     fn pack<'py>(&mut self, py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
         let packer = self.0.as_mut().ok_or_else(finished)?;
-        Ok(PyBytes::new(py, &py.detach(|| packer.pack(bytes))?))
+        Ok(PyBytes::new(py, &py.detach(|| packer.compress(bytes))?))
     }
 
     fn finish<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -49,7 +49,7 @@ impl Column {
                 (kind, valid, offset, buffers, children)
             }
             Column::Texts(texts) => {
-                let values = Values::Scattered(texts.get().iter().collect());
+                let values = Values::TextSlices(texts.get().iter().collect());
                 return Some(Array { valid: &[], offset: 0, values });
             }
         };
@@ -57,7 +57,7 @@ impl Column {
             ("bools", [bits], []) => Values::Bools(bits),
             ("integers", [numbers], []) => Values::Integers(numbers),
             ("texts", [offsets, bytes], []) => Values::Texts(offsets, bytes),
-            ("written", texts, []) => Values::Written(texts.iter().map(|text| &**text).collect()),
+            ("written", texts, []) => Values::RawJson(texts.iter().map(|text| &**text).collect()),
             ("lists", [offsets], [(_, items)]) => Values::Lists(offsets, items.array()?.into()),
             ("objects", [], members) => Values::Objects(
                 members
