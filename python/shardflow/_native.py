@@ -1,3 +1,3 @@
-"""The Rust extension, with the names that `shardflow_native` does not make public."""
+"""The whole Rust extension, including the names that `shardflow_native` does not make public."""
 
 from shardflow_native._native import *  # noqa: F403

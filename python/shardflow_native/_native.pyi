@@ -1,23 +1,63 @@
+"""The Rust extension. Each section is named for the file in `rust/python/src` that implements it.
+
+Only what `shardflow_native` exports is public. A `Protocol` lists the attributes that Rust reads
+from an argument. A `NamedTuple` is a result whose class cannot be imported at run time.
+"""
+
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from os import PathLike
-from typing import Any, BinaryIO, Literal, TypeAlias, final
+from os import PathLike, stat_result
+from typing import (
+    Any,
+    BinaryIO,
+    Literal,
+    NamedTuple,
+    Protocol,
+    TypeAlias,
+    TypedDict,
+    final,
+    type_check_only,
+)
 
 from typing_extensions import Buffer
 
 _Path: TypeAlias = str | PathLike[str]
-_Reasons: TypeAlias = list[tuple[str, str]]
 _Hash: TypeAlias = Literal["sha256", "blake3", "both"]
-# The include and exclude patterns.
-_Filters: TypeAlias = tuple[Sequence[str], Sequence[str]]
 
-DEBUG_BUILD: bool
-NOT_UTF8: str
 VERSION: str
+# A digest of the Rust source, by which a cluster's nodes are checked to run the same code.
 BUILD: str
+DEBUG_BUILD: bool
+
+# ---- errors.rs ----
+
+class DamageError(ValueError):
+    """A file's content is damaged. The message does not name the file."""
+
+# ---- options.rs ----
+
+class _Options(Protocol):
+    """The keywords of `scan`."""
+
+    @property
+    def hash(self) -> str: ...
+    @property
+    def rows(self) -> bool: ...
+    @property
+    def deep(self) -> bool: ...
+    @property
+    def header(self) -> bool: ...
+    @property
+    def threads(self) -> int | None: ...
+    @property
+    def io(self) -> str: ...
+    @property
+    def io_depth(self) -> int | None: ...
+
+# ---- scan_result.rs ----
 
 @final
 class ScanResult:
-    """What one read of a shard showed. If `error` is set, all else but `path` is None."""
+    """The result of scanning one file. If `error` is set, all else but `path` is None."""
 
     @property
     def path(self) -> str: ...
@@ -29,7 +69,7 @@ class ScanResult:
 
     @property
     def blake3(self) -> str | None:
-        """Their BLAKE3, likewise."""
+        """The BLAKE3 of the stored bytes, in lower-case hex, if it was asked for."""
 
     @property
     def row_count(self) -> int | None:
@@ -57,7 +97,7 @@ class ScanResult:
 
     @property
     def error(self) -> OSError | None:
-        """Why the file could not be read, or that it changed while it was."""
+        """Why the file could not be read. A file that changes during the scan gets one too."""
 
 @final
 class ParquetFooter:
@@ -72,6 +112,8 @@ class ParquetFooter:
     @property
     def columns(self) -> list[str]:
         """The names of the top-level columns."""
+
+# ---- scanner.rs ----
 
 @final
 class Scanner:
@@ -95,6 +137,8 @@ class Scanner:
         Raises OSError with `errno.ENOMEM` if there was too little memory to count it.
         """
 
+# ---- scan.rs ----
+
 def scan(
     paths: Iterable[_Path],
     *,
@@ -112,8 +156,8 @@ def scan(
     Pass many files at once: the speed comes from hashing several on each core.
 
     Args:
-        paths: Regular files. One that cannot be read gets an `error` and spares the rest.
-        hash: The digests to compute. Threads that have no file of their own share a BLAKE3.
+        paths: Regular files. One that cannot be read gets an `error`, and the scan goes on.
+        hash: The digests to compute. Idle threads help with the BLAKE3 of a large file.
         rows: False to hash without decompressing or counting.
         threads: The most threads that compute at once; by default, the cores allowed.
         io: `auto` maps large files on local disks and reads the rest.
@@ -140,17 +184,56 @@ def parquet_footer(path: _Path) -> ParquetFooter:
 def kernels() -> list[str]:
     """Return the SHA-256 kernels that this CPU can run. `SHARDFLOW_KERNEL=name` forces one."""
 
-def kernel_speeds() -> list[tuple[str, int, float]]:
-    """Return the kernel, lanes and GB/s of each width in use, narrowest first."""
+@type_check_only
+class KernelRate(NamedTuple):
+    kernel: str
+    lanes: int
+    gb_per_second: float
 
-def default_threads() -> int: ...
+def kernel_speeds() -> list[KernelRate]:
+    """Return the measured speed of each SHA-256 kernel that is in use, fewest lanes first."""
+
+def default_threads() -> int:
+    """Return the number of cores that this process may use."""
+
 def expose_mapped_writes(path: str) -> bool:
     """Make later writes through a memory map change the file's times. False if they will not."""
 
+# ---- table.rs ----
+
+@type_check_only
+class FieldGroup(NamedTuple):
+    """The rows that share one value of a field."""
+
+    text: str
+    row_count: int
+    first_row: int
+
+@type_check_only
+class TableDiff(NamedTuple):
+    """Two tables matched by path. `differing` pairs a left row with a right row."""
+
+    only_left: list[int]
+    only_right: list[int]
+    differing: list[tuple[int, int]]
+
+class _TableTotals(TypedDict):
+    """The sums of the known sizes and row counts, and how many rows lack each value."""
+
+    size_bytes: int
+    known_rows: int
+    without_size: int
+    without_rows: int
+    without_sha256: int
+    without_blake3: int
+
 @final
 class Table:
-    """Records as columns. Keys other than the path, size, rows and digests are fields, whose values
-    are JSON text, or the empty text for none. No method changes a table."""
+    """A manifest's records as columns, with a row for each file. No method changes a table.
+
+    The path, size, row count and digests are typed columns. Any other key is a *field*, whose
+    values are JSON text, or the empty text for none.
+    """
 
     def __new__(
         cls,
@@ -166,130 +249,308 @@ class Table:
     @staticmethod
     def concat(tables: Sequence[Table]) -> Table: ...
     def __len__(self) -> int: ...
-    def column(self, name: str) -> list[Any]: ...
-    def field_names(self) -> list[str]: ...
-    def groups(self, name: str) -> list[tuple[str, int, int]]:
-        """Return each of a field's values, how many rows have it, and the first of them."""
+    def column(self, name: str) -> list[Any]:
+        """Return the values of a typed column, of `shard_id` or of a field."""
 
-    def having(self, name: str) -> list[int]: ...
-    def mapped(self, name: str, change: Callable[[str], str]) -> Table:
+    def field_names(self) -> list[str]: ...
+    def groups(self, name: str) -> list[FieldGroup]:
+        """Return a group for each distinct value of a field."""
+
+    def rows_with_field(self, name: str) -> list[int]:
+        """Return the rows that have a value in this field."""
+
+    def map_field(self, name: str, change: Callable[[str], str]) -> Table:
         """Change a field, with one call for each distinct value."""
 
-    def adopting(self, name: str, other: Table) -> Table:
-        """Take a field from the other table's rows of the same paths."""
+    def with_field_from(self, name: str, other: Table) -> Table:
+        """Copy a field from the other table's rows of the same paths."""
 
-    def without(self, name: str) -> Table: ...
+    def with_numbers(self, name: str, numbers: Sequence[int]) -> Table:
+        """Set a field to one number for each row."""
+
+    def drop_field(self, name: str) -> Table: ...
     def take(self, rows: Sequence[int]) -> Table: ...
-    def sorted_unique(self) -> Table: ...
+    def sorted_unique(self) -> Table:
+        """Sort by path, and keep one row of each path."""
+
     def rebased(self, old: str, new: str) -> Table:
         """Take `old` off the front of each path, and put `new` before relative ones."""
 
-    def common_folder(self) -> str: ...
-    def totals(self) -> dict[str, int]: ...
-    def empty(self) -> list[int]: ...
-    def irregular(self) -> list[int]:
-        """Return the rows that validation may find fault with."""
+    def common_folder(self) -> str:
+        """Return the deepest folder that holds every path, with its last slash."""
 
-    def unusual_paths(self) -> list[int]:
-        """Return the rows whose path may leave a folder, or be no name at all."""
+    def totals(self) -> _TableTotals: ...
+    def empty_rows(self) -> list[int]:
+        """Return the rows whose size or row count is 0."""
 
-    def identical(self) -> list[list[int]]: ...
-    def fingerprint(self) -> str: ...
-    def listing_digest(self) -> str: ...
-    def compare(
-        self, other: Table, names: Sequence[str]
-    ) -> tuple[list[int], list[int], list[tuple[int, int]]]:
-        """By path, return the rows only here, only there, and with a value that differs there."""
+    def suspect_rows(self) -> list[int]:
+        """Return the rows with an empty or repeated path, a negative number or a bad digest."""
 
-    def among(self, name: str, texts: Sequence[str]) -> list[int]:
+    def rows_with_unsafe_paths(self) -> list[int]:
+        """Return the rows whose path is absolute, or has `..`, NUL or a surrogate in it."""
+
+    def duplicate_rows(self) -> list[list[int]]:
+        """Return the groups of rows that have the same digest and size, except empty files."""
+
+    def find_rows(self, name: str, texts: Sequence[str]) -> list[int]:
         """Return the rows whose `path` or `shard_id` is one of these."""
 
-    def uncounted(self, name: str) -> list[int]:
+    def rows_with_unknown(self, name: str) -> list[int]:
         """Return the rows whose `size_bytes` or `row_count` is unknown or negative."""
 
-    def with_numbers(self, name: str, numbers: Sequence[int]) -> Table: ...
-    def plan(
-        self,
-        strategy: str,
-        chance: bytes | Sequence[int],
-        workers: int,
-        worker: int | None,
-        left_out: Sequence[int],
-        parts: Sequence[tuple[int, int, int]],
-        rows: int,
-    ) -> tuple[list[tuple[list[int], list[int], list[int], int]], list[int], int]:
-        """Share out all rows but `left_out`, and the (row, start, end) `parts` of some that are.
+    def fingerprint(self) -> str: ...
+    def listing_digest(self) -> str:
+        """Return a SHA-256 of the paths alone, in their order."""
 
-        `chance` is the hash's prefix or, for `shuffle`, the generator's state. An exact plan's
-        ranges add up to `rows`. Return the rows, starts, ends and number of repeats of one worker
-        or each; every worker's load; and how many records are cut.
-        """
+    def compare(self, other: Table, names: Sequence[str]) -> TableDiff:
+        """Compare these typed columns. This table is the left one."""
 
-    def json(self, start: int, stop: int, depth: int) -> bytes: ...
+    def json(self, start: int, stop: int, depth: int) -> bytes:
+        """Return these rows as JSON objects, indented for this depth of nesting."""
 
-def walk_folders(
-    base: str,
-    roots: Sequence[tuple[str, Sequence[str], str, _Filters]],
-    threads: int | None,
-    io_depth: int | None,
-) -> tuple[Table, _Reasons, _Reasons]:
-    """List each (folder, patterns, lead, filters); return files, skipped and unreadable."""
+# ---- plan.rs ----
 
-def filter_paths(paths: Sequence[str], filters: _Filters) -> list[bool]: ...
-def match_paths(patterns: Sequence[str], paths: Sequence[str]) -> list[bool]: ...
-def are_files(paths: Sequence[str]) -> list[bool]: ...
+class _ShardRange(Protocol):
+    """A range of the data rows of one shard."""
+
+    @property
+    def shard(self) -> int: ...
+    @property
+    def start(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+
+class _PlanRequest(Protocol):
+    """What to divide, and how. A shard is given by its index in the table."""
+
+    @property
+    def strategy(self) -> str: ...
+    @property
+    def seed(self) -> bytes | Sequence[int]:
+        """The hash's prefix or, for `shuffle`, the state of Python's random generator."""
+
+    @property
+    def worker_count(self) -> int: ...
+    @property
+    def worker_id(self) -> int | None:
+        """The one worker whose share is wanted, or None for all."""
+
+    @property
+    def left_out(self) -> Sequence[int]:
+        """The shards not to plan whole."""
+
+    @property
+    def ranges(self) -> Sequence[_ShardRange]:
+        """The parts of those shards to plan all the same."""
+
+    @property
+    def total_rows(self) -> int:
+        """What an exact plan's ranges must add up to, after dropping or padding."""
+
+@final
+class WorkerShare:
+    """One worker's shards in order. Only an exact plan has `starts` and `ends`."""
+
+    @property
+    def shards(self) -> list[int]: ...
+    @property
+    def starts(self) -> list[int]: ...
+    @property
+    def ends(self) -> list[int]: ...
+    @property
+    def repeats(self) -> int:
+        """How many of the last entries are padding."""
+
+@final
+class TablePlan:
+    """The shares that were asked for, and figures that cover all the workers."""
+
+    @property
+    def shares(self) -> list[WorkerShare]: ...
+    @property
+    def loads(self) -> list[int]:
+        """The rows or bytes of every worker."""
+
+    @property
+    def cut_shards(self) -> int: ...
+
+def plan_table(table: Table, request: _PlanRequest) -> TablePlan: ...
+
+# ---- walk.rs ----
+
+# The reason given for a file whose name no manifest can hold.
+NOT_UTF8: str
+
+class _FilterPatterns(Protocol):
+    """A path must match one of `include`, if there are any, and none of `exclude`."""
+
+    @property
+    def include(self) -> Sequence[str]: ...
+    @property
+    def exclude(self) -> Sequence[str]: ...
+
+class _WalkRoot(Protocol):
+    """A folder to walk. If there are `patterns`, only what matches one is found."""
+
+    @property
+    def folder(self) -> str: ...
+    @property
+    def patterns(self) -> Sequence[str]: ...
+    @property
+    def filter_prefix(self) -> str:
+        """The path that the filters see before the names below the folder."""
+
+    @property
+    def filters(self) -> _FilterPatterns: ...
+
+@final
+class FolderWalk:
+    """The files below the base, and the other paths, each with a reason."""
+
+    @property
+    def files(self) -> Table: ...
+    @property
+    def skipped(self) -> list[tuple[str, str]]: ...
+    @property
+    def unreadable(self) -> list[tuple[str, str]]: ...
+
+def walk_folders(base: str, roots: Sequence[_WalkRoot], options: _Options) -> FolderWalk: ...
+def filter_paths(paths: Sequence[str], filters: _FilterPatterns) -> list[bool]:
+    """Return whether each path passes. A pattern that matches a folder covers all that is in it."""
+
+def match_paths(patterns: Sequence[str], paths: Sequence[str]) -> list[bool]:
+    """Return whether each whole path matches one of the patterns."""
+
+def are_files(paths: Sequence[str]) -> list[bool]:
+    """Return whether each path is a regular file, checking many at once."""
+
+# ---- scan_table.rs ----
+
+class _FileSet(Protocol):
+    """See `shardflow._scan.options.FileSet`. `excluded` must not be a URL here."""
+
+    @property
+    def table(self) -> Table: ...
+    @property
+    def base(self) -> str: ...
+    @property
+    def just_listed(self) -> bool: ...
+    @property
+    def excluded(self) -> stat_result | str | None: ...
+
+class _CacheSettings(Protocol):
+    """See `shardflow._scan.options.CacheSettings`."""
+
+    @property
+    def folder(self) -> str: ...
+    @property
+    def scope(self) -> str: ...
+    @property
+    def job(self) -> str: ...
+    @property
+    def reuse(self) -> bool: ...
+
+@final
+class TableScan:
+    """The results of a scan, how many came from the cache, and why it could not be written."""
+
+    def __new__(cls, table: Table, reused: int, cache_error: str | None) -> TableScan: ...
+    @property
+    def table(self) -> Table:
+        """`schema_id` holds the columns themselves. There may be fields `note` and `error`."""
+
+    @property
+    def reused(self) -> int: ...
+    @property
+    def cache_error(self) -> str | None: ...
+
 def scan_table(
-    files: Table,
-    base: str,
-    request: object,
+    files: _FileSet,
+    options: _Options,
     progress: Callable[[int, int], object] | None,
-    cache: tuple[str, str, str, bool] | None,
-    excluded: tuple[int, int] | None,
-    listed: bool,
-) -> tuple[Table, int, str | None]:
-    """Return the records, how many the cache gave, and why it could not be written.
+    cache: _CacheSettings | None,
+) -> TableScan: ...
+def stat_table(files: _FileSet, options: _Options, try_open: bool) -> Table:
+    """Return only the sizes, and an `error` field as `scan_table` does."""
 
-    `schema_id` holds the columns themselves, and there may be the fields `note` and `error`.
-    """
+# ---- manifest.rs ----
 
-def stat_table(files: Table, base: str, request: object, open: bool) -> Table: ...
-def prefer_huge_pages(buffer: bytes) -> None: ...
-def parse_json_manifest(data: bytes) -> tuple[list[tuple[str, str]], Table]:
-    """Raise ValueError with the fault, and whether a more lenient parser would fail too."""
+@type_check_only
+class JsonManifest(NamedTuple):
+    """`header` has each key but `records`, with its value as JSON text."""
 
-def parse_parquet_manifest(data: bytes) -> tuple[str, Table]: ...
+    header: list[tuple[str, str]]
+    table: Table
+
+@type_check_only
+class ParquetManifest(NamedTuple):
+    """`header` is a JSON object of all the keys but `records`."""
+
+    header: str
+    table: Table
+
+def parse_json_manifest(data: bytes) -> JsonManifest:
+    """Raise ValueError with two arguments: the fault, and whether any parser would fail too."""
+
+def parse_parquet_manifest(data: bytes) -> ParquetManifest: ...
 def encode_parquet_manifest(table: Table, header: str) -> bytes: ...
-def compress(name: str, pieces: Iterable[bytes]) -> bytes: ...
-def decompress(name: str, data: bytes, limit: int) -> bytes: ...
+def compress(name: str, pieces: Iterable[bytes]) -> bytes:
+    """Compress with `gzip` or `zstd`."""
+
+def decompress(name: str, data: bytes, limit: int) -> bytes:
+    """Return at most the first `limit` bytes."""
+
+def prefer_huge_pages(buffer: bytes) -> None:
+    """Ask the system to back a large buffer with huge pages."""
+
+# ---- downloads.rs ----
 
 @final
 class Sha256:
     @staticmethod
-    def update_all(lanes: Sequence[tuple[Sha256, bytes]]) -> None: ...
+    def update_all(lanes: Sequence[tuple[Sha256, bytes]]) -> None:
+        """Add the bytes to each hash, running the hashes side by side in SIMD lanes."""
+
     def hexdigest(self) -> str: ...
 
 @final
 class RowCounter:
     """A `Scanner` that leaves the SHA-256 to the caller, and keeps no bytes for a footer."""
 
-    def __new__(
-        cls, name: str, blake3: bool, rows: bool, deep: bool, header: bool
-    ) -> RowCounter: ...
+    def __new__(cls, name: str, options: _Options) -> RowCounter: ...
     def update(self, bytes: bytes) -> int:
-        """Return the memory that decompression holds."""
+        """Take the next bytes, and return how much memory the decompressor holds."""
 
-    def finish(self, size: int, last: Callable[[int], bytes]) -> ScanResult:
-        """`last` gives that many bytes from the end."""
+    def finish(self, size: int, read_tail: Callable[[int], bytes]) -> ScanResult:
+        """`read_tail(n)` must return the last `n` bytes of the object."""
 
-class DamageError(ValueError):
-    """A shard's problem, in words that do not name the file."""
+# ---- reader.rs ----
+
+@type_check_only
+class RecordTexts(NamedTuple):
+    """Each record's bytes, or a list of its cells, and its line number."""
+
+    records: list[Any]
+    lines: list[int]
+
+@type_check_only
+class RowCount(NamedTuple):
+    """The `row_count` and the `note` that a scan would give."""
+
+    rows: int | None
+    note: str | None
+
+@type_check_only
+class SuffixFormat(NamedTuple):
+    media_type: str | None
+    compression: str | None
 
 @final
 class RecordReader:
-    """One shard's bytes or records, unpacked and counted as in a scan."""
+    """Reads one shard as bytes or as records, decompressing and counting as a scan does."""
 
     def __new__(cls, file: BinaryIO, name: str, suffix: str, header: bool) -> RecordReader:
-        """`suffix` stands in for the name's own, if it is that of a format."""
+        """If `suffix` names a format, it overrides the suffix of `name`."""
 
     @property
     def media_type(self) -> str | None: ...
@@ -299,56 +560,107 @@ class RecordReader:
     def column_names(self) -> list[bytes]: ...
     @property
     def problem(self) -> str | None:
-        """Known only once all is unpacked."""
+        """What is wrong with the shard. It is known only once all has been decompressed."""
 
-    def read(self, most: int) -> bytes: ...
-    def take(self, most: int) -> tuple[list[Any], list[int]] | None:
-        """Return records' texts or cells, and their lines. None asks for `learn_quoting`."""
+    def read(self, limit: int) -> bytes:
+        """Return up to `limit` decompressed bytes."""
 
-    def skip(self, most: int) -> int | None: ...
+    def take(self, limit: int) -> RecordTexts | None:
+        """Return up to `limit` records, or None if `learn_quoting` must be called first."""
+
+    def skip(self, limit: int) -> int | None:
+        """Like `take`, but return only how many records there were."""
+
     def learn_quoting(self, other: RecordReader) -> None:
-        """Use up another reader of the same file."""
+        """Find out whether a TSV file's quotes are plain text, by using up another reader of it."""
 
-    def finish(self) -> tuple[int | None, str | None]:
-        """Read to the end, and return a scan's count and note."""
+    def finish(self) -> RowCount:
+        """Read to the end, and count all the rows."""
 
-def format_from_suffix(name: str) -> tuple[str | None, str | None]:
-    """Return the media type and the compression that the suffixes stand for."""
+def format_from_suffix(name: str) -> SuffixFormat:
+    """Return the format that a file name's suffixes stand for."""
+
+# ---- parquet_pages.rs ----
+
+@type_check_only
+class ParquetColumn(NamedTuple):
+    """`leaf` is the column's index, or None if `ParquetPages` cannot read it."""
+
+    name: str
+    leaf: int | None
+
+@type_check_only
+class RowGroupSize(NamedTuple):
+    rows: int
+    uncompressed_bytes: int
+
+@type_check_only
+class ColumnBounds(NamedTuple):
+    min_and_max: Iterable[Any]
+    null_count: int | None
 
 @final
 class TextColumn:
+    """Strings that stay in Rust until they are iterated, so that a writer can skip Python."""
+
     def __iter__(self) -> Iterator[str | None]: ...
-    def compress(self, mask: bytes) -> TextColumn: ...
+    def compress(self, mask: bytes) -> TextColumn:
+        """Keep the values whose byte in the mask is not 0, as `itertools.compress` does."""
 
 @final
 class PageReader:
+    """Reads one column of one row group."""
+
     def read(self, count: int) -> list[Any] | TextColumn: ...
 
 @final
 class ParquetPages:
-    """A Parquet file's flat columns. `end` is its footer and all after it."""
+    """A Parquet file's flat columns. `end` is the file from the start of its footer."""
 
     def __new__(
         cls, end: bytes, size: int, read_at: Callable[[int, int], bytes]
     ) -> ParquetPages: ...
-    def columns(self) -> list[tuple[str, int | None]]:
-        """Return each name, with its leaf if it can be read here."""
+    def columns(self) -> list[ParquetColumn]: ...
+    def entry(self, key: str) -> str | None:
+        """Return a value of the footer's key-value metadata."""
 
-    def entry(self, key: str) -> str | None: ...
-    def groups(self, leaves: Sequence[int]) -> list[tuple[int, int]]:
-        """Return each row group's rows, and the unpacked bytes of these leaves."""
+    def groups(self, leaves: Sequence[int]) -> list[RowGroupSize]:
+        """Return the size of each row group, counting the bytes of these columns only."""
 
-    def bounds(self, group: int, leaf: int) -> tuple[Iterable[Any], int | None] | None:
-        """Return the least and the greatest value, and the nulls."""
+    def bounds(self, group: int, leaf: int) -> ColumnBounds | None:
+        """Return the footer's statistics for one column of one row group."""
 
     def column(self, group: int, leaf: int) -> PageReader: ...
+
+# ---- writer.rs ----
 
 @final
 class Compressor:
     @staticmethod
-    def for_name(name: str) -> Compressor | None: ...
-    def pack(self, bytes: bytes) -> bytes: ...
+    def for_name(name: str) -> Compressor | None:
+        """Return the compressor that a file name's suffix asks for, if it asks for one."""
+
+    def compress(self, bytes: bytes) -> bytes: ...
     def finish(self) -> bytes: ...
 
-def encode_json_lines(column: object, rows: int) -> bytes | None:
-    """Return None if some text is not UTF-8."""
+class _JsonColumn(Protocol):
+    """A column laid out as an Arrow array is."""
+
+    @property
+    def layout(self) -> Literal["written", "bools", "integers", "texts", "lists", "objects"]:
+        """A `written` column has a buffer for each row, which holds its JSON text."""
+
+    @property
+    def validity(self) -> bytes:
+        """A bit for each row, which is 0 for a null. It is empty if there are no nulls."""
+
+    @property
+    def offset(self) -> int: ...
+    @property
+    def buffers(self) -> Sequence[bytes]: ...
+    @property
+    def children(self) -> Sequence[tuple[str, _JsonColumn | TextColumn]]:
+        """The named members of an object, or the one column of a list's items."""
+
+def encode_json_lines(column: _JsonColumn, rows: int) -> bytes | None:
+    """Encode each row as a line of JSON. Return None if some text is not UTF-8."""

@@ -160,7 +160,7 @@ def test_default_threads_follow_affinity():
     script = """
         import os, shardflow_native._native as native
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        print(native._default_threads())
+        print(native.default_threads())
     """
     assert output_of(script) == "1"
 

@@ -16,7 +16,6 @@ from streams import indexed
 from support import COMMAND, DATA, python, write
 
 import shardflow
-from shardflow._scan import remote
 from shardflow.dataset import Context, Dataset
 from shardflow.errors import ShardflowError, ShardflowWarning
 
@@ -43,9 +42,9 @@ def worker_only(cluster):
         ray.kill(held)
 
 
-def test_the_manifest_and_the_verdict_are_those_of_a_local_run(cli, cluster, monkeypatch):
-    monkeypatch.setattr(remote, "_SETTLING_NANOS", 0)
+def test_the_manifest_and_the_verdict_are_those_of_a_local_run(cli, cluster):
     shutil.copytree(DATA / "cases/files", "d")
+    time.sleep(3)  # a scan on Ray does not cache newer files
     local = cli("index", "d", "--hash", "both", "-o", "local.json")
     command = ["index", "d", "--hash", "both", "-o", "d/m.json", *RAY, "--address", cluster.address]
     assert cli(*command).err == local.err
@@ -111,22 +110,18 @@ def test_a_url_means_on_the_nodes_what_it_does_here(cluster, fake):
         assert found.to_dict() == shardflow.build_manifest(url).to_dict()
 
 
-def test_a_node_that_reaches_another_store(cluster, fake, monkeypatch):
+def test_a_node_that_reaches_another_store(cluster, fake):
+    import ray
+
     fake.objects = {"d/a.jsonl": b"1\n"}
-    with FakeStores() as other:
-        # As if the nodes had this endpoint in a file of settings.
-        monkeypatch.setattr(
-            "shardflow._executors.ray.executor._PASSED_ON", ["FSSPEC_S3_ENDPOINT_URL"]
-        )
-        scan = remote._scan
-
-        def misled(*arguments):
-            with monkeypatch.context() as patch:
-                patch.setenv("FSSPEC_S3_ENDPOINT_URL", other.endpoint)
-                found = list(scan(*arguments))
-            yield from found
-
-        monkeypatch.setattr(remote, "_scan", misled)
+    with (
+        FakeStores() as other,
+        ray.init(
+            cluster.address,
+            logging_level="error",
+            runtime_env={"env_vars": {"FSSPEC_S3_ENDPOINT_URL": other.endpoint}},
+        ),
+    ):
         options = {"executor": "ray", "storage_options": {"key": KEY, "secret": SECRET}}
         for other.objects, which in [({"d/a.jsonl": b"2\n"}, "another"), ({}, "no")]:
             with pytest.raises(ShardflowError, match=f"a.jsonl: a node finds {which} object"):
@@ -235,7 +230,7 @@ def test_a_node_keeps_its_token_from_a_mirror(cluster, fake, monkeypatch):
 
 def test_a_node_with_another_rust_build_is_refused(cluster, tmp_path):
     script = (
-        "import shardflow_native._native as n; n._BUILD += 'x'; import shardflow.cli as c; c.main()"
+        "import shardflow_native._native as n; n.BUILD += 'x'; import shardflow.cli as c; c.main()"
     )
     done = python(script, "index", str(write(tmp_path / "a.jsonl")), *RAY)
     assert (done.returncode, "install the same on both" in done.stderr) == (1, True)

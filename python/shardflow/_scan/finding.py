@@ -16,7 +16,10 @@ from shardflow.models.table import Table
 
 @dataclass
 class FoundFiles:
-    """`files` has each stored path once, in order. The others are local paths."""
+    """The files that the inputs name, and the selection that found them.
+
+    `files` has each stored path once, in order. `skipped` and `unreadable` have local paths.
+    """
 
     files: Table
     skipped: Reasons
@@ -26,22 +29,27 @@ class FoundFiles:
 
 
 def find_files(
-    inputs: Inputs, root: str | None, filters: Filters, request: ScanOptions
+    inputs: Inputs, root: str | None, filters: Filters, options: ScanOptions
 ) -> FoundFiles:
-    base, name_folder = root or "", folder_namer(root)
-    filters = anchor_filters(filters, base, set(map(name_folder, inputs.anchors())))
+    """Walk the input folders and patterns, and add the files that were named one by one."""
+    base, stored_folder = root or "", folder_namer(root)
+    filters = anchor_filters(filters, base, set(map(stored_folder, inputs.anchors())))
     found = FoundFiles(
         Table.of_paths([]), list(inputs.skipped), list(inputs.unreadable), [], filters
     )
-    tables = [Table.of_paths(_named_files(inputs.files, name_folder, base, found))]
+    tables = [Table.of_paths(_stored_files(inputs.files, stored_folder, base, found))]
 
     def exists(folder: str) -> bool:
         return inputs.objects is not None or os.path.lexists(folder or ".")
 
     def walk(folders: Iterable[tuple[str, list[str]]]) -> bool:
-        searches = {(name_folder(f), tuple(map(stored_name, patterns))) for f, patterns in folders}
-        present = {search for search in searches if exists(locate(base, search[0]))}
-        files, skipped, unreadable = filters.walk(base, present, request, inputs.objects)
+        """Add what these folders hold. Return whether all exist and anything matched."""
+        searches = {
+            Search(stored_folder(folder), tuple(map(stored_name, patterns)))
+            for folder, patterns in folders
+        }
+        present = {search for search in searches if exists(locate(base, search.folder))}
+        files, skipped, unreadable = filters.walk(base, present, options, inputs.objects)
         tables.append(files)
         found.searches += searches
         found.skipped += skipped
@@ -51,21 +59,22 @@ def find_files(
     walk((folder, []) for folder in inputs.folders)
     for argument, search in inputs.searches.items():
         if not walk(search.items()):
-            absent = [f for f in search if len(search) > 1 and not exists(f)]
+            absent = [folder for folder in search if len(search) > 1 and not exists(folder)]
             names = [os.path.join(folder, search[folder][0]) for folder in absent] or [argument]
             found.unreadable += [(name, NO_MATCH) for name in names]
     found.files = Table.concat(tables).sorted_unique()
     return found
 
 
-def _named_files(
-    files: list[str], name_folder: Callable[[str], str], base: str, found: FoundFiles
+def _stored_files(
+    files: list[str], stored_folder: Callable[[str], str], base: str, found: FoundFiles
 ) -> list[str]:
+    """Return the stored paths of the named files that pass the filters."""
     stored = []
     for path in files:
         folder, slash, name = path.rpartition("/")
         stored_path = os.path.join(
-            name_folder(folder or slash), stored_name(name_below(base, name))
+            stored_folder(folder or slash), stored_name(name_below(base, name))
         )
         if path.isascii() or _is_utf8(locate(base, stored_path)):
             stored.append(stored_path)

@@ -7,14 +7,15 @@ from collections.abc import Iterable, Iterator
 
 from shardflow.errors import InputError
 
-_MOST_EXPANSIONS = 1_000_000
-_MOST_BRACES = 64
+# These bound the time, memory and recursion that one pattern can take.
+_MAX_EXPANSIONS = 1_000_000
+_MAX_BRACES = 64
 
-_RANGE = re.compile(r"(\d{1,18})\.\.(\d{1,18})")
+_NUMBER_RANGE = re.compile(r"(\d{1,18})\.\.(\d{1,18})")
 
 
 def has_wildcard(text: str) -> bool:
-    return any(mark in text for mark in "*?[")
+    return any(char in text for char in "*?[")
 
 
 def escape_glob(path: str) -> str:
@@ -23,32 +24,32 @@ def escape_glob(path: str) -> str:
 
 
 def normalize_path(path: str) -> str:
-    """Drop `.` and repeated slashes. `..` stays: after a link, it does not undo the name before."""
+    """Drop `.` and repeated slashes. Keep `..`, since `link/..` is not the link's own folder."""
     names = "/".join(name for name in path.split("/") if name not in ("", "."))
     return "/" + names if path.startswith("/") else names
 
 
 def literal_start(patterns: Iterable[str]) -> str:
-    """Return what every match must begin with."""
+    """Return the text that every match of these patterns begins with."""
     starts = [re.split(r"[*?[]", pattern)[0] for pattern in patterns]
     return os.path.commonprefix(starts)  # noqa: RUF071
 
 
 def expand_braces(pattern: str) -> list[str]:
     """Expand `{a,b}` and `{000..127}` as a shell does. Other braces are plain text."""
-    if pattern.count("{") > _MOST_BRACES:
-        raise InputError(f"{pattern}: more than {_MOST_BRACES} braces")
-    expanded = list(itertools.islice(_expansions(pattern), _MOST_EXPANSIONS + 1))
-    if len(expanded) > _MOST_EXPANSIONS:
-        raise InputError(f"{pattern}: expands to more than {_MOST_EXPANSIONS:,} names")
+    if pattern.count("{") > _MAX_BRACES:
+        raise InputError(f"{pattern}: more than {_MAX_BRACES} braces")
+    expanded = list(itertools.islice(_expansions(pattern), _MAX_EXPANSIONS + 1))
+    if len(expanded) > _MAX_EXPANSIONS:
+        raise InputError(f"{pattern}: expands to more than {_MAX_EXPANSIONS:,} names")
     return expanded
 
 
 def _expansions(pattern: str) -> Iterator[str]:
-    for start in (at for at, letter in enumerate(pattern) if letter == "{"):
-        if pattern[start - 1 : start + 2] == "[{]":
+    for start in (index for index, char in enumerate(pattern) if char == "{"):
+        if pattern[start - 1 : start + 2] == "[{]":  # as `escape_glob` writes a plain brace
             continue
-        if group := _group(pattern, start):
+        if group := _brace_group(pattern, start):
             choices, end = group
             for choice in choices:
                 yield from (pattern[:start] + rest for rest in _expansions(choice + pattern[end:]))
@@ -56,22 +57,23 @@ def _expansions(pattern: str) -> Iterator[str]:
     yield pattern
 
 
-def _group(pattern: str, start: int) -> tuple[Iterable[str], int] | None:
-    """Return the choices in the braces that open at `start`, and the place after them."""
-    depth, cuts = 0, [start]
-    for at in range(start, len(pattern)):
-        depth += {"{": 1, "}": -1}.get(pattern[at], 0)
-        if depth == 1 and pattern[at] == ",":
-            cuts.append(at)
+def _brace_group(pattern: str, start: int) -> tuple[Iterable[str], int] | None:
+    """Return the choices in the braces that open at `start`, and the index after them."""
+    depth, separators = 0, [start]
+    for index in range(start, len(pattern)):
+        depth += {"{": 1, "}": -1}.get(pattern[index], 0)
+        if depth == 1 and pattern[index] == ",":
+            separators.append(index)
         elif depth == 0:
-            if len(cuts) > 1:
-                return [pattern[a + 1 : b] for a, b in itertools.pairwise([*cuts, at])], at + 1
-            numbers = _RANGE.fullmatch(pattern, start + 1, at)
-            return numbers and (_numbered(numbers[1], numbers[2]), at + 1)
+            if len(separators) > 1:
+                spans = itertools.pairwise([*separators, index])
+                return [pattern[a + 1 : b] for a, b in spans], index + 1
+            numbers = _NUMBER_RANGE.fullmatch(pattern, start + 1, index)
+            return numbers and (_number_range(numbers[1], numbers[2]), index + 1)
     return None
 
 
-def _numbered(first: str, last: str) -> Iterator[str]:
+def _number_range(first: str, last: str) -> Iterator[str]:
     padded = any(len(end) > 1 and end.startswith("0") for end in (first, last))
     width = max(len(first), len(last)) if padded else 0
     step = 1 if int(first) <= int(last) else -1
@@ -79,7 +81,10 @@ def _numbered(first: str, last: str) -> Iterator[str]:
 
 
 def split_at_wildcard(pattern: str) -> tuple[str, str]:
-    """Return the folder to walk and the pattern below it. A folder that exists is no pattern."""
+    """Return the folder to walk, and the pattern below it.
+
+    A folder that exists is taken literally, even if its name has wildcard characters.
+    """
     names = pattern.split("/")
     folder = "/" if pattern.startswith("/") else ""
     while len(names) > 1:

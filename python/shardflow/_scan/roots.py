@@ -11,9 +11,13 @@ from shardflow.errors import InputError
 
 
 def default_root(anchors: Collection[str]) -> str | None:
-    """Return the deepest common folder, unless every input lies plainly below the working one."""
-    if anchors and is_url(top := bucket_of(min(anchors))):
-        if any(bucket_of(folder) != top for folder in anchors):
+    """Return the deepest folder that holds all the input folders.
+
+    Return None if all are relative paths without `..`, which are stored as they are, or if they
+    lie in different buckets.
+    """
+    if anchors and is_url(bucket := bucket_of(min(anchors))):
+        if any(bucket_of(folder) != bucket for folder in anchors):
             return None
         columns = zip(*(folder.split("/") for folder in anchors), strict=False)
         shared = itertools.takewhile(lambda names: len(set(names)) == 1, columns)
@@ -24,7 +28,7 @@ def default_root(anchors: Collection[str]) -> str | None:
 
 
 def absolute_path(path: str) -> str:
-    """Like `os.path.abspath`, but `..` after a link leads where the system would go."""
+    """Like `os.path.abspath`, but `..` after a link is resolved as the system would do it."""
     if is_url(path := normalize_url(path)):
         return redact_url(path).rstrip("/")
     names = path.split("/")
@@ -34,7 +38,7 @@ def absolute_path(path: str) -> str:
     return os.path.normpath(os.path.join(os.path.realpath("/".join(names[:last])), *names[last:]))
 
 
-def _resolved(path: str) -> str:
+def _real_path(path: str) -> str:
     return absolute_path(path) if is_url(path) else os.path.realpath(path)
 
 
@@ -42,14 +46,14 @@ def folder_namer(root: str | None) -> Callable[[str], str]:
     """Return a function from a local folder to its stored path, which is empty for the root."""
 
     @functools.cache
-    def name(folder: str) -> str:
+    def stored_folder(folder: str) -> str:
         if root is None:
             return stored_name(folder)
         # The root and the input may reach one folder through different links.
-        for path in (absolute_path(folder), _resolved(folder)):
-            for base in (root, _resolved(root)):
+        for path in (absolute_path(folder), _real_path(folder)):
+            for base in (root, _real_path(root)):
                 if is_within(path, base):
                     return stored_name(name_below(base, path[len(base) :].lstrip("/")))
         raise InputError(f"{folder or '.'} is not inside the root, {root}")
 
-    return name
+    return stored_folder

@@ -1,48 +1,55 @@
-"""Reads the files that a table names."""
+"""Scans a set of files, natively or through `remote`, and sorts out the results."""
 
 import errno
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 from shardflow._native import scan_table, stat_table
 from shardflow._scan import vortex
-from shardflow._scan.options import Cache, Excluded, ProgressCallback, ScanOptions
+from shardflow._scan.options import CacheSettings, FileSet, ProgressCallback, ScanOptions
+from shardflow._scan.system_errors import raise_if_out_of_resources
 from shardflow._storage.paths import locate
 from shardflow._storage.urls import redact_url
 from shardflow.models.table import Table, from_records, parse_field, to_records
 
-if TYPE_CHECKING:
-    from shardflow._storage.listing import ObjectListing
-
+# The columns of each schema, by its id.
 Schemas = dict[str, list[dict[str, str]]]
 
 MISSING_ERRNOS = (errno.ENOENT, errno.ENOTDIR)
 
 
+class FileFailure(NamedTuple):
+    """A file that was not read. `errno.EEXIST` marks the one that was excluded on purpose."""
+
+    row: int
+    errno: int
+    cause: str
+
+
 @dataclass
 class ScanOutcome:
-    """What was found: a row for each file, with no values where it is among the failures."""
+    """A table with a row for each file. The rows that are among the failures have no values."""
 
     table: Table
-    # The row, the error's number and its cause.
-    failures: list[tuple[int, int, str]]
+    failures: list[FileFailure]
     schemas: Schemas = field(default_factory=dict)
-    # The paths that each applies to.
+    # Each remark on how rows were counted, with the paths that it applies to.
     notes: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # How many results came from the cache, and why the cache could not be written.
     reused: int = 0
     cache_error: str | None = None
 
     def unreadable(self, base: str) -> list[tuple[str, str]]:
         """Return each local path that failed, with the cause. An excluded file did not fail."""
-        failed = [(row, cause) for row, number, cause in self.failures if number != errno.EEXIST]
-        paths = self.table.take([row for row, _ in failed]).column("path")
+        failed = [failure for failure in self.failures if failure.errno != errno.EEXIST]
+        paths = self.table.take([failure.row for failure in failed]).column("path")
         return [
-            (redact_url(locate(base, p)), cause)
-            for p, (_, cause) in zip(paths, failed, strict=True)
+            (redact_url(locate(base, path)), failure.cause)
+            for path, failure in zip(paths, failed, strict=True)
         ]
 
 
@@ -51,81 +58,57 @@ def without_rows(table: Table, rows: Sequence[int]) -> Table:
     return table.take([n for n in range(len(table)) if n not in dropped]) if dropped else table
 
 
-def stat_files(
-    files: Table,
-    base: str,
-    request: ScanOptions,
-    *,
-    opening: bool = False,
-    objects: "ObjectListing | None" = None,
-) -> ScanOutcome:
-    """Find sizes alone. With `opening`, a local file that cannot be opened fails too."""
-    if objects is not None:
-        from shardflow._scan.remote import measure_objects
+def stat_files(files: FileSet, options: ScanOptions, *, try_open: bool = False) -> ScanOutcome:
+    """Find only the sizes. With `try_open`, a local file that cannot be opened fails too."""
+    if files.objects is not None:
+        from shardflow._scan.remote.driver import stat_objects
 
-        return _with_failures(measure_objects(files, base, objects), base)
-    return _with_failures(stat_table(files, base, request, opening), base)
+        return _split_failures(stat_objects(files.table, files.base, files.objects), files.base)
+    return _split_failures(stat_table(files, options, try_open), files.base)
 
 
 def scan_files(
-    files: Table,
-    base: str,
-    request: ScanOptions,
+    files: FileSet,
+    options: ScanOptions,
     progress: ProgressCallback | None = None,
-    *,
-    cache: Cache | None = None,
-    excluded: Excluded = None,
-    listed: bool = False,
-    objects: "ObjectListing | None" = None,
+    cache: CacheSettings | None = None,
 ) -> ScanOutcome:
-    """`listed` says that all were regular files a moment ago. `excluded` is left unread.
+    """Hash the files and count their rows."""
+    if files.objects is not None or options.executor != "local":
+        from shardflow._scan.remote.driver import scan_remotely
 
-    `objects` is given if, and only if, the base is a URL.
-    """
-    if objects is not None or request.executor != "local":
-        from shardflow._scan.remote import read_elsewhere
-
-        found = read_elsewhere(files, base, request, progress, cache, excluded, objects)
+        scanned = scan_remotely(files, options, progress, cache)
     else:
-        identity = (
-            (excluded.st_dev, excluded.st_ino) if isinstance(excluded, os.stat_result) else None
-        )
-        found = scan_table(files, base, request, progress, cache, identity, listed)
-    table, reused, cache_error = found
-    reading = _with_failures(table, base)
-    reading.reused, reading.cache_error = reused, cache_error
+        if not isinstance(files.excluded, os.stat_result):  # a URL is none of these files
+            files = files._replace(excluded=None)
+        scanned = scan_table(files, options, progress, cache)
+    outcome = _split_failures(scanned.table, files.base)
+    outcome.reused, outcome.cache_error = scanned.reused, scanned.cache_error
 
-    noted = table.take(table.having("note"))
+    noted = scanned.table.take(scanned.table.rows_with_field("note"))
     for path, note in zip(noted.column("path"), noted.column("note"), strict=True):
-        reading.notes[parse_field(note)].append(path)
-    reading.table = reading.table.without("note").mapped(
+        outcome.notes[parse_field(note)].append(path)
+    outcome.table = outcome.table.drop_field("note").map_field(
         "schema_id",
-        lambda text: text and json.dumps(register_schema(parse_field(text), reading.schemas)),
+        lambda text: text and json.dumps(register_schema(parse_field(text), outcome.schemas)),
     )
-    if request.rows:
-        _count_vortex(reading, base, objects)
-    return reading
+    if options.rows:
+        _count_vortex(outcome, files)
+    return outcome
 
 
-def _with_failures(table: Table, base: str) -> ScanOutcome:
-    rows = table.having("error")
+def _split_failures(table: Table, base: str) -> ScanOutcome:
+    """Move the table's `error` field into a list of failures."""
+    rows = table.rows_with_field("error")
     errors = map(parse_field, table.take(rows).column("error"))
-    failures = [(row, number, cause) for row, (number, cause) in zip(rows, errors, strict=True)]
-    reading = ScanOutcome(table.without("error"), failures)
-    stop_if_exhausted(reading.unreadable(base))
-    return reading
-
-
-def stop_if_exhausted(unreadable: Iterable[tuple[str, str]]) -> None:
-    """A lack of memory or descriptors says nothing of the file, so it may not be skipped."""
-    for path, cause in unreadable:
-        for number in (errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOBUFS):
-            if os.strerror(number) in cause:
-                raise OSError(number, cause, path)
+    failures = [FileFailure(row, *error) for row, error in zip(rows, errors, strict=True)]
+    outcome = ScanOutcome(table.drop_field("error"), failures)
+    raise_if_out_of_resources(outcome.unreadable(base))
+    return outcome
 
 
 def register_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
-    """Return the id of these names and types, and note them under it."""
+    """Add a schema, given as names and types, to `schemas`, and return its id."""
     from hashlib import sha256
 
     schema_id = sha256(json.dumps(columns).encode()).hexdigest()[:16]
@@ -133,23 +116,27 @@ def register_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
     return schema_id
 
 
-def _count_vortex(reading: ScanOutcome, base: str, objects: "ObjectListing | None") -> None:
-    table, wanted = reading.table, json.dumps(vortex.MEDIA_TYPE)
-    if all(text != wanted for text, _, _ in table.groups("media_type")):
+def _count_vortex(outcome: ScanOutcome, files: FileSet) -> None:
+    """Fill in the Vortex files, which the native scan hashes but cannot count."""
+    table, wanted = outcome.table, json.dumps(vortex.MEDIA_TYPE)
+    if all(group.text != wanted for group in table.groups("media_type")):
         return
     rows = [row for row, text in enumerate(table.column("media_type")) if text == wanted]
     records = to_records(table.take(rows))
+    # A table cannot be changed, so the new rows are appended and then taken in place of the old.
     order = list(range(len(table)))
     for index, (row, record) in enumerate(zip(rows, records, strict=True)):
         order[row] = len(table) + index
         if record.problem and record.problem["kind"] != "wrong-extension":
             continue
         if note := vortex.why_uncounted(record):
-            reading.notes[note].append(record.path)
+            outcome.notes[note].append(record.path)
         else:
-            path = locate(base, record.path)
-            path = getattr(objects and objects.known(path), "url", path)
-            records[index] = vortex.count(
-                record, path, lambda c: register_schema(c, reading.schemas)
+            path = locate(files.base, record.path)
+            # Only the listing has an object's URL with its signature.
+            path = getattr(files.objects and files.objects.known(path), "url", path)
+            records[index] = vortex.count_rows(
+                record, path, lambda columns: register_schema(columns, outcome.schemas)
             )
-    reading.table = Table.concat([table, from_records(records, whole=bool(objects))]).take(order)
+    counted = from_records(records, whole=bool(files.objects))
+    outcome.table = Table.concat([table, counted]).take(order)

@@ -1,15 +1,18 @@
-"""The folders, patterns and filters that pick a manifest's files, in a form that can be stored."""
+"""A *selection* is the folders, patterns and filters that pick a manifest's files.
+
+This module walks one, and converts it to and from the form in which a manifest stores it.
+"""
 
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardflow._native import filter_paths, match_paths, walk_folders
 from shardflow._scan.options import ScanOptions
 from shardflow._scan.patterns import escape_glob, expand_braces, literal_start
-from shardflow._scan.scan import stop_if_exhausted
+from shardflow._scan.system_errors import raise_if_out_of_resources
 from shardflow._storage.atomic import TEMP_FILE_PATTERN
 from shardflow._storage.paths import is_within, local_name, locate, stored_name
 from shardflow._storage.urls import redact_url
@@ -19,17 +22,46 @@ from shardflow.models.table import Table
 if TYPE_CHECKING:
     from shardflow._storage.listing import ObjectListing
 
+# Paths, each with the reason why it was skipped or could not be read.
 Reasons = list[tuple[str, str]]
-# A stored folder, and the patterns below it if there are any. The base itself is the empty path.
-Search = tuple[str, tuple[str, ...]]
 
-_NO_PATH = "no file could have this key as its path; rename it, or exclude it"
-_OUR_OWN_FILES = (TEMP_FILE_PATTERN, "*.shardflow-cache", ".shardflow")
+_KEY_IS_NOT_A_PATH = "no file could have this key as its path; rename it, or exclude it"
+_SHARDFLOW_FILES = (TEMP_FILE_PATTERN, "*.shardflow-cache", ".shardflow")
+
+
+class Search(NamedTuple):
+    """A stored folder to look in, and any patterns below it. The base itself is the empty path."""
+
+    folder: str
+    patterns: tuple[str, ...]
+
+
+class WalkResult(NamedTuple):
+    """The stored paths that were found, and the local paths that were skipped or unreadable."""
+
+    files: Table
+    skipped: Reasons
+    unreadable: Reasons
+
+
+class _FilterPatterns(NamedTuple):
+    include: list[str]
+    exclude: list[str]
+
+
+class _WalkRoot(NamedTuple):
+    folder: str
+    patterns: list[str]
+    filter_prefix: str
+    filters: _FilterPatterns
 
 
 @dataclass(frozen=True)
 class Filters:
-    """Conditions on the paths below one folder, at any depth unless they begin with `/` or `./`."""
+    """`--include`, `--exclude` and whether hidden files count, for paths below the folder `below`.
+
+    A pattern matches at any depth, unless it begins with `/` or `./`.
+    """
 
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
@@ -42,56 +74,60 @@ class Filters:
 
     def admit(self, paths: Iterable[str]) -> list[bool]:
         """Return whether each stored path passes."""
-        return filter_paths([local_name(self._lead(path)) for path in paths], self._patterns(""))
+        return filter_paths(
+            [local_name(self._relative(path)) for path in paths], self._patterns("")
+        )
 
     def walk(
         self,
         base: str,
         searches: Iterable[Search],
-        request: ScanOptions,
+        options: ScanOptions,
         objects: "ObjectListing | None",
-    ) -> tuple[Table, Reasons, Reasons]:
-        """Return the stored paths found, and the local paths that were skipped and unreadable."""
+    ) -> WalkResult:
+        """Find the files that the searches match and the filters pass, on disk or in a store."""
         if objects is not None:
-            return self._sift(base, searches, objects)
+            return self._walk_objects(base, searches, objects)
         roots = [
-            (
-                local_name(folder),
-                [local_name(pattern) for pattern in patterns],
-                local_name(self._lead(folder)),
-                self._patterns(self._lead(folder)),
+            _WalkRoot(
+                folder=local_name(folder),
+                patterns=[local_name(pattern) for pattern in patterns],
+                filter_prefix=local_name(self._relative(folder)),
+                filters=self._patterns(self._relative(folder)),
             )
             for folder, patterns in searches
         ]
-        files, skipped, unreadable = walk_folders(base, roots, request.threads, request.io_depth)
-        stop_if_exhausted(unreadable)
-        return files, skipped, unreadable
+        found = walk_folders(base, roots, options)
+        raise_if_out_of_resources(found.unreadable)
+        return WalkResult(found.files, found.skipped, found.unreadable)
 
-    def _sift(
+    def _walk_objects(
         self, base: str, searches: Iterable[Search], objects: "ObjectListing"
-    ) -> tuple[Table, Reasons, Reasons]:
+    ) -> WalkResult:
         paths: list[str] = []
         unreadable: Reasons = []
         for folder, patterns in searches:
-            url, lead = locate(base, folder), self._lead(folder)
+            url, prefix = locate(base, folder), self._relative(folder)
             names = objects.under(url, literal_start(patterns))
             if patterns:
-                whole = [*patterns, *(f"{pattern}/**" for pattern in patterns)]
-                names = list(itertools.compress(names, match_paths(whole, names)))
-            admitted = filter_paths(
-                [f"{lead}/{name}".lstrip("/") for name in names], self._patterns(lead)
+                globs = [*patterns, *(f"{pattern}/**" for pattern in patterns)]
+                names = list(itertools.compress(names, match_paths(globs, names)))
+            passes = filter_paths(
+                [f"{prefix}/{name}".lstrip("/") for name in names], self._patterns(prefix)
             )
-            for name in itertools.compress(names, admitted):
+            for name in itertools.compress(names, passes):
                 if {"", ".", ".."}.isdisjoint(name.split("/")):
                     paths.append(os.path.join(folder, name))
                 else:
-                    unreadable.append((f"{redact_url(url).rstrip('/')}/{name}", _NO_PATH))
-        return Table.of_paths(paths), [], unreadable
+                    unreadable.append((f"{redact_url(url).rstrip('/')}/{name}", _KEY_IS_NOT_A_PATH))
+        return WalkResult(Table.of_paths(paths), [], unreadable)
 
-    def _lead(self, path: str) -> str:
+    def _relative(self, path: str) -> str:
+        """Return a stored path as the patterns see it, which is relative to `below`."""
         return path[len(self.below) :].lstrip("/") if is_within(path, self.below) else ""
 
-    def _patterns(self, lead: str) -> tuple[list[str], list[str]]:
+    def _patterns(self, prefix: str) -> _FilterPatterns:
+        """Return the native matcher's patterns, for an input at the relative path `prefix`."""
         include, exclude = (
             [
                 choice if choice.startswith(("/", "./")) else f"**/{choice}"
@@ -100,14 +136,14 @@ class Filters:
             ]
             for patterns in (self.include, self.exclude)
         )
-        # An input that lies in a hidden folder was still asked for.
-        inside = escape_glob(local_name(lead))
-        unwanted = [*_OUR_OWN_FILES, *([] if self.hidden else [".*"])]
-        return include, exclude + [f"{inside}/**/{name}" for name in unwanted]
+        # These apply only inside the input, because an input in a hidden folder was asked for.
+        inside = escape_glob(local_name(prefix))
+        unwanted = [*_SHARDFLOW_FILES, *([] if self.hidden else [".*"])]
+        return _FilterPatterns(include, exclude + [f"{inside}/**/{name}" for name in unwanted])
 
 
 def anchor_filters(filters: Filters, base: str, folders: set[str]) -> Filters:
-    """Set the filters below the folder that all the inputs share."""
+    """Return the filters, made relative to the deepest folder that holds all of `folders`."""
     mixed = len(set(map(os.path.isabs, folders))) != 1
     below = "" if mixed else os.path.commonpath(folders)
     local = os.path.join(base, local_name(below))
@@ -115,7 +151,10 @@ def anchor_filters(filters: Filters, base: str, folders: set[str]) -> Filters:
     prefixes = [os.path.join(s, "") for s in {*spellings, "./" + os.path.relpath(local or ".")}]
 
     def anchored(patterns: tuple[str, ...]) -> Iterator[str]:
-        """A pattern may begin with that folder's own path, which a moved copy will not have."""
+        """Yield each pattern and, if it begins with that folder's path, also the rest of it.
+
+        The rest still matches after the folder has moved.
+        """
         for pattern in patterns:
             yield stored_name(pattern)
             rests = {pattern[len(p) :] or "**" for p in prefixes if pattern.startswith(p)}
@@ -132,28 +171,32 @@ def input_folder(selection: Mapping[str, Any] | None, records: Table) -> str:
 
 
 def encode_selection(
-    searches: Iterable[Search], filters: Filters, request: ScanOptions
+    searches: Iterable[Search], filters: Filters, options: ScanOptions
 ) -> dict[str, Any]:
-    """Describe what a later run would have to look through, and how rows were counted."""
+    """Return a manifest's `selection`: where its files were sought, and how rows were counted."""
     inputs = [
         {"folder": folder or os.curdir, **({"patterns": list(patterns)} if patterns else {})}
         for folder, patterns in sorted(set(searches))
     ]
-    filled = {
+    empty_by_default = {
         "inputs": inputs,
         "include": list(filters.include),
         "exclude": list(filters.exclude),
         "filters_below": (filters.include or filters.exclude) and filters.below,
-        "deep": request.deep,
+        "deep": options.deep,
     }
-    switches = {"hidden": filters.hidden, "rows": request.rows, "header": request.header}
-    return {k: v for k, v in filled.items() if v} | {k: v for k, v in switches.items() if not v}
+    true_by_default = {"hidden": filters.hidden, "rows": options.rows, "header": options.header}
+    stored: dict[str, Any] = {key: value for key, value in empty_by_default.items() if value}
+    return stored | {key: value for key, value in true_by_default.items() if not value}
 
 
 def decode_selection(
     selection: Mapping[str, Any] | None, below: str = ""
 ) -> tuple[list[Search], Filters]:
-    """Undo `encode_selection`, and take `below` off its folders. Any other shape has nothing to search."""
+    """Undo `encode_selection`, and remove the prefix `below` from its folders.
+
+    A selection that is missing or malformed gives no searches.
+    """
 
     def inside(folder: str) -> str:
         rest = os.path.join(folder, "").removeprefix(below).rstrip("/") if below else folder
@@ -161,21 +204,23 @@ def decode_selection(
 
     stored = selection or {}
     try:
-        searches = [(each["folder"], _texts(each, "patterns")) for each in stored.get("inputs", [])]
+        searches = [
+            (each["folder"], _strings_at(each, "patterns")) for each in stored.get("inputs", [])
+        ]
         anchor = stored.get("filters_below", "")
         if not all(isinstance(text, str) for text in [anchor, *(f for f, _ in searches)]):
             raise TypeError
         hidden = stored.get("hidden") is not False
         filters = Filters(
-            _texts(stored, "include"), _texts(stored, "exclude"), hidden, inside(anchor)
+            _strings_at(stored, "include"), _strings_at(stored, "exclude"), hidden, inside(anchor)
         )
     except (KeyError, TypeError, InputError):
         return [], Filters()
-    return [(inside(folder), found) for folder, found in searches], filters
+    return [Search(inside(folder), patterns) for folder, patterns in searches], filters
 
 
-def _texts(stored: Mapping[str, Any], key: str) -> tuple[str, ...]:
-    texts = stored.get(key, [])
-    if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+def _strings_at(stored: Mapping[str, Any], key: str) -> tuple[str, ...]:
+    strings = stored.get(key, [])
+    if not isinstance(strings, list) or not all(isinstance(text, str) for text in strings):
         raise TypeError
-    return tuple(texts)
+    return tuple(strings)

@@ -1,8 +1,8 @@
-"""The shards of one revision of a dataset."""
+"""`ShardManifest`, the shards of one revision of a dataset."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardflow.errors import FormatError
 from shardflow.models.record import ShardRecord
@@ -21,16 +21,39 @@ _TYPES: Types = {
     "schemas": (dict, NULL),
     "part": (dict, NULL),
 }
-_TOTALS = ("shard_count", "total_size_bytes", "total_rows")
-_KEYS = {*_TYPES, *_TOTALS, "fingerprint"}
+
+
+class ShardTotals(NamedTuple):
+    """The totals that a manifest or a plan states, under the keys that its file has."""
+
+    shard_count: int
+    total_size_bytes: int
+    # None if any shard's count is unknown.
+    total_rows: int | None
+
+    @classmethod
+    def of_table(cls, table: Table) -> "ShardTotals":
+        totals = table.totals()
+        rows = None if totals["without_rows"] else totals["known_rows"]
+        return cls(len(table), totals["size_bytes"], rows)
+
+    def check_stated(self, data: Mapping[str, Any], entries: str) -> None:
+        """Raise `FormatError` if a file states other totals than its `entries` add up to."""
+        for key, total in self._asdict().items():
+            if data.get(key) not in (None, total):
+                stated = f"{key} is {data[key]!r:.40}"
+                raise FormatError(f"{stated}, but the {entries} add up to {total}")
+
+
+_KEYS = {*_TYPES, *ShardTotals._fields, "fingerprint"}
 
 
 @dataclass
 class ShardManifest:
     """The shards of one revision of a dataset.
 
-    One that was loaded or built keeps its records as columns until `records` is first used, so
-    saving, summarising, verifying and comparing make no object for each.
+    A manifest that was loaded or built keeps its records in a native table until `records` is
+    first used, so saving, summarising, verifying and comparing make no Python object per record.
     """
 
     records: list[ShardRecord]
@@ -41,37 +64,40 @@ class ShardManifest:
     schemas: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     part: dict[str, Any] | None = None
     extra: dict[str, Any] = field(default_factory=dict)
-    # The absolute path or the URL that it was read from, beside which its data may lie.
+    # The absolute path or the URL that it was read from. Its data may lie beside that file.
     _file: str | None = field(default=None, compare=False, repr=False)
 
+    # Hidden from type checkers, which would otherwise accept any attribute.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
             state = self.__dict__
             if name == "records":
-                # The list may change from now on, so the columns must go. Threads may race here.
-                if (columns := state.get("_columns")) is not None:
-                    state.setdefault("records", to_records(columns))
-                    state.pop("_columns", None)
+                # The caller may edit the list, so the table is dropped. If threads race here,
+                # `setdefault` gives them all the same list.
+                if (table := state.get("_native_table")) is not None:
+                    state.setdefault("records", to_records(table))
+                    state.pop("_native_table", None)
                 if "records" in state:
                     return state["records"]
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"records": self.records} | {k: v for k, v in vars(self).items() if k != "_columns"}
+        state = {key: value for key, value in vars(self).items() if key != "_native_table"}
+        return {"records": self.records} | state
 
     def shard_ids(self) -> list[str]:
-        columns = self._unopened()
-        return [r.shard_id for r in self.records] if columns is None else columns.column("shard_id")
+        table = self._lazy_table()
+        return [r.shard_id for r in self.records] if table is None else table.column("shard_id")
 
     @property
     def total_size_bytes(self) -> int:
-        return self._totals()[1]
+        return self._totals().total_size_bytes
 
     @property
     def total_rows(self) -> int | None:
-        """None if any shard's count is."""
-        return self._totals()[2]
+        """The rows of all the shards, or None if any shard's count is unknown."""
+        return self._totals().total_rows
 
     @property
     def fingerprint(self) -> str:
@@ -88,17 +114,20 @@ class ShardManifest:
             raise FormatError('not a manifest: it has no "records"')
         return cls._from_parts(data, None)
 
+    # The methods below are for the rest of shardflow, and are not public.
+
     @classmethod
-    def _from_parts(cls, data: Mapping[str, Any], columns: Table | None) -> "ShardManifest":
+    def _from_parts(cls, data: Mapping[str, Any], table: Table | None) -> "ShardManifest":
+        """Build a manifest from a file's keys. `table`, if given, replaces its `records`."""
         require_types(data, _TYPES)
         schemas = data.get("schemas") or {}
-        for listed in schemas.values():
-            for column in listed if isinstance(listed, list) else [None]:
+        for schema in schemas.values():
+            for column in schema if isinstance(schema, list) else [None]:
                 require_types(column, {"name": (str,), "type": (str,)}, "a schema's column")
         if data.get("part") is not None:
             require_types(data["part"], {"index": (int,), "count": (int,)}, "part")
         manifest = cls(
-            _records_from(data["records"]),
+            _parse_records(data["records"]),
             data.get("schema_version") or SCHEMA_VERSION,
             root=data.get("root"),
             selection=data.get("selection"),
@@ -106,77 +135,76 @@ class ShardManifest:
             part=data.get("part"),
             extra={key: data[key] for key in data.keys() - _KEYS},
         )
-        if columns is not None:
-            manifest = manifest._holding(columns)
+        if table is not None:
+            manifest = manifest._with_table(table)
         vars(manifest)["_stated_fingerprint"] = data.get("fingerprint")
-        for key, total in zip(_TOTALS, manifest._totals(), strict=True):
-            if data.get(key) not in (None, total):
-                raise FormatError(f"{key} is {data[key]!r:.40}, but the records add up to {total}")
+        manifest._totals().check_stated(data, "records")
         return manifest
 
     def _has_headers(self) -> bool:
-        """Return whether its tables were counted as having a header row."""
+        """Return whether its CSV and TSV files were counted as having a header row."""
         return (self.selection or {}).get("header") is not False
 
     def _was_edited(self) -> bool:
-        """Return whether its file's fingerprint is not that of its records."""
+        """Return whether the fingerprint that its file states differs from that of its records."""
         stated = vars(self).get("_stated_fingerprint")
         return stated is not None and stated != self.fingerprint
 
-    def _holding(self, columns: Table) -> "ShardManifest":
-        """Return a manifest with these records, and all else from this one."""
+    def _with_table(self, table: Table) -> "ShardManifest":
+        """Return a copy of this manifest that has the records of `table`."""
         others = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "records"}
         manifest = type(self)([], **others)
-        vars(manifest)["_columns"] = columns
+        vars(manifest)["_native_table"] = table
         del manifest.records
         return manifest
 
-    def _unopened(self) -> Table | None:
-        columns: Table | None = vars(self).get("_columns")
-        return None if "records" in vars(self) else columns
+    def _lazy_table(self) -> Table | None:
+        """Return the native table, or None once the records are a Python list."""
+        table: Table | None = vars(self).get("_native_table")
+        return None if "records" in vars(self) else table
 
     def _table(self, *, whole: bool = False) -> Table:
-        columns = self._unopened()
-        return from_records(self.records, whole=whole) if columns is None else columns
+        """Return the records as a table. It may lack `metadata` and `extra` unless `whole`."""
+        table = self._lazy_table()
+        return from_records(self.records, whole=whole) if table is None else table
 
-    def _at(self, rows: Sequence[int]) -> list[ShardRecord]:
-        columns = self._unopened()
-        return (
-            [self.records[n] for n in rows] if columns is None else to_records(columns.take(rows))
-        )
+    def _records_at(self, rows: Sequence[int]) -> list[ShardRecord]:
+        """Return the records at these indexes, without making objects of the others."""
+        table = self._lazy_table()
+        return [self.records[n] for n in rows] if table is None else to_records(table.take(rows))
 
-    def _totals(self) -> tuple[int, int, int | None]:
-        if (columns := self._unopened()) is not None:
-            totals = columns.totals()
-            rows = None if totals["without_rows"] else totals["known_rows"]
-            return len(columns), totals["size_bytes"], rows
+    def _totals(self) -> ShardTotals:
+        if (table := self._lazy_table()) is not None:
+            return ShardTotals.of_table(table)
         counts = [record.row_count for record in self.records]
         rows = None if None in counts else sum(filter(None, counts))
-        return len(self.records), sum(record.size_bytes for record in self.records), rows
+        return ShardTotals(len(self.records), sum(r.size_bytes for r in self.records), rows)
 
     def _header(self) -> dict[str, Any]:
-        """Return all keys but `records`."""
+        """Return all the keys of its file but `records`."""
         optional = {key: getattr(self, key) for key in ("root", "selection", "schemas", "part")}
         return {
             **self.extra,
             **{key: value for key, value in optional.items() if value},
-            **dict(zip(_TOTALS, self._totals(), strict=True)),
+            **self._totals()._asdict(),
             "schema_version": self.schema_version,
             "fingerprint": self.fingerprint,
         }
 
 
 def version_for(table: Table) -> str:
+    """Return the `schema_version` of a manifest with these records."""
     return BLAKE3_SCHEMA_VERSION if table.totals()["without_sha256"] else SCHEMA_VERSION
 
 
 def digests_of(table: Table) -> list[str]:
     """Return the digests that every record has, the faster first."""
     totals = table.totals()
-    return [name for name in ("blake3", "sha256") if not totals[f"without_{name}"]]
+    missing = {"blake3": totals["without_blake3"], "sha256": totals["without_sha256"]}
+    return [name for name, count in missing.items() if not count]
 
 
-def _records_from(items: Iterable[Any]) -> list[ShardRecord]:
+def _parse_records(items: Iterable[Any]) -> list[ShardRecord]:
     records: list[ShardRecord] = []
     try:
         for item in items:

@@ -1,4 +1,4 @@
-"""One file in a manifest, and a part of one in a plan."""
+"""`ShardRecord`, one file in a manifest, and `ShardSlice`, a range of a file's rows."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -21,18 +21,18 @@ _TYPES: Types = {
     "problem": (dict, NULL),
     "schema_id": (str, NULL),
 }
-KEYS = {*_TYPES, "shard_id"}
+RECORD_KEYS = {*_TYPES, "shard_id"}
 
-SLICE_KEYS = {"row_start", "row_end", "repeated"}
+_SLICE_KEYS = {"row_start", "row_end", "repeated"}
 _SLICE_TYPES: Types = {"row_start": (int,), "row_end": (int,), "row_count": (int,)}
 
 
 @dataclass(frozen=True)
 class ShardRecord:
-    """One file.
+    """One file in a manifest.
 
-    `sha256` is None only if `blake3` alone was asked for. `extra` holds keys that this version
-    does not know, so that they survive.
+    `sha256` is None only if `blake3` alone was asked for. `extra` holds the keys that this version
+    does not know, so that saving the record does not lose them.
     """
 
     path: str
@@ -95,7 +95,7 @@ class ShardRecord:
             compression=data.get("compression"),
             problem=problem,
             schema_id=data.get("schema_id"),
-            extra={key: data[key] for key in data.keys() - KEYS} or None,
+            extra={key: data[key] for key in data.keys() - RECORD_KEYS} or None,
         )
 
 
@@ -122,18 +122,21 @@ class ShardSlice(ShardRecord):
         start, end, count = data["row_start"], data["row_end"], data["row_count"]
         if not 0 <= start <= end <= count:
             raise FormatError(f"rows {start} to {end} are not within the shard's {count}")
-        record = ShardRecord.from_dict({key: data[key] for key in data.keys() - SLICE_KEYS})
+        record = ShardRecord.from_dict({key: data[key] for key in data.keys() - _SLICE_KEYS})
         return slice_of(record, start, end, data.get("repeated") is True)
 
 
 def slice_of(record: ShardRecord, start: int, end: int, repeated: bool) -> ShardSlice:
-    # A frozen class's constructor would take several times as long.
+    # The constructor of a frozen dataclass would take several times as long.
     part = object.__new__(ShardSlice)
     vars(part).update(vars(record), row_start=start, row_end=end, repeated=repeated)
     return part
 
 
 def is_shard(record: ShardRecord) -> bool:
-    """False for a card, a marker or a document such as `dataset_info.json`. True if damaged."""
+    """Return whether a file holds data, unlike a README, a marker or `dataset_info.json`.
+
+    A damaged file counts as a shard.
+    """
     is_other = record.media_type in (OTHER_MEDIA_TYPE, "application/json")
     return record.row_count is not None or bool(record.problem) or not is_other

@@ -1,4 +1,8 @@
-"""Records to and from the native table, whose other keys are fields of JSON text."""
+"""Converts between `ShardRecord`s and the native `Table`, which holds them as columns.
+
+A table has typed columns for the path, size, row count and digests. Any other key is a *field*,
+whose values are JSON text.
+"""
 
 import functools
 import json
@@ -9,7 +13,7 @@ from typing import Any
 from shardflow import _json
 from shardflow._native import Table
 from shardflow.errors import FormatError, InputError
-from shardflow.models.record import KEYS, OTHER_MEDIA_TYPE, ShardRecord
+from shardflow.models.record import OTHER_MEDIA_TYPE, RECORD_KEYS, ShardRecord
 
 __all__ = [
     "Table",
@@ -21,43 +25,47 @@ __all__ = [
 ]
 
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
-_NAMES = ("media_type", "compression", "schema_id")
-_MOST_EXTRA_KEYS = 250
-_BATCH = 10_000
+_STRING_FIELDS = ("media_type", "compression", "schema_id")
+# Each unknown key becomes a field with a value for every record, so this bounds memory.
+_MAX_EXTRA_KEYS = 250
+_BATCH_RECORDS = 10_000
 
 
 def parse_field(text: str) -> Any:
-    """Parse a field's text. The empty text is no value."""
+    """Parse a field's JSON text. The empty text gives None."""
     return {} if text == "{}" else json.loads(text) if text else None
 
 
 def from_records(records: Sequence[ShardRecord], *, whole: bool) -> Table:
-    """Unless `whole`, leave out the user's own keys, which need not be JSON until saved."""
+    """Return the records as a table.
+
+    Unless `whole`, leave out `metadata` and `extra`, which need not be JSON until they are saved.
+    """
     indented = functools.cache(lambda compact: _json.dumps(json.loads(compact)))
     quoted = functools.cache(lambda name: "" if name is None else json.dumps(name))
 
-    def text(value: object) -> str:
+    def to_json(value: object) -> str:
         return "{}" if value == {} else indented(json.dumps(value))
 
-    fields = {key: [quoted(getattr(record, key)) for record in records] for key in _NAMES}
-    fields["problem"] = ["" if r.problem is None else text(r.problem) for r in records]
+    fields = {key: [quoted(getattr(record, key)) for record in records] for key in _STRING_FIELDS}
+    fields["problem"] = ["" if r.problem is None else to_json(r.problem) for r in records]
     if whole:
-        fields["metadata"] = [text(dict(record.metadata)) for record in records]
-        keys = {key for record in records for key in record.extra or ()} - KEYS
-        if len(keys) > _MOST_EXTRA_KEYS:
-            raise InputError(f"the records have more than {_MOST_EXTRA_KEYS} unknown keys")
+        fields["metadata"] = [to_json(dict(record.metadata)) for record in records]
+        keys = {key for record in records for key in record.extra or ()} - RECORD_KEYS
+        if len(keys) > _MAX_EXTRA_KEYS:
+            raise InputError(f"the records have more than {_MAX_EXTRA_KEYS} unknown keys")
         for key in keys:
             fields[key] = [
-                text(r.extra[key]) if r.extra and key in r.extra else "" for r in records
+                to_json(r.extra[key]) if r.extra and key in r.extra else "" for r in records
             ]
     paths, sizes, rows, sha256, blake3 = ([getattr(r, key) for r in records] for key in _COLUMNS)
     return Table(list(map(os.fspath, paths)), sizes, rows, sha256, blake3, fields)
 
 
 def to_records(table: Table) -> list[ShardRecord]:
-    shared = functools.cache(parse_field)
+    parse_cached = functools.cache(parse_field)
     columns = [table.column(key) for key in _COLUMNS]
-    names = [map(shared, table.column(key)) for key in _NAMES]
+    names = [map(parse_cached, table.column(key)) for key in _STRING_FIELDS]
     objects = [map(parse_field, table.column(key)) for key in ("metadata", "problem")]
     rows = zip(*columns, *names, *objects, _extras(table), strict=True)
     return [
@@ -79,7 +87,8 @@ def to_records(table: Table) -> list[ShardRecord]:
 
 
 def _extras(table: Table) -> list[dict[str, Any] | None]:
-    keys = [key for key in table.field_names() if key not in KEYS]
+    """Return each row's unknown keys, for `ShardRecord.extra`."""
+    keys = [key for key in table.field_names() if key not in RECORD_KEYS]
     if not keys:
         return [None] * len(table)
     rows = zip(*map(table.column, keys), strict=True)
@@ -90,28 +99,29 @@ def _extras(table: Table) -> list[dict[str, Any] | None]:
 
 def record_batches(table: Table) -> Iterator[list[ShardRecord]]:
     """Yield the records a few at a time, so that they need not all be in memory."""
-    for start in range(0, len(table), _BATCH):
-        yield to_records(table.take(range(start, min(start + _BATCH, len(table)))))
+    for start in range(0, len(table), _BATCH_RECORDS):
+        yield to_records(table.take(range(start, min(start + _BATCH_RECORDS, len(table)))))
 
 
 def normalize_fields(table: Table) -> Table:
     """Check the fields of a table that was read from a file, and fill in their defaults.
 
-    Raises `FormatError` as `ShardRecord.from_dict` does, and for text that is no JSON.
+    Raises `FormatError` as `ShardRecord.from_dict` does, and for text that is not JSON.
     """
     blank = {"path": "", "size_bytes": 0, "sha256": ""}
 
-    def tidy(key: str, text: str) -> str:
-        if not text or (key in KEYS and text in ("null", '""' if key == "media_type" else "")):
+    def normalize(key: str, text: str) -> str:
+        is_null = text == "null" and key in RECORD_KEYS
+        if not text or is_null or (key == "media_type" and text == '""'):
             return {"media_type": json.dumps(OTHER_MEDIA_TYPE), "metadata": "{}"}.get(key, "")
         try:
             value = json.loads(text)
         except json.JSONDecodeError:
             raise FormatError(f"the column {key} must hold JSON, not {text!r:.40}") from None
-        if key in KEYS and not (key == "metadata" and isinstance(value, dict)):
+        if key in RECORD_KEYS and not (key == "metadata" and isinstance(value, dict)):
             ShardRecord.from_dict({**blank, key: value})
         return text
 
     for key in {*table.field_names(), "media_type", "metadata"}:
-        table = table.mapped(key, functools.partial(tidy, key))
+        table = table.map_field(key, functools.partial(normalize, key))
     return table

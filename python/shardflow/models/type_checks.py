@@ -1,4 +1,4 @@
-"""Checks the types of what a manifest file holds."""
+"""Checks the types of the values in a JSON object that was read from a file."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from shardflow.errors import FormatError
 
 NULL = type(None)
+# The types that each key may have. A key that allows `NULL` may also be missing.
 Types = dict[str, tuple[type, ...]]
 
 _TYPE_NAMES = {
@@ -19,6 +20,7 @@ _TYPE_NAMES = {
 
 
 def require_types(data: Any, types: Types, within: str = "") -> None:
+    """Raise `FormatError` for the first key that does not fit. `within` names the object."""
     where = f" in {within}" if within else ""
     if not isinstance(data, Mapping):
         raise FormatError(f"{within or 'it'} must be an object")

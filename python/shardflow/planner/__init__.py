@@ -1,16 +1,17 @@
-"""Shares shards among workers, the same way for the same seed."""
+"""Divides shards among workers. The same seed always gives the same plans."""
 
+import os
 import random
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError
-from shardflow.models import ShardManifest, ShardRecord
-from shardflow.planner._plan import WorkerPlan
-from shardflow.planner.assignment import listed, plans_for
+from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+from shardflow.planner.assignment import assign_shards
 from shardflow.planner.files import load_plan
-from shardflow.planner.rules import PlanOptions, Remainder, Strategy
+from shardflow.planner.options import PlanOptions, Remainder, Strategy
+from shardflow.planner.worker_plan import WorkerPlan
 
 if TYPE_CHECKING:
     from shardflow.checkpoint.marks import Marked
@@ -50,11 +51,11 @@ def build_worker_plan(
         max_attempts: Also leave out shards that have failed this many times.
     """
     if from_env:
-        worker_count, worker_id = _place(worker_count, worker_id)
-    rules = PlanOptions(
+        worker_count, worker_id = _slot_from_env(worker_count, worker_id)
+    options = PlanOptions(
         seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
     )
-    return plans_for(records, rules, worker_id, checkpoint)[0]
+    return _build_plans(records, options, worker_id, checkpoint)[0]
 
 
 def plan_epoch(
@@ -74,16 +75,16 @@ def plan_epoch(
 ) -> list[ShardRecord]:
     """Return the records of `build_worker_plan`."""
     if from_env:
-        worker_count, worker_id = _place(worker_count, worker_id)
-    rules = PlanOptions(
+        worker_count, worker_id = _slot_from_env(worker_count, worker_id)
+    options = PlanOptions(
         seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
     )
     if strategy != "shuffle" or checkpoint is not None or isinstance(records, ShardManifest):
-        return plans_for(records, rules, worker_id, checkpoint)[0].records
-    # A plain deal looks at no record, so it need not make columns of them.
-    rules.check(worker_id, has_checkpoint=False)
-    order = listed(records)
-    random.Random(rules.shuffle_seed()).shuffle(order)
+        return _build_plans(records, options, worker_id, checkpoint)[0].records
+    # A plain shuffle reads no record, so this saves building a table of them.
+    options.check(worker_id, has_checkpoint=False)
+    order = _record_list(records)
+    random.Random(options.shuffle_seed()).shuffle(order)
     return order[worker_id::worker_count]
 
 
@@ -102,18 +103,48 @@ def plan_all_workers(
 ) -> dict[int, WorkerPlan]:
     """Return each worker's plan, from one reading of the checkpoint.
 
-    Unless `stable`, they divide the work that is left.
+    The arguments are those of `build_worker_plan`. Unless `stable` is true, the plans divide the
+    work that is left.
     """
-    rules = PlanOptions(
+    options = PlanOptions(
         seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
     )
-    return dict(enumerate(plans_for(records, rules, None, checkpoint)))
+    return dict(enumerate(_build_plans(records, options, None, checkpoint)))
 
 
-def _place(worker_count: int, worker_id: int) -> tuple[int, int]:
+def _slot_from_env(worker_count: int, worker_id: int) -> tuple[int, int]:
+    """Return the worker count and id from the environment, unless the caller also gave them."""
     from shardflow.planner.launcher import worker_from_environment
 
     if (worker_count, worker_id) != (1, 0):
         raise InputError("`from_env` cannot go with `worker_count` or `worker_id`")
-    place = worker_from_environment()
-    return place.workers, place.worker
+    slot = worker_from_environment()
+    return slot.workers, slot.worker
+
+
+def _record_list(records: Iterable[ShardRecord]) -> list[ShardRecord]:
+    """Return the records as a list, and refuse a path, which is iterable too."""
+    if isinstance(records, str | bytes | os.PathLike):
+        raise TypeError(
+            f"expected a manifest or records, not the path {records}; use load_manifest"
+        )
+    return list(records)
+
+
+def _build_plans(
+    records: Iterable[ShardRecord] | ShardManifest,
+    options: PlanOptions,
+    worker_id: int | None,
+    checkpoint: "Marked | StrPath | None",
+) -> list[WorkerPlan]:
+    """Return one worker's plan or, if `worker_id` is None, every worker's."""
+    options.check(worker_id, has_checkpoint=checkpoint is not None)
+    manifest = (
+        records if isinstance(records, ShardManifest) else ShardManifest(_record_list(records))
+    )
+    # The table is built once here, and not at each use.
+    tabular = manifest._with_table(manifest._table())
+    if manifest._lazy_table() is None and any(isinstance(r, ShardSlice) for r in manifest.records):
+        raise InputError("slices cannot be planned again; plan from the manifest and a checkpoint")
+    shares = assign_shards(tabular, options, worker_id, checkpoint, complete=manifest is records)
+    return [share.to_plan(manifest) for share in shares]

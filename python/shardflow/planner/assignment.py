@@ -1,276 +1,319 @@
-"""Applies the rules and a checkpoint to a manifest, without an object for each record."""
+"""Assigns a manifest's shards to workers, leaving out what a checkpoint has as finished.
+
+The native `plan_table` does the dividing. A shard is known here by its index in the manifest, so
+that no Python object is made for a record until a caller asks for a `WorkerPlan`.
+"""
 
 import operator
-import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shardflow._native import plan_table
 from shardflow._storage.paths import StrPath
 from shardflow._text import count_noun
 from shardflow._threads import in_background
 from shardflow.errors import InputError, ShardflowWarning
-from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+from shardflow.models import ShardManifest
+from shardflow.models.manifest import ShardTotals
 from shardflow.models.record import slice_of
 from shardflow.models.table import Table
-from shardflow.planner._plan import WorkerPlan
-from shardflow.planner.rules import PlanOptions
+from shardflow.planner.options import PlanOptions, Strategy
+from shardflow.planner.worker_plan import WorkerPlan
 
 if TYPE_CHECKING:
     from shardflow.checkpoint.marks import Marked
 
-_MOST_WEIGHT = 1 << 61
-_MOST_PADDING = 10_000_000
-_NAMED = 10
+# The most rows or bytes in all. It keeps the native planner's 64-bit sums from overflowing.
+_MAX_WEIGHT = 1 << 61
+# A batch far larger than the data repeats every shard many times. This bounds the memory for that.
+_MAX_PADDING_ENTRIES = 10_000_000
+_MAX_PATHS_IN_MESSAGE = 10
 
-# A row of the manifest, and a range of that shard's rows.
-Part = tuple[int, int, int]
+
+class ShardRange(NamedTuple):
+    """The rows of one shard from `start` up to, but not including, `end`."""
+
+    shard: int
+    start: int
+    end: int
+
+
+class _PlanRequest(NamedTuple):
+    """The argument of the native `plan_table`, whose stub describes the fields."""
+
+    strategy: Strategy
+    seed: bytes | Sequence[int]
+    worker_count: int
+    worker_id: int | None
+    left_out: list[int]
+    ranges: list[ShardRange]
+    total_rows: int
+
+
+@dataclass
+class FinishedWork:
+    """What a checkpoint says need not be planned."""
+
+    # The shards that are done or given up.
+    shards: set[int] = field(default_factory=set)
+    # For each shard that is partly done, the starts and ends of its finished ranges, in order.
+    edges: dict[int, list[int]] = field(default_factory=dict)
+    # The shards that have failed `max_attempts` times.
+    given_up: set[int] = field(default_factory=set)
+
+    def unfinished(self, shard: int, start: int, end: int) -> list[tuple[int, int]]:
+        """Return the parts of a range of a shard's rows that are still to do."""
+        if shard in self.shards:
+            return []
+        if shard not in self.edges or start == end:
+            return [(start, end)]
+        from shardflow.checkpoint.marks import gaps
+
+        return gaps(self.edges[shard], start, end)
 
 
 @dataclass
 class Assignment:
-    """A plan that has no records yet, and their rows in the manifest.
+    """One worker's plan, with indexes into the manifest in place of records.
 
-    An exact plan also has a range for each, of which the last `repeats` are padding.
+    `header` is the plan without its records. An exact plan also has a range of rows for each
+    shard, in `starts` and `ends`, and its last `repeats` entries are padding.
     """
 
     header: WorkerPlan
-    rows: list[int]
+    shards: list[int]
     starts: list[int]
     ends: list[int]
     repeats: int
 
     def to_plan(self, manifest: ShardManifest) -> WorkerPlan:
-        records = manifest._at(self.rows)
+        records = manifest._records_at(self.shards)
         if self.header.strategy == "exact":
-            records = list(map(slice_of, records, self.starts, self.ends, self._repeated()))
+            records = list(map(slice_of, records, self.starts, self.ends, self._padding_flags()))
         return replace(self.header, records=records)
 
-    def describe(self, table: Table) -> dict[str, Any]:
-        """Return what `to_plan(...).to_dict()` would, with a table for the shards."""
-        shards = table.take(self.rows)
-        totals = shards.totals()
-        rows = None if totals["without_rows"] else totals["known_rows"]
+    def to_document(self, table: Table) -> dict[str, Any]:
+        """Return what `to_plan(...).to_dict()` would, but with a native table for the shards."""
+        shards = table.take(self.shards)
+        totals = self.totals(shards)
         if self.header.strategy == "exact":
-            rows = self.row_count()
-            shards = shards.with_numbers("row_start", self.starts).without("repeated")
+            shards = shards.with_numbers("row_start", self.starts).drop_field("repeated")
             shards = shards.with_numbers("row_end", self.ends)
             if self.repeats:
-                shards = shards.with_numbers("repeated", self._repeated())
-                shards = shards.mapped("repeated", lambda flag: "true" if flag == "1" else "")
-        return self.header._describe(shards, totals["size_bytes"], rows)
+                shards = shards.with_numbers("repeated", self._padding_flags())
+                shards = shards.map_field("repeated", lambda flag: "true" if flag == "1" else "")
+        return self.header._to_document(shards, totals)
 
-    def without(self, done: "Done") -> "Assignment":
-        """Leave out what is done, and all the padding."""
+    def totals(self, own_shards: Table) -> ShardTotals:
+        """Return the plan's totals, given the table of just its shards."""
+        totals = ShardTotals.of_table(own_shards)
+        is_exact = self.header.strategy == "exact"
+        return totals._replace(total_rows=self.row_count()) if is_exact else totals
+
+    def remaining(self, finished: FinishedWork) -> "Assignment":
+        """Return a copy without the finished work, and without any padding."""
         if self.header.strategy != "exact":
-            return replace(self, rows=[row for row in self.rows if row not in done.shards])
+            return replace(self, shards=[n for n in self.shards if n not in finished.shards])
         kept = Assignment(self.header, [], [], [], 0)
-        for row, first, last in self._parts()[: len(self.rows) - self.repeats]:
-            for start, end in done.left_of(row, first, last):
-                kept.add(row, start, end)
+        own_shards = self.shards[: len(self.shards) - self.repeats]
+        for shard, first, last in zip(own_shards, self.starts, self.ends, strict=False):
+            for start, end in finished.unfinished(shard, first, last):
+                kept.add(shard, start, end)
         return kept
 
-    def padding(self, most_rows: int) -> list[Part]:
-        """Return the end of the padding."""
-        parts = []
-        for row, start, end in reversed(self._parts()[len(self.rows) - self.repeats :]):
-            if count := min(end - start, most_rows):
-                parts.append((row, end - count, end))
-                most_rows -= count
-        return parts[::-1]
+    def last_padding(self, max_rows: int) -> list[ShardRange]:
+        """Return the last `max_rows` rows of the padding, or all of it if it is shorter."""
+        ranges = []
+        for n in range(-1, -1 - self.repeats, -1):
+            if count := min(self.ends[n] - self.starts[n], max_rows):
+                ranges.append(ShardRange(self.shards[n], self.ends[n] - count, self.ends[n]))
+                max_rows -= count
+        return ranges[::-1]
 
-    def add(self, row: int, start: int, end: int) -> None:
-        self.rows.append(row)
+    def add(self, shard: int, start: int, end: int) -> None:
+        self.shards.append(shard)
         self.starts.append(start)
         self.ends.append(end)
 
     def row_count(self) -> int:
+        """Return the rows of an exact plan."""
         return sum(self.ends) - sum(self.starts)
 
-    def _parts(self) -> list[Part]:
-        return list(zip(self.rows, self.starts, self.ends, strict=True))
-
-    def _repeated(self) -> list[bool]:
-        return [False] * (len(self.rows) - self.repeats) + [True] * self.repeats
-
-
-@dataclass
-class Done:
-    """The rows of the manifest to leave out, and the ranges that are done in others."""
-
-    shards: set[int]
-    edges: dict[int, list[int]]
-    given_up: set[int] = field(default_factory=set)
-
-    def left_of(self, row: int, start: int, end: int) -> list[tuple[int, int]]:
-        if row in self.shards:
-            return []
-        if row not in self.edges or start == end:
-            return [(start, end)]
-        from shardflow.checkpoint.marks import gaps
-
-        return gaps(self.edges[row], start, end)
-
-
-def listed(records: Iterable[ShardRecord]) -> list[ShardRecord]:
-    if isinstance(records, str | bytes | os.PathLike):
-        raise TypeError(
-            f"expected a manifest or records, not the path {records}; use load_manifest"
-        )
-    return list(records)
-
-
-def plans_for(
-    records: Iterable[ShardRecord] | ShardManifest,
-    rules: PlanOptions,
-    worker_id: int | None,
-    checkpoint: "Marked | StrPath | None",
-) -> list[WorkerPlan]:
-    rules.check(worker_id, has_checkpoint=checkpoint is not None)
-    manifest = records if isinstance(records, ShardManifest) else ShardManifest(listed(records))
-    columns = manifest._holding(manifest._table())
-    if manifest._unopened() is None and any(isinstance(r, ShardSlice) for r in manifest.records):
-        raise InputError("slices cannot be planned again; plan from the manifest and a checkpoint")
-    shares = assign_shards(columns, rules, worker_id, checkpoint, complete=manifest is records)
-    return [share.to_plan(manifest) for share in shares]
+    def _padding_flags(self) -> list[bool]:
+        return [False] * (len(self.shards) - self.repeats) + [True] * self.repeats
 
 
 def assign_shards(
     manifest: ShardManifest,
-    rules: PlanOptions,
+    options: PlanOptions,
     worker_id: int | None,
     checkpoint: "Marked | StrPath | None",
     *,
     complete: bool = True,
 ) -> list[Assignment]:
-    """Return one worker's share or, for None, each worker's. The rules have been checked."""
+    """Return one worker's assignment or, if `worker_id` is None, every worker's.
+
+    The caller must have checked the options. `complete` is False if the manifest may hold only some
+    of the shards that the checkpoint was made for.
+    """
     table = manifest._table()
     fingerprint = in_background(table.fingerprint)
-    done = Done(set(), {})
+    finished = FinishedWork()
     if checkpoint is not None:
-        done = _read(checkpoint, manifest, rules, complete)
-        is_one_of_several = worker_id is not None and rules.worker_count > 1
-        if rules.stable is None:
-            rules = replace(rules, stable=is_one_of_several)
-        elif is_one_of_several and not rules.stable:
+        finished = _read_checkpoint(checkpoint, manifest, options, complete)
+        is_one_of_several = worker_id is not None and options.worker_count > 1
+        if options.stable is None:
+            options = replace(options, stable=is_one_of_several)
+        elif is_one_of_several and not options.stable:
             _warn(
                 "this plan is not stable, so if anything is marked before every worker has "
                 "planned, they repeat some shards and miss others"
             )
 
-    resumes = rules.stable and bool(done.shards or done.edges)
-    left_out, parts, rows = _work(table, rules, Done(set(), {}) if rules.stable else done)
-    planned_rows = rules.rows_to_plan(rows)
-    _check_remainder(rules, rows, planned_rows, len(table) - len(left_out) + len(parts))
-    # How much padding a worker has left can depend on the others.
-    asked = None if resumes and planned_rows > rows else worker_id
-    planned, loads, cut = table.plan(
-        rules.strategy, rules.chance(), rules.worker_count, asked, left_out, parts, planned_rows
+    # A stable plan divides all the work, and drops what is finished afterwards.
+    resumes = options.stable and bool(finished.shards or finished.edges)
+    left_out, ranges, rows = _work_to_divide(
+        table, options, FinishedWork() if options.stable else finished
     )
+    planned_rows = options.rows_to_plan(rows)
+    _check_remainder(options, rows, planned_rows, len(table) - len(left_out) + len(ranges))
+    # How much padding a worker has left can depend on the others, so all are planned.
+    wanted_id = None if resumes and planned_rows > rows else worker_id
+    request = _PlanRequest(
+        strategy=options.strategy,
+        seed=options.native_seed(),
+        worker_count=options.worker_count,
+        worker_id=wanted_id,
+        left_out=left_out,
+        ranges=ranges,
+        total_rows=planned_rows,
+    )
+    plan = plan_table(table, request)
+    loads = plan.loads
     header = WorkerPlan(
-        rules.seed,
-        rules.worker_count,
+        options.seed,
+        options.worker_count,
         0,
         [],
-        strategy=rules.strategy,
-        epoch=operator.index(rules.epoch),
-        stable=bool(rules.stable),
-        batch_size=rules.batch_size,
-        remainder=rules.remainder,
+        strategy=options.strategy,
+        epoch=operator.index(options.epoch),
+        stable=bool(options.stable),
+        batch_size=options.batch_size,
+        remainder=options.remainder,
         dropped_rows=max(rows - planned_rows, 0),
         repeated_rows=max(planned_rows - rows, 0),
-        cut_shards=cut,
+        cut_shards=plan.cut_shards,
         imbalance=round(max(loads) * len(loads) / sum(loads), 6) if any(loads) else 1.0,
         fingerprint=fingerprint(),
         root=manifest.root or None,
         _manifest_file=manifest._file,
         has_headers=None if manifest._has_headers() else False,
     )
-    workers = enumerate(planned, asked or 0)
     shares = [
-        Assignment(replace(header, worker_id=worker), *columns) for worker, columns in workers
+        Assignment(
+            replace(header, worker_id=n), share.shards, share.starts, share.ends, share.repeats
+        )
+        for n, share in enumerate(plan.shares, wanted_id or 0)
     ]
     if resumes:
-        shares = _resumed(shares, done, rules.batch_size or 1)
+        shares = _drop_finished(shares, finished, options.batch_size or 1)
     return [share for share in shares if worker_id in (None, share.header.worker_id)]
 
 
-def _resumed(shares: list[Assignment], done: Done, batch: int) -> list[Assignment]:
-    """Leave out what is done. Marks say nothing of padding, whose rows are another entry's.
+def _drop_finished(
+    shares: list[Assignment], finished: FinishedWork, batch: int
+) -> list[Assignment]:
+    """Remove the finished work from each assignment, and work out how much padding is left.
 
+    A checkpoint cannot say whether padding is done, as the same rows are also in another entry.
     Padding comes last, so a worker that has rows of its own left has not begun it. Any other
-    keeps as much as it needs to stay in step with the worker that has most left.
+    worker keeps as much as it needs to stay in step with the one that has the most left.
     """
-    left = [share.without(done) for share in shares]
-    most = max(kept.row_count() for kept in left)
+    left = [share.remaining(finished) for share in shares]
+    max_left = max(kept.row_count() for kept in left)
     for share, kept in zip(shares, left, strict=True):
         if share.repeats:
-            wanted = share.row_count() if kept.row_count() else most + -most % batch
-            for row, start, end in share.padding(wanted):
-                if row not in done.given_up:
-                    kept.add(row, start, end)
+            wanted = share.row_count() if kept.row_count() else max_left + -max_left % batch
+            for shard, start, end in share.last_padding(wanted):
+                if shard not in finished.given_up:
+                    kept.add(shard, start, end)
                     kept.repeats += 1
     return left
 
 
-def _read(
-    checkpoint: "Marked | StrPath", manifest: ShardManifest, rules: PlanOptions, complete: bool
-) -> Done:
+def _read_checkpoint(
+    checkpoint: "Marked | StrPath", manifest: ShardManifest, options: PlanOptions, complete: bool
+) -> FinishedWork:
     from shardflow.checkpoint.journal import read_marks
     from shardflow.checkpoint.progress import JobProgress
 
     name, marks = read_marks(checkpoint)
     progress = JobProgress(marks, manifest, complete=complete)
     progress.warn(name)
-    given_up = progress.exhausted(rules.max_attempts) if rules.max_attempts else []
+    given_up = progress.exhausted(options.max_attempts) if options.max_attempts else []
     if given_up:
-        shards, times = (
-            count_noun(len(given_up), "shard"),
-            count_noun(rules.max_attempts or 0, "time"),
-        )
-        names = named(manifest._table(), given_up)
+        shards = count_noun(len(given_up), "shard")
+        times = count_noun(options.max_attempts or 0, "time")
+        names = first_paths(manifest._table(), given_up)
         _warn(f"{name}: leaving out {shards} that failed {times} or more: {names}")
-    return Done(progress.done.union(given_up), progress.edges, set(given_up))
+    return FinishedWork(progress.done.union(given_up), progress.edges, set(given_up))
 
 
-def _work(table: Table, rules: PlanOptions, done: Done) -> tuple[list[int], list[Part], int]:
-    """Return the shards not to plan whole, the parts of them to plan, and an exact plan's rows."""
-    left_out = list(done.shards)
-    if rules.strategy == "shuffle":
+def _work_to_divide(
+    table: Table, options: PlanOptions, finished: FinishedWork
+) -> tuple[list[int], list[ShardRange], int]:
+    """Return the shards not to plan whole, their unfinished ranges, and an exact plan's rows."""
+    left_out = list(finished.shards)
+    if options.strategy == "shuffle":
         return left_out, [], 0
-    key = "size_bytes" if rules.strategy == "bytes" else "row_count"
-    unknown = table.uncounted(key)
-    if needed := [row for row in unknown if row not in done.shards]:
-        what = "size" if rules.strategy == "bytes" else "row count"
-        fault = f"the strategy {rules.strategy} needs every {what}, but there is none for"
-        raise InputError(f"{fault} {count_noun(len(needed), 'shard')}: {named(table, needed)}")
+    key = "size_bytes" if options.strategy == "bytes" else "row_count"
+    unknown = table.rows_with_unknown(key)
+    if needed := [shard for shard in unknown if shard not in finished.shards]:
+        what = "size" if options.strategy == "bytes" else "row count"
+        fault = f"the strategy {options.strategy} needs every {what}, but there is none for"
+        raise InputError(
+            f"{fault} {count_noun(len(needed), 'shard')}: {first_paths(table, needed)}"
+        )
 
-    parts: list[Part] = []
-    if rules.strategy == "exact":
-        begun = [row for row in done.edges if row not in done.shards]
-        for row, count in zip(begun, table.take(begun).column("row_count"), strict=True):
-            parts += [(row, start, end) for start, end in done.left_of(row, 0, count)]
+    ranges: list[ShardRange] = []
+    if options.strategy == "exact":
+        begun = [shard for shard in finished.edges if shard not in finished.shards]
+        for shard, count in zip(begun, table.take(begun).column("row_count"), strict=True):
+            ranges += [
+                ShardRange(shard, start, end) for start, end in finished.unfinished(shard, 0, count)
+            ]
         left_out += begun
-    total = "size_bytes" if rules.strategy == "bytes" else "known_rows"
-    weight = table.totals()[total] - table.take(left_out).totals()[total]
-    weight += sum(end - start for _, start, end in parts)
-    if rules.rows_to_plan(weight) > _MOST_WEIGHT or weight > _MOST_WEIGHT:
+    weight = _weight(table, options.strategy) - _weight(table.take(left_out), options.strategy)
+    weight += sum(end - start for _, start, end in ranges)
+    if options.rows_to_plan(weight) > _MAX_WEIGHT or weight > _MAX_WEIGHT:
         raise InputError("the shards' rows or bytes are past the limit of 2^61")
-    return left_out, parts, weight if rules.strategy == "exact" else 0
+    return left_out, ranges, weight if options.strategy == "exact" else 0
 
 
-def _check_remainder(rules: PlanOptions, rows: int, planned_rows: int, entries: int) -> None:
+def _weight(table: Table, strategy: Strategy) -> int:
+    """Return the sum of what a strategy balances: the bytes, or the rows."""
+    totals = table.totals()
+    return totals["size_bytes"] if strategy == "bytes" else totals["known_rows"]
+
+
+def _check_remainder(options: PlanOptions, rows: int, planned_rows: int, entries: int) -> None:
+    """Warn if `drop` leaves nothing, and refuse a `pad` that would not fit in memory."""
     if rows and not planned_rows:
-        batches = f"a batch of {rules.batch_size:,} for {count_noun(rules.worker_count, 'worker')}"
+        batches = (
+            f"a batch of {options.batch_size:,} for {count_noun(options.worker_count, 'worker')}"
+        )
         _warn(f"every row is dropped: {rows:,} are too few for {batches}")
-    if rows and (planned_rows - rows) // rows * entries > _MOST_PADDING:
-        raise InputError(f"the padding is past the limit of {_MOST_PADDING:,} entries")
+    if rows and (planned_rows - rows) // rows * entries > _MAX_PADDING_ENTRIES:
+        raise InputError(f"the padding is past the limit of {_MAX_PADDING_ENTRIES:,} entries")
 
 
-def named(table: Table, rows: list[int]) -> str:
-    more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
-    return ", ".join(table.take(rows[:_NAMED]).column("path")) + more
+def first_paths(table: Table, shards: list[int]) -> str:
+    """Return the paths of the first few of these shards, for a message."""
+    shown = table.take(shards[:_MAX_PATHS_IN_MESSAGE]).column("path")
+    more = f" and {len(shards) - len(shown):,} more" if len(shards) > len(shown) else ""
+    return ", ".join(shown) + more
 
 
 def _warn(message: str) -> None:

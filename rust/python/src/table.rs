@@ -1,70 +1,57 @@
 //! `Table`: a manifest's records as columns.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
 use std::sync::{Arc, OnceLock};
 
-use pyo3::exceptions::{PyIndexError, PyKeyError, PyOverflowError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyKeyError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
 use shardflow_core::Digest;
-use shardflow_table::plan::{Piece, Strategy};
 use shardflow_table::{self as table, Field, Key, Numbers, Texts};
 
-/// A Python string's bytes: UTF-8, with any lone surrogates encoded like other letters.
-pub fn encoded<'a>(text: &'a Bound<'_, PyString>) -> PyResult<Cow<'a, [u8]>> {
-    match text.to_str() {
-        Ok(text) => Ok(text.as_bytes().into()),
-        Err(_) => Ok(text
-            .call_method1("encode", ("utf-8", "surrogatepass"))?
-            .extract::<Vec<u8>>()?
-            .into()),
-    }
-}
-
-fn decoded<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
-    match str::from_utf8(bytes) {
-        Ok(text) => Ok(PyString::new(py, text).into_any()),
-        Err(_) => PyBytes::new(py, bytes).call_method1("decode", ("utf-8", "surrogatepass")),
-    }
-}
+use crate::convert::{decode_text, encode_text, named_tuple};
 
 type PyTexts<'py> = Vec<Option<Bound<'py, PyString>>>;
 
 fn texts(items: PyTexts) -> PyResult<Arc<Texts>> {
     items
         .iter()
-        .map(|item| item.as_ref().map(encoded).transpose())
+        .map(|item| item.as_ref().map(encode_text).transpose())
         .collect::<PyResult<_>>()
         .map(Arc::new)
 }
 
-#[pyclass(frozen, name = "Table", module = "shardflow_native")]
-pub struct Table(pub table::Table, OnceLock<Digest>);
+named_tuple!(FieldGroup<'a> { text: &'a str, row_count: usize, first_row: usize });
+named_tuple!(TableDiff { only_left: Vec<usize>, only_right: Vec<usize>, differing: Vec<(usize, usize)> });
+
+#[pyclass(frozen, module = "shardflow_native")]
+pub struct Table {
+    pub inner: table::Table,
+    /// Computed at its first use.
+    fingerprint: OnceLock<Digest>,
+}
 
 impl From<table::Table> for Table {
-    /// The second part remembers the fingerprint.
-    fn from(table: table::Table) -> Table {
-        Table(table, OnceLock::new())
+    fn from(inner: table::Table) -> Table {
+        Table { inner, fingerprint: OnceLock::new() }
     }
 }
 
 impl Table {
-    pub fn with_fingerprint(table: table::Table, fingerprint: [u8; 32]) -> Table {
-        Table(table, Digest(fingerprint).into())
+    pub fn with_fingerprint(inner: table::Table, fingerprint: [u8; 32]) -> Table {
+        Table { inner, fingerprint: Digest(fingerprint).into() }
     }
 
     fn field(&self, name: &str) -> Field {
-        self.0.fields.get(name).cloned().unwrap_or_else(|| Field::absent(self.0.len()))
+        self.inner.fields.get(name).cloned().unwrap_or_else(|| Field::absent(self.inner.len()))
     }
 
     fn with_field(&self, name: String, field: Field) -> Table {
-        let mut table = self.0.clone();
+        let mut table = self.inner.clone();
         table.fields.insert(name, field);
         // No field is part of the fingerprint.
-        Table(table, self.1.clone())
+        Table { inner: table, fingerprint: self.fingerprint.clone() }
     }
 }
 
@@ -95,22 +82,22 @@ impl Table {
 
     #[staticmethod]
     fn of_paths(paths: Vec<Bound<'_, PyString>>) -> PyResult<Table> {
-        let paths = paths.iter().map(encoded).collect::<PyResult<Vec<_>>>()?;
+        let paths = paths.iter().map(encode_text).collect::<PyResult<Vec<_>>>()?;
         Ok(Table::from(table::Table::of_paths(paths.iter())))
     }
 
     #[staticmethod]
     fn concat(py: Python<'_>, tables: Vec<Bound<'_, Table>>) -> Table {
-        let tables: Vec<_> = tables.iter().map(|table| table.get().0.clone()).collect();
+        let tables: Vec<_> = tables.iter().map(|table| table.get().inner.clone()).collect();
         Table::from(py.detach(|| table::Table::concat(&tables)))
     }
 
     fn __len__(&self) -> usize {
-        self.0.len()
+        self.inner.len()
     }
 
     fn column<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyList>> {
-        let (table, key) = (&self.0, Key::named(name));
+        let (table, key) = (&self.inner, Key::named(name));
         let text = |row| match key {
             Key::Sha256 => table.sha256.get(row),
             Key::Blake3 => table.blake3.get(row),
@@ -122,35 +109,37 @@ impl Table {
             Key::Rows => PyList::new(py, table.rows.iter()),
             Key::Field(name) => {
                 let field = self.field(name);
-                let mut made = foldhash::HashMap::default();
+                let mut strings = foldhash::HashMap::default();
                 let value = |code: &u32| {
                     let make = || PyString::new(py, &field.values[*code as usize]);
-                    made.entry(*code).or_insert_with(make).clone()
+                    strings.entry(*code).or_insert_with(make).clone()
                 };
                 PyList::new(py, field.codes.iter().map(value))
             }
             _ => {
                 let texts =
-                    (0..table.len()).map(|row| text(row).map(|t| decoded(py, t)).transpose());
+                    (0..table.len()).map(|row| text(row).map(|t| decode_text(py, t)).transpose());
                 PyList::new(py, texts.collect::<PyResult<Vec<_>>>()?)
             }
         }
     }
 
     fn field_names(&self) -> Vec<&str> {
-        self.0.fields.keys().map(String::as_str).collect()
+        self.inner.fields.keys().map(String::as_str).collect()
     }
 
     fn groups<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyList>> {
-        PyList::new(py, self.field(name).groups())
+        let field = self.field(name);
+        let group = |(text, row_count, first_row)| FieldGroup { text, row_count, first_row };
+        PyList::new(py, field.groups().into_iter().map(group))
     }
 
-    fn having(&self, name: &str) -> Vec<usize> {
-        let Some(field) = self.0.fields.get(name) else { return Vec::new() };
-        self.0.select(|row| !field.get(row).is_empty())
+    fn rows_with_field(&self, name: &str) -> Vec<usize> {
+        let Some(field) = self.inner.fields.get(name) else { return Vec::new() };
+        self.inner.select(|row| !field.get(row).is_empty())
     }
 
-    fn mapped(&self, name: String, change: &Bound<'_, PyAny>) -> PyResult<Table> {
+    fn map_field(&self, name: String, change: &Bound<'_, PyAny>) -> PyResult<Table> {
         let Field { values, codes } = self.field(&name);
         let mut used = vec![false; values.len()];
         codes.iter().for_each(|code| used[*code as usize] = true);
@@ -161,38 +150,38 @@ impl Table {
         Ok(self.with_field(name, Field { values: values.into(), codes }))
     }
 
-    fn adopting(&self, py: Python<'_>, name: String, other: &Table) -> Table {
-        let field = py.detach(|| self.0.adopted(&other.0, &other.field(&name)));
+    fn with_field_from(&self, py: Python<'_>, name: String, other: &Table) -> Table {
+        let field = py.detach(|| self.inner.adopted(&other.inner, &other.field(&name)));
         self.with_field(name, field)
     }
 
-    fn without(&self, name: &str) -> Table {
-        let mut table = self.0.clone();
+    fn drop_field(&self, name: &str) -> Table {
+        let mut table = self.inner.clone();
         table.fields.remove(name);
         Table::from(table)
     }
 
     fn take(&self, py: Python<'_>, rows: Vec<usize>) -> PyResult<Table> {
-        if rows.iter().any(|row| *row >= self.0.len()) {
+        if rows.iter().any(|row| *row >= self.inner.len()) {
             return Err(PyIndexError::new_err("no such row"));
         }
-        Ok(Table::from(py.detach(|| self.0.take(&rows))))
+        Ok(Table::from(py.detach(|| self.inner.take(&rows))))
     }
 
     fn sorted_unique(&self, py: Python<'_>) -> Table {
-        Table::from(py.detach(|| self.0.sorted_unique()))
+        Table::from(py.detach(|| self.inner.sorted_unique()))
     }
 
     fn rebased(&self, old: &Bound<'_, PyString>, new: &Bound<'_, PyString>) -> PyResult<Table> {
-        Ok(Table::from(self.0.rebased(&encoded(old)?, &encoded(new)?)))
+        Ok(Table::from(self.inner.rebased(&encode_text(old)?, &encode_text(new)?)))
     }
 
     fn common_folder<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
-        decoded(py, self.0.common_folder())
+        decode_text(py, self.inner.common_folder())
     }
 
     fn totals<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let totals = py.detach(|| self.0.totals());
+        let totals = py.detach(|| self.inner.totals());
         let pairs = [
             ("size_bytes", totals.size_bytes),
             ("known_rows", totals.known_rows),
@@ -204,105 +193,65 @@ impl Table {
         pairs.into_py_dict(py)
     }
 
-    fn empty(&self) -> Vec<usize> {
-        self.0.empty()
+    fn empty_rows(&self) -> Vec<usize> {
+        self.inner.empty()
     }
 
-    fn irregular(&self, py: Python<'_>) -> Vec<usize> {
-        py.detach(|| self.0.irregular())
+    fn suspect_rows(&self, py: Python<'_>) -> Vec<usize> {
+        py.detach(|| self.inner.irregular())
     }
 
-    fn unusual_paths(&self, py: Python<'_>) -> Vec<usize> {
-        py.detach(|| self.0.unusual_paths())
+    fn rows_with_unsafe_paths(&self, py: Python<'_>) -> Vec<usize> {
+        py.detach(|| self.inner.unusual_paths())
     }
 
-    fn identical(&self, py: Python<'_>) -> Vec<Vec<usize>> {
-        py.detach(|| self.0.identical())
+    fn duplicate_rows(&self, py: Python<'_>) -> Vec<Vec<usize>> {
+        py.detach(|| self.inner.identical())
     }
 
     fn fingerprint(&self, py: Python<'_>) -> String {
-        py.detach(|| self.1.get_or_init(|| Digest(self.0.fingerprint()))).to_string()
+        py.detach(|| self.fingerprint.get_or_init(|| Digest(self.inner.fingerprint()))).to_string()
     }
 
     fn listing_digest(&self, py: Python<'_>) -> String {
-        Digest(py.detach(|| self.0.listing_digest())).to_string()
+        Digest(py.detach(|| self.inner.listing_digest())).to_string()
     }
 
-    fn compare(&self, py: Python<'_>, other: &Table, names: Vec<String>) -> PyResult<Compared> {
+    fn compare(&self, py: Python<'_>, other: &Table, names: Vec<String>) -> PyResult<TableDiff> {
         let keys: Vec<Key> = names.iter().map(|name| Key::named(name)).collect();
         if !keys.iter().all(|key| matches!(key, Key::Size | Key::Rows | Key::Sha256 | Key::Blake3))
         {
             return Err(PyKeyError::new_err(names));
         }
-        let found = py.detach(|| self.0.compare(&other.0, &keys));
-        Ok((found.only_left, found.only_right, found.differing))
+        let found = py.detach(|| self.inner.compare(&other.inner, &keys));
+        Ok(TableDiff {
+            only_left: found.only_left,
+            only_right: found.only_right,
+            differing: found.differing,
+        })
     }
 
-    fn among(&self, name: &str, texts: Vec<Bound<'_, PyString>>) -> PyResult<Vec<usize>> {
-        let texts = texts.iter().map(encoded).collect::<PyResult<Vec<_>>>()?;
+    fn find_rows(&self, name: &str, texts: Vec<Bound<'_, PyString>>) -> PyResult<Vec<usize>> {
+        let texts = texts.iter().map(encode_text).collect::<PyResult<Vec<_>>>()?;
         let wanted: Vec<&[u8]> = texts.iter().map(AsRef::as_ref).collect();
         match Key::named(name) {
-            Key::Path => Ok(self.0.among(&wanted, |row| self.0.path(row))),
-            Key::ShardId => Ok(self.0.among(&wanted, |row| self.0.shard_id(row))),
+            Key::Path => Ok(self.inner.among(&wanted, |row| self.inner.path(row))),
+            Key::ShardId => Ok(self.inner.among(&wanted, |row| self.inner.shard_id(row))),
             _ => Err(PyKeyError::new_err(name.to_owned())),
         }
     }
 
-    fn uncounted(&self, name: &str) -> Vec<usize> {
-        let numbers = if Key::named(name) == Key::Size { &self.0.sizes } else { &self.0.rows };
-        self.0.select(|row| numbers[row].is_none_or(|number| number < 0))
+    fn rows_with_unknown(&self, name: &str) -> Vec<usize> {
+        let numbers =
+            if Key::named(name) == Key::Size { &self.inner.sizes } else { &self.inner.rows };
+        self.inner.select(|row| numbers[row].is_none_or(|number| number < 0))
     }
 
     fn with_numbers(&self, name: String, numbers: Vec<u64>) -> PyResult<Table> {
-        if numbers.len() != self.0.len() {
+        if numbers.len() != self.inner.len() {
             return Err(PyValueError::new_err("the columns differ in length"));
         }
         Ok(self.with_field(name, Field::of_numbers(&numbers)))
-    }
-
-    #[allow(clippy::too_many_arguments)]
-    fn plan(
-        &self,
-        strategy: &str,
-        chance: &Bound<'_, PyAny>,
-        workers: NonZeroUsize,
-        worker: Option<usize>,
-        left_out: Vec<usize>,
-        parts: Vec<(usize, u64, u64)>,
-        rows: u64,
-    ) -> PyResult<(Vec<Planned>, Vec<u128>, usize)> {
-        let parts: Vec<_> =
-            parts.into_iter().map(|(record, start, end)| Piece { record, start, end }).collect();
-        if left_out.iter().any(|row| *row >= self.0.len())
-            || parts.iter().any(|part| part.record >= self.0.len() || part.start > part.end)
-        {
-            return Err(PyIndexError::new_err("no such row"));
-        }
-        let state;
-        let strategy = match strategy {
-            "shuffle" => {
-                state = chance.extract()?;
-                Strategy::Shuffle(&state)
-            }
-            "bytes" => Strategy::Bytes(chance.extract()?),
-            "rows" => Strategy::Rows(chance.extract()?),
-            "exact" => Strategy::Exact(chance.extract()?, rows),
-            _ => return Err(PyKeyError::new_err(strategy.to_owned())),
-        };
-        let is_exact = matches!(strategy, Strategy::Exact(..));
-        let planned = chance.py().detach(|| {
-            let shares = self.0.plan(strategy, workers.get(), &left_out, &parts)?;
-            let asked = shares.iter().zip(0..).filter(|(_, n)| worker.is_none_or(|w| w == *n));
-            let columns = asked.map(|(share, _)| {
-                let ranges = share.pieces.iter().filter(|_| is_exact);
-                let (starts, ends) = ranges.map(|piece| (piece.start, piece.end)).unzip();
-                let records = share.pieces.iter().map(|piece| piece.record).collect();
-                (records, starts, ends, share.repeats)
-            });
-            let cut = if is_exact { self.0.count_cut(&shares) } else { 0 };
-            Some((columns.collect(), shares.iter().map(|share| share.load()).collect(), cut))
-        });
-        planned.ok_or_else(|| PyOverflowError::new_err("too many rows or bytes to balance"))
     }
 
     fn json<'py>(
@@ -312,12 +261,10 @@ impl Table {
         stop: usize,
         depth: usize,
     ) -> Bound<'py, PyBytes> {
-        let rows = start..stop.min(self.0.len());
+        let rows = start..stop.min(self.inner.len());
+        // Room for a usual record, so that the buffer seldom has to grow.
         let mut text = Vec::with_capacity(384 * rows.len());
-        py.detach(|| table::json::write(&self.0, rows, depth, &mut text));
+        py.detach(|| table::json::write(&self.inner, rows, depth, &mut text));
         PyBytes::new(py, &text)
     }
 }
-
-type Compared = (Vec<usize>, Vec<usize>, Vec<(usize, usize)>);
-type Planned = (Vec<usize>, Vec<u64>, Vec<u64>, usize);

@@ -1,8 +1,7 @@
-"""`shardflow plan`."""
+"""`shardflow plan`: divides a manifest's shards among workers."""
 
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Literal
 
@@ -20,7 +19,9 @@ from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
 from shardflow.models.table import Table
 from shardflow.planner.assignment import Assignment, assign_shards
-from shardflow.planner.rules import PlanOptions, Remainder, Strategy
+from shardflow.planner.options import PlanOptions, Remainder, Strategy
+
+_Format = Literal["json", "markdown", "table", "paths"]
 
 
 def command(
@@ -61,7 +62,7 @@ def command(
         int | None, Option(metavar="N", help="Leave out shards that have failed this often.")
     ] = None,
     output_format: Annotated[
-        Literal["json", "markdown", "table", "paths"] | None,
+        _Format | None,
         Option("--format", help="How to print the result. Default: json."),
     ] = None,
     null: Annotated[
@@ -73,118 +74,149 @@ def command(
 
     Example: shardflow plan --manifest corpus.json --seed 42 --worker-count 8 --worker-id 3
     """
-    form = output_format or ("paths" if null else "json")
-    if null and form != "paths":
-        raise typer.BadParameter(f"-0 prints paths, so it cannot go with --format {form}")
-    if form == "paths" and all_workers:
-        raise typer.BadParameter("paths do not say whose they are, so they are for one worker")
+    output_format = _choose_format(output_format, null=null, all_workers=all_workers)
     if from_env:
         if all_workers or worker_count is not None or worker_id is not None:
             others = "--worker-count, --worker-id or --all-workers"
             raise typer.BadParameter(f"--from-env cannot go with {others}")
-        worker_count, worker_id = _place()
-    workers = 1 if worker_count is None else worker_count
-    rules = PlanOptions(seed, workers, strategy, epoch, batch_size, remainder, stable, max_attempts)
+        worker_count, worker_id = _slot_from_env()
+    options = PlanOptions(
+        seed=seed,
+        worker_count=1 if worker_count is None else worker_count,
+        strategy=strategy,
+        epoch=epoch,
+        batch_size=batch_size,
+        remainder=remainder,
+        stable=stable,
+        max_attempts=max_attempts,
+    )
     worker = None if all_workers else worker_id or 0
     try:
-        rules.check(worker, has_checkpoint=checkpoint is not None)
+        options.check(worker, has_checkpoint=checkpoint is not None)
     except InputError as error:
         raise typer.BadParameter(_with_flags(error)) from None
 
-    loaded = open_manifest(manifest)
-    shards = loaded._table(whole=True)
-    stored = loaded._holding(shards)
-    if loaded.root:
-        say(f"root: {loaded.root}")
-        shards = _joined(loaded.root, shards, manifest)
+    stored, joined = _load_manifest(manifest)
     destination = Destination(output)
     destination.refuse_any_of([manifest], "the manifest")
     destination.refuse_any_of([checkpoint or ""], "the checkpoint")
-    destination.prepare(shards, "")
+    destination.prepare(joined._table(), "")
     try:
-        shares = assign_shards(stored, rules, worker, checkpoint)
+        shares = assign_shards(stored, options, worker, checkpoint)
     except InputError as error:
         raise InputError(f"{manifest}: {error}") from None
-    if loaded.root:
+    if stored.root:  # the printed paths already begin with it
         shares = [replace(share, header=replace(share.header, root=None)) for share in shares]
 
-    if form == "paths":
-        on_screen = destination.path is None and os.isatty(1)
-        destination.write(_paths(shares[0], shards, null, on_screen), b"")
-    elif form == "markdown":
-        from shardflow.reports import worker_plan_markdown
-
-        plans = (share.to_plan(loaded._holding(shards)) for share in shares)
-        destination.write(encoded(["\n".join(map(worker_plan_markdown, plans))]))
-    elif form == "table":
-        text = _table(shares, loaded._holding(shards), for_stdout=destination.path is None)
-        destination.write(encoded([text + "\n"]), b"")
+    if output_format == "paths":
+        _print_paths(destination, shares[0], joined._table(), null=null)
+    elif output_format == "markdown":
+        _print_markdown(destination, shares, joined)
+    elif output_format == "table":
+        _print_table(destination, shares, joined)
     else:
-        described = _described(shares, shards)
-        destination.write(_json.pieces(described if all_workers else described[str(worker)]))
+        _print_json(destination, shares, joined._table(), all_workers=all_workers)
 
 
-def _table(shares: list[Assignment], manifest: ShardManifest, *, for_stdout: bool) -> str:
-    from shardflow.cli._tables import drawn
-    from shardflow.reports.views import Load, plan_view, reading_order_view
-
-    def load(share: Assignment) -> Load:
-        plan = share.describe(manifest._table())
-        return Load(
-            *(plan[k] for k in ("worker_id", "shard_count", "total_size_bytes", "total_rows"))
-        )
-
-    sections = plan_view(shares[0].header, list(map(load, shares)))
-    if len(shares) == 1:
-        sections += reading_order_view(shares[0].to_plan(manifest))
-    return drawn(sections, for_stdout=for_stdout)
+def _choose_format(given: _Format | None, *, null: bool, all_workers: bool) -> _Format:
+    chosen = given or ("paths" if null else "json")
+    if null and chosen != "paths":
+        raise typer.BadParameter(f"-0 prints paths, so it cannot go with --format {chosen}")
+    if chosen == "paths" and all_workers:
+        raise typer.BadParameter("paths do not say whose they are, so they are for one worker")
+    return chosen
 
 
-def _described(shares: list[Assignment], shards: Table) -> dict[str, object]:
-    def describe(some: list[Assignment]) -> dict[str, object]:
-        return {str(share.header.worker_id): share.describe(shards) for share in some}
-
-    # Gathering records from all over the table waits on memory, so a second thread helps.
-    others = in_background(lambda: describe(shares[1::2]))
-    return describe(shares[::2]) | others()
-
-
-def _place() -> tuple[int, int]:
+def _slot_from_env() -> tuple[int, int]:
+    """Return the worker count and id from the environment, and say where they came from."""
     from shardflow.planner.launcher import worker_from_environment
 
     try:
-        place = worker_from_environment()
+        slot = worker_from_environment()
     except InputError as error:
         raise InputError(_with_flags(error)) from None
-    say(f"worker {place.worker} of {place.workers}, from {place.source}")
-    return place.workers, place.worker
+    say(f"worker {slot.worker} of {slot.workers}, from {slot.source}")
+    return slot.workers, slot.worker
 
 
 def _with_flags(error: InputError) -> str:
+    """Return the planner's message with each `argument_name` spelled as its flag."""
     return re.sub(r"`(\w+)`", lambda name: f"--{name[1].replace('_', '-')}", str(error))
 
 
-def _joined(root: str, shards: Table, manifest: str) -> Table:
-    for path in shards.take(shards.unusual_paths()).column("path"):
+def _load_manifest(name: str) -> tuple[ShardManifest, ShardManifest]:
+    """Return the manifest as it is stored, to plan from, and with its root joined, to print."""
+    loaded = open_manifest(name)
+    shards = loaded._table(whole=True)
+    stored = loaded._with_table(shards)
+    if not loaded.root:
+        return stored, stored
+    say(f"root: {loaded.root}")
+    for path in shards.take(shards.rows_with_unsafe_paths()).column("path"):
         if ".." in path.split("/"):
-            raise FormatError(f"{manifest}: Shard path escapes base directory: {path}")
-    for path in shards.column("path") if is_web(root) else ():
+            raise FormatError(f"{name}: Shard path escapes base directory: {path}")
+    for path in shards.column("path") if is_web(loaded.root) else ():
         if re.search("[%#?]", path):
-            raise InputError(f"{manifest}: as an address, {path} would name another file")
-    return shards.rebased("", os.path.join(root, ""))
+            raise InputError(f"{name}: as an address, {path} would name another file")
+    return stored, loaded._with_table(shards.rebased("", os.path.join(loaded.root, "")))
 
 
-def _paths(share: Assignment, shards: Table, null: bool, on_screen: bool) -> Iterable[bytes]:
-    plan, own = share.header, shards.take(share.rows)
+def _print_json(
+    destination: Destination, shares: list[Assignment], shards: Table, *, all_workers: bool
+) -> None:
+    def by_worker(some: list[Assignment]) -> dict[str, object]:
+        return {str(share.header.worker_id): share.to_document(shards) for share in some}
+
+    if all_workers:
+        # Gathering records from all over the table waits on memory, so a second thread helps.
+        other_half = in_background(lambda: by_worker(shares[1::2]))
+        document = by_worker(shares[::2]) | other_half()
+    else:
+        document = shares[0].to_document(shards)
+    destination.write(_json.pieces(document))
+
+
+def _print_markdown(
+    destination: Destination, shares: list[Assignment], manifest: ShardManifest
+) -> None:
+    from shardflow.reports import worker_plan_markdown
+
+    plans = (share.to_plan(manifest) for share in shares)
+    destination.write(encoded(["\n".join(map(worker_plan_markdown, plans))]))
+
+
+def _print_table(
+    destination: Destination, shares: list[Assignment], manifest: ShardManifest
+) -> None:
+    from shardflow.cli._tables import drawn
+    from shardflow.reports.views import Load, plan_view, reading_order_view
+
+    shards = manifest._table()
+    loads = [
+        Load(share.header.worker_id, *share.totals(shards.take(share.shards))) for share in shares
+    ]
+    sections = plan_view(shares[0].header, loads)
+    if len(shares) == 1:
+        sections += reading_order_view(shares[0].to_plan(manifest))
+    text = drawn(sections, for_stdout=destination.path is None)
+    destination.write(encoded([text + "\n"]), b"")
+
+
+def _print_paths(destination: Destination, share: Assignment, shards: Table, *, null: bool) -> None:
+    plan, own = share.header, shards.take(share.shards)
     ranges = zip(share.starts, share.ends, own.column("row_count"), strict=False)
-    parts = sum((start, end) != (0, count) for start, end, count in ranges)
+    partial = sum((start, end) != (0, count) for start, end, count in ranges)
     # Every worker refuses a plan with cuts, even one whose own shards are whole.
-    if parts or plan.cut_shards or plan.repeated_rows:
-        cut = plan.cut_shards or parts
+    if partial or plan.cut_shards or plan.repeated_rows:
+        cut = plan.cut_shards or partial
         what = f"cuts {count_noun(cut, 'shard')}" if cut else "repeats rows"
         fault = f"this plan {what}, which a list of paths cannot say"
         raise InputError(f"{fault}; use --format json, or --strategy rows")
+
     paths, ending = own.column("path"), "\0" if null else "\n"
-    if odd := next(filter(re.compile("\0" if null else "[\0\n\r]").search, paths), None):
-        raise InputError(f"{odd}: a list cannot hold this name; use {'JSON' if null else '-0'}")
-    return encoded(["".join(p + ending for p in (map(printable, paths) if on_screen else paths))])
+    separator = re.compile("\0" if null else "[\0\n\r]")
+    if path := next(filter(separator.search, paths), None):
+        raise InputError(f"{path}: a list cannot hold this name; use {'JSON' if null else '-0'}")
+    if destination.path is None and os.isatty(1):
+        paths = list(map(printable, paths))
+    destination.write(encoded(["".join(path + ending for path in paths)]), b"")

@@ -4,7 +4,44 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use shardflow_core::{Depth, Engine, Hashes, IoMode, Kernel, ReadOptions, ScanOptions};
 
-const MOST_THREADS: i64 = 1024;
+/// Far above any useful number of threads, so it only catches mistakes.
+const MAX_THREADS: i64 = 1024;
+
+/// The options of a scan as Python gives them, not yet checked.
+#[derive(FromPyObject)]
+pub struct Options {
+    pub hash: String,
+    pub rows: bool,
+    pub deep: bool,
+    pub header: bool,
+    pub threads: Option<i64>,
+    pub io: String,
+    pub io_depth: Option<i64>,
+}
+
+impl Options {
+    pub fn to_core(&self) -> PyResult<ScanOptions> {
+        Ok(ScanOptions {
+            read: read_options(self.rows, self.deep, self.header)?,
+            hashes: hashes(&self.hash)?,
+            engine: engine()?,
+            io: io_mode(&self.io)?,
+            threads: self.threads()?,
+            io_depth: self.io_depth()?,
+            cache: None,
+            listed: false,
+            excluded: None,
+        })
+    }
+
+    pub fn threads(&self) -> PyResult<usize> {
+        Ok(thread_count("threads", self.threads)?.unwrap_or_else(shardflow_core::default_threads))
+    }
+
+    pub fn io_depth(&self) -> PyResult<Option<usize>> {
+        thread_count("io_depth", self.io_depth)
+    }
+}
 
 fn invalid<T>(message: String) -> PyResult<T> {
     Err(PyValueError::new_err(message))
@@ -19,6 +56,11 @@ pub fn hashes(name: &str) -> PyResult<Hashes> {
     }
 }
 
+pub fn kernel_names() -> Vec<&'static str> {
+    Kernel::available().iter().map(Kernel::name).collect()
+}
+
+/// The SHA-256 engine that `SHARDFLOW_KERNEL` asks for, or else the fastest.
 pub fn engine() -> PyResult<Engine> {
     let Some(name) = std::env::var_os("SHARDFLOW_KERNEL").filter(|name| !name.is_empty()) else {
         return Ok(Engine::auto().clone());
@@ -27,7 +69,7 @@ pub fn engine() -> PyResult<Engine> {
         Some(kernel) => Ok(Engine::only(kernel)),
         None => invalid(format!(
             "SHARDFLOW_KERNEL is {name:?}, but this CPU can run only {}",
-            crate::kernels().join(", ")
+            kernel_names().join(", ")
         )),
     }
 }
@@ -51,40 +93,10 @@ fn io_mode(name: &str) -> PyResult<IoMode> {
     }
 }
 
-pub fn scan_options(
-    hash: &str,
-    read: ReadOptions,
-    io: &str,
-    threads: Option<i64>,
-    io_depth: Option<i64>,
-) -> PyResult<ScanOptions> {
-    let (hashes, engine, io) = (hashes(hash)?, engine()?, io_mode(io)?);
-    let (threads, io_depth) = parallelism(threads, io_depth)?;
-    Ok(ScanOptions {
-        hashes,
-        engine,
-        read,
-        io,
-        threads,
-        io_depth,
-        cache: None,
-        listed: false,
-        excluded: None,
-    })
-}
-
-pub fn parallelism(
-    threads: Option<i64>,
-    io_depth: Option<i64>,
-) -> PyResult<(usize, Option<usize>)> {
-    let threads = count("threads", threads)?.unwrap_or_else(shardflow_core::default_threads);
-    Ok((threads, count("io_depth", io_depth)?))
-}
-
-fn count(name: &str, value: Option<i64>) -> PyResult<Option<usize>> {
+fn thread_count(name: &str, value: Option<i64>) -> PyResult<Option<usize>> {
     match value {
         None => Ok(None),
-        Some(count @ 1..=MOST_THREADS) => Ok(Some(count as usize)),
-        Some(count) => invalid(format!("{name} must be from 1 to {MOST_THREADS}, not {count}")),
+        Some(count @ 1..=MAX_THREADS) => Ok(Some(count as usize)),
+        Some(count) => invalid(format!("{name} must be from 1 to {MAX_THREADS}, not {count}")),
     }
 }

@@ -1,5 +1,5 @@
-//! For streams that arrive side by side: each is counted on its own thread, and one thread hashes
-//! them together.
+//! Hashes and counts objects as Python downloads them. Each download counts its rows on its own
+//! thread, while one thread hashes them all, each in a SIMD lane.
 
 use std::cell::RefCell;
 use std::path::PathBuf;
@@ -9,10 +9,10 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use shardflow_core::{self as core, Failure, FileError, Stream, Tail};
 
-use crate::arguments;
-use crate::results::{Converter, ScanResult};
+use crate::options::{self, Options};
+use crate::scan_result::{ResultBuilder, ScanResult};
 
-#[pyclass(name = "Sha256", module = "shardflow_native")]
+#[pyclass(module = "shardflow_native")]
 #[derive(Default)]
 pub struct Sha256(Stream);
 
@@ -28,7 +28,7 @@ impl Sha256 {
         py: Python<'_>,
         mut lanes: Vec<(PyRefMut<'_, Sha256>, PyBackedBytes)>,
     ) -> PyResult<()> {
-        let engine = arguments::engine()?;
+        let engine = options::engine()?;
         let lanes: Vec<_> =
             lanes.iter_mut().map(|(lane, bytes)| (&mut lane.0, &bytes[..])).collect();
         py.detach(|| engine.update(lanes));
@@ -36,29 +36,31 @@ impl Sha256 {
     }
 
     fn hexdigest(&self) -> PyResult<String> {
-        Ok(arguments::engine()?.finish(&self.0).to_string())
+        Ok(options::engine()?.finish(&self.0).to_string())
     }
 }
 
-#[pyclass(name = "RowCounter", module = "shardflow_native")]
-pub struct Counter {
+#[pyclass(module = "shardflow_native")]
+pub struct RowCounter {
     name: PathBuf,
     inner: Option<core::Scanner>,
 }
 
-struct FetchedTail<'py> {
+/// Fetches the end of an object by calling Python, and keeps any exception to raise it later.
+struct PythonTail<'py> {
     size: u64,
-    last: Bound<'py, PyAny>,
+    read_tail: Bound<'py, PyAny>,
     error: RefCell<Option<PyErr>>,
 }
 
-impl Tail for FetchedTail<'_> {
+impl Tail for PythonTail<'_> {
     fn size(&self) -> u64 {
         self.size
     }
 
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
-        match self.last.call1((count,)).and_then(|bytes| Ok(bytes.extract::<PyBackedBytes>()?)) {
+        match self.read_tail.call1((count,)).and_then(|bytes| Ok(bytes.extract::<PyBackedBytes>()?))
+        {
             Ok(bytes) if bytes.len() == count => Ok(core::try_copy(&bytes)?),
             other => {
                 self.error.replace(other.err());
@@ -69,12 +71,13 @@ impl Tail for FetchedTail<'_> {
 }
 
 #[pymethods]
-impl Counter {
+impl RowCounter {
     #[new]
-    fn new(name: PathBuf, blake3: bool, rows: bool, deep: bool, header: bool) -> PyResult<Self> {
-        let options = arguments::read_options(rows, deep, header)?;
-        let inner = core::Scanner::without_sha256(&name, blake3, arguments::engine()?, options);
-        Ok(Counter { name, inner: Some(inner) })
+    fn new(name: PathBuf, options: Options) -> PyResult<Self> {
+        let read = options::read_options(options.rows, options.deep, options.header)?;
+        let blake3 = options.hash != "sha256";
+        let inner = core::Scanner::without_sha256(&name, blake3, options::engine()?, read);
+        Ok(RowCounter { name, inner: Some(inner) })
     }
 
     fn update(&mut self, py: Python<'_>, bytes: &[u8]) -> PyResult<u64> {
@@ -83,11 +86,11 @@ impl Counter {
         Ok(inner.decoder_memory())
     }
 
-    fn finish(&mut self, size: u64, last: Bound<'_, PyAny>) -> PyResult<ScanResult> {
-        let py = last.py();
-        let tail = FetchedTail { size, last, error: RefCell::new(None) };
+    fn finish(&mut self, size: u64, read_tail: Bound<'_, PyAny>) -> PyResult<ScanResult> {
+        let py = read_tail.py();
+        let tail = PythonTail { size, read_tail, error: RefCell::new(None) };
         let outcome = self.inner.take().ok_or_else(finished)?.finish_with(&tail);
-        tail.error.take().map_or_else(|| Converter::new(py).result(&self.name, outcome), Err)
+        tail.error.take().map_or_else(|| ResultBuilder::new(py).build(&self.name, outcome), Err)
     }
 }
 

@@ -1,15 +1,16 @@
-"""One worker's plan."""
+"""`WorkerPlan`, one worker's shards, and its JSON form."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, get_args
 
 from shardflow.errors import FormatError
 from shardflow.models import ShardRecord, ShardSlice
+from shardflow.models.manifest import ShardTotals
 from shardflow.models.type_checks import NULL, Types, require_types
-from shardflow.planner.rules import VERSION, Remainder, Strategy
+from shardflow.planner.options import PLAN_VERSION, Remainder, Strategy
 
-_OPTIONAL: Types = {
+_OPTIONAL_KEYS: Types = {
     "strategy": (str, NULL),
     "epoch": (int, NULL),
     "stable": (bool, NULL),
@@ -23,8 +24,7 @@ _OPTIONAL: Types = {
     "root": (str, NULL),
     "has_headers": (bool, NULL),
 }
-_ONLY_EXACT = ("dropped_rows", "repeated_rows", "cut_shards")
-_TOTALS = ("shard_count", "total_size_bytes", "total_rows")
+_EXACT_ONLY_KEYS = ("dropped_rows", "repeated_rows", "cut_shards")
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class WorkerPlan:
 
     `dropped_rows`, `repeated_rows`, `cut_shards` and `imbalance` are those of all the workers
     together; the last is the busiest worker's load over the mean. `fingerprint` is the manifest's.
-    Paths are below `root`, unless that is None. `has_headers` is False if tables were indexed
-    as having none.
+    Paths are below `root`, unless that is None. `has_headers` is False if CSV and TSV files were
+    indexed as having no header row.
     """
 
     seed: int
@@ -54,7 +54,7 @@ class WorkerPlan:
     fingerprint: str | None = field(default=None, compare=False)
     root: str | None = None
     has_headers: bool | None = None
-    # Where its manifest was read from, beside which the data may lie.
+    # Where its manifest was read from. The data may lie beside that file.
     _manifest_file: str | None = field(default=None, compare=False, repr=False)
 
     def shard_ids(self) -> list[str]:
@@ -62,12 +62,12 @@ class WorkerPlan:
 
     @property
     def total_size_bytes(self) -> int:
-        """A slice counts as its whole file."""
+        """The bytes of this worker's shards. A slice counts as its whole file."""
         return sum(record.size_bytes for record in self.records)
 
     @property
     def total_rows(self) -> int | None:
-        """The rows that this worker reads. None if any shard's count is."""
+        """The rows that this worker reads, or None if any shard's count is unknown."""
         counts = [
             r.row_end - r.row_start if isinstance(r, ShardSlice) else r.row_count
             for r in self.records
@@ -76,18 +76,18 @@ class WorkerPlan:
 
     def to_dict(self) -> dict[str, Any]:
         shards = [record.to_dict() for record in self.records]
-        return self._describe(shards, self.total_size_bytes, self.total_rows)
+        return self._to_document(shards, self._totals())
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "WorkerPlan":
         """Raise `FormatError` for anything but a plan whose totals agree with its shards."""
         if not isinstance(data, Mapping) or "shards" not in data:
             raise FormatError('not a plan: it has no "shards"')
-        if (version := data.get("plan_version", VERSION)) != VERSION:
-            raise FormatError(f"its version is {version!r:.60}; this reads {VERSION}")
+        if (version := data.get("plan_version", PLAN_VERSION)) != PLAN_VERSION:
+            raise FormatError(f"its version is {version!r:.60}; this reads {PLAN_VERSION}")
         require_types(data, {"shards": (list,), "worker_count": (int,), "worker_id": (int,)})
-        require_types(data, _OPTIONAL)
-        if type(data.get("seed")) is not int:  # of any size, unlike the other numbers
+        require_types(data, _OPTIONAL_KEYS)
+        if type(data.get("seed")) is not int:  # only the seed may exceed 63 bits
             require_types(data, {"seed": (int,)})
         if not 0 <= data["worker_id"] < data["worker_count"]:
             raise FormatError(f"there is no worker {data['worker_id']} of {data['worker_count']}")
@@ -103,23 +103,25 @@ class WorkerPlan:
                 records.append(kind.from_dict(shard))
         except FormatError as error:
             raise FormatError(f"shard {len(records) + 1}: {error}") from None
-        stated = {key: data[key] for key in _OPTIONAL if data.get(key) is not None}
+        stated = {key: data[key] for key in _OPTIONAL_KEYS if data.get(key) is not None}
         plan = cls(data["seed"], data["worker_count"], data["worker_id"], records, **stated)
-        totals = (len(records), plan.total_size_bytes, plan.total_rows)
-        for key, total in zip(_TOTALS, totals, strict=True):
-            if data.get(key) not in (None, total):
-                raise FormatError(f"{key} is {data[key]!r:.40}, but the shards add up to {total}")
+        plan._totals().check_stated(data, "shards")
         return plan
 
-    def _describe(self, shards: Sized, size: int, rows: int | None) -> dict[str, Any]:
-        """Return the plan's keys around these shards, which may be a table."""
-        keys = (key for key in _OPTIONAL if self.strategy == "exact" or key not in _ONLY_EXACT)
+    def _totals(self) -> ShardTotals:
+        return ShardTotals(len(self.records), self.total_size_bytes, self.total_rows)
+
+    def _to_document(self, shards: object, totals: ShardTotals) -> dict[str, Any]:
+        """Return the plan's JSON keys. `shards` is a list of dictionaries, or a native table."""
+        keys = (
+            key for key in _OPTIONAL_KEYS if self.strategy == "exact" or key not in _EXACT_ONLY_KEYS
+        )
         return {
             "seed": self.seed,
             "worker_count": self.worker_count,
             "worker_id": self.worker_id,
-            **dict(zip(_TOTALS, (len(shards), size, rows), strict=True)),
+            **totals._asdict(),
             "shards": shards,
-            "plan_version": VERSION,
+            "plan_version": PLAN_VERSION,
             **{key: value for key in keys if (value := getattr(self, key)) is not None},
         }

@@ -1,4 +1,5 @@
-//! Reads the files that a `Table` names into another, with no Python object for any of them.
+//! Scans the files that a `Table` names and returns another `Table`, so that no Python object is
+//! made for any one file.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -10,11 +11,51 @@ use shardflow_core::{self as core, CacheOptions, Column, FileError, Outcome, Rep
 use shardflow_table::json::quoted;
 use shardflow_table::{self as table, TableBuilder};
 
+use crate::options::Options;
 use crate::table::Table;
-use crate::{arguments, run_scan, wait};
+use crate::task::{run_scan, wait};
 
-/// Each stored path joined to `base`. Python stores a byte that is not UTF-8 as a lone surrogate.
-fn locate(table: &table::Table, base: &Path) -> Vec<PathBuf> {
+#[derive(FromPyObject)]
+pub struct FileSet {
+    table: Py<Table>,
+    base: PathBuf,
+    just_listed: bool,
+    excluded: Option<FileId>,
+}
+
+/// The fields of an `os.stat_result` that identify a file under any of its names.
+#[derive(FromPyObject)]
+struct FileId {
+    st_dev: u64,
+    st_ino: u64,
+}
+
+#[derive(FromPyObject)]
+pub struct CacheSettings {
+    folder: PathBuf,
+    scope: PathBuf,
+    job: String,
+    reuse: bool,
+}
+
+#[pyclass(frozen, get_all, module = "shardflow_native")]
+pub struct TableScan {
+    table: Py<Table>,
+    reused: usize,
+    cache_error: Option<String>,
+}
+
+#[pymethods]
+impl TableScan {
+    #[new]
+    fn new(table: Py<Table>, reused: usize, cache_error: Option<String>) -> Self {
+        TableScan { table, reused, cache_error }
+    }
+}
+
+/// Joins each stored path to `base`. Python stores a byte that is not UTF-8 as a lone surrogate,
+/// U+DC80 to U+DCFF, whose three bytes begin with 0xED. Each becomes the original byte again.
+fn local_paths(table: &table::Table, base: &Path) -> Vec<PathBuf> {
     let base = base.join("");
     let local = |mut stored: &[u8]| {
         let base = if stored.starts_with(b"/") { b"" } else { base.as_os_str().as_bytes() };
@@ -34,51 +75,45 @@ fn locate(table: &table::Table, base: &Path) -> Vec<PathBuf> {
     (0..table.len()).map(|row| local(table.path(row))).collect()
 }
 
-#[derive(FromPyObject)]
-pub struct Request {
-    hash: String,
-    rows: bool,
-    deep: bool,
-    header: bool,
-    threads: Option<i64>,
-    io: String,
-    io_depth: Option<i64>,
-}
-
 #[pyfunction]
 pub fn scan_table(
-    files: &Bound<'_, Table>,
-    base: PathBuf,
-    request: Request,
+    py: Python<'_>,
+    files: FileSet,
+    options: Options,
     progress: Option<&Bound<'_, PyAny>>,
-    cache: Option<(PathBuf, PathBuf, String, bool)>,
-    excluded: Option<(u64, u64)>,
-    listed: bool,
-) -> PyResult<(Table, usize, Option<String>)> {
-    let (py, files) = (files.py(), &files.get().0);
-    let Request { hash, rows, deep, header, threads, io, io_depth } = request;
-    let read = arguments::read_options(rows, deep, header)?;
+    cache: Option<CacheSettings>,
+) -> PyResult<TableScan> {
     let options = ScanOptions {
-        cache: cache.map(|(folder, scope, job, reuse)| CacheOptions { folder, scope, job, reuse }),
-        excluded,
-        listed,
-        ..arguments::scan_options(&hash, read, &io, threads, io_depth)?
+        cache: cache.map(|CacheSettings { folder, scope, job, reuse }| CacheOptions {
+            folder,
+            scope,
+            job,
+            reuse,
+        }),
+        excluded: files.excluded.map(|file| (file.st_dev, file.st_ino)),
+        listed: files.just_listed,
+        ..options.to_core()?
     };
-    let scanned = run_scan(py, py.detach(|| locate(files, &base)), options, progress)?;
-    let table = py.detach(|| tabulate(files, scanned.outcomes));
-    Ok((table, scanned.reused, scanned.cache_error.map(|error| FileError::from(error).to_string())))
+    let (base, files) = (&files.base, &files.table.get().inner);
+    let scanned = run_scan(py, py.detach(|| local_paths(files, base)), options, progress)?;
+    Ok(TableScan {
+        table: Py::new(py, py.detach(|| tabulate(files, scanned.outcomes)))?,
+        reused: scanned.reused,
+        cache_error: scanned.cache_error.map(|error| FileError::from(error).to_string()),
+    })
 }
 
 #[pyfunction]
 pub fn stat_table(
-    files: &Bound<'_, Table>,
-    base: PathBuf,
-    request: Request,
-    open: bool,
+    py: Python<'_>,
+    files: FileSet,
+    options: Options,
+    try_open: bool,
 ) -> PyResult<Table> {
-    let (py, files) = (files.py(), &files.get().0);
-    let (threads, io_depth) = arguments::parallelism(request.threads, request.io_depth)?;
-    let sizes = wait(py, core::sizes(locate(files, &base), open, threads, io_depth)?, || Ok(()))?;
+    let (base, files) = (&files.base, &files.table.get().inner);
+    let task =
+        core::sizes(local_paths(files, base), try_open, options.threads()?, options.io_depth()?)?;
+    let sizes = wait(py, task, || Ok(()))?;
     let mut table = TableBuilder { rows: vec![None; sizes.len()], ..TableBuilder::default() };
     for (row, size) in sizes.iter().enumerate() {
         table.sizes.push(size.as_ref().ok().map(|size| *size as i64));
@@ -89,6 +124,7 @@ pub fn stat_table(
     Ok(Table::from(table::Table { paths: files.paths.clone(), ..table.finish() }))
 }
 
+/// Makes a row of each outcome. Fields hold JSON text.
 fn tabulate(files: &table::Table, outcomes: Vec<Outcome>) -> Table {
     let mut table = TableBuilder::default();
     let mut schemas: foldhash::HashMap<Arc<[Column]>, usize> = Default::default();
@@ -124,6 +160,7 @@ fn tabulate(files: &table::Table, outcomes: Vec<Outcome>) -> Table {
             table.field("problem").set(row, json.as_bytes(), || json.clone());
         }
         if let Some(columns) = summary.columns {
+            // Neighbouring files often share one schema, which then need not be hashed again.
             let number = match &last_schema {
                 Some((last, number)) if Arc::ptr_eq(last, &columns) => *number,
                 _ => {

@@ -6,11 +6,12 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PySlice};
 
-use crate::arguments;
-use crate::results::{Converter, ScanResult, os_error};
+use crate::errors::os_error;
+use crate::options;
+use crate::scan_result::{ResultBuilder, ScanResult};
 
-/// The bytes between looks for Ctrl-C, and the most that is copied at once.
-const PIECE: usize = 1 << 20;
+/// A buffer is scanned in pieces of this size, which bounds copies and the wait for Ctrl-C.
+const PIECE_BYTES: usize = 1 << 20;
 
 #[pyclass(module = "shardflow_native")]
 pub struct Scanner {
@@ -23,8 +24,8 @@ impl Scanner {
     #[new]
     #[pyo3(signature = (name, *, hash = "sha256", rows = true, deep = false, header = true))]
     fn new(name: PathBuf, hash: &str, rows: bool, deep: bool, header: bool) -> PyResult<Self> {
-        let (hashes, engine) = (arguments::hashes(hash)?, arguments::engine()?);
-        let options = arguments::read_options(rows, deep, header)?;
+        let (hashes, engine) = (options::hashes(hash)?, options::engine()?);
+        let options = options::read_options(rows, deep, header)?;
         Ok(Scanner {
             inner: Some(shardflow_core::Scanner::new(&name, hashes, engine, options)),
             name,
@@ -34,7 +35,7 @@ impl Scanner {
     fn update(&mut self, buffer: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = buffer.py();
         let feed = |inner: &mut shardflow_core::Scanner, bytes: &[u8]| {
-            bytes.chunks(PIECE).try_for_each(|piece| {
+            bytes.chunks(PIECE_BYTES).try_for_each(|piece| {
                 py.detach(|| inner.update(piece));
                 py.check_signals()
             })
@@ -51,9 +52,13 @@ impl Scanner {
             let flat =
                 if length == 0 { view.into_any() } else { view.call_method1("cast", ("B",))? };
             inner = self.take()?;
-            for start in (0..length).step_by(PIECE) {
-                let part =
-                    flat.get_item(PySlice::new(py, start as isize, (start + PIECE) as isize, 1))?;
+            for start in (0..length).step_by(PIECE_BYTES) {
+                let part = flat.get_item(PySlice::new(
+                    py,
+                    start as isize,
+                    (start + PIECE_BYTES) as isize,
+                    1,
+                ))?;
                 feed(&mut inner, part.call_method0("tobytes")?.cast::<PyBytes>()?.as_bytes())?;
             }
         }
@@ -64,7 +69,7 @@ impl Scanner {
     fn finish(&mut self, py: Python<'_>) -> PyResult<ScanResult> {
         let inner = self.take()?;
         let report = py.detach(|| inner.finish()).map_err(|error| os_error(&self.name, &error))?;
-        Converter::new(py).result(&self.name, Ok(report))
+        ResultBuilder::new(py).build(&self.name, Ok(report))
     }
 }
 

@@ -1,4 +1,4 @@
-"""Hashes the pieces of many downloads side by side, in one thread."""
+"""Hashes the pieces of many downloads on one thread, each download in a SIMD lane."""
 
 import contextlib
 import time
@@ -8,15 +8,20 @@ from queue import Empty, SimpleQueue
 from shardflow._native import Sha256
 from shardflow._threads import start_thread
 
-_LANES = 16
-# A full set of lanes is worth this wait, as each download is fetching its next piece meanwhile.
+# The lanes of the widest SHA-256 kernel.
+_MAX_LANES = 16
+# How long to wait for the lanes to fill. Each download fetches its next piece meanwhile.
 _GATHER_SECONDS = 0.004
-_SMALL = 64 << 10
+# A smaller piece is hashed by its own thread, which saves handing it over.
+_MIN_SHARED_BYTES = 64 << 10
 
+# A download's hash, its next piece, and where to report that the piece is hashed.
 _Job = tuple[Sha256, bytes, "SimpleQueue[BaseException | None]"]
 
 
 class Hasher:
+    """The hashing thread. It is used only while there are more downloads than cores."""
+
     def __init__(self, cores: int) -> None:
         self._cores = cores
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
@@ -30,7 +35,7 @@ class Hasher:
 
     @contextlib.contextmanager
     def feeding(self, state: Sha256) -> Iterator[Callable[[bytes], None]]:
-        """Give a function that takes each piece. All are hashed by the end of the block."""
+        """Yield a function that adds a piece to `state`. All are hashed when the block ends."""
         done: SimpleQueue[BaseException | None] = SimpleQueue()
         is_pending = False
 
@@ -47,9 +52,9 @@ class Hasher:
         def feed(piece: bytes) -> None:
             nonlocal is_pending
             wait()
-            if len(piece) >= _SMALL:
+            if len(piece) >= _MIN_SHARED_BYTES:
                 self._active.add(id(state))
-            if is_pending := len(piece) >= _SMALL and len(self._active) > self._cores:
+            if is_pending := len(piece) >= _MIN_SHARED_BYTES and len(self._active) > self._cores:
                 self._jobs.put((state, piece, done))
             else:
                 Sha256.update_all([(state, piece)])
@@ -64,7 +69,7 @@ class Hasher:
         while first := self._jobs.get():
             jobs, deadline = [first], time.monotonic() + _GATHER_SECONDS
             with contextlib.suppress(Empty):
-                while len(jobs) < min(_LANES, len(self._active)):
+                while len(jobs) < min(_MAX_LANES, len(self._active)):
                     if not (job := self._jobs.get(timeout=max(0, deadline - time.monotonic()))):
                         return
                     jobs.append(job)

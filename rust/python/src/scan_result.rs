@@ -1,31 +1,16 @@
-//! The core's results and errors as Python objects.
+//! `ScanResult` and `ParquetFooter`, the results of the public functions.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use pyo3::exceptions::{PyBaseException, PyOSError};
+use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
-use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyString, PyTuple};
-use shardflow_core::{Column, FileError, Outcome, Problem};
+use pyo3::types::{IntoPyDict, PyDict, PyString, PyTuple};
+use shardflow_core::{Column, Outcome, Problem};
 
-use crate::paths::LocalPath;
-
-/// Python picks the subclass, such as `FileNotFoundError`, from the number.
-pub fn os_error(path: &Path, error: &FileError) -> PyErr {
-    PyOSError::new_err((error.errno(), error.to_string(), LocalPath(path.to_owned())))
-}
-
-/// `PyBytes::new` panics where there is no room, but is quicker.
-pub fn try_bytes<'py>(py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
-    if bytes.len() < 1 << 20 {
-        return Ok(PyBytes::new(py, bytes));
-    }
-    PyBytes::new_with(py, bytes.len(), |copy| {
-        copy.copy_from_slice(bytes);
-        Ok(())
-    })
-}
+use crate::convert::LocalPath;
+use crate::errors::os_error;
 
 #[pyclass(frozen, module = "shardflow_native")]
 pub struct ScanResult {
@@ -73,29 +58,29 @@ impl ScanResult {
             "problem",
             "error",
         ];
-        describe(slf, &names)
+        repr_of(slf, &names)
     }
 }
 
-fn describe(object: &Bound<'_, PyAny>, names: &[&str]) -> PyResult<String> {
+fn repr_of(object: &Bound<'_, PyAny>, names: &[&str]) -> PyResult<String> {
     let field = |name: &&str| Ok(format!("{name}={}", object.getattr(*name)?.repr()?));
     let fields = names.iter().map(field).collect::<PyResult<Vec<_>>>()?;
     Ok(format!("{}({})", object.get_type().name()?, fields.join(", ")))
 }
 
 /// Makes results that share one Python object for each distinct name and schema.
-pub struct Converter<'py> {
+pub struct ResultBuilder<'py> {
     py: Python<'py>,
     names: HashMap<&'static str, Py<PyString>>,
     schemas: HashMap<Arc<[Column]>, Py<PyTuple>>,
 }
 
-impl<'py> Converter<'py> {
+impl<'py> ResultBuilder<'py> {
     pub fn new(py: Python<'py>) -> Self {
-        Converter { py, names: HashMap::new(), schemas: HashMap::new() }
+        ResultBuilder { py, names: HashMap::new(), schemas: HashMap::new() }
     }
 
-    pub fn result(&mut self, path: &Path, outcome: Outcome) -> PyResult<ScanResult> {
+    pub fn build(&mut self, path: &Path, outcome: Outcome) -> PyResult<ScanResult> {
         let blank = ScanResult {
             path: LocalPath(path).into_pyobject(self.py)?.unbind(),
             size_bytes: None,
@@ -118,9 +103,13 @@ impl<'py> Converter<'py> {
                 sha256: report.sha256.map(|digest| digest.to_string()),
                 blake3: report.blake3.map(|digest| digest.to_string()),
                 row_count: report.summary.rows,
-                media_type: Some(self.name(report.summary.media_type)),
-                compression: report.summary.compression.map(|name| self.name(name)),
-                schema: report.summary.columns.map(|columns| self.schema(columns)).transpose()?,
+                media_type: Some(self.shared_name(report.summary.media_type)),
+                compression: report.summary.compression.map(|name| self.shared_name(name)),
+                schema: report
+                    .summary
+                    .columns
+                    .map(|columns| self.shared_schema(columns))
+                    .transpose()?,
                 problem: report.summary.problem,
                 note: report.summary.note,
                 ..blank
@@ -128,14 +117,14 @@ impl<'py> Converter<'py> {
         })
     }
 
-    fn name(&mut self, name: &'static str) -> Py<PyString> {
+    fn shared_name(&mut self, name: &'static str) -> Py<PyString> {
         self.names
             .entry(name)
             .or_insert_with(|| PyString::new(self.py, name).unbind())
             .clone_ref(self.py)
     }
 
-    fn schema(&mut self, columns: Arc<[Column]>) -> PyResult<Py<PyTuple>> {
+    fn shared_schema(&mut self, columns: Arc<[Column]>) -> PyResult<Py<PyTuple>> {
         if let Some(known) = self.schemas.get(&columns) {
             return Ok(known.clone_ref(self.py));
         }
@@ -156,7 +145,7 @@ pub struct ParquetFooter {
 #[pymethods]
 impl ParquetFooter {
     fn __repr__(slf: &Bound<'_, Self>) -> PyResult<String> {
-        describe(slf, &["num_rows", "row_groups", "columns"])
+        repr_of(slf, &["num_rows", "row_groups", "columns"])
     }
 }
 

@@ -1,0 +1,108 @@
+//! The functions that take paths of local files, and those that describe this machine.
+
+use std::path::PathBuf;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyString};
+use shardflow_core::{self as core, Task};
+
+use crate::convert::named_tuple;
+use crate::errors::{file_failure, os_error};
+use crate::options::{self, Options};
+use crate::scan_result::{ParquetFooter, ResultBuilder, ScanResult};
+use crate::task::{run_scan, wait};
+
+#[pyfunction]
+#[pyo3(signature = (
+    paths, *, hash = "sha256", rows = true, threads = None, io = "auto", progress = None,
+    io_depth = None, deep = false, header = true,
+))]
+#[allow(clippy::too_many_arguments)]
+pub fn scan(
+    paths: &Bound<'_, PyAny>,
+    hash: &str,
+    rows: bool,
+    threads: Option<i64>,
+    io: &str,
+    progress: Option<&Bound<'_, PyAny>>,
+    io_depth: Option<i64>,
+    deep: bool,
+    header: bool,
+) -> PyResult<Vec<ScanResult>> {
+    let py = paths.py();
+    if paths.is_instance_of::<PyString>() || paths.is_instance_of::<PyBytes>() {
+        return Err(PyTypeError::new_err("paths must be a list of paths, not one path"));
+    }
+    let paths =
+        paths.try_iter()?.map(|path| path?.extract()).collect::<PyResult<Vec<PathBuf>>>()?;
+    let (hash, io) = (hash.into(), io.into());
+    let options = Options { hash, rows, deep, header, threads, io, io_depth }.to_core()?;
+    let outcomes = run_scan(py, paths.clone(), options, progress)?.outcomes;
+    let mut builder = ResultBuilder::new(py);
+    paths.iter().zip(outcomes).map(|(path, outcome)| builder.build(path, outcome)).collect()
+}
+
+fn hash_file(py: Python<'_>, path: PathBuf, hash: &str) -> PyResult<String> {
+    let (hash, io) = (hash.into(), "auto".into());
+    let options =
+        Options { hash, rows: false, deep: false, header: true, threads: None, io, io_depth: None }
+            .to_core()?;
+    let outcome = run_scan(py, vec![path.clone()], options, None)?.outcomes.remove(0);
+    let report = outcome.map_err(|error| os_error(&path, &error))?;
+    Ok(report.sha256.or(report.blake3).expect("a digest").to_string())
+}
+
+#[pyfunction]
+pub fn sha256_file(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    hash_file(py, path, "sha256")
+}
+
+#[pyfunction]
+pub fn blake3_file(py: Python<'_>, path: PathBuf) -> PyResult<String> {
+    hash_file(py, path, "blake3")
+}
+
+#[pyfunction]
+pub fn count_newlines(py: Python<'_>, path: PathBuf) -> PyResult<u64> {
+    let file = path.clone();
+    let task = Task::spawn(move |cancel| core::count_newlines(&file, cancel))?;
+    wait(py, task, || Ok(()))?.map_err(|error| os_error(&path, &error))
+}
+
+#[pyfunction]
+pub fn parquet_footer(py: Python<'_>, path: PathBuf) -> PyResult<ParquetFooter> {
+    let footer = py.detach(|| core::parquet_footer(&path));
+    footer.map(ParquetFooter::from).map_err(|failure| file_failure(&path, failure))
+}
+
+#[pyfunction]
+pub fn expose_mapped_writes(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
+    py.detach(|| core::expose_mapped_writes(&path)).map_err(|error| os_error(&path, &error))
+}
+
+#[pyfunction]
+pub fn kernels() -> Vec<&'static str> {
+    options::kernel_names()
+}
+
+named_tuple!(KernelRate { kernel: &'static str, lanes: usize, gb_per_second: f64 });
+
+#[pyfunction]
+pub fn kernel_speeds() -> PyResult<Vec<KernelRate>> {
+    let engine = options::engine()?;
+    Ok(engine
+        .gears()
+        .iter()
+        .map(|speed| KernelRate {
+            kernel: speed.kernel,
+            lanes: speed.lanes,
+            gb_per_second: speed.rate(speed.lanes),
+        })
+        .collect())
+}
+
+#[pyfunction]
+pub fn default_threads() -> usize {
+    core::default_threads()
+}
