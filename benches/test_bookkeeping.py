@@ -106,7 +106,7 @@ def test_inspect_parquet(race, report, tmp_path):
 def test_ten_million_records(race, report, tmp_path):
     million = load_manifest(corpus.manifests(MILLION) / "old.json")
     copies = [million._table().rebased("", f"{n}/") for n in range(10)]
-    save_manifest(million._holding(Table.concat(copies)), tmp_path / "m.parquet")
+    save_manifest(million._with_table(Table.concat(copies)), tmp_path / "m.parquet")
     plan = ["plan", "--manifest", tmp_path / "m.parquet", "--seed", "1", "--worker-count", "1000"]
     (seconds,) = race(lambda: shardflow(*plan), rounds=3)
     assert json.loads(shardflow(*plan))["shard_count"] == 10_000

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from shardflow import _json, _native
+from shardflow._scan.arguments import add_paths
 from shardflow._scan.inputs import Inputs
 from shardflow._storage.paths import StrPath
 from shardflow._text import count_noun, markdown_table, markdown_text, readable_size
@@ -72,7 +73,7 @@ def _check_kernel() -> DoctorCheck:
 
 def _check_data(folder: str) -> Iterator[DoctorCheck]:
     inputs = Inputs()
-    inputs.add_paths([folder])
+    add_paths(inputs, [folder])
     messages: list[str] = []
     indexer = Indexer(inputs=inputs, warn=messages.append)
     try:

@@ -12,7 +12,7 @@ from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest
 from shardflow.planner.launcher import sign_of_other_ranks
-from shardflow.planner.rules import Remainder
+from shardflow.planner.options import Remainder
 from shardflow.stream import accelerate
 from shardflow.stream.source import OVERTAKEN, EpochReader, RowSource
 from shardflow.stream.state import LARGEST, MOST_LANES, ReaderId, StreamSettings, StreamState

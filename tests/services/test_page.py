@@ -119,7 +119,7 @@ def test_a_million_shards(names, opened):
     problems = ['{"kind": "corrupt", "detail": "x"}', *[""] * (count - 1)]
     fields = {"problem": problems, "media_type": ['"application/x-ndjson"'] * count}
     table = Table(paths, sizes, counts, digests, [None] * count, fields)
-    save_manifest(ShardManifest([])._holding(table), "m.parquet")
+    save_manifest(ShardManifest([])._with_table(table), "m.parquet")
 
     page = opened("--manifest", "m.parquet")
     assert ["Shards", "1,000,000"] in rows(page, "totals")

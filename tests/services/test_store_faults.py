@@ -312,7 +312,7 @@ def test_a_manifest_that_lists_a_marker_still_verifies(cli, fake):
 
 def test_another_build_reuses_nothing(fake):
     def index(build):
-        script = f"import shardflow_native._native as n; n._BUILD += {build!r}; "
+        script = f"import shardflow_native._native as n; n.BUILD += {build!r}; "
         script += "import shardflow.cli as c; c.main()"
         return python(script, "index", "gs://bucket/d", "--update").stderr
 

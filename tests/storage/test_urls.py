@@ -12,7 +12,7 @@ from pipelines import execute
 from support import DATA, json_lines, python, write
 
 import shardflow
-from shardflow._scan.batches import cut
+from shardflow._scan.remote.batches import cut
 from shardflow._storage.options import options_for, using_scopes
 from shardflow.dataset import Dataset
 from shardflow.dataset._plan.storage_options import access_of

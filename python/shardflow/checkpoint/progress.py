@@ -107,7 +107,7 @@ class JobProgress:
         """Warn of changed shards, and of marks that belong to none or were assumed to."""
         self.warn_of_assumptions(name)
         places = [(mark, self._stored_paths(mark)) for mark in self._unmatched]
-        rows = self._table.among("path", [path for _, paths in places for path in paths])
+        rows = self._table.find_rows("path", [path for _, paths in places for path in paths])
         found = dict(zip(self._table.take(rows).column("path"), rows, strict=True))
         changed, strange, may_have_moved = set(), set(self._strange_ids), False
         for mark, paths in places:
@@ -134,7 +134,7 @@ class JobProgress:
             warnings.warn(f"{name}: {message}", ShardflowWarning, stacklevel=3)
 
     def _shards_of(self, shard_ids: set[str]) -> dict[str, list[_Shard]]:
-        rows = self._table.among("shard_id", list(shard_ids))
+        rows = self._table.find_rows("shard_id", list(shard_ids))
         columns = map(self._table.take(rows).column, ("path", "sha256", "blake3", "row_count"))
         found: dict[str, list[_Shard]] = {}
         for row, path, sha256, blake3, count in zip(rows, *columns, strict=True):

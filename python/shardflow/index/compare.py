@@ -4,8 +4,9 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
+from shardflow._scan.arguments import add_arguments, add_paths
 from shardflow._scan.inputs import Inputs
-from shardflow._scan.options import ScanOptions
+from shardflow._scan.options import FileSet, ScanOptions
 from shardflow._scan.patterns import escape_glob
 from shardflow._scan.scan import MISSING_ERRNOS, stat_files, without_rows
 from shardflow._scan.selection import Filters, decode_selection, input_folder
@@ -44,8 +45,8 @@ def align_paths(old: ShardManifest, new: ShardManifest) -> tuple[ShardManifest, 
         old_folder += stored_name(new_place.removeprefix(old_place))
     elif is_within(old_place, new_place):
         inside = new_folder + stored_name(old_place.removeprefix(new_place))
-        return old._holding(old._table(whole=True).rebased(old_folder, inside)), new
-    return old, new._holding(new._table(whole=True).rebased(new_folder, old_folder))
+        return old._with_table(old._table(whole=True).rebased(old_folder, inside)), new
+    return old, new._with_table(new._table(whole=True).rebased(new_folder, old_folder))
 
 
 def _place(manifest: ShardManifest, folder: str) -> str:
@@ -79,7 +80,7 @@ def inputs_of(manifest: ShardManifest, base: Base) -> Inputs:
     if manifest.part:
         raise InputError(f"{manifest._file}: it is only a part; `merge` the parts first")
     table, (searches, _) = manifest._table(), decode_selection(manifest.selection)
-    unusual = table.take(table.unusual_paths()).column("path")
+    unusual = table.take(table.rows_with_unsafe_paths()).column("path")
     for path in [*unusual, *(folder for folder, _ in searches)]:
         if refusal := base.refusal(os.path.join(path, "") if path else path):
             raise FormatError(f"{manifest._file}: {refusal}")
@@ -88,9 +89,11 @@ def inputs_of(manifest: ShardManifest, base: Base) -> Inputs:
     for folder, patterns in searches:
         place = base.locate(os.path.join(folder, "")) or os.curdir
         if patterns:
-            inputs.add_arguments(os.path.join(escape_glob(place), local_name(p)) for p in patterns)
+            add_arguments(
+                inputs, (os.path.join(escape_glob(place), local_name(p)) for p in patterns)
+            )
         else:
-            inputs.add_paths([place])
+            add_paths(inputs, [place])
     folders = tuple(os.path.join(folder, "") for folder, patterns in searches if not patterns)
     rows = [row for row, path in enumerate(table.column("path")) if not path.startswith(folders)]
     named, folder = table.take(rows).rebased(base.prefix, ""), base.folder or ""
@@ -98,8 +101,10 @@ def inputs_of(manifest: ShardManifest, base: Base) -> Inputs:
         from shardflow._storage.listing import ObjectListing
 
         found = stat_files(
-            named, folder, ScanOptions(), objects=ObjectListing() if is_url(folder) else None
+            FileSet(named, folder, ObjectListing() if is_url(folder) else None), ScanOptions()
         )
         gone = [row for row, number, _ in found.failures if number in MISSING_ERRNOS]
-        inputs.add_paths(locate(folder, path) for path in without_rows(named, gone).column("path"))
+        add_paths(
+            inputs, (locate(folder, path) for path in without_rows(named, gone).column("path"))
+        )
     return inputs

@@ -10,7 +10,7 @@ from shardflow import _json
 from shardflow._scan.cache import cache_folder, cache_settings
 from shardflow._scan.finding import find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
-from shardflow._scan.options import Excluded, ProgressCallback, ScanOptions
+from shardflow._scan.options import Excluded, FileSet, ProgressCallback, ScanOptions
 from shardflow._scan.roots import absolute_path, default_root
 from shardflow._scan.scan import ScanOutcome, scan_files, stat_files, without_rows
 from shardflow._scan.selection import Filters, Reasons, encode_selection
@@ -52,7 +52,7 @@ class Indexer:
             self.inputs.objects,
         )
         if objects is not None:
-            (top, *_), anchors = self.inputs.tops.values(), self.inputs.anchors()
+            (top, *_), anchors = self.inputs.pinned_buckets.values(), self.inputs.anchors()
             self._root = self.inputs.pinned(self._root or default_root(anchors) or redact_url(top))
         elif self.request.trust_store:
             raise InputError("only a store reports digests, and these inputs are not URLs")
@@ -74,9 +74,9 @@ class Indexer:
                 self.warn(f"{pattern}: {NO_MATCH}")
         worth_checking = len(files) <= _PRECHECKED_FILES and not self.update
         if not (self.skip_unreadable or self.inputs.objects) and (unreadable or worth_checking):
-            unreadable += stat_files(files, self.base, self.request, opening=True).unreadable(
-                self.base
-            )
+            unreadable += stat_files(
+                FileSet(files, self.base), self.request, try_open=True
+            ).unreadable(self.base)
         self._give_up_on(unreadable)
         return files
 
@@ -90,16 +90,8 @@ class Indexer:
         """Read the files, except `output` under any name, and keep `previous`'s metadata."""
         job = [self._head.selection, self.inputs.files, self.request.hash, self.part]
         cache = cache_settings(files, self.base, job, self.update) if self.cache else None
-        reading = scan_files(
-            files,
-            self.base,
-            self.request,
-            progress,
-            cache=cache,
-            excluded=output,
-            listed=True,
-            objects=self.inputs.objects,
-        )
+        file_set = FileSet(files, self.base, self.inputs.objects, just_listed=True, excluded=output)
+        reading = scan_files(file_set, self.request, progress, cache)
         self._give_up_on(reading.unreadable(self.base))
         table = without_rows(reading.table, [row for row, _, _ in reading.failures])
         self._report(table, reading)
@@ -107,9 +99,9 @@ class Indexer:
 
         if (earlier := previous()) is not None:
             table = self._with_metadata_of(earlier, table)
-        table = table.mapped("metadata", functools.partial(_with_metadata, self.metadata))
+        table = table.map_field("metadata", functools.partial(_with_metadata, self.metadata))
         self._head.schema_version, self._head.schemas = version_for(table), reading.schemas
-        return self._head._holding(table)
+        return self._head._with_table(table)
 
     def _with_metadata_of(self, earlier: ShardManifest, table: Table) -> Table:
         old = earlier._table(whole=True)
@@ -121,7 +113,7 @@ class Indexer:
             here = stored_name(os.getcwd())
             old = old.rebased("", os.path.join(earlier.root or here, ""))
             prefix = os.path.join(self._head.root or here, "")
-        table = table.rebased("", prefix).adopting("metadata", old)
+        table = table.rebased("", prefix).with_field_from("metadata", old)
 
         gone = old.take(old.compare(table, [])[0])
         lost = [
@@ -184,7 +176,7 @@ def _with_metadata(given: Mapping[str, Any], text: str) -> str:
 
 
 def damaged_records(table: Table) -> list[ShardRecord]:
-    return to_records(table.take(table.having("problem")))
+    return to_records(table.take(table.rows_with_field("problem")))
 
 
 def describe_problem(record: ShardRecord) -> str:

@@ -150,7 +150,7 @@ class _Places:
         """One shard is enough, as a copy may have stopped early. A README is not."""
         is_remote = is_url(base.folder or "")
         count, most = len(self._table), _SAMPLED_IN_STORE if is_remote else _SAMPLED_ON_DISK
-        sample = self._manifest._at(range(0, count, -(-count // most)))
+        sample = self._manifest._records_at(range(0, count, -(-count // most)))
         shards = [record for record in sample if is_shard(record)]
         paths = [r.path for r in shards or sample if not Base(None).refusal(r.path)]
         try:
@@ -164,8 +164,8 @@ class _Places:
                     present += [folder + stored_name(name) for name in names]
         except (OSError, ShardflowError):
             return if_unknown
-        rows = self._table.among("path", present)[:most]
-        return any(is_shard(record) or not shards for record in self._manifest._at(rows))
+        rows = self._table.find_rows("path", present)[:most]
+        return any(is_shard(record) or not shards for record in self._manifest._records_at(rows))
 
     def _ambiguous(self, first: Base, second: Base) -> InputError:
         places = f"its shards could be those in {self._named(first)} or in {self._named(second)}"

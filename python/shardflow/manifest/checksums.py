@@ -53,7 +53,7 @@ def decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
     sha256 = [known.get("sha256") for known in files.values()]
     blake3 = [known.get("blake3") for known in files.values()]
     table = Table(list(files), unknown, unknown, sha256, blake3, {})
-    return ShardManifest([], version_for(table))._holding(table)
+    return ShardManifest([], version_for(table))._with_table(table)
 
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:

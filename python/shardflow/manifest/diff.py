@@ -38,12 +38,12 @@ class DiffSide:
     table: Table
 
     def dicts(self, rows: Sequence[int]) -> list[dict[str, Any]]:
-        pairs = zip(self.manifest._at(rows), self.values("path", rows), strict=True)
+        pairs = zip(self.manifest._records_at(rows), self.values("path", rows), strict=True)
         return [{**record.to_dict(), "path": path} for record, path in pairs]
 
     def printable(self, rows: Sequence[int]) -> object:
         """The same, or a table that `_json.pieces` prints as that."""
-        return self.dicts(rows) if self.manifest._unopened() is None else self.table.take(rows)
+        return self.dicts(rows) if self.manifest._lazy_table() is None else self.table.take(rows)
 
     def values(self, key: str, rows: Sequence[int]) -> list[Any]:
         return self.table.take(rows).column(key)
@@ -80,7 +80,7 @@ def compare(
 
 def _side(manifest: ShardManifest, role: str, relative: bool) -> DiffSide:
     table = manifest._table()
-    if table.irregular() and len(table.sorted_unique()) < len(table):
+    if table.suspect_rows() and len(table.sorted_unique()) < len(table):
         records: dict[str, Any] = {}
         for record in manifest.records:
             first = records.setdefault(record.path, record)

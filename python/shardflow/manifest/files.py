@@ -74,7 +74,7 @@ def load_valid_manifest(given: ShardManifest | StrPath) -> ShardManifest:
 
 def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:
     table = manifest._table(whole=True)
-    header = manifest._holding(table)._header()
+    header = manifest._with_table(table)._header()
     suffix = os.path.splitext(name)[1].lower()
     if suffix == ".parquet":
         try:

@@ -64,13 +64,13 @@ def merge_named(named: list[tuple[str, ShardManifest]]) -> ShardManifest:
         ((path, _),) = Counter(joined.column("path")).most_common(1)
         raise InputError(f"{path} is in more than one part")
     head = replace(
-        first._holding(table.take([])),
+        first._with_table(table.take([])),
         schema_version=version_for(table),
         schemas={key: value for _, part in named for key, value in part.schemas.items()},
         part=None,
         _file=None,
     )
-    return head._holding(table)
+    return head._with_table(table)
 
 
 def _settings(name: str, manifest: ShardManifest) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def faults_of(manifest: ShardManifest) -> Iterator[tuple[str | None, str]]:
     if manifest.schema_version not in VERSIONS:
         yield None, f"Unsupported schema version: {manifest.schema_version}"
     seen = set()
-    for record in manifest._at(manifest._table().irregular()):
+    for record in manifest._records_at(manifest._table().suspect_rows()):
         path = record.path
         if path in seen:
             yield path, f"Duplicate shard path: {path}"

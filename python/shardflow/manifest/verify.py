@@ -6,9 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from shardflow._scan.options import ExecutorName, Hash, IoMode, ProgressCallback, ScanOptions
-from shardflow._scan.scan import MISSING_ERRNOS, scan_files, stat_files, without_rows
-from shardflow._scan.selection import decode_selection
+from shardflow._scan.options import (
+    ExecutorName,
+    FileSet,
+    Hash,
+    IoMode,
+    ProgressCallback,
+    ScanOptions,
+)
+from shardflow._scan.scan import MISSING_ERRNOS, FileFailure, scan_files, stat_files, without_rows
+from shardflow._scan.selection import Search, decode_selection
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath, locate
 from shardflow._storage.urls import is_url, redact_url
@@ -110,8 +117,10 @@ class Verifier:
         digests = ["sha256", "blake3"] if request.hash == "both" else [request.hash]
         keys = ["size_bytes", *([] if self.quick else digests), *["row_count"] * request.rows]
 
-        findings = [Finding(p, "invalid", m) for p, m in faults_of(self.manifest._holding(whole))]
-        unusual = table.unusual_paths()
+        findings = [
+            Finding(p, "invalid", m) for p, m in faults_of(self.manifest._with_table(whole))
+        ]
+        unusual = table.rows_with_unsafe_paths()
         if is_url(shared := whole.common_folder()):
             raise InputError(f"{redact_url(shared)}: a URL belongs in the root, not in the paths")
         named = zip(unusual, table.take(unusual).column("path"), strict=True)
@@ -123,12 +132,8 @@ class Verifier:
         objects = _objects_at(folder)
         # A listing spares asking about each object.
         extra = self._extra_files(whole, objects) if search else None
-        files = table.rebased(self.base.prefix, "")
-        found = (
-            stat_files(files, folder, request, objects=objects)
-            if self.quick
-            else scan_files(files, folder, request, progress, objects=objects)
-        )
+        files = FileSet(table.rebased(self.base.prefix, ""), folder, objects)
+        found = stat_files(files, request) if self.quick else scan_files(files, request, progress)
         found.table = found.table.rebased("", self.base.prefix)
         if objects and [number for _, number, _ in found.failures] == [errno.ENOENT] * len(table):
             from shardflow._storage.listing import require_bucket
@@ -168,10 +173,14 @@ class Verifier:
         )
 
     def _differences(
-        self, table: Table, found: Table, failures: list[tuple[int, int, str]], keys: list[str]
+        self, table: Table, found: Table, failures: list[FileFailure], keys: list[str]
     ) -> Iterator[Finding]:
         errors = {row: (number, cause) for row, number, cause in failures}
-        damaged = table.having("problem") + found.having("problem") if self.strict else []
+        damaged = (
+            table.rows_with_field("problem") + found.rows_with_field("problem")
+            if self.strict
+            else []
+        )
         rows = sorted({*errors, *damaged, *(row for row, _ in table.compare(found, keys)[2])})
         pairs = zip(rows, to_records(table.take(rows)), to_records(found.take(rows)), strict=True)
         for row, expected, actual in pairs:
@@ -217,7 +226,7 @@ class Verifier:
         findings, tables = [], []
         for absolute in (False, True):
             chosen = [
-                (folder, patterns)
+                Search(folder, patterns)
                 for folder, patterns in searches
                 if os.path.isabs(folder) == absolute
                 and (objects or os.path.isdir(locate(self.base.folder or ".", folder)))

@@ -25,7 +25,7 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
     users = {
         key: Users(count, path) for (key, count, _), path in zip(used, first_paths, strict=True)
     }
-    damaged = shards.take(shards.having("problem"))
+    damaged = shards.take(shards.rows_with_field("problem"))
     problems = zip(damaged.column("problem"), damaged.column("path"), strict=True)
     return {
         **({"root": manifest.root} if manifest.root else {}),
@@ -38,7 +38,7 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
         "media_types": _counts(shards, "media_type"),
         "compression": _counts(shards, "compression"),
         "problems": [{**parse_field(problem), "path": path} for problem, path in problems],
-        "empty_shards": shards.take(shards.empty()).column("path"),
+        "empty_shards": shards.take(shards.empty_rows()).column("path"),
         "duplicates": duplicates,
         "wasted_bytes": sum(group["wasted_bytes"] for group in duplicates),
         "schemas": {
@@ -56,7 +56,7 @@ def _counts(shards: Table, key: str) -> dict[str, int]:
 
 def _duplicates(shards: Table) -> list[dict[str, Any]]:
     """Groups of identical shards, the most wasteful first. Empty files are listed elsewhere."""
-    groups = shards.identical()
+    groups = shards.duplicate_rows()
     paths = iter(shards.take([row for rows in groups for row in rows]).column("path"))
     firsts = shards.take([rows[0] for rows in groups])
     columns = (firsts.column(key) for key in ("sha256", "blake3", "size_bytes"))

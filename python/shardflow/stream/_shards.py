@@ -15,8 +15,8 @@ from shardflow.manifest.base import base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardSlice
 from shardflow.models.table import Table
-from shardflow.planner.assignment import assign_shards, named
-from shardflow.planner.rules import PlanOptions
+from shardflow.planner.assignment import assign_shards, first_paths
+from shardflow.planner.options import PlanOptions
 
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 
@@ -35,10 +35,10 @@ class Shards:
             self._folder = os.getcwd()
         self.access = access
         self.has_headers = manifest._has_headers()
-        if unknown := self._table.uncounted("row_count"):
+        if unknown := self._table.rows_with_unknown("row_count"):
             raise InputError(
                 f"a stream needs every row count, but there is none for "
-                f"{count_noun(len(unknown), 'shard')}: {named(self._table, unknown)}; "
+                f"{count_noun(len(unknown), 'shard')}: {first_paths(self._table, unknown)}; "
                 "mend them, or leave them out of the manifest"
             )
         self.total_rows = self._table.totals()["known_rows"]
@@ -54,8 +54,8 @@ class Shards:
     def plan(self, seed: int, epoch: int, ranks: int) -> list[tuple[list[int], ...]]:
         """Return each rank's shards, with the starts and ends of their ranges."""
         rules = PlanOptions(seed, ranks, "exact", epoch, None, None, False, None)
-        shares = assign_shards(ShardManifest([])._holding(self._table), rules, None, None)
-        return [(share.rows, share.starts, share.ends) for share in shares]
+        shares = assign_shards(ShardManifest([])._with_table(self._table), rules, None, None)
+        return [(share.shards, share.starts, share.ends) for share in shares]
 
     @functools.cached_property
     def empty(self) -> list[int]:
@@ -76,7 +76,7 @@ class Shards:
 
 def _require_whole_shards(given: object) -> None:
     if isinstance(given, ShardManifest):
-        if given._unopened() is None and any(isinstance(r, ShardSlice) for r in given.records):
+        if given._lazy_table() is None and any(isinstance(r, ShardSlice) for r in given.records):
             raise InputError("a stream cuts the shards itself; give it the manifest, not slices")
     elif not isinstance(given, str | bytes | os.PathLike):
         raise TypeError(f"manifest must be a ShardManifest or its path, not {type(given).__name__}")

@@ -9,7 +9,7 @@ from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
 from shardflow.planner.launcher import sign_of_other_ranks
-from shardflow.planner.rules import Remainder
+from shardflow.planner.options import Remainder
 from shardflow.stream.accelerate import calling_loader, refuse_second_split
 from shardflow.stream.source import EpochReader, RowSource
 from shardflow.stream.state import LARGEST, ReaderId

@@ -15,7 +15,7 @@ from shardflow._storage.paths import StrPath
 from shardflow._text import count_noun
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
-from shardflow.planner.rules import Remainder
+from shardflow.planner.options import Remainder
 from shardflow.stream._ahead import ahead
 from shardflow.stream._lanes import Lane
 from shardflow.stream._reading import read_runs, shuffled

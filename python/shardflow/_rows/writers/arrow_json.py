@@ -17,7 +17,7 @@ def json_lines(batch: Any, path: str | None) -> bytes:
     require_distinct_names(batch.schema)
     with contextlib.suppress(NoPythonValue):
         members = list(zip(batch.schema.names, map(_column, batch.columns), strict=True))
-        text = encode_json_lines(("objects", b"", 0, [], members), batch.num_rows)
+        text = encode_json_lines(Column("objects", b"", 0, [], members), batch.num_rows)
         if text is not None:
             return text
     # This names the column at fault, if the value is not just one that a null hides.
@@ -27,7 +27,7 @@ def json_lines(batch: Any, path: str | None) -> bytes:
 def _column(array: Any) -> Column:
     kind, is_a = array.type, pa.types
     if not len(array):
-        return ("written", b"", 0, [], [])
+        return Column("written", b"", 0, [], [])
     if is_a.is_dictionary(kind):
         return _column(array.dictionary_decode())
     if is_a.is_boolean(kind):
@@ -42,17 +42,17 @@ def _column(array: Any) -> Column:
     if is_a.is_list(kind) or is_a.is_large_list(kind):
         array = array.cast(pa.large_list(kind.value_field))
         start, stop = _extent(array)
-        return (*_laid_out("lists", array, 64)[:4], [("", _column(array.values[start:stop]))])
+        return Column(*_laid_out("lists", array, 64)[:4], [("", _column(array.values[start:stop]))])
     if is_a.is_struct(kind):
         members = [(field.name, _column(array.field(n))) for n, field in enumerate(kind)]
-        return ("objects", _part(array, 0, 1), array.offset % 8, [], members)
+        return Column("objects", _part(array, 0, 1), array.offset % 8, [], members)
     if is_a.is_floating(kind):
         return written_numbers(array.to_pylist())
-    return ("written", b"", 0, list(map(encode, values_of(array, ""))), [])
+    return Column("written", b"", 0, list(map(encode, values_of(array, ""))), [])
 
 
 def _laid_out(kind: str, array: Any, bits: int, *more: bytes) -> Column:
-    return (kind, _part(array, 0, 1), array.offset % 8, [_part(array, 1, bits), *more], [])
+    return Column(kind, _part(array, 0, 1), array.offset % 8, [_part(array, 1, bits), *more], [])
 
 
 def _part(array: Any, index: int, bits: int) -> bytes:

@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,8 +13,15 @@ from shardflow._rows.values.nanoseconds import split
 from shardflow._rows.values.python import plain
 from shardflow._rows.writers.errors import UnwritableError
 
+
 # For the native writer: the kind, the validity bits, the offset, the buffers, and named children.
-Column = tuple[str, bytes, int, list[bytes], list[tuple[str, Any]]]
+class Column(NamedTuple):
+    layout: Any
+    validity: bytes
+    offset: int
+    buffers: list[bytes]
+    children: list[tuple[str, Any]]
+
 
 # msgspec refuses their subclasses.
 _BASES: tuple[type, ...] = (str, bytes, int, float)
@@ -69,7 +76,7 @@ def encode(value: object) -> bytes:
 
 def written_numbers(values: list[Any]) -> Column:
     """Return a column of numbers, booleans and nulls, none of whose texts has a comma."""
-    return ("written", b"", 0, _encode_usual(values)[1:-1].split(b","), [])
+    return Column("written", b"", 0, _encode_usual(values)[1:-1].split(b","), [])
 
 
 def _without_nan(value: Any) -> Any:

@@ -99,7 +99,7 @@ class Output(io.RawIOBase):
         self._held.clear()
 
     def _pass_on(self, data: bytes) -> None:
-        self._store(data if self._packer is None else self._packer.pack(data))
+        self._store(data if self._packer is None else self._packer.compress(data))
 
     def _store(self, data: bytes) -> None:
         self._scanner.update(data)

@@ -6,7 +6,7 @@ from typing import Any
 from shardflow._native import encode_json_lines, format_from_suffix
 from shardflow._rows.chunks import Chunk, is_batch, iter_items
 from shardflow._rows.columns import Columns
-from shardflow._rows.writers.encoding import encode, written_numbers
+from shardflow._rows.writers.encoding import Column, encode, written_numbers
 from shardflow._rows.writers.errors import UnwritableError
 from shardflow._rows.writers.output import Output, WriteResult
 
@@ -44,7 +44,7 @@ def _at_once(item: Any, path: str | None) -> tuple[bytes, int] | None:
             (name, written_numbers(values) if isinstance(values, list) else values)
             for name, values in item.values.items()
         ]
-        text = encode_json_lines(("objects", b"", 0, [], members), item.count)
+        text = encode_json_lines(Column("objects", b"", 0, [], members), item.count)
         assert text is not None
         return text, item.count
     if is_batch(item):

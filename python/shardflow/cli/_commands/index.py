@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from shardflow._scan.arguments import add_arguments, add_paths
 from shardflow._scan.inputs import Inputs
 from shardflow._scan.options import Hash, ScanOptions
 from shardflow._scan.roots import default_root
@@ -156,12 +157,12 @@ def command(
         base = open_base(expected, root)
         inputs, root, allow_empty = inputs_of(expected, base), base.name, True
         selection = expected.selection
-        expected = expected._holding(expected._table(whole=True).rebased(base.prefix, ""))
+        expected = expected._with_table(expected._table(whole=True).rebased(base.prefix, ""))
         expected.root, expected.selection = stored_name(root), None if base.prefix else selection
     else:
         inputs = Inputs()
-        inputs.add_arguments(paths or [])
-        inputs.add_paths([] if files_from is None else read_file_list(files_from))
+        add_arguments(inputs, paths or [])
+        add_paths(inputs, [] if files_from is None else read_file_list(files_from))
     indexer = Indexer(
         inputs=inputs,
         warn=warn,
@@ -209,7 +210,7 @@ def command(
         say(f"{len(table) - indexer.reused} hashed, {indexer.reused} reused")
     if any(found):
         _say_changes(found)
-    problems, rows = len(table.having("problem")), table.totals()["known_rows"]
+    problems, rows = len(table.rows_with_field("problem")), table.totals()["known_rows"]
     meter.summarise(
         f"Indexed {count_noun(len(table), 'shard')}, {count_noun(rows, 'known row')}, "
         f"{count_noun(problems, 'problem')}"

@@ -73,7 +73,7 @@ def command(
     if output_format == "json":
         emit_pieces(_json.pieces(table))
     elif output_format == "jsonl":
-        emit_pieces(encoded(json_lines(loaded._holding(table))), b"")
+        emit_pieces(encoded(json_lines(loaded._with_table(table))), b"")
     else:
         emit_pieces(encoded(_lines(table, only_paths=output_format == "paths")), b"")
 

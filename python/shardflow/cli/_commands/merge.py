@@ -39,5 +39,5 @@ def command(
         table = without_rows(table, own)
         used = {parse_field(text) for text, _, _ in table.groups("schema_id")}
         manifest.schemas = {key: value for key, value in manifest.schemas.items() if key in used}
-        manifest = manifest._holding(table)
+        manifest = manifest._with_table(table)
     destination.write_manifest(manifest)

@@ -106,7 +106,7 @@ def command(
     else:
         emit((verdict_json if output_format == "json" else verdict_markdown)(verdict))
 
-    if not strict and (damaged := len(loaded._table().having("problem"))):
+    if not strict and (damaged := len(loaded._table().rows_with_field("problem"))):
         warn(
             f"the manifest records problems in {count_noun(damaged, 'shard')}; `inspect` lists them"
         )

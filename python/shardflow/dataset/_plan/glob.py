@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from shardflow._native import match_paths
 from shardflow._rows.readers.request import InputFileSpec
+from shardflow._scan.arguments import add_arguments
 from shardflow._scan.finding import FoundFiles, find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
-from shardflow._scan.options import ScanOptions
+from shardflow._scan.options import FileSet, ScanOptions
 from shardflow._scan.patterns import escape_glob, expand_braces, has_wildcard, split_at_wildcard
 from shardflow._scan.roots import default_root
 from shardflow._scan.scan import stat_files
@@ -46,7 +47,7 @@ def resolve_glob(
     glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
     inputs = Inputs()
     with using_options(glob.storage_options if storage_options is None else storage_options):
-        inputs.add_arguments([glob.pattern])
+        add_arguments(inputs, [glob.pattern])
         found, entries = (_files if inputs.objects is None else _objects)(inputs)
 
     absent = sorted({path for path, why in found.unreadable if why in (NO_MATCH, NO_SUCH_INPUT)})
@@ -79,7 +80,7 @@ def first_match(pattern: str, paths: Sequence[str]) -> str | None:
 def _files(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
     found = find_files(inputs, None, Filters(), ScanOptions())
     paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
-    sizes = stat_files(found.files.take(list(paths.values())), "", ScanOptions())
+    sizes = stat_files(FileSet(found.files.take(list(paths.values())), ""), ScanOptions())
     if failures := sizes.unreadable(""):
         raise UnreadableError(sorted(failures))
     pairs = zip(paths, sizes.table.column("size_bytes"), strict=True)

@@ -41,7 +41,7 @@ def list_source(source: Any) -> Listing:
             manifest = load_valid_manifest(given)
             header = manifest._has_headers()
             inputs = inputs_of(
-                manifest._at(range(len(manifest._table()))),
+                manifest._records_at(range(len(manifest._table()))),
                 base_of(manifest, base_dir),
                 verify,
                 header,

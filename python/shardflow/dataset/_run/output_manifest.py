@@ -5,7 +5,7 @@ import os
 from shardflow._scan.options import ScanOptions
 from shardflow._scan.roots import default_root, folder_namer
 from shardflow._scan.scan import register_schema
-from shardflow._scan.selection import Filters, encode_selection
+from shardflow._scan.selection import Filters, Search, encode_selection
 from shardflow._storage.paths import stored_name
 from shardflow._storage.urls import is_url
 from shardflow.dataset._resume.receipts import Receipt
@@ -43,7 +43,7 @@ def output_manifest(
             Filters(hidden=False) if folders[1:] else Filters((), ("/*/*",), False, folders[0])
         )
         manifest.selection = encode_selection(
-            [(folder, ()) for folder in folders], filters, ScanOptions()
+            [Search(folder, ()) for folder in folders], filters, ScanOptions()
         )
     if input_fingerprints:
         manifest.extra["input_fingerprints"] = list(dict.fromkeys(input_fingerprints))

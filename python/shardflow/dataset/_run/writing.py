@@ -253,6 +253,6 @@ class WrittenStage(Stage):
         all_inputs = functools.cache(lambda: Origin(digest(list(map(tuple, self._origins(run))))))
         for index, provenance in enumerate(self.before[0].provenances(run)):
             name, rows = self.origin(run, index) or all_inputs()
-            provenance = digest(provenance, form, format_from_suffix(self.paths[index]))
+            provenance = digest(provenance, form, tuple(format_from_suffix(self.paths[index])))
             lineages.append(Lineage(name, rows, provenance, pattern, self._shared_out))
         return lineages
