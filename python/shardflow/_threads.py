@@ -1,4 +1,8 @@
-"""Runs work that releases the GIL, such as native code or a request, beside other work."""
+"""Thread helpers for work that releases the GIL, such as native code or a network request.
+
+`concurrent.futures` is avoided: importing it adds 10 ms to a command, and it makes Ctrl-C wait for
+the work to finish.
+"""
 
 import contextvars
 import threading
@@ -9,11 +13,15 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 
-def in_background(work: Callable[[], T]) -> Callable[[], T]:
-    """Start `work`, and return a function that waits for its result or raises its error.
+def start_thread(run: Callable[[], object]) -> threading.Thread:
+    """Start a daemon thread that inherits this thread's context, and so its storage options."""
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
+    thread.start()
+    return thread
 
-    `concurrent.futures` would add 10 ms to a command, and make Ctrl-C wait for the work.
-    """
+
+def in_background(work: Callable[[], T]) -> Callable[[], T]:
+    """Start `work`, and return a function that waits for its result or raises its error."""
     results: list[T] = []
     errors: list[BaseException] = []
 
@@ -33,45 +41,43 @@ def in_background(work: Callable[[], T]) -> Callable[[], T]:
     return wait
 
 
-def start_thread(run: Callable[[], object]) -> threading.Thread:
-    """It has this thread's context, and so its storage options."""
-    thread = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
-    thread.start()
-    return thread
-
-
 def concurrently(
     work: Callable[[T], U],
     items: Sequence[T],
-    width: int,
-    tick: Callable[[], object] = lambda: None,
+    threads: int,
+    on_idle: Callable[[], object] = lambda: None,
 ) -> Generator[tuple[int, U], None, None]:
-    """Yield each item's place and result as it is ready. After an error, no more are begun."""
+    """Apply `work` to each item, and yield the item's index and result as soon as it is ready.
+
+    No more items are started after an error. `on_idle` is called for every tenth of a second that
+    passes without a result.
+    """
     from queue import Empty, SimpleQueue
 
+    # An error is queued with None for its index.
     done: SimpleQueue[tuple[int | None, Any]] = SimpleQueue()
-    places, is_wanted = iter(range(len(items))), True
+    indices, is_stopped = iter(range(len(items))), False
 
     def run() -> None:
         try:
-            while is_wanted and (place := next(places, None)) is not None:
-                done.put((place, work(items[place])))
+            while not is_stopped and (index := next(indices, None)) is not None:
+                done.put((index, work(items[index])))
         except BaseException as error:
             done.put((None, error))
 
     try:
-        for _ in range(min(width, len(items))):
+        for _ in range(min(threads, len(items))):
             start_thread(run)
-        left = len(items)
-        while left:
+        remaining = len(items)
+        while remaining:
             try:
-                place, result = done.get(timeout=0.1)
+                index, result = done.get(timeout=0.1)
             except Empty:
-                tick()
+                on_idle()
                 continue
-            left -= 1
-            if place is None:
+            remaining -= 1
+            if index is None:
                 raise result
-            yield place, result
+            yield index, result
     finally:
-        is_wanted = False
+        is_stopped = True

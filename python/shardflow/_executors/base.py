@@ -1,4 +1,4 @@
-"""What all executors share: the queue, and the retries."""
+"""The `Executor` interface, the inline executor, and the retry loop that all executors share."""
 
 import contextlib
 from collections import Counter, deque
@@ -8,40 +8,50 @@ from typing import Any, NamedTuple, Protocol
 from shardflow._native import default_threads
 from shardflow.errors import InputError, ShardflowError
 
-Routine = Callable[[Any], Any]
-# Each task's number and argument.
-Queue = deque[tuple[int, Any]]
+# The function that a run applies to each task's argument.
+TaskFunction = Callable[[Any], Any]
+# The number and the argument of each task that is waiting to start.
+TaskQueue = deque[tuple[int, Any]]
 
 
 class Attempt(NamedTuple):
+    """The outcome of running a task once: its value, or the error that it raised."""
+
     task: int
     value: Any = None
     error: BaseException | None = None
 
 
 class Executor(Protocol):
+    """Somewhere to run tasks. An executor never retries a task; `run_tasks` does."""
+
+    # Whether tasks run in this process, so that nothing is pickled.
     shares_memory: bool
-    # Whether every task is sure to see the files that this process does.
+    # Whether every task is sure to see the same files as this process.
     shares_files: bool
 
     def width(self) -> int:
-        """Return how many tasks can run at once, as things are now. It is at least 1."""
+        """Return how many tasks can run at once at the moment, which is at least 1."""
 
-    def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
-        """Empty the queue, which may grow between results. Closing this stops all work."""
+    def run(self, function: TaskFunction, queue: TaskQueue) -> Generator[Attempt, None, None]:
+        """Run tasks until the queue is empty, and yield each outcome as it arrives.
 
-    def close(self) -> None: ...
+        The caller may add to the queue between outcomes. Closing the generator stops all its tasks.
+        """
+
+    def close(self) -> None:
+        """Release idle workers and connections. The executor can still be used afterwards."""
 
 
 class TaskFailed(Exception):
-    """A task failed for the last time, with `error`."""
+    """A task raised `error` and will not be tried again."""
 
     def __init__(self, task: int, attempts: int, error: BaseException) -> None:
         self.task, self.attempts, self.error = task, attempts, error
 
 
-class Inline:
-    """Runs each task in the calling thread, where a debugger can follow."""
+class InlineExecutor:
+    """Runs each task in the calling thread, where a debugger can follow it."""
 
     shares_memory = True
     shares_files = True
@@ -49,50 +59,53 @@ class Inline:
     def width(self) -> int:
         return 1
 
-    def attempt(self, routine: Routine, queue: Queue) -> Generator[Attempt, None, None]:
+    def run(self, function: TaskFunction, queue: TaskQueue) -> Generator[Attempt, None, None]:
         while queue:
             task, argument = queue.popleft()
             try:
-                outcome = Attempt(task, routine(argument))
+                attempt = Attempt(task, function(argument))
             except Exception as error:
-                outcome = Attempt(task, error=error)
-            yield outcome
+                attempt = Attempt(task, error=error)
+            yield attempt
 
     def close(self) -> None:
         pass
 
 
-def create_executor(name: str, workers: int | None, address: str | None = None) -> Executor:
-    """Without `workers`, it has this machine's cores or the cluster's. Nothing is started yet."""
-    if name == "ray":
-        from shardflow._executors.ray.executor import Ray
-
-        return Ray(workers, address)
-    if name not in ("local", "inline"):
-        raise InputError(f"executor must be 'local', 'inline' or 'ray', not {name!r}")
-    if address is not None:
-        raise InputError(f"an address is for the executor 'ray', not {name!r}")
-    if name == "inline":
-        return Inline()
-    from shardflow._executors.pool import Pool
-
-    return Pool(default_threads() if workers is None else workers)
-
-
 def run_tasks(
-    executor: Executor, routine: Routine, tasks: Iterable[tuple[int, Any]], most_attempts: int
+    executor: Executor, function: TaskFunction, tasks: Iterable[tuple[int, Any]], max_attempts: int
 ) -> Generator[tuple[int, Any], None, None]:
-    """Yield each task's number and value once, as it finishes."""
+    """Run numbered tasks, retrying failures, and yield each one's number and value as it ends."""
     arguments = dict(tasks)
     queue, failures = deque(arguments.items()), Counter[int]()
-    with contextlib.closing(executor.attempt(routine, queue)) as attempts:
+    with contextlib.closing(executor.run(function, queue)) as attempts:
         for task, value, error in attempts:
             if error is None:
                 yield task, value
                 continue
             failures[task] += 1
-            # Our own errors would only come again, except a store's outage.
+            # shardflow's own errors would only be raised again, unless a store was unavailable.
             is_final = isinstance(error, ShardflowError) and not isinstance(error, ConnectionError)
-            if failures[task] >= most_attempts or is_final:
+            if failures[task] >= max_attempts or is_final:
                 raise TaskFailed(task, failures[task], error)
             queue.appendleft((task, arguments[task]))
+
+
+def create_executor(name: str, workers: int | None, address: str | None = None) -> Executor:
+    """Return the executor of this name, without starting any process or connection.
+
+    `workers` defaults to the number of cores of this machine, or of the cluster.
+    """
+    if name == "ray":
+        from shardflow._executors.ray.executor import RayExecutor
+
+        return RayExecutor(workers, address)
+    if name not in ("local", "inline"):
+        raise InputError(f"executor must be 'local', 'inline' or 'ray', not {name!r}")
+    if address is not None:
+        raise InputError(f"an address is for the executor 'ray', not {name!r}")
+    if name == "inline":
+        return InlineExecutor()
+    from shardflow._executors.pool import PoolExecutor
+
+    return PoolExecutor(default_threads() if workers is None else workers)

@@ -16,7 +16,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 @functools.cache
 def source_digest() -> str:
-    """Cover the Rust and the Python. Between releases, one version stands for many sources."""
+    """Hash shardflow's Rust and Python sources, which can differ within one version number."""
     digest = sha256(_native.BUILD.encode())
     for path in sorted(_PACKAGE.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -24,18 +24,21 @@ def source_digest() -> str:
 
 
 @functools.cache
-def build() -> str:
-    """Name what decides an output's bytes. A driver of any version may call this on a node."""
+def describe_build() -> str:
+    """Name the versions that decide an output's bytes.
+
+    A driver of any version may call this on a node, so its name and its module must not change.
+    """
     version, arrow = sys.modules["shardflow"].__version__, importlib.metadata.version("pyarrow")
     return f"shardflow {version} ({source_digest()}) with pyarrow {arrow}"
 
 
-def own_modules() -> dict[str, bytes]:
-    """Digest the source of each imported module that is no library's."""
+def user_module_digests() -> dict[str, bytes]:
+    """Hash the source of each imported module that is not part of an installed library."""
     libraries = (sysconfig.get_path("stdlib") + os.sep, f"{_PACKAGE}{os.sep}")
     digests = {}
     for name, module in list(sys.modules.items()):
-        # A lazy module would load if it were asked for an attribute.
+        # Subclasses are skipped, because a lazy module would load if asked for an attribute.
         path = vars(module).get("__file__") if type(module) is types.ModuleType else None
         if name == "__main__" or not isinstance(path, str) or not path.endswith(".py"):
             continue

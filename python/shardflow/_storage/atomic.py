@@ -1,4 +1,7 @@
-"""The one way that a file is written: a temporary sibling, synced, then renamed."""
+"""Writes a file atomically: to a temporary file beside it, which is synced and then renamed.
+
+A writer locks its temporary file, so that a later run can tell which ones dead writers have left.
+"""
 
 import contextlib
 import fcntl
@@ -11,49 +14,57 @@ from collections.abc import Callable, Collection, Iterator
 from typing import TypeVar
 
 from shardflow._storage.paths import StrPath
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import redact_url
 from shardflow._threads import in_background
 from shardflow.errors import StoreError
 
-D = TypeVar("D", bound="AtomicFile")
+Self = TypeVar("Self", bound="AtomicFile")
 
 TEMP_FILE_PATTERN = ".*.shardflow-tmp"
 
-# Syncing on the way keeps the disk busy, so that the last sync has little to wait for.
-_SYNC_EVERY = 4 << 20
+# A background sync starts after this many bytes, so that the final one has little to wait for.
+_SYNC_BYTES = 4 << 20
+# A new temporary file is not locked for a moment, so an empty one is left alone for this long.
+_MIN_STALE_SECONDS = 60
 
 
 class AtomicFile:
-    """A file that appears under its name whole or not at all. Use it in a `with` block."""
+    """A file that appears under its name whole or not at all.
+
+    Use it in a `with` block, and call `commit` to keep what was written. Until then, the bytes are
+    in the temporary file `path`. The file keeps the mode of the one that it replaces.
+    """
 
     def __init__(self, target: str, *, syncs: bool = True) -> None:
         self._target, self._syncs, self._unsynced = target, syncs, 0
         self._wait_for_sync: Callable[[], None] = lambda: None
         self.path = draft_name(target)
         with errors_naming(target):
-            with contextlib.suppress(FileExistsError):  # `open` says better that a file is there
+            # If a file is in the folder's place, `open` gives the clearer error.
+            with contextlib.suppress(FileExistsError):
                 os.makedirs(os.path.dirname(target) or os.curdir, exist_ok=True)
             self._file = open(self.path, "xb")  # noqa: SIM115
-        claim(self._file.fileno())
+        try_lock(self._file.fileno())
         with contextlib.suppress(OSError):
             os.fchmod(self._file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
 
-    def __enter__(self: D) -> D:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self.path)
-        # After a commit there is nothing left to fail, and without one it does not matter.
+        # After a commit nothing is left to fail, and without one a failure does not matter.
         with contextlib.suppress(OSError), self._file:
             self._wait_for_sync()
 
     def write(self, data: bytes) -> None:
         try:
             self._unsynced += self._file.write(data)
-            if self._syncs and self._unsynced >= _SYNC_EVERY:
-                self._wait_for_sync()  # a failure is reported only once, so none may be dropped
+            if self._syncs and self._unsynced >= _SYNC_BYTES:
+                # The kernel reports a failed sync only once, so each one's result is checked.
+                self._wait_for_sync()
                 self._wait_for_sync = in_background(lambda: os.fsync(self._file.fileno()))
                 self._unsynced = 0
         except OSError as error:
@@ -64,6 +75,7 @@ class AtomicFile:
             self._file.flush()
 
     def commit(self, *, durably: bool = True) -> Stamp:
+        """Move the file into place. Without `durably`, a power cut may lose it."""
         self.flush()
         with errors_naming(self._target):
             self._wait_for_sync()
@@ -75,41 +87,50 @@ class AtomicFile:
             return Stamp.of(os.fstat(self._file.fileno()))
 
 
-def _mark(target: str) -> str:
+def _target_tag(target: str) -> str:
     return f".{zlib.crc32(os.fsencode(os.path.basename(target))):08x}"
 
 
-def _host_mark() -> str:
+def _host_tag() -> str:
     return f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
 
 
 def draft_name(target: str, *, is_locked: bool = True) -> str:
-    """It tells whose draft it is, and on which host its lock can be believed."""
-    host = _host_mark() if is_locked else ""
-    name = TEMP_FILE_PATTERN.replace(".*", f"{_mark(target)}-{host}-{os.urandom(8).hex()}")
+    """Return a new temporary path beside the target.
+
+    The name identifies the target and, if the file is to be locked, this host. A lock can be
+    trusted only on the host that took it.
+    """
+    host = _host_tag() if is_locked else ""
+    name = TEMP_FILE_PATTERN.replace(".*", f"{_target_tag(target)}-{host}-{os.urandom(8).hex()}")
     return os.path.join(os.path.dirname(target), name)
 
 
 def remove_stale_temp_files(targets: Collection[str]) -> None:
-    """Remove dead writers' drafts: of these files, and of any beside them made on this host."""
-    ours = {(os.path.dirname(target) or os.curdir, _mark(target)) for target in targets}
+    """Remove the unlocked temporary files of these targets, and this host's others beside them."""
+    ours = {(os.path.dirname(target) or os.curdir, _target_tag(target)) for target in targets}
     for folder in {folder for folder, _ in ours if os.path.isdir(folder)}:
         for name in fnmatch.filter(os.listdir(folder), TEMP_FILE_PATTERN):
             is_ours = (folder, name.partition("-")[0]) in ours
-            if is_ours or f"-{_host_mark()}-" in name:
-                with contextlib.suppress(OSError), open(os.path.join(folder, name), "r+b") as file:
-                    status = os.fstat(file.fileno())
-                    # Another writer's new draft is not locked for a moment.
-                    if is_ours or status.st_size or status.st_mtime < time.time() - 60:
-                        is_free = claim(file.fileno())
-                        if is_free or (is_ours and is_free is None):
-                            os.unlink(file.name)
+            if is_ours or f"-{_host_tag()}-" in name:
+                with contextlib.suppress(OSError):
+                    _remove_if_stale(os.path.join(folder, name), is_ours)
 
 
-def claim(descriptor: int) -> bool | None:
-    """Lock an open file until it is closed. False if another has; None if there are no locks.
+def _remove_if_stale(path: str, is_ours: bool) -> None:
+    with open(path, "r+b") as file:
+        status = os.fstat(file.fileno())
+        if is_ours or status.st_size or status.st_mtime < time.time() - _MIN_STALE_SECONDS:
+            got_lock = try_lock(file.fileno())
+            if got_lock or (is_ours and got_lock is None):
+                os.unlink(path)
 
-    It only guides the clearing up. A live draft that is taken for a dead one is written again.
+
+def try_lock(descriptor: int) -> bool | None:
+    """Lock an open file until it is closed, and return True.
+
+    Return False if another process holds the lock, and None if the file system has no locks. Locks
+    only guide the cleanup: a live writer whose file is removed fails, and writes it again.
     """
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -119,7 +140,7 @@ def claim(descriptor: int) -> bool | None:
 
 
 def sync_folder(folder: str) -> None:
-    # Some file systems cannot sync a folder. The new file is in place all the same.
+    """Make a rename durable, if the file system can sync a folder."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
@@ -130,7 +151,7 @@ def sync_folder(folder: str) -> None:
 
 @contextlib.contextmanager
 def errors_naming(path: StrPath) -> Iterator[None]:
-    """Make errors name the user's file, not a temporary one or none."""
+    """Make an `OSError` in the block name this path, instead of a temporary file or nothing."""
     try:
         yield
     except StoreError:

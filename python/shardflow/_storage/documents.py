@@ -1,33 +1,31 @@
-"""Reads and writes manifests, checkpoints and plans."""
+"""Reads and writes documents: the files, such as manifests and plans, that are loaded whole."""
 
 import contextlib
 import errno
 import io
 import os
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from shardflow import _json
 from shardflow._native import prefer_huge_pages
 from shardflow._storage.atomic import AtomicFile, errors_naming
 from shardflow._storage.paths import StrPath
+from shardflow._storage.registry import remote_store
 from shardflow._storage.urls import is_url, normalize_url
 from shardflow.errors import FormatError
-
-if TYPE_CHECKING:
-    from shardflow._storage.remote.store import RemoteStore
 
 T = TypeVar("T")
 
 MAX_DOCUMENT_BYTES = 4 << 30
-# The bytes by which a file of the wrong kind is refused before the rest is read.
+# This much is read first, so that a file of the wrong kind is refused without reading it all.
 HEAD_BYTES = 4096
 
-_PIECE = 16 << 20
+_READ_BYTES = 16 << 20
 
 
 def read_json(path: StrPath, build: Callable[[Any], T], *, name: str | None = None) -> T:
-    """Parse a file that holds an object, and pass it to `build`."""
+    """Parse a file that holds a JSON object, and return `build` of that object."""
     return read_document(path, lambda data: build(_json.loads(data)), require_json_opening, name)
 
 
@@ -37,7 +35,10 @@ def read_document(
     check: Callable[[bytes], None],
     name: str | None = None,
 ) -> T:
-    """Pass a file's first bytes to `check`, then all to `decode`. A `FormatError` names it."""
+    """Pass a file's first bytes to `check`, and then return `decode` of all its bytes.
+
+    A `FormatError` from either is prefixed with `name`, or else with the path.
+    """
     try:
         return decode(_read(path, check))
     except FormatError as error:
@@ -45,7 +46,8 @@ def read_document(
 
 
 def require_json_opening(head: bytes) -> None:
-    # Whatever the encoding, only marks, zeros and white space may precede the opening brace.
+    """Raise unless these bytes could begin a JSON object."""
+    # In any UTF encoding, only a byte order mark, zeros and white space may precede the brace.
     opening = head[:256].lstrip(b"\xef\xbb\xbf\xfe\xff")
     if len(opening) >= 64 and not opening.strip(b"\0"):
         raise FormatError("not JSON: the file begins with zeros")
@@ -54,17 +56,9 @@ def require_json_opening(head: bytes) -> None:
 
 
 def open_document(path: StrPath) -> contextlib.AbstractContextManager[BinaryIO]:
-    """Unlike a shard, it may be a pipe."""
+    """Open a document for reading. Unlike a shard, it may be a pipe."""
     name = normalize_url(os.fspath(path))
-    return store.open(name, whole=True) if (store := _remote(name)) else open(name, "rb")
-
-
-def _remote(name: str) -> "RemoteStore | None":
-    if not is_url(name):
-        return None
-    from shardflow._storage.registry import remote_store
-
-    return remote_store(name)
+    return remote_store(name).open(name, whole=True) if is_url(name) else open(name, "rb")
 
 
 def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
@@ -73,24 +67,24 @@ def _read(path: StrPath, check: Callable[[bytes], None]) -> bytes:
         check(pieces[0])
         size = 0 if is_url(normalize_url(os.fspath(path))) else os.fstat(file.fileno()).st_size
         if HEAD_BYTES < size <= MAX_DOCUMENT_BYTES:
-            file.seek(0)  # one read then gives the whole, with nothing to join
-            pieces = [_first_bytes(file, size)]
+            file.seek(0)  # so that one read gives the whole file, and nothing is copied to join it
+            pieces = [_read_into_huge_pages(file, size)]
         total = len(pieces[0])
         while max(size, total) <= MAX_DOCUMENT_BYTES:
-            if not (piece := file.read(_PIECE)):
+            if not (piece := file.read(_READ_BYTES)):
                 return b"".join(pieces)
             pieces.append(piece)
             total += len(piece)
     raise FormatError("the file is past the limit of 4 GiB")
 
 
-def _first_bytes(file: Any, size: int) -> bytes:
-    """As `file.read(size)`, but into huge pages, which are quicker to fault in."""
-    room = bytes(size)
-    prefer_huge_pages(room)
+def _read_into_huge_pages(file: Any, size: int) -> bytes:
+    """Do as `file.read(size)`, but into huge pages, which are quicker to fault in."""
+    buffer = bytes(size)
+    prefer_huge_pages(buffer)
     # BytesIO copies nothing, in or out, while it is the only owner.
-    holder = io.BytesIO(room)
-    del room
+    holder = io.BytesIO(buffer)
+    del buffer
     with holder.getbuffer() as view:
         count = file.readinto(view)
     holder.truncate(count)
@@ -99,8 +93,8 @@ def _first_bytes(file: Any, size: int) -> bytes:
 
 def prepare_output(path: StrPath) -> None:
     """Make the file's folder, and fail now if a write would fail later."""
-    if store := _remote(path := normalize_url(os.fspath(path))):
-        store.prepare(path)
+    if is_url(path := normalize_url(os.fspath(path))):
+        remote_store(path).prepare(path)
         return
     with errors_naming(path):
         if not _is_stream(path):
@@ -109,21 +103,25 @@ def prepare_output(path: StrPath) -> None:
 
 
 def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
-    """Leave the old file or the new, whole, even after a crash. Links and the mode are kept."""
-    store = _remote(path := normalize_url(os.fspath(path)))
+    """Write a file so that even a crash leaves the old one or the new one, whole.
+
+    A symbolic link is written through, and the old file's mode is kept.
+    """
+    path = normalize_url(os.fspath(path))
+    store = remote_store(path) if is_url(path) else None
     with errors_naming(path):
         if not store and _is_stream(path):
             with open(path, "wb") as stream:
                 stream.writelines(pieces)
             return
-        with store.draft(path) if store else AtomicFile(os.path.realpath(path)) as draft:
+        with store.draft(path) if store else AtomicFile(os.path.realpath(path)) as file:
             for piece in pieces:
-                draft.write(piece)
-            draft.commit()
+                file.write(piece)
+            file.commit()
 
 
 def _is_stream(path: StrPath) -> bool:
-    """A pipe or device, which a rename would destroy."""
+    """Return whether it is a pipe or a device, which a rename would destroy. Refuse a folder."""
     if os.path.isdir(path) or os.fspath(path).endswith("/") or not os.fspath(path):
         raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file")
     return os.path.exists(path) and not os.path.isfile(path)

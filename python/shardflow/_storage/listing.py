@@ -1,4 +1,4 @@
-"""What one command has learned of a store, so that it lists nothing twice."""
+"""Lists and looks up objects in stores, and caches the answers for the length of one command."""
 
 import bisect
 import contextlib
@@ -12,44 +12,47 @@ from shardflow.errors import InputError, StoreError
 
 
 class ObjectListing:
+    """What has been learned about objects so far, so that nothing is requested twice."""
+
     def __init__(self) -> None:
-        # By public URL. An entry's own may be signed.
+        # The keys are redacted URLs. An entry's own URL may have a signature.
         self.entries: dict[str, ObjectInfo] = {}
-        self._faults: dict[str, OSError] = {}
+        self._errors: dict[str, OSError] = {}
+        # For each URL prefix that has been listed, the sorted URLs of its files.
         self._listed: dict[str, list[str]] = {}
 
     def under(self, folder: str, prefix: str = "") -> list[str]:
-        """Return the names below a folder that begin so."""
-        lead = redact_url(folder).rstrip("/") + "/"
-        start = lead + prefix
-        whole = next(
-            (names for done, names in self._listed.items() if start.startswith(done)), None
+        """Return the relative paths of the files below a folder that start with `prefix`."""
+        folder_url = redact_url(folder).rstrip("/") + "/"
+        start = folder_url + prefix
+        urls = next(
+            (names for listed, names in self._listed.items() if start.startswith(listed)), None
         )
-        if whole is None:
+        if urls is None:
             listing = remote_store(folder).backend.list(folder, prefix, deep=True)
             found = {
                 url: each for each in listing if (url := redact_url(each.url)).startswith(start)
             }
-            # Markers stay known, as a manifest may list one.
+            # Folder markers are cached too, because a manifest may list one.
             self.entries |= found
-            whole = self._listed[start] = _without_markers(found)
-        return [url[len(lead) :] for url in whole if url.startswith(start)]
+            urls = self._listed[start] = _without_folder_markers(found)
+        return [url[len(folder_url) :] for url in urls if url.startswith(start)]
 
     def known(self, url: str) -> ObjectInfo | OSError | None:
-        """None if it has been neither asked about nor covered by a listing."""
+        """Return the cached answer, or None if no look-up or listing has covered this URL."""
         key = redact_url(url)
-        if key in self.entries or key in self._faults:
-            return self.entries.get(key) or self._faults[key]
+        if key in self.entries or key in self._errors:
+            return self.entries.get(key) or self._errors[key]
         return not_found_error(url) if key.startswith(tuple(self._listed)) else None
 
     def look_up(self, urls: Sequence[str]) -> list[ObjectInfo | OSError]:
-        """All must be of one store."""
+        """Return each object's entry, or its error. The URLs must all be in one store."""
         found = {url: entry for url in urls if (entry := self.known(url))}
         unknown = [url for url in urls if url not in found]
         if unknown:
             store = remote_store(unknown[0])
 
-            def ask(url: str) -> ObjectInfo | OSError:
+            def fetch(url: str) -> ObjectInfo | OSError:
                 try:
                     return store.entry(url)
                 except OSError as error:
@@ -57,31 +60,34 @@ class ObjectListing:
                         raise
                     return error
 
-            found |= zip(unknown, store.each(ask, unknown), strict=True)
+            found |= zip(unknown, store.each(fetch, unknown), strict=True)
             for url in unknown:
                 if isinstance(entry := found[url], OSError):
-                    self._faults[redact_url(url)] = entry
+                    self._errors[redact_url(url)] = entry
                 elif self.entries.setdefault(redact_url(url), entry).url != entry.url:
                     raise InputError(f"{redact_url(url)}: two inputs differ only in their queries")
         return [found[url] for url in urls]
 
 
-def require_some_access(url: str, numbers: Iterable[int | None]) -> None:
-    """Given each object's error number, say once what would else be said of each."""
-    if set(numbers) == {errno.EACCES}:
+def require_some_access(url: str, errnos: Iterable[int | None]) -> None:
+    """Raise one error for the urls bucket if access to every object was denied."""
+    if set(errnos) == {errno.EACCES}:
         raise StoreError(f"{bucket_of(redact_url(url))}: access is denied; check the credentials")
 
 
 def require_bucket(folder: str) -> None:
-    """Some replies do not tell a missing bucket from a missing object, but a listing does."""
+    """Raise if the bucket is missing. Only a listing is sure to tell that from a missing object."""
     backend = remote_store(folder).backend
     if backend.can_list:
         with contextlib.suppress(PermissionError):
             next(backend.list(folder, "", deep=False), None)
 
 
-def _without_markers(entries: dict[str, ObjectInfo]) -> list[str]:
-    """Consoles, Hadoop and copying tools make empty objects that stand for folders."""
+def _without_folder_markers(entries: dict[str, ObjectInfo]) -> list[str]:
+    """Return the sorted URLs, less the empty objects that stand for folders.
+
+    Web consoles, Hadoop and copying tools make such markers.
+    """
     urls = sorted(entries)
 
     def is_marker(url: str) -> bool:

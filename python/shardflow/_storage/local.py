@@ -4,13 +4,24 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Collection, Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import BinaryIO, TypeVar
 
 from shardflow._native import expose_mapped_writes
-from shardflow._storage.atomic import AtomicFile, draft_name, remove_stale_temp_files, sync_folder
-from shardflow._storage.store import Stamp, Store
+from shardflow._storage.atomic import (
+    AtomicFile,
+    draft_name,
+    remove_stale_temp_files,
+    sync_folder,
+    try_lock,
+)
+from shardflow._storage.paths import name_digest
+from shardflow._storage.stamp import Stamp
+from shardflow._storage.store import Store
 from shardflow_native import blake3_file, sha256_file
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class LocalStore(Store):
@@ -29,6 +40,7 @@ class LocalStore(Store):
         stamp = self.stamp(path)
         if expose_mapped_writes(path):
             return stamp
+        # A write through a memory map could go unnoticed here, so a hash stands in for the ctime.
         return stamp._replace(touched=int(blake3_file(path)[:15], 16))
 
     @contextlib.contextmanager
@@ -66,6 +78,7 @@ class LocalStore(Store):
         return self.stamp(target)
 
     def copy_all(self, sources: dict[str, str]) -> list[str]:
+        # All the links are made before any is renamed, because a target may also be a source.
         links = {}
         try:
             for target, source in sources.items():
@@ -81,3 +94,32 @@ class LocalStore(Store):
 
     def sweep(self, paths: Collection[str]) -> None:
         remove_stale_temp_files(paths)
+
+    @contextlib.contextmanager
+    def scratch_folder(self, parent: str) -> Iterator[str]:
+        """Also remove the scratch folders that killed jobs on this host have left there.
+
+        A live job holds a lock on the file "owner" in its folder.
+        """
+        import shutil
+        import tempfile
+
+        parent = os.path.abspath(parent)
+        prefix = f".shardflow-spill-{name_digest(os.uname().nodename)[:8]}-"
+        os.makedirs(parent, exist_ok=True)
+        for old in (os.path.join(parent, n) for n in os.listdir(parent) if n.startswith(prefix)):
+            with contextlib.suppress(OSError), open(os.path.join(old, "owner"), "r+") as owner:
+                if try_lock(owner.fileno()):
+                    shutil.rmtree(old)
+        folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
+        try:
+            # The file gets its name only once it is locked, so that no other job sees it unlocked.
+            with open(os.path.join(folder, "claim"), "w") as owner:
+                try_lock(owner.fileno())
+                os.rename(owner.name, os.path.join(folder, "owner"))
+                yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        return list(map(work, items))

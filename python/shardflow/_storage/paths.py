@@ -1,4 +1,4 @@
-"""Paths as a manifest stores them, which is in UTF-8 whatever the locale."""
+"""Helpers for paths. A manifest stores them in UTF-8, whatever the locale's encoding is."""
 
 import os
 import sys
@@ -8,27 +8,34 @@ from shardflow._storage.urls import is_url, join_url
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
-# Beside a checkpoint, this holds its logs.
+# The folder beside a checkpoint file that holds its logs.
 LOGS_FOLDER = ".shardflow/checkpoints"
 
 _SYSTEM_IS_UTF8 = sys.getfilesystemencoding() == "utf-8"
 
 
 def stored_name(path: str) -> str:
-    """Return a local path as a manifest has it. Bytes that are not UTF-8 become surrogates."""
+    """Convert a local path to a manifest's form. Bytes that are not UTF-8 become surrogates."""
     return path if _SYSTEM_IS_UTF8 else os.fsencode(path).decode("utf-8", "surrogateescape")
 
 
 def local_name(path: str) -> str:
-    """Undo `stored_name`."""
+    """Convert a manifest's path to the local form."""
     return path if _SYSTEM_IS_UTF8 else os.fsdecode(path.encode("utf-8", "surrogateescape"))
 
 
 def locate(base: str, path: str) -> str:
-    """Return where a stored path is, below a folder or a URL."""
+    """Join a manifest's path to a base folder or URL."""
     return join_url(base, path) if is_url(base) else os.path.join(base, local_name(path))
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Compare two normalised absolute paths as text."""
+    """Return whether a path is the folder or below it. Both must be absolute and normalised."""
     return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def name_digest(path: str) -> str:
+    """Hash a file's name, for use inside another name that must not grow too long."""
+    from hashlib import sha256
+
+    return sha256(os.fsencode(os.path.basename(path))).hexdigest()[:24]

@@ -1,42 +1,84 @@
-"""What a pipeline needs of the place where its files live."""
+"""The `Store` interface: the file operations that work alike on a disk and in an object store."""
 
-import contextlib
-import errno
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
-from typing import IO, TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar
+from contextlib import AbstractContextManager
+from typing import IO, BinaryIO, TypeVar
 
-from shardflow._storage.urls import redact_url
+from shardflow._storage.atomic import AtomicFile
+from shardflow._storage.stamp import Stamp
 from shardflow.errors import FormatError
 
-if TYPE_CHECKING:
-    import os
-
-    from shardflow._storage.atomic import AtomicFile
+__all__ = ["Stamp", "Store"]
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 
-class Stamp(NamedTuple):
-    """Differs once a file's bytes do."""
+class Store(ABC):
+    """A place that holds files. Its two implementations are `LocalStore` and `RemoteStore`."""
 
-    size: int
-    modified: int
-    # Also moves for a new link or mode, so it can call for a second look but prove no change.
-    touched: int
+    @abstractmethod
+    def canonical(self, path: str) -> str:
+        """Return the one spelling that all paths to this name in this folder share."""
 
-    @classmethod
-    def of(cls, status: "os.stat_result") -> "Stamp":
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    @abstractmethod
+    def stamp(self, path: str) -> Stamp:
+        """Return a file's current stamp. Raise `OSError` if it is missing or not a regular file."""
 
-    def require_same(self, later: "Stamp", path: str) -> None:
-        if self[:2] != later[:2]:
-            raise OSError(errno.EIO, "changed while reading", redact_url(path))
+    @abstractmethod
+    def lasting_stamp(self, path: str) -> Stamp:
+        """Return a stamp that a later run can trust to show any change from now on."""
 
+    @abstractmethod
+    def open(self, path: str) -> AbstractContextManager[BinaryIO]:
+        """Open a file for reading. If it changes meanwhile, raise by the end of the block."""
 
-class Store:
+    @abstractmethod
+    def digest(self, path: str, algorithm: str) -> str:
+        """Return a file's "sha256" or "blake3" hash, in hexadecimal."""
+
+    @abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """Return the names directly in a folder. A missing folder has none."""
+
+    @abstractmethod
+    def create(self, path: str) -> AbstractContextManager[IO[bytes]]:
+        """Open a new scratch file for writing. It need be neither atomic nor synced."""
+
+    @abstractmethod
+    def draft(self, path: str) -> AtomicFile:
+        """Open a file for writing, which appears whole when it is committed."""
+
+    @abstractmethod
+    def remove(self, path: str) -> None:
+        """Remove a file, if it exists."""
+
+    @abstractmethod
+    def move(self, source: str, target: str) -> Stamp:
+        """Replace the target atomically, and return its stamp. The source may remain."""
+
+    @abstractmethod
+    def copy_all(self, sources: dict[str, str]) -> list[str]:
+        """Hard-link each key to the file that its value names now. Return the keys that worked.
+
+        A path may be both a key and a value. A store that has no links does nothing.
+        """
+
+    @abstractmethod
+    def sweep(self, paths: Collection[str]) -> None:
+        """Remove the temporary files that dead writers of these files have left."""
+
+    @abstractmethod
+    def scratch_folder(self, parent: str) -> AbstractContextManager[str]:
+        """Make a new folder below `parent`, and remove it and its files at the end of the block."""
+
+    @abstractmethod
+    def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        """Return `work(item)` for each item, in order. A remote store runs them in threads."""
+
     def require_size(self, path: str, size: int | None) -> Stamp:
-        """Hold a file to what a manifest records."""
+        """Return a shard's stamp, or raise if it is missing or not of the manifest's size."""
         try:
             stamp = self.stamp(path)
         except FileNotFoundError:
@@ -44,53 +86,3 @@ class Store:
         if size not in (None, stamp.size):
             raise FormatError(f"Size mismatch for {path}: the manifest has {size:,} bytes")
         return stamp
-
-    def canonical(self, path: str) -> str:
-        """Return one spelling for all the names of a place in a folder."""
-        raise NotImplementedError
-
-    def stamp(self, path: str) -> Stamp:
-        raise NotImplementedError
-
-    def lasting_stamp(self, path: str) -> Stamp:
-        """Return one that a later run can trust to show any change from now on."""
-        return self.stamp(path)
-
-    def open(self, path: str) -> contextlib.AbstractContextManager[BinaryIO]:
-        """Raise, at the end if not before, if the file changes meanwhile."""
-        raise NotImplementedError
-
-    def digest(self, path: str, algorithm: str) -> str:
-        raise NotImplementedError
-
-    def create(self, path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-        """Open a scratch file, which need be neither atomic nor synced."""
-        raise NotImplementedError
-
-    def draft(self, path: str) -> "AtomicFile":
-        raise NotImplementedError
-
-    def names(self, folder: str) -> list[str]:
-        raise NotImplementedError
-
-    def remove(self, path: str) -> None:
-        raise NotImplementedError
-
-    def move(self, source: str, target: str) -> Stamp:
-        """Replace the target atomically. The source may stay."""
-        with self.open(source) as file, self.draft(target) as draft:
-            while piece := file.read(1 << 20):
-                draft.write(piece)
-            return draft.commit()
-
-    def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
-        """Map, at once where each call waits for a reply."""
-        return list(map(work, items))
-
-    def copy_all(self, sources: dict[str, str]) -> list[str]:
-        """Give each key its value's bytes as they are now, where that is cheap. Return those."""
-        raise NotImplementedError
-
-    def sweep(self, paths: Collection[str]) -> None:
-        """Remove the drafts beside these files that were left by writers now dead."""
-        raise NotImplementedError

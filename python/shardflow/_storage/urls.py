@@ -1,4 +1,4 @@
-"""URLs as text. Each is kept in a form to which a name can be added with a slash."""
+"""Parses, joins and redacts URLs. Nothing here makes a request."""
 
 import os
 import re
@@ -16,7 +16,10 @@ def is_web(url: str) -> bool:
 
 
 def normalize_url(path: str) -> str:
-    """Make `file://` a plain path, and fsspec's `zip://NAME::ARCHIVE` `zip://ARCHIVE!/NAME`."""
+    """Return a URL in the form used inside shardflow, to which a name can be added with a slash.
+
+    `file://PATH` becomes `PATH`, and fsspec's `zip://NAME::ARCHIVE` becomes `zip://ARCHIVE!/NAME`.
+    """
     if not is_url(path):
         return path
     scheme, _, rest = path.partition("://")
@@ -31,7 +34,7 @@ def normalize_url(path: str) -> str:
 
 
 def split_zip(url: str) -> tuple[str, str]:
-    """Return the archive, and the name inside it."""
+    """Split a normalised `zip://` URL into the archive and the name inside it."""
     archive, _, name = (url.removeprefix(_ZIP) + "/").partition("!/")
     return archive.removesuffix("/"), name[:-1]
 
@@ -43,7 +46,10 @@ def outer_archive(path: str) -> str:
 
 
 def redact_url(path: str) -> str:
-    """Drop any password or signature. A web address keeps only the escapes that it needs."""
+    """Return a URL without any password or signature, so that it can be shown or stored.
+
+    A web address loses its whole query, and keeps only the escapes for "%", "#" and "?".
+    """
     if "://" not in path or not is_url(path := normalize_url(path)):
         return path
     if path.startswith(_ZIP):
@@ -58,13 +64,14 @@ def redact_url(path: str) -> str:
 
 
 def name_below(folder: str, part: str) -> str:
-    """Spell a part of a public URL as a disk would. `join_url` undoes it."""
+    """Turn part of a redacted URL below `folder` into a file name. `join_url` reverses this."""
     if not is_web(folder):
         return part
     return part.replace("%3F", "?").replace("%23", "#").replace("%25", "%")
 
 
 def join_url(folder: str, name: str) -> str:
+    """Add a file name to a URL. In a web address it is escaped, and goes before the query."""
     if not is_web(folder):
         return os.path.join(folder, name)
     from urllib.parse import quote
@@ -74,7 +81,7 @@ def join_url(folder: str, name: str) -> str:
 
 
 def bucket_of(url: str) -> str:
-    """Return the bucket, host, repository or archive."""
+    """Return the start of a URL that names its bucket, host, Hub repository or archive."""
     if url.startswith(_ZIP):
         return f"{_ZIP}{split_zip(url)[0]}!"
     repository = re.match(

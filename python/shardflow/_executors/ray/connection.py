@@ -1,113 +1,178 @@
-"""Joins a running Ray cluster, and leaves it again.
+"""Connects to a running Ray cluster, through the user's own session or through a child process.
 
-Left to itself, `ray.init` starts a cluster if it finds none, tries a dead address for minutes, and
-prints on stdout. No public setting prevents these, so this file alone uses Ray's private names.
+shardflow never calls `ray.init` in the user's process. That call publishes the command line, with
+any keys and signed URLs, in the cluster's list of jobs. It also takes over signal handlers, prints
+on stdout and tries a wrong address for minutes, and Ray has no settings to prevent these. A child
+process has a command line, handlers and streams of its own, and can be killed at a deadline.
 """
 
 import contextlib
-import faulthandler
-import logging
+import functools
+import math
 import os
-import signal
 import socket
 import sys
 import threading
-import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable
+from operator import methodcaller
+from typing import Any, Protocol, cast
 
-import ray
-from ray._private import ray_constants, services, utils, worker
-
+from shardflow._executors.messages import decode_reply, dumps
+from shardflow._executors.process import WorkerProcess
+from shardflow._executors.worker import function_message
+from shardflow._threads import in_background
 from shardflow.errors import InputError, ShardflowError
 
-_ANSWER_SECONDS = 5
-# HTTP/2's greeting and empty settings. A gRPC server answers with a frame of its own settings.
-_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
-_SETTINGS = b"\4"
+# How long the head's port may take to accept a connection, and then `ray.init` to return.
+_CONNECT_SECONDS = 5
+_ATTACH_SECONDS = 30
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _REMEDY = "start one with `ray start --head`, or give its address, or set RAY_ADDRESS"
+_DRIVER_ENVIRONMENT = {
+    # Without this, Ray replaces a loopback address with this machine's address on the route to a
+    # public DNS server. A driver can still attach to a cluster of many machines.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_COLOR_PREFIX": "0",
+}
 
 
-class _Connection:
-    """A process has one connection to Ray, which its executors share."""
+class Driver(Protocol):
+    """What the executor asks of Ray. A driver serves one run at a time."""
 
-    def __init__(self) -> None:
+    def count_cpus(self) -> int: ...
+
+    def count_free_cpus(self) -> int: ...
+
+    def begin_run(self, build: str, pool_id: str, setup: bytes) -> None:
+        """Store the pickled `WorkerSetup` that all the tasks of a run share."""
+
+    def submit_and_wait(self, tasks: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+        """Submit numbered, pickled arguments. Wait briefly, and return the replies that are in."""
+
+    def has_running_task(self) -> bool:
+        """Return whether a node has started any of the unfinished tasks."""
+
+    def end_run(self) -> None:
+        """Cancel the unfinished tasks, and wait for them, so that their files can be removed."""
+
+
+def session_driver(address: str | None) -> Driver | None:
+    """Return a driver in the session that the user opened with `ray.init`, if there is one."""
+    ray = sys.modules.get("ray")
+    if ray is None or not ray.is_initialized():
+        return None
+    if address is not None and address != "auto":
+        current = ray.get_runtime_context().gcs_address
+        if not _is_same_server(address, current, ray.util.get_node_ip_address()):
+            raise InputError(
+                f"this process is attached to the Ray cluster at {current}, not {address}"
+            )
+    from shardflow._executors.ray.driver import RayDriver
+
+    return RayDriver()
+
+
+class DriverProcess:
+    """A `Driver` that forwards each call to a `RayDriver` in a child process."""
+
+    def __init__(self, address: str | None) -> None:
+        if not address or address == "auto":
+            address = os.environ.get("RAY_ADDRESS") or "auto"
+        self._address = address
+        if address != "auto":
+            _require_open_port(address)
         self._lock = threading.Lock()
-        self._users: set[object] = set()
-        # The process and Ray's job, if the connection is ours to end.
-        self._owned: tuple[int, str] | None = None
-        self._undo = contextlib.ExitStack()
-
-    def join(self, user: object, address: str | None) -> None:
-        with self._lock:
-            if ray.is_initialized():
-                _require_same_cluster(address)
-            else:
-                self._undo.close()
-                with contextlib.ExitStack() as undo:
-                    undo.enter_context(_quiet())
-                    _attach(address or os.environ.get("RAY_ADDRESS") or "auto")
-                    self._owned, self._undo = _identity(), undo.pop_all()
-            self._users.add(user)
-
-    def leave(self, user: object) -> None:
-        with self._lock:
-            self._users.discard(user)
-            if self._owned and not self._users:
-                with self._undo:
-                    if ray.is_initialized() and self._owned == _identity():
-                        ray.shutdown()
-                self._owned = None
-
-
-connection = _Connection()
-
-
-def _identity() -> tuple[int, str]:
-    return os.getpid(), ray.get_runtime_context().get_job_id()
-
-
-def _attach(address: str) -> None:
-    if address == "auto":
+        self._function = function_message(dumps(_call_in_child), os.getcwd(), sys.path, [""])
+        self.process = WorkerProcess(1, _DRIVER_ENVIRONMENT)
         try:
-            address = services.get_ray_address_from_environment("auto", None)
+            self._attach(address)
+        except BaseException:
+            self.process.kill()
+            raise
+
+    def count_cpus(self) -> int:
+        return int(self._call(methodcaller("count_cpus")))
+
+    def count_free_cpus(self) -> int:
+        return int(self._call(methodcaller("count_free_cpus")))
+
+    def begin_run(self, build: str, pool_id: str, setup: bytes) -> None:
+        self._call(methodcaller("begin_run", build, pool_id, setup))
+
+    def submit_and_wait(self, tasks: list[tuple[int, bytes]]) -> list[tuple[int, bytes]]:
+        return cast(list[tuple[int, bytes]], self._call(methodcaller("submit_and_wait", tasks)))
+
+    def has_running_task(self) -> bool:
+        return bool(self._call(methodcaller("has_running_task")))
+
+    def end_run(self) -> None:
+        if self.process.is_alive():
+            self._call(methodcaller("end_run"))
+
+    def close(self) -> None:
+        try:
+            if self.process.is_alive():
+                with contextlib.suppress(ShardflowError, TimeoutError):
+                    self._call(methodcaller("detach"), _CONNECT_SECONDS)
+        finally:
+            self.process.kill()
+
+    def _attach(self, address: str) -> None:
+        self._call(id)  # This imports Ray, which should not count against the deadline.
+        try:
+            self._call(functools.partial(_attach_quietly, address), _ATTACH_SECONDS)
         except ConnectionError:
             raise ShardflowError(f"no Ray cluster is running here; {_REMEDY}") from None
-    host, port = _split(address)
-    try:
-        _greet(host, port)
-    except OSError as error:
-        raise ShardflowError(
-            f"no Ray cluster answers at {address} ({error.strerror or error}); {_REMEDY}"
-        ) from None
-    if hasattr(services, "find_node_ids") and not services.find_node_ids():
-        raise ShardflowError(
-            f"this machine is not a node of a Ray cluster; run the job on one, or first run "
-            f"`ray start --address {address} --num-cpus 0`"
-        )
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(_handlers_kept())
-        # The server has just answered, so if it now fails, it is not Ray's head.
-        stack.enter_context(_replaced(ray_constants, "NUM_REDIS_GET_RETRIES", 1))
-        # Ray's list of jobs would show the command line, with any keys and signed URLs.
-        stack.enter_context(_replaced(utils, "get_entrypoint_name", _program))
-        if host in _LOOPBACK:
-            # Ray would swap it for this machine's address on the route to a public DNS server.
-            stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        except TimeoutError:
+            raise ShardflowError(
+                f"cannot attach to Ray at {address} in {_ATTACH_SECONDS:g} s; check that its head "
+                "is there and that this machine is one of its nodes, as it is after "
+                "`ray start --address HOST:PORT --num-cpus 0`"
+            ) from None
+
+    def _call(self, call: Callable[[Any], object], timeout: float = math.inf) -> Any:
+        """Apply `call` to the child's `RayDriver`, and return its result or raise its error."""
+
+        def exchange() -> bytearray:
+            with self._lock:
+                self.process.submit(self._function, dumps(call))
+                return self.process.reply(timeout)
+
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-        except Exception as error:
-            ray.shutdown()
-            cause = " ".join(str(error).split())
-            raise ShardflowError(f"cannot attach to Ray at {address}: {cause}") from error
+            # In a thread, Ctrl-C cannot cut a message short, so `end_run` can still be sent.
+            value, error = decode_reply(in_background(exchange)())
+        except ChildProcessError as death:
+            raise ShardflowError(
+                f"the connection to Ray at {self._address} was lost ({death}); see `ray status`"
+            ) from None
+        if error is not None:
+            raise error
+        return value
 
 
-def _program() -> str:
-    return f"shardflow in {os.path.basename(sys.argv[0])}"
+def _call_in_child(call: Callable[[Any], object]) -> object:
+    return call(_child_driver())
 
 
-def _split(address: str) -> tuple[str, int]:
+@functools.cache
+def _child_driver() -> Driver:
+    from shardflow._executors.ray.driver import RayDriver
+
+    return RayDriver()
+
+
+def _attach_quietly(address: str, driver: Any) -> None:
+    """Attach in the child. Ray's logs of failed tries are dropped, and later ones go to stderr."""
+    stderr = os.dup(2)
+    with open(os.devnull, "w") as null:
+        for descriptor in (1, 2):
+            os.dup2(null.fileno(), descriptor)
+    driver.attach(address)
+    for descriptor in (1, 2):
+        os.dup2(stderr, descriptor)
+
+
+def _parse_address(address: str) -> tuple[str, int]:
     if address == "local":
         raise InputError(f"the address 'local' asks for a new Ray cluster; {_REMEDY}")
     host, _, port = address.rpartition(":")
@@ -118,71 +183,26 @@ def _split(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def _greet(host: str, port: int) -> None:
-    deadline = time.monotonic() + _ANSWER_SECONDS
-    with socket.create_connection((host, port), _ANSWER_SECONDS) as channel:
-        if os.environ.get("RAY_USE_TLS", "0").lower() in ("1", "true"):
-            return
-        channel.settimeout(max(0.1, deadline - time.monotonic()))
-        channel.sendall(_GREETING)
-        if channel.recv(9)[3:4] != _SETTINGS:
-            raise ConnectionError("another kind of server does")
-
-
-def _require_same_cluster(address: str | None) -> None:
-    if address is None or address == "auto":
-        return
-    current = ray.get_runtime_context().gcs_address
-    (host, port), (their_host, their_port) = _split(address), _split(current)
-    here = {ray.util.get_node_ip_address(), *_LOOPBACK}
-    ours, theirs = _addresses(host), _addresses(their_host)
-    if port != their_port or not (ours & theirs or (ours & here and theirs & here)):
-        raise InputError(f"this process is attached to the Ray cluster at {current}, not {address}")
-
-
-def _addresses(host: str) -> set[str]:
+def _require_open_port(address: str) -> None:
+    """Report a mistyped address at once, and with its cause, which Ray would not give."""
     try:
-        return {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
+        socket.create_connection(_parse_address(address), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise ShardflowError(
+            f"no Ray cluster answers at {address} ({error.strerror or error}); {_REMEDY}"
+        ) from None
+
+
+def _is_same_server(first: str, second: str, own_ip: str) -> bool:
+    (first_host, first_port), (second_host, second_port) = map(_parse_address, (first, second))
+    first_ips, second_ips = _resolve(first_host), _resolve(second_host)
+    own_ips = {own_ip, *_LOOPBACK}
+    is_same_host = first_ips & second_ips or (first_ips & own_ips and second_ips & own_ips)
+    return first_port == second_port and bool(is_same_host)
+
+
+def _resolve(host: str) -> set[str]:
+    try:
+        return {str(info[4][0]) for info in socket.getaddrinfo(host, None)}
     except OSError:
         return {host}
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Ray prints its news of nodes on stdout, even without `log_to_driver`."""
-
-    def on_stderr(data: dict[str, Any], *_: object, **__: object) -> None:
-        for line in data["lines"]:
-            print(f"ray: {line}", file=sys.stderr)
-
-    logger = logging.getLogger("ray")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with _replaced(worker, "print_to_stdstream", on_stderr):
-            yield
-    finally:
-        logger.setLevel(level)
-
-
-@contextlib.contextmanager
-def _handlers_kept() -> Iterator[None]:
-    """Ray takes SIGTERM, and faulthandler would take the SIGBUS that our scanner recovers from."""
-    had_faulthandler, on_term = faulthandler.is_enabled(), signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if not had_faulthandler:
-            faulthandler.disable()
-        if on_term is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_term)
-
-
-@contextlib.contextmanager
-def _replaced(module: object, name: str, value: object) -> Iterator[None]:
-    before = getattr(module, name, None)
-    setattr(module, name, value)
-    try:
-        yield
-    finally:
-        setattr(module, name, before)

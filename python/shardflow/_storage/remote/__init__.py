@@ -1,1 +1,5 @@
-"""Object stores. A backend speaks to one kind, and all share the retries and version checks."""
+"""The stores behind URLs.
+
+Each kind of store has a file with a `Backend`, which makes its requests. `RemoteStore` and
+`download` add what all kinds share, and `registry` picks the backend for a URL.
+"""

@@ -1,6 +1,7 @@
-"""Azure Blob Storage, through its REST API. The options are adlfs's.
+"""The backend for Azure Blob Storage, through its REST API. Its options are those of adlfs.
 
-adlfs itself takes a missing page of a listing for an empty one, and cuts a name at `#`.
+adlfs itself is not used: it takes a missing page of a listing for an empty one, and cuts a name
+at `#`.
 """
 
 import base64
@@ -20,22 +21,28 @@ from xml.etree import ElementTree
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, Transient, bucket_and_key
-from shardflow._storage.remote.transport import Reply, Transport, contents, release
+from shardflow._storage.remote.backend import (
+    Backend,
+    ObjectInfo,
+    ResponseBody,
+    TransientError,
+    bucket_and_key,
+)
+from shardflow._storage.remote.transport import Reply, Transport, read_body, release
 from shardflow._storage.urls import bucket_of
 from shardflow.errors import InputError, StoreError
 
 _API = "2021-08-06"
 _SCOPE = "https://storage.azure.com/.default"
 _DOMAINS = ("blob.core.windows.net", "blob.core.usgovcloudapi.net", "blob.core.chinacloudapi.cn")
-_BLOCK = 32 << 20
-_MOST_BLOCKS = 50_000
+_BLOCK_BYTES = 32 << 20
+_MAX_BLOCKS = 50_000
 # The standard headers that a shared key signs, in their order.
-_SIGNED = (
+_SIGNED_HEADERS = (
     *("Content-Encoding", "Content-Language", "Content-Length", "Content-MD5", "Content-Type"),
     *("Date", "If-Modified-Since", "If-Match", "If-None-Match", "If-Unmodified-Since", "Range"),
 )
-# Each is also read from `AZURE_STORAGE_` and its name.
+# The options that are also read from the environment, as `AZURE_STORAGE_<NAME>`.
 _VARIABLES = (
     *("account_key", "account_name", "anon", "client_id", "client_secret", "connection_string"),
     *("sas_token", "tenant_id"),
@@ -44,15 +51,16 @@ _VARIABLES = (
 _FOLDER_MARKS = ("hdi_isfolder", "is_directory")
 
 
-class Azure(Backend):
+class AzureBackend(Backend):
     name = "Azure"
+    can_write = True
     known_options = ("account_host", *_VARIABLES, "credential")
 
     def __init__(self, options: StorageOptions) -> None:
         super().__init__(options)
         given = _settings(options)
         self._account, self._endpoint = given.get("account_name"), given.get("endpoint")
-        self._key = _decoded(given["account_key"]) if given.get("account_key") else None
+        self._key = _decode_key(given["account_key"]) if given.get("account_key") else None
         self._signature = "" if self._key else (given.get("sas_token") or "").removeprefix("?")
         is_anonymous = str(given.get("anon") or "").lower() not in ("", "0", "false")
         self._login: Any = None if self._key or self._signature or is_anonymous else _login(given)
@@ -68,13 +76,13 @@ class Azure(Backend):
             raise backend.not_found_error(url)
         return ObjectInfo(url, int(found["Content-Length"]), _version(found))
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
         asked = {"If-Match": version, "Range": backend.range_header(start, stop)}
         address, headers = self._signed(url, "GET", {k: v for k, v in asked.items() if v}, {})
         return self._transport.get(url, address, headers, (start, stop), _version)
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
-        key, top = os.path.join(bucket_and_key(folder)[1], "") + prefix, bucket_of(folder)
+        key, bucket_url = os.path.join(bucket_and_key(folder)[1], "") + prefix, bucket_of(folder)
         query = {"restype": "container", "comp": "list", "include": "metadata"}
         query |= ({"prefix": key} if key else {}) | ({} if deep else {"delimiter": "/"})
         while True:
@@ -82,7 +90,7 @@ class Azure(Backend):
             for blob in page.iterfind("Blobs/Blob"):
                 marks = {(each.tag.lower(), each.text) for each in blob.iterfind("Metadata/*")}
                 if marks.isdisjoint((mark, "true") for mark in _FOLDER_MARKS):
-                    yield _entry(top, blob)
+                    yield _entry(bucket_url, blob)
             if not (marker := page.findtext("NextMarker")):
                 return
             if marker == query.get("marker"):
@@ -99,11 +107,11 @@ class Azure(Backend):
         condition = {"If-None-Match": "*"} if if_absent else {}
         file.seek(0)
         try:
-            if size <= _BLOCK:
+            if size <= _BLOCK_BYTES:
                 reply = send(file.read(), {"x-ms-blob-type": "BlockBlob", **condition})
             else:
                 names = ""
-                while data := file.read(max(_BLOCK, size // _MOST_BLOCKS + 1)):
+                while data := file.read(max(_BLOCK_BYTES, size // _MAX_BLOCKS + 1)):
                     # Random, so that two writers' blocks are never taken for each other's.
                     name = base64.b64encode(os.urandom(16).hex().encode()).decode()
                     send(data, {}, comp="block", blockid=name)
@@ -111,7 +119,7 @@ class Azure(Backend):
                 listed = f'<?xml version="1.0" encoding="utf-8"?><BlockList>{names}</BlockList>'
                 reply = send(listed.encode(), condition, comp="blocklist")
         except OSError as error:
-            raise backend.taken(url) if error.errno == errno.ESTALE else error from None
+            raise backend.exists_error(url) if error.errno == errno.ESTALE else error from None
         return ObjectInfo(url, size, _version(reply.headers))
 
     def remove(self, url: str) -> None:
@@ -119,11 +127,11 @@ class Azure(Backend):
 
     def _page(self, folder: str, query: dict[str, str]) -> ElementTree.Element:
         address, headers = self._signed(bucket_of(folder), "GET", {}, query)
-        data = contents(self._transport.send(folder, "GET", address, headers))
+        data = read_body(self._transport.send(folder, "GET", address, headers))
         with contextlib.suppress(ElementTree.ParseError):
             if (page := ElementTree.fromstring(data)).tag == "EnumerationResults":
                 return page
-        raise Transient("the reply was cut short, or is not Azure's")
+        raise TransientError("the reply was cut short, or is not Azure's")
 
     def _send(
         self,
@@ -139,8 +147,8 @@ class Azure(Backend):
     def _signed(
         self, url: str, method: str, headers: dict[str, str], query: dict[str, str]
     ) -> tuple[str, dict[str, str]]:
-        place, key = bucket_and_key(url)
-        container, _, host = place.partition("@")
+        authority, key = bucket_and_key(url)
+        container, _, host = authority.partition("@")
         account = host.partition(".")[0] or self._account
         if host and self._account not in (None, account):
             raise InputError(f"{url}: the credentials are for the account {self._account}")
@@ -160,13 +168,15 @@ class Azure(Backend):
             "x-ms-version": _API,
         }
         if self._key:
-            lines = [method, *(headers.get(name, "") for name in _SIGNED)]
+            lines = [method, *(headers.get(name, "") for name in _SIGNED_HEADERS)]
             lines[3] = lines[3].lstrip("0")
             lines += [f"{k}:{v}" for k, v in sorted(headers.items()) if k.startswith("x-ms-")]
             lines += [f"/{account}{urlsplit(address).path}"]
             lines += [f"{k}:{v}" for k, v in sorted(query.items())]
-            proof = base64.b64encode(hmac.digest(self._key, "\n".join(lines).encode(), "sha256"))
-            headers["Authorization"] = f"SharedKey {account}:{proof.decode()}"
+            signature = base64.b64encode(
+                hmac.digest(self._key, "\n".join(lines).encode(), "sha256")
+            )
+            headers["Authorization"] = f"SharedKey {account}:{signature.decode()}"
         elif self._login is not None:
             headers["Authorization"] = f"Bearer {self._bearer(url)}"
         parts = filter(None, [urlencode(query, quote_via=quote), self._signature])
@@ -179,13 +189,13 @@ class Azure(Backend):
                     self._token = self._login.get_token(_SCOPE)
                 except Exception as error:
                     remedy = "log in, or for a public container set the storage option anon=true"
-                    fault = f"no token was given ({type(error).__name__})"
-                    raise StoreError(f"{url}: {fault}; {remedy}") from None
+                    reason = f"no token was given ({type(error).__name__})"
+                    raise StoreError(f"{url}: {reason}; {remedy}") from None
             return str(self._token.token)
 
 
 def _settings(options: StorageOptions) -> dict[str, Any]:
-    """A login among the options is not to lose to one in the environment."""
+    """Merge the options with the environment. A login in the options hides any in the latter."""
     logins = {"account_key", "anon", "client_id", "connection_string", "credential", "sas_token"}
     names = [n for n in _VARIABLES if n not in logins or not logins & {*options}]
     given: dict[str, Any] = {n: os.environ.get(f"AZURE_STORAGE_{n.upper()}") or None for n in names}
@@ -207,7 +217,7 @@ def _settings(options: StorageOptions) -> dict[str, Any]:
     return given
 
 
-def _decoded(key: str) -> bytes:
+def _decode_key(key: str) -> bytes:
     try:
         return base64.b64decode(key, validate=True)
     except ValueError:
@@ -220,22 +230,22 @@ def _login(given: Mapping[str, Any]) -> Any:
     try:
         import azure.identity
     except ImportError:
-        raise backend.needs_extra("az://", "azure") from None
+        raise backend.missing_extra_error("az://", "azure") from None
     if given.get("client_secret"):
         names = ("tenant_id", "client_id", "client_secret")
         return azure.identity.ClientSecretCredential(*map(given.get, names))
     return azure.identity.DefaultAzureCredential()
 
 
-def _entry(top: str, blob: ElementTree.Element) -> ObjectInfo:
+def _entry(bucket_url: str, blob: ElementTree.Element) -> ObjectInfo:
     name = blob.findtext("Name", "")
     if blob.find("Name[@Encoded='true']") is not None:
         name = unquote(name)
     size, tag = (blob.findtext(f"Properties/{key}", "") for key in ("Content-Length", "Etag"))
-    return ObjectInfo(f"{top}/{name}", int(size), _version({"ETag": tag}))
+    return ObjectInfo(f"{bucket_url}/{name}", int(size), _version({"ETag": tag}))
 
 
 def _version(headers: Mapping[str, str]) -> str | None:
-    """A header quotes it, and a listing does not."""
+    """Return the ETag in quotes, which a header has and a listing lacks."""
     tag = headers.get("ETag", "").strip('"')
     return f'"{tag}"' if tag else None

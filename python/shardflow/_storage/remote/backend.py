@@ -1,9 +1,10 @@
-"""What each kind of store must do, and how it says that it could not."""
+"""The `Backend` interface that each kind of store implements, with its retries and its errors."""
 
 import errno
 import itertools
 import random
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NamedTuple, TypeVar
 
@@ -13,35 +14,40 @@ from shardflow.errors import InputError, StoreError
 
 T = TypeVar("T")
 
-CONNECT_SECONDS = 5.0
-SILENCE_SECONDS = 30.0
-MOST_CONNECTIONS = 256
+CONNECT_TIMEOUT_SECONDS = 5.0
+READ_TIMEOUT_SECONDS = 30.0
+MAX_CONNECTIONS = 256
 
-_ATTEMPTS = 8
-# For a store that has never answered.
-_FIRST_ATTEMPTS = 3
-_FIRST_PAUSE = 0.2
-_LONGEST_PAUSE = 30.0
-# Those from 520 are a delivery network's, when the server behind it fails.
-_BUSY = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
+_MAX_ATTEMPTS = 8
+# A store that has never answered gets fewer, because its address is probably wrong.
+_MAX_UNANSWERED_ATTEMPTS = 3
+# The wait before a retry doubles each time, between these bounds.
+_FIRST_BACKOFF_SECONDS = 0.2
+_MAX_BACKOFF_SECONDS = 30.0
+# A content delivery network sends 520 to 524 when the server behind it fails.
+_RETRYABLE_STATUSES = (408, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524)
 
 
 class ObjectInfo(NamedTuple):
+    """What a store says about one object."""
+
     url: str
-    # None until a server that does not say has sent it all.
+    # If the server does not give the size, this is None until the whole object has been read.
     size: int | None
-    # Differs once the bytes do. One that begins with `W/` only probably does.
+    # An ETag or the like, which changes when the bytes do. A weak one, which begins with `W/`, may
+    # miss a change.
     version: str | None
-    # If a listing reports it.
+    # The hash of the content, if the store's listing reports it.
     sha256: str | None = None
 
     @property
     def is_versioned(self) -> bool:
+        """Whether the version is sure to show a change."""
         return self.version is not None and not self.version.startswith("W/")
 
 
-class Body(NamedTuple):
-    """A reply that is arriving. `read` gives nothing at its end."""
+class ResponseBody(NamedTuple):
+    """An object's bytes from the offset `start`, as they arrive. `read` returns b"" at the end."""
 
     entry: ObjectInfo
     start: int
@@ -49,28 +55,37 @@ class Body(NamedTuple):
     close: Callable[[], object]
 
 
-class Transient(Exception):
-    """Worth another try, after at least `wait` seconds."""
+class TransientError(Exception):
+    """A request failed, but is worth retrying after at least `wait` seconds."""
 
     def __init__(self, cause: str, wait: float = 0, *, is_unanswered: bool = False) -> None:
         self.cause, self.wait, self.is_unanswered = cause, wait, is_unanswered
 
 
-class Unavailable(StoreError, ConnectionError):
-    """The tries are used up, but the store may yet come back."""
+class StoreUnavailableError(StoreError, ConnectionError):
+    """All the retries have failed, but the store may yet come back."""
 
 
-class PastEnd(Exception):
+class RangePastEndError(Exception):
     """The range begins after the object's last byte."""
 
 
-class Backend:
-    """`OSError`s are about one object, and a `StoreError` about all."""
+class Backend(ABC):
+    """Makes the requests for one kind of store.
 
+    A subclass implements `stat` and `get`, and also `list` if `can_list`, and `put` and `remove` if
+    `can_write`. `stat`, `get` and `remove` make one attempt, and raise `TransientError` if another
+    might succeed. A `StoreError` is about the whole store, and any other
+    `OSError` is about one object.
+    """
+
+    # What messages call this kind of store.
     name = ""
+    # The storage options that it accepts, or None for any.
     known_options: tuple[str, ...] | None = ()
     can_list = True
-    # Whether a range is sure to cost no more than its own bytes.
+    can_write = False
+    # Whether reading a range is sure to cost no more than the bytes in it.
     has_ranges = True
 
     def __init__(self, options: StorageOptions) -> None:
@@ -83,88 +98,109 @@ class Backend:
         self._has_answered = False
 
     def pinned(self, url: str) -> str:
-        """Return a URL that goes on meaning what this one does now."""
+        """Return a URL that will keep its present meaning, such as with a commit for a branch."""
         return url
 
     def lasting(self, url: str) -> str:
-        """Return what all of an object's pinned URLs have in common."""
+        """Return a redacted URL that is the same for every revision of an object."""
         return redact_url(url)
 
+    @abstractmethod
     def stat(self, url: str) -> ObjectInfo:
-        """One try."""
-        raise NotImplementedError
+        """Return an object's size and version."""
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
-        """One try. The reply may begin before `start`, and have any version."""
-        raise NotImplementedError
+    @abstractmethod
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
+        """Start to read a range of an object, if possible only of this `version`.
+
+        The caller must check the result, which may begin before `start` and have any version.
+        """
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
-        """Yield at least the objects whose names begin so. Each page has its own tries."""
+        """Yield the objects in a folder whose names start with `prefix`, and possibly others.
+
+        With `deep`, those in subfolders are included. The backend retries each page itself.
+        """
         raise InputError(
             f"{redact_url(folder)}: {self.name} has no listing; name the files, with braces or a list"
         )
 
     def reported_sha256(self, entry: ObjectInfo) -> str | None:
+        """Return the SHA-256 that the store has recorded for an object, if it has one."""
         return entry.sha256
 
     def require_writable(self, url: str) -> None:
-        if type(self).put is Backend.put:
-            raise InputError(f"{redact_url(url)}: {self.name} is for reading only")
+        if not self.can_write:
+            raise self._read_only_error(url)
 
     def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
-        """Make the object appear whole or not at all. It has its own tries."""
-        raise NotImplementedError
+        """Upload a file, which must appear whole or not at all. The backend retries it itself.
+
+        With `if_absent`, raise `FileExistsError` instead of replacing an object.
+        """
+        raise self._read_only_error(url)
 
     def remove(self, url: str) -> None:
-        raise NotImplementedError
+        """Delete an object. If it is missing, either do nothing or raise `FileNotFoundError`."""
+        raise self._read_only_error(url)
 
     def retrying(self, url: str, attempt: Callable[[], T]) -> T:
+        """Call `attempt` until it raises no `TransientError`, waiting longer each time."""
         for count in itertools.count(1):
             try:
                 result = attempt()
-            except Transient as fault:
-                self.pause(url, fault, count)
+            except TransientError as error:
+                self._back_off(url, error, count)
             else:
                 self._has_answered = True
                 return result
         raise AssertionError
 
-    def pause(self, url: str, fault: Transient, count: int) -> None:
+    def _read_only_error(self, url: str) -> InputError:
+        return InputError(f"{redact_url(url)}: {self.name} is for reading only")
+
+    def _back_off(self, url: str, error: TransientError, count: int) -> None:
         """Wait before another try, or raise if there have been enough."""
-        is_unknown = fault.is_unanswered and not self._has_answered
-        if count < (_FIRST_ATTEMPTS if is_unknown else _ATTEMPTS):
-            pause = _FIRST_PAUSE * 2 ** (count - 1) * random.SystemRandom().uniform(0.5, 1)
-            time.sleep(min(max(pause, fault.wait), _LONGEST_PAUSE))
-        elif fault.is_unanswered:
-            raise Unavailable(f"{redact_url(url)}: cannot reach the store: {fault.cause}") from None
+        never_answered = error.is_unanswered and not self._has_answered
+        if count < (_MAX_UNANSWERED_ATTEMPTS if never_answered else _MAX_ATTEMPTS):
+            pause = (
+                _FIRST_BACKOFF_SECONDS * 2 ** (count - 1) * random.SystemRandom().uniform(0.5, 1)
+            )
+            time.sleep(min(max(pause, error.wait), _MAX_BACKOFF_SECONDS))
+        elif error.is_unanswered:
+            raise StoreUnavailableError(
+                f"{redact_url(url)}: cannot reach the store: {error.cause}"
+            ) from None
         else:
-            raise Unavailable(f"{redact_url(url)}: {fault.cause}, in {count} tries") from None
+            raise StoreUnavailableError(
+                f"{redact_url(url)}: {error.cause}, in {count} tries"
+            ) from None
 
 
-def refusal(url: str, status: int, code: str = "", retry_after: Any = None) -> Exception:
-    """Word a reply by its status and code alone, as its text may repeat a credential."""
-    said = f"HTTP {status}" + (f" {code}" if code and code != str(status) else "")
-    if status in _BUSY:
-        return Transient(said, float(retry_after) if str(retry_after).isdecimal() else 0)
+def error_for_status(url: str, status: int, code: str = "", retry_after: Any = None) -> Exception:
+    """Return the exception for an HTTP error. The body is unused, as it may repeat a credential."""
+    summary = f"HTTP {status}" + (f" {code}" if code and code != str(status) else "")
+    if status in _RETRYABLE_STATUSES:
+        return TransientError(summary, float(retry_after) if str(retry_after).isdecimal() else 0)
     if code in ("NoSuchBucket", "ContainerNotFound"):
-        return no_bucket(url)
+        return no_bucket_error(url)
     if code == "BlobAlreadyExists":
-        return taken(url)
+        return exists_error(url)
     if status in (401, 403):
-        return denied(url, said, is_login=status == 401 or code == "AuthenticationFailed")
+        return denied_error(url, summary, is_login=status == 401 or code == "AuthenticationFailed")
     if status in (404, 410):
         return not_found_error(url)
     if status == 412:
-        return changed(url)
+        return changed_error(url)
     if status == 416:
-        return PastEnd()
-    # An archived or blocked object is unreadable. Any other reply says nothing of the object.
+        return RangePastEndError()
+    # An archived or blocked object is unreadable. Any other status says nothing about it.
     number = errno.EIO if status in (409, 451) else errno.EPROTO
-    return OSError(number, f"the store says {said}", redact_url(url))
+    return OSError(number, f"the store says {summary}", redact_url(url))
 
 
-def denied(url: str, detail: str, *, is_login: bool = False) -> OSError:
-    """A login that is refused, as when it expires, is no fault of the object."""
+def denied_error(url: str, detail: str, *, is_login: bool = False) -> OSError:
+    """Use EPERM for a refused or expired login, and EACCES if only this object is forbidden."""
     number = errno.EPERM if is_login else errno.EACCES
     return OSError(number, f"access is denied ({detail}); check the credentials", redact_url(url))
 
@@ -173,19 +209,19 @@ def not_found_error(url: str) -> OSError:
     return OSError(errno.ENOENT, "No such file or directory", redact_url(url))
 
 
-def changed(url: str) -> OSError:
+def changed_error(url: str) -> OSError:
     return OSError(errno.ESTALE, "changed while reading", redact_url(url))
 
 
-def taken(url: str) -> OSError:
+def exists_error(url: str) -> OSError:
     return OSError(errno.EEXIST, "File exists", redact_url(url))
 
 
-def no_bucket(url: str) -> StoreError:
+def no_bucket_error(url: str) -> StoreError:
     return StoreError(f"{redact_url(url)}: there is no such bucket")
 
 
-def needs_extra(name: str, extra: str) -> StoreError:
+def missing_extra_error(name: str, extra: str) -> StoreError:
     return StoreError(f"{name} needs the `{extra}` extra: pip install 'shardflow[{extra}]'")
 
 
@@ -193,8 +229,8 @@ def range_header(start: int, stop: int | None) -> str | None:
     return f"bytes={start}-{'' if stop is None else stop - 1}" if start or stop else None
 
 
-def extent(content_range: str | None, length: Any) -> tuple[int, int | None]:
-    """Return where a reply starts, and the size of the whole."""
+def parse_content_range(content_range: str | None, length: Any) -> tuple[int, int | None]:
+    """Return the offset at which a response starts, and the size of the whole object."""
     if not content_range:
         return 0, int(length) if str(length).isdecimal() else None
     span, _, size = content_range.removeprefix("bytes").partition("/")

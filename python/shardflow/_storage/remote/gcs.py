@@ -1,4 +1,4 @@
-"""Google Cloud Storage, through its JSON API."""
+"""The backend for Google Cloud Storage, through its JSON API."""
 
 import errno
 import functools
@@ -12,7 +12,13 @@ from urllib.parse import quote, urlencode
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, Transient, bucket_and_key
+from shardflow._storage.remote.backend import (
+    Backend,
+    ObjectInfo,
+    ResponseBody,
+    TransientError,
+    bucket_and_key,
+)
 from shardflow._storage.remote.transport import Transport, release
 from shardflow._storage.urls import bucket_of
 from shardflow.errors import InputError, StoreError
@@ -20,8 +26,9 @@ from shardflow.errors import InputError, StoreError
 _SCOPES = ["https://www.googleapis.com/auth/devstorage.read_write"]
 
 
-class Gcs(Backend):
+class GcsBackend(Backend):
     name = "Google Cloud Storage"
+    can_write = True
     known_options = ("endpoint_url", "project", "requester_pays", "token")
 
     def __init__(self, options: StorageOptions) -> None:
@@ -42,10 +49,10 @@ class Gcs(Backend):
     def stat(self, url: str) -> ObjectInfo:
         if not bucket_and_key(url)[1]:
             raise backend.not_found_error(url)
-        return _entry(url, self._ask(url, self._object(url)))
+        return _entry(url, self._get_json(url, self._object(url)))
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
-        # Unless gzip is accepted, an object that is stored so is unpacked on the way.
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
+        # Unless gzip is accepted, an object that is stored gzipped is decompressed on the way.
         headers = {**self._headers(url), "Accept-Encoding": "gzip"}
         address = self._object(url, "/download", alt="media", ifGenerationMatch=version)
         body = self._transport.get(
@@ -67,9 +74,9 @@ class Gcs(Backend):
                 pageToken=token,
             )
             try:
-                page = self.retrying(folder, functools.partial(self._ask, folder, address))
+                page = self.retrying(folder, functools.partial(self._get_json, folder, address))
             except FileNotFoundError:
-                raise backend.no_bucket(folder) from None
+                raise backend.no_bucket_error(folder) from None
             yield from (_entry(folder, item) for item in page.get("items", ()))
             if not (token := page.get("nextPageToken")):
                 return
@@ -96,9 +103,9 @@ class Gcs(Backend):
         try:
             return _entry(url, self.retrying(url, attempt))
         except FileNotFoundError:
-            raise backend.no_bucket(url) from None
+            raise backend.no_bucket_error(url) from None
         except OSError as error:
-            raise backend.taken(url) if error.errno == errno.ESTALE else error from None
+            raise backend.exists_error(url) if error.errno == errno.ESTALE else error from None
 
     def remove(self, url: str) -> None:
         release(self._transport.send(url, "DELETE", self._object(url), self._headers(url)))
@@ -111,7 +118,7 @@ class Gcs(Backend):
         bucket = f"{self._endpoint}{service}/storage/v1/b/{quote(bucket_and_key(url)[0])}"
         return f"{bucket}/o{tail}?{urlencode(given, quote_via=quote)}".removesuffix("?")
 
-    def _ask(self, url: str, address: str) -> Any:
+    def _get_json(self, url: str, address: str) -> Any:
         return self._transport.json(url, "GET", address, self._headers(url))[0]
 
     def _headers(self, url: str) -> dict[str, str]:
@@ -126,27 +133,29 @@ class Gcs(Backend):
                         self._credentials.refresh(Request())
                     self._credentials.apply(headers)
             except exceptions.TransportError:
-                raise Transient("the token service does not answer", is_unanswered=True) from None
+                raise TransientError(
+                    "the token service does not answer", is_unanswered=True
+                ) from None
             except exceptions.GoogleAuthError:
                 raise StoreError(f"{url}: Google refuses the credentials; log in again") from None
         return headers
 
 
-def _entry(near: str, item: dict[str, Any]) -> ObjectInfo:
+def _entry(url: str, item: dict[str, Any]) -> ObjectInfo:
     return ObjectInfo(
-        f"{bucket_of(near)}/{item['name']}", int(item["size"]), str(item["generation"])
+        f"{bucket_of(url)}/{item['name']}", int(item["size"]), str(item["generation"])
     )
 
 
 def _credentials(token: Any) -> Any:
-    """`token` is as for gcsfs. None stands for no login, which does for a public bucket."""
+    """Return credentials for a `token` as gcsfs takes it, or None for anonymous access."""
     if token == "anon":
         return None
     try:
         import google.auth
         from google.oauth2.credentials import Credentials
     except ImportError:
-        raise backend.needs_extra("gs://", "gcs") from None
+        raise backend.missing_extra_error("gs://", "gcs") from None
     is_default = token in (None, "", "google_default", "cloud")
     try:
         if is_default:

@@ -1,4 +1,4 @@
-"""The Hugging Face Hub. A URL is pinned to a commit, whose files never change."""
+"""The backend for the Hugging Face Hub. A URL is pinned to a commit, whose files never change."""
 
 import errno
 import functools
@@ -11,9 +11,9 @@ from urllib.parse import quote, unquote, urlencode
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote.backend import (
     Backend,
-    Body,
     ObjectInfo,
-    needs_extra,
+    ResponseBody,
+    missing_extra_error,
     not_found_error,
 )
 from shardflow._storage.remote.transport import Transport
@@ -27,15 +27,17 @@ _URL = re.compile(
 _is_commit = re.compile("[0-9a-f]{40}").fullmatch
 
 
-class _Place(NamedTuple):
-    # With its slash. Models have none.
+class _HubPath(NamedTuple):
+    """The parts of an `hf://` URL."""
+
+    # "datasets/" or "spaces/", or "" for a model.
     kind: str
     repository: str
     revision: str
     path: str
 
     @classmethod
-    def of(cls, url: str) -> "_Place":
+    def of(cls, url: str) -> "_HubPath":
         parts = _URL.fullmatch(url)
         if parts is None or parts["repository"].startswith(("datasets/", "spaces/")):
             raise InputError(f"{url}: write hf://datasets/OWNER/NAME[@REVISION][/PATH]")
@@ -46,7 +48,7 @@ class _Place(NamedTuple):
         return f"hf://{self.kind}{self.repository}@{self.revision}{path and '/'}{path}"
 
 
-class Hub(Backend):
+class HubBackend(Backend):
     name = "the Hugging Face Hub"
     known_options = ("endpoint", "token")
 
@@ -59,73 +61,81 @@ class Hub(Backend):
         self._transport = Transport()
 
     def pinned(self, url: str) -> str:
-        place = _Place.of(url)
-        if _is_commit(place.revision):
+        location = _HubPath.of(url)
+        if _is_commit(location.revision):
             return url
         try:
-            found, _ = self.retrying(url, lambda: self._ask(url, self._api(place, "revision")))
+            found, _ = self.retrying(
+                url, lambda: self._get_json(url, self._api(location, "revision"))
+            )
         except FileNotFoundError:
             raise StoreError(f"{url}: the Hub has no such repository or revision") from None
         if not (isinstance(found, dict) and _is_commit(str(found.get("sha")))):
             raise StoreError(f"{url}: the Hub's reply names no commit")
-        return place._replace(revision=found["sha"]).url(place.path)
+        return location._replace(revision=found["sha"]).url(location.path)
 
     def lasting(self, url: str) -> str:
-        place = _Place.of(url)
-        return place._replace(revision="").url(place.path)
+        location = _HubPath.of(url)
+        return location._replace(revision="").url(location.path)
 
     def stat(self, url: str) -> ObjectInfo:
-        place = _Place.of(self.pinned(url))
+        location = _HubPath.of(self.pinned(url))
         form = {**self._headers, "Content-Type": "application/x-www-form-urlencoded"}
-        address, asked = self._api(place, "paths-info"), urlencode({"paths": place.path})
-        found = self._transport.json(url, "POST", address, form, asked)[0] if place.path else []
+        address, asked = self._api(location, "paths-info"), urlencode({"paths": location.path})
+        found = self._transport.json(url, "POST", address, form, asked)[0] if location.path else []
         for item in found:
-            if item["type"] == "file" and item["path"] == place.path:
-                return _entry(place, item)
+            if item["type"] == "file" and item["path"] == location.path:
+                return _entry(location, item)
         raise not_found_error(url)
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
-        place = _Place.of(self.pinned(url))
-        address = f"{self._endpoint}/{place.kind}{place.repository}/resolve/{place.revision}"
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
+        location = _HubPath.of(self.pinned(url))
+        address = (
+            f"{self._endpoint}/{location.kind}{location.repository}/resolve/{location.revision}"
+        )
         headers = {**self._headers, "Accept-Encoding": "identity"}
         body = self._transport.get(
-            url, f"{address}/{quote(place.path)}", headers, (start, stop), lambda _: None
+            url, f"{address}/{quote(location.path)}", headers, (start, stop), lambda _: None
         )
-        found = body.entry._replace(url=place.url(place.path), version=version or place.revision)
+        found = body.entry._replace(
+            url=location.url(location.path), version=version or location.revision
+        )
         return body._replace(entry=found)
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
-        place = _Place.of(self.pinned(folder))
-        below = quote(f"/{place.path}".rstrip("/"))
-        first = f"{self._api(place, 'tree')}{below}?recursive={str(deep).lower()}"
+        location = _HubPath.of(self.pinned(folder))
+        below = quote(f"/{location.path}".rstrip("/"))
+        first = f"{self._api(location, 'tree')}{below}?recursive={str(deep).lower()}"
         address: str | None = first
         while address:
             try:
-                items, link = self.retrying(folder, functools.partial(self._ask, folder, address))
+                items, link = self.retrying(
+                    folder, functools.partial(self._get_json, folder, address)
+                )
             except FileNotFoundError:
                 if address == first:
                     return
                 raise OSError(errno.EIO, "a page of the listing is missing", folder) from None
-            yield from (_entry(place, item) for item in items if item["type"] == "file")
+            yield from (_entry(location, item) for item in items if item["type"] == "file")
             following = re.search(r'<([^>]*)>\s*;\s*rel="?next', link)
             # A mirror passes on the Hub's own address, to which its token must not go.
             address = following and f"{first.partition('?')[0]}?{following[1].partition('?')[2]}"
 
-    def _api(self, place: _Place, question: str) -> str:
-        repository = f"{place.kind or 'models/'}{place.repository}"
-        return f"{self._endpoint}/api/{repository}/{question}/{quote(place.revision, safe='')}"
+    def _api(self, location: _HubPath, route: str) -> str:
+        repository = f"{location.kind or 'models/'}{location.repository}"
+        return f"{self._endpoint}/api/{repository}/{route}/{quote(location.revision, safe='')}"
 
-    def _ask(self, url: str, address: str) -> tuple[Any, str]:
+    def _get_json(self, url: str, address: str) -> tuple[Any, str]:
         found, reply = self._transport.json(url, "GET", address, self._headers)
         return found, reply.headers.get("Link", "")
 
 
 def _token(given: object) -> str | None:
-    """As huggingface_hub chooses it."""
+    """Choose the token to send, by the same rules as huggingface_hub."""
     try:
         from huggingface_hub import get_token
     except ImportError:
-        raise needs_extra("hf://", "hf") from None
+        raise missing_extra_error("hf://", "hf") from None
     if given is None:
         setting = os.environ.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "")
         return None if setting.upper() in ("1", "ON", "YES", "TRUE") else get_token()
@@ -142,9 +152,9 @@ def _token(given: object) -> str | None:
     return token
 
 
-def _entry(place: _Place, item: dict[str, Any]) -> ObjectInfo:
-    # `oid` is Git's SHA-1. A gated repository shows stars in place of its digests.
+def _entry(location: _HubPath, item: dict[str, Any]) -> ObjectInfo:
+    # `oid` is Git's SHA-1. A gated repository shows stars instead of its digests.
     digest = (item.get("lfs") or {}).get("oid", "")
     sha256 = digest if re.fullmatch("[0-9a-f]{64}", digest) else None
-    version = item["oid"] if _is_commit(item["oid"]) else place.revision
-    return ObjectInfo(place.url(item["path"]), item["size"], version, sha256)
+    version = item["oid"] if _is_commit(item["oid"]) else location.revision
+    return ObjectInfo(location.url(item["path"]), item["size"], version, sha256)

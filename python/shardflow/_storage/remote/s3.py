@@ -1,4 +1,4 @@
-"""S3 and its likes, through botocore. The options are s3fs's."""
+"""The backend for S3 and compatible stores, through botocore. Its options are those of s3fs."""
 
 import base64
 import contextlib
@@ -11,7 +11,13 @@ from urllib.parse import urlsplit
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, Transient, bucket_and_key
+from shardflow._storage.remote.backend import (
+    Backend,
+    ObjectInfo,
+    ResponseBody,
+    TransientError,
+    bucket_and_key,
+)
 from shardflow._storage.urls import bucket_of
 from shardflow.errors import InputError, StoreError
 
@@ -21,20 +27,21 @@ try:
     from botocore import UNSIGNED, exceptions
     from botocore.config import Config
 
-    from shardflow._storage.remote.s3_direct import Direct
+    from shardflow._storage.remote.s3_direct import DirectGetter
 except ImportError:
-    raise backend.needs_extra("s3://", "s3") from None
+    raise backend.missing_extra_error("s3://", "s3") from None
 
 # Only an object that is sent in one piece can have a SHA-256 of the whole.
-_LARGEST_PIECE = 1 << 30
-_PART = 64 << 20
-_MOST_PARTS = 10_000
-_PASSING = ("RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict")
-_BAD_LOGIN = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
+_MAX_SINGLE_PUT_BYTES = 1 << 30
+_PART_BYTES = 64 << 20
+_MAX_PARTS = 10_000
+_RETRYABLE_CODES = ("RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict")
+_BAD_LOGIN_CODES = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
 
 
-class S3(Backend):
+class S3Backend(Backend):
     name = "S3"
+    can_write = True
     known_options = (
         *("anon", "client_kwargs", "config_kwargs", "endpoint_url", "key", "profile"),
         *("region_name", "requester_pays", "s3_additional_kwargs", "secret", "token", "use_ssl"),
@@ -43,11 +50,11 @@ class S3(Backend):
     def __init__(self, options: StorageOptions) -> None:
         super().__init__(options)
         config = {
-            "connect_timeout": backend.CONNECT_SECONDS,
-            "read_timeout": backend.SILENCE_SECONDS,
-            "max_pool_connections": backend.MOST_CONNECTIONS,
+            "connect_timeout": backend.CONNECT_TIMEOUT_SECONDS,
+            "read_timeout": backend.READ_TIMEOUT_SECONDS,
+            "max_pool_connections": backend.MAX_CONNECTIONS,
             "retries": {"total_max_attempts": 1},
-            # Many of S3's likes refuse the checksums that botocore would add, and we hash anyway.
+            # Many compatible stores refuse botocore's default checksums, and we hash anyway.
             "request_checksum_calculation": "when_required",
             "response_checksum_validation": "when_required",
             **({"signature_version": UNSIGNED} if options.get("anon") else {}),
@@ -64,39 +71,49 @@ class S3(Backend):
             )
         except (exceptions.BotoCoreError, TypeError, ValueError) as error:
             raise InputError(f"s3://: {error}") from None
-        self._always = {"RequestPayer": "requester"} if options.get("requester_pays") else {}
-        self._always |= options.get("s3_additional_kwargs", {})
-        self._direct = Direct(self._client)
+        self._extra_arguments = (
+            {"RequestPayer": "requester"} if options.get("requester_pays") else {}
+        )
+        self._extra_arguments |= options.get("s3_additional_kwargs", {})
+        self._direct = DirectGetter(self._client)
 
     def stat(self, url: str) -> ObjectInfo:
         found = self._call(url, "head_object")
         return ObjectInfo(url, found["ContentLength"], found.get("ETag"))
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
         span = backend.range_header(start, stop)
-        if not self._always and (body := self._direct.get(url, span, version)):
+        if not self._extra_arguments and (body := self._direct.get(url, span, version)):
             return body
         found = self._call(url, "get_object", Range=span, IfMatch=version)
         self._direct.learn(*bucket_and_key(url))
-        first, size = backend.extent(found.get("ContentRange"), found.get("ContentLength"))
+        first, size = backend.parse_content_range(
+            found.get("ContentRange"), found.get("ContentLength")
+        )
 
-        def read(most: int) -> bytes:
+        def read(limit: int) -> bytes:
             try:
-                data: bytes = found["Body"].read(most)
+                data: bytes = found["Body"].read(limit)
             except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError):
-                raise Transient("the reply was cut short") from None
+                raise TransientError("the reply was cut short") from None
             return data
 
-        return Body(ObjectInfo(url, size, found.get("ETag")), first, read, found["Body"].close)
+        return ResponseBody(
+            ObjectInfo(url, size, found.get("ETag")), first, read, found["Body"].close
+        )
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
-        key, top, token = os.path.join(bucket_and_key(folder)[1], ""), bucket_of(folder), None
+        key, bucket_url, token = (
+            os.path.join(bucket_and_key(folder)[1], ""),
+            bucket_of(folder),
+            None,
+        )
         asked = {"Prefix": key + prefix, "Delimiter": None if deep else "/"}
         while True:
             page = self._retried(folder, "list_objects_v2", ContinuationToken=token, **asked)
             self._direct.learn(bucket_and_key(folder)[0], "")
             for item in page.get("Contents", ()):
-                yield ObjectInfo(f"{top}/{item['Key']}", item["Size"], item.get("ETag"))
+                yield ObjectInfo(f"{bucket_url}/{item['Key']}", item["Size"], item.get("ETag"))
             if page.get("IsTruncated") is False:
                 return
             token, before = page.get("NextContinuationToken"), token
@@ -108,7 +125,7 @@ class S3(Backend):
             entry.url, "head_object", ChecksumMode="ENABLED", IfMatch=entry.version
         )
         checksum = found.get("ChecksumSHA256", "")
-        # One of an upload in parts is a digest of their digests.
+        # The checksum of a multipart upload is a hash of the parts' hashes, not of the content.
         is_whole = found.get("ChecksumType") != "COMPOSITE" and "-" not in found.get("ETag", "")
         return base64.b64decode(checksum).hex() if is_whole and len(checksum) == 44 else None
 
@@ -119,10 +136,10 @@ class S3(Backend):
             return self._call(url, "put_object", Body=file, IfNoneMatch=condition)
 
         try:
-            is_small = size <= _LARGEST_PIECE
+            is_small = size <= _MAX_SINGLE_PUT_BYTES
             found = self.retrying(url, attempt) if is_small else self._put_parts(url, file, size)
         except OSError as error:
-            raise backend.taken(url) if error.errno == errno.ESTALE else error from None
+            raise backend.exists_error(url) if error.errno == errno.ESTALE else error from None
         return ObjectInfo(url, size, found.get("ETag"))
 
     def remove(self, url: str) -> None:
@@ -134,7 +151,7 @@ class S3(Backend):
         send = functools.partial(self._retried, url, UploadId=upload)
         try:
             file.seek(0)
-            while data := file.read(max(_PART, size // _MOST_PARTS + 1)):
+            while data := file.read(max(_PART_BYTES, size // _MAX_PARTS + 1)):
                 number = {"PartNumber": len(parts) + 1}
                 parts.append(number | {"ETag": send("upload_part", Body=data, **number)["ETag"]})
             return send("complete_multipart_upload", MultipartUpload={"Parts": parts})
@@ -151,13 +168,13 @@ class S3(Backend):
         known = meta.service_model.operation_model(meta.method_to_api_mapping[method]).input_shape
         if "Key" in known.members and not key:
             raise backend.not_found_error(url)
-        given = {"Bucket": bucket, "Key": key, **self._always, **arguments}
+        given = {"Bucket": bucket, "Key": key, **self._extra_arguments, **arguments}
         try:
             return getattr(self._client, method)(
                 **{k: v for k, v in given.items() if v is not None and k in known.members}
             )
         except exceptions.ClientError as error:
-            raise _refusal(url, error.response) from None
+            raise _translate_error(url, error.response) from None
         except exceptions.NoCredentialsError:
             remedy = "for a public bucket, set the storage option anon=true"
             raise StoreError(f"{url}: no credentials were found; {remedy}") from None
@@ -165,17 +182,21 @@ class S3(Backend):
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise StoreError(f"{url}: the server's certificate is not trusted") from None
             host = urlsplit(meta.endpoint_url).netloc.rpartition("@")[2]
-            raise Transient(f"{host} does not answer", is_unanswered=True) from None
+            raise TransientError(f"{host} does not answer", is_unanswered=True) from None
         except (exceptions.IncompleteReadError, botocore.parsers.ResponseParserError):
-            raise Transient("the reply was cut short, or is not S3's") from None
+            raise TransientError("the reply was cut short, or is not S3's") from None
         except exceptions.BotoCoreError as error:
             raise StoreError(f"{url}: {' '.join(str(error).split())}") from None
 
 
-def _refusal(url: str, reply: dict[str, Any]) -> Exception:
-    code, about = reply.get("Error", {}).get("Code", ""), reply.get("ResponseMetadata", {})
-    if code in _BAD_LOGIN:
+def _translate_error(url: str, reply: dict[str, Any]) -> Exception:
+    code, metadata = reply.get("Error", {}).get("Code", ""), reply.get("ResponseMetadata", {})
+    if code in _BAD_LOGIN_CODES:
         return StoreError(f"{url}: access is denied ({code}); check the credentials")
-    retry_after = about.get("HTTPHeaders", {}).get("retry-after")
-    fault = backend.refusal(url, about.get("HTTPStatusCode", 0), code, retry_after)
-    return Transient(code) if code in _PASSING and not isinstance(fault, Transient) else fault
+    retry_after = metadata.get("HTTPHeaders", {}).get("retry-after")
+    error = backend.error_for_status(url, metadata.get("HTTPStatusCode", 0), code, retry_after)
+    return (
+        TransientError(code)
+        if code in _RETRYABLE_CODES and not isinstance(error, TransientError)
+        else error
+    )

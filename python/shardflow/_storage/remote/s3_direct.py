@@ -1,6 +1,7 @@
-"""Gets objects with botocore's signer and connections alone, which spares much CPU time.
+"""A fast path for S3's GET, which uses only botocore's signer and connections.
 
-Where a bucket is, and how to sign for it, is copied from a request that botocore made with success.
+For a small object, the rest of botocore's client takes more CPU time than everything else. A
+bucket's address and signing region are copied from a request that botocore has made successfully.
 """
 
 import re
@@ -13,32 +14,32 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 
 from shardflow._storage.remote import backend, transport
-from shardflow._storage.remote.backend import Body, Transient, bucket_and_key
+from shardflow._storage.remote.backend import ResponseBody, TransientError, bucket_and_key
 
 _SCOPE = re.compile(rb"AWS4-HMAC-SHA256 Credential=[^,]*/\d{8}/([^/]+)/s3/aws4_request,")
 
 
 class _Route(NamedTuple):
     base: str
-    # None for no signature.
+    # None if requests are not signed.
     region: str | None
     user_agent: Any
 
 
-class Direct:
+class DirectGetter:
     def __init__(self, client: Any) -> None:
         self._routes: dict[str, _Route] = {}
         self._latest = threading.local()
-        # These are private to botocore. Without them, every request goes the long way.
+        # These are private to botocore. Without them, every request goes through its client.
         self._credentials: Any = getattr(client, "_get_credentials", None)
         self._session: Any = getattr(getattr(client, "_endpoint", None), "http_session", None)
-        client.meta.events.register("before-send.s3", self._note)
+        client.meta.events.register("before-send.s3", self._record_request)
 
-    def _note(self, request: Any, **_: Any) -> None:
+    def _record_request(self, request: Any, **_: Any) -> None:
         self._latest.request = request
 
     def learn(self, bucket: str, key: str) -> None:
-        """Call it when this thread has just read that key or, for none, listed the bucket."""
+        """Record the route of the request that just read `key` or, for "", listed the bucket."""
         request = vars(self._latest).pop("request", None)
         if not (request and self._credentials and self._session):
             return
@@ -50,8 +51,8 @@ class Direct:
             agent = request.headers.get("User-Agent", "")
             self._routes[bucket] = _Route(base, scope[1].decode() if scope else None, agent)
 
-    def get(self, url: str, span: str | None, version: str | None) -> Body | None:
-        """None leaves it to botocore, which follows regions and explains refusals."""
+    def get(self, url: str, span: str | None, version: str | None) -> ResponseBody | None:
+        """Return None to leave the request to botocore, which follows regions and explains errors."""
         bucket, key = bucket_and_key(url)
         if not (key and (route := self._routes.get(bucket))):
             return None
@@ -65,12 +66,12 @@ class Direct:
             reply = self._session.send(request.prepare()).raw
         except (exceptions.ConnectionError, exceptions.HTTPClientError):
             host = route.base.split("/")[2].rpartition("@")[2]
-            raise Transient(f"{host} does not answer", is_unanswered=True) from None
+            raise TransientError(f"{host} does not answer", is_unanswered=True) from None
         except (exceptions.BotoCoreError, exceptions.ClientError):
             return None
         if body := transport.body_of(url, reply, reply.headers.get("ETag")):
             return body
-        fault = backend.refusal(url, reply.status, "", reply.headers.get("Retry-After"))
-        if isinstance(fault, Transient):
-            raise fault
+        error = backend.error_for_status(url, reply.status, "", reply.headers.get("Retry-After"))
+        if isinstance(error, TransientError):
+            raise error
         return None

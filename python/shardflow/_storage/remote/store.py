@@ -1,4 +1,4 @@
-"""What `LocalStore` does, for URLs."""
+"""The `Store` for URLs, built on a `Backend`."""
 
 import contextlib
 import errno
@@ -11,28 +11,34 @@ from typing import IO, Any, BinaryIO, TypeVar, cast
 from shardflow._storage.atomic import AtomicFile, draft_name, errors_naming, remove_stale_temp_files
 from shardflow._storage.remote.backend import Backend, ObjectInfo
 from shardflow._storage.remote.download import Download, RemoteFile, with_size
-from shardflow._storage.store import Stamp, Store
+from shardflow._storage.stamp import Stamp
+from shardflow._storage.store import Store
 from shardflow._storage.urls import normalize_url, redact_url
 from shardflow._threads import concurrently
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+# The most requests in flight at once. A distant store needs many, to hide its latency.
 MAX_REQUESTS = 64
+_READ_BYTES = 1 << 20
 
 
 def stamp_of(entry: ObjectInfo) -> Stamp:
     version = hashlib.sha256(str(entry.version).encode("utf-8", "surrogatepass")).digest()
-    # With no version, no later look can show that it is the same.
-    doubt = 0 if entry.version else int.from_bytes(os.urandom(6), "big")
-    return Stamp(entry.size or 0, int.from_bytes(version[:15], "big"), doubt)
+    # Without a version, nothing can show that the object is unchanged, so no two stamps are equal.
+    nonce = 0 if entry.version else int.from_bytes(os.urandom(6), "big")
+    return Stamp(entry.size or 0, int.from_bytes(version[:15], "big"), nonce)
 
 
 class RemoteStore(Store):
+    """Adds retries and version checks to the single requests of a backend."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
 
     def entry(self, path: str) -> ObjectInfo:
+        """Ask the store for an object's size and version."""
         url = normalize_url(path)
         return self.backend.retrying(url, lambda: self.backend.stat(url))
 
@@ -42,31 +48,35 @@ class RemoteStore(Store):
     def stamp(self, path: str) -> Stamp:
         return stamp_of(with_size(self.backend, self.entry(path)))
 
+    def lasting_stamp(self, path: str) -> Stamp:
+        return self.stamp(path)
+
     def open(
         self, path: str, *, whole: bool = False
     ) -> contextlib.AbstractContextManager[BinaryIO]:
+        """With `whole`, fetch the object in one response instead of in ranges."""
         return cast(BinaryIO, RemoteFile(self.backend, normalize_url(path), whole=whole))
 
     def digest(self, path: str, algorithm: str) -> str:
         from shardflow_native import Scanner
 
         scanner = Scanner("", hash=cast(Any, algorithm), rows=False)
-        with contextlib.closing(
-            Download(self.backend, ObjectInfo(normalize_url(path), None, None))
-        ) as download:
-            while piece := download.read(1 << 20):
+        entry = ObjectInfo(normalize_url(path), None, None)
+        with contextlib.closing(Download(self.backend, entry)) as download:
+            while piece := download.read(_READ_BYTES):
                 scanner.update(piece)
         return str(getattr(scanner.finish(), algorithm))
 
-    def draft(self, path: str) -> "RemoteDraft":
+    def draft(self, path: str) -> "AtomicUpload":
         self.backend.require_writable(normalize_url(path))
-        return RemoteDraft(self.backend, normalize_url(path))
+        return AtomicUpload(self.backend, normalize_url(path))
 
     def prepare(self, path: str) -> None:
+        """Fail now if writing this URL would fail later, by writing an empty object beside it."""
         if path.endswith("/") or redact_url(path).count("/") < 3:
             raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", redact_url(path))
-        with errors_naming(path), self.draft(probe := draft_name(normalize_url(path))) as draft:
-            draft.commit()
+        with errors_naming(path), self.draft(probe := draft_name(normalize_url(path))) as file:
+            file.commit()
         with contextlib.suppress(PermissionError):
             self.remove(probe)
 
@@ -78,16 +88,33 @@ class RemoteStore(Store):
             self.backend.put(normalize_url(path), file, file.tell(), if_absent=False)
 
     def names(self, folder: str, *, deep: bool = False) -> list[str]:
-        lead = os.path.join(normalize_url(folder), "")
-        found = (entry.url[len(lead) :] for entry in self.backend.list(lead[:-1], "", deep=deep))
+        """With `deep`, also return the relative paths of the files in subfolders."""
+        prefix = os.path.join(normalize_url(folder), "")
+        found = (
+            entry.url[len(prefix) :] for entry in self.backend.list(prefix[:-1], "", deep=deep)
+        )
         return [name for name in found if name and (deep or "/" not in name)]
 
     def remove(self, path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self.backend.retrying(path, lambda: self.backend.remove(normalize_url(path)))
 
-    def remove_all(self, folder: str) -> None:
-        self.each(self.remove, [f"{folder}/{name}" for name in self.names(folder, deep=True)])
+    def move(self, source: str, target: str) -> Stamp:
+        with self.open(source) as reader, self.draft(target) as writer:
+            while piece := reader.read(_READ_BYTES):
+                writer.write(piece)
+            return writer.commit()
+
+    @contextlib.contextmanager
+    def scratch_folder(self, parent: str) -> Iterator[str]:
+        folder = f"{parent.rstrip('/')}/.shardflow/{os.urandom(12).hex()}"
+        self.prepare(f"{folder}/spill")
+        try:
+            yield folder
+        finally:
+            with contextlib.suppress(OSError):
+                names = self.names(folder, deep=True)
+                self.each(self.remove, [f"{folder}/{name}" for name in names])
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
         results = dict(concurrently(work, list(items), MAX_REQUESTS))
@@ -97,25 +124,26 @@ class RemoteStore(Store):
         return []
 
     def sweep(self, paths: Collection[str]) -> None:
-        remove_stale_temp_files([_spool()])
+        remove_stale_temp_files([_staging_path()])
 
 
-class RemoteDraft(AtomicFile):
-    """Gathers the bytes in a temporary file, so that the upload can be tried again."""
+class AtomicUpload(AtomicFile):
+    """Collects an object's bytes in a local temporary file, so that the upload can be retried."""
 
     def __init__(self, backend: Backend, url: str) -> None:
-        super().__init__(_spool(), syncs=False)
+        super().__init__(_staging_path(), syncs=False)
         self._backend, self._url = backend, url
 
     def commit(self, *, durably: bool = True, if_absent: bool = False) -> Stamp:
+        """Upload the object. With `if_absent`, raise `FileExistsError` if there is one already."""
         self.flush()
         with open(self.path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             return stamp_of(self._backend.put(self._url, file, size, if_absent=if_absent))
 
 
-def _spool() -> str:
-    """Return a name beside which drafts are private."""
+def _staging_path() -> str:
+    """Return a new path in a temporary folder that only this user can read."""
     folder = os.path.join(tempfile.gettempdir(), f".shardflow-uploads-{os.getuid()}")
     os.makedirs(folder, 0o700, exist_ok=True)
     if os.lstat(folder).st_uid != os.getuid():

@@ -1,4 +1,4 @@
-"""The files inside a zip archive, which may itself be in any store."""
+"""The backend for the files inside a zip archive, which may itself be in any store."""
 
 import contextlib
 import errno
@@ -9,34 +9,56 @@ import threading
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from shardflow._storage.remote.backend import Backend, Body, ObjectInfo, changed, not_found_error
+from shardflow._storage.local import LocalStore
+from shardflow._storage.remote.backend import (
+    Backend,
+    ObjectInfo,
+    ResponseBody,
+    changed_error,
+    not_found_error,
+)
 from shardflow._storage.remote.download import RemoteFile
+from shardflow._storage.remote.store import RemoteStore
 from shardflow._storage.urls import is_url, normalize_url, redact_url, split_zip
 from shardflow.errors import FormatError, StoreError
 
+# A member's local header: the signature, and the lengths of the name and of the extra field.
 _HEADER = struct.Struct("<4s22xHH")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, struct.error, UnicodeError)
+_CORRUPTION_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    struct.error,
+    UnicodeError,
+)
 
-_Member = tuple[ObjectInfo, zipfile.ZipInfo]
+
+class _Member(NamedTuple):
+    entry: ObjectInfo
+    info: zipfile.ZipInfo
 
 
-class Zip(Backend):
+class ZipBackend(Backend):
+    """`remote_store` gives the store of an archive that is itself at a URL."""
+
     name = "zip"
     has_ranges = False
 
-    def __init__(self, store_for: Callable[[str], Any]) -> None:
+    def __init__(self, remote_store: Callable[[str], RemoteStore]) -> None:
         super().__init__({})
-        self._store_for, self._lock = store_for, threading.Lock()
-        self._latest: tuple[object, dict[str, _Member]] = (None, {})
+        self._remote_store, self._lock = remote_store, threading.Lock()
+        # The name and stamp of the last archive that was read, and its members.
+        self._cached: tuple[object, dict[str, _Member]] = (None, {})
 
     def stat(self, url: str) -> ObjectInfo:
-        return self._member(url)[0]
+        return self._member(url).entry
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> Body:
+    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
         (entry, member), archive = self._member(url), split_zip(url)[0]
-        with _blaming(url), contextlib.ExitStack() as stack:
+        with _translating_errors(url), contextlib.ExitStack() as stack:
             if member.flag_bits & 1:
                 raise zipfile.BadZipFile("it is encrypted")
             file = stack.enter_context(self._open(archive))
@@ -48,17 +70,17 @@ class Zip(Backend):
             first = start if member.compress_type == zipfile.ZIP_STORED else 0
             file.seek(sum(lengths) + first, os.SEEK_CUR)
             # A part of a member has no CRC to show that the archive is still the one listed.
-            if first and self._member(url)[0] != entry:
-                raise changed(url)
+            if first and self._member(url).entry != entry:
+                raise changed_error(url)
             source = file if first else zipfile.ZipExtFile(file, "r", member)
             closer = stack.pop_all()
 
-        def read(most: int) -> bytes:
-            with _blaming(url):
-                data: bytes = source.read(most)
+        def read(limit: int) -> bytes:
+            with _translating_errors(url):
+                data: bytes = source.read(limit)
             return data
 
-        return Body(entry, first, read, closer.close)
+        return ResponseBody(entry, first, read, closer.close)
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         archive, inside = split_zip(folder)
@@ -73,46 +95,47 @@ class Zip(Backend):
         return members[name]
 
     def _open(self, archive: str) -> Any:
-        store = self._store_for(archive)
-        if is_url(archive):
-            return RemoteFile(store.backend, normalize_url(archive), has_checksums=True)
-        return store.open(archive)
+        if not is_url(archive):
+            return LocalStore().open(archive)
+        backend = self._remote_store(archive).backend
+        return RemoteFile(backend, normalize_url(archive), has_checksums=True)
 
     def _directory(self, archive: str) -> dict[str, _Member]:
-        store = self._store_for(archive)
-        stamp = store.stamp(archive)
+        remote = self._remote_store(archive) if is_url(archive) else None
+        stamp = (remote or LocalStore()).stamp(archive)
         with self._lock:
-            if self._latest[0] != (archive, stamp):
-                # A member with a weak version is read from its start, and so held to its CRC.
-                weak = "W/" if is_url(archive) and not store.entry(archive).is_versioned else ""
+            if self._cached[0] != (archive, stamp):
+                # A member with a weak version is read from its start, so that its CRC is checked.
+                weak = "W/" if remote and not remote.entry(archive).is_versioned else ""
                 members = {}
-                for each in self._infos(archive):
+                for each in self._read_directory(archive):
                     version = f"{weak}{each.CRC}-{stamp.size}-{stamp.modified}"
                     entry = ObjectInfo(f"zip://{archive}!/{each.filename}", each.file_size, version)
-                    members[each.filename] = (entry, each)
-                self._latest = ((archive, stamp), members)
-            return self._latest[1]
+                    members[each.filename] = _Member(entry, each)
+                self._cached = ((archive, stamp), members)
+            return self._cached[1]
 
-    def _infos(self, archive: str) -> Sequence[zipfile.ZipInfo]:
+    def _read_directory(self, archive: str) -> Sequence[zipfile.ZipInfo]:
         with self._open(archive) as file:
             try:
                 with zipfile.ZipFile(file) as opened:
                     if len(set(opened.namelist())) < len(opened.infolist()):
                         raise zipfile.BadZipFile("two of its files have one name")
                     return opened.infolist()
-            except (*_DAMAGE, NotImplementedError) as error:
-                # zipfile takes a failed read for damage.
+            except (*_CORRUPTION_ERRORS, NotImplementedError) as error:
+                # zipfile reports a failed request as a corrupt archive.
                 if failure := getattr(file, "failure", None):
                     raise failure from None
-                fault = f"cannot be read as a zip archive: {error}"
-                raise FormatError(f"{redact_url(archive)}: {fault}") from None
+                reason = f"cannot be read as a zip archive: {error}"
+                raise FormatError(f"{redact_url(archive)}: {reason}") from None
 
 
 @contextlib.contextmanager
-def _blaming(url: str) -> Iterator[None]:
+def _translating_errors(url: str) -> Iterator[None]:
+    """Turn a failure to decompress a member into an `OSError` that names it."""
     try:
         yield
-    except (*_DAMAGE, NotImplementedError, OSError) as error:
+    except (*_CORRUPTION_ERRORS, NotImplementedError, OSError) as error:
         if isinstance(error, StoreError) or (isinstance(error, OSError) and error.errno):
             raise
         raise OSError(errno.EIO, f"cannot be unpacked: {error}", redact_url(url)) from None
