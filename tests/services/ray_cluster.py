@@ -14,12 +14,18 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 _START_SECONDS = 90
 _APART = ["unshare", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
 _MOUNT = ["sh", "-c", 'mount -t tmpfs tmpfs "$0" && exec "$@"']
+# By default, a dead node is noticed only after half a minute.
+_QUICK_HEALTH_CHECKS = {
+    "RAY_health_check_initial_delay_ms": "0",
+    "RAY_health_check_period_ms": "200",
+}
 
 
 class RayCluster:
@@ -28,13 +34,13 @@ class RayCluster:
         self.private.mkdir()
         self.logs = Path(folder, "ray/session_latest/logs")
         self._folder, self._nodes, self.address = folder, {}, None
-        self.address = self._start("head", [], head_cpus, {})
+        self.address = self._start("head", [], head_cpus, _QUICK_HEALTH_CHECKS)
 
     def add(self, name="worker", cpus=1, **environment):
         self._start(name, [*_APART, *_MOUNT, self.private], cpus, environment)
 
     def kill(self, name="worker"):
-        """As a power cut would."""
+        """End all of a node's processes at once, as a power cut would."""
         with self._nodes.pop(name) as node:
             node.kill()
 
@@ -83,7 +89,7 @@ def require_confined():
 
 @contextlib.contextmanager
 def started(head_cpus=1):
-    """A cluster with only its head."""
+    """Start a cluster that has only its head."""
     require_confined()
     folder = tempfile.mkdtemp(prefix="ray")  # pytest's are too long for Ray's sockets
     try:
@@ -109,34 +115,22 @@ def _serve(address, cpus):
     require_confined()
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
-    from ray._private.services import wait_for_node
+    from ray.cluster_utils import Cluster
 
-    # By default, a dead node is noticed after half a minute.
-    watchful = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200}
-    settings = RayParams(
-        gcs_address=address,
+    cluster = Cluster()
+    if address:
+        # `Cluster` asks only for the address of its head, which another process has started.
+        cluster.head_node = SimpleNamespace(gcs_address=address)
+    cluster.add_node(
         node_ip_address="127.0.0.1",
         num_cpus=cpus,
-        num_gpus=0,
         resources={"TPU": 0},  # otherwise Ray asks a metadata service for them
         include_dashboard=False,
-        include_log_monitor=address is None,
-        object_store_memory=150 << 20,
-        node_manager_port=0,
-        min_worker_port=0,
-        max_worker_port=0,
         dashboard_agent_listen_port=0,
-        _system_config=None if address else watchful,
     )
-    ensure_token_if_auth_enabled()  # it goes in the confined $HOME
-    node = Node(settings, head=address is None)
-    wait_for_node(node.gcs_address, node.plasma_store_socket_name, _START_SECONDS)
-    print(node.gcs_address, file=answer, flush=True)
+    print(cluster.gcs_address, file=answer, flush=True)
     sys.stdin.read()
-    node.kill_all_processes(check_alive=False, wait=True)
+    cluster.shutdown()
 
 
 if __name__ == "__main__":

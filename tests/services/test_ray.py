@@ -20,7 +20,8 @@ from ray_cluster import ray_cluster, require_confined, started  # noqa: F401
 from support import python, write
 
 import shardflow
-from shardflow._executors.base import create_executor, run_tasks
+from shardflow._executors import create_executor
+from shardflow._executors.base import run_tasks
 from shardflow.dataset import Context, Dataset, counters, worker_context
 from shardflow.errors import InputError, ShardError, ShardflowError, ShardflowWarning
 
@@ -67,6 +68,13 @@ def meeting(count=2):
     return meet
 
 
+def child_drivers():
+    """Return the ids of this process's children that are attached to Ray, or were."""
+    children = Path("/proc/self/task").glob("*/children")
+    pids = [int(pid) for path in children for pid in path.read_text().split()]
+    return [pid for pid in pids if b"_executors" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
@@ -97,7 +105,7 @@ def test_outputs_progress_and_counters_are_those_of_a_local_run(cluster, capfd):
     assert (len(runs[1][0]), runs[1][1], runs[1][3]) == (4, {"words": 37}, "")
     assert runs[1][4][-1] == "write: 4 of 4 shards"
     assert os.listdir("spill") == []
-    assert not sys.modules["ray"].is_initialized()
+    assert child_drivers() == []
 
 
 @pytest.mark.parametrize("moment", ["scatter", "gather"])
@@ -270,28 +278,45 @@ def test_modules_are_the_drivers_or_are_refused(cluster, monkeypatch):
             context.execute(on_both(module(cluster.private, "stale", 3)))
 
 
-def test_tasks_reuse_processes_and_a_shutdown_between_them_starts_no_cluster(cluster):
-    import ray
-
+def test_tasks_reuse_processes(cluster):
     with contextlib.closing(create_executor("ray", None)) as executor:
         tasks = dict.fromkeys(range(200)).items()
         places = run_tasks(executor, lambda _: (os.environ["NODE"], os.getpid()), tasks, 1)
         assert len({place for _, place in places}) <= 4
-        results = run_tasks(executor, str, tasks, 1)
+
+
+def test_a_shutdown_of_the_users_session_during_a_run_starts_no_cluster(cluster):
+    import ray
+
+    with ray.init(cluster.address), contextlib.closing(create_executor("ray", None)) as executor:
+        results = run_tasks(executor, str, dict.fromkeys(range(200)).items(), 1)
         next(results)
         ray.shutdown()
         with pytest.raises(ShardflowError, match="shutdown"):
-            next(results)
-    assert not ray.is_initialized()
+            list(results)
+        assert not ray.is_initialized()
 
 
-def test_each_connection_has_its_own_function_for_ray_to_throttle(cluster, monkeypatch):
+def test_a_lost_connection_fails_the_run_and_the_next_run_attaches_again(cluster):
+    with contextlib.closing(create_executor("ray", None)) as executor:
+        results = run_tasks(executor, str, dict.fromkeys(range(200)).items(), 1)
+        next(results)
+        (driver,) = child_drivers()
+        os.kill(driver, signal.SIGKILL)
+        with pytest.raises(
+            ShardflowError, match=f"connection to Ray at {cluster.address} was lost"
+        ):
+            list(results)
+        assert list(run_tasks(executor, str, [(0, 1)], 1)) == [(0, "1")]
+
+
+def test_each_ray_job_has_its_own_function_for_ray_to_throttle(cluster, monkeypatch):
     import ray
 
     made, remote = [], ray.remote
     monkeypatch.setattr(ray, "remote", lambda **options: made.append(options) or remote(**options))
     for _ in range(2):
-        with on_ray() as context:
+        with ray.init(cluster.address), on_ray() as context:
             assert [context.execute(Dataset.from_list([n])).results for n in (0, 1)] == [[0], [1]]
     assert len(made) == 2
 
@@ -321,16 +346,13 @@ def test_a_users_session_stays_and_jobs_in_it_share_no_state(cluster, monkeypatc
         ray.shutdown()
 
 
-def test_the_routine_is_put_once_and_tasks_in_flight_are_bounded(cluster, monkeypatch):
-    import ray
-
+def test_tasks_in_flight_are_bounded(cluster):
     class Argument:
         def __reduce__(self):
             sent.append(self)
             return int, ()
 
-    sent, puts, put, ballast = [], [], ray.put, os.urandom(1 << 20)
-    monkeypatch.setattr(ray, "put", lambda value: puts.append(len(value)) or put(value))
+    sent, ballast = [], os.urandom(1 << 20)
     for workers, width, most in [(None, 2, 8), (1, 1, 1)]:
         sent.clear()
         with contextlib.closing(create_executor("ray", workers)) as executor:
@@ -339,11 +361,22 @@ def test_the_routine_is_put_once_and_tasks_in_flight_are_bounded(cluster, monkey
             for done, (_, value) in enumerate(run_tasks(executor, lambda _: ballast, tasks, 1)):
                 assert (value == ballast, len(sent) - done <= most) == (True, True)
         assert len(sent) == 30
-    assert [size >> 20 for size in puts] == [1, 1]
 
 
-def test_a_cluster_with_no_cpus_grows_by_a_good_node_and_a_stale_one(monkeypatch):
-    monkeypatch.setattr("shardflow._executors.ray.executor._PATIENCE_SECONDS", 1)
+def test_a_large_function_does_not_travel_with_each_task(cluster):
+    def loopback_bytes():
+        (line,) = (line for line in Path("/proc/net/dev").read_text().splitlines() if "lo:" in line)
+        return int(line.partition(":")[2].split()[0])
+
+    ballast, tasks = os.urandom(8 << 20), dict.fromkeys(range(60)).items()
+    meet, before = meeting(), loopback_bytes()
+    with contextlib.closing(create_executor("ray", None)) as executor:
+        results = run_tasks(executor, lambda _: meet(len(ballast)), tasks, 1)
+        assert [value for _, value in results] == [len(ballast)] * 60
+    assert len(ballast) < loopback_bytes() - before < 3 * len(ballast)
+
+
+def test_a_cluster_with_no_cpus_grows_by_a_good_node_and_a_stale_one():
     nodes = Dataset.from_list([0, 1]).map(lambda _: os.environ["NODE"])
     with started(head_cpus=0) as cluster, on_ray(address=cluster.address) as context:
         with ThreadPoolExecutor() as threads, pytest.warns(ShardflowWarning) as warned:  # noqa: PT031
@@ -357,7 +390,6 @@ def test_a_cluster_with_no_cpus_grows_by_a_good_node_and_a_stale_one(monkeypatch
         text = Path(copy, "__init__.py").read_text()
         write(f"{copy}/__init__.py", text.replace(shardflow.__version__, "0.0.1"))
         cluster.add("old", PYTHONPATH=os.pathsep.join([os.path.abspath("old"), str(source.parent)]))
-        assert wait_for(lambda: context._executor.width() == 2)
         with pytest.raises(ShardError, match=r"has shardflow 0\.0\.1 .* but the driver has"):
             context.execute(Dataset.from_list([600, 600]).map(time.sleep))
 
@@ -371,11 +403,6 @@ def test_attaching_reaches_only_the_cluster_and_leaves_the_handlers(cluster):
                 hosts.add(arguments[1][0])
         sys.addaudithook(record)
 
-        from ray._private import ray_constants, services
-        # Ray's default, with a stand-in for the look-up of a route that it leads to.
-        services.node_ip_address_from_perspective = lambda *_: sys.exit("looked for a route")
-        ray_constants.ENABLE_RAY_CLUSTER = True
-
         from shardflow import Context, Dataset
         with Context(executor="ray") as context:
             print(context.execute(Dataset.from_list(["noise"]).map(print)).results, hosts)
@@ -383,6 +410,16 @@ def test_attaching_reaches_only_the_cluster_and_leaves_the_handlers(cluster):
     """
     done = python(script)
     assert (done.stdout, done.stderr) == ("[None] {'127.0.0.1'}\nFalse True\n", "")
+
+
+def test_the_driver_is_told_not_to_look_for_a_route_to_the_internet(cluster, monkeypatch):
+    # Ray reads both spellings as off, so nothing looks for a route even if this test fails.
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "false")
+    with contextlib.closing(create_executor("ray", None)) as executor:
+        assert executor.width() == 2
+        (driver,) = child_drivers()
+        environment = Path(f"/proc/{driver}/environ").read_bytes().split(b"\0")
+    assert b"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0" in environment
 
 
 ATTEMPT = """
@@ -405,20 +442,26 @@ def test_a_machine_with_no_node_starts_none(cluster, tmp_path):
         env=os.environ | {"RAY_ADDRESS": "", "RAY_TMPDIR": str(tmp_path)},
         capture_output=True,
         text=True,
-        timeout=30,
+        timeout=120,
     )
     assert [line.partition(";")[0] for line in done.stdout.splitlines()] == [
         "no Ray cluster is running here",
         "the address 'local' asks for a new Ray cluster",
-        "this machine is not a node of a Ray cluster",
+        f"cannot attach to Ray at {cluster.address} in 30 s",
     ]
+    assert "this machine is one of its nodes" in done.stdout
     assert (done.stderr, list(tmp_path.glob("ray/session*"))) == ("", [])
 
 
 @pytest.mark.parametrize(
-    ("server", "cause"), [("closed", "refused"), ("silent", "timed out"), ("web", "another kind")]
+    ("server", "message", "seconds"),
+    [
+        ("closed", "no Ray cluster answers at {} .*refused", 8),
+        ("silent", "cannot attach to Ray at {}", 45),
+        ("web", "cannot attach to Ray at {}", 45),
+    ],
 )
-def test_a_dead_address_fails_in_seconds(server, cause):
+def test_a_dead_address_fails_in_seconds(server, message, seconds):
     def answer():
         with listener.accept()[0] as channel:
             channel.recv(100)
@@ -432,9 +475,9 @@ def test_a_dead_address_fails_in_seconds(server, cause):
             threading.Thread(target=answer, daemon=True).start()
         address = f"127.0.0.1:{listener.getsockname()[1]}"
         context, began = on_ray(address=address), time.monotonic()
-        with pytest.raises(ShardflowError, match=f"no Ray cluster answers at {address} .*{cause}"):
+        with pytest.raises(ShardflowError, match=message.format(address)):
             context.execute(Dataset.from_list([1]))
-    assert time.monotonic() - began < 8
+    assert time.monotonic() - began < seconds
 
 
 @pytest.mark.parametrize("address", ["local", "ray://127.0.0.1:10001", "head", "127.0.0.1:99999"])

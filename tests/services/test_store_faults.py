@@ -34,7 +34,7 @@ ALL = [*LISTED, "web"]
 
 @pytest.fixture
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr(backend, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(backend, "_FIRST_BACKOFF_SECONDS", 0.001)
 
 
 def digests(outcome):
@@ -457,7 +457,7 @@ def test_an_unreachable_endpoint_is_one_line(cli, fake, url, option):
 
 
 def test_a_silent_endpoint_is_given_three_tries(fake, monkeypatch):
-    monkeypatch.setattr(backend, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(backend, "READ_TIMEOUT_SECONDS", 0.2)
     tries = []
     fake.meddle = lambda *_: tries.append(1) or time.sleep(1)
     with pytest.raises(StoreError, match="cannot reach"):
@@ -619,7 +619,7 @@ def test_azure_logins(cli, fake):
 
 
 def test_a_large_upload_to_azure_goes_in_blocks(fake, monkeypatch):
-    monkeypatch.setattr(azure, "_BLOCK", 1000)
+    monkeypatch.setattr(azure, "_BLOCK_BYTES", 1000)
     write_jsonl_file(range(1000), "az://bucket/a.jsonl")
     assert sum(request.query.get("comp") == "block" for request in fake.requests) == 4
     assert list(load_file("az://bucket/a.jsonl")) == list(range(1000))

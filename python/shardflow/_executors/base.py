@@ -5,8 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Iterable
 from typing import Any, NamedTuple, Protocol
 
-from shardflow._native import default_threads
-from shardflow.errors import InputError, ShardflowError
+from shardflow.errors import ShardflowError
 
 # The function that a run applies to each task's argument.
 TaskFunction = Callable[[Any], Any]
@@ -89,23 +88,3 @@ def run_tasks(
             if failures[task] >= max_attempts or is_final:
                 raise TaskFailed(task, failures[task], error)
             queue.appendleft((task, arguments[task]))
-
-
-def create_executor(name: str, workers: int | None, address: str | None = None) -> Executor:
-    """Return the executor of this name, without starting any process or connection.
-
-    `workers` defaults to the number of cores of this machine, or of the cluster.
-    """
-    if name == "ray":
-        from shardflow._executors.ray.executor import RayExecutor
-
-        return RayExecutor(workers, address)
-    if name not in ("local", "inline"):
-        raise InputError(f"executor must be 'local', 'inline' or 'ray', not {name!r}")
-    if address is not None:
-        raise InputError(f"an address is for the executor 'ray', not {name!r}")
-    if name == "inline":
-        return InlineExecutor()
-    from shardflow._executors.pool import PoolExecutor
-
-    return PoolExecutor(default_threads() if workers is None else workers)

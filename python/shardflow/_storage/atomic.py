@@ -39,7 +39,7 @@ class AtomicFile:
     def __init__(self, target: str, *, syncs: bool = True) -> None:
         self._target, self._syncs, self._unsynced = target, syncs, 0
         self._wait_for_sync: Callable[[], None] = lambda: None
-        self.path = draft_name(target)
+        self.path = temp_path_for(target)
         with errors_naming(target):
             # If a file is in the folder's place, `open` gives the clearer error.
             with contextlib.suppress(FileExistsError):
@@ -95,7 +95,7 @@ def _host_tag() -> str:
     return f"{zlib.crc32(os.fsencode(os.uname().nodename)):08x}"
 
 
-def draft_name(target: str, *, is_locked: bool = True) -> str:
+def temp_path_for(target: str, *, is_locked: bool = True) -> str:
     """Return a new temporary path beside the target.
 
     The name identifies the target and, if the file is to be locked, this host. A lock can be
@@ -130,7 +130,7 @@ def try_lock(descriptor: int) -> bool | None:
     """Lock an open file until it is closed, and return True.
 
     Return False if another process holds the lock, and None if the file system has no locks. Locks
-    only guide the cleanup: a live writer whose file is removed fails, and writes it again.
+    only guide the cleanup: if a live writer's file is removed, its commit fails and can be retried.
     """
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

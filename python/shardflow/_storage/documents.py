@@ -114,7 +114,7 @@ def write_atomically(path: StrPath, pieces: Iterable[bytes]) -> None:
             with open(path, "wb") as stream:
                 stream.writelines(pieces)
             return
-        with store.draft(path) if store else AtomicFile(os.path.realpath(path)) as file:
+        with store.open_atomic(path) if store else AtomicFile(os.path.realpath(path)) as file:
             for piece in pieces:
                 file.write(piece)
             file.commit()

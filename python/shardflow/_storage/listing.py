@@ -70,7 +70,7 @@ class ObjectListing:
 
 
 def require_some_access(url: str, errnos: Iterable[int | None]) -> None:
-    """Raise one error for the urls bucket if access to every object was denied."""
+    """Given each object's error number, raise one error for the bucket if all were denied."""
     if set(errnos) == {errno.EACCES}:
         raise StoreError(f"{bucket_of(redact_url(url))}: access is denied; check the credentials")
 

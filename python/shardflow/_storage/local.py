@@ -10,9 +10,9 @@ from typing import BinaryIO, TypeVar
 from shardflow._native import expose_mapped_writes
 from shardflow._storage.atomic import (
     AtomicFile,
-    draft_name,
     remove_stale_temp_files,
     sync_folder,
+    temp_path_for,
     try_lock,
 )
 from shardflow._storage.paths import name_digest
@@ -57,7 +57,7 @@ class LocalStore(Store):
     def create(self, path: str) -> BinaryIO:
         return open(path, "xb")
 
-    def draft(self, path: str) -> AtomicFile:
+    def open_atomic(self, path: str) -> AtomicFile:
         return AtomicFile(path)
 
     def names(self, folder: str) -> list[str]:
@@ -77,13 +77,13 @@ class LocalStore(Store):
         sync_folder(os.path.dirname(target) or os.curdir)
         return self.stamp(target)
 
-    def copy_all(self, sources: dict[str, str]) -> list[str]:
+    def link_all(self, sources: dict[str, str]) -> list[str]:
         # All the links are made before any is renamed, because a target may also be a source.
         links = {}
         try:
             for target, source in sources.items():
                 with contextlib.suppress(OSError):
-                    os.link(source, link := draft_name(target, is_locked=False))
+                    os.link(source, link := temp_path_for(target, is_locked=False))
                     links[target] = link
             for target, link in links.items():
                 os.replace(link, target)
@@ -92,7 +92,7 @@ class LocalStore(Store):
                 self.remove(link)
         return list(links)
 
-    def sweep(self, paths: Collection[str]) -> None:
+    def remove_stale_temp_files(self, paths: Collection[str]) -> None:
         remove_stale_temp_files(paths)
 
     @contextlib.contextmanager

@@ -43,7 +43,7 @@ class ScopedOptions:
     Args:
         urls: Their stores ask first.
         prefixes: The options apply only to URLs below one of these. "" stands for all URLs.
-        yields: Give a second store nothing, instead of raising.
+        skip_other_stores: Give a second store nothing, instead of raising.
         is_shared: The object is copied to workers, each of which could be asked by a different
             store first. So a secret that `urls` leave unbound and that suits several is an error.
     """
@@ -54,7 +54,7 @@ class ScopedOptions:
         urls: Iterable[str] = (),
         prefixes: Sequence[str] = ("",),
         *,
-        yields: bool = False,
+        skip_other_stores: bool = False,
         is_shared: bool = False,
     ) -> None:
         if not isinstance(options, Mapping):
@@ -67,10 +67,10 @@ class ScopedOptions:
         # The first store that each section went to.
         self._recipients: dict[str, _Recipient] = {}
         # The two flags take effect only once `urls` have been bound.
-        self._skips_other_stores = self._is_shared = False
+        self._skip_other_stores = self._is_shared = False
         for url in urls:
             self.select(url)
-        self._skips_other_stores, self._is_shared = yields, is_shared
+        self._skip_other_stores, self._is_shared = skip_other_stores, is_shared
 
     def match_length(self, url: str) -> int:
         """Return the length of the longest prefix that holds this redacted URL, or -1."""
@@ -101,7 +101,7 @@ class ScopedOptions:
         is_same_kind = first.scheme == store.scheme
         if first.name == store.name:
             return True
-        if self._skips_other_stores:
+        if self._skip_other_stores:
             return is_same_kind and not has_secret
         if not has_secret:
             return True

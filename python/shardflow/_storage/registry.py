@@ -4,14 +4,11 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from shardflow._storage.local import LocalStore
-from shardflow._storage.paths import name_digest
 from shardflow._storage.store import Store
 from shardflow._storage.urls import is_url
 
 if TYPE_CHECKING:
     from shardflow._storage.remote.store import RemoteStore
-
-__all__ = ["name_digest", "remote_store", "scratch_folder", "store_for"]
 
 
 def store_for(path: str) -> Store:

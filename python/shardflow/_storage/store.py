@@ -9,8 +9,6 @@ from shardflow._storage.atomic import AtomicFile
 from shardflow._storage.stamp import Stamp
 from shardflow.errors import FormatError
 
-__all__ = ["Stamp", "Store"]
-
 T = TypeVar("T")
 U = TypeVar("U")
 
@@ -47,7 +45,7 @@ class Store(ABC):
         """Open a new scratch file for writing. It need be neither atomic nor synced."""
 
     @abstractmethod
-    def draft(self, path: str) -> AtomicFile:
+    def open_atomic(self, path: str) -> AtomicFile:
         """Open a file for writing, which appears whole when it is committed."""
 
     @abstractmethod
@@ -59,14 +57,14 @@ class Store(ABC):
         """Replace the target atomically, and return its stamp. The source may remain."""
 
     @abstractmethod
-    def copy_all(self, sources: dict[str, str]) -> list[str]:
+    def link_all(self, sources: dict[str, str]) -> list[str]:
         """Hard-link each key to the file that its value names now. Return the keys that worked.
 
         A path may be both a key and a value. A store that has no links does nothing.
         """
 
     @abstractmethod
-    def sweep(self, paths: Collection[str]) -> None:
+    def remove_stale_temp_files(self, paths: Collection[str]) -> None:
         """Remove the temporary files that dead writers of these files have left."""
 
     @abstractmethod

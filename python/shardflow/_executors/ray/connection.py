@@ -2,8 +2,8 @@
 
 shardflow never calls `ray.init` in the user's process. That call publishes the command line, with
 any keys and signed URLs, in the cluster's list of jobs. It also takes over signal handlers, prints
-on stdout and tries a wrong address for minutes, and Ray has no settings to prevent these. A child
-process has a command line, handlers and streams of its own, and can be killed at a deadline.
+on stdout and can wait for minutes on a wrong address. A child process has a command line, handlers,
+streams and an environment of its own, and can be killed at a deadline.
 """
 
 import contextlib
@@ -30,8 +30,11 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _REMEDY = "start one with `ray start --head`, or give its address, or set RAY_ADDRESS"
 _DRIVER_ENVIRONMENT = {
     # Without this, Ray replaces a loopback address with this machine's address on the route to a
-    # public DNS server. A driver can still attach to a cluster of many machines.
+    # public DNS server. The driver's own address is its node's in either case.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # By default Ray tries a dead address 20 times.
+    "RAY_NUM_REDIS_GET_RETRIES": "1",
+    # Its messages go to stderr, which may not be a terminal.
     "RAY_COLOR_PREFIX": "0",
 }
 

@@ -75,8 +75,8 @@ class Backend(ABC):
 
     A subclass implements `stat` and `get`, and also `list` if `can_list`, and `put` and `remove` if
     `can_write`. `stat`, `get` and `remove` make one attempt, and raise `TransientError` if another
-    might succeed. A `StoreError` is about the whole store, and any other
-    `OSError` is about one object.
+    might succeed. A `StoreError` is about the whole store, and any other `OSError` about one
+    object.
     """
 
     # What messages call this kind of store.
@@ -121,9 +121,8 @@ class Backend(ABC):
 
         With `deep`, those in subfolders are included. The backend retries each page itself.
         """
-        raise InputError(
-            f"{redact_url(folder)}: {self.name} has no listing; name the files, with braces or a list"
-        )
+        remedy = "name the files, with braces or a list"
+        raise InputError(f"{redact_url(folder)}: {self.name} has no listing; {remedy}")
 
     def reported_sha256(self, entry: ObjectInfo) -> str | None:
         """Return the SHA-256 that the store has recorded for an object, if it has one."""
@@ -163,9 +162,8 @@ class Backend(ABC):
         """Wait before another try, or raise if there have been enough."""
         never_answered = error.is_unanswered and not self._has_answered
         if count < (_MAX_UNANSWERED_ATTEMPTS if never_answered else _MAX_ATTEMPTS):
-            pause = (
-                _FIRST_BACKOFF_SECONDS * 2 ** (count - 1) * random.SystemRandom().uniform(0.5, 1)
-            )
+            jitter = random.SystemRandom().uniform(0.5, 1)
+            pause = _FIRST_BACKOFF_SECONDS * 2 ** (count - 1) * jitter
             time.sleep(min(max(pause, error.wait), _MAX_BACKOFF_SECONDS))
         elif error.is_unanswered:
             raise StoreUnavailableError(

@@ -24,7 +24,7 @@ _READ_BYTES = 1 << 20
 # Footers and indexes are read in many small steps, so this much of the end is fetched at once.
 _TAIL_BYTES = 64 << 10
 _MAX_RANGE_BYTES = 1 << 30
-# A document with no version is first copied to a temporary file, unless it is larger than this.
+# With `whole`, an object with no version is first copied to a temporary file, up to this size.
 _MAX_PREFETCH_BYTES = 1 << 30
 _MAX_READS = 3
 
@@ -129,7 +129,7 @@ class Download:
             raise changed_error(known.url)
 
     def _update_entry(self, found: ObjectInfo) -> None:
-        """Take the size and version from a response, and check them: some servers ignore If-Match."""
+        """Check and keep a response's size and version, because some servers ignore If-Match."""
         known = self.entry
         is_resized = None not in (known.size, found.size) and known.size != found.size
         if is_resized or known.version not in (None, found.version):

@@ -67,7 +67,7 @@ class FsspecBackend(Backend):
     ) -> Iterator[bytes]:
         """Yield a range in blocks. fsspec cannot ask for a version, so it is checked after each.
 
-        For `unsafe_seconds` seconds a write might not change the version, so the blocks that can be read in
+        For `unsafe_seconds` a write might not change the version, so the blocks that can be read in
         that time are read twice and compared.
         """
 

@@ -35,11 +35,8 @@ def store_for_url(url: str) -> RemoteStore:
     options = {} if scheme == "zip" else dict(options_for(url))
     variables = [os.environ[key] + key for key in os.environ if key.startswith(_VARIABLE_PREFIXES)]
     # One of our backends serves all its buckets, but an fsspec file system may be tied to a host.
-    key = (
-        scheme if scheme in (*_CLOUD_SCHEMES, "https", "zip") else bucket_of(url),
-        options,
-        variables,
-    )
+    is_ours = scheme in (*_CLOUD_SCHEMES, "https", "zip")
+    key = (scheme if is_ours else bucket_of(url), options, variables)
     with _lock:
         backend = next((cached for its_key, cached in _cache if its_key == key), None)
         if backend is None:

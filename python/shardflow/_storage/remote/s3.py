@@ -103,11 +103,8 @@ class S3Backend(Backend):
         )
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
-        key, bucket_url, token = (
-            os.path.join(bucket_and_key(folder)[1], ""),
-            bucket_of(folder),
-            None,
-        )
+        key = os.path.join(bucket_and_key(folder)[1], "")
+        bucket_url, token = bucket_of(folder), None
         asked = {"Prefix": key + prefix, "Delimiter": None if deep else "/"}
         while True:
             page = self._retried(folder, "list_objects_v2", ContinuationToken=token, **asked)
@@ -195,8 +192,6 @@ def _translate_error(url: str, reply: dict[str, Any]) -> Exception:
         return StoreError(f"{url}: access is denied ({code}); check the credentials")
     retry_after = metadata.get("HTTPHeaders", {}).get("retry-after")
     error = backend.error_for_status(url, metadata.get("HTTPStatusCode", 0), code, retry_after)
-    return (
-        TransientError(code)
-        if code in _RETRYABLE_CODES and not isinstance(error, TransientError)
-        else error
-    )
+    if code in _RETRYABLE_CODES and not isinstance(error, TransientError):
+        return TransientError(code)
+    return error

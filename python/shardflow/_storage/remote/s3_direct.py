@@ -52,7 +52,7 @@ class DirectGetter:
             self._routes[bucket] = _Route(base, scope[1].decode() if scope else None, agent)
 
     def get(self, url: str, span: str | None, version: str | None) -> ResponseBody | None:
-        """Return None to leave the request to botocore, which follows regions and explains errors."""
+        """Return None to leave it to botocore, which follows regions and explains errors."""
         bucket, key = bucket_and_key(url)
         if not (key and (route := self._routes.get(bucket))):
             return None

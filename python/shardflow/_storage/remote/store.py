@@ -8,7 +8,12 @@ import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import IO, Any, BinaryIO, TypeVar, cast
 
-from shardflow._storage.atomic import AtomicFile, draft_name, errors_naming, remove_stale_temp_files
+from shardflow._storage.atomic import (
+    AtomicFile,
+    errors_naming,
+    remove_stale_temp_files,
+    temp_path_for,
+)
 from shardflow._storage.remote.backend import Backend, ObjectInfo
 from shardflow._storage.remote.download import Download, RemoteFile, with_size
 from shardflow._storage.stamp import Stamp
@@ -67,7 +72,7 @@ class RemoteStore(Store):
                 scanner.update(piece)
         return str(getattr(scanner.finish(), algorithm))
 
-    def draft(self, path: str) -> "AtomicUpload":
+    def open_atomic(self, path: str) -> "AtomicUpload":
         self.backend.require_writable(normalize_url(path))
         return AtomicUpload(self.backend, normalize_url(path))
 
@@ -75,7 +80,10 @@ class RemoteStore(Store):
         """Fail now if writing this URL would fail later, by writing an empty object beside it."""
         if path.endswith("/") or redact_url(path).count("/") < 3:
             raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", redact_url(path))
-        with errors_naming(path), self.draft(probe := draft_name(normalize_url(path))) as file:
+        with (
+            errors_naming(path),
+            self.open_atomic(probe := temp_path_for(normalize_url(path))) as file,
+        ):
             file.commit()
         with contextlib.suppress(PermissionError):
             self.remove(probe)
@@ -100,7 +108,7 @@ class RemoteStore(Store):
             self.backend.retrying(path, lambda: self.backend.remove(normalize_url(path)))
 
     def move(self, source: str, target: str) -> Stamp:
-        with self.open(source) as reader, self.draft(target) as writer:
+        with self.open(source) as reader, self.open_atomic(target) as writer:
             while piece := reader.read(_READ_BYTES):
                 writer.write(piece)
             return writer.commit()
@@ -120,10 +128,10 @@ class RemoteStore(Store):
         results = dict(concurrently(work, list(items), MAX_REQUESTS))
         return [results[index] for index in range(len(results))]
 
-    def copy_all(self, sources: dict[str, str]) -> list[str]:
+    def link_all(self, sources: dict[str, str]) -> list[str]:
         return []
 
-    def sweep(self, paths: Collection[str]) -> None:
+    def remove_stale_temp_files(self, paths: Collection[str]) -> None:
         remove_stale_temp_files([_staging_path()])
 
 
