@@ -11,7 +11,7 @@ from pipelines import execute, rows_in, save
 from support import output_of, write
 
 import shardflow
-from shardflow._storage.atomic import AtomicFile, draft_name
+from shardflow._storage.atomic import AtomicFile, temp_path_for
 from shardflow.dataset import Context, Dataset, col, counters, worker_context
 from shardflow.dataset.readers import load_file
 from shardflow.errors import InputError, ShardError, ShardflowWarning
@@ -354,7 +354,7 @@ def test_outputs_of_other_cuts_are_refused():
 
 def test_a_dead_jobs_drafts_go_whatever_their_names():
     add("a")
-    dead = write(draft_name("out/00-of-7.jsonl"))
+    dead = write(temp_path_for("out/00-of-7.jsonl"))
     with AtomicFile("out/other.jsonl") as live:
         live.write(b"{}")
         live.flush()

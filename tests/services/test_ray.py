@@ -219,13 +219,15 @@ def test_an_ended_job_leaves_no_partial_output_and_no_process(cluster, ending):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
         try:
             wait_for(lambda: len(os.listdir("stalled")) == 2)
-            assert len(os.listdir("out")) >= 2
+            assert len(list(Path("out").glob(".*.shardflow-tmp"))) >= 2
             job.send_signal(signal.SIGINT) if ending == "Ctrl-C" else write("fail")
             last = job.communicate(timeout=60)[1].splitlines()[-1]
         finally:
             job.kill()
     assert ("KeyboardInterrupt" if ending == "Ctrl-C" else "exited with code 1") in last
-    assert (os.listdir("out"), os.listdir("spill")) == ([], [])
+    # The job's list of inputs is saved before any output, and stays for the next run.
+    left = [path.suffix for path in Path("out").rglob("*") if path.is_file()]
+    assert (left, os.listdir("spill")) == ([".inputs"], [])
     for node in ("head", "worker"):
         assert subprocess.run(["flock", "--wait", "2", f"{node}.lock", "true"]).returncode == 0
 

@@ -12,12 +12,14 @@ import zipfile
 
 import pytest
 import servers
+from botocore.client import BaseClient
 from pipelines import TYPED_SUFFIXES, save
 from streams import ids, indexed
 from support import DATA, json_lines, write
 
 import shardflow
 from shardflow import Checkpoint, Context, Dataset, RowStream, col
+from shardflow._storage.registry import remote_store
 from shardflow.dataset.readers import load_file, load_zip_members
 from shardflow.dataset.writers import write_jsonl_file
 from shardflow.errors import ShardError, StoreError
@@ -159,16 +161,14 @@ def test_credentials_from_options_and_profiles_stay_secret(cli, s3, monkeypatch)
 
 def test_minio_accepts_the_direct_requests(s3, monkeypatch):
     """A wrong signature would cost only speed, as botocore then asks again."""
-    from shardflow._storage.remote.s3 import S3
-
     names = sorted(["a b.txt", "c+d.txt", "e%20f.txt", "g?h#i.txt", "j/日本~*.txt", "k=l&m.txt"])
     for name in names:
         s3.put(f"d/{name}", name.encode())
-    calls, call = [], S3._call
-    monkeypatch.setattr(S3, "_call", lambda *a, **k: calls.append(a[2]) or call(*a, **k))
+    calls, call = [], BaseClient._make_api_call
+    monkeypatch.setattr(BaseClient, "_make_api_call", lambda *a: calls.append(a[1]) or call(*a))
     records = shardflow.build_manifest(f"{s3.url}/d").records
     assert [(r.path, r.size_bytes) for r in records] == [(n, len(n.encode())) for n in names]
-    assert "get_object" not in calls
+    assert ("ListObjectsV2" in calls, "GetObject" in calls) == (True, False)
 
 
 def test_options_reach_every_call_and_worker_and_no_other(s3, monkeypatch, tmp_path):
@@ -239,9 +239,7 @@ def test_a_pipeline_gives_the_same_bytes_and_resumes(bucket, tmp_path):
         shardflow.verify_manifest(shardflow.load_manifest(f"{bucket.url}/out.json"), strict=True)
         == []
     )
-    assert (
-        shardflow._storage.registry.remote_store(url).names(f"{bucket.url}/spill", deep=True) == []
-    )
+    assert remote_store(url).names(f"{bucket.url}/spill", deep=True) == []
 
 
 def test_a_changed_object_is_redone_and_an_input_is_never_replaced(s3):
@@ -260,15 +258,13 @@ def test_a_changed_object_is_redone_and_an_input_is_never_replaced(s3):
 
 
 def test_convert_and_a_large_upload(cli, s3, monkeypatch):
-    from shardflow._storage.remote import s3
-
     s3.put("raw/a.jsonl", json_lines(3000))
     made = cli(
         "convert", f"{s3.url}/raw/*", f"{s3.url}/clean/{{shard}}.parquet", "--shard-size=4kB"
     )
     assert (made.json["total_rows"], made.json["shard_count"] > 1) == (3000, True)
-    monkeypatch.setattr(s3, "_LARGEST_PIECE", 1 << 20)
-    monkeypatch.setattr(s3, "_PART", 5 << 20)
+    monkeypatch.setattr("shardflow._storage.remote.s3._MAX_SINGLE_PUT_BYTES", 1 << 20)
+    monkeypatch.setattr("shardflow._storage.remote.s3._PART_BYTES", 5 << 20)
     rows = [os.urandom(1 << 20).hex() for _ in range(6)]
     write_jsonl_file(rows, f"{s3.url}/large.jsonl")
     assert s3.client.head_object(Bucket=s3.name, Key="large.jsonl")["ETag"].endswith('-3"')
@@ -316,7 +312,7 @@ def test_the_checkpoint_commands(cli, bucket):
         "one of the shards"
     )
     cli("checkpoint", *both[:3], f"{url[:5]}absent/c.json", code=1).assert_refused("no such bucket")
-    shardflow._storage.registry.remote_store(name).remove(name)
+    remote_store(name).remove(name)
     cli("mark", *both, "02.jsonl")
     assert cli("checkpoint", *both).json["processed"] == 1
 

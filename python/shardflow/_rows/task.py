@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow.errors import InputError, ShardflowWarning
 
 if TYPE_CHECKING:

@@ -69,7 +69,10 @@ class ObjectLogStore(LogStore):
         """An upload cannot be cancelled, so the compactor looks for new marks after it."""
 
     def claim(self, generation: str) -> str | None:
-        with contextlib.suppress(FileExistsError), self._store.draft(self.locate(CLAIM)) as draft:
+        with (
+            contextlib.suppress(FileExistsError),
+            self._store.open_atomic(self.locate(CLAIM)) as draft,
+        ):
             draft.write(generation.encode())
             draft.commit(if_absent=True)
         return self.claimed()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from shardflow._arguments import require_count
-from shardflow._executors.base import create_executor
+from shardflow._executors import create_executor
 from shardflow._native import default_threads
 from shardflow._storage.options import StorageOptions, iterate_with_scopes, using_scopes
 from shardflow._storage.paths import StrPath

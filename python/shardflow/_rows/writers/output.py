@@ -7,7 +7,7 @@ from typing import Any
 from shardflow._native import Compressor, format_from_suffix
 from shardflow._rows.task import current_task
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow_native import Scanner
 
 _JSON_LINES = "application/x-ndjson"
@@ -38,7 +38,7 @@ class Output(io.RawIOBase):
         self._rows_known = holds_lines and format_from_suffix(path)[0] == _JSON_LINES
         self._scanner = Scanner(path, rows=not self._rows_known)
         self._held = bytearray()
-        self.draft = store_for(path).draft(path)
+        self.draft = store_for(path).open_atomic(path)
 
     def __exit__(self, *_: object) -> None:
         self.draft.__exit__()

@@ -18,7 +18,7 @@ from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import local_name
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, join_url, normalize_url, redact_url
 from shardflow.dataset._plan.sources import GlobSource
 from shardflow.errors import MissingInputError, ShardflowWarning, UnreadableError

@@ -9,7 +9,7 @@ from shardflow._rows.chunks import Chunk, Chunks
 from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.task import ManifestEntry, current_task
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, redact_url
 from shardflow.dataset._plan.sources import Verify
 from shardflow.errors import FormatError

@@ -61,7 +61,9 @@ def _grants(
             general.append(options)
         else:
             wider = [""] if pipeline is pipelines[0] else map(_top, urls)
-            found.append(ScopedOptions(options, urls, [*wider, *map(_folder, urls)], yields=True))
+            found.append(
+                ScopedOptions(options, urls, [*wider, *map(_folder, urls)], skip_other_stores=True)
+            )
     for op in (op for each in pipelines for op in each.operations if isinstance(op, ops.WriteOp)):
         if op.storage_options is None and not general:
             continue
@@ -73,7 +75,7 @@ def _grants(
             places = [os.path.dirname(redact_url(url).partition("{")[0]) for url in urls]
             # A function may put other shards in other folders.
             places += map(_top, urls) if callable(op.pattern) else ()
-            found.append(ScopedOptions(op.storage_options, urls, places, yields=True))
+            found.append(ScopedOptions(op.storage_options, urls, places, skip_other_stores=True))
     unserved = [url for url in unserved if narrowest_options(found, url) is None]
     return [*(ScopedOptions(options, unserved, is_shared=True) for options in general), *found]
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from shardflow._storage.paths import local_name, locate
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import redact_url
 from shardflow._text import count_noun
 from shardflow.dataset._plan.glob import resolve_glob

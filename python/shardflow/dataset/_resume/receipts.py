@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from shardflow._rows.task import InputStamps
 from shardflow._rows.writers.output import WriteResult
-from shardflow._storage.registry import name_digest, store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.paths import name_digest
+from shardflow._storage.registry import store_for
+from shardflow._storage.stamp import Stamp
 
 FOLDER = ".shardflow"
 _RECEIPT, _PENDING, _ORIGINS = ".receipt", ".pending", ".inputs"
@@ -133,7 +134,7 @@ def _origins_path(output: str, name: str) -> str:
 
 
 def _save_json(path: str, data: object) -> None:
-    with store_for(path).draft(path) as draft:
+    with store_for(path).open_atomic(path) as draft:
         draft.write(json.dumps(data).encode())
         # If a power cut loses it, the output is taken for another's, which is safe.
         draft.commit(durably=False)

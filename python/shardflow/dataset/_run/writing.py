@@ -14,7 +14,7 @@ from shardflow._rows.writers.formats import TABLE_FORMATS, OutputFormat, require
 from shardflow._rows.writers.output import WriteResult
 from shardflow._storage.documents import prepare_output
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url
 from shardflow.dataset._plan.inputs import Input, open_input
 from shardflow.dataset._plan.ops import LoadFileOp, WriteOp
@@ -156,7 +156,7 @@ class WrittenStage(Stage):
                 self._store.each(remove_output, set(paths) - set(self.paths))
             raise
         finally:
-            self._store.sweep([*self.paths, *paths, *map(receipt_path, paths)])
+            self._store.remove_stale_temp_files([*self.paths, *paths, *map(receipt_path, paths)])
 
         staged = [(n, receipt) for n, receipt in receipts.items() if receipt.path != self.paths[n]]
         receipts |= self._store.each(lambda pair: self._publish(*pair), staged)
@@ -219,7 +219,7 @@ class WrittenStage(Stage):
                 copies[path] = index, replace(receipt, path=path, lineage=lineage)
                 sources[path] = receipt.path
                 copies[path][1].announce()
-        for path in self._store.copy_all(sources):
+        for path in self._store.link_all(sources):
             index, receipt = copies[path]
             done[index] = receipt.stamped(self._store.stamp(path))
             done[index].save()

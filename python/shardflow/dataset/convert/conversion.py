@@ -20,7 +20,7 @@ from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
 from shardflow._rows.writers.formats import MEDIA_TYPES, TABLE_FORMATS, OutputFormat
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow.dataset._plan.inputs import Input, open_input
 from shardflow.dataset._plan.listing import Listing, inputs_of
 from shardflow.dataset._plan.ops import MOST_SHARDS, LoadFileOp, MapBatchesOp, WriteOp
