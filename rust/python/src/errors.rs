@@ -48,7 +48,7 @@ pub fn read_error(error: ReadError) -> PyErr {
 /// A manifest could not be decompressed or decoded.
 pub fn load_error(error: LoadError) -> PyErr {
     match error {
-        LoadError::Fault(fault) => PyValueError::new_err(fault),
+        LoadError::Invalid(fault) => PyValueError::new_err(fault),
         LoadError::System(error) => PyMemoryError::new_err(error.to_string()),
     }
 }
@@ -59,8 +59,8 @@ pub fn encode_error(fault: String) -> PyErr {
 }
 
 /// A JSON manifest could not be parsed. The second argument says that no parser would accept it.
-pub fn json_error(error: json::Unread) -> PyErr {
-    PyValueError::new_err((error.fault, error.certain))
+pub fn json_error(error: json::ReadError) -> PyErr {
+    PyValueError::new_err((error.message, error.is_final))
 }
 
 /// A shard's content is damaged.

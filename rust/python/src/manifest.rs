@@ -4,7 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyBytes;
-use shardflow_table::{Packing, json, parquet};
+use shardflow_table::{Compression, json, parquet};
 
 use crate::convert::{named_tuple, try_bytes};
 use crate::errors::{buffer_failure, encode_error, json_error, load_error};
@@ -43,10 +43,10 @@ pub fn encode_parquet_manifest<'py>(
     Ok(PyBytes::new(py, &bytes))
 }
 
-fn codec_named(name: &str) -> PyResult<Packing> {
+fn codec_named(name: &str) -> PyResult<Compression> {
     match name {
-        "gzip" => Ok(Packing::Gzip),
-        "zstd" => Ok(Packing::Zstd),
+        "gzip" => Ok(Compression::Gzip),
+        "zstd" => Ok(Compression::Zstd),
         _ => Err(PyValueError::new_err(format!("no compression is called {name:?}"))),
     }
 }
@@ -55,7 +55,7 @@ fn codec_named(name: &str) -> PyResult<Packing> {
 pub fn compress<'py>(name: &str, pieces: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyBytes>> {
     let bytes =
         |piece: PyResult<Bound<PyAny>>| -> PyResult<PyBackedBytes> { Ok(piece?.extract()?) };
-    let compressed = shardflow_table::pack(codec_named(name)?, pieces.try_iter()?.map(bytes))?;
+    let compressed = shardflow_table::compress(codec_named(name)?, pieces.try_iter()?.map(bytes))?;
     Ok(PyBytes::new(pieces.py(), &compressed))
 }
 
@@ -67,6 +67,6 @@ pub fn decompress<'py>(
     limit: u64,
 ) -> PyResult<Bound<'py, PyBytes>> {
     let codec = codec_named(name)?;
-    let plain = py.detach(|| shardflow_table::unpack(codec, data, limit));
+    let plain = py.detach(|| shardflow_table::decompress(codec, data, limit));
     try_bytes(py, &plain.map_err(load_error)?)
 }

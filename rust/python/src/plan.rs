@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use pyo3::exceptions::{PyIndexError, PyKeyError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
-use shardflow_table::plan::{Piece, Strategy};
+use shardflow_table::plan::{RecordRange, Strategy};
 
 use crate::table::Table;
 
@@ -54,7 +54,7 @@ pub fn plan_table(py: Python<'_>, table: &Table, request: PlanRequest) -> PyResu
     }
     let ranges: Vec<_> = ranges
         .into_iter()
-        .map(|ShardRange { shard, start, end }| Piece { record: shard, start, end })
+        .map(|ShardRange { shard, start, end }| RecordRange { record: shard, start, end })
         .collect();
     let generator_state;
     let strategy = match &*strategy {
@@ -73,13 +73,13 @@ pub fn plan_table(py: Python<'_>, table: &Table, request: PlanRequest) -> PyResu
         let all = table.plan(strategy, worker_count.get(), &left_out, &ranges)?;
         let wanted = all.iter().zip(0..).filter(|(_, n)| worker_id.is_none_or(|id| id == *n));
         let shares = wanted.map(|(share, _)| {
-            let ranges = share.pieces.iter().filter(|_| is_exact);
+            let ranges = share.ranges.iter().filter(|_| is_exact);
             let (starts, ends) = ranges.map(|piece| (piece.start, piece.end)).unzip();
-            let shards = share.pieces.iter().map(|piece| piece.record).collect();
+            let shards = share.ranges.iter().map(|piece| piece.record).collect();
             WorkerShare { shards, starts, ends, repeats: share.repeats }
         });
         let loads = all.iter().map(|share| share.load()).collect();
-        let cut_shards = if is_exact { table.count_cut(&all) } else { 0 };
+        let cut_shards = if is_exact { table.count_split(&all) } else { 0 };
         Some((shares.collect::<Vec<_>>(), loads, cut_shards))
     });
     let (shares, loads, cut_shards) =

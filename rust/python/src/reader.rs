@@ -108,6 +108,6 @@ impl RecordReader {
 
 #[pyfunction]
 pub fn format_from_suffix(name: PathBuf) -> SuffixFormat {
-    let (media_type, compression) = core::claim(&name);
+    let (media_type, compression) = core::format_from_suffix(&name);
     SuffixFormat { media_type, compression }
 }

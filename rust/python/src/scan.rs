@@ -92,7 +92,7 @@ named_tuple!(KernelRate { kernel: &'static str, lanes: usize, gb_per_second: f64
 pub fn kernel_speeds() -> PyResult<Vec<KernelRate>> {
     let engine = options::engine()?;
     Ok(engine
-        .gears()
+        .speeds()
         .iter()
         .map(|speed| KernelRate {
             kernel: speed.kernel,

@@ -58,7 +58,7 @@ pub fn walk_folders(
     let roots = roots.into_iter().map(|root| Root {
         folder: base.join(root.folder),
         patterns: to_text(root.patterns),
-        lead: root.filter_prefix,
+        filter_prefix: root.filter_prefix,
         filters: root.filters.into(),
     });
     let task = core::walk(roots.collect(), options.threads()?, options.io_depth()?)?;

@@ -11,7 +11,7 @@ use shardflow_core::{self as core, Array, Values};
 use crate::parquet_pages::TextColumn;
 
 #[pyclass(module = "shardflow_native")]
-pub struct Compressor(Option<core::Packer>);
+pub struct Compressor(Option<core::Compressor>);
 
 fn finished() -> PyErr {
     PyValueError::new_err("this compressor was finished")
@@ -21,12 +21,12 @@ fn finished() -> PyErr {
 impl Compressor {
     #[staticmethod]
     fn for_name(name: PathBuf) -> PyResult<Option<Compressor>> {
-        Ok(core::Packer::for_name(&name)?.map(|compressor| Compressor(Some(compressor))))
+        Ok(core::Compressor::for_name(&name)?.map(|compressor| Compressor(Some(compressor))))
     }
 
     fn compress<'py>(&mut self, py: Python<'py>, bytes: &[u8]) -> PyResult<Bound<'py, PyBytes>> {
         let compressor = self.0.as_mut().ok_or_else(finished)?;
-        Ok(PyBytes::new(py, &py.detach(|| compressor.pack(bytes))?))
+        Ok(PyBytes::new(py, &py.detach(|| compressor.compress(bytes))?))
     }
 
     fn finish<'py>(&mut self, py: Python<'py>) -> PyResult<Bound<'py, PyBytes>> {
@@ -57,7 +57,7 @@ impl Column {
         let column = match self {
             Column::Arrow(column) => column,
             Column::Texts(texts) => {
-                let values = Values::Scattered(texts.get().iter().collect());
+                let values = Values::TextSlices(texts.get().iter().collect());
                 return Some(Array { valid: &[], offset: 0, values });
             }
         };
@@ -65,7 +65,7 @@ impl Column {
             ("bools", [bits], []) => Values::Bools(bits),
             ("integers", [numbers], []) => Values::Integers(numbers),
             ("texts", [offsets, bytes], []) => Values::Texts(offsets, bytes),
-            ("written", texts, []) => Values::Written(texts.iter().map(|text| &**text).collect()),
+            ("written", texts, []) => Values::RawJson(texts.iter().map(|text| &**text).collect()),
             ("lists", [offsets], [(_, items)]) => Values::Lists(offsets, items.array()?.into()),
             ("objects", [], members) => Values::Objects(
                 members
