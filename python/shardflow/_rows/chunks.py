@@ -1,21 +1,26 @@
-"""A shard's data on its way through the steps: Arrow batches, or any Python items."""
+"""The forms that rows take between a reader and a writer, and their conversion to dicts."""
 
+import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardflow._rows.columns import Columns
-from shardflow._rows.expr.nodes import Expr
+from shardflow._native import TextColumn
+from shardflow._rows.errors import NoPythonValueError
 from shardflow.errors import FormatError, InputError
 
-# A RecordBatch, or an iterable of items, which must be used up before the next is asked for.
+# An Arrow batch, or an iterable of any items. The iterable may be lazy, so it must be consumed
+# before the next `Rows` of the same shard is asked for.
 Rows = Any
 
-_DICTS_AT_ONCE = 1024
+# Bounds how many rows of a batch exist as Python objects at one time.
+_ROWS_PER_CONVERSION = 1024
 
 
 class Chunk(NamedTuple):
+    """Some consecutive rows of a shard."""
+
     rows: Rows
     # The file that they came from, if that is still known.
     path: str | None = None
@@ -25,48 +30,81 @@ Chunks = Iterator[Chunk]
 
 
 @dataclass(frozen=True)
-class Sifted:
-    """What a filter has left. If that is nothing, a writer learns the columns from `like`."""
+class NativeColumns:
+    """Rows from the native Parquet reader, held column by column without Arrow.
+
+    Most steps see only an iterable of dicts. Filters, `select` and the JSON Lines writer work on
+    the columns, so text that no other step looks at never becomes a Python string.
+    """
+
+    columns: dict[str, list[Any] | TextColumn]
+    num_rows: int
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        names = list(self.columns)
+        return (dict(zip(names, row, strict=True)) for row in self.iter_tuples(names))
+
+    def iter_tuples(self, names: list[str]) -> Iterator[tuple[Any, ...]]:
+        """Yield each row's values in the named columns."""
+        columns = [self.columns[name] for name in names]
+        return zip(*columns, strict=True) if columns else itertools.repeat((), self.num_rows)
+
+    def select(self, names: Sequence[str]) -> "NativeColumns":
+        columns = {name: self.columns[name] for name in names if name in self.columns}
+        return NativeColumns(columns, self.num_rows)
+
+    def filter(self, mask: bytes) -> "NativeColumns":
+        """Keep the rows whose byte in the mask is 1, and drop those whose byte is 0."""
+
+        def keep(column: list[Any] | TextColumn) -> list[Any] | TextColumn:
+            if isinstance(column, list):
+                return list(itertools.compress(column, mask))
+            return column.compress(mask)
+
+        columns = {name: keep(column) for name, column in self.columns.items()}
+        return NativeColumns(columns, mask.count(1))
+
+
+@dataclass(frozen=True)
+class FilteredRows:
+    """The rows that a filter kept, with a sample of those that it was given.
+
+    If no row was kept, a table writer takes its columns from the sample.
+    """
 
     kept: Iterable[Any]
-    # Rows from before the filter. They may be known only once `kept` is used up.
-    like: Rows
+    # This may stay empty until `kept` has been consumed.
+    sample: Rows
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.kept)
 
 
 def is_batch(value: object) -> bool:
-    # Jobs with no Arrow data do not pay for importing it.
+    """Return whether this is a `pyarrow.RecordBatch`, without importing pyarrow."""
     return isinstance(value, getattr(sys.modules.get("pyarrow"), "RecordBatch", ()))
 
 
 def to_dicts(batch: Any, path: str | None = None) -> Iterator[dict[str, Any]]:
-    """`path` is for an error to name."""
-    from shardflow._rows.values.arrow import NoPythonValue, values_of
-    from shardflow._rows.values.arrow_types import clash
+    """Yield the rows of a batch. `path` is the file that it came from, for errors."""
+    from shardflow._rows.values.arrow import array_to_list
+    from shardflow._rows.values.arrow_types import duplicate_name_message
 
     names = batch.schema.names
     if len(set(names)) < len(names):
-        raise InputError(clash(names))
-    for start in range(0, batch.num_rows, _DICTS_AT_ONCE):
-        count = min(_DICTS_AT_ONCE, batch.num_rows - start)
+        raise InputError(duplicate_name_message(names))
+    for start in range(0, batch.num_rows, _ROWS_PER_CONVERSION):
+        count = min(_ROWS_PER_CONVERSION, batch.num_rows - start)
         try:
-            columns = list(map(values_of, batch.slice(start, count).columns, names))
-        except NoPythonValue as error:
+            columns = list(map(array_to_list, batch.slice(start, count).columns, names))
+        except NoPythonValueError as error:
             raise FormatError(f"{path}: {error}") if path else error from None
-        yield from Columns(dict(zip(names, columns, strict=True)), count)
-
-
-def compact_batch(batch: Any) -> Any:
-    """A slice would be pickled with all the rows of its parent."""
-    import pyarrow as pa
-
-    is_part = batch.get_total_buffer_size() > 2 * batch.nbytes
-    return pa.concat_batches([batch, batch.slice(0, 0)]) if is_part else batch
+        for row in zip(*columns, strict=True) if columns else itertools.repeat((), count):
+            yield dict(zip(names, row, strict=True))
 
 
 def to_items(rows: Rows, path: str | None = None) -> Iterable[Any]:
+    """Return the rows as an iterable of Python objects."""
     return to_dicts(rows, path) if is_batch(rows) else rows
 
 
@@ -75,90 +113,9 @@ def iter_items(chunks: Iterable[Chunk]) -> Iterator[Any]:
         yield from to_items(chunk.rows, chunk.path)
 
 
-def filter_by_expr(rows: Rows, expr: Expr) -> Rows:
-    if isinstance(rows, Columns):
-        return rows.filtered(expr)
-    if is_batch(rows) and rows.num_columns:
-        from shardflow._rows.expr.arrow import matching
-
-        return matching(expr, rows)
-    return _sifted(rows, lambda last: _filtered_items(to_items(rows), expr, last))
-
-
-def filter_by_function(rows: Rows, keeps: Callable[[Any], Any], path: str | None = None) -> Rows:
-    """Filter by a function."""
-
-    def kept(last: list[Any]) -> Iterator[Any]:
-        row = None
-        for row in to_items(rows, path):
-            if keeps(row):
-                yield row
-        last.append(row)
-
-    return _sifted(rows, kept)
-
-
-def _filtered_items(rows: Iterable[Any], expr: Expr, last: list[Any]) -> Iterator[Any]:
-    evaluate, row = expr.evaluate, None
-    for row in rows:
-        if type(row) is not dict and is_batch(row):
-            yield filter_by_expr(row, expr) if row.num_columns else row
-        elif evaluate(row):
-            yield row
-    last.append(row)
-
-
-def _sifted(rows: Rows, sift: Callable[[list[Any]], Iterator[Any]]) -> Sifted:
-    """Of rows that can be gone through only once, the last must stand for all."""
-    last: list[Any] = []
-    if isinstance(rows, Sifted):
-        return Sifted(sift(last), rows.like)
-    if isinstance(rows, Iterator):
-        return Sifted(sift(last), last)
-    # The types are to be those that the rows that are kept will get.
-    return Sifted(sift(last), to_items(rows) if is_batch(rows) and rows.num_rows else rows)
-
-
-def select_columns(rows: Rows, columns: Sequence[str]) -> Rows:
-    if isinstance(rows, Columns):
-        return rows.selected(columns)
-    if isinstance(rows, Sifted):
-        return Sifted(select_columns(rows.kept, columns), select_columns(rows.like, columns))
-    if is_batch(rows):
-        present = set(rows.schema.names)
-        return rows.select([name for name in columns if name in present])
-    return (
-        {name: row[name] for name in columns if name in row}
-        if isinstance(row, dict)
-        else select_columns(_require_batch(row, "select"), columns)
-        for row in rows
-    )
-
-
-def add_path_column(rows: Rows, column: str, path: str) -> Rows:
-    def require_free(names: Iterable[str]) -> None:
-        if column in names:
-            raise InputError(f"{path}: it has a column {column!r}; pick another file_path_column")
-
-    def extended(row: Any) -> Any:
-        if not isinstance(row, dict):
-            return add_path_column(_require_batch(row, "include_file_paths"), column, path)
-        require_free(row)
-        return {**row, column: path}
-
-    if isinstance(rows, Sifted):
-        return Sifted(
-            add_path_column(rows.kept, column, path), add_path_column(rows.like, column, path)
-        )
-    if not is_batch(rows):
-        return (extended(row) for row in rows)
+def compact_batch(batch: Any) -> Any:
+    """Copy a small slice out of its parent, all of whose rows would otherwise be pickled too."""
     import pyarrow as pa
 
-    require_free(rows.schema.names)
-    return rows.append_column(column, pa.repeat(path, rows.num_rows))
-
-
-def _require_batch(item: object, step: str) -> object:
-    if not is_batch(item):
-        raise InputError(f"{step} needs records that are dicts, not {item!r:.80}")
-    return item
+    is_small_slice = batch.get_total_buffer_size() > 2 * batch.nbytes
+    return pa.concat_batches([batch, batch.slice(0, 0)]) if is_small_slice else batch

@@ -1,18 +1,16 @@
-"""Functions that yield a file's records as dicts. They suit `flat_map`, and work on their own.
+"""Functions that yield a file's records as dicts. Use them alone, or in `flat_map`.
 
-Formats and compression are found as `index` finds them, and a whole file gives `row_count` records.
-Damage raises `FormatError`, with the file and, for a bad record, its line.
+The format and the compression are detected as `index` detects them, and a whole file gives as many
+records as `index` counts. Damage raises a `FormatError` that names the file, and any bad line.
 """
 
 import errno
 import fnmatch
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from shardflow._rows.chunks import to_items
 from shardflow._rows.readers.loader import InputFile, Loader, as_spec
-from shardflow._rows.readers.request import FOR_DICTS, InputFileSpec, OnError
+from shardflow._rows.readers.request import InputFileSpec, OnError
 from shardflow._rows.task import record_read
 from shardflow._storage.options import StorageOptions, iterate_with_scopes, scope_options
 from shardflow._storage.registry import store_for
@@ -41,41 +39,43 @@ def load_file(
         source: A path, or an `InputFileSpec`.
         on_error: `skip` drops bad lines and rows, with a warning. A damaged file still raises.
         header: False if a CSV or TSV has no header row.
+        storage_options: The options for the store that holds the file.
     """
-    return _records(Loader(on_error=on_error, header=header), source, storage_options)
+    return _load(Loader(on_error=on_error, header=header), source, storage_options)
 
 
 def load_jsonl(
     source: InputFile, *, on_error: OnError = "raise", storage_options: StorageOptions | None = None
 ) -> Iterator[Any]:
-    """Read JSON Lines, whatever the name. Values come back as written."""
-    return _records(Loader(format="jsonl", on_error=on_error), source, storage_options)
+    """Read JSON Lines, whatever the file's name. Values come back as written."""
+    return _load(Loader(format="jsonl", on_error=on_error), source, storage_options)
 
 
 def load_parquet(
     source: InputFile, *, storage_options: StorageOptions | None = None
 ) -> Iterator[Any]:
-    """Read Parquet, whatever the name."""
-    return _records(Loader(format="parquet"), source, storage_options)
+    """Read Parquet, whatever the file's name."""
+    return _load(Loader(format="parquet"), source, storage_options)
 
 
 def load_vortex(
     source: InputFile, *, storage_options: StorageOptions | None = None
 ) -> Iterator[Any]:
-    """Read Vortex, whatever the name."""
-    return _records(Loader(format="vortex"), source, storage_options)
+    """Read Vortex, whatever the file's name."""
+    return _load(Loader(format="vortex"), source, storage_options)
 
 
 def load_zip_members(
     source: InputFile, pattern: str = "*", *, storage_options: StorageOptions | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Yield `{"filename", "content"}` for each file whose name matches. `*` crosses folders."""
+    """Yield `{"filename", "content"}` for each file whose name matches. `*` matches `/` too."""
     return iterate_with_scopes(
-        scope_options(storage_options), lambda: _members(_spec(source).path, pattern)
+        scope_options(storage_options),
+        lambda: _read_zip_members(_require_spec(source).path, pattern),
     )
 
 
-def _members(path: str, pattern: str) -> Iterator[dict[str, Any]]:
+def _read_zip_members(path: str, pattern: str) -> Iterator[dict[str, Any]]:
     import zipfile
 
     record_read(path)
@@ -96,20 +96,15 @@ def _members(path: str, pattern: str) -> Iterator[dict[str, Any]]:
             raise FormatError(f"{path}: cannot be read as a zip archive: {cause}") from error
 
 
-def _spec(source: InputFile) -> InputFileSpec:
+def _require_spec(source: InputFile) -> InputFileSpec:
     spec = as_spec(source)
     if spec is None:
         raise TypeError(f"a reader takes a path or an InputFileSpec, not {source!r:.80}")
     return spec
 
 
-def _records(loader: Loader, source: InputFile, options: StorageOptions | None) -> Iterator[Any]:
-    if options is None:
-        return _items(loader, source)
-    return iterate_with_scopes(scope_options(options), lambda: _items(loader, source))
+def _load(loader: Loader, source: InputFile, options: StorageOptions | None) -> Iterator[Any]:
+    def records() -> Iterator[Any]:
+        yield from loader.load_records(_require_spec(source))
 
-
-def _items(loader: Loader, source: InputFile) -> Iterator[Any]:
-    spec = _spec(source)
-    for rows in replace(loader, hints=FOR_DICTS).load(spec):
-        yield from to_items(rows, spec.path)
+    return records() if options is None else iterate_with_scopes(scope_options(options), records)

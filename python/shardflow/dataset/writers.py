@@ -1,7 +1,7 @@
-"""Functions that write one file at once, atomically. The suffix picks the compression.
+"""Functions that write one file atomically, without a pipeline. Its suffix sets the compression.
 
-Each returns `{"path", "count"}`. The same records give the same bytes. A file that the records are
-still being read from is refused.
+Each returns `{"path", "count"}`. The same records give the same bytes. Writing to a file that the
+records are still being read from is an error.
 """
 
 import os
@@ -10,7 +10,7 @@ from typing import Any
 
 from shardflow._rows.chunks import Chunk
 from shardflow._rows.task import current_task, eager_target
-from shardflow._rows.writers.formats import OutputFormat, require_fitting_name, write
+from shardflow._rows.writers.registry import OutputFormat, require_fitting_name, write
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import StrPath
@@ -22,8 +22,8 @@ __all__ = ["write_binary_file", "write_jsonl_file", "write_parquet_file", "write
 def write_jsonl_file(
     records: Iterable[Any], path: StrPath, *, storage_options: StorageOptions | None = None
 ) -> dict[str, Any]:
-    """Write compact UTF-8, with bytes as base64, dates as ISO text and NaN as null."""
-    return _write_now("jsonl", records, path, None, storage_options)
+    """Write compact UTF-8 JSON, with bytes as base64, dates as ISO text and NaN as null."""
+    return _write_file("jsonl", records, path, None, storage_options)
 
 
 def write_parquet_file(
@@ -33,8 +33,8 @@ def write_parquet_file(
     *,
     storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
-    """Without a `pyarrow.Schema`, one is inferred that loses nothing. An error names the column."""
-    return _write_now("parquet", records, path, schema, storage_options)
+    """Write Parquet. Unless a `pyarrow.Schema` is given, one is inferred that loses nothing."""
+    return _write_file("parquet", records, path, schema, storage_options)
 
 
 def write_vortex_file(
@@ -44,31 +44,33 @@ def write_vortex_file(
     *,
     storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
-    """The schema is as for Parquet."""
-    return _write_now("vortex", records, path, schema, storage_options)
+    """Write Vortex. `schema` is as for `write_parquet_file`."""
+    return _write_file("vortex", records, path, schema, storage_options)
 
 
 def write_binary_file(
     records: Iterable[bytes], path: StrPath, *, storage_options: StorageOptions | None = None
 ) -> dict[str, Any]:
-    """Write the items end to end."""
-    return _write_now("binary", records, path, None, storage_options)
+    """Write the items one after another, with nothing between them."""
+    return _write_file("binary", records, path, None, storage_options)
 
 
-def _write_now(
-    kind: OutputFormat,
+def _write_file(
+    output_format: OutputFormat,
     records: Iterable[Any],
     path: StrPath,
     schema: Any,
     options: StorageOptions | None,
 ) -> dict[str, Any]:
     name = normalize_url(os.fspath(path))
-    require_fitting_name(kind, name)
-    target, task = OutputGuard([name]), current_task()
-    target.refuse(task.declared if task else ())
-    token = eager_target.set(target)
+    require_fitting_name(output_format, name)
+    # Refuse to replace the running task's inputs, or any file that `records` goes on to open.
+    guard, task = OutputGuard([name]), current_task()
+    guard.refuse(task.declared if task else ())
+    token = eager_target.set(guard)
     try:
         with using_options(options):
-            return {"path": name, "count": write(kind, [Chunk(records)], name, schema).count}
+            written = write(output_format, [Chunk(records)], name, schema)
     finally:
         eager_target.reset(token)
+    return {"path": name, "count": written.count}

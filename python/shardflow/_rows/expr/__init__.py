@@ -1,1 +1,1 @@
-"""Expressions, and their evaluation on rows and on Arrow batches."""
+"""Filter expressions: their nodes, their evaluation on Arrow batches, and row-group pruning."""

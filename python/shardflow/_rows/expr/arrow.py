@@ -1,7 +1,7 @@
-"""Evaluates expressions on Arrow batches.
+"""Evaluates expressions on Arrow batches, and translates them into pyarrow's own.
 
-Arrow's kernels are used only for the types where they give what `Expr.evaluate` gives. All else,
-an overflow included, goes to `evaluate` itself.
+Arrow's kernels are used only where they give the same result as `Expr.evaluate`. For other types,
+and for values that overflow 64 bits, the batch is evaluated row by row in Python.
 """
 
 import struct
@@ -10,16 +10,18 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shardflow._rows.arrays.build import build_array
 from shardflow._rows.chunks import to_dicts
 from shardflow._rows.expr.nodes import (
+    BinaryExpr,
+    ColumnExpr,
     Expr,
-    _Binary,
-    _Column,
-    _Field,
-    _IsIn,
-    _IsNull,
-    _Literal,
-    _Not,
+    FieldExpr,
+    IsInExpr,
+    IsNullExpr,
+    LiteralExpr,
+    NotExpr,
+    referenced_columns,
 )
 
 _COMPARISONS = {
@@ -36,88 +38,91 @@ _KERNELS = _COMPARISONS | _ARITHMETIC | _LOGIC
 _NUMBERS = (pa.int64(), pa.float64())
 
 
-class _Unlike(Exception):
+class _NeedsPython(Exception):
     """Arrow's answer could differ from Python's."""
 
 
-def matching(expr: Expr, batch: Any) -> Any:
-    """Return the rows that a filter keeps."""
-    keeps = _mask(expr, batch)
+def filter_batch(batch: Any, expr: Expr) -> Any:
+    """Return the rows that the filter keeps."""
+    mask = _compute_mask(expr, batch)
     try:
-        return batch.filter(keeps)
-    except pa.ArrowNotImplementedError:  # any layout can be sliced
-        places = [place for place, kept in enumerate(keeps.to_pylist()) if kept]
-        return pa.concat_batches([batch.slice(0, 0), *(batch.slice(n, 1) for n in places)])
+        return batch.filter(mask)
+    except pa.ArrowNotImplementedError:  # `filter` lacks some layouts, such as run-end encoding
+        indices = [index for index, kept in enumerate(mask.to_pylist()) if kept]
+        return pa.concat_batches([batch.slice(0, 0), *(batch.slice(n, 1) for n in indices)])
 
 
-def _mask(expr: Expr, batch: Any) -> Any:
-    """Return an array that is true for the rows that a filter keeps."""
+def _compute_mask(expr: Expr, batch: Any) -> Any:
+    """Return an array that is true for the rows that the filter keeps."""
     try:
         found = _evaluate(expr, batch)
         if isinstance(found, pa.Array) and found.type == pa.bool_():
             return found
-    except (_Unlike, pa.ArrowException):
+    except (_NeedsPython, pa.ArrowException):  # Arrow raises for an overflow or an inexact cast
         pass
-    rows = to_dicts(batch.select(sorted({*expr._columns()} & {*batch.schema.names})))
+    rows = to_dicts(batch.select(sorted(referenced_columns(expr) & {*batch.schema.names})))
     return pa.array([bool(expr.evaluate(row)) for row in rows], pa.bool_())
 
 
 def _evaluate(expr: Expr, batch: Any) -> Any:
+    """Return the expression's value as an Arrow array or scalar, or raise `_NeedsPython`."""
     match expr:
-        case _Column(name) if name in batch.schema.names:
-            return _plain(batch.column(name))
-        case _Literal(value):
+        case ColumnExpr(name) if name in batch.schema.names:
+            return _normalize(batch.column(name))
+        case LiteralExpr(value):
             return _scalar(value)
-        case _Field(parent, name):
+        case FieldExpr(parent, name):
             outer = _evaluate(parent, batch)
-            if pa.types.is_struct(outer.type) and (place := outer.type.get_field_index(name)) >= 0:
-                return _plain(pc.struct_field(outer, [place]))
+            if pa.types.is_struct(outer.type) and (index := outer.type.get_field_index(name)) >= 0:
+                return _normalize(pc.struct_field(outer, [index]))
             if pa.types.is_map(outer.type) and outer.type.key_type == pa.string():
-                return _plain(pc.map_lookup(outer, _scalar(name).cast(pa.string()), "last"))
-        case _IsNull(operand, wanted):
-            return (pc.is_null if wanted else pc.is_valid)(_evaluate(operand, batch))
-        case _Not(operand):
+                return _normalize(pc.map_lookup(outer, _scalar(name).cast(pa.string()), "last"))
+        case IsNullExpr(operand, expects_null):
+            return (pc.is_null if expects_null else pc.is_valid)(_evaluate(operand, batch))
+        case NotExpr(operand):
             if (value := _evaluate(operand, batch)).type == pa.bool_():
                 return pc.invert(value)
-        case _IsIn(operand, values):
+        case IsInExpr(operand, values):
             value = _evaluate(operand, batch)
-            kind = {pa.int64(): int, pa.large_string(): str}.get(value.type)
-            # Arrow builds its table anew for each batch.
-            if len(values) <= len(batch) and all(type(each) is kind for each in values):
+            cls = {pa.int64(): int, pa.large_string(): str}.get(value.type)
+            # Arrow rebuilds its hash table for each batch, which a long list does not repay.
+            if len(values) <= len(batch) and all(type(each) is cls for each in values):
                 return _is_in(value, pa.array([_scalar(each) for each in values], value.type))
-        case _Binary(symbol, left, right):
-            return _combine(symbol, _evaluate(left, batch), _evaluate(right, batch))
-    raise _Unlike
+        case BinaryExpr(symbol, left, right):
+            return _apply_operator(symbol, _evaluate(left, batch), _evaluate(right, batch))
+    raise _NeedsPython
 
 
-def _combine(symbol: str, left: Any, right: Any) -> Any:
-    kinds = {left.type, right.type}
-    if kinds <= {*_NUMBERS} and symbol not in _LOGIC:
+def _apply_operator(symbol: str, left: Any, right: Any) -> Any:
+    dtypes = {left.type, right.type}
+    if dtypes <= {*_NUMBERS} and symbol not in _LOGIC:
         if symbol == "/":
             return _divide(left, right)
-        if len(kinds) > 1:  # the cast fails for an integer that no float can hold
+        if len(dtypes) > 1:  # the cast fails for an integer that no float can hold
             left, right = left.cast(pa.float64()), right.cast(pa.float64())
     elif not (
-        (kinds == {pa.large_string()} and symbol in _COMPARISONS)
-        or (kinds == {pa.bool_()} and symbol in _COMPARISONS | _LOGIC)
+        (dtypes == {pa.large_string()} and symbol in _COMPARISONS)
+        or (dtypes == {pa.bool_()} and symbol in _COMPARISONS | _LOGIC)
     ):
-        raise _Unlike
+        raise _NeedsPython
     return pc.call_function(_KERNELS[symbol], [left, right])
 
 
 def _divide(left: Any, right: Any) -> Any:
+    """Divide as floats. Division by zero gives null."""
     left, right = left.cast(pa.float64()), right.cast(pa.float64())
     null = pa.nulls(1, pa.float64())[0]
     return pc.divide(left, pc.if_else(pc.equal(right, _scalar(0.0)), null, right))
 
 
 def _is_in(value: Any, values: Any) -> Any:
+    """Like `pc.is_in`, except that a null value gives null."""
     null = pa.nulls(1, pa.bool_())[0]
     return pc.if_else(pc.is_valid(value), pc.is_in(value, value_set=values), null)
 
 
-def _plain(array: Any) -> Any:
-    """Cast to the one Arrow type that stands for each of Python's."""
+def _normalize(array: Any) -> Any:
+    """Cast all integers to int64, all floats to float64 and all text to large_string."""
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     if pa.types.is_integer(array.type):
@@ -128,44 +133,45 @@ def _plain(array: Any) -> Any:
 
 
 def _scalar(value: object) -> Any:
-    """`pa.scalar` would import pandas if it is there, which takes a third of a second."""
+    """Make an Arrow scalar by hand. `pa.scalar` imports pandas, which takes a third of a second."""
     try:
         if type(value) is str:
             text = value.encode()
-            kind, buffers = pa.large_string(), [struct.pack("qq", 0, len(text)), text]
+            dtype, buffers = pa.large_string(), [struct.pack("qq", 0, len(text)), text]
         else:
-            kinds = {bool: (pa.bool_(), "?"), int: (pa.int64(), "q"), float: (pa.float64(), "d")}
-            kind, code = kinds[type(value)]
+            layouts = {bool: (pa.bool_(), "?"), int: (pa.int64(), "q"), float: (pa.float64(), "d")}
+            dtype, code = layouts[type(value)]
             buffers = [struct.pack(code, value)]
     except (KeyError, UnicodeError, struct.error):
-        raise _Unlike from None
-    return pa.Array.from_buffers(kind, 1, [None, *map(pa.py_buffer, buffers)])[0]
+        raise _NeedsPython from None
+    return pa.Array.from_buffers(dtype, 1, [None, *map(pa.py_buffer, buffers)])[0]
 
 
-def _literals(values: list[Any]) -> Any:
-    from shardflow._rows.writers.arrays import to_array
-
-    return to_array(values, "literal")
+def _literal_array(values: list[Any]) -> Any:
+    return build_array(values, "literal")
 
 
-def as_expression(expr: Expr) -> Any:
+def to_compute_expression(expr: Expr) -> Any:
+    """Return the equivalent `pyarrow.compute.Expression`."""
     match expr:
-        case _Column(name):
+        case ColumnExpr(name):
             return pc.field(name)
-        case _Literal(value):
-            return pc.scalar(_literals([value])[0])
-        case _Field(parent, name):
-            return pc.struct_field(as_expression(parent), [name])
-        case _IsNull(operand, wanted):
-            return (pc.is_null if wanted else pc.is_valid)(as_expression(operand))
-        case _Not(operand):
-            return ~as_expression(operand)
-        case _IsIn(operand, values):
-            known = _literals([value for value in values if value is not None and value == value])
-            found = _is_in(as_expression(operand), known)
+        case LiteralExpr(value):
+            return pc.scalar(_literal_array([value])[0])
+        case FieldExpr(parent, name):
+            return pc.struct_field(to_compute_expression(parent), [name])
+        case IsNullExpr(operand, expects_null):
+            return (pc.is_null if expects_null else pc.is_valid)(to_compute_expression(operand))
+        case NotExpr(operand):
+            return ~to_compute_expression(operand)
+        case IsInExpr(operand, values):
+            # A null or a NaN equals nothing, but Arrow would match them.
+            matchable = [value for value in values if value is not None and value == value]
+            found = _is_in(to_compute_expression(operand), _literal_array(matchable))
             return found | pc.scalar(pa.scalar(None, pa.bool_())) if None in values else found
-        case _Binary("/", left, right):
-            return _divide(as_expression(left), as_expression(right))
-        case _Binary(symbol, left, right):
-            return getattr(pc, _KERNELS[symbol])(as_expression(left), as_expression(right))
+        case BinaryExpr("/", left, right):
+            return _divide(to_compute_expression(left), to_compute_expression(right))
+        case BinaryExpr(symbol, left, right):
+            kernel = getattr(pc, _KERNELS[symbol])
+            return kernel(to_compute_expression(left), to_compute_expression(right))
     raise TypeError(f"not an expression: {expr!r}")

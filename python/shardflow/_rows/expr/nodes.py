@@ -1,50 +1,60 @@
-"""Expressions over a record's columns, with one meaning in every format.
+"""The nodes of an expression tree, and their value for one record.
 
-`evaluate` defines that meaning. A missing key is null, and null follows SQL's three-valued logic.
+`evaluate` defines what an expression means in every format, and `expr.arrow` must agree with it.
+A missing key is null, and null follows SQL's three-valued logic.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from shardflow._rows.values import nanoseconds
-from shardflow._rows.values.python import plain
+from shardflow._rows.values.python import to_python
+from shardflow._rows.values.types import add, subtract
 
 
-class Expr:
-    """Made by `col` and `lit`, and combined with comparisons, `+ - * /` and `& | ~`."""
+class Expr(ABC):
+    """An expression over a record's columns.
 
+    Start with `col` or `lit`, and combine them with comparisons, `+ - * /` and `& | ~`.
+    """
+
+    @abstractmethod
     def evaluate(self, record: Mapping[str, Any]) -> Any:
-        """Return the value for one record. None is null."""
-        raise NotImplementedError
+        """Return the value for one record. None stands for null."""
 
     def is_null(self) -> "Expr":
-        return _IsNull(self, True)
+        return IsNullExpr(self, True)
 
     def is_not_null(self) -> "Expr":
-        return _IsNull(self, False)
+        return IsNullExpr(self, False)
 
     def is_in(self, values: Iterable[Any]) -> "Expr":
-        """As in SQL, it is null for a null, and for no match where the values hold a null."""
+        """Test whether the value is one of `values`.
+
+        As in SQL, the result is null if the value is null, or if nothing matches and `values`
+        holds a null.
+        """
         if isinstance(values, str | bytes):
             raise TypeError("is_in takes a list of values, not one string")
         if isinstance(values, Expr):
             raise TypeError(f"is_in takes a list of values, not {values!r}")
-        listed = plain(tuple(plain(values)))
-        if any(issubclass(kind, Expr) for kind in set(map(type, listed))):
+        listed = to_python(tuple(to_python(values)))
+        if any(issubclass(cls, Expr) for cls in set(map(type, listed))):
             raise TypeError("is_in takes plain values, not expressions")
+        # A set's order varies between runs, but an expression's repr and digest must not.
         is_unordered = isinstance(values, set | frozenset)
-        return _IsIn(self, tuple(sorted(listed, key=repr)) if is_unordered else listed)
+        return IsInExpr(self, tuple(sorted(listed, key=repr)) if is_unordered else listed)
 
     def __getitem__(self, name: str) -> "Expr":
-        """A field of a nested record, or a map's value for that key, or null."""
+        """Refer to a field of a nested record or to a key of a map. A missing one is null."""
         if not isinstance(name, str):
             raise TypeError(f"a field's name must be text, not {name!r}")
-        return _Field(self, name)
+        return FieldExpr(self, name)
 
     def __invert__(self) -> "Expr":
-        return _Not(self)
+        return NotExpr(self)
 
     def __eq__(self, other: object) -> "Expr":  # type: ignore[override]
         return _binary("==", self, other)
@@ -104,9 +114,9 @@ class Expr:
         return hash(repr(self))
 
     def __bool__(self) -> bool:
-        # Sets and dicts ask this of two keys with one hash.
+        # Sets and dicts evaluate `bool(a == b)` for keys with equal hashes, so that must work.
         if (
-            isinstance(self, _Binary)
+            isinstance(self, BinaryExpr)
             and self.symbol == "=="
             and repr(self.left) == repr(self.right)
         ):
@@ -116,15 +126,9 @@ class Expr:
             "`and`, `or` and `not`, is_in for `in`, and two comparisons for a < b < c"
         )
 
-    def _columns(self) -> Iterator[str]:
-        """Yield the names of the top-level columns that it reads."""
-        for part in (getattr(self, each.name) for each in fields(self)):  # type: ignore[arg-type]
-            if isinstance(part, Expr):
-                yield from part._columns()
-
 
 @dataclass(frozen=True, eq=False)
-class _Column(Expr):
+class ColumnExpr(Expr):
     name: str
 
     def evaluate(self, record: Mapping[str, Any]) -> Any:
@@ -136,12 +140,9 @@ class _Column(Expr):
     def __repr__(self) -> str:
         return f"col({self.name!r})"
 
-    def _columns(self) -> Iterator[str]:
-        yield self.name
-
 
 @dataclass(frozen=True, eq=False)
-class _Literal(Expr):
+class LiteralExpr(Expr):
     value: Any
 
     def evaluate(self, record: Mapping[str, Any]) -> Any:
@@ -152,7 +153,7 @@ class _Literal(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class _Field(Expr):
+class FieldExpr(Expr):
     parent: Expr
     name: str
 
@@ -165,7 +166,7 @@ class _Field(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class _Binary(Expr):
+class BinaryExpr(Expr):
     symbol: str
     left: Expr
     right: Expr
@@ -174,10 +175,11 @@ class _Binary(Expr):
         left, right = self.left.evaluate(record), self.right.evaluate(record)
         try:
             if self.symbol in "&|":
+                # One true side decides `|`, and one false side `&`, even if the other is null.
                 decisive = self.symbol == "|"
-                sides = (_truth(left), _truth(right))
+                sides = (_as_bool(left), _as_bool(right))
                 return decisive if decisive in sides else None if None in sides else not decisive
-            return None if left is None or right is None else _OPERATORS[self.symbol](left, right)
+            return None if left is None or right is None else OPERATORS[self.symbol](left, right)
         except TypeError:
             raise TypeError(
                 f"{self!r} cannot be applied to {left!r:.40} and {right!r:.40}"
@@ -188,11 +190,11 @@ class _Binary(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class _Not(Expr):
+class NotExpr(Expr):
     operand: Expr
 
     def evaluate(self, record: Mapping[str, Any]) -> Any:
-        value = _truth(self.operand.evaluate(record))
+        value = _as_bool(self.operand.evaluate(record))
         return None if value is None else not value
 
     def __repr__(self) -> str:
@@ -200,82 +202,85 @@ class _Not(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class _IsNull(Expr):
+class IsNullExpr(Expr):
     operand: Expr
-    wanted: bool
+    expects_null: bool
 
     def evaluate(self, record: Mapping[str, Any]) -> Any:
-        return (self.operand.evaluate(record) is None) is self.wanted
+        return (self.operand.evaluate(record) is None) is self.expects_null
 
     def __repr__(self) -> str:
-        return f"{_grouped(self.operand)}.{'is_null' if self.wanted else 'is_not_null'}()"
+        method = "is_null" if self.expects_null else "is_not_null"
+        return f"{_parenthesize(self.operand)}.{method}()"
 
 
 @dataclass(frozen=True, eq=False)
-class _IsIn(Expr):
+class IsInExpr(Expr):
     operand: Expr
     values: tuple[Any, ...]
-    _set: frozenset[Any] | tuple[Any, ...] = field(init=False)
+    # The values as a set, if they can be hashed.
+    _lookup: frozenset[Any] | tuple[Any, ...] = field(init=False)
 
     def __post_init__(self) -> None:
-        # NaN equals nothing, though `in` would find the very same object.
+        # NaN equals nothing, but `in` would match it by identity, so it is left out.
         values = tuple(value for value in self.values if value == value)
         try:
-            object.__setattr__(self, "_set", frozenset(values))
+            object.__setattr__(self, "_lookup", frozenset(values))
         except TypeError:
-            object.__setattr__(self, "_set", values)
+            object.__setattr__(self, "_lookup", values)
 
     def evaluate(self, record: Mapping[str, Any]) -> Any:
         value = self.operand.evaluate(record)
         if value is None:
             return None
-        found = value in (self.values if isinstance(value, list | dict) else self._set)
-        return found or (None if None in self._set else False)
+        found = value in (self.values if isinstance(value, list | dict) else self._lookup)
+        return found or (None if None in self._lookup else False)
 
     def __repr__(self) -> str:
-        return f"{_grouped(self.operand)}.is_in({list(self.values)!r})"
+        return f"{_parenthesize(self.operand)}.is_in({list(self.values)!r})"
 
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
     "<=": operator.le,
     ">": operator.gt,
     ">=": operator.ge,
-    "+": nanoseconds.add,
-    "-": nanoseconds.subtract,
+    "+": add,
+    "-": subtract,
     "*": operator.mul,
     "/": lambda left, right: None if right == 0 else left / right,
 }
 
 
-def _truth(value: Any) -> bool | None:
+def _as_bool(value: Any) -> bool | None:
     return None if value is None else bool(value)
 
 
-def _grouped(expr: Expr) -> str:
-    return f"({expr!r})" if isinstance(expr, _Not) else repr(expr)
+def _parenthesize(expr: Expr) -> str:
+    return f"({expr!r})" if isinstance(expr, NotExpr) else repr(expr)
 
 
 def _binary(symbol: str, left: object, right: object) -> Expr:
-    return _Binary(symbol, lit(left), lit(right))
+    return BinaryExpr(symbol, lit(left), lit(right))
 
 
 def col(name: str) -> Expr:
-    """A top-level column. A dot is part of the name: `col("a")["b"]` reaches inside."""
+    """Refer to a top-level column. A dot is part of the name; `col("a")["b"]` is a nested field."""
     if not isinstance(name, str):
         raise TypeError(f"a column's name must be text, not {name!r}")
-    return _Column(name)
+    return ColumnExpr(name)
 
 
 def lit(value: Any) -> Expr:
-    """A constant. One of NumPy, Arrow or pandas becomes the Python value that a reader gives."""
-    return value if isinstance(value, Expr) else _Literal(plain(value))
+    """Make a constant. A NumPy, Arrow or pandas value is converted as a reader would."""
+    return value if isinstance(value, Expr) else LiteralExpr(to_python(value))
 
 
-def to_pyarrow_expr(expr: Expr) -> Any:
-    """Return a `pyarrow.compute.Expression`. Unlike ours, it fails on a missing column or a map."""
-    from shardflow._rows.expr.arrow import as_expression
-
-    return as_expression(expr)
+def referenced_columns(expr: Expr) -> set[str]:
+    """Return the names of the top-level columns that the expression reads."""
+    if isinstance(expr, ColumnExpr):
+        return {expr.name}
+    children = (part for part in vars(expr).values() if isinstance(part, Expr))
+    return set().union(*map(referenced_columns, children))

@@ -1,12 +1,17 @@
-"""From a path or a spec to exactly the records that it asks for."""
+"""Loads exactly the rows and columns that an `InputFileSpec` asks for.
+
+A reader may give more than its hints ask for, so the spec's filter and columns are applied here.
+"""
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from shardflow._arguments import require_choice
-from shardflow._rows.chunks import Rows, filter_by_expr, select_columns
-from shardflow._rows.readers.opening import read_chunks
+from shardflow._rows.chunks import Rows, to_items
+from shardflow._rows.operations import filter_by_expr, select_columns
+from shardflow._rows.readers.registry import read_chunks
 from shardflow._rows.readers.request import (
     NO_HINTS,
     Format,
@@ -22,6 +27,7 @@ InputFile = StrPath | InputFileSpec
 
 
 def as_spec(source: object) -> InputFileSpec | None:
+    """Return the spec for a path or a spec, and None for anything else."""
     if isinstance(source, str | os.PathLike):
         return InputFileSpec(os.fspath(source))
     return source if isinstance(source, InputFileSpec) else None
@@ -29,8 +35,11 @@ def as_spec(source: object) -> InputFileSpec | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Loader:
+    """The options of a load step, which apply to each of its files. See `ReadRequest`."""
+
     format: Format = "auto"
     on_error: OnError = "raise"
+    # None means as the manifest says, or True if there is no manifest.
     header: bool | None = None
     whole_groups: bool = False
     keeps_place: bool = False
@@ -41,6 +50,7 @@ class Loader:
         require_choice("on_error", self.on_error, OnError)
 
     def request(self, spec: InputFileSpec) -> ReadRequest:
+        """Combine these options, the spec, and what the task's manifest says of the file."""
         task = current_task()
         indexed = (task and task.indexed.get(spec.path)) or ManifestEntry(header=True, rows=None)
         return ReadRequest(
@@ -48,7 +58,7 @@ class Loader:
             format=spec.format if self.format == "auto" else self.format,
             start=spec.row_start or 0,
             stop=spec.row_end,
-            hints=self._hints_through(spec),
+            hints=self._hints_for(spec),
             header=indexed.header if self.header is None else self.header,
             on_error=self.on_error,
             whole_groups=self.whole_groups,
@@ -62,6 +72,11 @@ class Loader:
                 rows = filter_by_expr(rows, spec.filter_expr)
             yield rows if spec.columns is None else select_columns(rows, spec.columns)
 
-    def _hints_through(self, spec: InputFileSpec) -> ReadHints:
+    def load_records(self, spec: InputFileSpec) -> Iterator[Any]:
+        """Yield the rows one at a time, as Python objects."""
+        for rows in replace(self, hints=ReadHints(needs_arrow=False)).load(spec):
+            yield from to_items(rows, spec.path)
+
+    def _hints_for(self, spec: InputFileSpec) -> ReadHints:
         hints = self.hints if spec.columns is None else self.hints.before_select(spec.columns)
         return hints if spec.filter_expr is None else hints.before_filter(spec.filter_expr)

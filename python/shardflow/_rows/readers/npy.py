@@ -1,4 +1,4 @@
-"""NumPy's `.npy`. A record is one index of the first axis."""
+"""Reads NumPy's `.npy` files. Each index along the first axis is one record."""
 
 import math
 from collections.abc import Iterator
@@ -8,19 +8,21 @@ import numpy as np
 from numpy.lib import format as npy
 
 from shardflow._rows.chunks import Rows
-from shardflow._rows.readers.opening import OpenShard
+from shardflow._rows.readers.shard import OpenShard
 from shardflow._rows.values.python import from_numpy
 
-_BLOCK = 256 << 10
-_LONGEST_HEADER = 4 << 20
+# Bounds how much of the array becomes Python objects at one time.
+_BLOCK_BYTES = 256 << 10
+# NumPy's default of 10,000 bytes would refuse a structured type with many fields.
+_MAX_HEADER_BYTES = 4 << 20
 
 
-def read_array(shard: OpenShard) -> Iterator[Rows]:
+def read_npy(shard: OpenShard) -> Iterator[Rows]:
     request, stream = shard.request, shard.stream
-    with shard.blaming(ValueError):
+    with shard.translating_errors(ValueError):
         major, _ = npy.read_magic(stream)
         read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(stream, max_header_size=_LONGEST_HEADER)
+        shape, is_fortran, dtype = read_header(stream, max_header_size=_MAX_HEADER_BYTES)
         if dtype.hasobject:
             raise request.fault("it holds pickled objects, and loading them could run any code")
         if not shape:
@@ -30,30 +32,29 @@ def read_array(shard: OpenShard) -> Iterator[Rows]:
             name.encode("latin-1").decode() if major == 3 else name for name in dtype.names or ()
         ]
         total, row_bytes = shape[0], dtype.itemsize * math.prod(shape[1:])
-        # In Fortran's order, each row is spread over the whole file.
-        step = max(1, total if is_fortran else _BLOCK // max(1, row_bytes))
+        # In Fortran order each row is spread over the whole file, so it is read all at once.
+        step = max(1, total if is_fortran else _BLOCK_BYTES // max(1, row_bytes))
         for first in range(0, total, step):
             if request.is_done(first):
                 return
             count = min(step, total - first)
-            data = b"".join(_pieces(shard, count * row_bytes))
+            data = b"".join(_read_in_pieces(shard, count * row_bytes))
             if wanted := request.overlap(first, count):
-                block = np.frombuffer(data, dtype).reshape(
-                    count, *shape[1:], order="CF"[is_fortran]
-                )
-                yield from _records(block[wanted.start : wanted.stop], names)
+                flat = np.frombuffer(data, dtype)
+                block = flat.reshape(count, *shape[1:], order="F" if is_fortran else "C")
+                yield from _to_records(block[wanted.start : wanted.stop], names)
     shard.finish(total)
 
 
-def _pieces(shard: OpenShard, size: int) -> Iterator[bytes]:
-    """A damaged header may claim more than there is memory for."""
-    while size and (piece := shard.stream.read(min(size, 64 * _BLOCK))):
+def _read_in_pieces(shard: OpenShard, size: int) -> Iterator[bytes]:
+    """Never ask for `size` bytes at once, since a damaged header may claim any number."""
+    while size and (piece := shard.stream.read(min(size, 64 * _BLOCK_BYTES))):
         size -= len(piece)
         yield piece
 
 
-def _records(block: Any, names: list[str]) -> Iterator[Rows]:
-    step = max(1, _BLOCK * len(block) // max(1, block.nbytes))
+def _to_records(block: Any, names: list[str]) -> Iterator[Rows]:
+    step = max(1, _BLOCK_BYTES * len(block) // max(1, block.nbytes))
     for part in (block[start : start + step] for start in range(0, len(block), step)):
         columns = [part[name] for name in block.dtype.names] if names else [part]
         rows = zip(*map(from_numpy, columns), strict=True)

@@ -1,13 +1,13 @@
-"""Parquet through pyarrow, a row group at a time."""
+"""Reads Parquet with pyarrow, one row group at a time. `parquet` says when this reader is used."""
 
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardflow._rows.chunks import Rows
-from shardflow._rows.expr.pruning import Bounds, may_match
+from shardflow._rows.expr.pruning import ColumnStats, may_match
 from shardflow._rows.readers.arrow import (
     ARROW_ERRORS,
     BATCH_BYTES,
@@ -16,18 +16,22 @@ from shardflow._rows.readers.arrow import (
     wanted_columns,
     without_views,
 )
-from shardflow._rows.readers.opening import PARQUET, OpenShard, open_shard
 from shardflow._rows.readers.request import ReadRequest
-from shardflow._rows.values.arrow_types import within
+from shardflow._rows.readers.shard import PARQUET, OpenShard, open_shard
+from shardflow._rows.values.arrow_types import walk_type
+from shardflow._storage.urls import is_url
 
+# Encoded values may be far larger in memory than the footer says, so batches start small, and grow
+# as long as they stay near `BATCH_BYTES`.
 _FIRST_BATCH_ROWS = 16
-_MOST_BATCH_ROWS = 8192
+_MAX_BATCH_ROWS = 8192
 
 
-def _open(request: ReadRequest, file: IO[bytes], int96_unit: str = "us") -> Any:
-    check_footer_size(request, file, "Parquet", b"PAR1")
-    # With a buffer, pages are read as they are needed. From a store, a row group's columns are.
-    is_remote = hasattr(file, "failure")
+def _open_parquet(shard: OpenShard, file: IO[bytes], int96_unit: str = "us") -> Any:
+    """`file` is the shard's own, or a local copy of it that is decompressed."""
+    check_footer_size(shard.request, file, "Parquet", b"PAR1")
+    # A local file is read page by page. From a store, a row group's columns are fetched together.
+    is_remote = file is shard.file and is_url(shard.request.path)
     return pq.ParquetFile(
         file,
         buffer_size=0 if is_remote else BATCH_BYTES,
@@ -37,68 +41,73 @@ def _open(request: ReadRequest, file: IO[bytes], int96_unit: str = "us") -> Any:
     )
 
 
-def _groups(request: ReadRequest, parquet: Any) -> list[Any]:
-    """pyarrow trusts a row group's count, and would leave out the rows beyond it."""
+def _checked_row_groups(request: ReadRequest, parquet: Any) -> list[Any]:
+    """Return the row groups' metadata, after checking their row counts.
+
+    pyarrow trusts the counts, and would silently leave out the rows beyond one that is too low.
+    """
     groups = [parquet.metadata.row_group(n) for n in range(parquet.num_row_groups)]
     leaves = map(parquet.schema.column, range(parquet.metadata.num_columns))
     flat = next((n for n, leaf in enumerate(leaves) if not leaf.max_repetition_level), None)
-    for number, group in enumerate(groups):
+    for index, group in enumerate(groups):
         if group.num_rows < 0 or (
             flat is not None and group.column(flat).num_values != group.num_rows
         ):
             raise request.fault(
-                f"the footer is damaged: row group {number} does not have {group.num_rows:,} rows"
+                f"the footer is damaged: row group {index} does not have {group.num_rows:,} rows"
             )
-    # Lists must be read to be counted. The footer's total is wrong in some sound files.
+    # If every column is a list, only the file's total is left to compare with. That total is wrong
+    # in some valid files, so on a mismatch the rows are counted by reading a column.
     total = sum(group.num_rows for group in groups)
-    is_doubtful = flat is None and total != parquet.metadata.num_rows
-    if is_doubtful and (held := parquet.reader.scan_contents([0])) != total:
-        raise request.fault(f"the footer is damaged: it counts {total:,} of {held:,} rows")
+    needs_count = flat is None and total != parquet.metadata.num_rows
+    if needs_count and (actual := parquet.reader.scan_contents([0])) != total:
+        raise request.fault(f"the footer is damaged: it counts {total:,} of {actual:,} rows")
     return groups
 
 
 def read_with_arrow(shard: OpenShard) -> Iterator[Rows]:
     request = shard.request
-    with shard.seekable() as file, shard.blaming(*ARROW_ERRORS):
-        parquet = _open(request, file)
-        schema, groups = parquet.schema_arrow, _groups(request, parquet)
+    with shard.seekable() as file, shard.translating_errors(*ARROW_ERRORS):
+        parquet = _open_parquet(shard, file)
+        schema, groups = parquet.schema_arrow, _checked_row_groups(request, parquet)
         request.check_total(sum(group.num_rows for group in groups))
         columns = wanted_columns(request, schema)
         leaves = _prunable_leaves(parquet) if request.hints.filters else {}
-        reader = _GroupReader(request, file, parquet, columns)
+        reader = _RowGroupReader(shard, file, parquet, columns)
         if not request.whole_groups:
             yield without_views(empty_batch(schema).select(columns))
         first = 0
-        for number, group in enumerate(groups):
+        for index, group in enumerate(groups):
             wanted = request.overlap(first, group.num_rows)
             first += group.num_rows
             if wanted and _may_match(request, group, leaves):
-                yield from reader.read(number, wanted)
+                yield from reader.read(index, wanted)
 
 
-class _GroupReader:
-    def __init__(
-        self, request: ReadRequest, file: IO[bytes], parquet: Any, columns: list[str]
-    ) -> None:
-        self._request, self._parquet, self._columns = request, parquet, columns
-        kinds = {field.name: field.type for field in parquet.schema_arrow}
-        # Each batch has the whole of a dictionary, however few its rows.
-        self._measured = [
-            name for name in columns if not any(map(pa.types.is_dictionary, within(kinds[name])))
+class _RowGroupReader:
+    """Reads row groups as batches, whose size it adapts to the rows that it has seen."""
+
+    def __init__(self, shard: OpenShard, file: IO[bytes], parquet: Any, columns: list[str]) -> None:
+        self._request, self._parquet, self._columns = shard.request, parquet, columns
+        dtypes = {field.name: field.type for field in parquet.schema_arrow}
+        # A batch holds the whole of a dictionary however few its rows, so those are not measured.
+        self._sized_columns = [
+            name
+            for name in columns
+            if not any(map(pa.types.is_dictionary, walk_type(dtypes[name])))
         ]
-        # Packed values may be far larger in memory than the footer says, so batches start small.
-        self._room = _FIRST_BATCH_ROWS
-        old = {
+        self._batch_rows = _FIRST_BATCH_ROWS
+        int96 = {
             path[0]
             for leaf, path in enumerate(parquet.reader.column_paths)
             if parquet.schema.column(leaf).physical_type == "INT96"
         }
-        self._int96 = [name for name in columns if name in old]
-        self._in_nanos = _open(request, file, "ns") if self._int96 else None
+        self._int96_columns = [name for name in columns if name in int96]
+        self._nano_file = _open_parquet(shard, file, "ns") if self._int96_columns else None
 
-    def read(self, number: int, wanted: range) -> Iterator[Rows]:
-        group, position = self._parquet.metadata.row_group(number), 0
-        for batch in self._batches(number, group):
+    def read(self, index: int, wanted: range) -> Iterator[Rows]:
+        group, position = self._parquet.metadata.row_group(index), 0
+        for batch in self._batches(index, group):
             start = max(0, wanted.start - position)
             stop = min(batch.num_rows, wanted.stop - position)
             position += batch.num_rows
@@ -108,80 +117,93 @@ class _GroupReader:
             if position >= wanted.stop:
                 return
         raise self._request.fault(
-            f"row group {number} holds {position:,} of its {group.num_rows:,} rows"
+            f"row group {index} holds {position:,} of its {group.num_rows:,} rows"
         )
 
-    def _batches(self, number: int, group: Any) -> Iterator[Any]:
+    def _batches(self, index: int, group: Any) -> Iterator[Any]:
         parquet, columns, is_whole = self._parquet, self._columns, self._request.whole_groups
-        fitting = max(1, group.num_rows * BATCH_BYTES // max(1, group.total_byte_size))
-        size = group.num_rows if is_whole else min(fitting, self._room)
-        # A name with a dot also picks a nested column of that path, so they are picked again.
+        footer_estimate = max(1, group.num_rows * BATCH_BYTES // max(1, group.total_byte_size))
+        size = group.num_rows if is_whole else min(footer_estimate, self._batch_rows)
+        # To pyarrow a name with a dot also means a nested column, so each batch is selected again.
         named = None if columns == parquet.schema_arrow.names else columns
-        twins = self._in_nanos and self._in_nanos.iter_batches(size, [number], self._int96, False)
-        for batch in parquet.iter_batches(size, [number], named, use_threads=False):
+        nano_batches = self._nano_file and self._nano_file.iter_batches(
+            size, [index], self._int96_columns, use_threads=False
+        )
+        for batch in parquet.iter_batches(size, [index], named, use_threads=False):
             batch = batch.select(columns)
-            held = batch.select(self._measured).get_total_buffer_size()
-            room = batch.num_rows * 2 * BATCH_BYTES // max(1, held)
-            self._room = max(1, min(room, 32 * self._room, _MOST_BATCH_ROWS))
-            yield self._with_nanos(batch, next(twins)) if twins else batch
-            for each in filter(None, [parquet, self._in_nanos]):
-                each.reader.set_batch_size(size if is_whole else min(fitting, self._room))
+            self._adapt_batch_rows(batch)
+            yield self._with_nanos(batch, next(nano_batches)) if nano_batches else batch
+            if not is_whole:
+                size = min(footer_estimate, self._batch_rows)
+            for each in filter(None, [parquet, self._nano_file]):
+                each.reader.set_batch_size(size)
 
-    def _with_nanos(self, batch: Any, twin: Any) -> Any:
-        """INT96 is read twice: in microseconds it may be rounded, and in nanoseconds wrap round."""
-        for name in self._int96:
-            coarse, fine = batch.column(name), twin.column(name)
-            if not _same(coarse.cast(fine.type, safe=False), fine):
+    def _adapt_batch_rows(self, batch: Any) -> None:
+        batch_bytes = batch.select(self._sized_columns).get_total_buffer_size()
+        rows_that_fit = batch.num_rows * 2 * BATCH_BYTES // max(1, batch_bytes)
+        self._batch_rows = max(1, min(rows_that_fit, 32 * self._batch_rows, _MAX_BATCH_ROWS))
+
+    def _with_nanos(self, batch: Any, nano_batch: Any) -> Any:
+        """Take an INT96 column from `nano_batch` if it has nanoseconds.
+
+        Such timestamps are read in both units, because as microseconds they may be rounded, and as
+        nanoseconds they may overflow.
+        """
+        for name in self._int96_columns:
+            micros, nanos = batch.column(name), nano_batch.column(name)
+            if not _timestamps_equal(micros.cast(nanos.type, safe=False), nanos):
                 try:
-                    coarse.cast(fine.type)
+                    micros.cast(nanos.type)
                 except pa.ArrowInvalid:
                     raise self._request.fault(
                         f"the column {name!r} has nanoseconds and years outside 1677 to 2262, "
                         "and no timestamp holds both; leave it out"
                     ) from None
-                batch = batch.set_column(self._columns.index(name), twin.field(name), fine)
+                batch = batch.set_column(self._columns.index(name), nano_batch.field(name), nanos)
         return batch
 
 
-def _same(left: Any, right: Any) -> bool:
-    """`equals` alone would be put off by a NaN in a nested column."""
+def _timestamps_equal(left: Any, right: Any) -> bool:
+    """Compare only the timestamps in two arrays, since a NaN beside them would fail `equals`."""
     if pa.types.is_struct(left.type):
-        return all(map(_same, left.flatten(), right.flatten()))
+        return all(map(_timestamps_equal, left.flatten(), right.flatten()))
     if left.type.num_fields:
-        return _same(left.values, right.values)
+        return _timestamps_equal(left.values, right.values)
     return not pa.types.is_timestamp(left.type) or left.equals(right)
 
 
 def _prunable_leaves(parquet: Any) -> dict[str, int]:
-    """Return the place of each top-level column whose statistics are of its own Python type."""
-    kinds = (pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.large_string())
-    plain = {f.name for f in parquet.schema_arrow if f.type in kinds or pa.types.is_integer(f.type)}
+    """Return the leaf index of each top-level column whose statistics a filter can be tested on."""
+    dtypes = (pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.large_string())
+    plain = {
+        f.name for f in parquet.schema_arrow if f.type in dtypes or pa.types.is_integer(f.type)
+    }
     paths = parquet.reader.column_paths
     return {path[0]: leaf for leaf, path in enumerate(paths) if len(path) == 1 and path[0] in plain}
 
 
 def _may_match(request: ReadRequest, group: Any, leaves: dict[str, int]) -> bool:
-    def bounds_of(name: str) -> Bounds | None:
+    def stats_of(name: str) -> ColumnStats | None:
         known = group.column(leaves[name]).statistics if name in leaves else None
         if known is None:
             return None
         try:
             low, high = (known.min, known.max) if known.has_min_max else (None, None)
-        except UnicodeDecodeError:  # cut short in the middle of a letter
+        except UnicodeDecodeError:  # the writer truncated them in the middle of a character
             low = high = None
         nulls = known.null_count if known.has_null_count else None
-        return Bounds(low, high, nulls != 0, nulls != group.num_rows)
+        return ColumnStats(low, high, nulls != 0, nulls != group.num_rows)
 
-    return all(may_match(expr, bounds_of) for expr in request.hints.filters)
+    return all(may_match(expr, stats_of) for expr in request.hints.filters)
 
 
 def split_points(request: ReadRequest, target: int) -> list[int]:
-    """Return the rows at which to cut, so that no part passes `target` unless it is one group."""
+    """Return the rows to split at, so that each part is one row group or at most `target` bytes."""
     with open_shard(request) as shard:
         if shard.native.media_type != PARQUET or shard.native.compression:
             return []
-        with shard.blaming(*ARROW_ERRORS):
-            groups = _groups(request, _open(request, shard.file))
+        with shard.translating_errors(*ARROW_ERRORS):
+            groups = _checked_row_groups(request, _open_parquet(shard, shard.file))
     points, first, size = [], 0, 0
     for group in groups:
         if request.overlap(first, group.num_rows):
@@ -193,12 +215,18 @@ def split_points(request: ReadRequest, target: int) -> list[int]:
     return points
 
 
-def group_ends(shard: OpenShard) -> list[tuple[int, int]]:
-    """Return the rows and the stored bytes up to the end of each row group."""
+class RowGroupEnd(NamedTuple):
+    """The rows and the stored bytes from the start of a file to the end of a row group."""
+
+    rows: int
+    size: int
+
+
+def group_ends(shard: OpenShard) -> list[RowGroupEnd]:
     ends, rows, size = [], 0, 0
-    with shard.blaming(*ARROW_ERRORS):
-        for group in _groups(shard.request, _open(shard.request, shard.file)):
+    with shard.translating_errors(*ARROW_ERRORS):
+        for group in _checked_row_groups(shard.request, _open_parquet(shard, shard.file)):
             rows += group.num_rows
             size += sum(group.column(n).total_compressed_size for n in range(group.num_columns))
-            ends.append((rows, size))
+            ends.append(RowGroupEnd(rows, size))
     return ends

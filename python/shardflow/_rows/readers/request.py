@@ -1,4 +1,4 @@
-"""What is asked of a reader."""
+"""Describes what a reader is asked for: the file, the range of rows, and how they will be used."""
 
 import os
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from shardflow._arguments import column_names, require_choice
-from shardflow._rows.expr.nodes import Expr
+from shardflow._rows.expr.nodes import Expr, referenced_columns
 from shardflow._storage.urls import normalize_url
 from shardflow.errors import FormatError, InputError
 
@@ -18,7 +18,7 @@ OnError = Literal["raise", "skip"]
 
 @dataclass(frozen=True, eq=False)
 class InputFileSpec:
-    """A file, or part of one. The rows are counted first, then filtered, then projected."""
+    """A file, or part of one. The range of rows applies first, then the filter, then `columns`."""
 
     path: str
     format: Format = "auto"
@@ -43,66 +43,81 @@ class InputFileSpec:
         return hash(self._key())
 
     def _key(self) -> tuple[str, ...]:
-        # `==` on an expression makes another expression.
+        # The fields are compared as text, because `==` on an expression makes another expression.
         return tuple(repr(getattr(self, each.name)) for each in fields(self))
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadHints:
-    """What later steps will use. A reader may give more, as those steps still run."""
+    """What the steps after a reader will use, so that it can skip the rest.
 
+    A reader may ignore the hints, because those steps still run. Hints are built by walking a plan
+    backwards: each `before_*` method takes the hints after a step to the hints before it.
+    """
+
+    # None means all columns.
     columns: frozenset[str] | None = None
+    # A row that fails any of these will be dropped.
     filters: tuple[Expr, ...] = ()
     # False if the rows will become dicts or JSON, so that their Arrow types do not matter.
     needs_arrow: bool = True
 
     def before_filter(self, expr: Expr) -> "ReadHints":
-        columns = None if self.columns is None else self.columns.union(expr._columns())
+        columns = None if self.columns is None else self.columns.union(referenced_columns(expr))
         return replace(self, columns=columns, filters=(expr, *self.filters))
 
     def before_select(self, names: Iterable[str]) -> "ReadHints":
-        """A later filter sees a dropped column as null, whatever the file holds."""
+        """Forget the filters on dropped columns, which they see as null whatever the file holds."""
         kept = frozenset(names)
-        filters = tuple(expr for expr in self.filters if kept.issuperset(expr._columns()))
+        filters = tuple(expr for expr in self.filters if kept.issuperset(referenced_columns(expr)))
         return replace(
             self, columns=kept if self.columns is None else kept & self.columns, filters=filters
         )
 
     def before_adding(self, name: str) -> "ReadHints":
-        """The file's own column of that name is read, so that a clash is seen."""
-        filters = tuple(expr for expr in self.filters if name not in expr._columns())
+        """Ask for the file's own column of that name, if it has one, so that the clash is found."""
+        filters = tuple(expr for expr in self.filters if name not in referenced_columns(expr))
         return replace(
             self, columns=None if self.columns is None else self.columns | {name}, filters=filters
         )
 
 
 NO_HINTS = ReadHints()
-FOR_DICTS = ReadHints(needs_arrow=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadRequest:
+    """One read of the rows from `start` up to `stop` of one file."""
+
     path: str
     format: Format = "auto"
     start: int = 0
     stop: int | None = None
     hints: ReadHints = NO_HINTS
+    # Whether a CSV or TSV starts with a header row.
     header: bool = True
     on_error: OnError = "raise"
+    # Give each Parquet row group as one batch.
     whole_groups: bool = False
+    # Leave the file open at `stop`, because the next request is likely to start there.
     keeps_place: bool = False
+    # The rows in the whole file, if a plan that depends on that count has split it.
     expected_rows: int | None = None
 
     def overlap(self, first: int, count: int) -> range:
-        """Return which of `count` rows, from `first` on, are wanted, counted from 0."""
+        """Of the `count` rows that start at row `first`, return the wanted ones, counted from 0."""
         stop = count if self.stop is None else min(count, self.stop - first)
         return range(max(0, self.start - first), max(0, stop))
 
     def is_done(self, position: int) -> bool:
-        """The last of a plan's cuts reads on, to see that no rows are left out."""
+        """Return whether a reader that has come to this row can stop.
+
+        The last range of a file reads on to the end, to check that no rows come after it.
+        """
         return self.stop is not None and self.stop != self.expected_rows and position >= self.stop
 
     def check_total(self, rows: int) -> None:
+        """Raise if the file does not have the expected number of rows."""
         if self.expected_rows not in (None, rows):
             raise self.fault(
                 f"it has {rows:,} rows, but the plan was cut for {self.expected_rows:,}; "
@@ -110,4 +125,5 @@ class ReadRequest:
             )
 
     def fault(self, cause: object) -> FormatError:
+        """Return an error that names the file."""
         return FormatError(f"{self.path}: {cause}")

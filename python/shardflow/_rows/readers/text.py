@@ -1,4 +1,7 @@
-"""JSON Lines, JSON arrays, text, CSV and TSV. The native reader has already cut out each record."""
+"""Reads JSON Lines, JSON arrays, plain text, CSV and TSV.
+
+Native code splits the file into records, or into cells, and this module parses each record.
+"""
 
 import json
 import sys
@@ -8,53 +11,56 @@ from typing import Any, TypeVar
 import msgspec
 
 from shardflow._rows.chunks import Rows
-from shardflow._rows.readers.opening import OpenShard, open_shard
-from shardflow._rows.task import note
+from shardflow._rows.readers.shard import OpenShard, open_shard
+from shardflow._rows.task import note, update_counter
 from shardflow._text import count_noun
-from shardflow.dataset.counters import pipeline
 
 T = TypeVar("T")
 
-SKIPPED = "shardflow/records_skipped"
-_AT_ONCE = 4096
+_SKIPPED_COUNTER = "shardflow/records_skipped"
+# Bounds how many parsed records are held at one time.
+_RECORDS_PER_CHUNK = 4096
 
 
 def read_json(shard: OpenShard) -> Iterator[Rows]:
-    # The standard parser also takes NaN and lone surrogates, and words its errors better.
-    return _read(shard, msgspec.json.Decoder().decode, lambda text: json.loads(text.decode()))
+    # msgspec is faster, but only the standard parser accepts NaN and lone surrogates.
+    return _read_records(
+        shard, msgspec.json.Decoder().decode, lambda text: json.loads(text.decode())
+    )
 
 
 def read_lines(shard: OpenShard) -> Iterator[Rows]:
-    def record(line: bytes) -> dict[str, str]:
+    def to_record(line: bytes) -> dict[str, str]:
         return {"text": line.decode()}
 
-    return _read(shard, record, record)
+    return _read_records(shard, to_record, to_record)
 
 
-def read_table(shard: OpenShard) -> Iterator[Rows]:
+def read_delimited(shard: OpenShard) -> Iterator[Rows]:
+    """Read CSV or TSV. A row with more cells than the header gains columns with made-up names."""
     names: list[str] = []
 
-    def record(cells: list[bytes]) -> dict[str, str]:
+    def to_record(cells: list[bytes]) -> dict[str, str]:
         if len(cells) > len(names):
             try:
                 header = [name.decode() for name in shard.native.column_names]
             except UnicodeDecodeError:
-                raise _BadHeader from None
-            names[:] = _distinct(header + [""] * (len(cells) - len(header)))
+                raise _HeaderError from None
+            names[:] = _make_distinct(header + [""] * (len(cells) - len(header)))
         return dict(zip(names, map(bytes.decode, cells), strict=False))
 
     try:
-        yield from _read(shard, record, record)
-    except _BadHeader:
+        yield from _read_records(shard, to_record, to_record)
+    except _HeaderError:
         raise shard.request.fault("the header is not UTF-8; save the file as UTF-8") from None
 
 
-class _BadHeader(Exception):
-    """Unlike a bad record, it cannot be skipped."""
+class _HeaderError(Exception):
+    """The header is not UTF-8. This is not a `ValueError`, so that it cannot be skipped."""
 
 
-def _distinct(header: Sequence[str]) -> list[str]:
-    """Name the columns that have no name, or that of an earlier one."""
+def _make_distinct(header: Sequence[str]) -> list[str]:
+    """Add its column's number to each name that is empty or repeats an earlier one."""
     names: dict[str, None] = {}
     taken = set(header)
     for number, given in enumerate(header, 1):
@@ -65,55 +71,62 @@ def _distinct(header: Sequence[str]) -> list[str]:
     return list(names)
 
 
-def _read(
-    shard: OpenShard, fast: Callable[[Any], Any], lenient: Callable[[Any], Any]
+def _read_records(
+    shard: OpenShard, parse: Callable[[Any], Any], parse_leniently: Callable[[Any], Any]
 ) -> Iterator[Rows]:
+    """Yield lists of records.
+
+    If `parse` refuses a record, its list is parsed again with `parse_leniently`, one record at a
+    time. Only a record that both refuse is bad.
+    """
     request, native = shard.request, shard.native
     while shard.position < request.start:
-        skipped = _ask(shard, native.skip, min(sys.maxsize, request.start - shard.position))
+        skipped = _call_native(shard, native.skip, min(sys.maxsize, request.start - shard.position))
         if not skipped:
             break
         shard.position += skipped
 
-    first_fault, dropped = "", 0
+    first_error, dropped = "", 0
     while not request.is_done(shard.position):
-        wanted = len(request.overlap(shard.position, _AT_ONCE))
-        texts, lines = _ask(shard, native.take, wanted or _AT_ONCE)
+        wanted = len(request.overlap(shard.position, _RECORDS_PER_CHUNK))
+        # Records past the range are taken only to count them.
+        texts, lines = _call_native(shard, native.take, wanted or _RECORDS_PER_CHUNK)
         if not texts:
             shard.finish(shard.position)
             break
         shard.position += len(texts)
         try:
-            rows = list(map(fast, texts[:wanted]))
+            rows = list(map(parse, texts[:wanted]))
         except (msgspec.DecodeError, ValueError, RecursionError):
             rows = []
             for text, line in zip(texts[:wanted], lines, strict=False):
                 try:
-                    rows.append(lenient(text))
+                    rows.append(parse_leniently(text))
                 except (ValueError, RecursionError) as error:
+                    # In a truncated file, the truncation explains the last record best.
                     is_last = native.problem and line == lines[-1]
-                    fault = f"line {line}: {native.problem if is_last else _explain(error)}"
+                    cause = f"line {line}: {native.problem if is_last else _describe_error(error)}"
                     if request.on_error == "raise":
                         yield rows
-                        raise request.fault(fault) from None
-                    first_fault, dropped = first_fault or fault, dropped + 1
-                    pipeline.update_counter(SKIPPED)
+                        raise request.fault(cause) from None
+                    first_error, dropped = first_error or cause, dropped + 1
+                    update_counter(_SKIPPED_COUNTER)
         yield rows
     if dropped:
-        note(
-            f"{request.path}: skipped {count_noun(dropped, 'bad record')}, the first at {first_fault}"
-        )
+        records = count_noun(dropped, "bad record")
+        note(f"{request.path}: skipped {records}, the first at {first_error}")
 
 
-def _ask(shard: OpenShard, method: Callable[[int], T | None], most: int) -> T:
-    while (answer := method(most)) is None:
-        # Whether a TSV's quotes are text depends on all of it.
+def _call_native(shard: OpenShard, method: Callable[[int], T | None], limit: int) -> T:
+    """Call the native reader's `take` or `skip`, first settling a TSV's quoting if it asks."""
+    while (answer := method(limit)) is None:
+        # Whether quotes are syntax or text can be told only by reading the whole file.
         with open_shard(shard.request) as again:
             shard.native.learn_quoting(again.native)
     return answer
 
 
-def _explain(error: Exception) -> str:
+def _describe_error(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return "it is not UTF-8; save the file as UTF-8"
     if isinstance(error, json.JSONDecodeError):

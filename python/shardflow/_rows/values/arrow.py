@@ -1,4 +1,7 @@
-"""Arrow's values as Python's. Unlike `to_pylist`, it gives maps as dicts and never uses pandas."""
+"""Converts Arrow arrays to Python values.
+
+Unlike `to_pylist`, this gives maps as dicts, and keeps nanoseconds without using pandas.
+"""
 
 import functools
 from collections.abc import Callable
@@ -6,76 +9,87 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardflow._rows.values.arrow_types import is_list, retyped
-from shardflow._rows.values.nanoseconds import duration_of, moment_of, time_of
-from shardflow._rows.values.python import Map
-from shardflow.errors import FormatError
+from shardflow._rows.errors import NoPythonValueError
+from shardflow._rows.values.arrow_types import is_list, rewrite_type
+from shardflow._rows.values.types import (
+    Map,
+    datetime_from_nanos,
+    time_from_nanos,
+    timedelta_from_nanos,
+)
 
-_is = pa.types
-_Mend = Callable[[Any], Any]
-_USUAL = {kind.id for kind in (pa.string(), pa.int64(), pa.float64(), pa.bool_())}
+# Takes a value that `to_pylist` gave, and returns the one that a record should hold.
+_Converter = Callable[[Any], Any]
+# The commonest types, which are known to need no converter.
+_COMMON_TYPE_IDS = {dtype.id for dtype in (pa.string(), pa.int64(), pa.float64(), pa.bool_())}
 
 
-class NoPythonValue(FormatError):
-    """A caller that knows the file adds its name."""
-
-
-def values_of(array: Any, column: str) -> list[Any]:
+def array_to_list(array: Any, column: str) -> list[Any]:
+    """Return the array's values. `column` is its name, for errors."""
     try:
-        mend = _mender(array.type) if array.type.id not in _USUAL else None
-        if mend is None:
+        convert = _converter(array.type) if array.type.id not in _COMMON_TYPE_IDS else None
+        if convert is None:
             values: list[Any] = array.to_pylist()
             return values
-        return list(map(mend, array.cast(retyped(array.type, _as_ticks)).to_pylist()))
+        array_of_integers = array.cast(rewrite_type(array.type, _nanos_as_integer))
+        return list(map(convert, array_of_integers.to_pylist()))
+    except MemoryError:  # Arrow's is also an ArrowException
+        raise
     except (pa.ArrowException, OverflowError, ValueError, KeyError, TypeError) as error:
-        if isinstance(error, MemoryError):
-            raise
-        raise NoPythonValue(
+        raise NoPythonValueError(
             f"the column {column!r} has a {array.type} that Python cannot hold ({error}); "
             "leave it out, or change it with map_batches"
         ) from None
 
 
 def from_arrow(value: Any) -> Any:
+    """Convert an Arrow scalar or array, and return any other object as it is."""
     if isinstance(value, pa.Scalar):
-        return values_of(pa.repeat(value, 1), "literal")[0]
-    return values_of(value, "literal") if isinstance(value, pa.Array | pa.ChunkedArray) else value
+        return array_to_list(pa.repeat(value, 1), "literal")[0]
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return array_to_list(value, "literal")
+    return value
 
 
-def _has_nanos(kind: Any) -> bool:
-    return getattr(kind, "unit", None) == "ns"
+def _has_nanos(dtype: Any) -> bool:
+    return getattr(dtype, "unit", None) == "ns"
 
 
-def _as_ticks(kind: Any) -> Any:
-    return pa.int64() if _has_nanos(kind) else kind
+def _nanos_as_integer(dtype: Any) -> Any:
+    return pa.int64() if _has_nanos(dtype) else dtype
 
 
-def _mender(kind: Any) -> _Mend | None:
-    """Return what makes a value of `to_pylist` ours, or None if it is already."""
-    if _is.is_dictionary(kind):
-        return _mender(kind.value_type)
-    mend = _nanos_mender(kind) if _has_nanos(kind) else _nested_mender(kind)
-    return mend and (lambda value: None if value is None else mend(value))
+def _converter(dtype: Any) -> _Converter | None:
+    """Return the converter for values of this type, or None if they need none."""
+    if pa.types.is_dictionary(dtype):
+        return _converter(dtype.value_type)
+    convert = _nanos_converter(dtype) if _has_nanos(dtype) else _nested_converter(dtype)
+    if convert is None:
+        return None
+    return lambda value: None if value is None else convert(value)
 
 
-def _nanos_mender(kind: Any) -> _Mend:
-    if not _is.is_timestamp(kind):
-        return duration_of if _is.is_duration(kind) else time_of
-    zone = pa.scalar(0, pa.timestamp("us", kind.tz)).as_py().tzinfo if kind.tz else None
-    return functools.partial(moment_of, zone=zone)
+def _nanos_converter(dtype: Any) -> _Converter:
+    if not pa.types.is_timestamp(dtype):
+        return timedelta_from_nanos if pa.types.is_duration(dtype) else time_from_nanos
+    zone = pa.scalar(0, pa.timestamp("us", dtype.tz)).as_py().tzinfo if dtype.tz else None
+    return functools.partial(datetime_from_nanos, zone=zone)
 
 
-def _nested_mender(kind: Any) -> _Mend | None:
-    if _is.is_map(kind):
-        key, item = (_mender(each) or _same for each in (kind.key_type, kind.item_type))
-        # Of a key that is there twice the last value counts, as Parquet's specification says.
-        return lambda pairs: Map((key(k), item(v)) for k, v in pairs)
-    if is_list(kind) and (each := _mender(kind.value_type)):
-        return lambda values: list(map(each, values))
-    if _is.is_struct(kind) and (some := {f.name: m for f in kind if (m := _mender(f.type))}):
-        return lambda value: value | {name: mend(value[name]) for name, mend in some.items()}
+def _nested_converter(dtype: Any) -> _Converter | None:
+    if pa.types.is_map(dtype):
+        convert_key = _converter(dtype.key_type) or _unchanged
+        convert_item = _converter(dtype.item_type) or _unchanged
+        # If a key occurs twice, its last value counts, as Parquet's specification says.
+        return lambda pairs: Map((convert_key(key), convert_item(item)) for key, item in pairs)
+    if is_list(dtype) and (convert := _converter(dtype.value_type)):
+        return lambda values: list(map(convert, values))
+    if pa.types.is_struct(dtype):
+        by_name = {field.name: each for field in dtype if (each := _converter(field.type))}
+        if by_name:
+            return lambda value: value | {name: each(value[name]) for name, each in by_name.items()}
     return None
 
 
-def _same(value: Any) -> Any:
+def _unchanged(value: Any) -> Any:
     return value

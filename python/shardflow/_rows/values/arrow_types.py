@@ -1,4 +1,4 @@
-"""Walks through nested Arrow types."""
+"""Helpers that inspect and rewrite nested Arrow types."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -6,47 +6,52 @@ from typing import Any
 
 import pyarrow as pa
 
-_is = pa.types
+
+def is_list(dtype: Any) -> bool:
+    """Return whether this is any of Arrow's three list types."""
+    return bool(
+        pa.types.is_list(dtype)
+        or pa.types.is_large_list(dtype)
+        or pa.types.is_fixed_size_list(dtype)
+    )
 
 
-def is_list(kind: Any) -> bool:
-    return bool(_is.is_list(kind) or _is.is_large_list(kind) or _is.is_fixed_size_list(kind))
+def walk_type(dtype: Any) -> Iterator[Any]:
+    """Yield the type, and every type nested in it."""
+    yield dtype
+    if pa.types.is_dictionary(dtype):
+        yield from walk_type(dtype.value_type)
+    for index in range(dtype.num_fields):
+        yield from walk_type(dtype.field(index).type)
 
 
-def within(kind: Any) -> Iterator[Any]:
-    """Yield the type, and all that it holds."""
-    yield kind
-    if _is.is_dictionary(kind):
-        yield from within(kind.value_type)
-    for place in range(kind.num_fields):
-        yield from within(kind.field(place).type)
+def rewrite_type(dtype: Any, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` to every type nested in this one, innermost first, and then to the result."""
+
+    def rewrite(field: Any) -> Any:
+        return field.with_type(rewrite_type(field.type, change))
+
+    if pa.types.is_struct(dtype):
+        dtype = pa.struct(map(rewrite, dtype))
+    elif pa.types.is_map(dtype):
+        dtype = pa.map_(rewrite(dtype.key_field), rewrite(dtype.item_field), dtype.keys_sorted)
+    elif pa.types.is_large_list(dtype):
+        dtype = pa.large_list(rewrite(dtype.value_field))
+    elif is_list(dtype):
+        dtype = pa.list_(rewrite(dtype.value_field), getattr(dtype, "list_size", -1))
+    elif pa.types.is_dictionary(dtype):
+        value_type = rewrite_type(dtype.value_type, change)
+        dtype = pa.dictionary(dtype.index_type, value_type, dtype.ordered)
+    return change(dtype)
 
 
-def retyped(kind: Any, change: Callable[[Any], Any]) -> Any:
-    """Apply `change` to the type and to all that it holds, from the inside out."""
-
-    def field(old: Any) -> Any:
-        return old.with_type(retyped(old.type, change))
-
-    if _is.is_struct(kind):
-        kind = pa.struct(map(field, kind))
-    elif _is.is_map(kind):
-        kind = pa.map_(field(kind.key_field), field(kind.item_field), kind.keys_sorted)
-    elif _is.is_large_list(kind):
-        kind = pa.large_list(field(kind.value_field))
-    elif is_list(kind):
-        kind = pa.list_(field(kind.value_field), getattr(kind, "list_size", -1))
-    elif _is.is_dictionary(kind):
-        kind = pa.dictionary(kind.index_type, retyped(kind.value_type, change), kind.ordered)
-    return change(kind)
+def rewrite_schema(schema: Any, change: Callable[[Any], Any]) -> Any:
+    fields = [field.with_type(rewrite_type(field.type, change)) for field in schema]
+    return pa.schema(fields, schema.metadata)
 
 
-def retyped_schema(schema: Any, change: Callable[[Any], Any]) -> Any:
-    return pa.schema([f.with_type(retyped(f.type, change)) for f in schema], schema.metadata)
-
-
-def clash(names: Iterable[str]) -> str | None:
-    """Say so, if a name is there twice."""
+def duplicate_name_message(names: Iterable[str]) -> str | None:
+    """Return the text of an error if two columns have the same name, or else None."""
     for name, count in Counter(names).items():
         if count > 1:
             return f"{count} columns are called {name!r}, and a record can hold one"

@@ -1,4 +1,8 @@
-"""An Arrow batch as JSON Lines, with no Python object for a text, integer, list or struct."""
+"""Encodes an Arrow batch as JSON Lines.
+
+Text, integers, booleans, lists and structs go to the native encoder as Arrow's own buffers, without
+becoming Python objects. Other types are encoded a value at a time.
+"""
 
 import contextlib
 from typing import Any
@@ -7,66 +11,77 @@ import pyarrow as pa
 
 from shardflow._native import encode_json_lines
 from shardflow._rows.chunks import to_dicts
-from shardflow._rows.values.arrow import NoPythonValue, values_of
+from shardflow._rows.errors import NoPythonValueError
+from shardflow._rows.values.arrow import array_to_list
 from shardflow._rows.writers.batching import require_distinct_names
-from shardflow._rows.writers.encoding import Column, encode, written_numbers
+from shardflow._rows.writers.encoding import JsonColumn, encode_json, number_column
+
+# The indices of an Arrow array's buffers.
+_VALIDITY, _VALUES_OR_OFFSETS, _TEXT = range(3)
 
 
-def json_lines(batch: Any, path: str | None) -> bytes:
-    """`path` is the file that it came from."""
+def batch_to_json_lines(batch: Any, path: str | None) -> bytes:
+    """Return a line for each row. `path` is the file that the batch came from, for errors."""
     require_distinct_names(batch.schema)
-    with contextlib.suppress(NoPythonValue):
-        members = list(zip(batch.schema.names, map(_column, batch.columns), strict=True))
-        text = encode_json_lines(("objects", b"", 0, [], members), batch.num_rows)
+    with contextlib.suppress(NoPythonValueError):
+        members = list(zip(batch.schema.names, map(_to_json_column, batch.columns), strict=True))
+        text = encode_json_lines(JsonColumn("objects", children=members), batch.num_rows)
         if text is not None:
             return text
-    # This names the column at fault, if the value is not just one that a null hides.
-    return b"".join(encode(row) + b"\n" for row in to_dicts(batch, path))
+    # Some buffer holds an impossible date, or text that is not UTF-8. That is allowed in the child
+    # of a null struct or list, which going row by row skips. Otherwise this raises for its column.
+    return b"".join(encode_json(row) + b"\n" for row in to_dicts(batch, path))
 
 
-def _column(array: Any) -> Column:
-    kind, is_a = array.type, pa.types
+def _to_json_column(array: Any) -> JsonColumn:
+    dtype = array.type
     if not len(array):
-        return ("written", b"", 0, [], [])
-    if is_a.is_dictionary(kind):
-        return _column(array.dictionary_decode())
-    if is_a.is_boolean(kind):
-        return _laid_out("bools", array, 1)
-    if is_a.is_integer(kind) and kind != pa.uint64():
-        return _laid_out("integers", array.cast(pa.int64()), 64)
-    if is_a.is_string(kind) or is_a.is_large_string(kind):
+        return JsonColumn("written")
+    if pa.types.is_dictionary(dtype):
+        return _to_json_column(array.dictionary_decode())
+    if pa.types.is_boolean(dtype):
+        return _from_buffers("bools", array, 1)
+    if pa.types.is_integer(dtype) and dtype != pa.uint64():
+        return _from_buffers("integers", array.cast(pa.int64()), 64)
+    if pa.types.is_string(dtype) or pa.types.is_large_string(dtype):
         array = array.cast(pa.large_string())
-        start, stop = _extent(array)
-        data = array.buffers()[2]
-        return _laid_out("texts", array, 64, data[start:stop].to_pybytes() if data else b"")
-    if is_a.is_list(kind) or is_a.is_large_list(kind):
-        array = array.cast(pa.large_list(kind.value_field))
-        start, stop = _extent(array)
-        return (*_laid_out("lists", array, 64)[:4], [("", _column(array.values[start:stop]))])
-    if is_a.is_struct(kind):
-        members = [(field.name, _column(array.field(n))) for n, field in enumerate(kind)]
-        return ("objects", _part(array, 0, 1), array.offset % 8, [], members)
-    if is_a.is_floating(kind):
-        return written_numbers(array.to_pylist())
-    return ("written", b"", 0, list(map(encode, values_of(array, ""))), [])
+        text = array.buffers()[_TEXT]
+        used = text[_used_values(array)].to_pybytes() if text else b""
+        return _from_buffers("texts", array, 64, used)
+    if pa.types.is_list(dtype) or pa.types.is_large_list(dtype):
+        array = array.cast(pa.large_list(dtype.value_field))
+        items = _to_json_column(array.values[_used_values(array)])
+        return _from_buffers("lists", array, 64)._replace(children=[("", items)])
+    if pa.types.is_struct(dtype):
+        members = [(field.name, _to_json_column(array.field(n))) for n, field in enumerate(dtype)]
+        validity = _copy_buffer(array, _VALIDITY, 1)
+        return JsonColumn("objects", validity, array.offset % 8, children=members)
+    if pa.types.is_floating(dtype):
+        return number_column(array.to_pylist())
+    return JsonColumn("written", buffers=list(map(encode_json, array_to_list(array, ""))))
 
 
-def _laid_out(kind: str, array: Any, bits: int, *more: bytes) -> Column:
-    return (kind, _part(array, 0, 1), array.offset % 8, [_part(array, 1, bits), *more], [])
+def _from_buffers(layout: Any, array: Any, bits_per_row: int, *more_buffers: bytes) -> JsonColumn:
+    buffers = [_copy_buffer(array, _VALUES_OR_OFFSETS, bits_per_row), *more_buffers]
+    return JsonColumn(layout, _copy_buffer(array, _VALIDITY, 1), array.offset % 8, buffers)
 
 
-def _part(array: Any, index: int, bits: int) -> bytes:
-    """Copy what a slice uses of a buffer, from a whole byte of its validity bits on."""
+def _copy_buffer(array: Any, index: int, bits_per_row: int) -> bytes:
+    """Copy the part of a buffer that a slice uses.
+
+    The copy starts at a multiple of 8 rows, so that the validity bits start at a whole byte. It
+    includes one row more than the slice, since a buffer of offsets has one more.
+    """
     buffer = array.buffers()[index]
     if buffer is None:
         return b""
-    stop = min(buffer.size, ((array.offset + len(array) + 1) * bits + 7) // 8)
-    part: bytes = buffer[array.offset // 8 * bits : stop].to_pybytes()
+    stop = min(buffer.size, ((array.offset + len(array) + 1) * bits_per_row + 7) // 8)
+    part: bytes = buffer[array.offset // 8 * bits_per_row : stop].to_pybytes()
     return part
 
 
-def _extent(array: Any) -> tuple[int, int]:
-    offsets = (
-        memoryview(array.buffers()[1])[: 8 * (array.offset + len(array) + 1)].cast("B").cast("q")
-    )
-    return offsets[array.offset], offsets[-1]
+def _used_values(array: Any) -> slice:
+    """Return the part of its text or items that an array with 64-bit offsets refers to."""
+    buffer = memoryview(array.buffers()[_VALUES_OR_OFFSETS])
+    offsets = buffer[: 8 * (array.offset + len(array) + 1)].cast("B").cast("q")
+    return slice(offsets[array.offset], offsets[-1])

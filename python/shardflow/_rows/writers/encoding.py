@@ -1,27 +1,39 @@
-"""One value as compact UTF-8 JSON: bytes as base64, dates as ISO text, NaN as null."""
+"""Encodes Python values as compact UTF-8 JSON: bytes as base64, dates as ISO text, NaN as null."""
 
 import datetime as dt
 import json
 import math
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
-from shardflow._rows.values.nanoseconds import split
-from shardflow._rows.values.python import plain
-from shardflow._rows.writers.errors import UnwritableError
+from shardflow._rows.errors import UnwritableError
+from shardflow._rows.values.python import to_python
+from shardflow._rows.values.types import split_nanos
 
-# For the native writer: the kind, the validity bits, the offset, the buffers, and named children.
-Column = tuple[str, bytes, int, list[bytes], list[tuple[str, Any]]]
-
-# msgspec refuses their subclasses.
-_BASES: tuple[type, ...] = (str, bytes, int, float)
+# msgspec refuses subclasses of these, so those are converted.
+_BUILTIN_BASES: tuple[type, ...] = (str, bytes, int, float)
 
 
-def _simpler(value: Any) -> Any:
-    if type(simple := plain(value)) is not type(value):
+class JsonColumn(NamedTuple):
+    """A column for the native JSON encoder, laid out as in Arrow."""
+
+    # A "written" column has one buffer for each row, which holds its JSON text.
+    layout: Literal["written", "bools", "integers", "texts", "lists", "objects"]
+    # A bit for each row, which is 0 for a null. It is empty if there are no nulls.
+    validity: bytes = b""
+    # The index of the first row in `validity` and in the buffers.
+    offset: int = 0
+    buffers: Sequence[bytes] = ()
+    # The name and the column of each member of an object, or the one unnamed column of a list.
+    children: Sequence[tuple[str, Any]] = ()
+
+
+def _to_encodable(value: Any) -> Any:
+    """Convert a value that msgspec does not know into one that is a step closer to JSON."""
+    if type(simple := to_python(value)) is not type(value):
         return simple
     if isinstance(value, dt.timedelta):
         return _duration_text(value)
@@ -35,28 +47,29 @@ def _simpler(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Mapping):
         return dict(value)
-    if kind := next((kind for kind in _BASES if isinstance(value, kind)), None):
-        return kind(value)
+    if cls := next((cls for cls in _BUILTIN_BASES if isinstance(value, cls)), None):
+        return cls(value)
     raise UnwritableError(f"JSON cannot hold a {type(value).__name__}: {value!r:.80}")
 
 
 def _duration_text(value: dt.timedelta) -> str:
-    coarse, nanos = split(value)
-    total = coarse // dt.timedelta(microseconds=1) * 1000 + nanos
+    """Return an ISO 8601 duration with nanoseconds."""
+    base, nanos = split_nanos(value)
+    total = base // dt.timedelta(microseconds=1) * 1000 + nanos
     seconds, fraction = divmod(abs(total), 10**9)
     days, seconds = divmod(seconds, 86400)
     return f"{'-' * (total < 0)}P{f'{days}D' if days else ''}T{seconds}.{fraction:09}S"
 
 
-_encode_usual = msgspec.json.Encoder(enc_hook=_simpler).encode
+_encode = msgspec.json.Encoder(enc_hook=_to_encodable).encode
 
 
-def encode(value: object) -> bytes:
+def encode_json(value: object) -> bytes:
     try:
-        return _encode_usual(value)
+        return _encode(value)
     except UnicodeEncodeError:
         # UTF-8 has no lone surrogates, but JSON has escapes for them.
-        simple = _without_nan(msgspec.to_builtins(value, enc_hook=_simpler))
+        simple = _without_nan(msgspec.to_builtins(value, enc_hook=_to_encodable))
         text = json.dumps(simple, ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "backslashreplace")
     except UnwritableError:
@@ -67,9 +80,9 @@ def encode(value: object) -> bytes:
         raise UnwritableError(f"JSON cannot hold {value!r:.80}: {error}") from None
 
 
-def written_numbers(values: list[Any]) -> Column:
-    """Return a column of numbers, booleans and nulls, none of whose texts has a comma."""
-    return ("written", b"", 0, _encode_usual(values)[1:-1].split(b","), [])
+def number_column(values: list[Any]) -> JsonColumn:
+    """Encode numbers, booleans and nulls as one JSON array, and split that at its commas."""
+    return JsonColumn("written", buffers=_encode(values)[1:-1].split(b","))
 
 
 def _without_nan(value: Any) -> Any:

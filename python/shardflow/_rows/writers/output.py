@@ -1,4 +1,4 @@
-"""One output file: compressed as its name asks, hashed as it is written, and made atomically."""
+"""The file that a writer writes to. It compresses by suffix, hashes, and commits atomically."""
 
 import io
 from dataclasses import dataclass, replace
@@ -11,13 +11,15 @@ from shardflow._storage.store import Stamp
 from shardflow_native import Scanner
 
 _JSON_LINES = "application/x-ndjson"
-_PIECE = 256 << 10
+# Small writes are gathered to this size, so that the cost of each native call is shared.
+BUFFER_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
 class WriteResult:
-    """What `index` would record of an output, and the items that went into it."""
+    """What `index` would record of an output, so that its manifest needs no second read."""
 
+    # The number of items that were written.
     count: int
     sha256: str
     row_count: int | None
@@ -28,79 +30,80 @@ class WriteResult:
     stamp: Stamp
 
 
-class Output(io.RawIOBase):
-    """Use it in a `with` block. Unless it is committed, nothing is left."""
+class OutputFile(io.RawIOBase):
+    """Writes to a temporary file, which leaving the `with` block removes unless it is committed."""
 
     def __init__(self, path: str, *, holds_lines: bool = False) -> None:
+        """`holds_lines` promises that each item is one line of JSON."""
         self.path = path
-        self._packer = Compressor.for_name(path)
-        # Counting what we know would mean unpacking it again.
-        self._rows_known = holds_lines and format_from_suffix(path)[0] == _JSON_LINES
-        self._scanner = Scanner(path, rows=not self._rows_known)
-        self._held = bytearray()
-        self.draft = store_for(path).draft(path)
+        self._compressor = Compressor.for_name(path)
+        # The scanner would have to decompress the output to count rows, which the writer knows.
+        self._has_row_per_item = holds_lines and format_from_suffix(path)[0] == _JSON_LINES
+        self._scanner = Scanner(path, rows=not self._has_row_per_item)
+        self._buffer = bytearray()
+        self.temp_file = store_for(path).draft(path)
 
     def __exit__(self, *_: object) -> None:
-        self.draft.__exit__()
+        self.temp_file.__exit__()
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
-        if not self._held and type(data) is bytes and len(data) >= _PIECE // 4:
-            self._pass_on(data)
+        if not self._buffer and type(data) is bytes and len(data) >= BUFFER_BYTES // 4:
+            self._compress_and_store(data)  # large enough not to be worth copying into the buffer
             return len(data)
-        before = len(self._held)
-        self._held += memoryview(data)
-        size = len(self._held) - before
-        if len(self._held) >= _PIECE:
-            self._pass_held()
+        before = len(self._buffer)
+        self._buffer += memoryview(data)
+        size = len(self._buffer) - before
+        if len(self._buffer) >= BUFFER_BYTES:
+            self._flush_buffer()
         return size
 
-    def end(self) -> None:
-        """Make the draft whole."""
-        self._pass_held()
-        if self._packer is not None:
-            self._store(self._packer.finish())
-            self._packer = None
-        self.draft.flush()
+    def finish(self) -> None:
+        """Complete the temporary file, so that it can be read back."""
+        self._flush_buffer()
+        if self._compressor is not None:
+            self._store(self._compressor.finish())
+            self._compressor = None
+        self.temp_file.flush()
 
-    def adopt_draft(self) -> None:
-        """Take in what a library has written to the draft's own path."""
-        with open(self.draft.path, "rb") as file:
-            while piece := file.read(_PIECE):
+    def scan_temp_file(self) -> None:
+        """Hash the temporary file, after a library has written to its path directly."""
+        with open(self.temp_file.path, "rb") as file:
+            while piece := file.read(BUFFER_BYTES):
                 self._scanner.update(piece)
 
     def commit(self, count: int, schema: Any = None) -> WriteResult:
-        """`schema` is for a format that the scanner cannot count."""
-        self.end()
+        """Give the file its name. Pass `schema` for a format that the scanner cannot read."""
+        self.finish()
         found = self._scanner.finish()
         assert found.sha256
         assert found.media_type
         columns = found.schema if schema is None else schema
         written = WriteResult(
-            count,
-            found.sha256,
-            count if self._rows_known or schema is not None else found.row_count,
-            found.media_type,
-            found.compression,
-            None if columns is None else [list(column) for column in columns],
-            found.problem,
-            Stamp(found.size_bytes or 0, 0, 0),
+            count=count,
+            sha256=found.sha256,
+            row_count=count if self._has_row_per_item or schema is not None else found.row_count,
+            media_type=found.media_type,
+            compression=found.compression,
+            schema=None if columns is None else [list(column) for column in columns],
+            problem=found.problem,
+            stamp=Stamp(found.size_bytes or 0, 0, 0),
         )
         if task := current_task():
             task.require_fit_to_commit()
             if self.path in task.before_commit:
                 task.before_commit[self.path](written)
-        return replace(written, stamp=self.draft.commit())
+        return replace(written, stamp=self.temp_file.commit())
 
-    def _pass_held(self) -> None:
-        self._pass_on(bytes(self._held))
-        self._held.clear()
+    def _flush_buffer(self) -> None:
+        self._compress_and_store(bytes(self._buffer))
+        self._buffer.clear()
 
-    def _pass_on(self, data: bytes) -> None:
-        self._store(data if self._packer is None else self._packer.pack(data))
+    def _compress_and_store(self, data: bytes) -> None:
+        self._store(data if self._compressor is None else self._compressor.pack(data))
 
     def _store(self, data: bytes) -> None:
         self._scanner.update(data)
-        self.draft.write(data)
+        self.temp_file.write(data)

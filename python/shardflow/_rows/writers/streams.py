@@ -1,79 +1,31 @@
-"""The formats that are written an item after another: JSON Lines, and bare bytes."""
+"""Writes the formats that need no schema: JSON Lines, and raw bytes."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow._native import encode_json_lines, format_from_suffix
-from shardflow._rows.chunks import Chunk, is_batch, iter_items
-from shardflow._rows.columns import Columns
-from shardflow._rows.writers.encoding import encode, written_numbers
-from shardflow._rows.writers.errors import UnwritableError
-from shardflow._rows.writers.output import Output, WriteResult
-
-_PIECE = 256 << 10
+from shardflow._rows.chunks import Chunk, NativeColumns, is_batch, iter_items
+from shardflow._rows.errors import UnwritableError
+from shardflow._rows.writers.encoding import JsonColumn, encode_json, number_column
+from shardflow._rows.writers.output import BUFFER_BYTES, OutputFile, WriteResult
 
 
-def json_pieces(chunks: Iterable[Chunk]) -> Iterator[tuple[bytes, int]]:
-    """Yield whole lines, and how many."""
-    lines: list[bytes] = []
-    size = 0
-
-    def held() -> tuple[bytes, int]:
-        nonlocal size
-        piece, size = (b"\n".join([*lines, b""]), len(lines)), 0
-        lines.clear()
-        return piece
-
-    for rows, path in chunks:
-        for item in [rows] if is_batch(rows) or isinstance(rows, Columns) else rows:
-            if type(item) is not dict and (whole := _at_once(item, path)):
-                if lines:
-                    yield held()
-                yield whole
-                continue
-            lines.append(line := encode(item))
-            size += len(line)
-            if size >= _PIECE:
-                yield held()
-    yield held()
-
-
-def _at_once(item: Any, path: str | None) -> tuple[bytes, int] | None:
-    if isinstance(item, Columns):
-        members = [
-            (name, written_numbers(values) if isinstance(values, list) else values)
-            for name, values in item.values.items()
-        ]
-        text = encode_json_lines(("objects", b"", 0, [], members), item.count)
-        assert text is not None
-        return text, item.count
-    if is_batch(item):
-        from shardflow._rows.writers.arrow_json import json_lines
-
-        return json_lines(item, path), item.num_rows
-    return None
-
-
-def write_jsonl(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> WriteResult:
-    with Output(path, holds_lines=True) as output:
+def write_jsonl(chunks: Iterable[Chunk], path: str) -> WriteResult:
+    is_named_json = format_from_suffix(path)[0] == "application/json"
+    with OutputFile(path, holds_lines=True) as output:
         total = 0
-        for piece, count in json_pieces(chunks):
-            if (
-                count
-                and not total
-                and piece[:1] != b"{"
-                and format_from_suffix(path)[0] == "application/json"
-            ):
+        for text, rows in _encode_chunks(chunks):
+            if is_named_json and rows and not total and not text.startswith(b"{"):
                 raise UnwritableError(
                     "a .json file is read as lines only if the first is a dict; name it .jsonl"
                 )
-            output.write(piece)
-            total += count
+            output.write(text)
+            total += rows
         return output.commit(total)
 
 
-def write_binary(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> WriteResult:
-    with Output(path) as output:
+def write_binary(chunks: Iterable[Chunk], path: str) -> WriteResult:
+    with OutputFile(path) as output:
         total = 0
         for item in iter_items(chunks):
             if not isinstance(item, bytes | bytearray | memoryview):
@@ -81,3 +33,51 @@ def write_binary(chunks: Iterable[Chunk], path: str, _schema: Any = None) -> Wri
             output.write(item)
             total += 1
         return output.commit(total)
+
+
+class _JsonLines(NamedTuple):
+    text: bytes
+    rows: int
+
+
+def _encode_chunks(chunks: Iterable[Chunk]) -> Iterator[_JsonLines]:
+    """Yield the rows as JSON, many whole lines at a time."""
+    lines: list[bytes] = []
+    size = 0
+
+    def flush() -> _JsonLines:
+        nonlocal size
+        joined = _JsonLines(b"\n".join([*lines, b""]), len(lines))
+        lines.clear()
+        size = 0
+        return joined
+
+    for rows, path in chunks:
+        for item in [rows] if is_batch(rows) or isinstance(rows, NativeColumns) else rows:
+            if type(item) is not dict and (encoded := _encode_columnar(item, path)):
+                if lines:
+                    yield flush()
+                yield encoded
+                continue
+            lines.append(line := encode_json(item))
+            size += len(line)
+            if size >= BUFFER_BYTES:
+                yield flush()
+    yield flush()
+
+
+def _encode_columnar(item: Any, path: str | None) -> _JsonLines | None:
+    """Encode all the rows of a batch or of `NativeColumns`. Return None for any other item."""
+    if isinstance(item, NativeColumns):
+        members = [
+            (name, number_column(values) if isinstance(values, list) else values)
+            for name, values in item.columns.items()
+        ]
+        text = encode_json_lines(JsonColumn("objects", children=members), item.num_rows)
+        assert text is not None  # the native reader has checked that its text is UTF-8
+        return _JsonLines(text, item.num_rows)
+    if is_batch(item):
+        from shardflow._rows.writers.arrow_json import batch_to_json_lines
+
+        return _JsonLines(batch_to_json_lines(item, path), item.num_rows)
+    return None
