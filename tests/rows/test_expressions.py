@@ -2,7 +2,6 @@
 
 import datetime as dt
 import math
-from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -147,13 +146,13 @@ def test_formats_and_plans_agree(tmp_path, rows, loaded, chain):
     for step in chain:
         expected = by_hand(expected, *step)
     for suffix in TYPED_SUFFIXES:
-        dataset = Dataset.from_list([save(tmp_path / f"a.{suffix}", rows, SCHEMA)]).load_file(
-            loaded
-        )
-        for name, *arguments in chain:
-            dataset = getattr(dataset, name)(*arguments)
-        assert comparable(results(dataset)) == comparable(expected), suffix
-        with mock.patch("shardflow.dataset._run.stages.optimised", lambda steps, _: tuple(steps)):
+        path = save(tmp_path / f"a.{suffix}", rows, SCHEMA)
+        source = Dataset.from_list([path]).load_file(loaded)
+        # Nothing can be pushed down past a user's function.
+        opaque = source.map(dict) if "json" in suffix else source.map_batches(lambda batch: batch)
+        for dataset in (source, opaque):
+            for name, *arguments in chain:
+                dataset = getattr(dataset, name)(*arguments)
             assert comparable(results(dataset)) == comparable(expected), suffix
 
 

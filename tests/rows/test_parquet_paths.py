@@ -1,7 +1,12 @@
-"""Parquet's two readers, ours and pyarrow's, give the same records and see the same damage."""
+"""Parquet's two decoders, ours and pyarrow's, give the same records and see the same damage.
+
+Ours is chosen only for long rows, so the tests add a column of `padding` to reach it.
+"""
 
 import datetime as dt
+import os
 import random
+from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
@@ -10,9 +15,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pipelines import results
-from support import PUBLIC, needs_public, output_of
+from support import PUBLIC, needs_linux, needs_public, output_of
 
-from shardflow._rows.readers import parquet, parquet_arrow
+from shardflow._rows.chunks import NativeColumns
+from shardflow._rows.readers.registry import read_chunks
+from shardflow._rows.readers.request import ReadHints, ReadRequest
 from shardflow.dataset import Dataset, InputFileSpec, col
 from shardflow.dataset.readers import load_parquet
 from shardflow.dataset.writers import write_jsonl_file
@@ -30,16 +37,24 @@ SCHEMA = pa.schema({name: kind for name, (kind, _) in COLUMNS.items()})
 FILTERS = [None, col("n") > 0, col("text") >= "é", col("x") < 1, col("ok") & (col("m") != 1)]
 FILTERS += [col("y").is_null(), col("absent").is_null(), col("y") != 0.0]
 
+either_decoder = pytest.mark.parametrize("width", [1, 600], ids=["pyarrow", "native"])
 
-@pytest.fixture(autouse=True)
-def _however_narrow(monkeypatch):
-    monkeypatch.setattr(parquet, "_NARROWEST_ROW", 1)
-    monkeypatch.setattr(parquet, "_BATCH_BYTES", 500)
+
+def padded(table, width=600):
+    """The values differ, so that no dictionary makes the rows short again."""
+    return table.append_column("padding", [[str(n).ljust(width) for n in range(len(table))]])
+
+
+def is_read_natively(path):
+    chunks = read_chunks(ReadRequest(path=str(path), hints=ReadHints(needs_arrow=False)))
+    return isinstance(next(chunks), NativeColumns)
 
 
 @given(
     st.lists(
-        st.fixed_dictionaries({k: st.none() | v for k, (_, v) in COLUMNS.items()}), max_size=6
+        st.fixed_dictionaries({k: st.none() | v for k, (_, v) in COLUMNS.items()}),
+        min_size=1,
+        max_size=6,
     ),
     st.fixed_dictionaries(
         {
@@ -52,13 +67,13 @@ def _however_narrow(monkeypatch):
     st.integers(0, 20),
     st.none() | st.integers(0, 20),
     st.sampled_from(FILTERS),
+    # With the longer rows, a row group is decoded in several steps.
+    st.sampled_from([600, 100_000]),
 )
-def test_flat_files_need_no_pyarrow(tmp_path, monkeypatch, rows, options, start, length, expr):
-    monkeypatch.setattr(parquet_arrow, "read_with_arrow", None)
-    path, table = tmp_path / "a.parquet", pa.Table.from_pylist(rows * 4, SCHEMA)
+def test_flat_files_are_read_natively(tmp_path, rows, options, start, length, expr, width):
+    path, table = tmp_path / "a.parquet", padded(pa.Table.from_pylist(rows * 4, SCHEMA), width)
     pq.write_table(table, path, write_batch_size=3, data_page_size=20, **options)
-    if not rows:
-        return
+    assert is_read_natively(path)
     stop = None if length is None else start + length
     expected = [row for row in table.to_pylist()[start:stop] if expr is None or expr.evaluate(row)]
     spec = InputFileSpec(path, row_start=start, row_end=stop, filter_expr=expr)
@@ -89,10 +104,40 @@ def test_flat_files_need_no_pyarrow(tmp_path, monkeypatch, rows, options, start,
 )
 @pytest.mark.parametrize("store_schema", [True, False])
 def test_other_types_keep_their_meaning(column, store_schema, tmp_path):
-    pq.write_table(pa.table({"x": column}), tmp_path / "a.parquet", store_schema=store_schema)
+    table = padded(pa.table({"x": column}))
+    pq.write_table(table, tmp_path / "a.parquet", store_schema=store_schema)
     assert repr(list(load_parquet(tmp_path / "a.parquet"))) == repr(
         pq.read_table(tmp_path / "a.parquet").to_pylist()
     )
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy", "zstd", "gzip", "brotli", "lz4"])
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize(
+    "encodings",
+    [
+        {"text": "DELTA_BYTE_ARRAY", "n": "DELTA_BINARY_PACKED", "m": "DELTA_BINARY_PACKED"},
+        {"text": "DELTA_LENGTH_BYTE_ARRAY", "ok": "RLE"},
+        dict.fromkeys("nmxy", "BYTE_STREAM_SPLIT"),
+    ],
+    ids=["delta", "lengths", "split"],
+)
+def test_every_encoding_and_codec_is_read(encodings, version, compression, tmp_path):
+    rows = [
+        {
+            "text": f"t{n}",
+            "n": 2**63 - 1 - n % 2 * (2**64 - 1),
+            "m": -n,
+            "x": n,
+            "y": n,
+            "ok": n < 5,
+        }
+        for n in range(9)
+    ]
+    path, table = tmp_path / "a.parquet", padded(pa.Table.from_pylist(rows + [{}] * 9, SCHEMA))
+    options = {"column_encoding": encodings, "data_page_version": version, "use_dictionary": False}
+    pq.write_table(table, path, row_group_size=9, compression=compression, **options)
+    assert list(load_parquet(path)) == table.to_pylist()
 
 
 def with_pairs(value):
@@ -104,7 +149,9 @@ def with_pairs(value):
 
 
 @needs_public
-def test_each_public_column_is_as_pyarrow_reads_it():
+def test_each_public_column_is_as_pyarrow_reads_it(monkeypatch):
+    # These files cannot be padded, and they are the only ones from other writers.
+    monkeypatch.setattr("shardflow._rows.readers.parquet._MIN_ROW_BYTES", 1)
     compared = 0
     for path in sorted((PUBLIC / "parquet-testing").rglob("*.parquet")):
         table = pq.ParquetFile(path, coerce_int96_timestamp_unit="us").read()
@@ -116,35 +163,56 @@ def test_each_public_column_is_as_pyarrow_reads_it():
     assert compared > 100
 
 
-def test_changed_bytes_give_an_error_or_the_right_rows(tmp_path, capfd):
+@either_decoder
+def test_changed_bytes_give_an_error_or_the_right_rows(width, tmp_path, capfd):
     path, rng = tmp_path / "a.parquet", random.Random(0)
-    rows = [{"n": n, "text": f"row {n % 50}" * 9} for n in range(300)]
-    pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=100, write_page_checksum=True)
-    sound, refused = path.read_bytes(), 0
+    table = padded(
+        pa.table({"n": range(300), "text": [f"row {n % 50}" * 9 for n in range(300)]}), width
+    )
+    pq.write_table(table, path, row_group_size=100, write_page_checksum=True)
+    assert is_read_natively(path) == (width > 1)
+    sound, rows, messages = path.read_bytes(), table.to_pylist(), []
     pages = len(sound) - pq.read_metadata(path).serialized_size - 8
     for place in rng.sample(range(pages), 300):
         path.write_bytes(sound[:place] + bytes([sound[place] ^ 0x55]) + sound[place + 1 :])
         try:
             assert list(load_parquet(path)) == rows, place
-        except FormatError:
-            refused += 1
-    assert (refused > 200, capfd.readouterr().err) == (True, "")
+        except FormatError as error:
+            messages.append(str(error))
+    assert (len(messages) > 200, capfd.readouterr().err) == (True, "")
+    assert all(message.startswith(f"{path}: ") for message in messages)
 
 
-def test_pyarrow_goes_on_from_where_our_reader_gave_up(tmp_path, monkeypatch):
-    rows = [{"n": n, "text": f"row {n}" * 9} for n in range(300)]
-    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet", row_group_size=100)
-    made, columns = [], parquet.Columns
+@pytest.mark.parametrize("has_checksum", [True, False])
+def test_a_damaged_page_is_an_error_and_no_other_decoder_is_tried(has_checksum, tmp_path):
+    path, table = tmp_path / "a.parquet", padded(pa.table({"x": [f"row {n}" for n in range(30)]}))
+    pq.write_table(table, path, 10, compression="none", write_page_checksum=has_checksum)
+    path.write_bytes(path.read_bytes().replace(b"row 25", b"row \xff5"))
+    script = """
+        import sys
+        from shardflow.dataset.readers import load_file
+        from shardflow.errors import FormatError
+        rows = []
+        try:
+            rows.extend(load_file(sys.argv[1]))
+        except FormatError as error:
+            print(len(rows), "pyarrow" in sys.modules, error)
+    """
+    expected = f"20 False {path}: cannot be decoded: row group 2 is damaged"
+    assert output_of(script, path).startswith(expected)
 
-    def failing(*arguments):
-        made.append(1)
-        if len(made) == 20:
-            raise parquet._Damage
-        return columns(*arguments)
 
-    monkeypatch.setattr(parquet, "Columns", failing)
-    assert list(load_parquet(InputFileSpec(tmp_path / "a.parquet", row_start=5))) == rows[5:]
-    assert len(made) == 20
+@needs_linux
+def test_a_failed_read_is_not_taken_for_damage(tmp_path):
+    path, table = tmp_path / "a.parquet", padded(pa.table({"n": range(30)}), 10_000)
+    pq.write_table(table, path, row_group_size=10, compression="none")
+    rows = load_parquet(path)
+    next(rows)
+    (opened,) = (link for link in Path("/proc/self/fd").iterdir() if link.resolve() == path)
+    with path.open("ab") as unreadable:
+        os.dup2(unreadable.fileno(), int(opened.name))
+    with pytest.raises(OSError, match="Bad file descriptor"):
+        list(rows)
 
 
 def test_documents_are_read_without_importing_pyarrow(tmp_path):
@@ -159,26 +227,51 @@ def test_documents_are_read_without_importing_pyarrow(tmp_path):
     assert output_of(script, tmp_path / "a.parquet") == "18000 False"
 
 
-def with_count(path, old, new):
-    """Change a row group's count, which the footer has after the group's size."""
-    data, size = path.read_bytes(), pq.read_metadata(path).row_group(0).total_byte_size
-
-    def field(number):
-        rest, text = (number << 1) ^ (number >> 63), b"\x16"
-        while rest > 127:
-            rest, text = rest >> 7, text + bytes([rest & 127 | 128])
-        return text + bytes([rest])
-
-    before, found, after = data.rpartition(field(size) + field(old))
+def edit_footer(path, old, new):
+    data = path.read_bytes()
+    start = len(data) - 8 - int.from_bytes(data[-8:-4], "little")
+    before, found, after = data[start:-8].rpartition(old)
     assert found
-    path.write_bytes(before + field(size) + field(new) + after)
-    assert pq.read_metadata(path).row_group(0).num_rows == new
+    footer = before + new + after
+    path.write_bytes(data[:start] + footer + len(footer).to_bytes(4, "little") + b"PAR1")
 
 
+def thrift_integer(number, step=1):
+    """Encode a 64-bit field whose ID is `step` more than that of the field before it."""
+    rest, text = (number << 1) ^ (number >> 63), bytes([step << 4 | 6])
+    while rest > 127:
+        rest, text = rest >> 7, text + bytes([rest & 127 | 128])
+    return text + bytes([rest])
+
+
+@either_decoder
 @pytest.mark.parametrize("count", [-5, 0, 7, 30])
-@pytest.mark.parametrize("value", ["text", [1, 2]], ids=["flat", "nested"])
-def test_a_wrong_count_of_a_row_group_is_damage(count, value, tmp_path):
-    pq.write_table(pa.table({"x": [value] * 20}), tmp_path / "a.parquet")
-    with_count(tmp_path / "a.parquet", 20, count)
-    with pytest.raises(FormatError, match=r"a\.parquet: .*footer is damaged"):
-        list(load_parquet(tmp_path / "a.parquet"))
+@pytest.mark.parametrize("is_flat", [True, False])
+def test_a_wrong_count_of_a_row_group_is_damage(count, is_flat, width, tmp_path):
+    path, texts = tmp_path / "a.parquet", [str(n).ljust(2 * width) for n in range(20)]
+    pq.write_table(pa.table({"x": texts if is_flat else [[text, ""] for text in texts]}), path)
+    # The footer has a row group's count after its size.
+    size = thrift_integer(pq.read_metadata(path).row_group(0).total_byte_size)
+    edit_footer(path, size + thrift_integer(20), size + thrift_integer(count))
+    assert pq.read_metadata(path).row_group(0).num_rows == count
+    with pytest.raises(FormatError, match=r"a\.parquet: .*(footer|row group 0) is damaged"):
+        list(load_parquet(path))
+
+
+@pytest.mark.parametrize("quirk", ["dictionary offset of 0", "size without the dictionary header"])
+def test_the_quirks_of_old_writers(quirk, tmp_path):
+    path, table = tmp_path / "a.parquet", pa.table({"x": [str(n).ljust(600) for n in range(20)]})
+    pq.write_table(table, path)
+    metadata = pq.read_metadata(path)
+    chunk = metadata.row_group(0).column(0)
+    size, data_offset = chunk.total_compressed_size, thrift_integer(chunk.data_page_offset, 2)
+    if quirk == "dictionary offset of 0":
+        offsets = data_offset + thrift_integer(chunk.dictionary_page_offset, 2)
+        edit_footer(path, offsets, thrift_integer(4, 2) + thrift_integer(0, 2))
+    else:  # parquet-mr before 1.2.9
+        edit_footer(
+            path, thrift_integer(size) + data_offset, thrift_integer(size - 15) + data_offset
+        )
+        writer = metadata.created_by.encode()
+        edit_footer(path, writer, b"parquet-mr version 1.2.8".ljust(len(writer)))
+    assert list(load_parquet(path)) == pq.read_table(path).to_pylist() == table.to_pylist()

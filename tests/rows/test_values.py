@@ -15,8 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pipelines import results
 
-from shardflow._rows.values.nanoseconds import duration_of, moment_of
-from shardflow.dataset import Dataset, InputFileSpec, col
+from shardflow.dataset import Dataset, InputFileSpec, col, lit
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import write_jsonl_file, write_parquet_file
 from shardflow.errors import FormatError, ShardError
@@ -79,6 +78,14 @@ def test_nanoseconds(kind, text):
     assert results(dataset.filter(col("x") == column[0])) == [{"x": fine}]
     results(dataset.write_jsonl("a.jsonl"))
     assert column_in("a.jsonl")[0] == text
+
+
+def moment_of(nanos):
+    return lit(np.datetime64(nanos, "ns")).evaluate({})
+
+
+def duration_of(nanos):
+    return lit(np.timedelta64(nanos, "ns")).evaluate({})
 
 
 @given(*[st.integers(-2500, 2500)] * 2)

@@ -18,11 +18,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pipelines import HAS_VORTEX, execute, needs_vortex, one_shard, results, save
-from support import CODECS
+from support import CODECS, MIB
 
 import shardflow
-from shardflow._rows.chunks import Chunk, filter_by_function, select_columns
-from shardflow._rows.writers import tables
 from shardflow.dataset import Dataset, col
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import (
@@ -42,10 +40,18 @@ def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=["one group", "many groups"])
-def groups(request, monkeypatch):
-    if request.param == "many groups":
-        monkeypatch.setattr(tables, "_GROUP_BYTES", 1)
+@pytest.fixture(params=[0, 32 * MIB], ids=["one group", "two groups"])
+def padding(request):
+    """A value to put in the first row. The large one fills the first row group."""
+    return bytes(request.param)
+
+
+def padded(rows, padding):
+    return [rows[0] | {"padding": padding}, *rows[1:]]
+
+
+def unpadded(path):
+    return [{k: v for k, v in row.items() if k != "padding"} for row in load_file(path)]
 
 
 def test_json_lines_text(tmp_path):
@@ -131,10 +137,11 @@ def test_compression_is_readable_and_repeatable(suffix, tmp_path):
         (decimal.Decimal("1.5"), decimal.Decimal("100.25"), pa.decimal128(5, 2)),
     ],
 )
-def test_a_type_widens(first, later, kind, groups):
+def test_a_type_widens(first, later, kind, padding):
     rows = [{"x": first}] * 100 + [{"x": later}] + [{"x": first}] * 500
-    assert write_parquet_file(rows, "a.parquet")["count"] == 601
-    assert pq.read_table("a.parquet").to_pylist() == rows
+    assert write_parquet_file(padded(rows, padding), "a.parquet")["count"] == 601
+    assert pq.read_metadata("a.parquet").num_row_groups == (2 if padding else 1)
+    assert pq.read_table("a.parquet", columns=["x"]).to_pylist() == rows
     assert pq.read_schema("a.parquet").field("x").type == kind
 
 
@@ -142,10 +149,10 @@ def test_a_type_widens(first, later, kind, groups):
     "name", ["a.parquet", "a.parquet.gz", pytest.param("a.vortex", marks=needs_vortex)]
 )
 @pytest.mark.parametrize("early", [{}, {"a": 1}])
-def test_keys_that_appear_late_are_kept(name, early, groups):
+def test_keys_that_appear_late_are_kept(name, early, padding):
     rows = [{"m": [early]}] * 100 + [{"m": None}, {"m": [None, {"a": 2, "b": "x"}], "new": True}]
-    (write_vortex_file if "vortex" in name else write_parquet_file)(rows, name)
-    back = list(load_file(name))
+    (write_vortex_file if "vortex" in name else write_parquet_file)(padded(rows, padding), name)
+    back = unpadded(name)
     assert back[:100] == [{"m": [{"a": early.get("a"), "b": None}], "new": None}] * 100
     assert back[100:] == [{"m": None, "new": None}, rows[-1]]
     assert os.listdir() == [name]
@@ -170,11 +177,10 @@ def test_keys_that_appear_late_are_kept(name, early, groups):
     ids=ascii,
 )
 @pytest.mark.parametrize("count", [1, 100])
-def test_a_loss_is_refused_by_column(first, later, count, groups):
+def test_a_loss_is_refused_by_column(first, later, count, padding):
+    rows = [{"outer": {"x": first}}] * count + [{"outer": {"x": later}}]
     with pytest.raises(InputError, match="column 'outer"):
-        write_parquet_file(
-            [{"outer": {"x": first}}] * count + [{"outer": {"x": later}}], "a.parquet"
-        )
+        write_parquet_file(padded(rows, padding), "a.parquet")
     assert os.listdir() == []
 
 
@@ -362,12 +368,13 @@ def test_a_given_schema_takes_what_it_can_hold(value, kind, stored):
 
 
 @pytest.mark.parametrize("is_given", [False, True])
-def test_small_dictionaries_add_up_to_a_large_one(is_given, groups):
+def test_small_dictionaries_add_up_to_a_large_one(is_given, padding):
     kind = pa.dictionary(pa.int8(), pa.string())
     parts = [pa.array([f"{n} {m}" for m in range(100)], kind) for n in range(3)]
     batches = [pa.record_batch({"x": part}) for part in parts]
-    write_parquet_file(batches, "a.parquet", one_column(kind) if is_given else None)
-    table = pq.read_table("a.parquet")
+    batches[0] = batches[0].append_column("padding", pa.array([padding] + [None] * 99))
+    write_parquet_file(batches, "a.parquet", batches[0].schema if is_given else None)
+    table = pq.read_table("a.parquet", columns=["x"])
     assert table["x"].to_pylist() == [value for part in parts for value in part.to_pylist()]
     assert pa.types.is_dictionary(table["x"].type)
 
@@ -388,12 +395,12 @@ def test_a_generator_may_reuse_what_it_has_yielded():
 
 
 @pytest.mark.parametrize("count", [1, 16, 100])
-def test_offsets_that_differ_become_utc(count, groups):
+def test_offsets_that_differ_become_utc(count, padding):
     times = [dt.datetime(2024, 1, 2, tzinfo=dt.timezone(dt.timedelta(hours=n))) for n in (1, 2)]
     rows = [{"x": times[0]}] * count + [{"x": times[1]}]
-    write_parquet_file(rows, "a.parquet")
-    assert list(load_file("a.parquet")) == rows
-    assert pq.read_schema("a.parquet").types == [pa.timestamp("us", "UTC")]
+    write_parquet_file(padded(rows, padding), "a.parquet")
+    assert unpadded("a.parquet") == rows
+    assert pq.read_schema("a.parquet").field("x").type == pa.timestamp("us", "UTC")
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
@@ -410,12 +417,12 @@ def test_a_filter_that_leaves_nothing_keeps_the_columns(suffix):
         )
 
 
-def test_a_function_that_leaves_nothing_keeps_the_columns():
-    for rows in (ROWS[:5], iter(ROWS[:5]), pa.RecordBatch.from_pylist(ROWS[:5])):
-        tables.write_parquet(
-            [Chunk(select_columns(filter_by_function(rows, lambda _: False), ["id"]))], "a.parquet"
-        )
-        assert pq.read_schema("a.parquet") == pa.schema({"id": pa.int64()})
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_function_that_leaves_nothing_keeps_the_columns(suffix):
+    source = Dataset.from_list([save(f"a.{suffix}", ROWS[:5])]).load_file()
+    for rows in (source, source.map(dict)):
+        results(rows.filter(lambda _: False).select("id").write_parquet("b.parquet"))
+        assert pq.read_schema("b.parquet") == pa.schema({"id": pa.int64()})
 
 
 @pytest.mark.parametrize("rows", [[{"x": 1}, {"x": "1"}], [{"x": {}}]])

@@ -214,9 +214,7 @@ def _try_parquet_schema(schema: Any) -> None:
     pq.ParquetWriter(pa.BufferOutputStream(), schema).close()
 
 
-def _write_row_groups(
-    output: OutputFile, schema: Any, groups: Iterable[_RowGroup]
-) -> _PassResult:
+def _write_row_groups(output: OutputFile, schema: Any, groups: Iterable[_RowGroup]) -> _PassResult:
     """Write a complete Parquet file, but stop at the first group that does not fit the schema."""
     count = 0
     with _translating_errors("Parquet", schema, _try_parquet_schema):
