@@ -13,7 +13,7 @@ import pytest
 from pipelines import TYPED_SUFFIXES, needs_vortex, rows_in, save
 from support import COMMAND, DATA, needs_linux, write
 
-from shardflow._rows.readers import opening
+from shardflow._rows.readers.registry import read_chunks
 from shardflow._rows.readers.request import ReadRequest
 
 
@@ -204,7 +204,7 @@ def test_batches_are_sized_by_what_they_unpack_to(tmp_path):
     wide, narrow = (
         [
             (len(batch), batch.nbytes)
-            for batch in opening.read_chunks(ReadRequest(path=str(tmp_path / name)))
+            for batch in read_chunks(ReadRequest(path=str(tmp_path / name)))
         ]
         for name in ("a.parquet", "b.parquet")
     )

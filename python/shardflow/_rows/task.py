@@ -119,6 +119,13 @@ def record_read(path: str) -> None:
             task.reads.setdefault(store.canonical(path), store.lasting_stamp(path))
 
 
+def update_counter(name: str, n: int = 1) -> None:
+    """Add to a counter of the current task. Outside a task, do nothing."""
+    if task := current_task():
+        with task.lock:
+            task.counters[name] += n
+
+
 def note(message: str) -> None:
     """Warn the user, in the driver if this is a worker."""
     task = current_task()

@@ -9,7 +9,7 @@ from shardflow._arguments import column_names, require_choice, require_count
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import OnError
-from shardflow._rows.writers.formats import OutputFormat
+from shardflow._rows.writers.registry import OutputFormat
 from shardflow._storage.options import StorageOptions, using_scopes
 from shardflow._storage.paths import StrPath
 from shardflow._storage.urls import normalize_url

@@ -5,8 +5,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from shardflow._rows.chunks import select_columns, to_items
-from shardflow._rows.readers.opening import read_chunks
+from shardflow._rows.chunks import to_items
+from shardflow._rows.operations import select_columns
+from shardflow._rows.readers.registry import read_chunks
 from shardflow._rows.readers.request import ReadHints, ReadRequest
 from shardflow.stream._schedule import Run, Selection
 from shardflow.stream._shards import Shards

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
-from shardflow._rows.writers.formats import OutputFormat
+from shardflow._rows.writers.registry import OutputFormat
 from shardflow._storage.options import StorageOptions
 
 MOST_SHARDS = 1_000_000

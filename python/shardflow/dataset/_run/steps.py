@@ -10,19 +10,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow._rows.chunks import (
-    Chunk,
-    Chunks,
-    Rows,
+from shardflow._rows.chunks import Chunk, Chunks, Rows, is_batch, iter_items, to_items
+from shardflow._rows.expr.nodes import Expr
+from shardflow._rows.operations import (
     add_path_column,
     filter_by_expr,
     filter_by_function,
-    is_batch,
-    iter_items,
     select_columns,
-    to_items,
 )
-from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.task import current_task
 from shardflow._storage.urls import redact_url

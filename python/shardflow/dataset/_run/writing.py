@@ -10,8 +10,13 @@ from typing import Any, NamedTuple
 from shardflow._native import format_from_suffix
 from shardflow._rows.chunks import Chunks
 from shardflow._rows.task import current_task
-from shardflow._rows.writers.formats import TABLE_FORMATS, OutputFormat, require_fitting_name, write
 from shardflow._rows.writers.output import WriteResult
+from shardflow._rows.writers.registry import (
+    TABLE_FORMATS,
+    OutputFormat,
+    require_fitting_name,
+    write,
+)
 from shardflow._storage.documents import prepare_output
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import BinaryIO, NamedTuple, cast
 
 from shardflow._native import RecordReader
-from shardflow._rows.readers.opening import PARQUET, OpenShard, open_shard
 from shardflow._rows.readers.request import ReadRequest
+from shardflow._rows.readers.shard import PARQUET, OpenShard, open_shard
 from shardflow._storage.urls import redact_url
 from shardflow.models import ShardRecord
 

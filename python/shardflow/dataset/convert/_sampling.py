@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from shardflow._rows.chunks import Chunk, Rows, is_batch
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._rows.writers.formats import write
+from shardflow._rows.writers.registry import write
 from shardflow.dataset._plan.ops import WriteOp
 from shardflow.dataset.convert._row_offsets import Landmarks
 from shardflow.errors import InputError, ShardflowWarning

@@ -15,10 +15,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from shardflow._native import format_from_suffix
-from shardflow._rows.chunks import Chunks, select_columns
+from shardflow._rows.chunks import Chunks
+from shardflow._rows.operations import select_columns
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._rows.writers.formats import MEDIA_TYPES, TABLE_FORMATS, OutputFormat
+from shardflow._rows.writers.registry import MEDIA_TYPES, TABLE_FORMATS, OutputFormat
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
 from shardflow.dataset._plan.inputs import Input, open_input

@@ -101,11 +101,29 @@ impl Pages {
                 let chunk = group.columns().get(leaf).filter(|chunk| chunk.file_path().is_none());
                 chunk.is_some_and(|c| matches!(c.compression(), UNCOMPRESSED | SNAPPY | ZSTD(_)))
             });
-            if is_plain(column) && is_unpackable {
+            if is_plain(column) && is_unpackable && self.has_exact_byte_ranges(leaf) {
                 columns[schema.get_column_root_idx(leaf)].1 = Some(leaf);
             }
         }
         columns
+    }
+
+    /// Whether the footer says just where a leaf's pages are, as the `parquet` crate assumes.
+    ///
+    /// pyarrow allows for two mistakes of old writers: a dictionary offset that is not before the
+    /// data (usually 0), and sizes that omit the dictionary's header (parquet-mr before 1.2.9).
+    fn has_exact_byte_ranges(&self, leaf: usize) -> bool {
+        let writer = self.metadata.file_metadata().created_by().unwrap_or_default();
+        let is_old_parquet_mr = writer.strip_prefix("parquet-mr").is_some_and(|rest| {
+            let version = rest.strip_prefix(" version ").unwrap_or("0.");
+            ["0.", "1.0.", "1.1.", "1.2."].iter().any(|old| version.starts_with(old))
+        });
+        let mut chunks = self.metadata.row_groups().iter().filter_map(|g| g.columns().get(leaf));
+        !is_old_parquet_mr
+            && chunks.all(|chunk| {
+                let before_data = 1..=chunk.data_page_offset();
+                chunk.dictionary_page_offset().is_none_or(|offset| before_data.contains(&offset))
+            })
     }
 
     /// A value of the file's own metadata.
