@@ -151,7 +151,7 @@ impl Table {
     }
 
     fn with_field_from(&self, py: Python<'_>, name: String, other: &Table) -> Table {
-        let field = py.detach(|| self.inner.adopted(&other.inner, &other.field(&name)));
+        let field = py.detach(|| self.inner.align_field(&other.inner, &other.field(&name)));
         self.with_field(name, field)
     }
 
@@ -194,11 +194,11 @@ impl Table {
     }
 
     fn empty_rows(&self) -> Vec<usize> {
-        self.inner.empty()
+        self.inner.empty_rows()
     }
 
     fn suspect_rows(&self, py: Python<'_>) -> Vec<usize> {
-        py.detach(|| self.inner.irregular())
+        py.detach(|| self.inner.invalid_rows())
     }
 
     fn rows_with_unsafe_paths(&self, py: Python<'_>) -> Vec<usize> {
@@ -206,7 +206,7 @@ impl Table {
     }
 
     fn duplicate_rows(&self, py: Python<'_>) -> Vec<Vec<usize>> {
-        py.detach(|| self.inner.identical())
+        py.detach(|| self.inner.duplicate_rows())
     }
 
     fn fingerprint(&self, py: Python<'_>) -> String {
@@ -235,8 +235,8 @@ impl Table {
         let texts = texts.iter().map(encode_text).collect::<PyResult<Vec<_>>>()?;
         let wanted: Vec<&[u8]> = texts.iter().map(AsRef::as_ref).collect();
         match Key::named(name) {
-            Key::Path => Ok(self.inner.among(&wanted, |row| self.inner.path(row))),
-            Key::ShardId => Ok(self.inner.among(&wanted, |row| self.inner.shard_id(row))),
+            Key::Path => Ok(self.inner.find_rows(&wanted, |row| self.inner.path(row))),
+            Key::ShardId => Ok(self.inner.find_rows(&wanted, |row| self.inner.shard_id(row))),
             _ => Err(PyKeyError::new_err(name.to_owned())),
         }
     }
