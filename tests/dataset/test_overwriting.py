@@ -13,6 +13,7 @@ from support import write
 
 import shardflow
 from shardflow.dataset import Context, Dataset
+from shardflow.dataset.convert import ConvertOptions, convert_files, index_inputs
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import write_jsonl_file
 from shardflow.errors import InputError, ShardError, ShardflowError
@@ -213,22 +214,24 @@ def test_no_writer_replaces_what_it_reads():
 
 
 @pytest.mark.parametrize("is_same", [False, True])
-def test_an_input_that_is_replaced_during_convert(is_same, cli, monkeypatch):
+def test_an_input_that_is_replaced_during_convert(is_same):
     save("in/a.jsonl", rows(100, 200))
     save("new.jsonl", rows(100 if is_same else 300, 200))
     shutil.copystat("in/a.jsonl", "new.jsonl")
-    start = Context.__init__
+    inputs = index_inputs("in/*", lambda *_: None)
+    options = ConvertOptions(output_pattern="out/{shard}.jsonl", shard_size=2000)
 
-    def replace_first(*arguments):
-        os.replace("new.jsonl", "in/a.jsonl")
-        start(*arguments)
+    def replace_input(done, _):
+        if not done:  # The job is planned, and no shard is written yet.
+            os.replace("new.jsonl", "in/a.jsonl")
 
-    monkeypatch.setattr(Context, "__init__", replace_first)
-    outcome = cli("convert", "in/*", "out/{shard}.jsonl", "--shard-size", "2kB", code=None)
     if is_same:
+        convert_files(inputs, options, replace_input)
         assert rows_in("out") == rows(100, 200)
     else:
-        outcome.assert_refused("in/a.jsonl", "changed while reading")
+        with pytest.raises(ShardError, match=r"in/a\.jsonl: changed while reading"):
+            convert_files(inputs, options, replace_input)
+    assert not os.path.exists("new.jsonl")
 
 
 def test_an_input_that_is_written_through_a_mapping_is_converted_again(cli):

@@ -6,6 +6,7 @@ import enum
 import math
 import os
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -17,7 +18,7 @@ from hypothesis import strategies as st
 from pipelines import execute, one_shard, results, save, shards_of
 
 from shardflow.dataset import Context, Dataset, col
-from shardflow.dataset._shuffle import shuffles, spill
+from shardflow.dataset._shuffle import keyed, spill
 from shardflow.errors import InputError, ShardError, ShardflowWarning
 
 pairs = st.lists(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), max_size=25), max_size=4)
@@ -26,10 +27,11 @@ counts = st.integers(1, 5)
 
 @pytest.fixture(params=["in memory", "on disk"])
 def memory(request, monkeypatch):
+    """Shrink the memory limits, so that a few items take the path that gigabytes would."""
     if request.param == "on disk":
-        monkeypatch.setattr(spill, "BUDGET", 1500)
-        monkeypatch.setattr(spill, "FRAME", 500)
-        monkeypatch.setattr(shuffles, "_MOST_SEEN", 2)
+        monkeypatch.setattr(spill, "BUFFER_BYTES", 1500)
+        monkeypatch.setattr(spill, "FRAME_BYTES", 500)
+        monkeypatch.setattr(keyed, "_MAX_SEEN_KEYS", 2)
 
 
 def numbered(shards):
@@ -212,6 +214,15 @@ def test_a_join_of_sides_cut_in_other_places_is_reported():
     joined = side(range(4000)).sorted_merge_join(side(range(1000)), col("k"), col("k"))
     with pytest.warns(ShardflowWarning, match="in shard 0 on the left and shard 1 on the right"):
         assert len(results(joined)) == 500
+
+
+def test_a_streamed_join_can_be_read_in_another_thread():
+    def prefetched(items, _):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(list, items).result()
+
+    joined = one_shard([1, 2]).sorted_merge_join(one_shard([2, 3]), int, int, max)
+    assert list(joined.map_shard(prefetched)) == [2]
 
 
 def test_one_write_can_be_both_sides_of_a_join(tmp_path):

@@ -1,5 +1,6 @@
 """Sources, and the operations that stay within a shard."""
 
+import cProfile
 import dataclasses
 import os
 
@@ -143,16 +144,45 @@ def test_batches():
         assert results(dataset.map_batches(doubled)) == [{"id": 2 * n} for n in range(10)]
 
 
-def test_data_stays_in_arrow_until_a_function_needs_it(monkeypatch):
-    source = Dataset.from_list([save("a.parquet", ROWS)]).load_file(include_file_paths=True)
-    for module in ("_chunks", "_arrow_expr", "writers._arrow_json"):
-        monkeypatch.setattr(f"shardflow.dataset.{module}.to_dicts", None)
-    dataset = source.filter(col("id") / 2 > 1).select("text").take_per_shard(6).reshard(2)
-    assert results(dataset.count()) == [6]
-    for kind in ("jsonl", "parquet"):
-        assert (
-            execute(getattr(dataset, f"write_{kind}")(f"{{shard}}.{kind}")).manifest.total_rows == 6
-        )
+@pytest.mark.parametrize(
+    "ending",
+    [
+        Dataset.count,
+        lambda dataset: dataset.write_jsonl("out/{shard}.jsonl"),
+        lambda dataset: dataset.write_parquet("out/{shard}.parquet"),
+    ],
+)
+def test_data_stays_in_arrow_until_a_function_needs_it(ending):
+    def python_work(dataset):
+        with cProfile.Profile() as profile:
+            result = execute(ending(dataset))
+        assert (result.manifest.total_rows if result.manifest else result.results[0]) == count
+        return sum(entry.callcount for entry in profile.getstats())
+
+    count = 100_000
+    ids = pa.array(range(count + 10))
+    pq.write_table(pa.table({"id": ids, "text": ids.cast(pa.string())}), "a.parquet")
+    source = Dataset.from_list(["a.parquet"]).load_file(include_file_paths=True)
+    dataset = source.filter(col("id") / 2 > 1).select("text").take_per_shard(count).reshard(2)
+    assert python_work(dataset.map(dict)) > count
+    python_work(dataset)  # The first run also imports what it needs.
+    assert python_work(dataset) < count / 4
+
+
+def test_batches_are_sized_by_what_they_unpack_to():
+    def batches_of(path):
+        def measure(batch):
+            return pa.record_batch({"rows": [batch.num_rows], "bytes": [batch.nbytes]})
+
+        return results(Dataset.from_list([path]).load_file().map_batches(measure))
+
+    long = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 100_000])
+    pq.write_table(pa.table({"x": long}), "wide.parquet", store_schema=False)
+    pq.write_table(pa.table({"n": range(50_000)}), "narrow.parquet")
+    wide = batches_of("wide.parquet")
+    assert sum(batch["rows"] for batch in wide) == 2000
+    assert max(batch["bytes"] for batch in wide) < 4 << 20
+    assert len(batches_of("narrow.parquet")) < 12
 
 
 def test_parquet_is_cut_between_row_groups():

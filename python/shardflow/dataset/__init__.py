@@ -6,7 +6,6 @@ from shardflow._lazy import lazy_names
 
 if TYPE_CHECKING:
     from shardflow._rows.expr.nodes import col, lit
-    from shardflow._rows.task import ShardInfo, worker_context
     from shardflow.dataset._context import Context, ExecutionResult, ZephyrContext
     from shardflow.dataset._dataset import Dataset
     from shardflow.dataset._plan.glob import FileEntry, resolve_glob
@@ -30,12 +29,13 @@ if TYPE_CHECKING:
         WriteOp,
     )
     from shardflow.dataset._plan.sources import GlobSource
+    from shardflow.dataset._run.task import ShardInfo, worker_context
     from shardflow.dataset.readers import InputFileSpec
 else:
     __getattr__, __dir__ = lazy_names(
         globals(),
-        *("expr", "._rows.task", "counters", "readers", "writers", "_plan.ops", "_plan.sources"),
-        *("_dataset", "_plan.glob", "_context"),
+        *("expr", "counters", "readers", "writers", "_plan.ops", "_plan.sources"),
+        *("_dataset", "_run.task", "_plan.glob", "_context"),
     )
 
 __all__ = [

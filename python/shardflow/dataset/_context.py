@@ -1,4 +1,4 @@
-"""Executes datasets."""
+"""`Context`, which owns the workers and runs datasets on them."""
 
 import contextlib
 import os
@@ -15,19 +15,24 @@ from shardflow._storage.options import StorageOptions, iterate_with_scopes, usin
 from shardflow._storage.paths import StrPath
 from shardflow._storage.urls import normalize_url
 from shardflow.dataset._plan.ops import Pipeline
-from shardflow.dataset._plan.storage_options import access_of
-from shardflow.dataset._run.compiler import compiled, explained, require_clear_way
-from shardflow.dataset._run.run import Progress, Run
+from shardflow.dataset._plan.storage_options import resolve_scopes
+from shardflow.dataset._run.compiler import compile_pipeline, describe_stages
+from shardflow.dataset._run.execution import Execution, StageProgress
+from shardflow.dataset._run.output_checks import require_replaceable
 from shardflow.dataset._run.stages import Stage
-from shardflow.dataset._run.writing import WrittenStage
+from shardflow.dataset._run.writing import WriteStage
 from shardflow.models import ShardManifest
 
-_MOST_WORKERS = 1024
+# Refuses a mistaken count before that many processes are started on one machine.
+_MAX_LOCAL_WORKERS = 1024
 
 
 @dataclass(frozen=True)
 class ExecutionResult:
-    """`manifest` describes the files of the last write, and is None if there was none."""
+    """What `Context.execute` returns.
+
+    `manifest` describes the files of the last write, and is None if there was no write.
+    """
 
     results: list[Any]
     counters: dict[str, int]
@@ -61,10 +66,10 @@ class Context:
         storage_options: StorageOptions | None = None,
     ) -> None:
         if max_workers is not None:
-            most = None if executor == "ray" else _MOST_WORKERS
+            most = None if executor == "ray" else _MAX_LOCAL_WORKERS
             max_workers = require_count("max_workers", max_workers, most=most)
         elif executor != "ray":
-            max_workers = min(default_threads(), _MOST_WORKERS)
+            max_workers = min(default_threads(), _MAX_LOCAL_WORKERS)
         self.max_workers = max_workers
         self.max_shard_failures = require_count("max_shard_failures", max_shard_failures)
         self._executor = create_executor(executor, max_workers, address)
@@ -100,49 +105,53 @@ class Context:
         Raises:
             ShardError: It names the shard, and has the original exception as its cause.
         """
-        with using_scopes(access_of(ds, self._storage_options, self._spill_dir)):
-            stage = compiled(ds)
+        with using_scopes(resolve_scopes(ds, self._storage_options, self._spill_dir)):
+            stage = compile_pipeline(ds)
             if verbose or dry_run:
-                print(explained(stage), file=sys.stdout if dry_run else sys.stderr)
+                print(describe_stages(stage), file=sys.stdout if dry_run else sys.stderr)
             if dry_run:
-                return ExecutionResult([], {}, _new_id())
-            return self._execute(stage, name, _Printer() if verbose else None)
+                return ExecutionResult([], {}, _new_execution_id())
+            return self._execute_stage(stage, name, _ProgressPrinter() if verbose else None)
 
-    def _execute(
-        self, stage: Stage, name: str | None, progress: Progress | None
+    def _execute_stage(
+        self, last: Stage, name: str | None = None, progress: StageProgress | None = None
     ) -> ExecutionResult:
-        execution_id = _new_id()
-        with self._run(stage, name, progress) as run:
-            results = stage.results(run)
-        manifests = [each.manifest for each in stage.lineage() if isinstance(each, WrittenStage)]
+        """Run a job that is already compiled. `convert` builds its own stages, and calls this."""
+        execution_id = _new_execution_id()
+        with self._start(last, name, progress) as execution:
+            results = last.collect(execution)
+        manifests = [stage.manifest for stage in last.walk() if isinstance(stage, WriteStage)]
         manifest = next(filter(None, reversed(manifests)), None)
-        return ExecutionResult(results, dict(run.counters), execution_id, manifest)
+        return ExecutionResult(results, dict(execution.counters), execution_id, manifest)
 
     def _stream(self, ds: Pipeline) -> Iterator[Any]:
         """Run the last stage in this thread, an item at a time, and any others in the workers."""
-        return iterate_with_scopes(access_of(ds), lambda: self._items(ds))
 
-    def _items(self, ds: Pipeline) -> Iterator[Any]:
-        stage = compiled(ds)
-        with self._run(stage, None, None) as run:
-            arguments = stage.arguments(run)
-            self._executor.close()
-            yield from run.stream(stage, arguments)
+        def items() -> Iterator[Any]:
+            last = compile_pipeline(ds)
+            with self._start(last) as execution:
+                arguments = last.opener_arguments(execution)
+                self._executor.close()  # The earlier stages are done.
+                yield from execution.stream(last.work(), arguments)
+
+        return iterate_with_scopes(resolve_scopes(ds), items)
 
     @contextlib.contextmanager
-    def _run(self, stage: Stage, name: str | None, progress: Progress | None) -> Iterator[Run]:
-        run = Run(
+    def _start(
+        self, last: Stage, name: str | None = None, progress: StageProgress | None = None
+    ) -> Iterator[Execution]:
+        """Check that no file is in the job's way, and give an execution for the `with` block."""
+        with Execution(
             executor=self._executor,
-            most_attempts=self.max_shard_failures,
+            max_attempts=self.max_shard_failures,
             shared=dict(self._shared),
             spill_dir=self._spill_dir,
             name=name,
             progress=progress,
-        )
-        with run:
+        ) as execution:
             try:
-                require_clear_way(stage, run)
-                yield run
+                require_replaceable(last, execution)
+                yield execution
             finally:
                 if not self._keeps_workers:
                     self._executor.close()
@@ -151,17 +160,17 @@ class Context:
 ZephyrContext = Context
 
 
-def _new_id() -> str:
+def _new_execution_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(4).hex()}"
 
 
-class _Printer:
+class _ProgressPrinter:
     """Prints progress at a stage's start and end, and at most once a second between."""
 
     def __init__(self) -> None:
-        self._next = 0.0
+        self._next_time = 0.0
 
     def __call__(self, title: str, done: int, total: int) -> None:
-        if done in (0, total) or time.monotonic() > self._next:
-            self._next = time.monotonic() + 1
+        if done in (0, total) or time.monotonic() > self._next_time:
+            self._next_time = time.monotonic() + 1
             print(f"{title}: {done:,} of {total:,} shards", file=sys.stderr, flush=True)

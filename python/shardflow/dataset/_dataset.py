@@ -1,4 +1,4 @@
-"""The `Dataset`, which only notes down what is to be done."""
+"""`Dataset`, which records a source and the operations on it. `Context` runs them."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -9,18 +9,17 @@ from shardflow._arguments import column_names, require_choice, require_count
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import OnError
-from shardflow._rows.writers.formats import OutputFormat
 from shardflow._storage.options import StorageOptions, using_scopes
 from shardflow._storage.paths import StrPath
 from shardflow._storage.urls import normalize_url
 from shardflow.dataset._plan import ops
 from shardflow.dataset._plan.ops import Function
-from shardflow.dataset._plan.output_patterns import fields_of
+from shardflow.dataset._plan.output_patterns import pattern_fields
 from shardflow.dataset._plan.sources import (
+    CachedIterator,
     GlobSource,
     ManifestSource,
     PlanSource,
-    Remembered,
     Verify,
 )
 
@@ -44,8 +43,8 @@ class Dataset:
     _operations: tuple[ops.Op, ...]
 
     def __init__(self, source: Any, operations: Iterable[ops.Op] = ()) -> None:
-        lasting = Remembered(source) if isinstance(source, Iterator) else source
-        object.__setattr__(self, "source", lasting)
+        reusable = CachedIterator(source) if isinstance(source, Iterator) else source
+        object.__setattr__(self, "source", reusable)
         object.__setattr__(self, "_operations", tuple(operations))
 
     @property
@@ -68,23 +67,24 @@ class Dataset:
 
     def explain(self) -> str:
         """Print the optimised plan, and return it. The source is listed, but nothing is run."""
-        from shardflow.dataset._plan.storage_options import access_of
-        from shardflow.dataset._run.compiler import compiled, explained
+        from shardflow.dataset._plan.storage_options import resolve_scopes
+        from shardflow.dataset._run.compiler import compile_pipeline, describe_stages
 
-        with using_scopes(access_of(self)):
-            print(text := explained(compiled(self)))
+        with using_scopes(resolve_scopes(self)):
+            print(text := describe_stages(compile_pipeline(self)))
         return text
 
     # Sources
 
     @staticmethod
     def from_list(items: Iterable[Any]) -> "Dataset":
-        return Dataset(list(_require_many(items)))
+        """Make a shard of each item."""
+        return Dataset(list(_require_iterable(items)))
 
     @staticmethod
     def from_iterable(items: Iterable[Any]) -> "Dataset":
-        """The items are first drawn when the dataset is run."""
-        return Dataset(_require_many(items))
+        """Like `from_list`, but the items are not read until the dataset is run."""
+        return Dataset(_require_iterable(items))
 
     @staticmethod
     def from_files(
@@ -93,7 +93,7 @@ class Dataset:
         *,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
-        """The paths that match `*`, `**`, `?`, `[...]` and braces, sorted.
+        """Make a shard of each path that matches `*`, `**`, `?`, `[...]` and braces, sorted.
 
         No match, or a name in braces that is missing, is an error unless `empty_glob_ok`.
         """
@@ -109,14 +109,17 @@ class Dataset:
         verify: Verify = "size",
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
-        """The paths of a manifest's records, with no listing.
+        """Make a shard of the path of each of a manifest's records, without listing any folder.
 
         `verify` is `none`, `size`, or `content`, which checks each digest before the shard is used.
         """
         require_choice("verify", verify, Verify)
         return Dataset(
             ManifestSource(
-                _text(manifest), _text(base_dir), verify, storage_options=storage_options
+                _normalize_path(manifest),
+                _normalize_path(base_dir),
+                verify,
+                storage_options=storage_options,
             )
         )
 
@@ -136,7 +139,11 @@ class Dataset:
         require_choice("verify", verify, Verify)
         return Dataset(
             PlanSource(
-                _text(plan), _text(base_dir), verify, worker_id, storage_options=storage_options
+                _normalize_path(plan),
+                _normalize_path(base_dir),
+                verify,
+                worker_id,
+                storage_options=storage_options,
             )
         )
 
@@ -175,7 +182,7 @@ class Dataset:
         *,
         batch_mode: bool = False,
     ) -> "Dataset":
-        """With `batch_mode`, the items are RecordBatches, one for each row group."""
+        """Like `load_file`. With `batch_mode`, each row group is one item, a RecordBatch."""
         loader = Loader(format="parquet", whole_groups=batch_mode)
         return self._load(loader, columns, approx_shard_bytes, include_file_paths, file_path_column)
 
@@ -186,6 +193,7 @@ class Dataset:
         *,
         on_error: OnError = "raise",
     ) -> "Dataset":
+        """Like `load_file`, for JSON Lines under any name."""
         loader = Loader(format="jsonl", on_error=on_error)
         return self._load(loader, None, None, include_file_paths, file_path_column)
 
@@ -195,19 +203,22 @@ class Dataset:
         include_file_paths: bool = False,
         file_path_column: str = _PATH_COLUMN,
     ) -> "Dataset":
+        """Like `load_file`, for Vortex under any name."""
         loader = Loader(format="vortex")
         return self._load(loader, columns, None, include_file_paths, file_path_column)
 
     # Within a shard
 
     def map(self, fn: Function) -> "Dataset":
+        """Replace each item by `fn(item)`."""
         return self._then(ops.MapOp(_function(fn)))
 
     def flat_map(self, fn: Function) -> "Dataset":
+        """Replace each item by all the items of `fn(item)`."""
         return self._then(ops.FlatMapOp(_function(fn)))
 
     def filter(self, predicate: Function | Expr) -> "Dataset":
-        """An expression runs on Arrow batches, and lets readers skip row groups."""
+        """Keep the items that pass. An expression runs on Arrow, and can skip whole row groups."""
         return self._then(
             ops.FilterOp(predicate if isinstance(predicate, Expr) else _function(predicate))
         )
@@ -217,6 +228,7 @@ class Dataset:
         return self._then(ops.SelectOp(column_names(columns)))
 
     def take_per_shard(self, n: int) -> "Dataset":
+        """Keep the first `n` items of each shard."""
         return self._then(ops.TakePerShardOp(require_count("n", n, least=0)))
 
     def window(self, size: int) -> "Dataset":
@@ -224,9 +236,10 @@ class Dataset:
         return self._then(ops.WindowOp(require_count("size", size)))
 
     def window_by(self, fn: Function, initial_state: Any = None) -> "Dataset":
-        """`fn(state, item)` returns `(keep_going, state)`.
+        """Gather items into lists, where `fn(state, item)` returns `(keep_going, state)`.
 
-        False closes a window that is not empty, and the item opens the next from the initial state.
+        If `keep_going` is false and the list is not empty, the item starts a new list instead, and
+        `fn` is called for it again with the initial state.
         """
         return self._then(ops.WindowByOp(_function(fn), initial_state))
 
@@ -241,8 +254,11 @@ class Dataset:
     # Across shards
 
     def reshard(self, num_shards: int | None) -> "Dataset":
-        """Keep the order, in shards whose counts differ by at most one. None changes nothing."""
-        count = _shards("num_shards", num_shards)
+        """Cut the items, in order, into shards whose counts differ by at most one.
+
+        With None, the dataset is returned as it is.
+        """
+        count = _shard_count("num_shards", num_shards)
         return self if count is None else self._then(ops.ReshardOp(count))
 
     def group_by(
@@ -264,23 +280,26 @@ class Dataset:
                 _function(key),
                 _function(reducer),
                 None if sort_by is None else _function(sort_by),
-                _shards("num_output_shards", num_output_shards),
+                _shard_count("num_output_shards", num_output_shards),
                 None if combiner is None else _function(combiner),
             )
         )
 
     def deduplicate(self, key: Function | Expr, num_output_shards: int | None = None) -> "Dataset":
         """Keep the first item of each key. Each output shard is in the input's order."""
-        count = _shards("num_output_shards", num_output_shards)
+        count = _shard_count("num_output_shards", num_output_shards)
         return self._then(ops.DeduplicateOp(_function(key), count))
 
     def reduce(self, local_reducer: Function, global_reducer: Function | None = None) -> "Dataset":
-        """One item: `global_reducer`, by default the local one, of each shard's local value."""
+        """Reduce each shard to a value, and those values to one item.
+
+        Each reducer takes an iterator. By default, `local_reducer` is used for both.
+        """
         second = local_reducer if global_reducer is None else global_reducer
         return self._then(ops.ReduceOp(_function(local_reducer), _function(second)))
 
     def count(self) -> "Dataset":
-        """One item: the number of items."""
+        """Reduce the dataset to one item, which is the number of items."""
         return self._then(ops.CountOp())
 
     def sorted_merge_join(
@@ -326,9 +345,15 @@ class Dataset:
                 Without it they are refused. An input is refused in any case.
             manifest: Save the outputs' manifest here.
         """
-        return self._write(
-            "jsonl", pattern, None, skip_existing, overwrite, manifest, storage_options
+        op = ops.WriteOp(
+            "jsonl",
+            _checked_pattern(pattern),
+            skip_existing=skip_existing,
+            manifest=_normalize_path(manifest),
+            storage_options=storage_options,
+            overwrite=overwrite,
         )
+        return self._then(op)
 
     def write_parquet(
         self,
@@ -340,10 +365,17 @@ class Dataset:
         manifest: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
-        """Like `write_jsonl`. Without a `pyarrow.Schema`, each file gets one that loses nothing."""
-        return self._write(
-            "parquet", pattern, schema, skip_existing, overwrite, manifest, storage_options
+        """Like `write_jsonl`. Without a `pyarrow.Schema`, each file's own is inferred."""
+        op = ops.WriteOp(
+            "parquet",
+            _checked_pattern(pattern),
+            _checked_schema(schema),
+            skip_existing=skip_existing,
+            manifest=_normalize_path(manifest),
+            storage_options=storage_options,
+            overwrite=overwrite,
         )
+        return self._then(op)
 
     def write_vortex(
         self,
@@ -356,9 +388,16 @@ class Dataset:
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_parquet`."""
-        return self._write(
-            "vortex", pattern, schema, skip_existing, overwrite, manifest, storage_options
+        op = ops.WriteOp(
+            "vortex",
+            _checked_pattern(pattern),
+            _checked_schema(schema),
+            skip_existing=skip_existing,
+            manifest=_normalize_path(manifest),
+            storage_options=storage_options,
+            overwrite=overwrite,
         )
+        return self._then(op)
 
     def write_binary(
         self,
@@ -370,9 +409,15 @@ class Dataset:
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_jsonl`, for items that are bytes. They are written end to end."""
-        return self._write(
-            "binary", pattern, None, skip_existing, overwrite, manifest, storage_options
+        op = ops.WriteOp(
+            "binary",
+            _checked_pattern(pattern),
+            skip_existing=skip_existing,
+            manifest=_normalize_path(manifest),
+            storage_options=storage_options,
+            overwrite=overwrite,
         )
+        return self._then(op)
 
     def _then(self, op: ops.Op) -> "Dataset":
         return Dataset(self.source, (*self._operations, op))
@@ -394,28 +439,24 @@ class Dataset:
             )
         )
 
-    def _write(
-        self,
-        kind: OutputFormat,
-        pattern: OutputPattern,
-        schema: Any,
-        skip_existing: bool,
-        overwrite: bool,
-        manifest: StrPath | None,
-        options: StorageOptions | None,
-    ) -> "Dataset":
-        if not callable(pattern):
-            fields_of(pattern := normalize_url(os.fspath(pattern)))
-        if schema is not None and type(schema).__name__ != "Schema":
-            raise TypeError(f"schema must be a pyarrow.Schema, not {schema!r:.80}")
-        return self._then(
-            ops.WriteOp(
-                kind, _text(pattern), schema, skip_existing, _text(manifest), options, overwrite
-            )
-        )
+
+def _checked_pattern(pattern: OutputPattern) -> ops.Pattern:
+    if callable(pattern):
+        return pattern
+    text = normalize_url(os.fspath(pattern))
+    pattern_fields(text)  # It raises if the pattern cannot be filled in.
+    return text
 
 
-def _text(value: Any) -> Any:
+def _checked_schema(schema: Any) -> Any:
+    # The name is compared so that pyarrow need not be imported.
+    if schema is not None and type(schema).__name__ != "Schema":
+        raise TypeError(f"schema must be a pyarrow.Schema, not {schema!r:.80}")
+    return schema
+
+
+def _normalize_path(value: Any) -> Any:
+    """Normalise a path or URL, and return any other value as it is."""
     return normalize_url(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
@@ -427,11 +468,11 @@ def _function(value: object) -> Function:
     return value
 
 
-def _shards(name: str, count: int | None) -> int | None:
-    return None if count is None else require_count(name, count, most=ops.MOST_SHARDS)
+def _shard_count(name: str, count: int | None) -> int | None:
+    return None if count is None else require_count(name, count, most=ops.MAX_SHARDS)
 
 
-def _require_many(items: Iterable[Any]) -> Iterable[Any]:
+def _require_iterable(items: Iterable[Any]) -> Iterable[Any]:
     if isinstance(items, str | bytes) or not isinstance(items, Iterable):
         raise TypeError(f"a dataset's source must hold items, unlike {items!r:.80}")
     return items

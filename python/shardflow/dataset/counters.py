@@ -1,16 +1,14 @@
-"""Counts that a pipeline's functions keep, which `execute` returns summed over the shards."""
+"""Counters for a pipeline's functions. `execute` returns each one summed over the shards."""
 
-from shardflow._rows.task import current_task
+from shardflow._rows.task import update_counter
 
 __all__ = ["pipeline"]
 
 
-class _Counters:
+class _PipelineCounters:
     def update_counter(self, name: str, n: int = 1) -> None:
         """Add to a counter. Counts in a failed attempt, or outside a pipeline, are dropped."""
-        if task := current_task():
-            with task.lock:
-                task.counters[name] += n
+        update_counter(name, n)
 
 
-pipeline = _Counters()
+pipeline = _PipelineCounters()

@@ -1,24 +1,16 @@
 """`shardflow convert`."""
 
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from shardflow import _json
-from shardflow._storage.urls import is_url, join_url, normalize_url, redact_url
 from shardflow._text import count_noun
-from shardflow.cli._console import emit, warn
+from shardflow.cli._console import emit
 from shardflow.cli._options import parse_size
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
-from shardflow.errors import FormatError, InputError
-from shardflow.models import ShardManifest
-from shardflow.models.record import is_shard
-
-if TYPE_CHECKING:
-    from shardflow.dataset.convert.conversion import MatchedFiles
 
 
 def command(
@@ -59,82 +51,43 @@ def command(
 
     Example: shardflow convert 'raw/**/*.jsonl.gz' 'clean/{shard:05d}.parquet' --manifest clean.json
     """
-    from shardflow.dataset._context import Context
-    from shardflow.dataset._plan.ops import WriteOp
-    from shardflow.dataset._plan.output_patterns import fields_of
-    from shardflow.dataset._run.writing import SKIPPED
-    from shardflow.dataset.convert.conversion import conversion, format_of
+    from shardflow.dataset.convert import ConvertOptions, convert_files, index_inputs
 
-    names = columns and tuple(dict.fromkeys(n.strip() for each in columns for n in each.split(",")))
-    if names and "" in names:
-        raise typer.BadParameter("a name is empty", param_hint="--columns")
+    names = _parse_columns(columns or [])
     if shard_size < 1:
         raise typer.BadParameter("must be at least 1 byte", param_hint="--shard-size")
-    if "stem" in fields_of(output_pattern):
-        raise InputError(f"{output_pattern}: an output may hold several inputs, so it has no stem")
-    op = WriteOp(
-        format_of(output_pattern),
-        normalize_url(output_pattern),
-        skip_existing=True,
-        manifest=manifest and normalize_url(manifest),
+    options = ConvertOptions(
+        output_pattern=output_pattern,
+        shard_size=shard_size,
+        columns=names,
+        manifest=manifest,
         overwrite=overwrite,
+        workers=workers,
     )
 
-    indexed = _indexed(pattern)
-    source = indexed.manifest
-    if manifest is not None:
-        Destination(manifest).prepare(source._table(), "", for_manifest=True)
-    stage = conversion(indexed, op, names or None, shard_size)
-    with Meter("Converting") as meter:
-        size = source.total_size_bytes
-        result = Context(workers)._execute(
-            stage, None, lambda _, n, of: meter(size * n // of, size)
-        )
-    made, skipped = result.manifest, result.counters.get(SKIPPED, 0)
-    assert made
-    if made.total_rows != source.total_rows:
-        raise FormatError(f"{made.total_rows} rows were written, but {source.total_rows} indexed")
-    if len(made.schemas) > 1:
-        warn("the outputs differ in their columns or types; `inspect` shows how")
-    meter.summarise(f"Wrote {count_noun(stage.total - skipped, 'shard')}")
-    summary = {"input_count": len(source.records), "shards_already_done": skipped}
-    totals = ("fingerprint", "shard_count", "total_rows", "total_size_bytes")
-    emit(
-        _json.dumps(
-            summary | {key: value for key, value in made._header().items() if key in totals}
-        )
-    )
-
-
-def _indexed(pattern: str) -> "MatchedFiles":
-    """Count the inputs' rows, and find any damage before hours go into the others."""
-    from shardflow._storage.registry import store_for
-    from shardflow.dataset._plan.glob import resolve_glob
-    from shardflow.dataset.convert.conversion import MatchedFiles
-    from shardflow.index import build_manifest
-
-    stamps = {e.path: e._stamp or store_for(e.path).stamp(e.path) for e in resolve_glob(pattern)}
-    paths = list(stamps)
     with Meter("Indexing") as meter:
-        # An object's version proves that it is unchanged. A file's times do not, as a write
-        # through a mapping may leave them as they were.
-        manifest = build_manifest(paths, update=is_url(paths[0]), progress=meter)
-    records = manifest.records
-    if manifest.root:
-        by_name = {redact_url(path): path for path in paths}
-        records = [
-            replace(r, path=by_name[redact_url(join_url(manifest.root, r.path))]) for r in records
-        ]
-    uncounted = [record for record in records if record.row_count is None]
-    if bad := [record.path for record in uncounted if is_shard(record)]:
-        more = f" and {count_noun(len(bad) - 1, 'other')}" if bad[1:] else ""
-        raise FormatError(f"cannot read the records of {bad[0]}{more}; mend or leave them out")
-    if len(uncounted) == len(records):
-        raise InputError(f"{pattern}: no file that matches is of a format that has records")
-    if uncounted:
-        warn(
-            f"left out {count_noun(len(uncounted), 'file')} with no records, "
-            f"such as {uncounted[0].path}"
-        )
-    counted_records = [record for record in records if record.row_count is not None]
-    return MatchedFiles(pattern, stamps, ShardManifest(counted_records, schemas=manifest.schemas))
+        inputs = index_inputs(pattern, meter)
+    if manifest is not None:
+        Destination(manifest).prepare(inputs.table(), "", for_manifest=True)
+    with Meter("Converting") as meter:
+        result = convert_files(inputs, options, meter)
+
+    outputs, shard_count = result.manifest, len(result.manifest.records)
+    meter.summarise(f"Wrote {count_noun(shard_count - result.shards_already_done, 'shard')}")
+    summary = {
+        "fingerprint": outputs.fingerprint,
+        "input_count": len(inputs.manifest.records),
+        "shard_count": shard_count,
+        "shards_already_done": result.shards_already_done,
+        "total_rows": outputs.total_rows,
+        "total_size_bytes": outputs.total_size_bytes,
+    }
+    emit(_json.dumps(summary))
+
+
+def _parse_columns(values: list[str]) -> tuple[str, ...] | None:
+    """Split each value of `--columns` at its commas, and drop repeated names."""
+    names = tuple(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
+    if "" in names:
+        raise typer.BadParameter("a name is empty", param_hint="--columns")
+    return names or None

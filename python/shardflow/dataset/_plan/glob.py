@@ -30,7 +30,7 @@ class FileEntry:
 
     spec: InputFileSpec
     size: int
-    # Where the listing gave it.
+    # Set for an object, whose stamp comes with the store's listing.
     _stamp: Stamp | None = field(default=None, repr=False, compare=False)
 
     @property
@@ -41,13 +41,12 @@ class FileEntry:
 def resolve_glob(
     source: GlobSource | str, *, storage_options: StorageOptions | None = None
 ) -> list[FileEntry]:
-    """Return the files that match, sorted, each once. A folder's own name stands for all in it."""
-
+    """Return the files that match, sorted and each once. Naming a folder gives all files in it."""
     glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
     inputs = Inputs()
     with using_options(glob.storage_options if storage_options is None else storage_options):
         inputs.add_arguments([glob.pattern])
-        found, entries = (_files if inputs.objects is None else _objects)(inputs)
+        found, entries = (_list_local if inputs.objects is None else _list_remote)(inputs)
 
     absent = sorted({path for path, why in found.unreadable if why in (NO_MATCH, NO_SUCH_INPUT)})
     failures = [failure for failure in found.unreadable if failure[0] not in absent]
@@ -61,22 +60,23 @@ def resolve_glob(
 
 
 def first_match(pattern: str, paths: Sequence[str]) -> str | None:
-    """Return a path that `resolve_glob` would list, were there a file at it."""
+    """Return the first of these paths that `resolve_glob` would list if the file existed."""
     patterns = []
     for choice in expand_braces(normalize_url(pattern)):
         folder, below = (choice, "") if is_url(choice) else split_at_wildcard(choice)
         if is_url(choice):
-            whole = redact_url(choice).rstrip("/")
+            absolute = redact_url(choice).rstrip("/")
         elif has_wildcard(below) and not os.path.lexists(choice):
-            whole = f"{escape_glob(os.path.realpath(folder))}/{below}"
+            absolute = f"{escape_glob(os.path.realpath(folder))}/{below}"
         else:
-            whole = escape_glob(os.path.realpath(choice))
-        patterns += [whole] if has_wildcard(below or whole) else [whole, f"{whole}/**"]
+            absolute = escape_glob(os.path.realpath(choice))
+        # A name with no wildcard may be a folder.
+        patterns += [absolute] if has_wildcard(below or absolute) else [absolute, f"{absolute}/**"]
     names = [store_for(path).canonical(path).lstrip("/") for path in paths]
     return next(itertools.compress(paths, match_paths(patterns, names)), None)
 
 
-def _files(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
+def _list_local(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
     found = find_files(inputs, None, Filters(), ScanOptions())
     paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
     sizes = stat_files(found.files.take(list(paths.values())), "", ScanOptions())
@@ -86,7 +86,7 @@ def _files(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
     return found, [FileEntry(InputFileSpec(path), size) for path, size in pairs]
 
 
-def _objects(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
+def _list_remote(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
     from shardflow._storage.remote.store import stamp_of
 
     assert inputs.objects
@@ -100,8 +100,10 @@ def _objects(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
 
 
 def _matching_exactly(paths: list[str], inputs: Inputs) -> dict[str, int]:
-    """Return each wanted path and its place. The walk also lists a folder that matches."""
+    """Return the paths that the pattern itself matches, each with its index in the list.
 
+    The walk gives more than that: it also lists all the files in a folder that a wildcard matches.
+    """
     patterns = [f"{escape_glob(folder) or '.'}/**" for folder in inputs.folders]
     for search in inputs.searches.values():
         patterns += [

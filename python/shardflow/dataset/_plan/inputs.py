@@ -1,13 +1,13 @@
-"""A source's shards: what each holds, what it is called, and how to tell if it has changed."""
+"""One shard of a source: what it holds, what it is called, and how to tell if it has changed."""
 
 import functools
 import os
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow._rows.chunks import Chunk, Chunks
 from shardflow._rows.readers.loader import as_spec
-from shardflow._rows.task import ManifestEntry, current_task
+from shardflow._rows.task import ManifestEntry, Task, current_task
 from shardflow._storage.registry import store_for
 from shardflow._storage.store import Stamp
 from shardflow._storage.urls import is_url, redact_url
@@ -16,29 +16,41 @@ from shardflow.errors import FormatError
 
 
 @dataclass(frozen=True)
-class Expected:
-    """What a manifest records of a file."""
+class ExpectedFile:
+    """What a manifest records about a file, and how closely to check it."""
 
     size: int | None
     algorithm: str
     digest: str
     verify: Verify
-    indexed: ManifestEntry
+    entry: ManifestEntry
+
+
+class InputIdentity(NamedTuple):
+    """The values that tell a later run whether it has the same input."""
+
+    # Stays the same when the input is edited, as a file's path does.
+    name: Any
+    # Changes when the input is edited.
+    version: Any
 
 
 @dataclass(frozen=True)
-class Input:
+class InputShard:
+    """An item of a source, with what is known about the file that it may name."""
+
     item: Any
-    # Whether the item is known to name a file. Any other text may, too.
+    # Whether the item is known to name a file. Any other string might name one too.
     is_file: bool = False
     size: int = 0
-    expected: Expected | None = None
-    # Set for a plan's part of a file, whose other parts may be written beside it by other jobs.
-    part: tuple[int, int] | None = None
-    # Where a listing gave it.
-    listed: Stamp | None = None
-    # Set if several tasks read parts of the file, which must all be of this version.
-    pinned: Stamp | None = None
+    expected: ExpectedFile | None = None
+    # The start and stop, if a worker's plan has only part of the file. Other jobs may write the
+    # other parts to the same folder.
+    plan_rows: tuple[int, int] | None = None
+    # The stamp that a store's listing gave, which saves a request.
+    listed_stamp: Stamp | None = None
+    # Set if several tasks read parts of the file. They must all read this version of it.
+    pinned_stamp: Stamp | None = None
 
     @property
     def path(self) -> str | None:
@@ -46,32 +58,24 @@ class Input:
         return None if spec is None else spec.path
 
     @property
-    def declared(self) -> str | None:
-        """The path, if it is ours to look at: a list of URLs may be there for any reason."""
+    def checkable_path(self) -> str | None:
+        """The path, unless it is a URL from a plain list, which may not be meant for fetching."""
         path = self.path
         return path if path is None or self.is_file or not is_url(path) else None
 
-    def stamp(self) -> Stamp | None:
-        """None if the item names no file."""
-        try:
-            path = self.declared
-            return self.listed or (None if path is None else store_for(path).lasting_stamp(path))
-        except (OSError, ValueError):
-            return None
-
-    def identity(self) -> tuple[Any, Any]:
-        """Return what stays the same as the shard is edited, and what does not."""
-        spec, stamp = as_spec(self.item), self.stamp()
+    def identity(self) -> InputIdentity:
+        spec, stamp = as_spec(self.item), self._stamp()
         if spec is None or stamp is None:
-            # A web address is signed anew for each run.
-            origin = redact_url(self.item) if isinstance(self.item, str) else self.item
-            return origin, (self.item, self.expected)
+            # A signed URL has another signature in each run.
+            name = redact_url(self.item) if isinstance(self.item, str) else self.item
+            return InputIdentity(name, (self.item, self.expected))
         if self.expected and self.expected.verify == "content":
-            stamp = None
-        place = store_for(spec.path).canonical(spec.path)
-        return place, (self.item, stamp, self.expected)
+            stamp = None  # The digest is checked, so a file that was only touched is the same.
+        name = store_for(spec.path).canonical(spec.path)
+        return InputIdentity(name, (self.item, stamp, self.expected))
 
     def label(self) -> str:
+        """Describe the shard for an error message."""
         spec = as_spec(self.item)
         if spec is None:
             return f"{self.item!r:.60}"
@@ -79,44 +83,66 @@ class Input:
             return f"{spec.path:.4096}"
         return f"{spec.path}, rows {spec.row_start or 0} to {spec.row_end or 'the end'}"
 
-    def split(self, points: list[int]) -> list["Input"]:
+    def split(self, rows: list[int]) -> list["InputShard"]:
+        """Cut the file into several shards, at these row numbers."""
         spec = as_spec(self.item)
         assert spec
-        ranges = zip([spec.row_start or 0, *points], [*points, spec.row_end], strict=True)
-        specs = [replace(spec, row_start=start, row_end=stop) for start, stop in ranges]
-        size, pinned = self.size // len(specs), self.listed or store_for(spec.path).stamp(spec.path)
-        return [replace(self, item=each, size=size, pinned=pinned) for each in specs]
+        ranges = zip([spec.row_start or 0, *rows], [*rows, spec.row_end], strict=True)
+        parts = [replace(spec, row_start=start, row_end=stop) for start, stop in ranges]
+        size = self.size // len(parts)
+        stamp = self.listed_stamp or store_for(spec.path).stamp(spec.path)
+        return [replace(self, item=part, size=size, pinned_stamp=stamp) for part in parts]
+
+    def _stamp(self) -> Stamp | None:
+        """Return None if the item names no file."""
+        if self.listed_stamp:
+            return self.listed_stamp
+        try:
+            path = self.checkable_path
+            return None if path is None else store_for(path).lasting_stamp(path)
+        except (OSError, ValueError):
+            return None
 
 
-def open_input(shard: Input) -> Chunks:
-    """Check a shard against its manifest, at once: even steps that never read it depend on it."""
-    task, path, expected = current_task(), shard.path, shard.expected
-    if task and shard.declared is not None:
-        task.declared.add(shard.declared)
-    if task and path is not None and expected is not None:
-        task.indexed[path] = expected.indexed
+def open_input(shard: InputShard) -> Chunks:
+    """Return the shard's item as a task's first chunk.
+
+    The file is checked against its manifest here, and not by the reader, because the result
+    depends on it even if no step reads it.
+    """
+    task, path = current_task(), shard.path
     if task and path is not None:
-        stamp = _verified(path, expected) if expected and expected.verify != "none" else None
-        if stamp := shard.pinned or stamp:
-            task.checks.append(functools.partial(require_unchanged, path, stamp, expected))
-            if shard.pinned:
-                task.checks[-1]()
-    is_named = shard.is_file or not isinstance(shard.item, str) or os.path.isfile(shard.item)
-    return iter(
-        [Chunk([shard.item], path and redact_url(path) if is_named or is_url(path or "") else None)]
-    )
+        _register(task, shard, path)
+    is_path = shard.is_file or not isinstance(shard.item, str) or os.path.isfile(shard.item)
+    chunk_path = redact_url(path) if path and (is_path or is_url(path)) else None
+    return iter([Chunk([shard.item], chunk_path)])
 
 
-def require_unchanged(path: str, before: Stamp, expected: Expected | None) -> None:
-    """A file can be replaced at the same size and mtime, but its ctime then moves."""
+def _register(task: Task, shard: InputShard, path: str) -> None:
+    """Tell the task about its file, verify the file, and arrange to check it again at the end."""
+    expected, verified_stamp = shard.expected, None
+    if shard.checkable_path is not None:
+        task.declared.add(path)
+    if expected is not None:
+        task.indexed[path] = expected.entry
+        if expected.verify != "none":
+            verified_stamp = _verify(path, expected)
+    if stamp := shard.pinned_stamp or verified_stamp:
+        task.input_checks.append(functools.partial(_require_unchanged, path, stamp, expected))
+    if shard.pinned_stamp:
+        _require_unchanged(path, shard.pinned_stamp, expected)
+
+
+def _require_unchanged(path: str, before: Stamp, expected: ExpectedFile | None) -> None:
+    # The whole stamp is compared, as a replacement of the same size and mtime has another ctime.
     if (now := store_for(path).stamp(path)) == before:
         return
-    # So it does for a new link or mode, which only the digest tells from a change.
+    # A new link or mode also moves the ctime. Only the digest can show that the bytes are the same.
     if expected is None or _digest(path, expected.algorithm, now) != expected.digest:
         raise FormatError(f"{redact_url(path)}: changed while reading; run the job again")
 
 
-def _verified(path: str, expected: Expected) -> Stamp:
+def _verify(path: str, expected: ExpectedFile) -> Stamp:
     stamp = store_for(path).require_size(path, expected.size)
     if expected.verify == "content" and _digest(path, expected.algorithm, stamp) != expected.digest:
         raise FormatError(f"Checksum mismatch for {path}: it is not what the manifest records")
@@ -125,5 +151,5 @@ def _verified(path: str, expected: Expected) -> Stamp:
 
 @functools.lru_cache(maxsize=64)
 def _digest(path: str, algorithm: str, _stamp: Stamp) -> str:
-    """Remembered for the file's other parts."""
+    """Hash a file once for all of its parts. The stamp is only there to key the cache."""
     return store_for(path).digest(path, algorithm)

@@ -1,4 +1,4 @@
-"""Turns a source into its shards."""
+"""Lists the shards of each kind of source."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from shardflow._rows.readers.request import InputFileSpec
 from shardflow._rows.task import ManifestEntry
 from shardflow._threads import concurrently
 from shardflow.dataset._plan.glob import resolve_glob
-from shardflow.dataset._plan.inputs import Expected, Input
+from shardflow.dataset._plan.inputs import ExpectedFile, InputShard
 from shardflow.dataset._plan.ops import LoadFileOp
 from shardflow.dataset._plan.sources import GlobSource, ManifestSource, PlanSource, Verify
 from shardflow.errors import FormatError, ShardflowError
@@ -17,98 +17,121 @@ from shardflow.manifest.base import Base, base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 
+# Bounds the Parquet footers that are fetched at once.
+_FOOTER_THREADS = 16
+
 
 @dataclass
-class Listing:
+class SourceListing:
+    """A source's shards, and what else a write needs to know about the source."""
+
+    # How `explain` shows the source.
     title: str
-    inputs: list[Input]
+    inputs: list[InputShard]
+    # The fingerprint of the manifest, if the shards come from a manifest or a plan.
     fingerprint: str | None = None
     is_plan: bool = False
-    # The pattern that found the inputs, or else the manifest or plan that named them.
+    # The pattern that found the inputs, which no output may match.
     glob: str | None = None
-    documents: tuple[str, ...] = ()
+    # Further files that no output may replace, such as the manifest that named the inputs.
+    protected_paths: tuple[str, ...] = ()
 
 
-def list_source(source: Any) -> Listing:
+def list_source(source: Any) -> SourceListing:
     match source:
-        case GlobSource(pattern):
-            found = [
-                Input(entry.path, True, entry.size, listed=entry._stamp)
-                for entry in resolve_glob(source)
-            ]
-            return Listing(f"from_files({pattern!r})", found, glob=pattern)
-        case ManifestSource(given, base_dir, verify):
-            manifest = load_valid_manifest(given)
-            header = manifest._has_headers()
-            inputs = inputs_of(
-                manifest._at(range(len(manifest._table()))),
-                base_of(manifest, base_dir),
-                verify,
-                header,
-            )
-            title, files = (
-                f"from_manifest(verify={verify!r})",
-                tuple(filter(None, [manifest._file])),
-            )
-            return Listing(title, inputs, manifest.fingerprint, documents=files)
-        case PlanSource(named, base_dir, verify, worker_id):
-            from shardflow.planner import load_plan
-
-            plan = load_plan(named, worker_id) if isinstance(named, str) else named
-            base = base_of(
-                ShardManifest(plan.records, root=plan.root, _file=plan._manifest_file), base_dir
-            )
-            inputs = inputs_of(plan.records, base, verify, plan.has_headers is not False)
-            title, files = (
-                f"from_plan(verify={verify!r})",
-                (named,) if isinstance(named, str) else (),
-            )
-            return Listing(title, inputs, plan.fingerprint, is_plan=True, documents=files)
-    return Listing("from_list", [Input(item) for item in source])
+        case GlobSource():
+            return _list_glob(source)
+        case ManifestSource():
+            return _list_manifest(source)
+        case PlanSource():
+            return _list_plan(source)
+    return SourceListing("from_list", [InputShard(item) for item in source])
 
 
-def inputs_of(
+def _list_glob(source: GlobSource) -> SourceListing:
+    inputs = [
+        InputShard(entry.path, is_file=True, size=entry.size, listed_stamp=entry._stamp)
+        for entry in resolve_glob(source)
+    ]
+    return SourceListing(f"from_files({source.pattern!r})", inputs, glob=source.pattern)
+
+
+def _list_manifest(source: ManifestSource) -> SourceListing:
+    manifest = load_valid_manifest(source.manifest)
+    header = manifest._has_headers()
+    records = manifest._at(range(len(manifest._table())))
+    base = base_of(manifest, source.base_dir)
+    return SourceListing(
+        f"from_manifest(verify={source.verify!r})",
+        inputs_from_records(records, base, source.verify, header=header),
+        manifest.fingerprint,
+        protected_paths=(manifest._file,) if manifest._file else (),
+    )
+
+
+def _list_plan(source: PlanSource) -> SourceListing:
+    from shardflow.planner import load_plan
+
+    given = source.plan
+    plan = load_plan(given, source.worker_id) if isinstance(given, str) else given
+    manifest = ShardManifest(plan.records, root=plan.root, _file=plan._manifest_file)
+    base, header = base_of(manifest, source.base_dir), plan.has_headers is not False
+    return SourceListing(
+        f"from_plan(verify={source.verify!r})",
+        inputs_from_records(plan.records, base, source.verify, header=header),
+        plan.fingerprint,
+        is_plan=True,
+        protected_paths=(given,) if isinstance(given, str) else (),
+    )
+
+
+def inputs_from_records(
     records: Iterable[ShardRecord],
     base: Base,
     verify: Verify,
-    header: bool,
     *,
-    counts_matter: bool = False,
-) -> list[Input]:
+    header: bool,
+    check_row_counts: bool = False,
+) -> list[InputShard]:
+    """Make a shard of each record.
+
+    A slice's reader always checks the file's row count. `check_row_counts` asks the same for whole
+    files, for a caller that is going to cut them.
+    """
     inputs = []
     for record in records:
         if refusal := base.refusal(record.path):
             raise FormatError(refusal)
-        path, rows = base.locate(record.path), record.row_count
-        start, stop = (
-            (record.row_start, record.row_end) if isinstance(record, ShardSlice) else (0, rows or 0)
-        )
-        is_sliced = counts_matter or isinstance(record, ShardSlice)
+        path, rows, size = base.locate(record.path), record.row_count, record.size_bytes
+        is_cut = check_row_counts or isinstance(record, ShardSlice)
+        entry = ManifestEntry(header, rows if is_cut else None)
         algorithm = "blake3" if record.blake3 else "sha256"
-        indexed = ManifestEntry(header, rows if is_sliced else None)
-        expected = Expected(
-            record.size_bytes, algorithm, getattr(record, algorithm), verify, indexed
-        )
-        if (start, stop) == (0, rows or 0):
-            inputs.append(Input(path, True, record.size_bytes, expected))
-        else:
-            spec = InputFileSpec(path, row_start=start, row_end=stop)
-            size = record.size_bytes * (stop - start) // max(1, rows or 0)
-            inputs.append(Input(spec, True, size, expected, (start, stop)))
+        expected = ExpectedFile(size, algorithm, getattr(record, algorithm), verify, entry)
+        shard = InputShard(path, is_file=True, size=size, expected=expected)
+        if isinstance(record, ShardSlice) and (record.row_start, record.row_end) != (0, rows or 0):
+            start, stop = record.row_start, record.row_end
+            shard = InputShard(
+                InputFileSpec(path, row_start=start, row_end=stop),
+                is_file=True,
+                size=size * (stop - start) // max(1, rows or 0),
+                expected=expected,
+                plan_rows=(start, stop),
+            )
+        inputs.append(shard)
     return inputs
 
 
-def split_large(inputs: list[Input], load: LoadFileOp) -> list[Input]:
+def split_large_files(inputs: list[InputShard], load: LoadFileOp) -> list[InputShard]:
     """Cut Parquet files between their row groups, as `approx_shard_bytes` asks."""
     from shardflow._rows.readers.parquet_arrow import split_points
 
-    def parts(shard: Input) -> list[Input]:
+    def split(shard: InputShard) -> list[InputShard]:
         spec = as_spec(shard.item)
         try:
             points = spec and split_points(load.loader.request(spec), load.approx_shard_bytes or 0)
         except (ShardflowError, OSError):
-            points = None  # its task will say what is wrong
+            points = None  # The shard's task will report the error, with the shard's name.
         return shard.split(points) if points else [shard]
 
-    found = dict(concurrently(parts, inputs, 16))
-    return [part for index in range(len(inputs)) for part in found[index]]
+    parts = dict(concurrently(split, inputs, _FOOTER_THREADS))
+    return [part for index in range(len(inputs)) for part in parts[index]]

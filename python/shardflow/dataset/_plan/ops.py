@@ -1,4 +1,4 @@
-"""The operations that a `Dataset` lists. They only describe; `_steps` and `_stages` do the work."""
+"""The operations that a `Dataset` lists. They are plain descriptions, which `_run` carries out."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -9,22 +9,26 @@ from shardflow._rows.readers.loader import Loader
 from shardflow._rows.writers.formats import OutputFormat
 from shardflow._storage.options import StorageOptions
 
-MOST_SHARDS = 1_000_000
+# Refuses a mistaken count before the driver tries to hold something for each shard.
+MAX_SHARDS = 1_000_000
 
 Function = Callable[..., Any]
+# An output path with fields to fill in, or a function of a shard's index and the number of shards.
 Pattern = str | Callable[[int, int], Any]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Op:
+    """The base of all operations. Its `repr`, which `explain` shows, leaves out the defaults."""
+
     def __repr__(self) -> str:
         values = ((each, getattr(self, each.name)) for each in fields(self) if each.repr)
-        shown = (f"{f.name}={_short(value)}" for f, value in values if value is not f.default)
+        shown = (f"{f.name}={_short_repr(value)}" for f, value in values if value is not f.default)
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
 class Pipeline(Protocol):
-    """A `Dataset`, for the modules that it imports."""
+    """What planning and running need of a `Dataset`, whose own module imports them."""
 
     @property
     def source(self) -> Any: ...
@@ -33,7 +37,7 @@ class Pipeline(Protocol):
     def operations(self) -> list[Op]: ...
 
 
-def _short(value: object) -> str:
+def _short_repr(value: object) -> str:
     return getattr(value, "__name__", None) or f"{value!r:.200}"
 
 

@@ -1,6 +1,7 @@
 """Tells each loader which columns and rows the steps after it will use.
 
-No step is removed or moved, so the result cannot change: a reader only gives less that is dropped.
+No step is removed or moved, so the result cannot change. A hint only lets a reader leave out data
+that a later step would have dropped.
 """
 
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from shardflow.dataset._plan.ops import (
     TakePerShardOp,
 )
 
-_FORMATS: list[tuple[object, Format]] = [
+_READER_FORMATS: list[tuple[object, Format]] = [
     (readers.load_file, "auto"),
     (readers.load_jsonl, "jsonl"),
     (readers.load_parquet, "parquet"),
@@ -29,6 +30,7 @@ _FORMATS: list[tuple[object, Format]] = [
 
 
 def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
+    """Go through the steps from last to first, and give each loader the hints gathered so far."""
     hints, result = ReadHints(needs_arrow=ends_in_arrow), []
     for step in map(_as_loader, reversed(steps)):
         match step:
@@ -36,10 +38,10 @@ def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
                 hints = hints.before_filter(expr)
             case SelectOp(columns):
                 hints = hints.before_select(columns)
-            case TakePerShardOp():
+            case TakePerShardOp():  # Skipping rows before it would change which rows it takes.
                 hints = replace(hints, filters=())
             case LoadFileOp(loader, columns, _, path_column):
-                if loader.whole_groups:  # the batches themselves are the items
+                if loader.whole_groups:  # Each batch is an item, so it must keep all of its rows.
                     hints = replace(hints, filters=())
                 if path_column is not None:
                     hints = hints.before_adding(path_column)
@@ -54,8 +56,8 @@ def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
 
 
 def _as_loader(step: Op) -> Op:
-    """`flat_map` with one of our readers need not leave Arrow."""
-    for reader, name in _FORMATS:
+    """Turn a `flat_map` of one of our readers into a loader, which keeps the data in Arrow."""
+    for reader, name in _READER_FORMATS:
         if isinstance(step, FlatMapOp) and step.fn is reader:
             return LoadFileOp(Loader(format=name))
     return step

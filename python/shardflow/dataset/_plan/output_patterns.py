@@ -1,4 +1,4 @@
-"""Output patterns."""
+"""Checks output patterns such as `out/{shard:05d}.jsonl`, and fills them in."""
 
 import os
 import re
@@ -12,64 +12,28 @@ from shardflow._storage.urls import is_url, name_below, normalize_url, redact_ur
 from shardflow.dataset._plan.ops import Pattern
 from shardflow.errors import InputError
 
-_FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name"}
+# The fields that a pattern may have, each with a value for trying out its format specification.
+_SAMPLE_FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name"}
 
 
-def fields_of(pattern: str) -> set[str]:
-    """Raise if the pattern could not be filled in."""
+def pattern_fields(pattern: str) -> set[str]:
+    """Return the names of the pattern's fields, or raise if it could not be filled in."""
     try:
         fields = {name for _, name, _, _ in string.Formatter().parse(pattern) if name is not None}
-        if unknown := fields - _FIELDS.keys():
+        if unknown := fields - _SAMPLE_FIELDS.keys():
             raise ValueError(f"there is no {{{min(unknown)}}}")
-        pattern.format_map(_FIELDS)
+        pattern.format_map(_SAMPLE_FIELDS)
     except (ValueError, KeyError, IndexError) as error:
-        known = ", ".join(f"{{{name}}}" for name in _FIELDS)
+        known = ", ".join(f"{{{name}}}" for name in _SAMPLE_FIELDS)
         raise InputError(f"{pattern}: {error}; a pattern may have {known}") from None
     return fields
 
 
-class NumberedFiles(NamedTuple):
-    """Every path that a pattern could give, for any number of shards."""
-
-    glob: str
-    fits: Callable[[str], bool]
-
-
-def numbered_files(pattern: str) -> NumberedFiles | None:
-    """Return None if the names depend on the inputs' own, or on nothing."""
-    if not (fields := fields_of(pattern)) or "stem" in fields:
-        return None
-    glob, expression, specs = "", "", []
-    for text, name, spec, _ in string.Formatter().parse(
-        pattern if is_url(pattern) else normalize_path(pattern)
-    ):
-        glob, expression = glob + escape_glob(text), expression + re.escape(text)
-        if name is not None:
-            glob += "?*"
-            expression += "shard_([0-9]+)" if name == "basename" else "([0-9]+)"
-            specs.append("" if name == "basename" else spec or "")
-
-    def fits(path: str) -> bool:
-        found = re.fullmatch(expression, path)
-        numbers = zip(found.groups(), specs, strict=True) if found else ()
-        return bool(found) and all(format(int(text), spec) == text for text, spec in numbers)
-
-    return NumberedFiles(glob, fits)
-
-
-def stem_of(path: str) -> str:
-    """Return the file's name without the suffixes of its format and compression."""
-    name = name_below(path, os.path.basename(redact_url(path)))
-    if format_from_suffix(name)[1]:
-        name = os.path.splitext(name)[0]
-    stem, suffix = os.path.splitext(name)
-    return stem if re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]*", suffix) else name
-
-
-def output_paths(pattern: Pattern, total: int, stem: Callable[[int], str | None]) -> list[str]:
+def fill_pattern(pattern: Pattern, total: int, stem: Callable[[int], str | None]) -> list[str]:
+    """Return each shard's output path. `stem` gives the `{stem}` of a shard, if it has one."""
     if callable(pattern):
         return [normalize_url(os.fspath(pattern(index, total))) for index in range(total)]
-    needs_stem = "stem" in fields_of(pattern)
+    needs_stem = "stem" in pattern_fields(pattern)
     paths = []
     for index in range(total):
         name = stem(index) if needs_stem else ""
@@ -77,3 +41,45 @@ def output_paths(pattern: Pattern, total: int, stem: Callable[[int], str | None]
             raise InputError(f"{pattern}: {{stem}} needs each shard to come from one file")
         paths.append(pattern.format(shard=index, total=total, basename=f"shard_{index}", stem=name))
     return paths
+
+
+def stem_of(path: str) -> str:
+    """Return the file's name without the suffixes of its format and compression."""
+    name = name_below(path, os.path.basename(redact_url(path)))
+    _, compression = format_from_suffix(name)
+    if compression:
+        name = os.path.splitext(name)[0]
+    stem, suffix = os.path.splitext(name)
+    return stem if re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]*", suffix) else name
+
+
+class NumberedFiles(NamedTuple):
+    """Describes every path that a pattern could give, for any number of shards."""
+
+    # Matches those paths, and some others.
+    glob: str
+    # Tells exactly whether a path is one of them.
+    matches: Callable[[str], bool]
+
+
+def numbered_files(pattern: str) -> NumberedFiles | None:
+    """Return None if the pattern has no fields, or takes its names from the inputs."""
+    if not (fields := pattern_fields(pattern)) or "stem" in fields:
+        return None
+    glob, regex, format_specs = "", "", []
+    normalized = pattern if is_url(pattern) else normalize_path(pattern)
+    for literal, name, spec, _ in string.Formatter().parse(normalized):
+        glob += escape_glob(literal)
+        regex += re.escape(literal)
+        if name is not None:
+            glob += "?*"
+            regex += "shard_([0-9]+)" if name == "basename" else "([0-9]+)"
+            format_specs.append("" if name == "basename" else spec or "")
+
+    def matches(path: str) -> bool:
+        if not (match := re.fullmatch(regex, path)):
+            return False
+        numbers = zip(match.groups(), format_specs, strict=True)
+        return all(format(int(digits), spec) == digits for digits, spec in numbers)
+
+    return NumberedFiles(glob, matches)

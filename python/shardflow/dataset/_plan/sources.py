@@ -1,4 +1,4 @@
-"""Where a dataset's shards come from. Making a source does no I/O."""
+"""Descriptions of where a dataset's shards come from. Making one does no I/O."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,50 +11,56 @@ if TYPE_CHECKING:
     from shardflow.models import ShardManifest
     from shardflow.planner import WorkerPlan
 
+# How closely each file is compared with its manifest record before it is used.
 Verify = Literal["none", "size", "content"]
 
 
+@dataclass(frozen=True, kw_only=True)
+class FileSource:
+    """A source whose shards are files. Any other source is a plain iterable of items."""
+
+    storage_options: StorageOptions | None = field(default=None, repr=False, hash=False)
+
+
 @dataclass(frozen=True)
-class GlobSource:
+class GlobSource(FileSource):
+    """The files that match a pattern."""
+
     pattern: str
     empty_glob_ok: bool = False
-    storage_options: StorageOptions | None = field(
-        default=None, repr=False, hash=False, kw_only=True
-    )
 
 
 @dataclass(frozen=True)
-class ManifestSource:
+class ManifestSource(FileSource):
+    """The files of a manifest, which is given as an object or by its path."""
+
     manifest: "ShardManifest | str"
     base_dir: str | None = None
     verify: Verify = "size"
-    storage_options: StorageOptions | None = field(
-        default=None, repr=False, hash=False, kw_only=True
-    )
 
 
 @dataclass(frozen=True)
-class PlanSource:
+class PlanSource(FileSource):
+    """The files and row ranges of one worker's plan, which is given as an object or by its path."""
+
     plan: "WorkerPlan | str"
     base_dir: str | None = None
     verify: Verify = "size"
     worker_id: int | None = None
-    storage_options: StorageOptions | None = field(
-        default=None, repr=False, hash=False, kw_only=True
-    )
 
 
-class Remembered:
-    """An iterator that is used up when it is first needed, so that a second run sees it too."""
+class CachedIterator:
+    """Reads an iterator to its end on first use, and keeps the items for later runs."""
 
-    def __init__(self, items: Iterator[Any]) -> None:
-        self._rest, self._failed = items, False
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator = iterator
         self._items: list[Any] = []
+        self._failed = False
 
     def __iter__(self) -> Iterator[Any]:
         if self._failed:
             raise InputError("the dataset's iterator failed before, and cannot be run again")
-        self._failed = True
-        self._items += self._rest
+        self._failed = True  # It stays so if the next line raises.
+        self._items += self._iterator
         self._failed = False
         return iter(self._items)

@@ -1,7 +1,7 @@
 """Finds the files that are in a write's way, and decides which of them it may replace or remove.
 
-A file is the job's own if a receipt shows that it was written from inputs that the job still reads.
-Replacing it then loses nothing. Any other needs `overwrite`.
+A file is the job's *own* if a receipt shows that it was written from inputs that the job still
+reads. Replacing it then loses nothing. Any other file is *foreign*, and needs `overwrite`.
 """
 
 import contextlib
@@ -18,13 +18,13 @@ from shardflow._storage.urls import redact_url
 from shardflow._text import count_noun
 from shardflow.dataset._plan.glob import resolve_glob
 from shardflow.dataset._plan.ops import WriteOp
-from shardflow.dataset._plan.output_patterns import fields_of, numbered_files
+from shardflow.dataset._plan.output_patterns import numbered_files, pattern_fields
 from shardflow.dataset._plan.sources import GlobSource
 from shardflow.dataset._resume.receipts import (
     Origin,
     Receipt,
     last_receipt,
-    receipt_for,
+    matching_receipt,
     receipts_beside,
 )
 from shardflow.errors import FormatError, InputError, ShardflowWarning
@@ -35,52 +35,63 @@ _REMEDY = "write elsewhere, or pass --overwrite (overwrite=True in Python)"
 
 
 @dataclass
-class Existing:
-    """The files at a write's paths, and the leftovers that would mix with its outputs."""
+class ExistingFiles:
+    """The files that a write would replace or remove, as they were when the job began."""
 
+    # All of the files, by path.
     stamps: dict[str, Stamp] = field(default_factory=dict)
+    # The receipts of those that are exactly as some job wrote them.
     receipts: dict[str, Receipt] = field(default_factory=dict)
+    # Those that no output replaces, but that a reader would take for part of the result. An
+    # example is shard 7 of an earlier run, if this one writes five shards.
     leftovers: list[str] = field(default_factory=list)
+    # Those that need `overwrite`.
     foreign: list[str] = field(default_factory=list)
 
 
-class Survey:
+class OverwritePolicy:
+    """Applies the rules above to one write, given its output paths and the job's inputs."""
+
     def __init__(
         self,
         op: WriteOp,
         paths: list[str],
         origins: Iterable[Origin],
-        pattern: str,
-        shared_out: str | None,
+        pattern_digest: str,
+        plan_fingerprint: str | None,
     ) -> None:
-        """`pattern` and `shared_out` are as in `Lineage`."""
-        self._op, self._paths, self._pattern, self._shared_out = op, paths, pattern, shared_out
+        self._op, self._paths = op, paths
+        self._pattern_digest, self._plan_fingerprint = pattern_digest, plan_fingerprint
         self._store = store_for(min(paths, default=""))
-        self._rows: defaultdict[str, set[tuple[int, int] | None]] = defaultdict(set)
+        # The row ranges that the job reads of each input. None stands for the whole input.
+        self._rows_read: defaultdict[str, set[tuple[int, int] | None]] = defaultdict(set)
         for name, rows in origins:
-            self._rows[name].add(rows)
-        self._verdicts: dict[tuple[str, object], bool] = {}
+            self._rows_read[name].add(rows)
+        self._is_own_cache: dict[Origin, bool] = {}
 
-    def find(self, job_outputs: Collection[str]) -> Existing:
-        """`job_outputs` are the canonical paths of all that the job writes."""
-        others = [path for path in self._others() if self._store.canonical(path) not in job_outputs]
-        existing, paths = Existing(), [*self._paths, *others]
-        for path, (stamp, receipt) in zip(paths, self._store.each(_look, paths), strict=True):
+    def find_existing(self, job_outputs: Collection[str]) -> ExistingFiles:
+        """`job_outputs` has the canonical path of every file that any write of the job makes."""
+        candidates = self._leftover_candidates()
+        others = [path for path in candidates if self._store.canonical(path) not in job_outputs]
+        existing, paths = ExistingFiles(), [*self._paths, *others]
+        found = self._store.each(_stamp_and_receipt, paths)
+        for path, (stamp, receipt) in zip(paths, found, strict=True):
             if stamp is not None:
                 existing.stamps[path] = stamp
                 if receipt is not None:
                     existing.receipts[path] = receipt
-                if not (self._is_own(receipt) if receipt else self._is_worthless(path, stamp)):
+                if not (self._is_own(receipt) if receipt else self._is_disposable(path, stamp)):
                     existing.foreign.append(path)
         existing.leftovers = [path for path in others if path in existing.stamps]
         return existing
 
-    def require_clear(self, existing: Existing) -> None:
+    def require_replaceable(self, existing: ExistingFiles) -> None:
+        """Raise unless the write may replace or remove all of these files, and its manifest."""
         leftovers = set(existing.leftovers)
         for path in existing.foreign:
             receipt = existing.receipts.get(path)
-            # With `overwrite`, the workers of one plan would each destroy the others' work.
-            if receipt and self._is_partners(receipt) and path not in leftovers:
+            # Even `overwrite` is not enough here, or each worker would destroy the others' output.
+            if receipt and self._is_from_same_dataset(receipt) and path not in leftovers:
                 raise InputError(
                     f"{redact_url(path)} holds another part of this dataset, written from another "
                     "plan; give each plan a folder, or use {stem} if the inputs' names all differ"
@@ -95,57 +106,68 @@ class Survey:
             others = f" and {count_noun(more, 'other file')} are" if more else " is"
             raise InputError(f"{redact_url(path)}{others} in the way: {cause}; {_REMEDY}")
         manifest = self._op.manifest
-        if manifest is not None and not self._lists_only(manifest, existing):
+        if manifest is not None and not self._may_replace_manifest(manifest, existing):
             cause = "it is not the manifest of these outputs"
             raise InputError(f"{redact_url(manifest)} is in the way: {cause}; {_REMEDY}")
 
-    def _others(self) -> list[str]:
+    def _leftover_candidates(self) -> list[str]:
         """Return the files that a reader of the pattern would take for part of this result."""
         if not self._paths:
             return []
         if isinstance(self._op.pattern, str) and (numbered := numbered_files(self._op.pattern)):
             found = resolve_glob(GlobSource(numbered.glob, empty_glob_ok=True))
-            return [entry.path for entry in found if numbered.fits(entry.path)]
-        # Names by stem let several jobs share a folder, so only what doubles our rows is amiss.
-        beside = (r for r in receipts_beside(self._paths) if r.lineage.pattern == self._pattern)
-        return list({r.path: None for r in beside if self._overlaps(r) or self._is_own(r)})
+            return [entry.path for entry in found if numbered.matches(entry.path)]
+        # With other patterns, such as `{stem}`, several jobs can share a folder. So a file counts
+        # only if it would repeat some of this job's rows.
+        paths = (
+            receipt.path
+            for receipt in receipts_beside(self._paths)
+            if receipt.lineage.pattern == self._pattern_digest
+            and (self._overlaps(receipt) or self._is_own(receipt))
+        )
+        return list(dict.fromkeys(paths))
 
     def _is_own(self, receipt: Receipt) -> bool:
-        def is_read(origin: Origin) -> bool:
-            return not self._rows.get(origin.name, set()).isdisjoint({None, origin.rows})
+        origin = Origin(receipt.lineage.origin, receipt.lineage.rows)
+        if origin not in self._is_own_cache:
+            is_own = self._is_read(origin) or all(map(self._is_read, receipt.load_origins()))
+            self._is_own_cache[origin] = is_own
+        return self._is_own_cache[origin]
 
-        key = (receipt.lineage.origin, receipt.lineage.rows)
-        if key not in self._verdicts:
-            self._verdicts[key] = is_read(Origin(*key)) or all(map(is_read, receipt.origins()))
-        return self._verdicts[key]
+    def _is_read(self, origin: Origin) -> bool:
+        """Return whether the job reads all of that input, or exactly the same rows of it."""
+        return not self._rows_read.get(origin.name, set()).isdisjoint({None, origin.rows})
 
-    def _is_worthless(self, path: str, stamp: Stamp) -> bool:
-        """Return whether it is empty, or an output of ours that was damaged, not edited."""
+    def _overlaps(self, receipt: Receipt) -> bool:
+        """Return whether the job reads any of the rows that went into that output."""
+        theirs = receipt.lineage.rows
+        return any(
+            not (theirs and ours) or max(theirs[0], ours[0]) < min(theirs[1], ours[1])
+            for ours in self._rows_read.get(receipt.lineage.origin, ())
+        )
+
+    def _is_disposable(self, path: str, stamp: Stamp) -> bool:
+        """Return whether a file is empty, or is the job's own output and damaged but not edited."""
         if not stamp.size:
             return True
         if not ((receipt := last_receipt(path)) and self._is_own(receipt)):
             return False
-        if receipt.written.stamp[:2] == stamp[:2]:
-            return True
+        if _same_size_and_mtime(receipt.written.stamp, stamp):
+            return True  # An edit would have moved the mtime.
         scanner = Scanner(redact_url(path), deep=True)
         with self._store.open(path) as file:
-            while piece := file.read(1 << 20):
-                scanner.update(piece)
-        found = scanner.finish()
-        return found.problem is not None and found.row_count is None
+            while data := file.read(1 << 20):
+                scanner.update(data)
+        result = scanner.finish()
+        return result.problem is not None and result.row_count is None
 
-    def _overlaps(self, receipt: Receipt) -> bool:
-        theirs = receipt.lineage.rows
-        return any(
-            not (theirs and ours) or max(theirs[0], ours[0]) < min(theirs[1], ours[1])
-            for ours in self._rows.get(receipt.lineage.origin, ())
-        )
+    def _is_from_same_dataset(self, receipt: Receipt) -> bool:
+        """Return whether that output and this job both come from workers' plans of one dataset."""
+        fingerprint = self._plan_fingerprint
+        return fingerprint is not None and receipt.lineage.shared_out == fingerprint
 
-    def _is_partners(self, receipt: Receipt) -> bool:
-        return self._shared_out is not None and receipt.lineage.shared_out == self._shared_out
-
-    def _lists_only(self, path: str, existing: Existing) -> bool:
-        """Return whether the file is absent, or describes nothing but what this write replaces."""
+    def _may_replace_manifest(self, path: str, existing: ExistingFiles) -> bool:
+        """Return whether the file is absent, or lists nothing but what this write replaces."""
         if not (stamp := stamp_if_present(path)) or not stamp.size:
             return True
         try:
@@ -156,25 +178,31 @@ class Survey:
         listed = {canonical(locate(base, name)) for name in manifest._table().column("path")}
         ours = set(map(canonical, [*self._paths, *existing.leftovers]))
         folders = set(map(os.path.dirname, ours))
+        # It may also list files in the output folders that have since been removed.
         return all(os.path.dirname(p) in folders and not stamp_if_present(p) for p in listed - ours)
 
 
-def warn_of_doubles(op: WriteOp, written: list[Receipt]) -> None:
-    """An input that was renamed leaves its old output by another stem, and so its rows twice."""
-    if isinstance(op.pattern, str) and "stem" not in fields_of(op.pattern):
+def warn_of_duplicates(op: WriteOp, receipts: list[Receipt]) -> None:
+    """Warn of an older file with the same bytes as an output, as renaming an input leaves one."""
+    if isinstance(op.pattern, str) and "stem" not in pattern_fields(op.pattern):
         return
-    contents = {(r.lineage.pattern, r.written.sha256) for r in written if r.written.count}
-    for other in receipts_beside(receipt.path for receipt in written):
-        if (other.lineage.pattern, other.written.sha256) in contents and _look(other.path)[1]:
+    contents = {(r.lineage.pattern, r.written.sha256) for r in receipts if r.written.count}
+    for other in receipts_beside(receipt.path for receipt in receipts):
+        is_duplicate = (other.lineage.pattern, other.written.sha256) in contents
+        if is_duplicate and _stamp_and_receipt(other.path)[1]:
             message = f"{other.path}, of an earlier run, has the same rows as an output; remove it"
             warnings.warn(message, ShardflowWarning, stacklevel=2)
 
 
-def require_as_found(path: str, found: Stamp | None, provenance: str | None = None) -> None:
-    """Refuse a file that has come since the survey, unless another attempt at the shard made it."""
-    if (stamp := stamp_if_present(path)) is None or (found and found[:2] == stamp[:2]):
+def require_as_found(path: str, old_stamp: Stamp | None, provenance: str | None = None) -> None:
+    """Raise if a file has appeared or changed since the job began.
+
+    A file with the given provenance is allowed, as another attempt at the same shard wrote it.
+    """
+    stamp = stamp_if_present(path)
+    if stamp is None or (old_stamp and _same_size_and_mtime(old_stamp, stamp)):
         return
-    receipt = receipt_for(path, stamp)
+    receipt = matching_receipt(path, stamp)
     if receipt is None or receipt.lineage.provenance != provenance:
         raise InputError(
             f"refusing to overwrite {redact_url(path)}: it was written during this job"
@@ -187,6 +215,10 @@ def stamp_if_present(path: str) -> Stamp | None:
     return None
 
 
-def _look(path: str) -> tuple[Stamp | None, Receipt | None]:
+def _stamp_and_receipt(path: str) -> tuple[Stamp | None, Receipt | None]:
     stamp = stamp_if_present(path)
-    return stamp, stamp and receipt_for(path, stamp)
+    return stamp, stamp and matching_receipt(path, stamp)
+
+
+def _same_size_and_mtime(first: Stamp, second: Stamp) -> bool:
+    return first[:2] == second[:2]

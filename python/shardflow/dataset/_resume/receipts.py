@@ -1,4 +1,8 @@
-"""Receipts show that an output is whole, and what it was made from."""
+"""Saves and loads receipts, which show that an output is complete and what it was made from.
+
+They are kept in a hidden folder beside the outputs. A receipt is saved as *pending* before its
+output is committed, and as final afterwards, so that a kill never leaves an output without one.
+"""
 
 import contextlib
 import json
@@ -13,56 +17,66 @@ from shardflow._rows.writers.output import WriteResult
 from shardflow._storage.registry import name_digest, store_for
 from shardflow._storage.store import Stamp
 
-FOLDER = ".shardflow"
-_RECEIPT, _PENDING, _ORIGINS = ".receipt", ".pending", ".inputs"
+RECEIPT_FOLDER = ".shardflow"
+_FINAL_SUFFIX, _PENDING_SUFFIX, _ORIGINS_SUFFIX = ".receipt", ".pending", ".inputs"
+_RECEIPT_SUFFIXES = (_FINAL_SUFFIX, _PENDING_SUFFIX)
 _VERSION = 1
-_LARGEST_MIB = 256
+# Bounds the memory that a damaged or foreign file in the folder can take.
+_MAX_JSON_MIB = 256
 
 
 class Origin(NamedTuple):
-    """An input, however its content has changed, and the part of it that a plan has cut."""
+    """Identifies an input, however its content may have changed."""
 
+    # A digest of the input's canonical path, or of the item if it is no file.
     name: str
+    # The start and stop, if a worker's plan has only some of the input's rows.
     rows: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True)
 class Lineage:
-    """Digests of where an output came from."""
+    """Where an output came from. The names of the fields are keys in stored receipts."""
 
-    # The input's name or, for an output of several, that of their list beside the receipts.
+    # The name of its input's `Origin`. If it has several inputs, the name of their saved list.
     origin: str
     rows: tuple[int, int] | None
-    # The input as it was, and every step since.
     provenance: str
+    # A digest of the output pattern, without its folder.
     pattern: str
-    # The dataset, if the input is one worker's share of it.
+    # The fingerprint of the whole dataset, if the input was one worker's plan of it.
     shared_out: str | None
 
 
 @dataclass(frozen=True)
 class Receipt:
+    # The path of the output, not of the receipt.
     path: str
     lineage: Lineage
     written: WriteResult
     reads: InputStamps
 
-    def announce(self) -> None:
-        """Call it before the output gets its name, so that a kill never leaves one unexplained."""
-        self._write(_PENDING)
+    def save_pending(self) -> None:
+        self._write(_PENDING_SUFFIX)
 
     def save(self) -> None:
-        self._write(_RECEIPT)
+        self._write(_FINAL_SUFFIX)
+        # A store may allow writing but not deleting. A pending receipt that stays does no harm.
         with contextlib.suppress(PermissionError):
-            store_for(self.path).remove(receipt_path(self.path, _PENDING))
+            store_for(self.path).remove(receipt_path(self.path, _PENDING_SUFFIX))
 
     def _write(self, suffix: str) -> None:
-        facts = {"lineage": asdict(self.lineage), "written": asdict(self.written)}
-        name = os.path.basename(self.path)
-        data = {"version": _VERSION, "name": name, "reads": self.reads, **facts}
+        data = {
+            "version": _VERSION,
+            "name": os.path.basename(self.path),
+            "reads": self.reads,
+            "lineage": asdict(self.lineage),
+            "written": asdict(self.written),
+        }
         _save_json(receipt_path(self.path, suffix), data)
 
     def reads_are_unchanged(self) -> bool:
+        """Return whether the files that steps chose to read are all known, and as they were."""
         try:
             return self.reads is not None and all(
                 store_for(path).lasting_stamp(path) == stamp for path, stamp in self.reads.items()
@@ -70,95 +84,107 @@ class Receipt:
         except OSError:
             return False
 
-    def stamped(self, stamp: Stamp) -> "Receipt":
+    def with_stamp(self, stamp: Stamp) -> "Receipt":
         return replace(self, written=replace(self.written, stamp=stamp))
 
-    def origins(self) -> list[Origin]:
+    def load_origins(self) -> list[Origin]:
+        """Return all the inputs that the output was made from."""
         listed = _load_json(_origins_path(self.path, self.lineage.origin))
         if not isinstance(listed, list):
             return [Origin(self.lineage.origin, self.lineage.rows)]
         return [Origin(name, rows and tuple(rows)) for name, rows in listed]
 
 
-def receipt_path(output: str, suffix: str = _RECEIPT) -> str:
-    return os.path.join(os.path.dirname(output), FOLDER, name_digest(output) + suffix)
+def receipt_path(output: str, suffix: str = _FINAL_SUFFIX) -> str:
+    return os.path.join(os.path.dirname(output), RECEIPT_FOLDER, name_digest(output) + suffix)
 
 
-def receipt_for(output: str, stamp: Stamp) -> Receipt | None:
-    """Return the receipt of the bytes that the file has now, if there is one."""
+def matching_receipt(output: str, stamp: Stamp) -> Receipt | None:
+    """Return the receipt for the bytes that the file has now, if there is one."""
     store = store_for(output)
-    for suffix in (_RECEIPT, _PENDING):
-        receipt = _load(receipt_path(output, suffix))
+    for suffix in _RECEIPT_SUFFIXES:
+        receipt = _load_receipt(receipt_path(output, suffix))
         if receipt is None or receipt.written.stamp.size != stamp.size:
             continue
         if receipt.written.stamp == stamp:
             return receipt
         if receipt.written.sha256 == store.digest(output, "sha256"):
-            (receipt := receipt.stamped(stamp)).save()
+            # Saving the new stamp spares the next run from hashing the file.
+            receipt = receipt.with_stamp(stamp)
+            receipt.save()
             return receipt
     return None
 
 
 def last_receipt(output: str) -> Receipt | None:
-    """Return the receipt of what was last written there, whatever the file holds now."""
-    return _load(receipt_path(output))
+    """Return the receipt for what was last written to a path, whatever the file holds now."""
+    return _load_receipt(receipt_path(output))
 
 
 def receipts_beside(outputs: Iterable[str]) -> list[Receipt]:
-    """Return those of other files in these outputs' folders, whether or not they still hold."""
-    ours = {receipt_path(output, suffix) for output in outputs for suffix in (_RECEIPT, _PENDING)}
+    """Return the receipts of the other files in these outputs' folders, without checking them."""
+    ours = {receipt_path(output, suffix) for output in outputs for suffix in _RECEIPT_SUFFIXES}
     paths = [
         path
         for folder in sorted({os.path.dirname(path) for path in ours})
         for name in sorted(store_for(folder).names(folder))
-        if name.endswith((_RECEIPT, _PENDING)) and (path := os.path.join(folder, name)) not in ours
+        if name.endswith(_RECEIPT_SUFFIXES) and (path := os.path.join(folder, name)) not in ours
     ]
-    found = store_for(min(paths, default="")).each(_load, paths)
-    return [receipt for receipt in found if receipt]
+    receipts = store_for(min(paths, default="")).each(_load_receipt, paths)
+    return [receipt for receipt in receipts if receipt]
 
 
 def remove_output(output: str) -> None:
-    for path in (output, receipt_path(output), receipt_path(output, _PENDING)):
+    """Remove an output and its receipts."""
+    for path in (output, receipt_path(output), receipt_path(output, _PENDING_SUFFIX)):
         store_for(path).remove(path)
 
 
 def save_origins(outputs: Iterable[str], name: str, origins: Collection[Origin]) -> None:
-    """List the inputs once for each folder. In every receipt, they would take inputs x outputs."""
+    """Save the list of a job's inputs in each output folder, for the receipts to refer to by name.
+
+    With the list in every receipt, their size would grow with the inputs times the outputs.
+    """
     for path in {_origins_path(output, name) for output in outputs}:
         _save_json(path, list(origins))
 
 
 def _origins_path(output: str, name: str) -> str:
-    return os.path.join(os.path.dirname(output), FOLDER, name_digest(name) + _ORIGINS)
+    return os.path.join(
+        os.path.dirname(output), RECEIPT_FOLDER, name_digest(name) + _ORIGINS_SUFFIX
+    )
 
 
 def _save_json(path: str, data: object) -> None:
-    with store_for(path).draft(path) as draft:
-        draft.write(json.dumps(data).encode())
-        # If a power cut loses it, the output is taken for another's, which is safe.
-        draft.commit(durably=False)
+    with store_for(path).draft(path) as file:
+        file.write(json.dumps(data).encode())
+        # There is no need to sync. If a power cut loses this, the output counts as someone else's
+        # file, which is the safe mistake.
+        file.commit(durably=False)
 
 
 def _load_json(path: str) -> Any:
-    """Return None if it is missing or damaged."""
+    """Return None if the file is missing or damaged."""
     try:
         with store_for(path).open(path) as file:
-            return json.loads(b"".join(islice(iter(lambda: file.read(1 << 20), b""), _LARGEST_MIB)))
+            mebibytes = iter(lambda: file.read(1 << 20), b"")
+            return json.loads(b"".join(islice(mebibytes, _MAX_JSON_MIB)))
     except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError):
         return None
 
 
-def _load(path: str) -> Receipt | None:
+def _load_receipt(path: str) -> Receipt | None:
+    """Return None if it is missing, damaged, of another version, or filed under a wrong name."""
     data, (stem, suffix) = _load_json(path), os.path.splitext(path)
     try:
-        output = os.path.join(
-            os.path.dirname(os.path.dirname(stem)), os.path.basename(data["name"])
-        )
+        output_folder = os.path.dirname(os.path.dirname(stem))
+        output = os.path.join(output_folder, os.path.basename(data["name"]))
+        if data["version"] != _VERSION or receipt_path(output, suffix) != path:
+            return None
         written = WriteResult(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
-        is_sound = data["version"] == _VERSION and receipt_path(output, suffix) == path
         rows, reads = data["lineage"]["rows"], data["reads"]
         lineage = Lineage(**data["lineage"] | {"rows": rows and tuple(rows)})
         stamps = reads and {name: Stamp(*stamp) for name, stamp in reads.items()}
-        return Receipt(output, lineage, written, stamps) if is_sound else None
+        return Receipt(output, lineage, written, stamps)
     except (ValueError, KeyError, TypeError, AttributeError):
         return None

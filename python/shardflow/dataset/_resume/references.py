@@ -1,4 +1,4 @@
-"""What a function or module refers to, as far as its bytecode shows."""
+"""Finds the globals that a user's function refers to, by reading its bytecode."""
 
 import dis
 import functools
@@ -10,15 +10,17 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_NAME_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 class Reference(NamedTuple):
+    """A global, and the value that it has now."""
+
     module: str
     name: str
     value: Any
-    # As in `config.LIMIT`, rather than a global of the function's own.
+    # True for `config.LIMIT`, and False for a global of the function's own module.
     is_attribute: bool
 
 
@@ -31,6 +33,7 @@ def _library_folders() -> tuple[str, ...]:
 
 
 def is_library(module_name: str | None) -> bool:
+    """Return whether a module is built in or installed, rather than the user's own code."""
     module = sys.modules.get(module_name or "")
     if module is None or module_name == "__main__":
         return False
@@ -38,7 +41,7 @@ def is_library(module_name: str | None) -> bool:
     return file is None or file.startswith(_library_folders())
 
 
-def is_own_module(value: object) -> bool:
+def is_user_module(value: object) -> bool:
     return isinstance(value, types.ModuleType) and not is_library(value.__name__)
 
 
@@ -47,7 +50,7 @@ def closure_of(function: types.FunctionType) -> dict[str, Any]:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
             values[name] = cell.cell_contents
-        except ValueError:
+        except ValueError:  # The variable has not been assigned yet.
             values[name] = None
     return values
 
@@ -58,45 +61,55 @@ def members_of(module: types.ModuleType) -> list[Reference]:
 
 
 def references_of(function: types.FunctionType) -> list[Reference]:
-    """Of the user's own modules, only the members that are named, if that is all it does."""
-    home, closure = function.__globals__.get("__name__", ""), closure_of(function)
+    """Return the globals that a function uses, and any modules of the user's in its closure.
+
+    For `helpers.clean`, where `helpers` is such a module, only that member is returned. If the
+    function uses the module in any other way, the whole module is.
+    """
+    module_name, closure = function.__globals__.get("__name__", ""), closure_of(function)
     found = {}
-    for kind, name, *attributes in _chains(function.__code__):
+    for kind, name, *attributes in _attribute_chains(function.__code__):
         scope = closure if kind == "LOAD_DEREF" else function.__globals__
-        if name not in scope or (scope is closure and not is_own_module(scope[name])):
+        if name not in scope or (scope is closure and not is_user_module(scope[name])):
             continue
-        reference = Reference(home, name, scope[name], False)
+        reference = Reference(module_name, name, scope[name], False)
         for attribute in attributes:
             module = reference.value
-            if not is_own_module(module) or attribute not in vars(module):
+            if not is_user_module(module) or attribute not in vars(module):
                 break
             reference = Reference(module.__name__, attribute, vars(module)[attribute], True)
         found[reference.module, reference.name, reference.is_attribute] = reference
     return list(found.values())
 
 
-def assigned_by(function: types.FunctionType) -> set[tuple[str, str]]:
-    home = function.__globals__.get("__name__", "")
-    steps = _instructions(function.__code__)
-    return {(home, step.argval) for step in steps if step.opname == "STORE_GLOBAL"}
+def assigned_globals(function: types.FunctionType) -> set[tuple[str, str]]:
+    """Return the module and name of each global that the function assigns."""
+    module_name = function.__globals__.get("__name__", "")
+    instructions = _instructions(function.__code__)
+    return {
+        (module_name, instruction.argval)
+        for instruction in instructions
+        if instruction.opname == "STORE_GLOBAL"
+    }
 
 
-def _chains(code: types.CodeType) -> list[list[str]]:
-    """Return each load's kind and name, and the attributes that are then taken in turn."""
+def _attribute_chains(code: types.CodeType) -> list[list[str]]:
+    """Return a list such as `["LOAD_GLOBAL", "a", "b", "c"]` for each expression like `a.b.c`."""
     chains: list[list[str]] = []
-    is_open = False
-    for step in _instructions(code):
-        if step.opname in _LOADS:
-            chains.append([step.opname, step.argval])
-            is_open = True
-        elif is_open and step.opname in _ATTRIBUTES:
-            chains[-1].append(step.argval)
-        elif step.opname != "EXTENDED_ARG":
-            is_open = False
+    in_chain = False
+    for instruction in _instructions(code):
+        if instruction.opname in _NAME_LOADS:
+            chains.append([instruction.opname, instruction.argval])
+            in_chain = True
+        elif in_chain and instruction.opname in _ATTRIBUTE_LOADS:
+            chains[-1].append(instruction.argval)
+        elif instruction.opname != "EXTENDED_ARG":
+            in_chain = False
     return chains
 
 
 def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
+    """Yield the instructions of this code, and of all the functions that are defined in it."""
     yield from dis.get_instructions(code)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):

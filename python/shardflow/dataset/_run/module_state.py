@@ -1,4 +1,8 @@
-"""Finds where the user's modules, which a worker imports afresh, are not as the driver has them."""
+"""Finds the globals of the user's modules that differ between the driver and a worker.
+
+A worker imports those modules afresh, so it does not see an assignment such as `config.LIMIT = 5`
+that the driver made at run time.
+"""
 
 import contextlib
 import functools
@@ -9,75 +13,80 @@ from importlib.machinery import SourceFileLoader
 from typing import Any
 
 from shardflow.dataset._resume.digest import Digester
-from shardflow.dataset._resume.references import Reference, assigned_by, is_own_module
+from shardflow.dataset._resume.references import Reference, assigned_globals, is_user_module
 
-# A digest for each module and name.
+# The digest of each global, by its module and name.
 ModuleState = dict[tuple[str, str], bytes]
 
 
-class _Shallow(Digester):
-    """Lists the globals that it meets, rather than digest them."""
+class _ShallowDigester(Digester):
+    """Collects the globals that a value refers to, and leaves them out of its digest."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.met: list[tuple[Any, list[Reference]]] = []
+        # Each function, class or module that was met, with the globals that it refers to.
+        self.referrers: list[tuple[Any, list[Reference]]] = []
 
-    def beyond(self, owner: Any, references: list[Reference]) -> Any:
-        self.met.append((owner, references))
+    def follow_references(self, owner: Any, references: list[Reference]) -> Any:
+        self.referrers.append((owner, references))
         return ()
 
-    def attempt(self, value: Any) -> bytes:
+    def digest_or_empty(self, value: Any) -> bytes:
         with contextlib.suppress(Exception):
-            return self.of(value)
+            return self.digest(value)
         return b""
 
 
-def module_state(*values: object) -> ModuleState:
-    """Digest the globals that these will find by import, not by pickle."""
+def capture_module_state(*values: object) -> ModuleState:
+    """In the driver, digest the globals that these values will get by import and not by pickle."""
     state: ModuleState = {}
     assigned: set[tuple[str, str]] = set()
-    pending, seen = [(Reference("", "", values, False), False)], set()
+    # Each reference is paired with whether a worker gets it by import.
+    pending, visited = [(Reference("", "", values, False), False)], set()
     while pending:
         reference, is_imported = pending.pop()
-        if (place := (reference.module, reference.name, is_imported)) in seen:
+        if (key := (reference.module, reference.name, is_imported)) in visited:
             continue
-        seen.add(place)
-        digester = _Shallow()
-        found = digester.attempt(reference.value)
-        if is_imported and _is_plain_source(reference.module):
-            state[reference.module, reference.name] = found
-        for owner, references in digester.met:
-            own = _definition(owner)
-            pending += [(own, True)] if own else []
-            pending += [(r, is_imported or bool(own) or r.is_attribute) for r in references]
+        visited.add(key)
+        digester = _ShallowDigester()
+        digest = digester.digest_or_empty(reference.value)
+        if is_imported and _is_plain_user_module(reference.module):
+            state[reference.module, reference.name] = digest
+        for owner, references in digester.referrers:
+            if definition := _importable_definition(owner):
+                pending.append((definition, True))
+            owner_is_imported = is_imported or definition is not None
+            pending += [(each, owner_is_imported or each.is_attribute) for each in references]
             if isinstance(owner, types.FunctionType):
-                assigned |= assigned_by(owner)
-    # What the functions set themselves, such as a model loaded at first use, is meant to differ.
-    return {place: found for place, found in state.items() if place not in assigned}
+                assigned |= assigned_globals(owner)
+    # A global that the functions set themselves, such as a lazily loaded model, is meant to differ.
+    return {name: digest for name, digest in state.items() if name not in assigned}
 
 
-def differences(state: ModuleState) -> list[str]:
-    return [".".join(place) for place, found in state.items() if _as_imported(*place) != found]
+def find_differing_globals(state: ModuleState) -> list[str]:
+    """In a worker, return the dotted names of the globals that are not as the driver has them."""
+    return [".".join(name) for name, digest in state.items() if _imported_digest(*name) != digest]
 
 
 @functools.cache
-def _as_imported(module: str, name: str) -> bytes | None:
-    """Remembered, as the tasks may go on to change it."""
+def _imported_digest(module: str, name: str) -> bytes | None:
+    """Digest a global as it was before the first task, since tasks may go on to change it."""
     with contextlib.suppress(ImportError, AttributeError):
-        return _Shallow().attempt(getattr(importlib.import_module(module), name))
+        return _ShallowDigester().digest_or_empty(getattr(importlib.import_module(module), name))
     return None
 
 
-def _definition(owner: Any) -> Reference | None:
-    """Return where a worker will look a function or class up, unless it is sent whole."""
+def _importable_definition(owner: Any) -> Reference | None:
+    """Return where a worker will look a function or class up, or None if it is sent by value."""
     name, module = getattr(owner, "__qualname__", "<"), getattr(owner, "__module__", "__main__")
-    scope, top = getattr(sys.modules.get(module), "__dict__", {}), name.partition(".")[0]
-    is_importable = "<" not in name and module != "__main__" and top in scope
-    return Reference(module, top, scope[top], True) if is_importable else None
+    scope, outermost = getattr(sys.modules.get(module), "__dict__", {}), name.partition(".")[0]
+    # The names of lambdas and of local definitions have angle brackets.
+    is_importable = "<" not in name and module != "__main__" and outermost in scope
+    return Reference(module, outermost, scope[outermost], True) if is_importable else None
 
 
-def _is_plain_source(name: str) -> bool:
-    """An import hook, such as pytest's, gives the driver other bytecode than the workers."""
+def _is_plain_user_module(name: str) -> bool:
+    """Leave out what an import hook such as pytest's has loaded, as workers get other bytecode."""
     module = sys.modules.get(name)
     is_plain = type(getattr(module, "__loader__", None)) is SourceFileLoader
-    return is_plain and name != "__main__" and is_own_module(module)
+    return is_plain and name != "__main__" and is_user_module(module)

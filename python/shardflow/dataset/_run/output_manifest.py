@@ -1,4 +1,4 @@
-"""The manifest of what a write has made, with no need to read it back."""
+"""Builds the manifest of a write's outputs from their receipts, without reading the files back."""
 
 import os
 
@@ -12,14 +12,14 @@ from shardflow.dataset._resume.receipts import Receipt
 from shardflow.models import ShardManifest, ShardRecord
 
 
-def output_manifest(
-    receipts: list[Receipt], input_fingerprints: list[str], *, is_share: bool
+def build_output_manifest(
+    receipts: list[Receipt], input_fingerprints: list[str], *, is_from_plan: bool
 ) -> ShardManifest:
-    """Return the records that `index` would give. Other plans may write beside a share's files."""
+    """Return a manifest with the records that `index` would give for these files."""
     root = default_root({os.path.dirname(receipt.path) for receipt in receipts})
     manifest, name_folder = ShardManifest([], root=root and stored_name(root)), folder_namer(root)
     for receipt in receipts:
-        path, written = receipt.path, receipt.written
+        path, written, schema = receipt.path, receipt.written, receipt.written.schema
         folder, name = os.path.split(path if root or is_url(path) else os.path.normpath(path))
         record = ShardRecord(
             os.path.join(name_folder(folder), stored_name(name)),
@@ -29,22 +29,20 @@ def output_manifest(
             written.media_type,
             compression=written.compression,
             problem=written.problem,
-            schema_id=None
-            if written.schema is None
-            else register_schema(written.schema, manifest.schemas),
+            schema_id=None if schema is None else register_schema(schema, manifest.schemas),
         )
         manifest.records.append(record)
     manifest.records.sort(key=lambda record: record.path)
-    if receipts and not is_share:
-        # `verify` then finds strays beside the outputs. A lone folder may be the working one, so
-        # what lies deeper in it is none of this dataset's.
+    # The selection lets `verify` report extra files beside the outputs. The outputs of one worker's
+    # plan get none, because the other workers may write to the same folders.
+    if receipts and not is_from_plan:
         folders = sorted({os.path.dirname(record.path) for record in manifest.records})
-        filters = (
-            Filters(hidden=False) if folders[1:] else Filters((), ("/*/*",), False, folders[0])
-        )
-        manifest.selection = encode_selection(
-            [(folder, ()) for folder in folders], filters, ScanOptions()
-        )
+        if len(folders) > 1:
+            filters = Filters(hidden=False)
+        else:  # A single folder may be the working directory, so its subfolders are left out.
+            filters = Filters((), ("/*/*",), False, folders[0])
+        searched = [(folder, ()) for folder in folders]
+        manifest.selection = encode_selection(searched, filters, ScanOptions())
     if input_fingerprints:
         manifest.extra["input_fingerprints"] = list(dict.fromkeys(input_fingerprints))
     return manifest

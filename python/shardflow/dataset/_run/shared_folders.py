@@ -1,70 +1,62 @@
-"""Makes sure that a task on another machine writes where the driver and the other tasks will look.
+"""Checks that a worker on another machine writes to the same folders as the driver sees.
 
-The same path may be another folder there. Only a name made for this job shows that it is not.
+The same path may be a different folder on that machine. The only proof that it is not is that the
+worker can see a file or folder that the driver has made for this job.
 """
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from shardflow._executors.base import Executor
-from shardflow._rows.chunks import Chunks
 from shardflow._storage.atomic import AtomicFile, errors_naming
+from shardflow._storage.urls import is_url
 from shardflow.errors import InputError
 
-# Its argument begins with the path that it writes.
-_Writer = Callable[[Chunks, Any], Any]
-
-
-def require_scratch(folder: str | None) -> None:
-    if folder is not None and _is_local(folder) and not os.path.isdir(folder):
-        raise _unshared(os.path.dirname(folder), "give Context a spill_dir")
+# For each output folder, a file that the driver has just made on the same file system.
+MarkerFiles = dict[str, str]
 
 
 @contextlib.contextmanager
-def witnessed(sink: _Writer, paths: list[str], executor: Executor) -> Iterator[_Writer]:
-    """Return a sink that refuses to write these paths on a machine that has its own folders."""
-    if executor.shares_files:
-        yield sink
-        return
+def marker_files(outputs: Iterable[str]) -> Iterator[MarkerFiles]:
+    """In the driver, keep markers for the folders of these paths during the `with` block."""
+    markers: MarkerFiles = {}
     by_device: dict[int, str] = {}
-    by_folder: dict[str, str] = {}
-    with contextlib.ExitStack() as drafts:
-        for folder, path in {_folder(path): path for path in paths if _is_local(path)}.items():
+    with contextlib.ExitStack() as stack:
+        for folder, path in {_folder(path): path for path in outputs if not is_url(path)}.items():
             with errors_naming(path):
                 os.makedirs(folder, exist_ok=True)
                 device = os.stat(folder).st_dev
-            # A draft is never indexed, and is swept up after a kill. Each holds a descriptor.
+            # An uncommitted file is never indexed, and is cleaned up after a kill. It holds a file
+            # descriptor, so there is one for each file system and not for each folder.
             if device not in by_device:
-                by_device[device] = drafts.enter_context(AtomicFile(path)).path
-            by_folder[folder] = by_device[device]
-        yield _Witnessed(sink, by_folder)
+                by_device[device] = stack.enter_context(AtomicFile(path)).path
+            markers[folder] = by_device[device]
+        yield markers
 
 
-@dataclass(frozen=True)
-class _Witnessed:
-    sink: _Writer
-    # For each folder, a file that the driver has just made on the same file system.
-    witnesses: dict[str, str]
-
-    def __call__(self, chunks: Chunks, argument: Any) -> Any:
-        folder = _folder(argument[0])
-        if folder in self.witnesses and not _sees(self.witnesses[folder], folder):
-            raise _unshared(folder, "write to a folder")
-        return self.sink(chunks, argument)
+def require_shared_output(path: str, markers: MarkerFiles) -> None:
+    """In a worker, raise if the folder of this output is not the one that the driver sees."""
+    folder = _folder(path)
+    if folder in markers and not _is_on_same_device(markers[folder], folder):
+        raise _not_shared_error(folder, "write to a folder")
 
 
-def _sees(witness: str, folder: str) -> bool:
+def require_shared_scratch(folder: str | None) -> None:
+    """In a worker, raise if the job's scratch folder, whose name is unique, is not there."""
+    if folder is not None and not is_url(folder) and not os.path.isdir(folder):
+        raise _not_shared_error(os.path.dirname(folder), "give Context a spill_dir")
+
+
+def _is_on_same_device(marker: str, folder: str) -> bool:
+    """Return False also if the marker or the folder is missing."""
     try:
-        os.stat(witness)
-        return os.stat(_folder(witness)).st_dev == os.stat(folder).st_dev
+        os.stat(marker)
+        return os.stat(_folder(marker)).st_dev == os.stat(folder).st_dev
     except (FileNotFoundError, NotADirectoryError):
         return False
 
 
-def _unshared(folder: str, remedy: str) -> InputError:
+def _not_shared_error(folder: str, remedy: str) -> InputError:
     return InputError(
         f"the node {os.uname().nodename} does not share {folder} with the driver; "
         f"{remedy} that every node has mounted at the same path"
@@ -73,7 +65,3 @@ def _unshared(folder: str, remedy: str) -> InputError:
 
 def _folder(path: str) -> str:
     return os.path.dirname(path) or os.curdir
-
-
-def _is_local(path: str) -> bool:
-    return "://" not in path

@@ -1,242 +1,317 @@
-"""A stage is some shards, and the steps that run on each in one pass.
+"""A stage is a set of shards, and the steps that run on each of them in one pass.
 
-Every kind of stage gets its shards in its own way, most of them by running the stage before.
+Stages are run from the last one backwards. To get the arguments for its own tasks, a stage runs its
+parent with a sink of its choice. So a stage whose results nothing needs is never run.
 """
 
 import functools
+from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from shardflow._rows.chunks import Chunk, Chunks, iter_items
+from shardflow._rows.chunks import Chunk, Chunks, is_batch, iter_items
 from shardflow._storage.registry import store_for
 from shardflow.dataset._plan import ops
-from shardflow.dataset._plan.inputs import Input, open_input
-from shardflow.dataset._plan.listing import Listing
+from shardflow.dataset._plan.inputs import InputShard, open_input
+from shardflow.dataset._plan.listing import SourceListing
 from shardflow.dataset._plan.optimiser import optimised
 from shardflow.dataset._plan.output_patterns import stem_of
 from shardflow.dataset._resume.digest import digest
 from shardflow.dataset._resume.receipts import Origin
-from shardflow.dataset._run import reducing
-from shardflow.dataset._run.run import Run, Sink
-from shardflow.dataset._run.steps import Head, Program
-from shardflow.dataset._shuffle import shuffles, spill
-from shardflow.dataset._shuffle.join import Joining
+from shardflow.dataset._run.execution import Execution, StageWork
+from shardflow.dataset._run.steps import Opener, Program
+from shardflow.dataset._run.task import running_task
+from shardflow.dataset._run.task_runner import Sink, TaskArguments
+from shardflow.dataset._shuffle import keyed, reshard, spill
+from shardflow.dataset._shuffle.join import MergeJoin
+from shardflow.dataset._shuffle.join_check import UnmatchedKeys
 from shardflow.errors import InputError
 
 
-class Stage:
-    def __init__(self, title: str, total: int, head: Head, before: Sequence["Stage"] = ()) -> None:
-        self.title, self.total, self.head, self.before = title, total, head, before
+class Stage(ABC):
+    """A subclass says where the shards come from. The compiler appends the steps."""
+
+    def __init__(
+        self, title: str, num_shards: int, opener: Opener, parents: Sequence["Stage"] = ()
+    ) -> None:
+        self.title, self.num_shards, self.opener, self.parents = title, num_shards, opener, parents
         self.steps: list[ops.Op] = []
-        # Set by a later stage that can take Arrow batches as they are.
+        # Set by the next stage, if its sink takes Arrow batches as they are.
         self.ends_in_arrow = False
 
-    def arguments(self, run: Run) -> Sequence[Any]:
-        """Return what the head needs for each shard, running earlier stages to get it."""
-        raise NotImplementedError
+    @abstractmethod
+    def opener_arguments(self, execution: Execution) -> Sequence[Any]:
+        """Return the opener's argument for each shard, running earlier stages if need be."""
 
-    def first_provenances(self, run: Run) -> list[str]:
-        """Return a digest of each shard as it is before the steps."""
-        raise NotImplementedError
+    @abstractmethod
+    def input_provenances(self, execution: Execution) -> list[str]:
+        """Return the provenance of each shard as the opener gives it, before the steps."""
 
-    def origin(self, run: Run, index: int) -> Origin | None:
-        """Return the one input that a shard comes from, or None if it may come from any."""
+    def origin(self, execution: Execution, index: int) -> Origin | None:
+        """Return the one input that a shard comes from, or None if it may come from several."""
         return None
 
     def label(self, index: int) -> str | None:
+        """Describe a shard for an error message."""
         return None
 
     def stem(self, index: int) -> str | None:
+        """Return what `{stem}` stands for in a shard's output path, if anything."""
         return None
 
-    def weight(self, index: int) -> int:
+    def shard_size(self, index: int) -> int:
+        """Return the size of a shard's input in bytes, or 0 if it is not known."""
         return 0
 
     def program(self) -> Program:
-        return Program(self.head, optimised(self.steps, self.ends_in_arrow))
+        return Program(self.opener, optimised(self.steps, self.ends_in_arrow))
 
-    def provenances(self, run: Run) -> list[str]:
-        steps = run.digest(self.steps, run.shared_digest)
-        knows_place = any(isinstance(step, ops.MapShardOp) for step in self.steps)
+    def work(self) -> StageWork:
+        return StageWork(self.program(), self.num_shards, self.label)
+
+    def provenances(self, execution: Execution) -> list[str]:
+        """Return the provenance of each shard after the steps."""
+        steps = execution.digest(self.steps, execution.shared_digest)
+        # Only `map_shard` can see a shard's index, so without it a renumbered shard is the same.
+        sees_index = any(isinstance(step, ops.MapShardOp) for step in self.steps)
         return [
-            digest(provenance, steps, knows_place and (index, self.total))
-            for index, provenance in enumerate(self.first_provenances(run))
+            digest(provenance, steps, sees_index and (index, self.num_shards))
+            for index, provenance in enumerate(self.input_provenances(execution))
         ]
 
-    def run(self, run: Run, title: str, sink: Sink, extras: dict[int, Any]) -> dict[int, Any]:
+    def run_shards(
+        self, execution: Execution, title: str, sink: Sink, sink_arguments: dict[int, Any]
+    ) -> dict[int, Any]:
         """Run the shards that have an argument for the sink, the largest first."""
-        arguments = self.arguments(run) if extras else []
-        order = sorted(extras, key=self.weight, reverse=True)
-        return run.tasks(self, sink, {n: (arguments[n], extras[n]) for n in order}, title)
+        arguments = self.opener_arguments(execution) if sink_arguments else []
+        order = sorted(sink_arguments, key=self.shard_size, reverse=True)
+        tasks = [TaskArguments(index, arguments[index], sink_arguments[index]) for index in order]
+        return execution.run(title, self.work(), sink, tasks)
 
-    def run_all(self, run: Run, title: str, sink: Sink, extra: Any = None) -> list[Any]:
-        values = self.run(run, title, sink, dict.fromkeys(range(self.total), extra))
-        return [values[index] for index in range(self.total)]
+    def run_all(
+        self, execution: Execution, title: str, sink: Sink, sink_argument: Any = None
+    ) -> list[Any]:
+        """Run every shard, and return the sink's values in the order of the shards."""
+        shards = range(self.num_shards)
+        values = self.run_shards(execution, title, sink, dict.fromkeys(shards, sink_argument))
+        return [values[index] for index in shards]
 
-    def results(self, run: Run) -> list[Any]:
-        return [item for shard in self.run_all(run, "collect", reducing.collect) for item in shard]
+    def collect(self, execution: Execution) -> list[Any]:
+        """Run this as the last stage, and return its items."""
+        return [item for shard in self.run_all(execution, "collect", _collect) for item in shard]
 
-    def lineage(self) -> Iterator["Stage"]:
-        """Yield the stages that it needs, and then itself."""
-        for stage in self.before:
-            yield from stage.lineage()
+    def walk(self) -> Iterator["Stage"]:
+        """Yield all the stages that this one depends on, and then itself."""
+        for parent in self.parents:
+            yield from parent.walk()
         yield self
 
 
-class SourceStage(Stage):
-    # Whether no step can open a file that the source does not list.
-    has_all_inputs = False
+def _collect(chunks: Chunks, _: None) -> list[Any]:
+    return list(iter_items(chunks))
 
-    def __init__(self, listing: Listing) -> None:
-        super().__init__(listing.title, len(listing.inputs), open_input)
-        self.listing, self.inputs = listing, listing.inputs
-        self.fingerprint, self.is_plan = listing.fingerprint, listing.is_plan
+
+class SourceStage(Stage):
+    """A stage with no parent, which reads the inputs of a listing."""
+
+    # True if it is certain that no step opens a file that the listing lacks.
+    lists_all_inputs = False
+
+    def __init__(self, listing: SourceListing, num_shards: int, opener: Opener) -> None:
+        super().__init__(listing.title, num_shards, opener)
+        self.listing = listing
+
+    @abstractmethod
+    def origins(self, execution: Execution) -> list[Origin]:
+        """Return the origin of each input."""
+
+    def input_paths(self) -> list[str]:
+        """Return the files that the job must not replace or remove."""
+        paths = (shard.path for shard in self.listing.inputs)
+        return [*self.listing.protected_paths, *filter(None, paths)]
+
+
+class ItemStage(SourceStage):
+    """The first stage of a `Dataset`, in which each item of the source is a shard."""
+
+    def __init__(self, listing: SourceListing) -> None:
+        super().__init__(listing, len(listing.inputs), open_input)
+        self._inputs = listing.inputs
         self._origins: list[Origin] = []
         self._provenances: list[str] = []
 
-    def arguments(self, run: Run) -> Sequence[Any]:
-        return self.inputs
+    def opener_arguments(self, execution: Execution) -> Sequence[Any]:
+        return self._inputs
 
-    def first_provenances(self, run: Run) -> list[str]:
-        self._identify(run)
+    def input_provenances(self, execution: Execution) -> list[str]:
+        self._identify_inputs(execution)
         return self._provenances
 
-    def origin(self, run: Run, index: int) -> Origin | None:
-        return self.origins(run)[index]
+    def origin(self, execution: Execution, index: int) -> Origin | None:
+        return self.origins(execution)[index]
 
-    def origins(self, run: Run) -> list[Origin]:
-        self._identify(run)
+    def origins(self, execution: Execution) -> list[Origin]:
+        self._identify_inputs(execution)
         return self._origins
 
-    def _identify(self, run: Run) -> None:
-        if self._origins:
-            return
-        # Equal items are still different shards: a function may draw lots.
-        seen = Counter[str]()
-        store = store_for(next((s.declared or "" for s in self.inputs), ""))
-        for shard, pair in zip(self.inputs, store.each(Input.identity, self.inputs), strict=True):
-            origin, state = map(run.digest, pair)
-            seen[whole := origin + state] += 1
-            self._origins.append(Origin(origin, shard.part))
-            self._provenances.append(digest(whole, seen[whole]))
-
     def label(self, index: int) -> str | None:
-        return self.inputs[index].label()
+        return self._inputs[index].label()
 
     def stem(self, index: int) -> str | None:
-        path, part = self.inputs[index].path, self.inputs[index].part
-        return path and stem_of(path) + ("" if part is None else f"-rows-{part[0]}-{part[1]}")
+        path, rows = self._inputs[index].path, self._inputs[index].plan_rows
+        return path and stem_of(path) + ("" if rows is None else f"-rows-{rows[0]}-{rows[1]}")
 
-    def weight(self, index: int) -> int:
-        return self.inputs[index].size
+    def shard_size(self, index: int) -> int:
+        return self._inputs[index].size
 
-    def input_paths(self) -> Iterable[str]:
-        return [*self.listing.documents, *(shard.path for shard in self.inputs if shard.path)]
-
-
-class MixedStage(Stage):
-    """Each of its shards may depend on all of the stage before."""
-
-    def __init__(self, op: ops.Op, total: int, head: Head, before: Stage) -> None:
-        super().__init__(repr(op), total, head, [before])
-        self.op = op
-
-    def first_provenances(self, run: Run) -> list[str]:
-        whole = run.digest(self.before[0].provenances(run), self.op, self.total)
-        return [digest(whole, index) for index in range(self.total)]
-
-
-class ReshardStage(MixedStage):
-    def __init__(self, op: ops.ReshardOp, before: Stage) -> None:
-        super().__init__(op, op.num_shards, shuffles.pick_up, before)
-        before.ends_in_arrow = True
-
-    def arguments(self, run: Run) -> Sequence[Any]:
-        files = self.before[0].run_all(run, "reshard", shuffles.lay_down, run.scratch)
-        return shuffles.even_ranges(files, self.total)
+    def _identify_inputs(self, execution: Execution) -> None:
+        if self._origins:
+            return
+        # Equal items are numbered to keep them apart, as a step may use random numbers.
+        occurrences = Counter[str]()
+        store = store_for(next((shard.checkable_path or "" for shard in self._inputs), ""))
+        identities = store.each(InputShard.identity, self._inputs)
+        for shard, identity in zip(self._inputs, identities, strict=True):
+            name = execution.digest(identity.name)
+            key = name + execution.digest(identity.version)
+            occurrences[key] += 1
+            self._origins.append(Origin(name, shard.plan_rows))
+            self._provenances.append(digest(key, occurrences[key]))
 
 
-class KeyedStage(MixedStage):
-    def __init__(self, op: ops.GroupByOp | ops.DeduplicateOp, before: Stage) -> None:
-        total = op.num_output_shards or before.total
+class AllToAllStage(Stage):
+    """A stage in which each shard may depend on every shard of the parent."""
+
+    def __init__(self, op: ops.Op, num_shards: int, opener: Opener, parent: Stage) -> None:
+        super().__init__(repr(op), num_shards, opener, [parent])
+        self._op, self._parent = op, parent
+
+    def input_provenances(self, execution: Execution) -> list[str]:
+        combined = execution.digest(self._parent.provenances(execution), self._op, self.num_shards)
+        return [digest(combined, index) for index in range(self.num_shards)]
+
+
+class ReshardStage(AllToAllStage):
+    def __init__(self, op: ops.ReshardOp, parent: Stage) -> None:
+        super().__init__(op, op.num_shards, reshard.read_spill, parent)
+        parent.ends_in_arrow = True
+
+    def opener_arguments(self, execution: Execution) -> Sequence[Any]:
+        folder = execution.scratch_folder()
+        files = self._parent.run_all(execution, "reshard", reshard.write_spill, folder)
+        return reshard.split_evenly(files, self.num_shards)
+
+
+class KeyedStage(AllToAllStage):
+    """The stage after `group_by` or `deduplicate`."""
+
+    def __init__(self, op: ops.GroupByOp | ops.DeduplicateOp, parent: Stage) -> None:
+        num_shards = op.num_output_shards or parent.num_shards
         self._shuffle = (
-            shuffles.Grouping(op, total)
+            keyed.GroupByShuffle(op, num_shards)
             if isinstance(op, ops.GroupByOp)
-            else shuffles.Deduplicating(op, total)
+            else keyed.DeduplicateShuffle(op, num_shards)
         )
-        super().__init__(op, total, self._shuffle.receive, before)
+        super().__init__(op, num_shards, self._shuffle.receive, parent)
 
-    def arguments(self, run: Run) -> Sequence[Any]:
-        files = self.before[0].run_all(run, "shuffle", self._shuffle.send, run.scratch)
-        if runs := spill.worth_merging(files):
-            files = MergeStage(runs).merged(run)
+    def opener_arguments(self, execution: Execution) -> Sequence[Any]:
+        folder = execution.scratch_folder()
+        files = self._parent.run_all(execution, "shuffle", self._shuffle.send, folder)
+        if groups := spill.plan_merges(files):
+            files = _merge_spill_files(execution, groups)
         paths = defaultdict(list)
         for file in files:
-            for number in file.numbers:
-                paths[number].append(file.path)
-        return [(number, paths[number], run.scratch) for number in range(self.total)]
+            for partition in file.partitions:
+                paths[partition].append(file.path)
+        return [keyed.ShufflePartition(n, paths[n], folder) for n in range(self.num_shards)]
 
 
-class MergeStage(Stage):
-    """Joins a shuffle's small files, so that its time does not go as inputs times outputs."""
-
-    def __init__(self, runs: list[list[spill.Scattered]]) -> None:
-        super().__init__("merge", len(runs), _as_chunks)
-        self._paths = [[file.path for file in files if file.numbers] for files in runs]
-
-    def arguments(self, run: Run) -> Sequence[Any]:
-        return self._paths
-
-    def merged(self, run: Run) -> list[spill.Scattered]:
-        files = self.run_all(run, self.title, _merge, run.scratch)
-        for path in (path for paths in self._paths for path in paths):
-            store_for(path).remove(path)
-        return files
+def _merge_spill_files(
+    execution: Execution, groups: list[list[str]]
+) -> list[spill.PartitionedFile]:
+    """Have the workers merge each group of files into one, and remove the originals."""
+    folder = execution.scratch_folder()
+    tasks = [TaskArguments(index, paths, folder) for index, paths in enumerate(groups)]
+    merged = execution.run("merge", StageWork(Program(_open_list), len(groups)), _merge, tasks)
+    for path in (path for paths in groups for path in paths):
+        store_for(path).remove(path)
+    return [merged[index] for index in range(len(groups))]
 
 
-def _as_chunks(paths: list[str]) -> Chunks:
-    yield Chunk(paths)
+def _open_list(items: list[Any]) -> Chunks:
+    yield Chunk(items)
 
 
-def _merge(chunks: Chunks, folder: str) -> spill.Scattered:
-    return spill.merge(iter_items(chunks), folder)
+def _merge(paths: Chunks, folder: str) -> spill.PartitionedFile:
+    return spill.merge_files(iter_items(paths), folder)
 
 
-class ReduceStage(MixedStage):
-    def __init__(self, op: ops.ReduceOp | ops.CountOp, before: Stage) -> None:
-        combine = op.global_reducer if isinstance(op, ops.ReduceOp) else sum
-        super().__init__(op, 1, functools.partial(reducing.combined, combine), before)
+class ReduceStage(AllToAllStage):
+    """The stage after `reduce` or `count`. It has one shard, which combines the parent's values."""
 
-    def arguments(self, run: Run) -> Sequence[Any]:
-        reducer = self.op.local_reducer if isinstance(self.op, ops.ReduceOp) else None
-        sink = reducing.count if reducer is None else functools.partial(reducing.reduced, reducer)
-        return [self.before[0].run_all(run, "reduce", sink)]
+    def __init__(self, op: ops.ReduceOp | ops.CountOp, parent: Stage) -> None:
+        self._sink: Sink = _count
+        combine: ops.Function = sum
+        if isinstance(op, ops.ReduceOp):
+            self._sink = functools.partial(_reduce_shard, op.local_reducer)
+            combine = op.global_reducer
+        super().__init__(op, 1, functools.partial(_reduce_values, combine), parent)
+
+    def opener_arguments(self, execution: Execution) -> Sequence[Any]:
+        return [self._parent.run_all(execution, "reduce", self._sink)]
+
+
+def _count(chunks: Chunks, _: None) -> int:
+    return sum(rows.num_rows if is_batch(rows) else sum(1 for _ in rows) for rows, _ in chunks)
+
+
+def _reduce_shard(reducer: ops.Function, chunks: Chunks, _: None) -> Any:
+    return reducer(iter_items(chunks))
+
+
+def _reduce_values(reducer: ops.Function, values: list[Any]) -> Chunks:
+    yield Chunk([reducer(iter(values))])
 
 
 class JoinStage(Stage):
-    """Each task runs the steps of both sides, so neither is stored."""
+    """The stage after a join. Each task runs the steps of both sides, so neither side is stored."""
 
     def __init__(self, op: ops.JoinOp, left: Stage, right: Stage) -> None:
-        if left.total != right.total:
+        if left.num_shards != right.num_shards:
             raise InputError(
-                f"a join needs as many shards on each side, not {left.total} and {right.total}; "
-                "give both sides' group_by the same num_output_shards"
+                f"a join needs as many shards on each side, not {left.num_shards} and "
+                f"{right.num_shards}; give both sides' group_by the same num_output_shards"
             )
-        self._rule = (op.left_key, op.right_key, op.combiner, op.how == "left")
-        head = Joining(left.program(), right.program(), *self._rule, id(self))
-        super().__init__(f"JoinOp(how={op.how!r})", left.total, head, [left, right])
+        self._join = MergeJoin(op.left_key, op.right_key, op.combiner, op.how == "left")
+        opener = _JoinOpener(left.program(), right.program(), self._join, join_id=id(self))
+        super().__init__(f"JoinOp(how={op.how!r})", left.num_shards, opener, [left, right])
 
-    def arguments(self, run: Run) -> Sequence[Any]:
-        return list(zip(*(side.arguments(run) for side in self.before), strict=True))
+    def opener_arguments(self, execution: Execution) -> Sequence[Any]:
+        return list(zip(*(side.opener_arguments(execution) for side in self.parents), strict=True))
 
-    def first_provenances(self, run: Run) -> list[str]:
-        rule = run.digest(self._rule)
-        pairs = zip(*(side.provenances(run) for side in self.before), strict=True)
-        return [digest(left, right, rule) for left, right in pairs]
+    def input_provenances(self, execution: Execution) -> list[str]:
+        join = execution.digest(self._join)
+        pairs = zip(*(side.provenances(execution) for side in self.parents), strict=True)
+        return [digest(left, right, join) for left, right in pairs]
 
     def label(self, index: int) -> str | None:
-        return self.before[0].label(index)
+        return self.parents[0].label(index)
 
     def stem(self, index: int) -> str | None:
-        return self.before[0].stem(index)
+        return self.parents[0].stem(index)
+
+
+@dataclass(frozen=True)
+class _JoinOpener:
+    left: Program
+    right: Program
+    merge_join: MergeJoin
+    join_id: int
+
+    def __call__(self, arguments: tuple[Any, Any]) -> Chunks:
+        left, right = self.left(arguments[0]), self.right(arguments[1])
+        unmatched = UnmatchedKeys(self.join_id)
+        running_task().unmatched_keys.append(unmatched)
+        return iter([Chunk(self.merge_join.join(left, right, unmatched))])

@@ -1,7 +1,7 @@
 """Runs the operations that stay within a shard, fused into one pass.
 
-Generator expressions stand where `map` and `filter` might, as those would take a StopIteration
-from a user's function for the end of the data.
+The built-in `map` and `filter` are avoided on purpose. They would mistake a StopIteration from a
+user's function for the end of the data, whereas a generator turns it into an error.
 """
 
 import copy
@@ -24,24 +24,24 @@ from shardflow._rows.chunks import (
 )
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import as_spec
-from shardflow._rows.task import current_task
 from shardflow._storage.urls import redact_url
 from shardflow.dataset._plan import ops
+from shardflow.dataset._run.task import running_task
 from shardflow.errors import InputError
 
 # Makes a shard's first chunks from the argument of its task.
-Head = Callable[[Any], Chunks]
+Opener = Callable[[Any], Chunks]
 
 
 @dataclass(frozen=True)
 class Program:
-    """The same for all the shards of a stage."""
+    """An opener and the steps after it. Calling it gives one shard's chunks, lazily."""
 
-    head: Head
-    steps: tuple[ops.Op, ...]
+    opener: Opener
+    steps: tuple[ops.Op, ...] = ()
 
     def __call__(self, argument: Any) -> Chunks:
-        chunks = self.head(argument)
+        chunks = self.opener(argument)
         for step in self.steps:
             chunks = _apply(step, chunks)
         return chunks
@@ -54,11 +54,11 @@ def _apply(step: ops.Op, chunks: Chunks) -> Chunks:
         case ops.FlatMapOp(fn):
             return (Chunk(_flattened(fn, to_items(*chunk)), chunk.path) for chunk in chunks)
         case ops.FilterOp(Expr() as expr):
-            return _each(chunks, lambda rows: filter_by_expr(rows, expr))
-        case ops.FilterOp(keeps) if callable(keeps):
-            return (Chunk(filter_by_function(rows, keeps, path), path) for rows, path in chunks)
+            return _per_chunk(chunks, lambda rows: filter_by_expr(rows, expr))
+        case ops.FilterOp(predicate) if callable(predicate):
+            return (Chunk(filter_by_function(rows, predicate, path), path) for rows, path in chunks)
         case ops.SelectOp(columns):
-            return _each(chunks, lambda rows: select_columns(rows, columns))
+            return _per_chunk(chunks, lambda rows: select_columns(rows, columns))
         case ops.LoadFileOp():
             return _load(step, chunks)
         case ops.TakePerShardOp(n):
@@ -66,13 +66,12 @@ def _apply(step: ops.Op, chunks: Chunks) -> Chunks:
         case ops.MapBatchesOp(fn):
             return _map_batches(fn, chunks)
         case ops.WindowOp(size):
-            return _across(chunks, lambda stream: windows(stream, size))
+            return _per_shard(chunks, lambda stream: _windows(stream, size))
         case ops.WindowByOp(fn, initial_state):
-            return _across(chunks, lambda stream: _windows_by(stream, fn, initial_state))
+            return _per_shard(chunks, lambda stream: _windows_by(stream, fn, initial_state))
         case ops.MapShardOp(fn):
-            task = current_task()
-            assert task
-            return _across(chunks, lambda stream: fn(stream, task.info))
+            info = running_task().info
+            return _per_shard(chunks, lambda stream: fn(stream, info))
     raise TypeError(f"{step!r} is not a step")
 
 
@@ -84,27 +83,30 @@ def _flattened(fn: ops.Function, stream: Iterable[Any]) -> Iterator[Any]:
     return (new for item in stream for new in fn(item))
 
 
-def _each(chunks: Chunks, change: Callable[[Rows], Rows]) -> Chunks:
-    return (Chunk(change(rows), path) for rows, path in chunks)
+def _per_chunk(chunks: Chunks, transform: Callable[[Rows], Rows]) -> Chunks:
+    return (Chunk(transform(rows), path) for rows, path in chunks)
 
 
-def _across(chunks: Chunks, change: Callable[[Iterator[Any]], Iterable[Any]]) -> Chunks:
-    """Change the shard as a whole. Its items keep their path while all have had the same."""
+def _per_shard(chunks: Chunks, transform: Callable[[Iterator[Any]], Iterable[Any]]) -> Chunks:
+    """Transform all of a shard's items as one stream.
+
+    The results keep their source path only as long as every item so far came from the same file.
+    """
     paths: set[str | None] = set()
 
-    def watched() -> Chunks:
+    def noting_paths() -> Chunks:
         for chunk in chunks:
             paths.add(chunk.path)
             yield chunk
 
-    def sole_path(_: object) -> str | None:
+    def common_path(_: object) -> str | None:
         return next(iter(paths)) if len(paths) == 1 else None
 
-    for path, run in itertools.groupby(change(iter_items(watched())), sole_path):
-        yield Chunk(run, path)
+    for path, group in itertools.groupby(transform(iter_items(noting_paths())), common_path):
+        yield Chunk(group, path)
 
 
-def windows(stream: Iterable[Any], size: int) -> Iterator[list[Any]]:
+def _windows(stream: Iterable[Any], size: int) -> Iterator[list[Any]]:
     rest = iter(stream)
     while window := list(itertools.islice(rest, size)):
         yield window
@@ -123,24 +125,28 @@ def _windows_by(stream: Iterator[Any], fn: ops.Function, initial: Any) -> Iterat
         yield window
 
 
-def _take(left: int, chunks: Chunks) -> Chunks:
+def _take(remaining: int, chunks: Chunks) -> Chunks:
+    """Yield the first items. Stop before the next chunk, as asking for it may open a file."""
+
     def limited(rows: Iterable[Any]) -> Iterator[Any]:
-        nonlocal left
-        for item in itertools.islice(rows, left):
-            left -= 1
+        nonlocal remaining
+        for item in itertools.islice(rows, remaining):
+            remaining -= 1
             yield item
 
-    while left and (chunk := next(chunks, None)):
+    while remaining and (chunk := next(chunks, None)):
         if is_batch(chunk.rows):
-            batch = chunk.rows.slice(0, min(left, chunk.rows.num_rows))
-            left -= batch.num_rows
+            batch = chunk.rows.slice(0, min(remaining, chunk.rows.num_rows))
+            remaining -= batch.num_rows
             yield Chunk(batch, chunk.path)
         else:
             yield Chunk(limited(chunk.rows), chunk.path)
 
 
 def _load(step: ops.LoadFileOp, chunks: Chunks) -> Chunks:
-    def shaped(rows: Rows, path: str | None) -> Chunk:
+    """Replace each path by its file's records. Items that are already records pass through."""
+
+    def with_columns(rows: Rows, path: str | None) -> Chunk:
         if step.columns is not None:
             rows = select_columns(rows, step.columns)
         if step.path_column is not None:
@@ -154,20 +160,22 @@ def _load(step: ops.LoadFileOp, chunks: Chunks) -> Chunks:
 
     for rows, path in chunks:
         if is_batch(rows):
-            yield shaped(rows, path)
+            yield with_columns(rows, path)
             continue
-        for is_loaded, run in itertools.groupby(rows, lambda x: isinstance(x, dict) or is_batch(x)):
+        for is_loaded, group in itertools.groupby(
+            rows, lambda x: isinstance(x, dict) or is_batch(x)
+        ):
             if is_loaded:
-                yield shaped(run, path)
+                yield with_columns(group, path)
                 continue
-            for item in run:
+            for item in group:
                 spec = as_spec(item)
                 if spec is None:
                     raise InputError(f"a loader needs paths or records, not {item!r:.80}")
                 for loaded in step.loader.load(spec):
-                    yield shaped(
-                        [loaded] if step.loader.whole_groups else loaded, redact_url(spec.path)
-                    )
+                    # In batch mode, the batch itself is the item.
+                    items = [loaded] if step.loader.whole_groups else loaded
+                    yield with_columns(items, redact_url(spec.path))
 
 
 def _map_batches(fn: ops.Function, chunks: Chunks) -> Chunks:
@@ -175,8 +183,8 @@ def _map_batches(fn: ops.Function, chunks: Chunks) -> Chunks:
 
     from shardflow._rows.writers.batching import to_record_batches
 
-    for path, run in itertools.groupby(chunks, lambda chunk: chunk.path):
-        for batch in to_record_batches(run):
+    for path, group in itertools.groupby(chunks, lambda chunk: chunk.path):
+        for batch in to_record_batches(group):
             if batch.num_rows:
                 result = fn(batch)
                 if not isinstance(result, pa.RecordBatch | pa.Table):

@@ -7,85 +7,89 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
-from shardflow._rows.chunks import Chunk, Chunks, iter_items
-from shardflow._rows.task import current_task
+from shardflow._rows.chunks import Chunks, iter_items
 from shardflow.dataset._plan.ops import Function
-from shardflow.dataset._run.steps import Program
 from shardflow.dataset._shuffle import spill
 from shardflow.dataset._shuffle.join_check import UnmatchedKeys
-from shardflow.dataset._shuffle.keys import Ordered, ordered
+from shardflow.dataset._shuffle.keys import NormalKey, normalize_key
 from shardflow.errors import InputError
 
-# Each key's form, the key, and its items.
-Groups = Iterator[tuple[Ordered, Any, Iterator[Any]]]
+
+@dataclass(slots=True)
+class _KeyGroup:
+    """The consecutive items of one side that have the same key."""
+
+    normal: NormalKey
+    key: Any
+    items: Iterator[Any]
 
 
 @dataclass(frozen=True)
-class Joining:
-    left: Program
-    right: Program
+class MergeJoin:
+    """The arguments of `sorted_merge_join`, without the datasets."""
+
     left_key: Function
     right_key: Function
     combiner: Function | None
     keeps_unmatched: bool
-    # Tells it from the job's other joins.
-    number: int
 
-    def __call__(self, arguments: tuple[Any, Any]) -> Chunks:
-        lefts = _groups(self.left(arguments[0]), self.left_key, "left")
-        yield Chunk(self._joined(lefts, _groups(self.right(arguments[1]), self.right_key, "right")))
-
-    def _joined(self, lefts: Groups, rights: Groups) -> Iterator[Any]:
-        combine = self.combiner or _merged
-        strays = [UnmatchedKeys(self.number, is_left) for is_left in (True, False)]
-        right = next(rights, None)
-        for form, key, group in lefts:
-            while right is not None and right[0] < form:
-                strays[1].add(*right[:2])
-                right = next(rights, None)
-            if right is not None and right[0] == form:
-                with tempfile.SpooledTemporaryFile(spill.BUDGET) as file:
-                    matches = _kept(right[2], file)
-                    yield from (combine(item, match) for item in group for match in matches())
-                right = next(rights, None)
-                continue
-            strays[0].add(form, key)
-            if self.keeps_unmatched:
-                yield from (combine(item, None) for item in group)
-        # Going on to the end also shows that the rest is sorted, and so hides no match.
-        for form, key, _ in itertools.chain([right] if right else [], rights):
-            strays[1].add(form, key)
-        if task := current_task():
-            task.strays += strays
+    def join(self, left: Chunks, right: Chunks, unmatched: UnmatchedKeys) -> Iterator[Any]:
+        """Yield the joined items, and record in `unmatched` the keys that only one side has."""
+        combine = self.combiner or _merge_dicts
+        rights = _key_groups(right, self.right_key, "right")
+        other = next(rights, None)
+        for group in _key_groups(left, self.left_key, "left"):
+            while other is not None and other.normal < group.normal:
+                unmatched.right.add(other.normal, other.key)
+                other = next(rights, None)
+            if other is not None and other.normal == group.normal:
+                with tempfile.SpooledTemporaryFile(spill.BUFFER_BYTES) as file:
+                    matches = _replayable(other.items, file)
+                    yield from (combine(item, match) for item in group.items for match in matches())
+                other = next(rights, None)
+            else:
+                unmatched.left.add(group.normal, group.key)
+                if self.keeps_unmatched:
+                    yield from (combine(item, None) for item in group.items)
+        # Reading the right side to its end checks that it is sorted, and so that it hides no match.
+        for rest in itertools.chain([other] if other else [], rights):
+            unmatched.right.add(rest.normal, rest.key)
+        unmatched.is_complete = True
 
 
-def _groups(chunks: Chunks, key_of: Function, side: str) -> Groups:
-    before = None
-    keyed = ((ordered(key := key_of(item)), key, item) for item in iter_items(chunks))
-    for form, group in itertools.groupby(keyed, lambda triple: triple[0]):
+def _key_groups(chunks: Chunks, key_of: Function, side: str) -> Iterator[_KeyGroup]:
+    """Group one side's items by key, and raise if they are not sorted."""
+    previous = None
+    keyed = ((normalize_key(key := key_of(item)), key, item) for item in iter_items(chunks))
+    for normal, group in itertools.groupby(keyed, lambda triple: triple[0]):
         triples = iter(group)
         _, key, first = next(triples)
-        if before is not None and form < before[0]:
+        if previous is not None and normal < previous.normal:
             raise InputError(
                 f"the {side} side of the join is not sorted: {key!r:.80} follows "
-                f"{before[1]!r:.80}; use group_by on both sides first"
+                f"{previous.key!r:.80}; use group_by on both sides first"
             )
-        before = (form, key)
-        yield form, key, itertools.chain([first], (triple[2] for triple in triples))
+        previous = _KeyGroup(
+            normal, key, itertools.chain([first], (item for _, _, item in triples))
+        )
+        yield previous
 
 
-def _kept(group: Iterable[Any], file: IO[bytes]) -> Callable[[], Iterator[Any]]:
-    """Return a way to go through one key's items again and again, however many they are."""
-    count = sum(bool(file.write(spill.pack(item))) for item in group)
+def _replayable(items: Iterable[Any], file: IO[bytes]) -> Callable[[], Iterator[Any]]:
+    """Store the items in the file, and return a function that iterates over them afresh."""
+    count = 0
+    for item in items:
+        file.write(spill.serialize(item))
+        count += 1
 
-    def again() -> Iterator[Any]:
+    def replay() -> Iterator[Any]:
         file.seek(0)
         return (pickle.load(file) for _ in range(count))
 
-    return again
+    return replay
 
 
-def _merged(left: Any, right: Any) -> dict[Any, Any]:
+def _merge_dicts(left: Any, right: Any) -> dict[Any, Any]:
     if not isinstance(left, dict) or not isinstance(right, dict | None):
         raise InputError("a join merges only dicts; for other items, give it a combiner")
     return {**left, **(right or {})}

@@ -1,4 +1,8 @@
-"""Keys that order and hash alike in every process. Keys that are equal in Python stay equal."""
+"""Puts keys into a normal form that sorts and hashes the same way in every process.
+
+Python's own `hash` differs between processes, and values of different types cannot be sorted
+together. Keys that are equal in Python, such as `1` and `1.0`, get the same normal form.
+"""
 
 import contextlib
 import dataclasses
@@ -17,20 +21,23 @@ from typing import Any
 
 from shardflow.errors import InputError
 
-# A rank for the kind, and then what orders that kind.
-Ordered = tuple[Any, ...]
+# A number for the kind of key, and then the values that order keys of that kind. The numbers feed
+# the hash, so changing one moves keys to other shards.
+NormalKey = tuple[Any, ...]
 
-_LONGEST_PLAIN = 32
+# A longer key is replaced by its digest, which bounds the memory of a set of key ids.
+_MAX_UNHASHED_BYTES = 32
 
 
-def ordered(key: Any) -> Ordered:
-    """Return a form that sorts as the key does, and beside a key of any other type."""
+def normalize_key(key: Any) -> NormalKey:
+    """Return a form that sorts as the key does, and can be compared with that of any other key."""
+    # The two commonest types come first, for speed.
     if type(key) is str:
         return (3, key)
     if type(key) is int:
         return (1, key)
     if type(key).__module__ == "numpy":
-        return _of_numpy(key)
+        return _normalize_numpy(key)
     match key:
         case None:
             return (0,)
@@ -39,15 +46,15 @@ def ordered(key: Any) -> Ordered:
         case numbers.Integral():
             return (1, int(key))
         case numbers.Real() | Decimal():
-            return _number(key)
+            return _normalize_number(key)
         case bytes() | bytearray():
             return (4, bytes(key))
         case tuple() | list():
-            return (5, *map(ordered, key))
+            return (5, *map(normalize_key, key))
         case set() | frozenset():
-            return (6, *sorted(map(ordered, key)))
+            return (6, *sorted(map(normalize_key, key)))
         case dict():
-            return (7, *sorted(map(ordered, key.items())))
+            return (7, *sorted(map(normalize_key, key.items())))
         case datetime.datetime() if key.utcoffset() is not None:
             return (8, key.astimezone(datetime.timezone.utc).isoformat()[:-6])
         case datetime.datetime():
@@ -57,6 +64,7 @@ def ordered(key: Any) -> Ordered:
         case datetime.time():
             return (11, key.isoformat())
         case datetime.timedelta():
+            # A subclass may be finer. The rest is in attoseconds, as for NumPy's values below.
             nanos = getattr(key, "nanosecond", 0)
             return (12, key.days, key.seconds, key.microseconds, *[nanos * 10**9] * bool(nanos))
         case uuid.UUID():
@@ -64,43 +72,44 @@ def ordered(key: Any) -> Ordered:
         case os.PathLike():
             return (14, *os.fsdecode(key).split(os.sep))
         case enum.Enum():
-            return (15, type(key).__qualname__, ordered(key.value))
+            return (15, type(key).__qualname__, normalize_key(key.value))
     if dataclasses.is_dataclass(key) and not isinstance(key, type):
         values = (getattr(key, field.name) for field in dataclasses.fields(key) if field.compare)
-        return (16, type(key).__qualname__, *map(ordered, values))
+        return (16, type(key).__qualname__, *map(normalize_key, values))
     raise InputError(
         f"a {type(key).__name__} cannot be a key, as it has no hash that is the same in every "
         "process; use text, numbers, bytes, dates, or tuples of them"
     )
 
 
-def sortable(value: Any) -> Ordered:
-    """Unlike a key it needs no hash, so a class may order itself as it likes."""
+def normalize_sort_value(value: Any) -> NormalKey:
+    """Normalise a value of `sort_by`. It is never hashed, so a class may keep its own order."""
     if type(value) in (tuple, list):
-        return (5, *map(sortable, value))
+        return (5, *map(normalize_sort_value, value))
     has_own_order = isinstance(type(value).__lt__, types.FunctionType)
     if (
         isinstance(value, numbers.Real | datetime.date | datetime.time | datetime.timedelta)
         or not has_own_order
     ):
         with contextlib.suppress(InputError):
-            return ordered(value)
+            return normalize_key(value)
     return (99, value)
 
 
-def _of_numpy(key: Any) -> Ordered:
+def _normalize_numpy(key: Any) -> NormalKey:
     if key.ndim:
-        return (5, *map(ordered, key))
+        return (5, *map(normalize_key, key))
     plain = key.tolist()
-    if key.dtype.kind in "mM" and isinstance(plain, int):  # finer than Python's own
+    if key.dtype.kind in "mM" and isinstance(plain, int):
+        # The unit is finer than Python's microseconds, so the rest is appended in attoseconds.
         whole = key.astype(f"{key.dtype.kind}8[us]")
         rest = int((key - whole).astype("m8[as]").astype("int64"))
-        return ordered(whole.tolist()) + ((rest,) if rest else ())
-    return _number(key) if type(plain) is type(key) else ordered(plain)
+        return normalize_key(whole.tolist()) + ((rest,) if rest else ())
+    return _normalize_number(key) if type(plain) is type(key) else normalize_key(plain)
 
 
-def _number(key: Any) -> Ordered:
-    if key != key:
+def _normalize_number(key: Any) -> NormalKey:
+    if key != key:  # All NaNs are one key.
         return (2,)
     if key in (math.inf, -math.inf):
         return (1, float(key))
@@ -111,15 +120,15 @@ def _number(key: Any) -> Ordered:
     return (1, float(key) if float(key) == exact else exact)
 
 
-def identity(form: Ordered) -> bytes:
-    """Return at most 33 bytes that only an equal key has."""
-    is_text = form[0] == 3
-    data = form[1].encode("utf-8", "surrogatepass") if is_text else ascii(form).encode()
-    if len(data) > _LONGEST_PLAIN:
+def key_id(normal: NormalKey) -> bytes:
+    """Return at most 33 bytes that are the same for two keys only if the keys are equal."""
+    is_text = normal[0] == 3
+    data = normal[1].encode("utf-8", "surrogatepass") if is_text else ascii(normal).encode()
+    if len(data) > _MAX_UNHASHED_BYTES:
         return (b"T" if is_text else b"O") + sha256(data).digest()[:20]
     return (b"t" if is_text else b"o") + data
 
 
-def partition(key_identity: bytes, count: int) -> int:
-    # The product mixes a CRC's bits, which follow patterns in the keys.
-    return (zlib.crc32(key_identity) * 0x9E3779B1 & 0xFFFFFFFF) * count >> 32
+def partition_of(identifier: bytes, num_partitions: int) -> int:
+    # A CRC's bits follow patterns in the keys, so they are mixed by Fibonacci hashing.
+    return (zlib.crc32(identifier) * 0x9E3779B1 & 0xFFFFFFFF) * num_partitions >> 32

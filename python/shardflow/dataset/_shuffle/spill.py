@@ -1,4 +1,8 @@
-"""Files that hold a shuffle's data, so that neither memory nor the driver has to."""
+"""Spill files hold a shuffle's data on disk, so that it need not fit in memory.
+
+A spill file is a series of pickled frames, then an index, then the number of frames. Each frame is
+filed under a number, such as its partition, so that a reader can fetch only the frames it needs.
+"""
 
 import bisect
 import contextlib
@@ -14,82 +18,87 @@ from typing import IO, Any, NamedTuple
 from shardflow._storage.registry import store_for
 from shardflow._storage.urls import is_url
 
-# What a worker gathers before it writes.
-BUDGET = 64 << 20
-FRAME = 256 << 10
-# What Python's objects add to the bytes of an entry.
-OVERHEAD = 200
+# Bounds the items that a worker holds in memory for one shuffle step.
+BUFFER_BYTES = 64 << 20
+# A frame is read and unpickled whole, so this bounds what a reader holds of each file.
+FRAME_BYTES = 256 << 10
+# An estimate of the memory that an entry's Python objects take beyond its pickled item.
+ENTRY_OVERHEAD_BYTES = 200
 
-_MANY_VISITS = 10_000
-# Opening a file and finding a frame costs about as much as rewriting this.
-_VISIT_BYTES = 8 << 10
+# Each partition opens every file that has some of it. Fewer opens than this are not worth avoiding.
+_MIN_OPENS_TO_MERGE = 10_000
+# Opening a file and finding a frame is estimated to cost as much as rewriting this many bytes.
+_OPEN_COST_BYTES = 8 << 10
 
-_PLACE = struct.Struct("<QQQ")
+# The number, offset and size of a frame.
+_INDEX_ROW = struct.Struct("<QQQ")
 
-# Its last element is the pickled item.
+# Some values to sort or group by, and last the pickled item. It is a plain tuple for speed.
 Entry = tuple[Any, ...]
 
 
-class Scattered(NamedTuple):
+class PartitionedFile(NamedTuple):
+    """A spill file whose frames are filed by partition."""
+
     path: str
-    # The partitions that have any entries.
-    numbers: list[int]
+    # The partitions that have any entries in it.
+    partitions: list[int]
     size: int
 
 
-def pack(value: object) -> bytes:
+def serialize(value: object) -> bytes:
+    """Pickle a value, also if it has a class or function that a worker cannot import."""
     try:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except (pickle.PicklingError, AttributeError):  # it has a class or function from a script
+    except (pickle.PicklingError, AttributeError):
         from shardflow._executors.messages import dumps
 
         return dumps(value)
 
 
 class SpillWriter:
-    """Writes frames, each under a number, and then an index sorted by those numbers."""
+    """Writes a new spill file in a `with` block. If no frame is added, no file is made."""
 
     def __init__(self, folder: str) -> None:
         self.path = os.path.join(folder, os.urandom(12).hex())
         self._file: IO[bytes] | None = None
-        self._closer = contextlib.ExitStack()
-        self._places: list[tuple[int, int, int]] = []
+        self._stack = contextlib.ExitStack()
+        self._index: list[tuple[int, int, int]] = []
 
     def __enter__(self) -> "SpillWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._closer:
+        with self._stack:
             if self._file is not None:
-                self._file.writelines(_PLACE.pack(*place) for place in sorted(self._places))
-                self._file.write(len(self._places).to_bytes(8, "little"))
+                self._file.writelines(_INDEX_ROW.pack(*row) for row in sorted(self._index))
+                self._file.write(len(self._index).to_bytes(8, "little"))
 
     def add(self, number: int, frame: object) -> None:
         if self._file is None:
-            self._file = self._closer.enter_context(store_for(self.path).create(self.path))
-        data = pack(frame)
-        self._places.append((number, self._file.tell(), len(data)))
+            self._file = self._stack.enter_context(store_for(self.path).create(self.path))
+        data = serialize(frame)
+        self._index.append((number, self._file.tell(), len(data)))
         self._file.write(data)
 
-    def contents(self) -> Scattered:
-        numbers = sorted({number for number, _, _ in self._places})
-        return Scattered(self.path, numbers, sum(size for _, _, size in self._places))
+    def describe(self) -> PartitionedFile:
+        partitions = sorted({number for number, _, _ in self._index})
+        return PartitionedFile(self.path, partitions, sum(size for _, _, size in self._index))
 
 
-def read_frames(path: str, first: int, last: int) -> Iterator[tuple[int, Any]]:
-    """Yield the frames whose numbers are from `first` to `last`, in order."""
+def read_frames(path: str, first: int = 0, last: int | None = None) -> Iterator[tuple[int, Any]]:
+    """Yield each frame whose number is from `first` to `last` inclusive, after that number."""
     with store_for(path).open(path) as file:
-        end = file.seek(-8, os.SEEK_END)
+        index_end = file.seek(-8, os.SEEK_END)
         count = int.from_bytes(file.read(8), "little")
 
-        def place(index: int) -> tuple[int, ...]:
-            return _PLACE.unpack(_read_at(file, end - (count - index) * _PLACE.size, _PLACE.size))
+        def index_row(position: int) -> tuple[int, ...]:
+            offset = index_end - (count - position) * _INDEX_ROW.size
+            return _INDEX_ROW.unpack(_read_at(file, offset, _INDEX_ROW.size))
 
-        for index in range(
-            bisect.bisect_left(range(count), first, key=lambda n: place(n)[0]), count
-        ):
-            number, offset, size = place(index)
-            if number > last:
+        start = bisect.bisect_left(range(count), first, key=lambda n: index_row(n)[0])
+        for number, offset, size in map(index_row, range(start, count)):
+            if last is not None and number > last:
                 return
             yield number, pickle.loads(_read_at(file, offset, size))
 
@@ -102,75 +111,84 @@ def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
     return data
 
 
-def scatter(entries: Iterable[tuple[int, Entry]], folder: str) -> Scattered:
-    """Write each entry under its partition."""
-    held, sizes, total = defaultdict[int, list[Entry]](list), defaultdict[int, int](int), 0
+def write_partitions(entries: Iterable[tuple[int, Entry]], folder: str) -> PartitionedFile:
+    """Write pairs of a partition and an entry to a new spill file."""
+    buffers: defaultdict[int, list[Entry]] = defaultdict(list)
+    sizes: defaultdict[int, int] = defaultdict(int)
+    total = 0
     with SpillWriter(folder) as writer:
-        for number, entry in entries:
-            size = len(entry[-1]) + OVERHEAD
-            held[number].append(entry)
-            sizes[number] += size
+        for partition, entry in entries:
+            size = len(entry[-1]) + ENTRY_OVERHEAD_BYTES
+            buffers[partition].append(entry)
+            sizes[partition] += size
             total += size
-            if sizes[number] >= FRAME or total >= BUDGET:
-                for full in [number] if total < BUDGET else list(held):
-                    writer.add(full, held.pop(full))
-                    total -= sizes.pop(full)
-        for number, rest in held.items():
-            writer.add(number, rest)
-    return writer.contents()
+            if sizes[partition] >= FRAME_BYTES or total >= BUFFER_BYTES:
+                for flushed in [partition] if total < BUFFER_BYTES else list(buffers):
+                    writer.add(flushed, buffers.pop(flushed))
+                    total -= sizes.pop(flushed)
+        for partition, rest in buffers.items():
+            writer.add(partition, rest)
+    return writer.describe()
 
 
-def worth_merging(files: list[Scattered]) -> list[list[Scattered]]:
-    """Return runs of small files, if opening each for each partition would outweigh its data."""
-    visits = sum(len(file.numbers) for file in files)
-    if visits < _MANY_VISITS or sum(file.size for file in files) > visits * _VISIT_BYTES:
-        return []
-    runs: list[list[Scattered]] = [[]]
-    size = 0
-    for file in files:
-        if runs[-1] and size + file.size > BUDGET // 2:
-            runs.append([])
-            size = 0
-        runs[-1].append(file)
-        size += file.size
-    return runs if len(runs) <= len(files) // 2 else []
-
-
-def merge(paths: Iterable[str], folder: str) -> Scattered:
-    frames = (pair for path in paths for pair in read_frames(path, 0, 1 << 63))
-    return scatter(((number, entry) for number, frame in frames for entry in frame), folder)
-
-
-def gather(paths: Iterable[str], number: int) -> Iterator[Entry]:
-    """Yield one partition's entries, in the order in which they were scattered."""
+def read_partition(paths: Iterable[str], partition: int) -> Iterator[Entry]:
+    """Yield one partition's entries, in the order in which they were written."""
     for path in paths:
-        for _, frame in read_frames(path, number, number):
+        for _, frame in read_frames(path, partition, partition):
             yield from frame
 
 
-def sort(entries: Iterable[Entry], key: Callable[[Entry], Any], folder: str) -> Iterator[Entry]:
-    """A stable sort that holds `BUDGET` bytes, and a frame for each such run."""
-    held: list[Entry] = []
+def plan_merges(files: list[PartitionedFile]) -> list[list[str]]:
+    """Group the paths of consecutive small files, if merging them would save time.
+
+    Without merging, a shuffle's time grows with its input shards times its output shards.
+    """
+    opens = sum(len(file.partitions) for file in files)
+    if opens < _MIN_OPENS_TO_MERGE or sum(file.size for file in files) > opens * _OPEN_COST_BYTES:
+        return []
+    groups: list[list[PartitionedFile]] = [[]]
+    size = 0
+    for file in files:
+        if groups[-1] and size + file.size > BUFFER_BYTES // 2:
+            groups.append([])
+            size = 0
+        groups[-1].append(file)
+        size += file.size
+    if len(groups) > len(files) // 2:
+        return []
+    return [[file.path for file in group if file.partitions] for group in groups]
+
+
+def merge_files(paths: Iterable[str], folder: str) -> PartitionedFile:
+    frames = (pair for path in paths for pair in read_frames(path))
+    entries = ((partition, entry) for partition, frame in frames for entry in frame)
+    return write_partitions(entries, folder)
+
+
+def external_sort(
+    entries: Iterable[Entry], key: Callable[[Entry], Any], folder: str
+) -> Iterator[Entry]:
+    """Sort stably, holding `BUFFER_BYTES` in memory and a frame of each sorted run on disk."""
+    buffer: list[Entry] = []
     size = 0
     with tempfile.TemporaryFile(dir=None if is_url(folder) else folder) as file:
-        runs = []
+        sorted_runs = []
         for entry in entries:
-            held.append(entry)
-            size += len(entry[-1]) + OVERHEAD
-            if size >= BUDGET:
-                held.sort(key=key)
-                runs.append(_read_run(file, _write_run(file, held, size)))
-                held, size = [], 0
-        held.sort(key=key)
-        yield from heapq.merge(*runs, held, key=key)
+            buffer.append(entry)
+            size += len(entry[-1]) + ENTRY_OVERHEAD_BYTES
+            if size >= BUFFER_BYTES:
+                buffer.sort(key=key)
+                sorted_runs.append(_move_to_disk(file, buffer, size))
+                buffer, size = [], 0
+        buffer.sort(key=key)
+        yield from heapq.merge(*sorted_runs, buffer, key=key)
 
 
-def _write_run(file: IO[bytes], entries: list[Entry], size: int) -> list[tuple[int, int]]:
-    step = max(1, len(entries) * (FRAME // 4) // size)
-    frames = (pack(entries[start : start + step]) for start in range(0, len(entries), step))
-    return [(file.tell(), file.write(frame)) for frame in frames]
-
-
-def _read_run(file: IO[bytes], places: list[tuple[int, int]]) -> Iterator[Entry]:
-    for offset, size in places:
-        yield from pickle.loads(_read_at(file, offset, size))
+def _move_to_disk(file: IO[bytes], entries: list[Entry], size: int) -> Iterator[Entry]:
+    """Append entries of this total size to the file, and return an iterator that reads them."""
+    # The frames are small because the merge holds one of every run at once.
+    step = max(1, len(entries) * (FRAME_BYTES // 4) // size)
+    extents = []
+    for start in range(0, len(entries), step):
+        extents.append((file.tell(), file.write(serialize(entries[start : start + step]))))
+    return (entry for extent in extents for entry in pickle.loads(_read_at(file, *extent)))

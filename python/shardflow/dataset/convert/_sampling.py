@@ -1,4 +1,4 @@
-"""Converts the start of a few files of each kind, to learn what the whole will come to."""
+"""Estimates the size of the outputs by converting the start of a few files of each kind."""
 
 import itertools
 import os
@@ -12,76 +12,87 @@ from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
 from shardflow._rows.writers.formats import write
 from shardflow.dataset._plan.ops import WriteOp
-from shardflow.dataset.convert._row_offsets import Landmarks
+from shardflow.dataset.convert._row_offsets import RowOffsets
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardRecord
 
-_SAMPLED_FILES = 3
+# Bounds the time that sampling takes. The largest files of a kind are the ones that are sampled.
+_FILES_PER_KIND = 3
 
 
-class Sampler:
+class InputSampler:
+    """Samples the inputs of one conversion, and remembers which columns it has met in them."""
+
     def __init__(self, op: WriteOp, columns: Sequence[str] | None) -> None:
         self._op, self._columns = op, None if columns is None else list(columns)
-        # The columns that have been met, and the keys of their schemas' metadata.
-        self.seen: set[str] = set()
-        self.metadata: set[bytes] = set()
+        self.seen_columns: set[str] = set()
+        # The keys in the metadata of the samples' Arrow schemas.
+        self.seen_metadata_keys: set[bytes] = set()
 
-    def output_bytes(self, records: list[ShardRecord]) -> list[float]:
-        kinds = defaultdict(list)
+    def estimate_output_sizes(self, records: list[ShardRecord]) -> list[float]:
+        """Return the bytes that each file's rows are likely to take in the outputs."""
+        by_kind = defaultdict(list)
         for record in records:
-            kinds[record.media_type, record.compression, record.schema_id].append(record)
+            by_kind[_kind(record)].append(record)
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ShardflowWarning)  # indexing has given them
-            ratios = {kind: self._ratio(alike) for kind, alike in kinds.items()}
-            if self._columns and not self.seen:
-                self._search(records)
-        return [r.size_bytes * ratios[r.media_type, r.compression, r.schema_id] for r in records]
+            warnings.simplefilter("ignore", ShardflowWarning)  # Indexing has already given them.
+            ratios = {kind: self._size_ratio(files) for kind, files in by_kind.items()}
+            if self._columns and not self.seen_columns:
+                self._search_for_columns(records)
+        return [record.size_bytes * ratios[_kind(record)] for record in records]
 
-    def _ratio(self, records: list[ShardRecord]) -> float:
-        read = written = 0.0
-        for record in sorted(records, key=lambda record: -record.size_bytes)[:_SAMPLED_FILES]:
-            start = Landmarks(record).start()
-            spec = InputFileSpec(record.path, columns=self._columns, row_end=start.rows)
-            sample = self._loaded(spec)
+    def _size_ratio(self, records: list[ShardRecord]) -> float:
+        """Return the bytes written for each byte read, for files of one kind."""
+        bytes_read = bytes_written = 0.0
+        for record in sorted(records, key=lambda record: -record.size_bytes)[:_FILES_PER_KIND]:
+            end = RowOffsets(record).sample_end()
+            sample = self._load(InputFileSpec(record.path, columns=self._columns, row_end=end.rows))
             if (first := next(sample, None)) is not None:
-                written += self._size(itertools.chain([first], sample), record.path)
+                bytes_written += self._written_size(itertools.chain([first], sample), record.path)
             elif record.schema_id is None:
-                # The columns may come later, and the size of whole records is then the best guess.
-                written += start.size
-            read += start.size
-        return max(written, 1) / read
+                # Later rows may have the columns, so the size of whole rows is the best guess.
+                bytes_written += end.size
+            bytes_read += end.size
+        return max(bytes_written, 1) / bytes_read
 
-    def _size(self, sample: Iterable[Rows], source: str) -> int:
+    def _written_size(self, sample: Iterable[Rows], source: str) -> int:
         chunks = (Chunk(rows, source) for rows in sample)
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, os.path.basename(str(self._op.pattern)))
             try:
                 return write(self._op.format, chunks, path, None).stamp.size
             except InputError as error:
+                # Name the input, as the temporary file would mean nothing to the user.
                 cause = str(error).removeprefix(f"{path}: ").removeprefix(f"{source}: ")
                 raise InputError(f"{source}: {cause}") from None
 
-    def _search(self, records: list[ShardRecord]) -> None:
-        """Read on until one of the columns turns up. A schema holds for all of its file."""
+    def _search_for_columns(self, records: list[ShardRecord]) -> None:
+        """Read the files that have no fixed schema until one of the wanted columns appears."""
         for record in (record for record in records if record.schema_id is None):
-            for _ in self._loaded(InputFileSpec(record.path, columns=self._columns)):
+            for _ in self._load(InputFileSpec(record.path, columns=self._columns)):
                 return
 
-    def _loaded(self, spec: InputFileSpec) -> Iterator[Rows]:
-        """Pass over runs of rows that have none of the columns."""
+    def _load(self, spec: InputFileSpec) -> Iterator[Rows]:
+        """Yield the file's batches of rows, except those that have none of the wanted columns."""
         for loaded in Loader().load(spec):
             try:
                 rows: Rows = loaded if is_batch(loaded) else list(loaded)
             except InputError as error:
                 raise InputError(f"{spec.path}: {error}") from None
-            self.seen.update(names := _names(rows))
+            names = _column_names(rows)
+            self.seen_columns.update(names)
             if is_batch(rows):
-                self.metadata.update(rows.schema.metadata or ())
+                self.seen_metadata_keys.update(rows.schema.metadata or ())
             if names or self._columns is None:
                 yield rows
 
 
-def _names(rows: Rows) -> set[str]:
+def _kind(record: ShardRecord) -> tuple[str | None, ...]:
+    """Files of one kind are assumed to grow or shrink by the same ratio."""
+    return record.media_type, record.compression, record.schema_id
+
+
+def _column_names(rows: Rows) -> set[str]:
     if is_batch(rows):
         return set(rows.schema.names)
     return {name for row in rows if isinstance(row, dict) for name in row}

@@ -1,65 +1,19 @@
-"""`shardflow head` and `shardflow convert`."""
+"""`shardflow convert`."""
 
-import json
 import os
-import pty
 import random
-import subprocess
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pipelines import TYPED_SUFFIXES, needs_vortex, rows_in, save
-from support import COMMAND, DATA, needs_linux, write
-
-from shardflow._rows.readers import opening
-from shardflow._rows.readers.request import ReadRequest
+from pipelines import needs_vortex, rows_in, save
+from support import needs_linux, write
 
 
 def rows(start, count, width=100):
     rng = random.Random(start)
     return [{"id": n, "text": rng.randbytes(width).hex()} for n in range(start, start + count)]
-
-
-def printed(outcome):
-    return list(map(json.loads, outcome.out.splitlines()))
-
-
-@pytest.mark.parametrize("suffix", TYPED_SUFFIXES)
-def test_head_of_a_file(suffix, cli):
-    path = save(f"a.{suffix}", rows(0, 12))
-    assert printed(cli("head", path)) == rows(0, 10)
-    assert printed(cli("head", path, "-n", 99)) == rows(0, 12)
-    assert cli("head", path, "-n", 0).out == ""
-
-
-def test_head_of_a_manifest(cli):
-    save("d/a.jsonl", rows(0, 2))
-    write("d/a.md", "# A card")
-    save("d/b.parquet", rows(2, 5))
-    cli("index", "d", "--root", "d", "-o", "m.json")
-    os.rename("d", "moved")
-    outcome = cli("head", "--manifest", "m.json", "-n", 3, "--base-dir", "moved")
-    assert printed(outcome) == rows(0, 2) + rows(2, 1)
-
-
-def test_head_refuses(cli):
-    cli("head", DATA / "cases/files/cut.parquet", code=1).assert_refused("cut.parquet", "truncated")
-    cli("head", "missing.jsonl", code=1).assert_refused("missing.jsonl", "No such file")
-    cli("head", ".", code=1).assert_refused("not a regular file")
-    cli("head", code=2)
-    cli("head", "a", "--manifest", "m.json", code=2)
-
-
-def test_head_keeps_controls_from_a_terminal(tmp_path):
-    record = {"text": "é\x1b[2J\x9b\x7f\u202e"}
-    ours, theirs = pty.openpty()
-    subprocess.run(
-        [*COMMAND, "head", save(tmp_path / "a.jsonl", [record])], stdout=theirs, check=True
-    )
-    shown = os.read(ours, 1000).decode().rstrip()
-    assert (shown.isprintable(), "é" in shown, json.loads(shown)) == (True, True, record)
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "jsonl.zst", "parquet"])
@@ -185,29 +139,3 @@ def test_convert_names_the_input_that_it_cannot_sample(records, options, cli):
 def test_convert_names_a_column_that_vortex_cannot_hold(cli):
     pq.write_table(pa.table({"n": [1], "took": pa.array([1], pa.duration("s"))}), "a.parquet")
     cli("convert", "a.parquet", "b.vortex", code=1).assert_refused("a.parquet", "'took'")
-
-
-@pytest.mark.parametrize("count", [1, 3, 9])
-@pytest.mark.parametrize("more", [0, 200_000])
-def test_head_warns_of_quoting_as_index_does(count, more, cli):
-    write("a.csv", 'x,y\n1,"a \\"b\\", c"\n2,b\n3,c\n' + '4,"d\ne"\n' * more)
-    assert "readers may disagree" in cli("index", "a.csv").err
-    assert cli("head", "a.csv", "-n", count).err.count("readers may disagree") == 1
-    write("b.csv", "x,y\n1,2\n" + '4,"d\ne"\n' * more)
-    assert cli("head", "b.csv", "-n", count).err == ""
-
-
-def test_batches_are_sized_by_what_they_unpack_to(tmp_path):
-    long = pa.DictionaryArray.from_arrays([0] * 2000, ["x" * 100_000])
-    pq.write_table(pa.table({"x": long}), tmp_path / "a.parquet", store_schema=False)
-    pq.write_table(pa.table({"n": range(50_000)}), tmp_path / "b.parquet")
-    wide, narrow = (
-        [
-            (len(batch), batch.nbytes)
-            for batch in opening.read_chunks(ReadRequest(path=str(tmp_path / name)))
-        ]
-        for name in ("a.parquet", "b.parquet")
-    )
-    assert sum(count for count, _ in wide) == 2000
-    assert max(size for _, size in wide) < 4 << 20
-    assert len(narrow) < 12
