@@ -168,7 +168,8 @@ STALLING = """
             time.sleep(600)
 
     dataset = Dataset.from_list(range(3)).reshard(3).flat_map(rows)
-    Context(2, spill_dir="spill").execute(dataset.write_jsonl("out/{shard}.jsonl", True))
+    job = dataset.write_jsonl("out/{shard}.jsonl", True, overwrite="OVERWRITE" in os.environ)
+    Context(2, spill_dir="spill").execute(job)
 """
 
 
@@ -198,7 +199,8 @@ def test_ctrl_c_leaves_no_partial_output_and_no_process(stalled_job):
 def test_two_attempts_write_one_output_and_one_is_killed(stalled_job):
     job, others = stalled_job
     write("out/2.jsonl", '{"n": 2, "pa')
-    output_of(STALLING)
+    assert "out/2.jsonl is in the way" in python(STALLING).stderr
+    output_of(STALLING, env=os.environ | {"OVERWRITE": "1"})
     assert len(list(Path("out").glob(".*tmp"))) == 2  # their writers still live
     job.kill()
     wait_for(lambda: not any(map(is_alive, others)))

@@ -15,7 +15,7 @@ import shardflow
 from shardflow._scan.batches import cut
 from shardflow._storage.options import options_for, using_scopes
 from shardflow.dataset import Dataset
-from shardflow.dataset._plan.storage_options import access_of
+from shardflow.dataset._plan.storage_options import resolve_scopes
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import write_jsonl_file
 from shardflow.errors import FormatError, InputError
@@ -159,7 +159,7 @@ def test_batches_fill_the_lanes_once_every_worker_has_one():
 def test_a_source_lends_its_options_only_to_its_own_kind_of_store():
     def offered(options, url, default=None):
         source = Dataset.from_files("hf://datasets/a/b/*", storage_options=options)
-        with using_scopes(access_of(source, default)):
+        with using_scopes(resolve_scopes(source, default)):
             return options_for(url)
 
     assert offered({"token": "t"}, "hf://datasets/c/d") == {"token": "t"}

@@ -9,9 +9,8 @@ import msgspec
 
 from shardflow._rows.chunks import Rows
 from shardflow._rows.readers.opening import OpenShard, open_shard
-from shardflow._rows.task import note
+from shardflow._rows.task import note, update_counter
 from shardflow._text import count_noun
-from shardflow.dataset.counters import pipeline
 
 T = TypeVar("T")
 
@@ -97,7 +96,7 @@ def _read(
                         yield rows
                         raise request.fault(fault) from None
                     first_fault, dropped = first_fault or fault, dropped + 1
-                    pipeline.update_counter(SKIPPED)
+                    update_counter(SKIPPED)
         yield rows
     if dropped:
         note(
