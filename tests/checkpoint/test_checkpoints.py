@@ -1,8 +1,10 @@
 """What a mark means, and the files that hold marks."""
 
+import copy
 import dataclasses
 import io
 import json
+import operator
 import os
 import pickle
 import shutil
@@ -14,7 +16,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from planning import id_of, saved, shard, shards
-from support import DATA, json_lines, write
+from support import DATA, json_lines, needs_linux, write
 
 from shardflow import (
     Checkpoint,
@@ -24,7 +26,6 @@ from shardflow import (
     plan_epoch,
     remaining_records,
 )
-from shardflow.checkpoint._log_store import LogStore
 from shardflow.checkpoint.marks import add_range, gaps
 from shardflow.errors import FormatError, InputError, ShardflowError, ShardflowWarning
 
@@ -281,19 +282,6 @@ def test_save_keeps_logged_marks():
     assert as_the_old_release_reads()[0] == {A.shard_id, "saved", B.shard_id}
 
 
-@pytest.mark.parametrize("field", ["processed", "failed"])
-def test_save_refuses_to_take_back_a_logged_mark(field):
-    checkpoint = Checkpoint.open("c.json", ShardManifest(RECORDS))
-    checkpoint.mark_processed(B)
-    checkpoint.mark_failed(C, "why")
-    getattr(checkpoint, field).clear()
-    with pytest.raises(InputError, match="cannot be taken back"):
-        checkpoint.save("c.json")
-    os.remove("c.json")
-    checkpoint.save("c.json")
-    assert Checkpoint.load("c.json") == checkpoint
-
-
 def test_exit_code_says_whether_the_job_is_finished(cli):
     assert cli("checkpoint", *FILES, "--exit-code", code=2).json["remaining"] == 4
     cli("mark", *FILES, A.shard_id, "d/b")
@@ -305,19 +293,55 @@ def test_exit_code_says_whether_the_job_is_finished(cli):
     cli("checkpoint", *FILES, "--exit-code", code=0)
 
 
-def test_the_two_fields_can_still_be_edited():
-    checkpoint = Checkpoint.open("c.json", ShardManifest(RECORDS))
-    checkpoint.mark_processed(B)
-    checkpoint.mark_processed(A)
-    checkpoint.mark_failed(C, "why")
-    checkpoint.processed.remove(B.shard_id)
-    checkpoint.processed.add("by hand")
-    checkpoint.failed.clear()
-    checkpoint.save("other.json")
-    for copy in (Checkpoint.load("other.json"), pickle.loads(pickle.dumps(checkpoint))):
-        assert copy == Checkpoint({"by hand"})
-        with pytest.warns(ShardflowWarning, match="by hand"):
-            assert remaining_records(ShardManifest(RECORDS), copy) == [TWIN, B, C]
+def test_the_constructor_s_arguments_become_marks():
+    processed, failed = {B.shard_id}, {C.shard_id: "why"}
+    checkpoint = Checkpoint(processed=processed, failed=failed)
+    processed.clear()
+    failed.clear()
+    checkpoint.save("c.json")
+    assert as_the_old_release_reads() == ({B.shard_id}, {C.shard_id: "why"})
+    assert remaining_records(ShardManifest(RECORDS), checkpoint) == [A, TWIN, C]
+    assert checkpoint.summary(RECORDS) == {"total": 4, "processed": 1, "failed": 1, "remaining": 3}
+    assert repr(Checkpoint({"a"}, {"b": "x"})) == "Checkpoint(processed={'a'}, failed={'b': 'x'})"
+
+
+@pytest.mark.parametrize(
+    "duplicate", [lambda same: same, copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))]
+)
+def test_processed_and_failed_follow_the_marks_and_refuse_changes(duplicate):
+    checkpoint = duplicate(Checkpoint({"a"}, {"b": "why"}))
+    processed, failed = checkpoint.processed, checkpoint.failed
+    in_place = [operator.iand, operator.ior, operator.isub, operator.ixor]
+    updates = ["update", "difference_update", "intersection_update", "symmetric_difference_update"]
+    for change, *arguments in [
+        *((getattr(processed, name), "a") for name in ["add", "discard", "remove", *updates]),
+        *((change, processed, {"a"}) for change in in_place),
+        *((change,) for change in [processed.clear, processed.pop, failed.clear, failed.popitem]),
+        (failed.pop, "b"),
+        (failed.setdefault, "c", "new"),
+        (failed.update, {"c": "new"}),
+        (operator.ior, failed, {"c": "new"}),
+        (operator.setitem, failed, "c", "new"),
+        (operator.delitem, failed, "b"),
+    ]:
+        with pytest.raises(TypeError, match="call mark_processed or mark_failed"):
+            change(*arguments)
+    for name in ("processed", "failed"):
+        with pytest.raises(AttributeError, match="call mark_processed or mark_failed"):
+            setattr(checkpoint, name, {})
+    assert (processed, failed) == ({"a"}, {"b": "why"})
+    checkpoint.mark_processed("b")
+    checkpoint.mark_failed("c", "new")
+    assert (processed, failed) == ({"a", "b"}, {"c": "new"})
+
+
+def test_marks_are_taken_back_by_making_a_new_checkpoint():
+    checkpoint = Checkpoint({"a", "b"}, {"c": "why"})
+    processed, failed = checkpoint.processed.copy(), checkpoint.failed.copy()
+    processed.remove("a")
+    failed.clear()
+    assert Checkpoint(processed, failed).to_dict() == {"processed": ["b"], "failed": {}}
+    assert checkpoint == Checkpoint({"a", "b"}, {"c": "why"})
 
 
 def test_a_log_cut_at_any_byte_keeps_its_whole_lines():
@@ -420,16 +444,23 @@ def test_save_keeps_the_attempts_of_an_id(cli):
         assert as_the_old_release_reads() == (set(), {B.shard_id: "oom"})
 
 
-def test_a_mark_does_not_parse_the_file_whatever_its_keys(monkeypatch):
-    write("c.json", '{"a note": 1, "processed": []}')
-    checkpoint, parsed, read = Checkpoint.open("c.json"), [], LogStore.read
-    monkeypatch.setattr(LogStore, "read", lambda *given: parsed.append(1) or read(*given))
+@needs_linux
+def test_a_mark_does_not_read_the_whole_file_whatever_its_keys():
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    size = 1_000_000
+    write("c.json", json.dumps({"a note": "x" * size, "processed": []}))
+    checkpoint = Checkpoint.open("c.json")
+    before = bytes_read()
     checkpoint.mark_processed(A)
-    assert parsed == []
+    assert bytes_read() - before < size / 2
+    # Once another program has put the keys in another order, the file must be read, but only once.
     write("c.json", json.dumps(json.loads(Path("c.json").read_text()), sort_keys=True))
+    before = bytes_read()
     for record in RECORDS:
         checkpoint.mark_processed(record)
-    assert parsed == [1]
+    assert bytes_read() - before < size * 1.5
     write("c.json", '{"processed": []}')
     with pytest.raises(ShardflowError, match="deleted or replaced"):
         checkpoint.mark_processed(A)

@@ -10,8 +10,8 @@ import pytest
 from planning import id_of, saved, shard
 
 from shardflow import Checkpoint
+from shardflow.checkpoint._journal import Journal
 from shardflow.checkpoint._log_format import encode_line
-from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Mark
 from shardflow.errors import FormatError, ShardflowError, ShardflowWarning
 

@@ -110,7 +110,7 @@ def test_remaining_and_summary_take_what_marks_do():
         assert checkpoint.summary(shards) == expected
     with pytest.raises(InputError, match="no shard"):
         checkpoint.remaining(["c"])
-    checkpoint.processed.add(B.shard_id)
+    checkpoint.mark_processed(B.shard_id)
     assert checkpoint.remaining(names) == [Path("sub/a")]
 
 

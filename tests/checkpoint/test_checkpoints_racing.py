@@ -21,8 +21,7 @@ from planning import id_of, saved, shards
 from support import REPOSITORY, json_lines, output_of, write
 
 from shardflow import Checkpoint
-from shardflow.checkpoint._log_store import LogStore
-from shardflow.checkpoint.journal import Journal
+from shardflow.checkpoint._journal import Journal
 from shardflow.errors import FormatError
 
 CALLS = ["open", "fsync", "rename", "replace", "unlink", "listdir", "mkdir", "rmdir", "stat"]
@@ -213,17 +212,6 @@ def test_a_save_that_races_the_first_writer_loses_no_mark(seed):
         assert Checkpoint.load(path).processed >= {"saved", *done}
 
 
-def interrupt(monkeypatch, method, instead):
-    """Replace the next call of one of the store's methods. `instead` is given the real call."""
-    real = getattr(LogStore, method)
-
-    def once(*arguments):
-        monkeypatch.setattr(LogStore, method, real)
-        return instead(lambda: real(*arguments))
-
-    monkeypatch.setattr(LogStore, method, once)
-
-
 def compact(path):
     Journal(path).compact(lambda marks: None)
 
@@ -231,36 +219,45 @@ def compact(path):
 def test_a_slow_compactor_does_not_leave_an_older_file(tmp_path, monkeypatch):
     checkpoint = Checkpoint.open(path := tmp_path / "c.json")
 
-    def overtaken(write_file):
-        checkpoint.mark_processed(id_of("late"))
-        compact(path)
-        return write_file()
+    def overtaken(source, target, rename=os.rename):
+        if ".pending" in target:
+            monkeypatch.setattr(os, "rename", rename)
+            checkpoint.mark_processed(id_of("late"))
+            compact(path)
+        rename(source, target)
 
-    interrupt(monkeypatch, "write_pending", overtaken)
+    monkeypatch.setattr(os, "rename", overtaken)
     compact(path)
     assert json.loads(path.read_text())["processed"] == [id_of("late")]
 
 
-def test_a_listing_that_misses_a_log_as_it_is_renamed(tmp_path, monkeypatch):
-    Checkpoint.open(path := tmp_path / "c.json").mark_processed(id_of("a"))
+@pytest.mark.parametrize("event", ["sealed, and listed under neither name", "folded away"])
+def test_a_log_that_moves_at_any_listing_of_a_reader(event, tmp_path):
+    def load_with_event(path, listing):
+        """Return the marks, and whether the reader made enough listings to meet the event."""
+        (log,), listings = path.parent.rglob("*.log"), itertools.count()
 
-    def neither_name(listing):
-        names, (log,) = listing(), tmp_path.rglob("*.log")
-        log.rename(log.with_suffix(".sealed"))
-        return names - {log.name}
+        def eventful(folder, listdir=os.listdir):
+            names = listdir(folder)
+            if log.name in names and next(listings) == listing:
+                if event == "folded away":
+                    compact(path)
+                else:
+                    log.rename(log.with_suffix(".sealed"))
+                    names.remove(log.name)
+            return names
 
-    def only_finding_the_folder(listing):
-        interrupt(monkeypatch, "entries", neither_name)
-        return listing()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(os, "listdir", eventful)
+            return Checkpoint.load(path).processed, not log.exists()
 
-    interrupt(monkeypatch, "entries", only_finding_the_folder)
-    assert Checkpoint.load(path).processed == {id_of("a")}
-
-
-def test_a_log_that_is_folded_away_before_it_is_read(tmp_path, monkeypatch):
-    Checkpoint.open(path := tmp_path / "c.json").mark_processed(id_of("a"))
-    interrupt(monkeypatch, "get", lambda read: compact(path) or read())
-    assert Checkpoint.load(path).processed == {id_of("a")}
+    for listing in itertools.count():
+        Checkpoint.open(path := tmp_path / f"{listing}/c.json").mark_processed(id_of("a"))
+        processed, has_moved = load_with_event(path, listing)
+        assert processed == {id_of("a")}
+        if not has_moved:
+            break
+    assert listing > 0
 
 
 WRITER = """

@@ -1,4 +1,4 @@
-"""A checkpoint in memory, which may also write each mark to disk."""
+"""`Checkpoint`, which holds marks in memory and, if it was opened on a file, logs each to disk."""
 
 import copy
 import os
@@ -6,56 +6,111 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath
-from shardflow.checkpoint.catalog import (
-    Catalog,
-    RowRange,
-    mark_of,
-    refuse_shard,
-    require_id,
-    rows_of,
-    with_outcome,
-)
-from shardflow.checkpoint.journal import Journal
-from shardflow.checkpoint.marks import Mark, Marks, Tally, gaps, new_attempt, undated_attempt
+from shardflow.checkpoint._catalog import Catalog, blank_mark, require_id, rows_of, with_outcome
+from shardflow.checkpoint._journal import Journal
+from shardflow.checkpoint.marks import Edges, Mark, MarkSet, RowRange, gaps, undated_attempt
 from shardflow.checkpoint.progress import JobProgress
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 
 Shard = TypeVar("Shard", bound=StrPath | ShardRecord)
+_Status = Literal["done", "failed", "pending"]
 
-# Guards only memory. One for all keeps a checkpoint picklable, and a fork from copying it held.
+# Guards the marks in memory; the files need no lock. All checkpoints share this one, so that they
+# can be pickled, and so that a fork can wait for it and never copy it while another thread has it.
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 
+_READ_ONLY = (
+    "a checkpoint's `processed` and `failed` are read-only; call mark_processed or mark_failed, "
+    "or to take marks back, make a new Checkpoint(processed, failed)"
+)
 
-@dataclass
+
+def _refuse_change(*_: object, **__: object) -> NoReturn:
+    raise TypeError(_READ_ONLY)
+
+
+class _ProcessedView(set[str]):
+    """A set that refuses changes. `Checkpoint` updates it through the methods of `set` itself."""
+
+    add = clear = discard = pop = remove = update = _refuse_change
+    difference_update = intersection_update = symmetric_difference_update = _refuse_change
+    __iand__ = __ior__ = __isub__ = __ixor__ = _refuse_change
+
+    def __repr__(self) -> str:
+        return repr(set(self))
+
+
+class _FailedView(dict[str, str]):
+    """A dict that refuses changes. `Checkpoint` updates it through the methods of `dict` itself."""
+
+    clear = pop = popitem = setdefault = update = _refuse_change
+    __delitem__ = __ior__ = __setitem__ = _refuse_change
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By default, pickle would fill it in item by item.
+        return _FailedView, (dict(self),)
+
+
 class Checkpoint:
     """The shards that are done, by id or by path and content, and those that failed.
 
-    `processed` and `failed` show the marks by id. Identical files share one, so a mark by path
-    puts it in `processed` only once every copy is known to be done.
+    Args:
+        processed: The ids of shards that are done already.
+        failed: The reasons why shards have failed, by id.
     """
 
-    processed: set[str] = field(default_factory=set)
-    failed: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self._marks = Marks()
-        self._tally = Tally()
-        # What the marks have put in the two fields. Any difference is the user's own edit.
-        self._shown: tuple[set[str], dict[str, str]] = (set(), {})
+    def __init__(
+        self, processed: Iterable[str] = (), failed: Mapping[str, str] | None = None
+    ) -> None:
+        self._processed = _ProcessedView(processed)
+        self._failed = _FailedView(failed or {})
+        self._marks = MarkSet()
+        self._marks.ids.update(self._processed)
+        for shard_id, reason in self._failed.items():
+            self._marks.add(Mark(shard_id, failures=undated_attempt(reason)))
+        self._copies = self._marks.count_copies()
+        # The generation of the file that the marks were last read from or saved to.
         self._generation: str | None = None
-        # The ids that the user has taken out of either field.
-        self._unmarked: set[str] = set()
         self._journal: Journal | None = None
         self._catalog: Catalog | None = None
+
+    @property
+    def processed(self) -> set[str]:
+        """A read-only view of the ids that are done.
+
+        Identical files share an id, so a mark by path adds it only once every copy is known to be
+        done.
+        """
+        return self._processed
+
+    @processed.setter
+    def processed(self, _: object) -> None:
+        raise AttributeError(_READ_ONLY)
+
+    @property
+    def failed(self) -> dict[str, str]:
+        """A read-only view of the latest failure of each id that is not done."""
+        return self._failed
+
+    @failed.setter
+    def failed(self, _: object) -> None:
+        raise AttributeError(_READ_ONLY)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Checkpoint):
+            return NotImplemented
+        return (self.processed, self.failed) == (other.processed, other.failed)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(processed={self.processed!r}, failed={self.failed!r})"
 
     @classmethod
     def open(
@@ -78,16 +133,16 @@ class Checkpoint:
             raise TypeError(
                 f"`manifest` must be a ShardManifest, as from load_manifest, not {kind}"
             )
-        journal = _journal(path, storage_options)
+        journal = _journal_at(path, storage_options)
         if manifest is not None:
-            refuse_shard(journal, manifest)
+            journal.refuse_if_shard(manifest)
         journal.join()
         marks = journal.load().marks
         if manifest is not None:
             progress = JobProgress(marks, manifest)
             progress.warn(journal.store.name)
-            progress.annotate()
-        checkpoint = cls._holding(marks, journal.generation)
+            progress.annotate_marks()
+        checkpoint = cls._from_marks(marks, journal.generation)
         checkpoint._journal = journal
         checkpoint._catalog = None if manifest is None else Catalog(manifest)
         return checkpoint
@@ -98,49 +153,50 @@ class Checkpoint:
 
         Raises `FormatError` if it needs logs that are not beside it.
         """
-        contents = _journal(path, storage_options).load()
-        return cls._holding(contents.marks, contents.header.generation)
+        contents = _journal_at(path, storage_options).load()
+        return cls._from_marks(contents.marks, contents.header.generation)
 
     def mark_processed(
         self, shard_id: StrPath | ShardRecord, *, rows: RowRange | range | None = None
     ) -> None:
         """Mark an id, a record's path and content, or a slice's rows. `rows` is half-open.
 
-        A slice that is padding marks nothing, as its rows are still another entry's to read.
+        A slice that is padding marks nothing, because its rows belong to another entry of the plan.
         """
-        span = rows_of(shard_id, rows)
+        row_range = rows_of(shard_id, rows)
         if not (isinstance(shard_id, ShardSlice) and shard_id.repeated):
-            self._mark(shard_id, span, None)
+            self._mark(shard_id, row_range, None)
 
     def mark_failed(self, shard_id: StrPath | ShardRecord, reason: str) -> None:
-        """Record one failed attempt, which counts for nothing once the shard is done."""
+        """Record one failed attempt. Failures are ignored once the shard is done."""
         self._mark(shard_id, None, str(reason))
 
     def remaining(self, shard_ids: Iterable[Shard]) -> list[Shard]:
-        """Return those still to do, failed ones included, in their order.
+        """Return the given shards that are still to do, failed ones included, in their order.
 
         It takes whatever `mark_processed` does. An id remains until all its copies are done.
         """
         shards = list(shard_ids)
-        return [s for s, (done, _) in zip(shards, self._outcomes(shards), strict=True) if not done]
+        statuses = zip(shards, self._statuses(shards), strict=True)
+        return [shard for shard, status in statuses if status != "done"]
 
     def summary(self, shard_ids: Iterable[StrPath | ShardRecord]) -> dict[str, int]:
-        """Count only the given shards: marks for others are not progress."""
-        outcomes = self._outcomes(list(shard_ids))
-        left = [has_failed for done, has_failed in outcomes if not done]
+        """Count the given shards by their status. Marks for other shards are not counted."""
+        statuses = self._statuses(list(shard_ids))
+        done = statuses.count("done")
         return {
-            "total": len(outcomes),
-            "processed": len(outcomes) - len(left),
-            "failed": sum(left),
-            "remaining": len(left),
+            "total": len(statuses),
+            "processed": done,
+            "failed": statuses.count("failed"),
+            "remaining": len(statuses) - done,
         }
 
     def to_dict(self) -> dict[str, Any]:
-        return self._state().to_dict(in_full=False)
+        return self._copy_marks().to_dict(in_full=False)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Checkpoint":
-        return cls._holding(Marks.from_dict(data), None)
+        return cls._from_marks(MarkSet.from_dict(data), None)
 
     def save(self, path: StrPath, *, storage_options: StorageOptions | None = None) -> None:
         """Replace the file atomically. Of several writers, the last wins.
@@ -148,164 +204,131 @@ class Checkpoint:
         A file that has been opened for marking is compacted instead: it keeps its marks, and gains
         these. To start that afresh, delete it.
         """
-        journal, marks = _journal(path, storage_options), self._state()
+        journal, marks = _journal_at(path, storage_options), self._copy_marks()
 
-        def add_ours(stored: Marks) -> None:
-            if self._unmarked and marks.lacks_any(
-                mark for mark in stored if mark.shard_id in self._unmarked
+        def add_our_marks(stored: MarkSet) -> None:
+            is_other_checkpoint = journal.generation != self._generation
+            if is_other_checkpoint and (
+                stored.ids - marks.ids or stored.by_key.keys() - marks.by_key.keys()
             ):
-                fault = "a logged mark cannot be taken back; delete the file first"
-                raise InputError(f"{journal.store.name}: {fault}, or save to another")
-            is_new = journal.generation != self._generation
-            if is_new and (stored.ids - marks.ids or stored.others.keys() - marks.others.keys()):
                 message = f"{path}: its logged marks were kept; to start afresh, delete the file"
                 warnings.warn(message, ShardflowWarning, stacklevel=6)
             for mark in marks:
                 stored.add(copy.deepcopy(mark))
 
-        journal.save(marks, marks.to_dict(in_full=False), add_ours)
+        journal.save(marks, add_our_marks)
         if journal.generation is not None:
-            self._generation, self._unmarked = journal.generation, set()
+            self._generation = journal.generation
 
     def __enter__(self) -> "Checkpoint":
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Every mark is on disk already."""
+        """Do nothing, as every mark is on disk already."""
 
     @classmethod
-    def _holding(cls, marks: Marks, generation: str | None) -> "Checkpoint":
-        tally = marks.tally()
-        processed, failed = marks.by_id(tally)
-        checkpoint = cls(set(processed), dict(failed))
-        checkpoint._marks, checkpoint._shown = marks, (processed, failed)
-        checkpoint._tally, checkpoint._generation = tally, generation
+    def _from_marks(cls, marks: MarkSet, generation: str | None) -> "Checkpoint":
+        checkpoint, copies = cls(), marks.count_copies()
+        processed, failed = marks.by_id(copies)
+        checkpoint._processed, checkpoint._failed = _ProcessedView(processed), _FailedView(failed)
+        checkpoint._marks, checkpoint._copies, checkpoint._generation = marks, copies, generation
         return checkpoint
 
+    def _copy_marks(self) -> MarkSet:
+        """Return a shallow copy of the marks, which other threads will not add to."""
+        marks = MarkSet()
+        with _lock:
+            marks.ids, marks.by_key = set(self._marks.ids), dict(self._marks.by_key)
+        return marks
+
     def _mark(
-        self, shard: StrPath | ShardRecord, rows: RowRange | None, reason: str | None
+        self, shard: StrPath | ShardRecord, rows: RowRange | None, failure: str | None
     ) -> None:
-        marks = [with_outcome(blank, rows, reason) for blank in self._find(shard, rows is not None)]
+        blanks = self._blank_marks(shard, by_path=rows is not None)
+        marks = [with_outcome(blank, rows, failure) for blank in blanks]
         if self._journal is not None:
             self._journal.append(marks)
         with _lock:
             for mark in marks:
-                self._show(mark, reason)
+                self._remember(mark, failure)
 
-    def _find(self, shard: Any, needs_paths: bool) -> list[Mark]:
+    def _remember(self, mark: Mark, failure: str | None) -> None:
+        """Add a mark in memory, and update the two views in constant time."""
+        shard_id, merged = mark.shard_id, self._marks.add(mark)
+        self._copies.add(merged)
+        if failure is not None:
+            if not merged.finished and shard_id not in self._processed:
+                dict.__setitem__(self._failed, shard_id, failure)
+        elif merged.finished:
+            is_last_copy = merged.path is None or self._copies.is_done(shard_id)
+            if is_last_copy:
+                set.add(self._processed, shard_id)
+            if is_last_copy or merged.failures:
+                dict.pop(self._failed, shard_id, None)
+
+    def _blank_marks(self, shard: Any, *, by_path: bool) -> list[Mark]:
+        """Return a blank mark for what a record, path or id names. See `Catalog.find_name`."""
         if isinstance(shard, ShardRecord):
-            return [mark_of(shard) if self._catalog is None else self._catalog.of_record(shard)]
+            return [self._catalog.find_record(shard) if self._catalog else blank_mark(shard)]
         if self._catalog is not None:
-            if found := self._catalog.of_name(os.fspath(shard), needs_paths=needs_paths):
+            if found := self._catalog.find_name(os.fspath(shard), by_path=by_path):
                 return found
             raise InputError(f"the manifest has no shard with the path or id {shard}")
-        if needs_paths:
+        if by_path:
             raise InputError(
                 "marking rows needs a record, or a checkpoint opened with its manifest"
             )
         return [Mark(shard if self._journal is None else require_id(shard))]
 
-    def _outcomes(self, shards: list[Any]) -> list[tuple[bool, bool]]:
-        """Return whether each is done, and whether it has failed."""
+    def _statuses(self, shards: list[Any]) -> list[_Status]:
         if self._catalog is not None:
             with _lock:
-                known = {shard: self._look_up(shard) for shard in dict.fromkeys(shards)}
+                known = {shard: self._status_by_manifest(shard) for shard in dict.fromkeys(shards)}
         else:
             records = list(dict.fromkeys(s for s in shards if isinstance(s, ShardRecord)))
-            known = dict(zip(records, self._of_records(records), strict=True)) if records else {}
+            known = self._statuses_of_records(records) if records else {}
             ids = Counter(s for s in shards if not isinstance(s, ShardRecord))
-            known |= {shard_id: self._of_id(shard_id, copies) for shard_id, copies in ids.items()}
+            known |= {key: self._status_of_id(key, copies) for key, copies in ids.items()}
         return [known[shard] for shard in shards]
 
-    def _look_up(self, shard: StrPath | ShardRecord) -> tuple[bool, bool]:
-        blanks, (processed, failed) = self._find(shard, True), self._shown
-        key, rows = blanks[0].shard_id, rows_of(shard, None)
-        if (key in processed, key in failed) != (key in self.processed, key in self.failed):
-            self._take_edits()
-        others = self._marks.others
-        held = [others.get((blank.path, blank.digest), blank) for blank in blanks]
-        left = [m for m in held if not (m.finished or _has_rows(m.edges, rows))]
-        has_failed = any(m.failures for m in left) or (None, key) in others
-        return key in self._marks.ids or not left, has_failed
+    def _status_by_manifest(self, shard: StrPath | ShardRecord) -> _Status:
+        blanks, by_key = self._blank_marks(shard, by_path=True), self._marks.by_key
+        shard_id, rows = blanks[0].shard_id, rows_of(shard, None)
+        marks = [by_key.get((blank.path, blank.digest), blank) for blank in blanks]
+        unfinished = [mark for mark in marks if not (mark.finished or _covers(mark.edges, rows))]
+        has_failed = any(mark.failures for mark in unfinished) or (None, shard_id) in by_key
+        return _status(shard_id in self._marks.ids or not unfinished, has_failed)
 
-    def _of_records(self, records: list[ShardRecord]) -> list[tuple[bool, bool]]:
-        progress = JobProgress(self._state(), ShardManifest(records), complete=False)
+    def _statuses_of_records(self, records: list[ShardRecord]) -> dict[Any, _Status]:
+        progress = JobProgress(self._copy_marks(), ShardManifest(records), complete=False)
         progress.warn()
-        return [
-            (
-                row in progress.done or _has_rows(progress.edges.get(row, []), rows_of(r, None)),
-                row in progress.failures,
-            )
-            for row, r in enumerate(records)
-        ]
+        statuses = {}
+        for index, record in enumerate(records):
+            edges = progress.edges.get(index, [])
+            is_done = index in progress.done or _covers(edges, rows_of(record, None))
+            statuses[record] = _status(is_done, index in progress.failures)
+        return statuses
 
-    def _of_id(self, shard_id: str, copies: int) -> tuple[bool, bool]:
-        done, has_failed = shard_id in self.processed, shard_id in self.failed
-        # To ShardFlow ML's programs, which mark no paths and open nothing, any string is an id.
-        if not (done or has_failed or (self._journal is None and self._tally.is_empty())):
+    def _status_of_id(self, shard_id: str, copies: int) -> _Status:
+        has_failed = shard_id in self._failed
+        # A checkpoint with no journal and no marks by path takes any string for an id, as in
+        # ShardFlow ML. Any other refuses an unknown string that may be a path.
+        takes_any_string = self._journal is None and self._copies.is_empty()
+        if not (takes_any_string or has_failed or shard_id in self._processed):
             require_id(shard_id)
-        is_edited = done != (shard_id in self._shown[0])
-        if not (is_edited or shard_id in self._marks.ids):
-            # The list may have copies that the marks' manifest did not.
-            done = self._tally.covers(shard_id, copies)
-        return done, has_failed
-
-    def _show(self, mark: Mark, reason: str | None) -> None:
-        """Add a mark, and bring the two fields up to date at a cost that does not grow."""
-        shard_id, (processed, failed) = mark.shard_id, self._shown
-        if shard_id in processed and shard_id not in self.processed:
-            self._take_edits()
-        held = self._marks.add(mark)
-        self._tally.add(held)
-        if reason is not None:
-            if not held.finished and shard_id not in self.processed:
-                self.failed[shard_id] = failed[shard_id] = reason
-        elif held.finished:
-            is_last_copy = held.path is None or self._tally.is_whole(shard_id)
-            if is_last_copy:
-                self.processed.add(shard_id)
-                processed.add(shard_id)
-            if is_last_copy or held.failures:
-                self.failed.pop(shard_id, None)
-                failed.pop(shard_id, None)
-
-    def _state(self) -> Marks:
-        """Return the marks, in a container that other threads will not add to."""
-        with _lock:
-            self._take_edits()
-            marks = Marks()
-            marks.ids, marks.others = set(self._marks.ids), dict(self._marks.others)
-            return marks
-
-    def _take_edits(self) -> None:
-        """Carry over to the marks whatever was done to the two fields directly."""
-        marks, (processed, failed) = self._marks, self._shown
-        undone = processed.difference(self.processed)
-        forgiven = failed.keys() - self.failed.keys()
-        if undone or forgiven:
-            self._unmarked |= undone | forgiven
-            marks.ids -= undone
-            for key, mark in list(marks.others.items()):
-                if mark.shard_id in undone or (mark.path is None and mark.digest in forgiven):
-                    del marks.others[key]
-                elif mark.shard_id in forgiven:
-                    mark.failures.clear()
-            self._tally = marks.tally()
-        marks.ids |= set(self.processed) - processed
-        for shard_id, reason in self.failed.items():
-            if shard_id not in failed or failed[shard_id] != reason:
-                attempt = new_attempt if shard_id in failed else undated_attempt
-                marks.add(Mark(shard_id, failures=attempt(reason)))
-        processed.clear()
-        processed.update(self.processed)
-        failed.clear()
-        failed.update(self.failed)
+        # `processed` cannot answer, as the caller may list more copies than the marks know of.
+        is_done = shard_id in self._marks.ids or self._copies.covers(shard_id, copies)
+        return _status(is_done, has_failed)
 
 
-def _has_rows(edges: list[int], rows: RowRange | None) -> bool:
+def _status(is_done: bool, has_failed: bool) -> _Status:
+    return "done" if is_done else "failed" if has_failed else "pending"
+
+
+def _covers(edges: Edges, rows: RowRange | None) -> bool:
     return rows is not None and rows[0] < rows[1] and not gaps(edges, *rows)
 
 
-def _journal(path: StrPath, options: StorageOptions | None) -> Journal:
+def _journal_at(path: StrPath, options: StorageOptions | None) -> Journal:
     with using_options(options):
         return Journal(path)

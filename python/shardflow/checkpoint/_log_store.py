@@ -1,230 +1,166 @@
-"""Every file operation of a checkpoint. None needs a lock, a hard link or a shared append."""
+"""The interface through which the journal reaches its files, on a disk or in an object store.
 
-import contextlib
+    done.json                                          the checkpoint file
+    .shardflow/checkpoints/done.json/                  its logs folder
+    .shardflow/checkpoints/done.json/claim             the generation that first writers agree on
+    .shardflow/checkpoints/done.json/<generation>/     a generation's *entries*: logs and the like
+
+No operation needs a lock, a hard link or an append that two writers share.
+"""
+
 import copy
 import errno
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from shardflow._storage.atomic import AtomicFile, errors_naming, sync_folder
-from shardflow._storage.documents import (
-    HEAD_BYTES,
-    read_document,
-    read_json,
-    write_atomically,
-)
-from shardflow._storage.paths import LOGS_FOLDER, StrPath
+from shardflow._storage.atomic import errors_naming
+from shardflow._storage.documents import read_document, read_json, write_atomically
+from shardflow._storage.paths import LOGS_FOLDER
 from shardflow._storage.urls import redact_url
 
 T = TypeVar("T")
 
 CLAIM = "claim"
-# A log of one line, which is never added to.
-MARK = ".mark"
-# The folder of files that are about to replace the checkpoint, unless a writer deletes them.
-_PENDING = ".pending"
-# How a file that another host has removed fails on NFS.
-_GONE = (errno.ENOENT, errno.ESTALE)
+# On NFS, a file that another host has removed may fail with ESTALE.
+GONE_ERRNOS = (errno.ENOENT, errno.ESTALE)
 
 
-class LogStore:
-    """A checkpoint file, and beside it a folder of logs for each of its generations."""
+class LogStore(ABC):
+    """A checkpoint file, and beside it a folder of logs for each of its generations.
 
-    def __init__(self, path: StrPath) -> None:
-        self.name = os.fspath(path)
-        # Neither a link nor a later change of the working folder may split writers up.
-        self.is_stream = os.path.exists(path) and not os.path.isfile(path)
-        self._file = self.name if self.is_stream or not self.name else os.path.realpath(path)
-        folder, base = os.path.split(self._file)
-        self._home = os.path.join(folder, LOGS_FOLDER, base)
+    Attributes:
+        name: The file's name for messages.
+        is_special: Whether it is a pipe or a device, which can be read once and has no logs.
+    """
+
+    def __init__(self, name: str, file: str) -> None:
+        self.name, self._file = name, file
+        self.is_special = self._is_special_file(file)
+        folder, base = os.path.split(file)
+        self._logs_folder = os.path.join(folder, LOGS_FOLDER, base)
+
+    def _is_special_file(self, path: str) -> bool:
+        return False
+
+    # The checkpoint file
 
     def read(self, build: Callable[[Any], T]) -> T:
+        """Parse the file as JSON, and return what `build` makes of it."""
         with errors_naming(self.name):
             return read_json(self._file, build, name=self.name)
 
-    def head(self) -> bytes:
-        with errors_naming(self.name), open(self._file, "rb") as file:
-            return file.read(HEAD_BYTES)
+    @abstractmethod
+    def read_head(self) -> bytes:
+        """Return the file's first bytes."""
 
-    def stamp(self) -> tuple[int, int, int] | None:
-        """Return something that changes when the file is replaced, or None if there is none."""
-        try:
-            with errors_naming(self.name):
-                status = os.stat(self._file)
-        except FileNotFoundError:
-            return None
-        return status.st_ino, status.st_size, status.st_mtime_ns
+    @abstractmethod
+    def stamp(self) -> tuple[int, ...] | None:
+        """Return something that changes when the file is replaced, or None if there is no file."""
 
+    @abstractmethod
     def is_at(self, path: str) -> bool:
         """Return whether a path leads to the file, or would once that is made."""
-        with contextlib.suppress(OSError, ValueError):
-            return os.path.realpath(path) == self._file or os.path.samefile(path, self._file)
-        return False
-
-    def names(self) -> set[str]:
-        """Return the file's last name as given, and that of a link's target."""
-        return {os.path.basename(self.name), os.path.basename(self._file)}
 
     def write(self, pieces: Iterable[bytes]) -> None:
+        """Replace the file atomically."""
         with errors_naming(self.name):
             write_atomically(self._file, pieces)
 
+    @abstractmethod
     def write_pending(
         self, generation: str, pieces: Iterable[bytes], is_wanted: Callable[[], bool]
     ) -> bool:
-        """Replace the file if that is still wanted, and `cancel_pending` has not run since."""
-        with errors_naming(self.name), AtomicFile(self._file) as draft:
-            for piece in pieces:
-                draft.write(piece)
-            pending = self.locate(generation, _PENDING, os.path.basename(draft.path))
-            try:
-                os.rename(draft.path, pending)
-                draft.path = pending
-            except OSError as error:
-                # With the logs on another disk, it cannot be cancelled, as in an object store.
-                if error.errno != errno.EXDEV:
-                    raise
-            if not is_wanted():
-                return False
-            try:
-                draft.commit()
-            except OSError as error:
-                if error.errno not in _GONE:
-                    raise
-                return False
-        return True
+        """Replace the file, unless `is_wanted` or `cancel_pending` stops that. Say if it did."""
 
+    @abstractmethod
     def cancel_pending(self, generation: str) -> None:
-        try:
-            names = os.listdir(self.locate(generation, _PENDING))
-        except FileNotFoundError:
-            return
-        for name in names:
-            self.delete(generation, os.path.join(_PENDING, name))
+        """Stop each `write_pending` under way, in any process, if the store is able to."""
 
+    # Generations
+
+    @abstractmethod
     def claim(self, generation: str) -> str | None:
-        """Propose a generation, and return the first proposal. None if that was just released."""
-        draft, claim = self.locate(f".{generation}"), self.locate(CLAIM)
-        with errors_naming(self.name):
-            os.makedirs(os.path.join(draft, generation))
-            try:
-                # Of all renames onto one folder, only the first finds it absent or empty.
-                os.rename(draft, claim)
-            except OSError as error:
-                self._unless_gone(os.rmdir, os.path.join(draft, generation))
-                self._unless_gone(os.rmdir, draft)
-                if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, *_GONE):
-                    raise
-        return self.claimed()
+        """Propose a generation. Return the first proposal, or None if that was just released."""
 
+    @abstractmethod
     def claimed(self) -> str | None:
-        return min(self.entries(CLAIM) or (), default=None)
+        """Return the generation that holds the claim, if any does."""
 
+    @abstractmethod
     def release(self, generation: str) -> None:
-        with contextlib.suppress(OSError):
-            os.rmdir(self.locate(CLAIM, generation))
-            os.rmdir(self.locate(CLAIM))
+        """Remove the claim, if this generation holds it."""
 
+    @abstractmethod
     def generations(self) -> set[str]:
-        return set() if self.is_stream else (self.entries("") or set()) - {CLAIM}
+        """Return the generations that have a folder under the file's name."""
 
-    def neighbours(self, generation: str) -> list["LogStore"]:
-        """Return the other names in the file's folder that have logs of this generation."""
-        found = []
-        for name in sorted(self._names_with(generation) - {os.path.basename(self._home)}):
-            # Made anew, it would follow a link that now has the name, and lose the logs.
-            other = copy.copy(self)
-            other._file = os.path.join(os.path.dirname(self._file), name)
-            other._home = os.path.join(os.path.dirname(self._home), name)
-            other.name = redact_url(other._file)
-            other.is_stream = os.path.exists(other._file) and not os.path.isfile(other._file)
-            found.append(other)
-        return found
+    @abstractmethod
+    def create_generation(self, generation: str) -> None:
+        """Make a generation's folder durably, unless it is there."""
 
+    @abstractmethod
+    def folder_identity(self, generation: str) -> str:
+        """Return something that differs for a copy of the folder, on another machine too."""
+
+    def siblings_with(self, generation: str) -> list["LogStore"]:
+        """Return a store for each other name in the file's folder with logs of this generation."""
+        siblings = []
+        for name in sorted(self._names_with(generation) - {os.path.basename(self._logs_folder)}):
+            # The constructor would follow a link that has taken the name, and so miss the logs.
+            sibling = copy.copy(self)
+            sibling._file = os.path.join(os.path.dirname(self._file), name)
+            sibling._logs_folder = os.path.join(os.path.dirname(self._logs_folder), name)
+            sibling.name = redact_url(sibling._file)
+            sibling.is_special = self._is_special_file(sibling._file)
+            siblings.append(sibling)
+        return siblings
+
+    @abstractmethod
     def _names_with(self, generation: str) -> set[str]:
-        homes = os.path.dirname(self._home)
-        names = os.listdir(homes) if os.path.isdir(homes) else []
-        return {name for name in names if os.path.isdir(os.path.join(homes, name, generation))}
-
-    def make(self, generation: str) -> None:
-        folder = self.locate(generation, _PENDING)
-        if not os.path.isdir(folder):
-            with errors_naming(self.name):
-                os.makedirs(folder, exist_ok=True)
-            for _ in range(5):
-                sync_folder(folder := os.path.dirname(folder))
+        """Return each name in the file's folder, present or past, with logs of this generation."""
 
     def locate(self, *names: str) -> str:
-        return os.path.join(self._home, *names)
+        """Return the path of something in the logs folder."""
+        return os.path.join(self._logs_folder, *names)
 
-    def shown(self, generation: str) -> str:
+    def display_path(self, generation: str) -> str:
         return redact_url(self.locate(generation))
 
-    def identity(self, generation: str) -> str:
-        """Return something that differs for a copy of the folder, on another machine too."""
-        return f"{self.locate(generation)} {os.stat(self.locate(generation)).st_ino}"
+    # The entries of a generation
 
-    def has(self, generation: str, name: str) -> bool:
-        return self.get(generation, name, bytes) is not None
-
+    @abstractmethod
     def entries(self, generation: str) -> set[str] | None:
-        """Return the names in a folder, temporary ones aside, or None if it is not there."""
-        try:
-            return {name for name in os.listdir(self.locate(generation)) if name[0] != "."}
-        except OSError as error:
-            if error.errno in (errno.ENOTDIR, *_GONE):
-                return None
-            raise
+        """Return the entries' names, without temporary files, or None if there is no folder."""
 
-    def get(self, generation: str, name: str, decode: Callable[[bytes], T]) -> T | None:
-        """Return None if the file has gone."""
+    def has_entry(self, generation: str, name: str) -> bool:
+        return self.read_entry(generation, name, bytes) is not None
+
+    def read_entry(self, generation: str, name: str, decode: Callable[[bytes], T]) -> T | None:
+        """Return the decoded entry, or None if it has gone."""
         try:
             return read_document(self.locate(generation, name), decode, lambda head: None)
         except OSError as error:
-            if error.errno in _GONE:
+            if error.errno in GONE_ERRNOS:
                 return None
             raise
 
-    def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterable[T]:
-        return map(work, names)
-
-    def put(self, generation: str, name: str, pieces: Iterable[bytes]) -> None:
+    def write_entry(self, generation: str, name: str, pieces: Iterable[bytes]) -> None:
         write_atomically(self.locate(generation, name), pieces)
 
+    @abstractmethod
     def append(self, generation: str, name: str, data: bytes, *, new: bool) -> bool:
-        """Add to a log of one's own, and return whether it still had its name once synced."""
-        path, create = self.locate(generation, name), os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        try:
-            with errors_naming(path):
-                descriptor = os.open(path, create if new else os.O_WRONLY | os.O_APPEND, 0o666)
-                with open(descriptor, "wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(descriptor)
-                if new:
-                    sync_folder(os.path.dirname(path))
-                # An NFS client may answer `stat` from its cache, but must ask the server for this.
-                os.close(os.open(path, create, 0o666))
-                self.delete(generation, name)
-        except FileExistsError:
-            return True
-        except OSError as error:
-            if error.errno not in _GONE:
-                raise
-        return False
+        """Add durably to a log of one's own. Return False if it had lost its name by then."""
 
+    @abstractmethod
     def rename(self, generation: str, old: str, new: str) -> None:
-        """Another process may have been first."""
-        self._unless_gone(os.rename, self.locate(generation, old), self.locate(generation, new))
+        """Rename an entry, unless it has gone."""
 
+    @abstractmethod
     def delete(self, generation: str, name: str) -> None:
-        self._unless_gone(os.unlink, self.locate(generation, name))
+        """Delete an entry, unless it has gone."""
 
-    @staticmethod
-    def _unless_gone(action: Callable[..., None], *paths: str) -> None:
-        try:
-            action(*paths)
-        except OSError as error:
-            if error.errno not in _GONE:
-                raise
+    def map(self, function: Callable[[str], T], names: Sequence[str]) -> Iterable[T]:
+        """Apply a function to each name, in parallel if the store gains by that."""
+        return map(function, names)

@@ -1,7 +1,4 @@
-"""A checkpoint's files in an object store, which can neither append nor rename.
-
-Each mark is an object of its own. First writers agree by a write that only one of them can make.
-"""
+"""A checkpoint's files in an object store, which can neither append nor rename."""
 
 import contextlib
 import os
@@ -10,53 +7,50 @@ from typing import Any, TypeVar
 
 from shardflow._storage.documents import HEAD_BYTES
 from shardflow._storage.options import scope_options, using_scopes
-from shardflow._storage.paths import LOGS_FOLDER
 from shardflow._storage.registry import remote_store
 from shardflow._storage.remote.store import RemoteStore
 from shardflow._storage.urls import redact_url
-from shardflow.checkpoint._log_store import CLAIM, MARK, LogStore
+from shardflow.checkpoint._log_format import SINGLE_LINE
+from shardflow.checkpoint._log_store import CLAIM, LogStore
 
 T = TypeVar("T")
 
 
 class ObjectLogStore(LogStore):
+    """Each line of a log is its own object, and first writers agree by a conditional write."""
+
     def __init__(self, url: str) -> None:
-        self.name, self.is_stream, self._file, self._access = (
-            redact_url(url),
-            False,
-            url,
-            scope_options(),
-        )
-        folder, base = os.path.split(url)
-        self._home = os.path.join(folder, LOGS_FOLDER, base)
+        super().__init__(redact_url(url), url)
+        # Later calls may come from outside the scope of these storage options.
+        self._scopes = scope_options()
 
     @property
     def _store(self) -> RemoteStore:
-        with using_scopes(self._access):
+        with using_scopes(self._scopes):
             return remote_store(self._file)
 
     def read(self, build: Callable[[Any], T]) -> T:
-        with using_scopes(self._access):
+        with using_scopes(self._scopes):
             return super().read(build)
 
-    def head(self) -> bytes:
+    def read_head(self) -> bytes:
         with self._store.open(self._file) as file:
             return file.read(HEAD_BYTES)
 
-    def stamp(self) -> tuple[int, int, int] | None:
+    def stamp(self) -> tuple[int, ...] | None:
         try:
             found = self._store.stamp(self._file)
         except FileNotFoundError:
             # A missing bucket must not pass for a checkpoint that is yet to be made.
-            self._list(self._home)
+            self._list(self._logs_folder)
             return None
-        return 0, found.size, found.modified
+        return found.size, found.modified
 
     def is_at(self, path: str) -> bool:
         return redact_url(path) == self.name
 
     def write(self, pieces: Iterable[bytes]) -> None:
-        with using_scopes(self._access):
+        with using_scopes(self._scopes):
             super().write(pieces)
 
     def write_pending(
@@ -66,57 +60,57 @@ class ObjectLogStore(LogStore):
         return True
 
     def cancel_pending(self, generation: str) -> None:
-        """An upload cannot be cancelled, so the compactor looks for new marks after it."""
+        """Do nothing. An upload cannot be cancelled, so the compactor checks again after it."""
 
     def claim(self, generation: str) -> str | None:
-        with contextlib.suppress(FileExistsError), self._store.draft(self.locate(CLAIM)) as draft:
-            draft.write(generation.encode())
-            draft.commit(if_absent=True)
+        with contextlib.suppress(FileExistsError), self._store.draft(self.locate(CLAIM)) as file:
+            file.write(generation.encode())
+            file.commit(if_absent=True)
         return self.claimed()
 
     def claimed(self) -> str | None:
-        return self.get("", CLAIM, bytes.decode)
+        return self.read_entry("", CLAIM, bytes.decode)
 
     def release(self, generation: str) -> None:
         if self.claimed() == generation:
             self._store.remove(self.locate(CLAIM))
 
     def generations(self) -> set[str]:
-        return {name.partition("/")[0] for name in self._list(self._home)} - {CLAIM}
+        return {name.partition("/")[0] for name in self._list(self._logs_folder)} - {CLAIM}
 
     def _names_with(self, generation: str) -> set[str]:
-        paths = (name.split("/") for name in self._list(os.path.dirname(self._home)))
+        paths = (name.split("/") for name in self._list(os.path.dirname(self._logs_folder)))
         return {parts[0] for parts in paths if parts[1:2] == [generation]}
 
-    def make(self, generation: str) -> None:
-        """A store has no folders."""
+    def create_generation(self, generation: str) -> None:
+        """Do nothing, as an object store has no folders."""
 
-    def identity(self, generation: str) -> str:
-        return self.shown(generation)
+    def folder_identity(self, generation: str) -> str:
+        return self.display_path(generation)
 
     def entries(self, generation: str) -> set[str] | None:
         names = self._list(self.locate(generation))
         return {name for name in names if name[0] != "."} if names else None
 
-    def get(self, generation: str, name: str, decode: Callable[[bytes], T]) -> T | None:
-        with using_scopes(self._access):
-            return super().get(generation, name, decode)
+    def read_entry(self, generation: str, name: str, decode: Callable[[bytes], T]) -> T | None:
+        with using_scopes(self._scopes):
+            return super().read_entry(generation, name, decode)
 
-    def each(self, work: Callable[[str], T], names: Sequence[str]) -> Iterable[T]:
-        return self._store.each(work, names)
+    def map(self, function: Callable[[str], T], names: Sequence[str]) -> Iterable[T]:
+        return self._store.each(function, names)
 
-    def put(self, generation: str, name: str, pieces: Iterable[bytes]) -> None:
-        with using_scopes(self._access):
-            super().put(generation, name, pieces)
+    def write_entry(self, generation: str, name: str, pieces: Iterable[bytes]) -> None:
+        with using_scopes(self._scopes):
+            super().write_entry(generation, name, pieces)
 
     def append(self, generation: str, name: str, data: bytes, *, new: bool) -> bool:
-        self.put(generation, os.urandom(16).hex() + MARK, [data])
+        self.write_entry(generation, os.urandom(16).hex() + SINGLE_LINE, [data])
         return True
 
     def rename(self, generation: str, old: str, new: str) -> None:
-        """Only a log that was copied here from a disk is renamed, and that has no writer."""
-        if (data := self.get(generation, old, bytes)) is not None:
-            self.put(generation, new, [data])
+        # This is not atomic, but only a log copied here from a disk is renamed, and has no writer.
+        if (data := self.read_entry(generation, old, bytes)) is not None:
+            self.write_entry(generation, new, [data])
             self.delete(generation, old)
 
     def delete(self, generation: str, name: str) -> None:

@@ -1,4 +1,8 @@
-"""What a checkpoint knows. Marks only ever add up, so reading one twice changes nothing."""
+"""Marks in memory: what one says, how several merge, and their JSON form.
+
+Merging never takes anything away, and merging a mark twice is the same as merging it once. That is
+why the journal may read its files in any order, and more than once.
+"""
 
 import hashlib
 import json
@@ -8,12 +12,17 @@ import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from shardflow.errors import FormatError
 from shardflow.models.type_checks import NULL, Types, require_types
 
 FORMAT = "shardflow.checkpoint.v1"
+
+# A start, and an end that is not included.
+RowRange = tuple[int, int]
+# Disjoint ranges, as their starts and ends in ascending order. [0, 5, 8, 9] is 0:5 and 8:9.
+Edges = list[int]
 
 _ID_TYPES: Types = {"id": (str,), "done": (bool, NULL), "failures": (dict, NULL)}
 _PATH_TYPES: Types = {
@@ -27,38 +36,42 @@ _PATH_TYPES: Types = {
     "copies": (int, NULL),
     "row_count": (int, NULL),
 }
-_sound_shapes: set[object] = set()
+# Checking every mark's types would be half the time of loading, so each shape (the keys and the
+# types of their values) is checked once. The limit bounds the memory that an odd file can take.
+_valid_shapes: set[object] = set()
+_MAX_CACHED_SHAPES = 1000
 
 
-def add_range(edges: list[int], start: int, end: int) -> None:
-    """Add to ranges that are held as their ascending starts and ends."""
+def add_range(edges: Edges, start: int, end: int) -> None:
+    """Add a range in place, joining it to those that it overlaps or touches."""
     if start < end:
+        # An even index lies between two ranges, and an odd one inside a range.
         first, last = bisect_left(edges, start), bisect_right(edges, end)
         edges[first:last] = [start] * (first % 2 == 0) + [end] * (last % 2 == 0)
 
 
-def ranges_of(edges: list[int]) -> Iterator[tuple[int, int]]:
+def ranges_of(edges: Edges) -> Iterator[RowRange]:
     return zip(edges[::2], edges[1::2], strict=True)
 
 
-def gaps(edges: list[int], start: int, end: int) -> list[tuple[int, int]]:
-    """Return the parts of one range that the others leave."""
+def gaps(edges: Edges, start: int, end: int) -> list[RowRange]:
+    """Return the parts of `start:end` that the ranges do not cover."""
     first, last = bisect_right(edges, start), bisect_left(edges, end)
-    around = [start] * (first % 2 == 0) + edges[first:last] + [end] * (last % 2 == 0)
-    return list(ranges_of(around)) if start < end else []
+    uncovered = [start] * (first % 2 == 0) + edges[first:last] + [end] * (last % 2 == 0)
+    return list(ranges_of(uncovered)) if start < end else []
 
 
 def new_attempt(reason: str) -> dict[str, str]:
-    """Name a failure so that it counts once, and later ones sort after it."""
+    """Return a failure under a unique key, so that it counts once. The keys sort by time."""
     return {f"{time.time_ns():016x}{os.urandom(6).hex()}": reason}
 
 
 def undated_attempt(reason: Any) -> dict[str, str]:
-    """The same for one that is known only by its reason."""
+    """Return a failure of unknown time. Its key depends on the reason alone, and sorts first."""
     return {f"0{zlib.crc32(repr(reason).encode()):08x}": reason}
 
 
-def copies_of(paths: Collection[str]) -> tuple[int, str | None]:
+def copies_and_group(paths: Collection[str]) -> tuple[int, str | None]:
     """Return a mark's `copies` and `group`, given the distinct paths that have its content."""
     if len(paths) == 1:
         return 1, None
@@ -67,17 +80,24 @@ def copies_of(paths: Collection[str]) -> tuple[int, str | None]:
 
 @dataclass(slots=True)
 class Mark:
-    """What is known of one path with one content or, with no path, of one id.
+    """The progress of one file, or, if `path` is None, of every file with one shard id.
 
-    A writer that had the manifest joins the path to the `root`, which is empty if there is none.
-    It adds the `row_count`, how many `copies` of the content there are and, for several, a `group`
-    that names their paths.
+    Attributes:
+        digest: The hash of the file's content, or the shard id if there is no path.
+        path: The file's path, joined to `root` if that is known.
+        done: Whether the shard was marked as a whole.
+        edges: The ranges of rows that were marked.
+        failures: The reason for each failed attempt, by the attempt's key.
+        root: The manifest's root, "" if it has none, or None if the writer had no manifest.
+        copies: How many of the manifest's files have this content, or 0 if that is unknown.
+        row_count: The rows in the file, if known.
+        group: A hash of the copies' paths, if there are several.
     """
 
     digest: str
     path: str | None = None
     done: bool = False
-    edges: list[int] = field(default_factory=list)
+    edges: Edges = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     root: str | None = None
     copies: int = 0
@@ -90,10 +110,12 @@ class Mark:
 
     @property
     def finished(self) -> bool:
+        """Whether the shard was marked as a whole, or its marked ranges cover every row."""
         edges, count = self.edges, self.row_count
         return self.done or bool(count and edges and edges[0] == 0 and edges[1] >= count)
 
-    def absorb(self, other: "Mark") -> None:
+    def merge(self, other: "Mark") -> None:
+        """Add another mark of the same shard. The result does not depend on which came first."""
         self.done |= other.done
         for start, end in ranges_of(other.edges):
             add_range(self.edges, start, end)
@@ -122,16 +144,15 @@ class Mark:
     @classmethod
     def from_dict(cls, data: Any) -> "Mark":
         by_id = isinstance(data, dict) and "id" in data
-        # Marks come in a few shapes, and checking each one would be half the time of loading.
         shape = (*data, *map(type, data.values())) if isinstance(data, dict) else None
-        if shape not in _sound_shapes:
+        if shape not in _valid_shapes:
             require_types(data, _ID_TYPES if by_id else _PATH_TYPES, "a mark")
-            if len(_sound_shapes) < 1000:
-                _sound_shapes.add(shape)
+            if len(_valid_shapes) < _MAX_CACHED_SHAPES:
+                _valid_shapes.add(shape)
         done, failures = bool(data.get("done")), dict(data.get("failures") or ())
         if by_id:
             return cls(data["id"], None, done, [], failures)
-        edges: list[int] = []
+        edges: Edges = []
         for pair in data.get("rows") or ():
             if type(pair) is not list or [*map(type, pair)] != [int, int] or pair[0] < 0:
                 raise FormatError('"rows" in a mark must be pairs of a start and an end')
@@ -140,103 +161,109 @@ class Mark:
         return cls(data["digest"], data["path"], done, edges, failures, *known, data.get("group"))
 
 
-class Tally:
-    """What marks by path prove about an id, with no manifest to ask.
+class CopyCounter:
+    """Counts the finished copies of each shard id, from marks by path and with no manifest.
 
-    Two paths may be one file, spelt or placed differently, so only those of one group add up.
+    Identical files share an id, which is done only when all of them are. Two paths may be one file
+    that was spelt differently or moved, so only the paths of one `group` count as distinct copies.
     """
 
     def __init__(self) -> None:
-        self._known: dict[str, int] = {}
-        self._done: dict[str, int] = {}
-        self._unchecked: set[str] = set()
-        self._groups: dict[str, set[str]] = {}
+        self._copies: dict[str, int] = {}
+        self._finished: dict[str, int] = {}
+        self._finished_without_manifest: set[str] = set()
+        self._finished_by_group: dict[str, set[str]] = {}
 
     def add(self, mark: Mark) -> None:
         if mark.path is None:
             return
         shard_id = mark.shard_id
-        self._known[shard_id] = max(mark.copies, self._known.get(shard_id, 0))
+        self._copies[shard_id] = max(mark.copies, self._copies.get(shard_id, 0))
         if not mark.finished:
             return
         if mark.root is None:
-            self._unchecked.add(shard_id)
-        done = min(mark.copies, 1)
+            self._finished_without_manifest.add(shard_id)
+        finished = min(mark.copies, 1)
         if mark.group is not None:
-            paths = self._groups.setdefault(shard_id + mark.group, set())
+            paths = self._finished_by_group.setdefault(shard_id + mark.group, set())
             paths.add(mark.path)
-            done = len(paths)
-        self._done[shard_id] = max(done, self._done.get(shard_id, 0))
+            finished = len(paths)
+        self._finished[shard_id] = max(finished, self._finished.get(shard_id, 0))
 
     def is_empty(self) -> bool:
-        return not self._known
+        return not self._copies
 
-    def is_whole(self, shard_id: str) -> bool:
-        """Return whether every copy in the manifest that the marks were made with is done."""
-        return 0 < self._known.get(shard_id, 0) <= self._done.get(shard_id, 0)
+    def is_done(self, shard_id: str) -> bool:
+        """Return whether every copy in the manifest that the marks were made with is finished."""
+        return 0 < self._copies.get(shard_id, 0) <= self._finished.get(shard_id, 0)
 
     def covers(self, shard_id: str, copies: int) -> bool:
-        """The same for a caller that knows of this many copies."""
-        if self._known.get(shard_id):
-            return self.is_whole(shard_id) and copies <= self._done[shard_id]
-        return copies == 1 and shard_id in self._unchecked
+        """Return whether the id is done for a caller that knows of this many copies."""
+        if self._copies.get(shard_id):
+            return self.is_done(shard_id) and copies <= self._finished[shard_id]
+        return copies == 1 and shard_id in self._finished_without_manifest
 
 
-class Marks:
-    """The ids that are done, and all other marks by path and content."""
+class MarkSet:
+    """The union of many marks.
+
+    Attributes:
+        ids: The shard ids that were marked as done. These need no `Mark` each.
+        by_key: All other marks, by their path and digest.
+    """
 
     def __init__(self) -> None:
         self.ids: set[str] = set()
-        self.others: dict[tuple[str | None, str], Mark] = {}
+        self.by_key: dict[tuple[str | None, str], Mark] = {}
 
     def __iter__(self) -> Iterator[Mark]:
         yield from (Mark(shard_id, done=True) for shard_id in self.ids)
-        yield from self.others.values()
+        yield from self.by_key.values()
 
     def has_paths(self) -> bool:
-        return any(path is not None for path, _ in self.others)
+        return any(path is not None for path, _ in self.by_key)
 
     def add(self, mark: Mark) -> Mark:
-        """Return all that is now known of its subject, which may be that same object."""
+        """Merge a mark in, and return the merged one. The set may keep the object and change it."""
         if mark.path is None and mark.done:
             self.ids.add(mark.digest)
             if not mark.failures:
                 return mark
-        held = self.others.setdefault((mark.path, mark.digest), mark)
-        if held is not mark:
-            held.absorb(mark)
-        return held
+        merged = self.by_key.setdefault((mark.path, mark.digest), mark)
+        if merged is not mark:
+            merged.merge(mark)
+        return merged
 
     def lacks_any(self, marks: Iterable[Mark]) -> bool:
-        """Return whether any of them has work that is not done here, or an unknown failure."""
-        processed, failed = self.by_id(self.tally())
+        """Return whether any of the marks has work that is not done here, or an unknown failure."""
+        processed, failed = self.by_id(self.count_copies())
         for mark in (mark for mark in marks if mark.shard_id not in processed):
-            held = self.others.get((mark.path, mark.digest)) or Mark(mark.digest)
-            has_rows = not any(gaps(held.edges, *rows) for rows in ranges_of(mark.edges))
+            own = self.by_key.get((mark.path, mark.digest)) or Mark(mark.digest)
+            has_rows = not any(gaps(own.edges, *rows) for rows in ranges_of(mark.edges))
             has_failure = not mark.failures or mark.shard_id in failed
-            if not held.finished and (mark.done or not has_rows or not has_failure):
+            if not own.finished and (mark.done or not has_rows or not has_failure):
                 return True
         return False
 
-    def repath(self, mark: Mark, path: str) -> None:
-        del self.others[mark.path, mark.digest]
+    def change_path(self, mark: Mark, path: str) -> None:
+        del self.by_key[mark.path, mark.digest]
         mark.path = path
         self.add(mark)
 
-    def tally(self) -> Tally:
-        tally = Tally()
-        for mark in self.others.values():
-            tally.add(mark)
-        return tally
+    def count_copies(self) -> CopyCounter:
+        counter = CopyCounter()
+        for mark in self.by_key.values():
+            counter.add(mark)
+        return counter
 
-    def by_id(self, tally: Tally) -> tuple[set[str], dict[str, str]]:
-        """Return the ids of which every copy is done, and the others' latest failures."""
+    def by_id(self, copies: CopyCounter) -> tuple[set[str], dict[str, str]]:
+        """Return the ids of which every copy is done, and the other ids' latest failures."""
         processed = set(self.ids)
         latest: dict[str, str] = {}
         failed: dict[str, str] = {}
-        for mark in self.others.values():
+        for mark in self.by_key.values():
             shard_id = mark.shard_id
-            if tally.is_whole(shard_id):
+            if copies.is_done(shard_id):
                 processed.add(shard_id)
             elif mark.failures and not mark.finished:
                 attempt = max(mark.failures)
@@ -245,20 +272,25 @@ class Marks:
         return processed, {key: failed[key] for key in failed.keys() - processed}
 
     def to_dict(self, *, in_full: bool) -> dict[str, Any]:
-        """Unless `in_full`, keep to the two keys of ShardFlow ML if they can say it all."""
-        processed, failed = self.by_id(self.tally())
+        """Return the JSON form.
+
+        Unless `in_full`, it has only ShardFlow ML's keys, "processed" and "failed", if that loses
+        nothing.
+        """
+        processed, failed = self.by_id(self.count_copies())
         data = {"processed": sorted(processed), "failed": dict(sorted(failed.items()))}
-        retried = (m.digest in failed and len(m.failures) > 1 for m in self.others.values())
+        retried = (m.digest in failed and len(m.failures) > 1 for m in self.by_key.values())
         if not (in_full or self.has_paths() or any(retried)):
             return data
-        # An id that no path has is told apart by that, so `processed` alone can hold it.
-        both = self.ids & {mark.shard_id for mark in self.others.values() if mark.path is not None}
-        marks = [*(Mark(shard_id, done=True) for shard_id in both), *self.others.values()]
+        # `from_dict` ignores an id in "processed" that also has marks by path. So if such an id
+        # was marked as an id too, that needs a mark of its own.
+        both = self.ids & {mark.shard_id for mark in self.by_key.values() if mark.path is not None}
+        marks = [*(Mark(shard_id, done=True) for shard_id in both), *self.by_key.values()]
         marks.sort(key=lambda mark: (mark.path or "", mark.digest, mark.done))
         return {**data, "checkpoint_format": FORMAT, "marks": [mark.to_dict() for mark in marks]}
 
     @classmethod
-    def from_dict(cls, data: Any) -> "Marks":
+    def from_dict(cls, data: Any) -> "MarkSet":
         if not isinstance(data, Mapping) or (data and not data.keys() & {"processed", "failed"}):
             raise FormatError('not a checkpoint: it has neither "processed" nor "failed"')
         if (stated := data.get("checkpoint_format", FORMAT)) != FORMAT:
@@ -275,18 +307,10 @@ class Marks:
         marks = cls()
         for item in data.get("marks") or ():
             marks.add(Mark.from_dict(item))
-        # Where the two keys only restate the marks, they must not become marks themselves.
-        others = marks.others.values()
-        marks.ids |= set(processed) - {mark.shard_id for mark in others if mark.path is not None}
-        for shard_id in failed.keys() - {mark.shard_id for mark in others if mark.failures}:
+        # What "processed" and "failed" only restate from "marks" must not become marks by id,
+        # which would count for every copy of a shard.
+        listed = marks.by_key.values()
+        marks.ids |= set(processed) - {mark.shard_id for mark in listed if mark.path is not None}
+        for shard_id in failed.keys() - {mark.shard_id for mark in listed if mark.failures}:
             marks.add(Mark(shard_id, failures=undated_attempt(failed[shard_id])))
         return marks
-
-
-class Marked(Protocol):
-    """A `Checkpoint`, to the modules that may not import it."""
-
-    @property
-    def processed(self) -> set[str]: ...
-
-    def _state(self) -> Marks: ...

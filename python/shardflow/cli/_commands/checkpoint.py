@@ -1,16 +1,17 @@
-"""`shardflow checkpoint`."""
+"""`shardflow checkpoint` shows how far a job has come, and compacts or repairs its checkpoint."""
 
 from typing import Annotated
 
 from typer import Exit, Option
 
 from shardflow import _json
-from shardflow._storage.paths import stored_name
-from shardflow.checkpoint.catalog import refuse_shard
-from shardflow.checkpoint.journal import Journal
-from shardflow.checkpoint.marks import Marks
-from shardflow.checkpoint.progress import JobProgress
-from shardflow.cli._console import DRIFT, emit, warn
+from shardflow.checkpoint.operations import (
+    accept_missing_logs,
+    compact_checkpoint,
+    load_progress,
+    move_marks,
+)
+from shardflow.cli._console import DRIFT, emit
 from shardflow.cli._options import FormatOrTable, Manifest, open_manifest
 from shardflow.reports.progress import progress_markdown, progress_summary
 
@@ -37,28 +38,15 @@ def command(
 
     Example: shardflow checkpoint --manifest corpus.json --checkpoint progress.json
     """
-    loaded, journal = open_manifest(manifest), Journal(checkpoint)
-    counts: list[int] = []
+    loaded = open_manifest(manifest)
+    if accept_missing:
+        accept_missing_logs(checkpoint, loaded)
+    if moved:
+        move_marks(checkpoint, loaded, *moved)
+    elif compact:
+        compact_checkpoint(checkpoint, loaded)
+    summary = progress_summary(load_progress(checkpoint, loaded), loaded)
 
-    def amend(marks: Marks) -> None:
-        if moved:
-            counts.append(JobProgress(marks, loaded).move(*map(stored_name, moved)))
-        progress = JobProgress(marks, loaded)
-        progress.warn_of_assumptions(checkpoint)
-        progress.annotate()
-
-    if accept_missing and journal.store.stamp():
-        refuse_shard(journal, loaded)
-        journal.join(accept_missing=True)
-    # A file with no generation has no logs, and is left as it is unless its marks are to move.
-    if (compact and journal.current_generation()) or (moved and journal.store.stamp()):
-        refuse_shard(journal, loaded)
-        journal.compact(amend)
-    if moved and not any(counts):
-        warn(f"{checkpoint}: no mark below {moved[0]} fits a shard below {moved[1]}, so none moved")
-    progress = JobProgress(journal.load().marks, loaded)
-    progress.warn(checkpoint)
-    summary = progress_summary(progress, loaded)
     if output_format == "table":
         from shardflow.cli._tables import drawn
         from shardflow.reports.views import progress_view

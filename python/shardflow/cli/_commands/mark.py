@@ -1,4 +1,4 @@
-"""`shardflow mark`."""
+"""`shardflow mark` records shards, or some of their rows, as done or as failed."""
 
 import re
 from typing import Annotated
@@ -7,12 +7,10 @@ import typer
 from typer import Argument, Option
 
 from shardflow._storage.paths import stored_name
-from shardflow.checkpoint.catalog import Catalog, RowRange, refuse_shard, with_outcome
-from shardflow.checkpoint.journal import Journal
-from shardflow.checkpoint.marks import Mark
+from shardflow.checkpoint.marks import RowRange
+from shardflow.checkpoint.operations import mark_shards
 from shardflow.cli._file_list import read_names
 from shardflow.cli._options import Manifest, open_manifest
-from shardflow.errors import InputError
 
 
 def command(
@@ -36,37 +34,17 @@ def command(
 
     Example: shardflow mark --manifest corpus.json --checkpoint progress.json train/part-0.jsonl
     """
-    span = None if rows is None else _span(rows)
-    if span is not None and failed is not None:
+    row_range = None if rows is None else _parse_rows(rows)
+    if row_range is not None and failed is not None:
         raise typer.BadParameter("a failure belongs to the whole shard, so it takes no --rows")
     names = [stored_name(name) for name in shards if name != "-"]
     if "-" in shards:
         names += [name.decode("utf-8", "surrogateescape") for name in read_names("-")]
-    loaded, journal = open_manifest(manifest, may_be_part=True), Journal(checkpoint)
-    if journal.store.is_at(manifest):
-        raise InputError(f"refusing to overwrite {checkpoint}: it is the manifest")
-    refuse_shard(journal, loaded)
-
-    catalog = Catalog(loaded, names)
-    try:
-        found = {name: catalog.of_name(name, needs_paths=span is not None) for name in names}
-    except InputError as error:
-        raise InputError(f"{manifest}: {error}; nothing was marked") from None
-    if unknown := [name for name, blanks in found.items() if not blanks]:
-        more = f" (and {len(unknown) - 1:,} more)" if unknown[1:] else ""
-        fault = f"no shard has the path or id {unknown[0]}{more}"
-        raise InputError(f"{manifest}: {fault}, so nothing was marked")
-    # A shard that is named twice has still failed once.
-    subjects: dict[tuple[str | None, str], Mark] = {
-        (blank.path, blank.digest): blank for blanks in found.values() for blank in blanks
-    }
-    marks = [with_outcome(blank, span, failed) for blank in subjects.values()]
-    journal.join()
-    if marks:
-        journal.append(marks)
+    loaded = open_manifest(manifest, may_be_part=True)
+    mark_shards(checkpoint, loaded, names, manifest_path=manifest, rows=row_range, failure=failed)
 
 
-def _span(text: str) -> RowRange:
+def _parse_rows(text: str) -> RowRange:
     match = re.fullmatch(r"([0-9]{1,19}):([0-9]{1,19})", text.strip())
     if not match or int(match[1]) > int(match[2]):
         raise typer.BadParameter("must be START:END, as in 0:500", param_hint="--rows")
