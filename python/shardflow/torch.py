@@ -1,4 +1,8 @@
-"""A manifest's rows as a PyTorch dataset."""
+"""`RowDataset`, which gives a manifest's rows to PyTorch's DataLoader.
+
+A DataLoader copies its dataset into each worker, and persistent workers never get a new copy. So
+what must reach them later, such as the epoch, is kept in a small tensor in shared memory.
+"""
 
 import os
 import warnings
@@ -14,8 +18,8 @@ from shardflow.models import ShardManifest
 from shardflow.planner.launcher import sign_of_other_ranks
 from shardflow.planner.rules import Remainder
 from shardflow.stream import accelerate
-from shardflow.stream.source import OVERTAKEN, EpochReader, RowSource
-from shardflow.stream.state import LARGEST, MOST_LANES, ReaderId, StreamSettings, StreamState
+from shardflow.stream.source import STALE_ITERATOR_MESSAGE, EpochIteration, RowSource, StreamOptions
+from shardflow.stream.state import MAX_COUNT, MAX_WORKERS, ReaderId, RoundSettings, StreamState
 
 try:
     import torch
@@ -28,23 +32,32 @@ except ModuleNotFoundError as error:
 
 __all__ = ["RowDataset"]
 
-# The slots of the memory that the dataset shares with its copies in the workers. A turn begins with
-# each new epoch or loaded state. From `_BEGUN` on, each worker that has begun an iteration in this
-# turn notes how many workers there were.
-_EPOCH, _TURN, _WAS_LOADED, _IS_IN_WORKERS, _IS_PREPARED, _BEGUN = range(6)
+# These are the slots of the shared tensor.
+_EPOCH = 0
+_REVISION = 1  # It goes up with each new epoch or loaded state, which clears the slots below.
+_WAS_LOADED = 2  # Whether this revision began with a loaded state.
+_IS_IN_WORKERS = 3  # Whether the latest iteration ran in a loader's workers.
+_IS_PREPARED = 4  # Whether the latest iteration ran under a loader of Accelerate's.
+_BEGUN = 5  # From here on, each worker that has begun to iterate stores the number of workers.
 
+# Every dataset in this process, for the hook that runs before a fork.
 _datasets: "weakref.WeakValueDictionary[int, RowDataset]" = weakref.WeakValueDictionary()
 
-_NO_STATE = (
+_READS_AHEAD_MESSAGE = (
     "Accelerate's loader reads ahead of training, so the dataset's state would skip rows; resume "
     "with accelerator.skip_first_batches, or pass dispatch_batches=False with a stateful loader"
 )
 
 
-class _Context(NamedTuple):
+class _Rank(NamedTuple):
+    rank: int
+    world_size: int
+
+
+class _JobInfo(NamedTuple):
     """What a rank knows of its job. A spawned worker cannot find this out, so it is sent a copy."""
 
-    ranks: tuple[int, int] | None
+    distributed_rank: _Rank | None
     accelerate_processes: int
     loader: accelerate.PreparedLoader | None
 
@@ -56,7 +69,7 @@ class _Context(NamedTuple):
 class RowDataset(IterableDataset):  # type: ignore[misc]
     """A `RowStream` that splits itself over ranks and over a DataLoader's workers.
 
-    For equal steps on every rank, give it the `batch_size`, and the loader `batch_size=None`. The
+    For equal steps on every rank, pass `batch_size` here, and `batch_size=None` to the loader. The
     other arguments are `RowStream`'s.
 
     Args:
@@ -82,48 +95,54 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
     ) -> None:
         if (rank is None) != (world_size is None):
             raise InputError("rank and world_size must be given together")
-        self._source = RowSource(
-            manifest,
-            seed,
-            batch_size,
-            remainder,
-            columns,
-            shuffle_buffer,
-            base_dir,
-            storage_options,
+        options = StreamOptions(
+            seed=seed,
+            batch_size=batch_size,
+            remainder=remainder,
+            columns=columns,
+            shuffle_buffer=shuffle_buffer,
+            base_dir=base_dir,
+            storage_options=storage_options,
         )
-        self._ranks = None
+        self._source = RowSource(manifest, options)
+        self._given_rank = None
         if rank is not None and world_size is not None:
-            self._ranks = (int(rank), self._source.rules(rank, world_size).world_size)
-        self._senders_context: _Context | None = None
-        self._memory = torch.zeros(_BEGUN + MOST_LANES, dtype=torch.int64, device="cpu")
+            checked = self._source.settings_for(rank, world_size)
+            self._given_rank = _Rank(int(rank), checked.world_size)
+        self._sent_job_info: _JobInfo | None = None
+        self._memory = torch.zeros(_BEGUN + MAX_WORKERS, dtype=torch.int64, device="cpu")
         self._memory.share_memory_()
-        self._owner = os.getpid()
-        self._loaded: tuple[int, list[StreamState]] = (0, [])
-        self._restored: EpochReader | None = None
-        self._pass: EpochReader | None = None
+        self._owner_pid = os.getpid()
+        # The loaded states reach workers only in their copies of the dataset.
+        self._loaded_states: list[StreamState] = []
+        self._loaded_revision = 0
+        # A StatefulDataLoader loads each worker's own state in that worker, just before iterating.
+        self._restored_in_worker: EpochIteration | None = None
+        self._iteration: EpochIteration | None = None
         _datasets[id(self)] = self
 
     def __getstate__(self) -> dict[str, Any]:
-        context = self._context()
-        return vars(self) | {"_senders_context": context, "_pass": None}
+        job = self._job_info()  # This may replace `_memory`, so it comes before `vars`.
+        return vars(self) | {"_sent_job_info": job, "_iteration": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        if self._owner == os.getpid():  # a copy, whose forked workers can see for themselves
-            self._senders_context = None
+        if self._owner_pid == os.getpid():
+            # This is a copy within the rank. It and its forked workers can look at the job itself.
+            self._sent_job_info = None
         self._memory.share_memory_()
         _datasets[id(self)] = self
 
-    def _claim(self) -> None:
-        """Ranks that were handed one dataset must not share its memory, as workers do."""
-        if self._owner != os.getpid() and get_worker_info() is None:
+    def _unshare_if_new_rank(self) -> None:
+        """Give a rank that was handed this dataset its own tensor, which only its workers share."""
+        if self._owner_pid != os.getpid() and get_worker_info() is None:
             self._memory = self._memory.clone().share_memory_()
-            self._owner, self._senders_context = os.getpid(), None
+            self._owner_pid, self._sent_job_info = os.getpid(), None
 
     @property
     def _shared(self) -> Any:
-        self._claim()
+        """The tensor that this rank shares with its workers."""
+        self._unshare_if_new_rank()
         return self._memory
 
     @property
@@ -132,7 +151,7 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of another epoch, in persistent workers too."""
-        epoch = require_count("epoch", epoch, 0, LARGEST)
+        epoch = require_count("epoch", epoch, 0, MAX_COUNT)
         # Accelerate's loader counts epochs from 0, and sets its own as each iteration begins.
         is_state_unused = self._shared[_WAS_LOADED] and not self._shared[_BEGUN:].any()
         if epoch < self.epoch and is_state_unused and accelerate.calling_loader():
@@ -141,87 +160,101 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
                 f"call the loader's set_epoch({self.epoch}) first"
             )
         if epoch != self.epoch:
-            self._begin_turn(epoch)
+            self._begin_revision(epoch)
 
     def __len__(self) -> int:
-        """Return this rank's records or batches in a whole epoch."""
-        rules, seat = self._reader()
-        return self._source.start(self.epoch, rules, ReaderId(seat.rank)).steps_left
+        """Return how many records or batches this rank gets in a whole epoch."""
+        settings, reader = self._settings_and_reader()
+        return self._source.start(self.epoch, settings, ReaderId(reader.rank)).steps_left
 
     def __iter__(self) -> Iterator[Any]:
         try:
-            return self._begin(*self._reader())
+            return self._begin_iteration(*self._settings_and_reader())
         except Exception as error:
             if get_worker_info() is None:
                 raise
             # Raised here, it would kill a persistent worker and never reach the loader.
-            return _raising(error)
+            return _raise_when_iterated(error)
 
-    def _begin(self, rules: StreamSettings, seat: ReaderId) -> Iterator[Any]:
-        context = self._context()
-        accelerate.refuse_second_split(rules.world_size, context.loader)
-        if not self._ranks and context.accelerate_processes > 1 and not context.is_split_by_loader:
+    def _begin_iteration(self, settings: RoundSettings, reader: ReaderId) -> Iterator[Any]:
+        job = self._job_info()
+        accelerate.refuse_second_split(settings.world_size, job.loader)
+        if not self._given_rank and job.accelerate_processes > 1 and not job.is_split_by_loader:
             raise InputError(
                 "no loader of Accelerate's divides these rows, so every process would read them "
                 "all; use accelerator.prepare(loader), or pass rank=accelerator.process_index and "
                 "world_size=accelerator.num_processes (or 0 and 1, to read them all)"
             )
-        if not rules.is_even and rules.world_size > 1 and seat.worker == 0:
+        if not settings.has_equal_steps and settings.world_size > 1 and reader.worker == 0:
             message = (
                 "ranks may take different numbers of steps, which hangs training; "
                 "give batch_size to the dataset, and batch_size=None to the loader"
             )
             warnings.warn(message, ShardflowWarning, stacklevel=3)
-        turn = int(self._shared[_TURN])
-        self._pass, self._restored = self._restored or self._next_pass(rules, seat), None
-        if self._is_first(seat):
-            self._shared[_BEGUN + seat.worker] = seat.workers
+        revision = int(self._shared[_REVISION])
+        self._iteration = self._restored_in_worker or self._next_iteration(settings, reader)
+        self._restored_in_worker = None
+        if self._is_first_iteration(reader):
+            self._shared[_BEGUN + reader.worker] = reader.workers
         self._shared[_IS_IN_WORKERS] = get_worker_info() is not None
-        self._shared[_IS_PREPARED] = context.loader is not None
-        return self._within(turn, self._pass.steps())
+        self._shared[_IS_PREPARED] = job.loader is not None
+        return self._guard_revision(revision, self._iteration.steps())
 
-    def _within(self, turn: int, steps: Iterator[Any]) -> Iterator[Any]:
-        """Workers that began on either side of a change would lose rows and repeat others."""
-        present_turn = self._shared[_TURN].item
+    def _guard_revision(self, revision: int, steps: Iterator[Any]) -> Iterator[Any]:
+        """Yield the steps, but raise once the epoch is set or a state is loaded.
+
+        Otherwise, workers that began before and after that would lose some rows and repeat others.
+        """
+        current_revision = self._shared[_REVISION].item
         for step in steps:
-            if present_turn() != turn:
-                raise InputError(f"{OVERTAKEN} (a loader also begins when asked for its state)")
+            if current_revision() != revision:
+                hint = "a loader also begins when asked for its state"
+                raise InputError(f"{STALE_ITERATOR_MESSAGE} ({hint})")
             yield step
 
     def state_dict(self) -> dict[str, Any]:
         """Return how far this process has come. With workers, ask a StatefulDataLoader instead."""
-        context = self._context()
-        if context.is_split_by_loader or (self._shared[_IS_PREPARED] and not context.loader):
-            raise InputError(_NO_STATE)
+        job = self._job_info()
+        if job.is_split_by_loader or (self._shared[_IS_PREPARED] and not job.loader):
+            raise InputError(_READS_AHEAD_MESSAGE)
         if self._shared[_IS_IN_WORKERS] and get_worker_info() is None:
             raise InputError(
                 "the workers have read on, and only the loader knows what has been used; "
                 "save the state_dict of torchdata's StatefulDataLoader"
             )
-        return (self._restored or self._pass or self._next_pass(*self._reader())).state()
+        latest = self._restored_in_worker or self._iteration
+        return (latest or self._next_iteration(*self._settings_and_reader())).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Make the next iteration go on from a state, in its epoch.
 
         It takes its own states and a StatefulDataLoader's. Given the list of all ranks', the world
-        size, the number of workers and the other settings may differ from theirs. A later epoch
-        that has just been set outranks the state of a finished one, and this dataset's bare state.
+        size, the number of workers and the other settings may differ from theirs.
+
+        If a later epoch has just been set, two kinds of state are ignored: those of a finished
+        epoch, and a single state from this dataset's own `state_dict`.
         """
-        rules, seat = self._reader()
-        states = self._source.parse(list(_states_in(state)))
-        epoch = states[0].place.epoch
-        # A loader passes on a bare state only as it starts, after the loop has set the epoch.
-        is_bare = isinstance(state, Mapping) and "state_version" in state
-        is_just_set = self._is_first(seat) and not self._shared[_WAS_LOADED]
-        if self.epoch > epoch and is_just_set and (is_bare or all(s.finished for s in states)):
+        settings, reader = self._settings_and_reader()
+        states = self._source.check_states(list(_extract_states(state)))
+        epoch = states[0].point.epoch
+        # A loader passes on the dataset's own state only as it starts, which is after the training
+        # loop has set the epoch.
+        is_own_state = isinstance(state, Mapping) and "state_version" in state
+        is_epoch_unused = self._is_first_iteration(reader) and not self._shared[_WAS_LOADED]
+        if (
+            self.epoch > epoch
+            and is_epoch_unused
+            and (is_own_state or all(s.finished for s in states))
+        ):
             return
         if get_worker_info() is None:
-            self._source.resume(states, rules, seat)  # so that a fault is raised here
-            self._begin_turn(epoch)
+            # Resume once now, so that a wrong state raises here and not in a worker.
+            self._source.resume(states, settings, reader)
+            self._begin_revision(epoch)
             self._shared[_WAS_LOADED] = True
-            self._loaded = (int(self._shared[_TURN]), states)
-        elif [(each.rules, each.seat) for each in states] == [(rules, seat)]:
-            self._restored = self._source.at(states[0].place, rules, seat)
+            self._loaded_states, self._loaded_revision = states, int(self._shared[_REVISION])
+        elif [(each.settings, each.reader) for each in states] == [(settings, reader)]:
+            self._restored_in_worker = self._source.read_from(states[0].point, settings, reader)
             self._shared[_EPOCH] = epoch
         else:
             raise InputError(
@@ -229,81 +262,81 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
                 "give the list of all ranks' states to the dataset's load_state_dict instead"
             )
 
-    def _begin_turn(self, epoch: int) -> None:
+    def _begin_revision(self, epoch: int) -> None:
         self._shared[_EPOCH] = epoch
         self._shared[_WAS_LOADED:] = 0
-        self._shared[_TURN] += 1
-        self._pass = None
+        self._shared[_REVISION] += 1
+        self._iteration = None
 
-    def _is_first(self, seat: ReaderId) -> bool:
-        """Return whether this iteration is the first of the turn."""
+    def _is_first_iteration(self, reader: ReaderId) -> bool:
+        """Return whether an iteration that began here would be the first of this revision."""
         begun = self._shared[_BEGUN:].tolist()
-        return not begun[seat.worker] and set(begun) <= {0, seat.workers}
+        return not begun[reader.worker] and set(begun) <= {0, reader.workers}
 
-    def _next_pass(self, rules: StreamSettings, seat: ReaderId) -> EpochReader:
-        resumes = self._shared[_WAS_LOADED] and self._is_first(seat)
-        if (loader := self._context().loader) and loader.processes > 1:
+    def _next_iteration(self, settings: RoundSettings, reader: ReaderId) -> EpochIteration:
+        resumes = self._shared[_WAS_LOADED] and self._is_first_iteration(reader)
+        if (loader := self._job_info().loader) and loader.processes > 1:
             if resumes:
-                raise InputError(_NO_STATE)
-            return self._source.start(self.epoch, rules, seat, loader.multiple)
+                raise InputError(_READS_AHEAD_MESSAGE)
+            return self._source.start(self.epoch, settings, reader, loader.step_multiple)
         if not resumes:
-            return self._source.start(self.epoch, rules, seat)
-        turn, states = self._loaded
-        if turn != self._shared[_TURN]:
+            return self._source.start(self.epoch, settings, reader)
+        if self._loaded_revision != self._shared[_REVISION]:
             raise InputError("a state cannot reach workers that are running; make a new loader")
-        return self._source.resume(states, rules, seat)
+        return self._source.resume(self._loaded_states, settings, reader)
 
-    def _context(self) -> _Context:
-        self._claim()
-        return self._senders_context or _Context(
-            _distributed_ranks(), accelerate.process_count(), accelerate.calling_loader()
+    def _job_info(self) -> _JobInfo:
+        self._unshare_if_new_rank()
+        return self._sent_job_info or _JobInfo(
+            _distributed_rank(), accelerate.process_count(), accelerate.calling_loader()
         )
 
-    def _reader(self) -> tuple[StreamSettings, ReaderId]:
-        context, info = self._context(), get_worker_info()
-        is_for_accelerate = context.accelerate_processes > 1 or context.is_split_by_loader
-        ranks = self._ranks or ((0, 1) if is_for_accelerate else context.ranks)
-        if ranks is None and (sign := sign_of_other_ranks()):
+    def _settings_and_reader(self) -> tuple[RoundSettings, ReaderId]:
+        job, info = self._job_info(), get_worker_info()
+        is_for_accelerate = job.accelerate_processes > 1 or job.is_split_by_loader
+        # Accelerate's loader divides the rows itself, so by default it must be given them all.
+        known = self._given_rank or (_Rank(0, 1) if is_for_accelerate else job.distributed_rank)
+        if known is None and (sign := sign_of_other_ranks()):
             raise InputError(
                 f"{sign} is set, so every rank would read the same rows; "
                 "call torch.distributed.init_process_group first, or give rank and world_size"
             )
-        rank, world_size = ranks or (0, 1)
+        rank, world_size = known or _Rank(0, 1)
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
-        require_count("num_workers", workers, most=MOST_LANES)
-        return self._source.rules(rank, world_size), ReaderId(rank, worker, workers)
+        require_count("num_workers", workers, most=MAX_WORKERS)
+        return self._source.settings_for(rank, world_size), ReaderId(rank, worker, workers)
 
 
-def _claim_all() -> None:
-    """A rank may fork its workers before it has touched the dataset."""
+def _unshare_all() -> None:
+    """Run before each fork, as a new rank may fork its workers before it touches the dataset."""
     for reference in _datasets.valuerefs():
         if (dataset := reference()) is not None:
-            dataset._claim()
+            dataset._unshare_if_new_rank()
 
 
-os.register_at_fork(before=_claim_all)
+os.register_at_fork(before=_unshare_all)
 
 
-def _raising(error: Exception) -> Iterator[Any]:
+def _raise_when_iterated(error: Exception) -> Iterator[Any]:
     yield from ()
     raise error
 
 
-def _distributed_ranks() -> tuple[int, int] | None:
+def _distributed_rank() -> _Rank | None:
     is_running = dist.is_available() and dist.is_initialized()
-    return (dist.get_rank(), dist.get_world_size()) if is_running else None
+    return _Rank(dist.get_rank(), dist.get_world_size()) if is_running else None
 
 
-def _states_in(given: Any) -> Iterator[Any]:
-    """Yield our own states, from wherever torchdata has put them."""
+def _extract_states(given: Any) -> Iterator[Any]:
+    """Yield the dataset's states from within lists and a StatefulDataLoader's states."""
     if isinstance(given, list | tuple):
-        yield from (state for each in given for state in _states_in(each))
+        yield from (state for each in given for state in _extract_states(each))
     elif isinstance(given, Mapping) and "_snapshot" in given:
         if given.get("_steps_since_snapshot"):
             raise InputError(
                 "the loader's snapshot is some steps old; set snapshot_every_n_steps=1"
             )
-        yield from _states_in(list(given["_snapshot"]["_worker_snapshots"].values()))
+        yield from _extract_states(list(given["_snapshot"]["_worker_snapshots"].values()))
     elif isinstance(given, Mapping) and "dataset_state" in given:
         yield given["dataset_state"]
     else:

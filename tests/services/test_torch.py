@@ -184,10 +184,12 @@ def test_an_unfinished_state_outranks_a_later_epoch(manifest, as_list):
 
 
 def test_a_pickled_dataset_takes_the_rank_of_its_process(manifest, monkeypatch):
-    monkeypatch.setattr("shardflow.torch._distributed_ranks", lambda: (0, 2))
+    monkeypatch.setattr("torch.distributed.is_initialized", lambda: True)
+    monkeypatch.setattr("torch.distributed.get_world_size", lambda: 2)
+    monkeypatch.setattr("torch.distributed.get_rank", lambda: 0)
     sent = pickle.dumps(dataset(manifest))
-    monkeypatch.setattr("shardflow.torch._distributed_ranks", lambda: (1, 2))
-    assert ids(pickle.loads(sent)) == ids(dataset(manifest))
+    monkeypatch.setattr("torch.distributed.get_rank", lambda: 1)
+    assert ids(pickle.loads(sent)) == ids(dataset(manifest, rank=1, world_size=2))
 
 
 def read_and_move_on(data, workers, path):

@@ -215,7 +215,7 @@ def test_an_iterator_does_not_ignore_a_new_epoch_or_state(dataset, steps, loads)
 
 
 @pytest.mark.parametrize("stop", range(1, 8))
-def test_lanes_that_have_drifted_apart_keep_their_order(dataset, stop):
+def test_segments_that_have_drifted_apart_keep_their_order(dataset, stop):
     start = ranks(dataset((18,)), 1)[0].state_dict()
     start["place"] |= {"lanes": 3, "taken": [[0, 1], [1, 4], [2, 2]]}
     (first,) = ranks(dataset((18,)), 1, start)

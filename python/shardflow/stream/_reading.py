@@ -1,4 +1,4 @@
-"""Reads a lane's rows, and shuffles them."""
+"""Reads the rows that a schedule selects from the shards, and shuffles them in windows."""
 
 import bisect
 import itertools
@@ -8,20 +8,23 @@ from typing import Any
 from shardflow._rows.chunks import select_columns, to_items
 from shardflow._rows.readers.opening import read_chunks
 from shardflow._rows.readers.request import ReadHints, ReadRequest
-from shardflow.stream._schedule import Run, Selection
-from shardflow.stream._shards import Shards
+from shardflow.stream._schedule import Selection, ShardRows
+from shardflow.stream._shards import StreamShards
 
-_AT_ONCE = 256
-# Decoding this many rows in vain costs less than finding a place in the file again.
-_WIDEST_GAP = 4096
+# Rows are converted and shuffled in chunks of this many, which bounds the pause between two rows.
+_CHUNK_ROWS = 256
+# Up to this many unwanted rows are decoded and discarded, instead of opening the file again and
+# skipping to the next wanted row. It is an estimate of where the two cost the same.
+_MAX_GAP_ROWS = 4096
 
 
-def read_runs(
-    shards: Shards, runs: Iterable[Run], columns: tuple[str, ...] | None
+def read_rows(
+    shards: StreamShards, parts: Iterable[ShardRows], columns: tuple[str, ...] | None
 ) -> Iterator[list[Any]]:
+    """Yield the rows of each part in order, in chunks."""
     hints = ReadHints(columns=None if columns is None else frozenset(columns), needs_arrow=False)
-    for shard, wanted in _visits(runs):
-        path, rows = shards.checked(shard)
+    for shard, wanted in _coalesce_reads(parts):
+        path, rows = shards.locate(shard)
         request = ReadRequest(
             path=path,
             start=wanted[0][0],
@@ -30,72 +33,91 @@ def read_runs(
             header=shards.has_headers,
             expected_rows=rows,
         )
-        # The last rows wait for the checks at the file's end, as nobody may ask for more.
-        held: list[Any] = []
-        for chunk in _picked(request, wanted, columns):
-            if held:
-                yield held
-            held = chunk
-        yield held
+        # Stay one chunk behind, so that the checks at the file's end run before its last rows are
+        # yielded. The consumer may never ask for more.
+        previous: list[Any] = []
+        for chunk in _read_selected(request, wanted, columns):
+            if previous:
+                yield previous
+            previous = chunk
+        yield previous
 
 
-def shuffled(source: Iterator[Any], orders: Iterator[Sequence[int]]) -> Iterator[Iterable[Any]]:
-    """The next window fills as this one empties, so that neither memory nor a pause doubles."""
-    held: list[Any] = []
+def shuffle_windows(
+    rows: Iterator[Any], permutations: Iterator[Sequence[int]]
+) -> Iterator[Iterable[Any]]:
+    """Reorder one window of rows by each permutation, and yield the result in chunks.
+
+    The next window fills as this one empties. So only about one window is in memory, and there is
+    no long pause between two.
+    """
+    window: list[Any] = []
     order: Sequence[int] = ()
-    for following in itertools.chain(orders, [()]):
-        coming: list[Any] = []
-        for start in range(0, len(order), _AT_ONCE):
-            places = order[start : start + _AT_ONCE]
-            yield [held[place] for place in places]
-            for place in places:
-                held[place] = None
-            coming += itertools.islice(source, min(_AT_ONCE, len(following) - len(coming)))
-        coming += itertools.islice(source, len(following) - len(coming))
-        held, order = coming, following
-    yield source  # the padding
+    for next_order in itertools.chain(permutations, [()]):
+        next_window: list[Any] = []
+        for start in range(0, len(order), _CHUNK_ROWS):
+            indices = order[start : start + _CHUNK_ROWS]
+            yield [window[index] for index in indices]
+            for index in indices:
+                window[index] = None
+            next_window += itertools.islice(
+                rows, min(_CHUNK_ROWS, len(next_order) - len(next_window))
+            )
+        next_window += itertools.islice(rows, len(next_order) - len(next_window))
+        window, order = next_window, next_order
+    yield rows  # What is left is padding, which is not shuffled.
 
 
-def _visits(runs: Iterable[Run]) -> Iterator[tuple[int, list[Selection]]]:
-    """Join the runs that one pass over a file can serve."""
-    for shard, of_shard in itertools.groupby(runs, lambda run: run.shard):
+def _coalesce_reads(parts: Iterable[ShardRows]) -> Iterator[tuple[int, list[Selection]]]:
+    """Group the parts that one forward read can serve. Yield each read's shard and rows."""
+    for shard, of_shard in itertools.groupby(parts, lambda part: part.shard):
         wanted: list[Selection] = []
         for _, rows in of_shard:
-            if wanted and not 0 < rows[0] - wanted[-1][-1] <= _WIDEST_GAP:
+            if wanted and not 0 < rows[0] - wanted[-1][-1] <= _MAX_GAP_ROWS:
                 yield shard, wanted
                 wanted = []
             wanted.append(rows)
         yield shard, wanted
 
 
-def _picked(
+def _read_selected(
     request: ReadRequest, wanted: list[Selection], columns: tuple[str, ...] | None
 ) -> Iterator[list[Any]]:
-    position, index = request.start, 0
-    for chunk in _decoded(request, columns):
-        end = position + len(chunk)
+    """Read the request's range of rows, and yield only the wanted ones."""
+    next_row, index = request.start, 0
+    for chunk in _decode(request, columns):
+        end = next_row + len(chunk)
         while index < len(wanted) and wanted[index][0] < end:
             rows = wanted[index]
-            here = rows[bisect.bisect_left(rows, position) : bisect.bisect_left(rows, end)]
-            if here:
-                yield chunk if len(here) == len(chunk) else [chunk[n - position] for n in here]
+            selected = rows[bisect.bisect_left(rows, next_row) : bisect.bisect_left(rows, end)]
+            if selected:
+                yield (
+                    chunk
+                    if len(selected) == len(chunk)
+                    else [chunk[n - next_row] for n in selected]
+                )
             if rows[-1] >= end:
                 break
             index += 1
-        position = end
-    if position != request.stop:
-        raise request.fault(f"row {position:,} is not where the manifest has it; index it again")
+        next_row = end
+    if next_row != request.stop:
+        raise request.fault(f"row {next_row:,} is not where the manifest has it; index it again")
 
 
-def _decoded(request: ReadRequest, columns: tuple[str, ...] | None) -> Iterator[list[Any]]:
+def _decode(request: ReadRequest, columns: tuple[str, ...] | None) -> Iterator[list[Any]]:
+    """Yield the request's rows as lists of Python objects."""
     for rows in read_chunks(request):
         if columns is None and isinstance(rows, list):
             yield rows
             continue
-        if isinstance(rows, list) and (odd := [row for row in rows if not isinstance(row, dict)]):
-            raise request.fault(f"columns needs records that are objects, not {odd[0]!r:.80}")
+        if isinstance(rows, list) and (
+            non_objects := [row for row in rows if not isinstance(row, dict)]
+        ):
+            raise request.fault(
+                f"columns needs records that are objects, not {non_objects[0]!r:.80}"
+            )
         rest = iter(
             to_items(rows if columns is None else select_columns(rows, columns), request.path)
         )
-        while chunk := list(itertools.islice(rest, _AT_ONCE)):
+        while chunk := list(itertools.islice(rest, _CHUNK_ROWS)):
             yield chunk

@@ -1,9 +1,9 @@
-"""The little that a stream keeps of its manifest."""
+"""The part of a manifest that a stream keeps, and sends to each DataLoader worker."""
 
 import contextlib
 import functools
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow._storage.options import OptionScopes, using_scopes
 from shardflow._storage.paths import StrPath
@@ -18,22 +18,33 @@ from shardflow.models.table import Table
 from shardflow.planner.assignment import assign_shards, named
 from shardflow.planner.rules import PlanOptions
 
+# Only these columns of the manifest are pickled.
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 
 
-class Shards:
+class RankSlices(NamedTuple):
+    """One rank's part of an exact plan: the shard, first row and end of each of its slices."""
+
+    shards: list[int]
+    starts: list[int]
+    ends: list[int]
+
+
+class StreamShards:
+    """The shards of a manifest that has every row count. A shard is given by its index."""
+
     def __init__(
-        self, given: ShardManifest | StrPath, base_dir: StrPath | None, access: OptionScopes
+        self, given: ShardManifest | StrPath, base_dir: StrPath | None, scopes: OptionScopes
     ) -> None:
         _require_whole_shards(given)
-        with using_scopes(access):
+        with using_scopes(scopes):
             manifest = load_valid_manifest(given)
             self._table, self._base = manifest._table(), base_of(manifest, base_dir)
-        # Shards are opened for hours, and a trainer may change its folder meanwhile.
-        self._folder = ""
+        # Shards are opened over hours, during which a trainer may change its working folder.
+        self._cwd = ""
         with contextlib.suppress(FileNotFoundError):
-            self._folder = os.getcwd()
-        self.access = access
+            self._cwd = os.getcwd()
+        self.scopes = scopes
         self.has_headers = manifest._has_headers()
         if unknown := self._table.uncounted("row_count"):
             raise InputError(
@@ -51,30 +62,32 @@ class Shards:
         paths, sizes, rows, sha256, blake3 = state["_table"]
         vars(self).update(state, _table=Table(paths, sizes, rows, sha256, blake3, {}))
 
-    def plan(self, seed: int, epoch: int, ranks: int) -> list[tuple[list[int], ...]]:
-        """Return each rank's shards, with the starts and ends of their ranges."""
-        rules = PlanOptions(seed, ranks, "exact", epoch, None, None, False, None)
-        shares = assign_shards(ShardManifest([])._holding(self._table), rules, None, None)
-        return [(share.rows, share.starts, share.ends) for share in shares]
+    def plan(self, seed: int, epoch: int, ranks: int) -> list[RankSlices]:
+        """Return each rank's slices in the exact plan of an epoch."""
+        options = PlanOptions(seed, ranks, "exact", epoch, None, None, False, None)
+        shares = assign_shards(ShardManifest([])._holding(self._table), options, None, None)
+        return [RankSlices(share.rows, share.starts, share.ends) for share in shares]
 
     @functools.cached_property
     def empty(self) -> list[int]:
+        """The shards that have no rows."""
         return [shard for shard, rows in enumerate(self._table.column("row_count")) if not rows]
 
-    def checked(self, shard: int) -> tuple[str, int]:
-        """Return its path and its rows, if it has the size that it had."""
-        one = self._table.take([shard])
-        name, size, rows = (one.column(key)[0] for key in _COLUMNS[:3])
+    def locate(self, shard: int) -> tuple[str, int]:
+        """Return a shard's path and row count. Raise if it is missing or its size has changed."""
+        entry = self._table.take([shard])
+        name, size, rows = (entry.column(key)[0] for key in _COLUMNS[:3])
         if refusal := self._base.refusal(name):
             raise FormatError(refusal)
         path = self._base.locate(name)
-        path = path if is_url(path) else os.path.join(self._folder, path)
-        with using_scopes(self.access):
+        path = path if is_url(path) else os.path.join(self._cwd, path)
+        with using_scopes(self.scopes):
             store_for(path).require_size(path, size)
         return path, rows
 
 
 def _require_whole_shards(given: object) -> None:
+    """Refuse what is easily mistaken for a manifest: slices, a plan or a folder."""
     if isinstance(given, ShardManifest):
         if given._unopened() is None and any(isinstance(r, ShardSlice) for r in given.records):
             raise InputError("a stream cuts the shards itself; give it the manifest, not slices")

@@ -13,10 +13,15 @@ from shardflow.errors import InputError
 
 
 class PreparedLoader(NamedTuple):
-    # How many processes it divides the rows among.
+    """A loader that `accelerator.prepare` returned.
+
+    Attributes:
+        processes: How many processes it divides the rows among.
+        step_multiple: It drops or repeats rows unless each worker yields a multiple of this many.
+    """
+
     processes: int
-    # It drops or repeats rows unless each worker gives a multiple of this many.
-    multiple: int
+    step_multiple: int
 
 
 def process_count() -> int:
@@ -26,6 +31,7 @@ def process_count() -> int:
 
 
 def calling_loader() -> PreparedLoader | None:
+    """Return the prepared loader that is on the call stack, if any is."""
     if not (module := sys.modules.get("accelerate.data_loader")):
         return None
     frame = inspect.currentframe()
@@ -35,13 +41,14 @@ def calling_loader() -> PreparedLoader | None:
             # The first process reads, and sends a part of each batch to the others.
             return PreparedLoader(module.PartialState().num_processes, loader.batch_size or 1)
         if isinstance(loader, module.DataLoaderShard):
-            # Every process reads, and keeps one batch in so many.
+            # Every process reads all batches, and keeps its share of them.
             processes = getattr(loader.dataset, "num_processes", 1)
             return PreparedLoader(processes, processes * (loader.batch_size or 1))
     return None
 
 
 def refuse_second_split(world_size: int, loader: PreparedLoader | None) -> None:
+    """Raise if the rows are already divided among ranks, and the loader would divide them too."""
     if world_size > 1 and loader and loader.processes > 1:
         raise InputError(
             f"Accelerate's loader would divide this rank's rows again among {loader.processes} "

@@ -1,86 +1,109 @@
-"""What a stream's state holds, and where some states leave a reader."""
+"""A stream's saved state: its format, and where a reader resumes from one or more states.
+
+Where a field has a `name`, that is its key in the saved state, which must never change.
+"""
 
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
+from msgspec import field
 
 from shardflow._text import count_noun
 from shardflow.errors import FormatError, InputError
 
-# The order of rows is part of it: a state means nothing under another.
-VERSION = "shardflow.stream.v1"
-MOST_RANKS = 1_000_000
-MOST_LANES = 1024
-LARGEST = 1_000_000_000_000
+# A state's counts mean nothing under another order of rows, so a new order needs a new version.
+STATE_VERSION = "shardflow.stream.v1"
+# These limits only refuse absurd arguments and damaged states.
+MAX_RANKS = 1_000_000
+MAX_WORKERS = 1024
+MAX_COUNT = 1_000_000_000_000
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
-Ranks = Annotated[int, msgspec.Meta(ge=1, le=MOST_RANKS)]
-Lanes = Annotated[int, msgspec.Meta(ge=1, le=MOST_LANES)]
+RankCount = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANKS)]
+SegmentCount = Annotated[int, msgspec.Meta(ge=1, le=MAX_WORKERS)]
+# The rows that have been yielded from each of a rank's segments.
+RankProgress = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
 
 
-class StreamSettings(msgspec.Struct, frozen=True):
-    """Changing any of these begins a new round."""
+class RoundSettings(msgspec.Struct, frozen=True):
+    """The settings that decide which rows a rank gets. Changing any of them starts a new round."""
 
-    world_size: Ranks
+    world_size: RankCount
     batch_size: Annotated[int, msgspec.Meta(ge=1)] | None
     remainder: Literal["drop", "pad"]
     shuffle_buffer: Count
 
     @property
-    def step(self) -> int:
+    def rows_per_step(self) -> int:
         return self.batch_size or 1
 
     @property
-    def is_even(self) -> bool:
+    def has_equal_steps(self) -> bool:
+        """Whether rows are dropped or repeated so that all ranks take the same number of steps."""
         return self.batch_size is not None or self.remainder == "pad"
 
 
 class Round(msgspec.Struct, frozen=True):
-    """A stretch of an epoch that has ended."""
+    """A round that has ended, and how far each rank came in it."""
 
-    rules: StreamSettings
-    # The rows that each lane of a rank had yielded, after how many ranks in a row were alike.
-    taken: tuple[tuple[Ranks, Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]], ...]
+    settings: RoundSettings = field(name="rules")
+    # This is run-length encoded: a number of consecutive ranks, and the progress of each.
+    progress: tuple[tuple[RankCount, RankProgress], ...] = field(name="taken")
 
     def __post_init__(self) -> None:
-        if sum(ranks for ranks, _ in self.taken) != self.rules.world_size:
+        if sum(ranks for ranks, _ in self.progress) != self.settings.world_size:
             raise ValueError("a round does not have all its ranks")
 
-    def by_rank(self) -> list[tuple[int, ...]]:
-        return [lanes for ranks, lanes in self.taken for _ in range(ranks)]
+    def progress_by_rank(self) -> list[RankProgress]:
+        return [progress for ranks, progress in self.progress for _ in range(ranks)]
 
 
 class ReaderId(NamedTuple):
-    """Who is reading: a rank, and one of its loader's workers."""
+    """A rank, and which of its loader's workers is reading. With no workers, that is 0 of 1."""
 
     rank: int
     worker: int = 0
     workers: int = 1
 
 
-class Place(msgspec.Struct, frozen=True):
-    """A rank's share is cut into `lanes`. `taken` has those that one reader holds, with rows."""
+class SegmentProgress(NamedTuple):
+    segment: Count
+    yielded: Count
+
+
+class ResumePoint(msgspec.Struct, frozen=True):
+    """How far one reader has come in an epoch.
+
+    Attributes:
+        rounds: The epoch's earlier rounds.
+        segment_count: How many segments the rank has in the current round. This is the number of
+            workers that began the round, and stays so even if another number resumes it.
+        progress: The segments that this reader has, and the rows yielded from each.
+    """
 
     epoch: Count
     rounds: tuple[Round, ...]
-    lanes: Lanes
-    taken: tuple[tuple[Count, Count], ...]
+    segment_count: SegmentCount = field(name="lanes")
+    progress: tuple[SegmentProgress, ...] = field(name="taken")
 
     @classmethod
-    def start(cls, epoch: int, seat: ReaderId, rounds: tuple[Round, ...] = ()) -> "Place":
-        return cls(epoch, rounds, seat.workers, ((seat.worker, 0),))
+    def start(cls, epoch: int, reader: ReaderId, rounds: tuple[Round, ...] = ()) -> "ResumePoint":
+        """Return the start of the round that follows `rounds`."""
+        return cls(epoch, rounds, reader.workers, (SegmentProgress(reader.worker, 0),))
 
 
 class StreamState(msgspec.Struct, frozen=True):
+    """What `state_dict` saves for one reader."""
+
     state_version: str
     fingerprint: str
     total_rows: int
     seed: int
-    rules: StreamSettings
-    seat: ReaderId
-    place: Place
+    settings: RoundSettings = field(name="rules")
+    reader: ReaderId = field(name="seat")
+    point: ResumePoint = field(name="place")
     finished: bool
 
     def to_dict(self) -> dict[str, Any]:
@@ -88,21 +111,21 @@ class StreamState(msgspec.Struct, frozen=True):
         return plain
 
 
-def parse(given: object) -> list[StreamState]:
-    """Take one state, or a list of them."""
-    is_list = isinstance(given, Sequence) and not isinstance(given, str | bytes)
-    states = [_parse_one(each) for each in (given if is_list else [given])]  # type: ignore[attr-defined]
+def parse_states(given: object) -> list[StreamState]:
+    """Parse one state, or a list of states that were saved in the same round."""
+    items = given if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
+    states = [_parse_state(item) for item in items]
     if not states:
         raise InputError("the list of states is empty")
-    if len({(each.rules, each.place.epoch, each.place.rounds) for each in states}) > 1:
+    if len({(state.settings, state.point.epoch, state.point.rounds) for state in states}) > 1:
         raise InputError("these states are of different epochs or runs; save them at the same step")
     return states
 
 
-def _parse_one(given: object) -> StreamState:
+def _parse_state(given: object) -> StreamState:
     if not isinstance(given, Mapping) or "state_version" not in given:
         raise FormatError(f"not a stream's state: {given!r:.80}")
-    if given["state_version"] != VERSION:
+    if given["state_version"] != STATE_VERSION:
         raise FormatError(f"the state is {given['state_version']!r:.40}; upgrade shardflow")
     try:
         return msgspec.convert(given, StreamState)
@@ -110,46 +133,52 @@ def _parse_one(given: object) -> StreamState:
         raise FormatError(f"the stream's state is damaged: {error}") from None
 
 
-def place_after(states: list[StreamState], rules: StreamSettings, seat: ReaderId) -> Place:
-    """All readers must come to the same view, without talking."""
-    old, place = states[0].rules, states[0].place
-    ranks = _by_rank(states)
-    has_all = len(ranks) == old.world_size
-    totals = {sum(lanes) for lanes in ranks.values()}
-    # Ranks that stopped at different steps would end at different steps.
-    is_in_step = len(totals) == 1 or not rules.is_even
-    if old == rules and (is_in_step if has_all else ranks.keys() == {seat.rank}):
-        if not any(ranks[seat.rank]) and len(ranks[seat.rank]) == 1:
-            return Place.start(place.epoch, seat, place.rounds)
-        # Whichever lane is furthest behind was to be next.
-        turns = sorted(enumerate(ranks[seat.rank]), key=lambda pair: pair[1])
-        return Place(
-            place.epoch, place.rounds, len(turns), tuple(turns[seat.worker :: seat.workers])
-        )
-    if not has_all:
+def find_resume_point(
+    states: list[StreamState], settings: RoundSettings, reader: ReaderId
+) -> ResumePoint:
+    """Return where a reader goes on: in the states' round if it can, or else in a new one.
+
+    Readers do not communicate, so all must make the same choice from the same states.
+    """
+    saved, epoch, rounds = states[0].settings, states[0].point.epoch, states[0].point.rounds
+    by_rank = _progress_by_rank(states)
+    has_all_ranks = len(by_rank) == saved.world_size
+    totals = {sum(progress) for progress in by_rank.values()}
+    # Ranks that stopped at different steps need a new round, or they would end at different steps.
+    is_in_step = len(totals) == 1 or not settings.has_equal_steps
+    if saved == settings and (is_in_step if has_all_ranks else by_rank.keys() == {reader.rank}):
+        if by_rank[reader.rank] == (0,):
+            return ResumePoint.start(epoch, reader, rounds)
+        # The segment that is furthest behind was to be read next, so the first worker gets it.
+        segments = itertools.starmap(SegmentProgress, enumerate(by_rank[reader.rank]))
+        in_order = sorted(segments, key=lambda each: each.yielded)
+        own = tuple(in_order[reader.worker :: reader.workers])
+        return ResumePoint(epoch, rounds, len(in_order), own)
+    if not has_all_ranks:
+        problem = "not this one alone" if saved == settings else "the settings have changed"
         raise InputError(
-            f"only {count_noun(len(ranks), 'rank')} of {old.world_size} gave a state, "
-            f"{'and not this one alone' if old == rules else 'and the settings have changed'}; "
-            "give load_state_dict the list of all ranks' states"
+            f"only {count_noun(len(by_rank), 'rank')} of {saved.world_size} gave a state, "
+            f"and {problem}; give load_state_dict the list of all ranks' states"
         )
     if totals == {0}:
-        return Place.start(place.epoch, seat, place.rounds)
-    alike = itertools.groupby(lanes for _, lanes in sorted(ranks.items()))
-    ended = Round(old, tuple((len(list(run)), lanes) for lanes, run in alike))
-    return Place.start(place.epoch, seat, (*place.rounds, ended))
+        return ResumePoint.start(epoch, reader, rounds)
+    groups = itertools.groupby(progress for _, progress in sorted(by_rank.items()))
+    ended = Round(saved, tuple((len(list(ranks)), progress) for progress, ranks in groups))
+    return ResumePoint.start(epoch, reader, (*rounds, ended))
 
 
-def _by_rank(states: list[StreamState]) -> dict[int, tuple[int, ...]]:
-    """Return the rows taken from each lane of each rank that is there."""
-    held: dict[int, list[StreamState]] = {}
+def _progress_by_rank(states: list[StreamState]) -> dict[int, RankProgress]:
+    """Join the workers' states of each rank, and check that each segment is there once."""
+    states_by_rank: dict[int, list[StreamState]] = {}
     for state in states:
-        held.setdefault(state.seat.rank, []).append(state)
-    ranks = {}
-    for rank, parts in held.items():
-        pairs = sorted(pair for state in parts for pair in state.place.taken)
-        if not 0 <= rank < parts[0].rules.world_size:
+        states_by_rank.setdefault(state.reader.rank, []).append(state)
+    by_rank = {}
+    for rank, parts in states_by_rank.items():
+        if not 0 <= rank < parts[0].settings.world_size:
             raise FormatError(f"the stream's state is damaged: there is no rank {rank}")
-        if any([lane for lane, _ in pairs] != list(range(part.place.lanes)) for part in parts):
+        progress = sorted(each for part in parts for each in part.point.progress)
+        segments = [each.segment for each in progress]
+        if any(segments != list(range(part.point.segment_count)) for part in parts):
             raise InputError(f"rank {rank}'s state is given twice, or lacks a worker's part")
-        ranks[rank] = tuple(rows for _, rows in pairs)
-    return ranks
+        by_rank[rank] = tuple(each.yielded for each in progress)
+    return by_rank
