@@ -9,8 +9,8 @@ import pytest
 from commands import SHARDFLOW, quietly, shardflow
 
 from shardflow import Checkpoint, ShardManifest, ShardRecord, remaining_records
+from shardflow.checkpoint._journal import Journal
 from shardflow.checkpoint._log_format import encode_line
-from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Mark
 
 MILLION = 1_000_000

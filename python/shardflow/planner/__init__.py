@@ -13,7 +13,7 @@ from shardflow.planner.files import load_plan
 from shardflow.planner.rules import PlanOptions, Remainder, Strategy
 
 if TYPE_CHECKING:
-    from shardflow.checkpoint.marks import Marked
+    from shardflow.checkpoint import Checkpoint
 
 __all__ = ["WorkerPlan", "build_worker_plan", "load_plan", "plan_all_workers", "plan_epoch"]
 
@@ -29,7 +29,7 @@ def build_worker_plan(
     epoch: int = 0,
     batch_size: int | None = None,
     remainder: Remainder | None = None,
-    checkpoint: "Marked | StrPath | None" = None,
+    checkpoint: "Checkpoint | StrPath | None" = None,
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> WorkerPlan:
@@ -68,7 +68,7 @@ def plan_epoch(
     epoch: int = 0,
     batch_size: int | None = None,
     remainder: Remainder | None = None,
-    checkpoint: "Marked | StrPath | None" = None,
+    checkpoint: "Checkpoint | StrPath | None" = None,
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> list[ShardRecord]:
@@ -96,7 +96,7 @@ def plan_all_workers(
     epoch: int = 0,
     batch_size: int | None = None,
     remainder: Remainder | None = None,
-    checkpoint: "Marked | StrPath | None" = None,
+    checkpoint: "Checkpoint | StrPath | None" = None,
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> dict[int, WorkerPlan]:

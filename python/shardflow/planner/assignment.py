@@ -18,7 +18,7 @@ from shardflow.planner._plan import WorkerPlan
 from shardflow.planner.rules import PlanOptions
 
 if TYPE_CHECKING:
-    from shardflow.checkpoint.marks import Marked
+    from shardflow.checkpoint import Checkpoint
 
 _MOST_WEIGHT = 1 << 61
 _MOST_PADDING = 10_000_000
@@ -125,7 +125,7 @@ def plans_for(
     records: Iterable[ShardRecord] | ShardManifest,
     rules: PlanOptions,
     worker_id: int | None,
-    checkpoint: "Marked | StrPath | None",
+    checkpoint: "Checkpoint | StrPath | None",
 ) -> list[WorkerPlan]:
     rules.check(worker_id, has_checkpoint=checkpoint is not None)
     manifest = records if isinstance(records, ShardManifest) else ShardManifest(listed(records))
@@ -140,7 +140,7 @@ def assign_shards(
     manifest: ShardManifest,
     rules: PlanOptions,
     worker_id: int | None,
-    checkpoint: "Marked | StrPath | None",
+    checkpoint: "Checkpoint | StrPath | None",
     *,
     complete: bool = True,
 ) -> list[Assignment]:
@@ -215,9 +215,9 @@ def _resumed(shares: list[Assignment], done: Done, batch: int) -> list[Assignmen
 
 
 def _read(
-    checkpoint: "Marked | StrPath", manifest: ShardManifest, rules: PlanOptions, complete: bool
+    checkpoint: "Checkpoint | StrPath", manifest: ShardManifest, rules: PlanOptions, complete: bool
 ) -> Done:
-    from shardflow.checkpoint.journal import read_marks
+    from shardflow.checkpoint.operations import read_marks
     from shardflow.checkpoint.progress import JobProgress
 
     name, marks = read_marks(checkpoint)

@@ -99,14 +99,12 @@ def _balance(plan: str, manifest: ShardManifest) -> list[Section]:
 def _progress(
     checkpoint: str, manifest: ShardManifest, doubt: Callable[[str], None]
 ) -> list[Section]:
-    from shardflow.checkpoint.journal import Journal
-    from shardflow.checkpoint.progress import JobProgress
+    from shardflow.checkpoint.operations import load_progress
     from shardflow.reports.progress import progress_summary
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        progress = JobProgress(Journal(checkpoint).load().marks, manifest)
-        progress.warn(checkpoint)
+        progress = load_progress(checkpoint, manifest)
     for each in caught:
         doubt(str(each.message))
     return progress_view(progress_summary(progress, manifest))
