@@ -14,7 +14,7 @@ from shardflow.planner.options import PlanOptions, Remainder, Strategy
 from shardflow.planner.worker_plan import WorkerPlan
 
 if TYPE_CHECKING:
-    from shardflow.checkpoint.marks import Marked
+    from shardflow.checkpoint import Checkpoint
 
 __all__ = ["WorkerPlan", "build_worker_plan", "load_plan", "plan_all_workers", "plan_epoch"]
 
@@ -30,7 +30,7 @@ def build_worker_plan(
     epoch: int = 0,
     batch_size: int | None = None,
     remainder: Remainder | None = None,
-    checkpoint: "Marked | StrPath | None" = None,
+    checkpoint: "Checkpoint | StrPath | None" = None,
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> WorkerPlan:
@@ -69,7 +69,7 @@ def plan_epoch(
     epoch: int = 0,
     batch_size: int | None = None,
     remainder: Remainder | None = None,
-    checkpoint: "Marked | StrPath | None" = None,
+    checkpoint: "Checkpoint | StrPath | None" = None,
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> list[ShardRecord]:
@@ -97,7 +97,7 @@ def plan_all_workers(
     epoch: int = 0,
     batch_size: int | None = None,
     remainder: Remainder | None = None,
-    checkpoint: "Marked | StrPath | None" = None,
+    checkpoint: "Checkpoint | StrPath | None" = None,
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> dict[int, WorkerPlan]:
