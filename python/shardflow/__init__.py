@@ -77,6 +77,7 @@ __all__ = [
     "worker_context",
 ]
 
+# A name is sought in these modules in order, and each one that is tried gets imported.
 _MODULES = (
     "errors",
     "dataset",

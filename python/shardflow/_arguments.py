@@ -1,4 +1,7 @@
-"""Checks the arguments of public functions."""
+"""Checks the arguments of public functions.
+
+A wrong type raises `TypeError`, and a wrong value `InputError`.
+"""
 
 from typing import Any, get_args
 
@@ -6,6 +9,7 @@ from shardflow.errors import InputError
 
 
 def require_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """Return an integer of any type, such as NumPy's, as an `int` if it is within the bounds."""
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if value < least or (most is not None and value > most):
@@ -15,6 +19,7 @@ def require_count(name: str, value: Any, least: int = 1, most: int | None = None
 
 
 def column_names(columns: object) -> tuple[str, ...]:
+    """Return the names in order, without repeats."""
     if isinstance(columns, str) or not hasattr(columns, "__iter__"):
         raise TypeError(f"columns must be a list of names, not {columns!r}")
     names = tuple(dict.fromkeys(columns))
@@ -24,5 +29,6 @@ def column_names(columns: object) -> tuple[str, ...]:
 
 
 def require_choice(name: str, value: object, choices: object) -> None:
+    """Raise unless the value is one of those of `choices`, which is a `Literal` type."""
     if value not in get_args(choices):
         raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")

@@ -8,16 +8,21 @@ from typing import Any
 def lazy_names(
     namespace: dict[str, Any], *modules: str
 ) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Return a `__getattr__` and a `__dir__`. Each name in `__all__` is sought in these modules."""
+    """Return a `__getattr__` and a `__dir__` for the package whose globals are `namespace`.
+
+    A name in its `__all__` is sought in each of `modules`, which are imported one at a time
+    until it is found. The modules themselves become attributes too.
+    """
     package = namespace["__name__"]
 
-    def find(name: str) -> Any:
+    def get_attribute(name: str) -> Any:
         if name in modules:
             return import_module(f"{package}.{name}")
         if name in namespace["__all__"]:
-            for module in (import_module(f".{module}", package) for module in modules):
+            for module_name in modules:
+                module = import_module(f".{module_name}", package)
                 if hasattr(module, name):
                     return namespace.setdefault(name, getattr(module, name))
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
-    return find, lambda: sorted({*namespace, *namespace["__all__"]})
+    return get_attribute, lambda: sorted({*namespace, *namespace["__all__"]})

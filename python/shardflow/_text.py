@@ -1,16 +1,19 @@
-"""Keeps users' text as text in terminals and Markdown, and words numbers for people."""
+"""Prepares text for people: escapes what comes from their data, and formats counts and sizes.
+
+A file's name can hold anything, so it must not reach a terminal, a CI log or Markdown unescaped.
+"""
 
 import codecs
 import re
 from collections.abc import Iterable, Sequence
 
-# What a terminal obeys: controls other than white space, line separators and direction marks.
+# A terminal obeys these: control codes other than white space, line separators, direction marks.
 CONTROLS = re.compile(
     r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 )
-# What a CI runner obeys in its log: `::` first on a line, and `##[` or `##vso[` anywhere.
-_COMMAND = re.compile(r"((?:^|[\r\n])\s*):(?=:)|#(?=#(?:vso)?\[)")
-# What Markdown renderers make into a link or a mention, even with no markup around it.
+# A CI runner obeys these in its log: `::` first on a line, and `##[` or `##vso[` anywhere.
+_CI_COMMAND = re.compile(r"((?:^|[\r\n])\s*):(?=:)|#(?=#(?:vso)?\[)")
+# Markdown renderers turn these into a link or a mention, even with no markup around them.
 _AUTOLINK = re.compile(r"//|\bwww\.|@|#\d|\b(?:mailto|xmpp):", re.IGNORECASE)
 
 
@@ -22,27 +25,28 @@ def strip_bom(data: bytes) -> bytes:
 
 
 def printable(text: str) -> str:
-    """Spell out line breaks, escape codes, direction marks, CI commands and invalid bytes."""
+    """Escape line breaks, escape codes, direction marks, CI commands and invalid bytes."""
     if not text.isprintable():
-        text = "".join(letter if letter.isprintable() else _spell(letter) for letter in text)
-    return without_commands(text)
+        text = "".join(char if char.isprintable() else _escape_char(char) for char in text)
+    return escape_ci_commands(text)
 
 
-def without_controls(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Like `printable`, but keep white space, and the joiners that some scripts need."""
-    return without_commands(CONTROLS.sub(lambda found: _spell(found[0]), text))
+    return escape_ci_commands(CONTROLS.sub(lambda match: _escape_char(match[0]), text))
 
 
-def without_commands(lines: str) -> str:
+def escape_ci_commands(lines: str) -> str:
+    """Escape one character of anything that a CI runner would take for a command."""
     if "::" not in lines and "##" not in lines:
         return lines
-    return _COMMAND.sub(lambda found: (found[1] or "") + _spell(found[0][-1]), lines)
+    return _CI_COMMAND.sub(lambda match: (match[1] or "") + _escape_char(match[0][-1]), lines)
 
 
-def _spell(letter: str) -> str:
-    if "\udc80" <= letter <= "\udcff":
-        return f"\\x{ord(letter) - 0xDC00:02x}"
-    return f"\\x{ord(letter):02x}" if letter in ":#" else letter.encode("unicode_escape").decode()
+def _escape_char(char: str) -> str:
+    if "\udc80" <= char <= "\udcff":  # stands for a byte that was not valid UTF-8
+        return f"\\x{ord(char) - 0xDC00:02x}"
+    return f"\\x{ord(char):02x}" if char in ":#" else char.encode("unicode_escape").decode()
 
 
 def markdown_code(text: str) -> str:
@@ -73,11 +77,18 @@ def markdown_table(
     return [line(headings), line(rule), *map(line, rows)]
 
 
+def markdown_section(title: str, body: Sequence[str]) -> list[str]:
+    """Return the lines of a second-level section, or none if its body is empty."""
+    return ["", f"## {title}", "", *body] if body else []
+
+
 def count_noun(number: int, noun: str) -> str:
+    """Return "1 shard" or "1,200 shards"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def readable_size(size: float) -> str:
+    """Return a number of bytes to three digits, in powers of 1,000, as in "1.25 GB"."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if size < 999.5:
             return f"{size:.3g} {unit}"

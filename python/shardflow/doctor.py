@@ -1,4 +1,4 @@
-"""Checks that this installation works, and that a folder of shards is sound."""
+"""Checks that this installation works, and that a folder's shards are undamaged."""
 
 import os
 import tempfile
@@ -11,7 +11,7 @@ from shardflow._scan.inputs import Inputs
 from shardflow._storage.paths import StrPath
 from shardflow._text import count_noun, markdown_table, markdown_text, readable_size
 from shardflow.errors import UnreadableError
-from shardflow.index.indexer import Indexer, damaged_records, describe_problem
+from shardflow.index.indexer import Indexer, IndexOptions, describe_problems
 from shardflow_native import kernels, scan
 
 __all__ = ["DoctorCheck", "diagnostics_to_json", "diagnostics_to_markdown", "run_diagnostics"]
@@ -23,6 +23,8 @@ _DIGEST = "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0"
 
 @dataclass(frozen=True)
 class DoctorCheck:
+    """The outcome of one check. `detail` says what was found, whether or not it passed."""
+
     name: str
     passed: bool
     detail: str
@@ -52,17 +54,18 @@ def _check_build() -> DoctorCheck:
 
 
 def _check_kernel() -> DoctorCheck:
+    """Hash a known message with each SHA-256 kernel that a scan may use."""
     try:
-        gears = _native.kernel_speeds()
+        speeds = _native.kernel_speeds()
         with tempfile.NamedTemporaryFile() as file:
             file.write(_MESSAGE)
             file.flush()
-            # Each width is used when it is given exactly enough files.
-            batches = [scan([file.name] * lanes, threads=1) for _, lanes, _ in gears]
-    except (OSError, ValueError) as error:
+            # A scan picks a kernel when it has exactly as many files as that kernel has lanes.
+            batches = [scan([file.name] * lanes, threads=1) for _, lanes, _ in speeds]
+    except (OSError, ValueError) as error:  # the latter if SHARDFLOW_KERNEL is wrong
         return DoctorCheck("sha256", False, str(error))
     passed = {result.sha256 for batch in batches for result in batch} == {_DIGEST}
-    name, lanes, rate = gears[-1]
+    name, lanes, rate = speeds[-1]
     detail = (
         f"kernel {name} ({count_noun(lanes, 'lane')}, {rate:.1f} GB/s a core) gives "
         f"{'the known' if passed else 'a wrong'} digest; this CPU can run {', '.join(kernels())}"
@@ -74,9 +77,9 @@ def _check_data(folder: str) -> Iterator[DoctorCheck]:
     inputs = Inputs()
     inputs.add_paths([folder])
     messages: list[str] = []
-    indexer = Indexer(inputs=inputs, warn=messages.append)
+    indexer = Indexer(inputs, IndexOptions(), messages.append)
     try:
-        manifest = indexer.scan(indexer.find())
+        manifest = indexer.scan(indexer.find()).manifest
     except UnreadableError as error:
         for path, cause in error.failures:
             yield DoctorCheck("data", False, f"cannot read {path}: {cause}")
@@ -84,7 +87,7 @@ def _check_data(folder: str) -> Iterator[DoctorCheck]:
     table = manifest._table()
     found = f"{count_noun(len(table), 'shard')}, {readable_size(manifest.total_size_bytes)}"
     yield DoctorCheck("data", len(table) > 0, f"{folder}: {found}")
-    problems = set(map(describe_problem, damaged_records(table)))
+    problems = set(describe_problems(table))
     for message in messages:
         damaged = message in problems
         yield DoctorCheck("shard" if damaged else "note", not damaged, message)
@@ -101,6 +104,5 @@ def diagnostics_to_markdown(checks: Iterable[DoctorCheck]) -> str:
         (markdown_text(c.name), "pass" if c.passed else "fail", markdown_text(c.detail))
         for c in checks
     ]
-    return "\n".join(
-        ["# ShardFlow Doctor", "", *markdown_table(("Check", "Status", "Detail"), rows, "lll")]
-    )
+    table = markdown_table(("Check", "Status", "Detail"), rows, "lll")
+    return "\n".join(["# ShardFlow Doctor", "", *table])

@@ -1,6 +1,8 @@
 """The errors and warnings that shardflow raises, besides the usual `OSError`s."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 
 __all__ = [
     "FormatError",
@@ -13,15 +15,17 @@ __all__ = [
     "UnreadableError",
 ]
 
+# `user:password@` in any URL. In a web address a lone `user@` may be a token, so it matches too.
+_URL_LOGIN = r"(?<=://)[^\s/@:]*:[^\s/]*@|(?:(?<=http://)|(?<=https://))[^\s/]*@"
+# A query ends at the `!/` of a path inside a zip archive, or at the punctuation after the URL.
+_URL_QUERY = r"\?[\w.%-]+=\S*?(?=!/|[:,;)'\"]*(\s|$))"
+
 
 def redact_secrets(message: str) -> str:
-    """Take the logins and the queries, which may be signatures, out of any URLs."""
+    """Remove the login and the query, which may hold a signature, from each URL in a message."""
     if "://" not in message:
         return message
-    message = re.sub(
-        r"(?<=://)[^\s/@:]*:[^\s/]*@|(?:(?<=http://)|(?<=https://))[^\s/]*@", "", message
-    )
-    return re.sub(r"\?[\w.%-]+=\S*?(?=!/|[:,;)'\"]*(\s|$))", "", message)
+    return re.sub(_URL_QUERY, "", re.sub(_URL_LOGIN, "", message))
 
 
 class ShardflowError(Exception):
@@ -40,7 +44,7 @@ class InputError(ShardflowError, ValueError):
 
 
 class UnreadableError(ShardflowError, OSError):
-    """Some paths could not be read, so a manifest would be untrue.
+    """Some paths could not be read, so a manifest would be incomplete.
 
     `failures` holds each path with its cause.
     """
@@ -56,7 +60,7 @@ class UnreadableError(ShardflowError, OSError):
 
 
 class MissingInputError(UnreadableError, FileNotFoundError):
-    """Among the unreadable paths is an input that does not exist or matches nothing."""
+    """One of the unreadable paths is an input that does not exist or matches nothing."""
 
 
 class StoreError(ShardflowError, OSError):
@@ -76,3 +80,12 @@ class ShardflowWarning(UserWarning):
 
     def __init__(self, message: str) -> None:
         super().__init__(redact_secrets(message))
+
+
+@contextlib.contextmanager
+def prefix_input_errors(name: str) -> Iterator[None]:
+    """Put a file's name before any `InputError` from code that sees only the file's content."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None

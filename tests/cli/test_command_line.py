@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from support import COMMAND, DATA, output_of, sparse, with_our_programs, write
@@ -104,7 +105,9 @@ def test_schema_describes_every_key_that_is_written(cli):
 def test_doctor_names_and_checks_the_kernel(kernel, cli, monkeypatch):
     monkeypatch.setenv("SHARDFLOW_KERNEL", kernel)
     assert re.search(rf"\| sha256 \| pass \| kernel {kernel} .* known digest", cli("doctor").out)
-    monkeypatch.setattr("shardflow.doctor._DIGEST", "0" * 64)
+    # The known message then lands after a stray byte, so its digest must come out wrong.
+    stray = write("temporary", b"x")
+    monkeypatch.setattr(tempfile, "NamedTemporaryFile", lambda: stray.open("ab"))
     assert "a wrong digest" in cli("doctor", code=1).out
 
 

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from rich.cells import cell_len
 from support import COMMAND, json_lines, write
 
-from shardflow.reports._shape import histogram
-from shardflow.reports.sections import percent
+from shardflow.reports.sections import format_percent, histogram_section
 
 TABLE = ("--format", "table")
 ODD = "[bold]\x1b[31m日本:smile:\n" + "long" * 12 + ".jsonl"
@@ -107,7 +106,7 @@ def test_a_long_list_says_what_it_leaves_out(cli):
 
 @given(st.lists(st.none() | st.integers(0, 2**63) | st.integers(0, 30), min_size=1))
 def test_a_histogram_counts_each_value_in_its_range(values):
-    for section in histogram("", values, str):
+    for section in histogram_section("", values, str):
         assert sum(int(count) for _, count, _ in section.rows) == len(values)
         for label, count, _ in section.rows:
             if edges := [int(number) for number in re.findall(r"\d+", label)]:
@@ -116,11 +115,15 @@ def test_a_histogram_counts_each_value_in_its_range(values):
 
 
 def test_only_finished_work_is_100_percent():
-    assert [percent(99_999, 100_000), percent(7, 7), percent(0, 0)] == ["99.9%", "100%", "-"]
+    assert [format_percent(99_999, 100_000), format_percent(7, 7), format_percent(0, 0)] == [
+        "99.9%",
+        "100%",
+        "-",
+    ]
 
 
 def test_the_median_lies_between_the_middle_two():
-    assert histogram("", [2, 100], str)[0].note == "Least 2, median 51, most 100."
+    assert histogram_section("", [2, 100], str)[0].note == "Least 2, median 51, most 100."
 
 
 def test_progress_has_a_track_unless_its_end_is_unknown(cli):

@@ -1,4 +1,8 @@
-"""The `shardflow` command."""
+"""The `shardflow` command.
+
+`_app` picks a module from `_commands`, which parses its arguments, calls the library and prints
+the result. `_errors` decides what a failure prints.
+"""
 
 import gc
 import sys
@@ -7,24 +11,33 @@ from typing import NoReturn
 
 __all__ = ["main", "run"]
 
-_INTERRUPTED = 130
+_EXIT_INTERRUPTED = 130
 
 
 def run(argv: Sequence[str] | None = None) -> int:
-    """Run one command, by default that of `sys.argv`, and return its exit code."""
+    """Run one command, by default that of `sys.argv`, and return its exit code.
+
+    A user's error is printed as one line. Any other exception is a bug, and is raised.
+    """
     try:
+        # Imported here, so that a Ctrl-C during start-up is quiet too.
         from shardflow.cli._app import dispatch
 
         return dispatch([str(word) for word in (sys.argv[1:] if argv is None else argv)])
     except KeyboardInterrupt:
-        return _INTERRUPTED
+        return _EXIT_INTERRUPTED
 
 
 def main() -> NoReturn:
     """Run one command and exit."""
     # A command makes no cycles worth collecting, and each pass over a large manifest is slow.
     gc.disable()
-    code = run()
+    try:
+        code = run()
+    except Exception as error:
+        from shardflow.cli._errors import report_bug
+
+        code = report_bug(error)
     gc.freeze()  # also spares the pass at exit
     gc.enable()
     sys.exit(code)

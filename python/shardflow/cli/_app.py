@@ -1,4 +1,4 @@
-"""Picks the command, and turns whatever happens into an exit code."""
+"""Builds the Typer application and runs the command that the arguments name."""
 
 import warnings
 from importlib import import_module
@@ -7,10 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from shardflow import __version__
-from shardflow.cli._console import FAILED, emit, error, warn
-from shardflow.cli._storage import storage_option
-from shardflow.errors import ShardflowError, ShardflowWarning, UnreadableError
+from shardflow.cli._console import emit, warn
+from shardflow.cli._errors import run_reporting_errors
+from shardflow.cli._storage_option import storage_option
+from shardflow.errors import ShardflowWarning
 
+# Each is a module in `_commands` with a function `command`. `--help` lists them in this order.
 _COMMANDS = (
     *("index", "merge", "inspect", "ls", "verify", "diff", "report", "export"),
     *("plan", "mark", "checkpoint", "head", "convert", "schema", "doctor"),
@@ -18,40 +20,32 @@ _COMMANDS = (
 
 
 def dispatch(arguments: list[str]) -> int:
-    is_named = bool(arguments) and arguments[0] in _COMMANDS
+    """Run the command, printing the library's warnings as they come, and return the exit code."""
+    app = _build_app(arguments[0] if arguments and arguments[0] in _COMMANDS else None)
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", ShardflowWarning)
+        warnings.showwarning = lambda message, *_: warn(str(message))
+        return run_reporting_errors(lambda: app.main(arguments, prog_name="shardflow"))
+
+
+def _build_app(only: str | None) -> Any:
+    """Build the application. If one command is named, no other is imported, to start sooner."""
     app = typer.Typer(
-        add_completion=not is_named,
+        add_completion=only is None,
         no_args_is_help=True,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_shardflow)
-    # Only the command that is asked for is imported.
-    for name in arguments[:1] if is_named else _COMMANDS:
+    for name in [only] if only else _COMMANDS:
         app.command(name)(import_module(f"shardflow.cli._commands.{name}").command)
     group: Any = typer.main.get_command(app)
     for name, command in group.commands.items():
-        command.params += [storage_option()] * (name != "schema")
-        # \b keeps a paragraph on one line, so that it can be pasted.
+        if name != "schema":
+            command.params.append(storage_option())
+        # \b keeps the example from being wrapped, so that it can be pasted.
         command.help = command.help.replace("Example:", "\b\nExample:")
-
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("always", ShardflowWarning)
-            warnings.showwarning = lambda message, *_: warn(str(message))
-            group.main(arguments, prog_name="shardflow")
-    except SystemExit as stop:
-        return int(stop.code or 0)
-    except UnreadableError as failure:
-        for path, cause in failure.failures:
-            error(f"cannot read {path}: {cause}")
-    except (ShardflowError, ValueError) as failure:
-        error(str(failure))
-    except OSError as failure:
-        error(f"{failure.filename}: {failure.strerror}" if failure.filename else str(failure))
-    except MemoryError:
-        error("out of memory")
-    return FAILED
+    return group
 
 
 def _show_version(asked: bool) -> None:

@@ -4,21 +4,21 @@ import time
 from typing import TYPE_CHECKING
 
 from shardflow._text import readable_size
-from shardflow.cli._console import on_terminal, say
+from shardflow.cli._console import say, stderr_is_terminal
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-# Shorter work gets no bar, and does not pay for importing rich.
-_PATIENCE_SECONDS = 0.5
+# Work that ends sooner than this gets no bar, and does not pay for importing rich.
+_BAR_DELAY_SECONDS = 0.5
 
 
 class Meter:
-    """A `progress` callback. Use it in a `with` block, which removes the bar."""
+    """A `progress` callback that draws a bar. Leaving its `with` block removes the bar."""
 
     def __init__(self, activity: str) -> None:
         self._activity = activity
-        self._visible = on_terminal()
+        self._visible = stderr_is_terminal()
         self._started = time.monotonic()
         self._bar: Progress | None = None
         self._done = 0
@@ -33,13 +33,14 @@ class Meter:
         self._done = done
         if total and done == total:
             self._remove_bar()  # before any warnings are printed
-        elif self._visible and time.monotonic() - self._started > _PATIENCE_SECONDS:
+        elif self._visible and time.monotonic() - self._started > _BAR_DELAY_SECONDS:
             self._bar = self._bar or _start_bar(self._activity)
             self._bar.update(
                 self._bar.task_ids[0], completed=done, total=total or None, refresh=True
             )
 
     def summarise(self, outcome: str) -> None:
+        """Print the closing line: the outcome, the bytes read, the time and the rate."""
         if self._visible:
             seconds = time.monotonic() - self._started
             size, rate = readable_size(self._done), readable_size(self._done / seconds)

@@ -1,4 +1,4 @@
-"""Build a manifest from files, folders and patterns."""
+"""Builds a manifest from files, folders and patterns."""
 
 import os
 import warnings
@@ -11,7 +11,7 @@ from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath
 from shardflow.errors import ShardflowWarning
-from shardflow.index.indexer import Indexer
+from shardflow.index.indexer import Indexer, IndexOptions, Part
 from shardflow.models import ShardManifest
 
 __all__ = ["build_manifest"]
@@ -55,7 +55,7 @@ def build_manifest(
         hidden: False to leave out names that begin with a dot.
         metadata: Copied into every record.
         skip_unreadable: Warn of paths that cannot be read, instead of raising.
-        cache: Record what is learned in the user's cache, as the command does.
+        cache: Record the results in the user's cache, as the command does.
         update: Reuse what the cache knows of unchanged files. It implies `cache`.
         part: `(i, n)` to scan only share `i` of `n`, from 0, for `merge_manifests`.
         trust_store: Take a SHA-256 that the store reports, and read only that file's footer.
@@ -65,36 +65,35 @@ def build_manifest(
         UnreadableError: It lists every path that could not be read. If an input does not exist,
             it is also a `FileNotFoundError`.
     """
+    options = IndexOptions(
+        root=None if root is None else os.fspath(root),
+        filters=Filters(_as_tuple(include), _as_tuple(exclude), hidden),
+        scan=ScanOptions(
+            hash=hash,
+            rows=rows,
+            deep=deep,
+            header=header,
+            threads=threads,
+            io=io,
+            io_depth=io_depth,
+            trust_store=trust_store,
+            executor=executor,
+            address=address,
+        ),
+        metadata=metadata or {},
+        skip_unreadable=skip_unreadable,
+        cache=cache or update,
+        update=update,
+        part=None if part is None else Part(*part),
+    )
+    messages: list[str] = []
     with using_options(storage_options):
         inputs = Inputs()
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
         inputs.add_arguments(os.fspath(path) for path in given)
-        messages: list[str] = []
-        indexer = Indexer(
-            inputs=inputs,
-            warn=messages.append,
-            root=None if root is None else os.fspath(root),
-            filters=Filters(_as_tuple(include), _as_tuple(exclude), hidden),
-            request=ScanOptions(
-                hash=hash,
-                rows=rows,
-                deep=deep,
-                header=header,
-                threads=threads,
-                io=io,
-                io_depth=io_depth,
-                trust_store=trust_store,
-                executor=executor,
-                address=address,
-            ),
-            metadata=metadata or {},
-            skip_unreadable=skip_unreadable,
-            cache=cache or update,
-            update=update,
-            part=part,
-        )
-        manifest = indexer.scan(indexer.find(), progress)
-    if not indexer.files_in_all:
+        indexer = Indexer(inputs, options, messages.append)
+        manifest = indexer.scan(indexer.find(), progress).manifest
+    if not len(indexer.all_files):
         messages.append("no files were found, so the manifest is empty")
     for message in messages:
         warnings.warn(message, ShardflowWarning, stacklevel=2)

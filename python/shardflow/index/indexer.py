@@ -1,10 +1,10 @@
-"""From inputs to a manifest: find, scan, record."""
+"""Turns inputs into a manifest, in two steps: find the files, then scan them."""
 
 import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow import _json
 from shardflow._scan.cache import cache_folder, cache_settings
@@ -18,175 +18,228 @@ from shardflow._storage.paths import local_name, stored_name
 from shardflow._storage.urls import bucket_of, is_url, redact_url
 from shardflow._text import count_noun
 from shardflow.errors import InputError, MissingInputError, UnreadableError
-from shardflow.models import ShardManifest, ShardRecord
+from shardflow.index.changes import Changes, find_changes
+from shardflow.models import ShardManifest
 from shardflow.models.manifest import version_for
 from shardflow.models.table import Table, parse_field, to_records
 
-# Up to this many files, permissions are checked before hours go into hashing the others.
-_PRECHECKED_FILES = 20_000
+# With up to this many files, each is opened once before any is hashed, so that a missing
+# permission fails the run at once. The limit bounds the cost of that extra pass.
+_MAX_PRECHECKED_FILES = 20_000
+_MAX_PATHS_IN_NOTE = 5
+
+# Returns the manifest that a run replaces, if there is a usable one. It may wait for it to load.
+PreviousManifest = Callable[[], ShardManifest | None]
 
 
-@dataclass(kw_only=True)
-class Indexer:
-    """One run: `find`, then `scan`. `build_manifest` documents the options."""
+class Part(NamedTuple):
+    """Share `number` of `total`, counted from 0, when several runs divide the files."""
 
-    inputs: Inputs
-    warn: Callable[[str], object]
+    number: int
+    total: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class IndexOptions:
+    """How to build a manifest. `build_manifest` documents the options."""
+
     root: str | None = None
     filters: Filters = field(default_factory=Filters)
-    request: ScanOptions = field(default_factory=ScanOptions)
+    scan: ScanOptions = field(default_factory=ScanOptions)
     metadata: Mapping[str, Any] = field(default_factory=dict)
     skip_unreadable: bool = False
+    # A pattern that matches nothing gets a warning instead of an error.
     allow_empty: bool = False
     cache: bool = False
     update: bool = False
-    part: tuple[int, int] | None = None
+    part: Part | None = None
 
     def __post_init__(self) -> None:
-        if self.part is not None and not 0 <= self.part[0] < self.part[1]:
-            raise InputError(
-                f"there is no part {self.part[0]} of {self.part[1]}; they count from 0"
-            )
-        self._root, objects = (
-            None if self.root is None else absolute_path(self.root),
-            self.inputs.objects,
-        )
-        if objects is not None:
-            (top, *_), anchors = self.inputs.tops.values(), self.inputs.anchors()
-            self._root = self.inputs.pinned(self._root or default_root(anchors) or redact_url(top))
-        elif self.request.trust_store:
-            raise InputError("only a store reports digests, and these inputs are not URLs")
+        if (part := self.part) is not None and not 0 <= part.number < part.total:
+            raise InputError(f"there is no part {part.number} of {part.total}; they count from 0")
+
+
+class IndexResult(NamedTuple):
+    manifest: ShardManifest
+    # How many records came from the cache, without their files being read.
+    reused: int
+    # What differs from the previous manifest. It is empty if there was none.
+    changes: Changes
+
+
+class Indexer:
+    """One run of indexing: call `find`, and pass its result to `scan`.
+
+    The steps are apart so that a caller can check its output path before the slow one starts.
+    """
+
+    def __init__(
+        self, inputs: Inputs, options: IndexOptions, warn: Callable[[str], object]
+    ) -> None:
+        self._inputs, self._options, self._warn = inputs, options, warn
+        self._root = _resolve_root(inputs, options)
+        # The folder or URL that stored paths are relative to. Empty means the working folder.
         self.base = self._root or ""
-        self.files_in_all = self.reused = 0
-        self._head = ShardManifest([], root=self._root and stored_name(self._root))
+        # Every file that `find` found, including those of other parts.
+        self.all_files = Table.of_paths([])
+        # Everything of the manifest except its records.
+        self._template = ShardManifest([], root=self._root and stored_name(self._root))
 
     def find(self) -> Table:
-        """Return the files to scan. Fails early if it is already clear that some cannot be."""
-        found = find_files(self.inputs, self._root, self.filters, self.request)
-        self._head.selection = encode_selection(found.searches, found.filters, self.request)
+        """Return the files to scan, or fail if it is already clear that some cannot be read."""
+        options = self._options
+        found = find_files(self._inputs, self._root, options.filters, options.scan)
+        self._template.selection = encode_selection(found.searches, found.filters, options.scan)
         for path, reason in sorted(set(found.skipped)):
-            self.warn(f"skipped {path}: {reason}")
+            self._warn(f"skipped {path}: {reason}")
 
-        files, unreadable = self._share_of(found.files), found.unreadable
-        if self.allow_empty:
+        self.all_files = found.files
+        files = found.files if options.part is None else self._take_part(options.part)
+        unreadable = found.unreadable
+        if options.allow_empty:
             unreadable = [failure for failure in unreadable if failure[1] != NO_MATCH]
             for pattern, _ in sorted(set(found.unreadable) - set(unreadable)):
-                self.warn(f"{pattern}: {NO_MATCH}")
-        worth_checking = len(files) <= _PRECHECKED_FILES and not self.update
-        if not (self.skip_unreadable or self.inputs.objects) and (unreadable or worth_checking):
-            unreadable += stat_files(files, self.base, self.request, opening=True).unreadable(
-                self.base
-            )
-        self._give_up_on(unreadable)
+                self._warn(f"{pattern}: {NO_MATCH}")
+        # A run that will fail anyway checks every file too, so that its error lists them all.
+        precheck = unreadable or (len(files) <= _MAX_PRECHECKED_FILES and not options.update)
+        if precheck and not (options.skip_unreadable or self._inputs.objects):
+            opened = stat_files(files, self.base, options.scan, opening=True)
+            unreadable += opened.unreadable(self.base)
+        self._fail_or_skip(unreadable)
         return files
 
     def scan(
         self,
         files: Table,
         progress: ProgressCallback | None = None,
-        output: Excluded = None,
-        previous: Callable[[], ShardManifest | None] = lambda: None,
-    ) -> ShardManifest:
-        """Read the files, except `output` under any name, and keep `previous`'s metadata."""
-        job = [self._head.selection, self.inputs.files, self.request.hash, self.part]
-        cache = cache_settings(files, self.base, job, self.update) if self.cache else None
-        reading = scan_files(
+        excluded: Excluded = None,
+        previous: PreviousManifest | None = None,
+    ) -> IndexResult:
+        """Read the files and build their manifest.
+
+        Args:
+            excluded: A file to leave out under any of its names, such as the run's own output.
+            previous: Gives a manifest to compare with, whose records' metadata is kept.
+        """
+        options = self._options
+        job = [self._template.selection, self._inputs.files, options.scan.hash, options.part]
+        cache = cache_settings(files, self.base, job, options.update) if options.cache else None
+        outcome = scan_files(
             files,
             self.base,
-            self.request,
+            options.scan,
             progress,
             cache=cache,
-            excluded=output,
+            excluded=excluded,
             listed=True,
-            objects=self.inputs.objects,
+            objects=self._inputs.objects,
         )
-        self._give_up_on(reading.unreadable(self.base))
-        table = without_rows(reading.table, [row for row, _, _ in reading.failures])
-        self._report(table, reading)
-        self.reused = reading.reused
+        self._fail_or_skip(outcome.unreadable(self.base))
+        table = without_rows(outcome.table, [row for row, _, _ in outcome.failures])
+        self._warn_about_scan(table, outcome)
 
-        if (earlier := previous()) is not None:
-            table = self._with_metadata_of(earlier, table)
-        table = table.mapped("metadata", functools.partial(_with_metadata, self.metadata))
-        self._head.schema_version, self._head.schemas = version_for(table), reading.schemas
-        return self._head._holding(table)
+        old = previous() if previous else None
+        if old is not None:
+            table = self._inherit_metadata(old, table)
+        table = table.mapped("metadata", functools.partial(_add_metadata, options.metadata))
+        self._template.schema_version, self._template.schemas = version_for(table), outcome.schemas
+        manifest = self._template._holding(table)
 
-    def _with_metadata_of(self, earlier: ShardManifest, table: Table) -> Table:
-        old = earlier._table(whole=True)
+        changes = Changes([], []) if old is None else find_changes(old, manifest)
+        if options.part is not None:
+            # A new file shifts others into other parts, so a path that is gone proves nothing.
+            changes.removed.clear()
+        return IndexResult(manifest, outcome.reused, changes)
+
+    def _take_part(self, part: Part) -> Table:
+        # `merge` compares these values to see that the parts belong to one run.
+        self._template.part = {
+            "index": part.number,
+            "count": part.total,
+            "listing": self.all_files.listing_digest(),
+            "hash": self._options.scan.hash,
+            "metadata": dict(self._options.metadata),
+        }
+        return self.all_files.take(range(part.number, len(self.all_files), part.total))
+
+    def _fail_or_skip(self, unreadable: Reasons) -> None:
+        failures = sorted(set(unreadable))
+        if failures and not self._options.skip_unreadable:
+            missing = any(cause in (NO_MATCH, NO_SUCH_INPUT) for _, cause in failures)
+            raise (MissingInputError if missing else UnreadableError)(failures)
+        for path, cause in failures:
+            self._warn(f"skipped {path}: {cause}")
+
+    def _warn_about_scan(self, table: Table, outcome: ScanOutcome) -> None:
+        for message in describe_problems(table):
+            self._warn(message)
+        for note, paths in outcome.notes.items():
+            unnamed = len(paths) - _MAX_PATHS_IN_NOTE
+            others = f" and {count_noun(unnamed, 'other')}" if unnamed > 0 else ""
+            self._warn(f"{', '.join(paths[:_MAX_PATHS_IN_NOTE])}{others}: {note}")
+        if outcome.cache_error:
+            cause = f"cannot write the cache in {cache_folder()}: {outcome.cache_error}"
+            self._warn(f"{cause}; an update will have to read these files again")
+
+    def _inherit_metadata(self, previous: ShardManifest, table: Table) -> Table:
+        """Give each record the metadata that its file has in the previous manifest."""
+        old = previous._table(whole=True)
         if all(text == "{}" for text, _, _ in old.groups("metadata")):
             return table
-        # Under another root, one stored path is another file, unless the data has moved.
+        # If the root differs and the data has not moved, one stored path means two different
+        # files, so records are matched by their absolute paths.
         prefix = ""
-        if earlier.root != self._head.root and self._still_holds_data(earlier.root):
-            here = stored_name(os.getcwd())
-            old = old.rebased("", os.path.join(earlier.root or here, ""))
-            prefix = os.path.join(self._head.root or here, "")
+        if previous.root != self._template.root and self._still_holds_data(previous.root):
+            cwd = stored_name(os.getcwd())
+            old = old.rebased("", os.path.join(previous.root or cwd, ""))
+            prefix = os.path.join(self._template.root or cwd, "")
         table = table.rebased("", prefix).adopting("metadata", old)
+        self._report_lost_metadata(old.take(old.compare(table, [])[0]))
+        return table.rebased(prefix, "")
 
-        gone = old.take(old.compare(table, [])[0])
-        lost = [
-            n
-            for text, n, _ in gone.groups("metadata")
-            if parse_field(text) not in ({}, self.metadata)
-        ]
-        if lost and self.part is not None and len(gone.compare(self._found, [])[0]) < len(gone):
+    def _report_lost_metadata(self, dropped: Table) -> None:
+        """Warn of metadata that goes with these records, or fail if their files still exist."""
+        lost = sum(
+            count
+            for text, count, _ in dropped.groups("metadata")
+            if parse_field(text) not in ({}, self._options.metadata)
+        )
+        if not lost:
+            return
+        if self._options.part and len(dropped.compare(self.all_files, [])[0]) < len(dropped):
             raise InputError(
                 "some files have moved to other parts, which would lose their metadata; "
                 "update the merged manifest instead, or give the metadata with --meta"
             )
-        if lost:
-            records = count_noun(sum(lost), "earlier record")
-            self.warn(f"the metadata of {records} is dropped, as this manifest has no such paths")
-        return table.rebased(prefix, "")
+        records = count_noun(lost, "earlier record")
+        self._warn(f"the metadata of {records} is dropped, as this manifest has no such paths")
 
-    def _still_holds_data(self, root: str | None) -> bool:
-        if root and is_url(root) and is_url(self.base):
-            # Another folder of one bucket, unlike another commit of one repository.
-            return bucket_of(root) == bucket_of(self.base)
-        return not is_url(root or "") and os.path.isdir(local_name(root or os.curdir))
-
-    def _share_of(self, files: Table) -> Table:
-        self.files_in_all, self._found = len(files), files
-        if self.part is None:
-            return files
-        index, count = self.part
-        # All that `merge` needs to see that the parts belong together.
-        self._head.part = {
-            "index": index,
-            "count": count,
-            "listing": files.listing_digest(),
-            "hash": self.request.hash,
-            "metadata": dict(self.metadata),
-        }
-        return files.take(range(index, len(files), count))
-
-    def _give_up_on(self, failures: Reasons) -> None:
-        failures = sorted(set(failures))
-        if failures and not self.skip_unreadable:
-            missing = any(cause in (NO_MATCH, NO_SUCH_INPUT) for _, cause in failures)
-            raise (MissingInputError if missing else UnreadableError)(failures)
-        for path, cause in failures:
-            self.warn(f"skipped {path}: {cause}")
-
-    def _report(self, table: Table, reading: ScanOutcome) -> None:
-        for record in damaged_records(table):
-            self.warn(describe_problem(record))
-        for note, paths in reading.notes.items():
-            others = f" and {count_noun(len(paths) - 5, 'other')}" if len(paths) > 5 else ""
-            self.warn(f"{', '.join(paths[:5])}{others}: {note}")
-        if reading.cache_error:
-            cause = f"cannot write the cache in {cache_folder()}: {reading.cache_error}"
-            self.warn(f"{cause}; an update will have to read these files again")
+    def _still_holds_data(self, old_root: str | None) -> bool:
+        if old_root and is_url(old_root) and is_url(self.base):
+            # Another folder of the same bucket has other files. Another bucket, or another
+            # commit of a repository, is taken for the same data in a new place.
+            return bucket_of(old_root) == bucket_of(self.base)
+        return not is_url(old_root or "") and os.path.isdir(local_name(old_root or os.curdir))
 
 
-def _with_metadata(given: Mapping[str, Any], text: str) -> str:
-    return _json.dumps({**(parse_field(text) or {}), **given}) if given else text or "{}"
+def describe_problems(table: Table) -> list[str]:
+    """Return a line for each record that has a problem."""
+    damaged = to_records(table.take(table.having("problem")))
+    return [f"{r.path}: {r.problem['kind']}: {r.problem['detail']}" for r in damaged if r.problem]
 
 
-def damaged_records(table: Table) -> list[ShardRecord]:
-    return to_records(table.take(table.having("problem")))
+def _resolve_root(inputs: Inputs, options: IndexOptions) -> str | None:
+    """Return the absolute root. Inputs in a store always have one, pinned to their revision."""
+    root = None if options.root is None else absolute_path(options.root)
+    if inputs.objects is not None:
+        bucket = next(iter(inputs.tops.values()))
+        return inputs.pinned(root or default_root(inputs.anchors()) or redact_url(bucket))
+    if options.scan.trust_store:
+        raise InputError("only a store reports digests, and these inputs are not URLs")
+    return root
 
 
-def describe_problem(record: ShardRecord) -> str:
-    assert record.problem
-    return f"{record.path}: {record.problem['kind']}: {record.problem['detail']}"
+def _add_metadata(given: Mapping[str, Any], stored_json: str) -> str:
+    if not given:
+        return stored_json or "{}"
+    return _json.dumps({**(parse_field(stored_json) or {}), **given})

@@ -1,4 +1,4 @@
-"""Save, load, check and compare manifests."""
+"""Saves, loads, checks, compares and merges manifests."""
 
 from typing import TYPE_CHECKING
 
@@ -28,9 +28,9 @@ __all__ = [
 
 
 def remaining_records(manifest: ShardManifest, checkpoint: "Marked | StrPath") -> list[ShardRecord]:
-    """Return the records that a `Checkpoint`, or the one at a path, lacks, in manifest order.
+    """Return the records that are not yet done, in manifest order.
 
-    A shard with only some rows marked remains.
+    `checkpoint` is a `Checkpoint` or its path. A shard with only some rows marked is not done.
     """
     from shardflow.checkpoint.journal import read_marks
     from shardflow.checkpoint.progress import JobProgress

@@ -1,9 +1,15 @@
-"""Finds the folder that holds a manifest's shards, and keeps the manifest's paths inside it."""
+"""Finds a manifest's base: the folder or URL that holds its shards.
 
+A manifest that was copied with its data still has the original's root, so the folders near the
+manifest's own file are candidates too. If the shards are in two places, the user must choose.
+"""
+
+import math
 import os
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from shardflow._scan.selection import input_folder
 from shardflow._storage.paths import StrPath, is_within, local_name, locate, stored_name
@@ -13,10 +19,13 @@ from shardflow.errors import InputError, ShardflowError
 from shardflow.models import ShardManifest
 from shardflow.models.record import is_shard
 
-# A place is judged by this many records: on a disk by listing their folders, in a store by asking
-# for each.
-_SAMPLED_ON_DISK = 200
-_SAMPLED_IN_STORE = 8
+if TYPE_CHECKING:
+    from shardflow._storage.listing import ObjectListing
+
+# How many records are sampled to see whether a candidate holds the data. On a disk their folders
+# are listed. In a store each costs a request, so there are fewer.
+_SAMPLE_SIZE_ON_DISK = 200
+_SAMPLE_SIZE_IN_STORE = 8
 _REMEDY = "say where to read with --base-dir, or base_dir= in Python"
 
 
@@ -25,11 +34,13 @@ class Base:
     """The folder that stored paths resolve against. With none, they are opened as they stand."""
 
     folder: str | None
-    # The start of every stored path, for which the folder stands: a copy may have been renamed.
+    # The start of every stored path, which `folder` replaces. If `data/` was copied to `/copy`,
+    # the prefix is `data/`, and the record `data/a.jsonl` is at `/copy/a.jsonl`.
     prefix: str = ""
 
     @property
     def name(self) -> str:
+        """The absolute path, or the URL without its secrets."""
         folder = self.folder or ""
         return redact_url(folder) if is_url(folder) else os.path.abspath(folder)
 
@@ -51,13 +62,22 @@ class Base:
                 return f"Absolute shard path is not allowed outside the base directory: {path}"
         return None
 
-    def is_left_by_link(self, path: str) -> bool:
+    def new_listing(self) -> "ObjectListing | None":
+        """Return the empty listing that a scan needs if the base is a URL, and otherwise None."""
+        if not is_url(self.folder or ""):
+            return None
+        from shardflow._storage.listing import ObjectListing
+
+        return ObjectListing()
+
+    def escapes_by_link(self, path: str) -> bool:
+        """Return whether a symbolic link leads this path out of the base."""
         if self.folder is None or is_url(self.folder):
             return False
         return not is_within(os.path.realpath(self.locate(path)), os.path.realpath(self.folder))
 
-    def other_spelling(self, path: str) -> str:
-        """Return a remark if the file is there under a name that looks the same."""
+    def normalisation_hint(self, path: str) -> str:
+        """Return a remark if a missing file exists under a name that looks the same."""
         for form in ("NFC", "NFD"):
             other = unicodedata.normalize(form, path)
             if other != path and not self.refusal(other) and os.path.lexists(self.locate(other)):
@@ -68,8 +88,7 @@ class Base:
 def base_of(manifest: ShardManifest, base_dir: StrPath | None, *, confined: bool = False) -> Base:
     """Return where to open the shards, or raise if the user could mean either of two places.
 
-    A manifest that was copied with its data still names the original, so the folder of its own
-    file is a candidate too. `confined` keeps a manifest with no root to the working folder.
+    With `confined`, a manifest that has no root can name only files below the working folder.
     """
     if base_dir is not None:
         base = Base(normalize_url(os.fspath(base_dir)))
@@ -78,60 +97,69 @@ def base_of(manifest: ShardManifest, base_dir: StrPath | None, *, confined: bool
     else:
         base = Base(os.curdir if confined else None)
     if manifest._file is not None and len(manifest._table()):
-        places = _Places(manifest, manifest._file)
-        base = places.chosen_over(base) if base_dir is None else places.renamed(base)
+        finder = _CopyFinder(manifest, manifest._file)
+        base = finder.choose(base) if base_dir is None else finder.allow_for_renaming(base)
     if base.folder and is_url(base.folder):
         return Base(remote_store(base.folder).backend.pinned(base.folder), base.prefix)
     return base
 
 
-class _Places:
-    """The places near a manifest's file where a copy of its data could be."""
+class _CopyFinder:
+    """Looks for a copy of a manifest's data near the manifest's own file."""
 
     def __init__(self, manifest: ShardManifest, file: str) -> None:
         self._manifest, self._table, self._file = manifest, manifest._table(), file
+        # The stored folder that holds all the records.
         self._input_folder = input_folder(manifest.selection, self._table)
-        spellings = [file] if is_url(file) else [file, os.path.realpath(file)]
-        self._own_folders = list(dict.fromkeys(map(os.path.dirname, spellings)))
+        # The folder of the file and, if that is a link, of its target.
+        names = [file] if is_url(file) else [file, os.path.realpath(file)]
+        self._manifest_folders = list(dict.fromkeys(map(os.path.dirname, names)))
 
-    def chosen_over(self, recorded: Base) -> Base:
-        place = self._place(recorded)
-        copies = self._holding(self._own_folders, besides=place)
-        if is_url(self._file) and not is_url(place):
-            # Whoever names a manifest in a store does not mean the disk that it was made from.
+    def choose(self, recorded: Base) -> Base:
+        """Return a copy beside the manifest or else the recorded base. Raise if both have data."""
+        original = self._data_folder(recorded)
+        copies = self._find_copies(self._manifest_folders, original)
+        if is_url(self._file) and not is_url(original):
+            # Someone who names a manifest in a store does not mean the disk that it was made from.
             if not copies:
-                fault = f"its shards are not beside it in the store, and {place} is on this machine"
-                raise InputError(f"{self._file}: {fault}; {_REMEDY}")
+                raise InputError(
+                    f"{self._file}: its shards are not beside it in the store, and {original} is "
+                    f"on this machine; {_REMEDY}"
+                )
         else:
-            rivals = copies or self._holding(self._parents_of_own(place), besides=place)
-            if rivals and self._holds(recorded, if_unknown=True):
-                raise self._ambiguous(rivals[0], recorded)
+            # A copy may keep its manifest in a folder beside the data. Shards in the parent folder
+            # are enough to make the choice ambiguous, but too weak a sign to be chosen.
+            rivals = copies or self._find_copies(self._parent_folders(original), original)
+            if rivals and self._has_shards(recorded, if_unknown=True):
+                raise self._ambiguity_error(rivals[0], recorded)
         if len(copies) > 1:
-            raise self._ambiguous(*copies[:2])
+            raise self._ambiguity_error(*copies[:2])
         return copies[0] if copies else recorded
 
-    def renamed(self, given: Base) -> Base:
-        """The user may name the manifest's own folder, which a copy has under another name."""
-        own = {_resolved(folder) for folder in self._own_folders}
-        if self._input_folder and _resolved(given.name) in own and not self._holds(given):
-            return next(filter(self._holds, self._renamings(given.folder or "")), given)
+    def allow_for_renaming(self, given: Base) -> Base:
+        """Add a prefix if the user named the manifest's own folder, and that is a renamed copy."""
+        folders = {_resolve(folder) for folder in self._manifest_folders}
+        if self._input_folder and _resolve(given.name) in folders and not self._has_shards(given):
+            return next(filter(self._has_shards, self._renamed_bases(given.folder or "")), given)
         return given
 
-    def _parents_of_own(self, place: str) -> list[str]:
-        """A copy may keep the manifest in a folder beside the data. That is too weak to go by."""
-        if is_url(self._file) or any(is_within(place, _resolved(f)) for f in self._own_folders):
+    def _parent_folders(self, original: str) -> list[str]:
+        """Return the folders above the manifest's, unless the original data lies below it."""
+        folders = self._manifest_folders
+        if is_url(self._file) or any(is_within(original, _resolve(f)) for f in folders):
             return []
-        return list(map(os.path.dirname, self._own_folders))
+        return list(map(os.path.dirname, folders))
 
-    def _holding(self, folders: list[str], besides: str) -> list[Base]:
-        candidates = {self._place(base): base for folder in folders for base in self._in(folder)}
-        return [
-            base for place, base in candidates.items() if place != besides and self._holds(base)
-        ]
+    def _find_copies(self, folders: list[str], original: str) -> list[Base]:
+        bases = {self._data_folder(b): b for folder in folders for b in self._candidates(folder)}
+        return [base for data, base in bases.items() if data != original and self._has_shards(base)]
 
-    def _in(self, folder: str) -> Iterator[Base]:
-        """The data's root is the folder, or lies in it under the last names that it had."""
-        yield from self._renamings(folder)
+    def _candidates(self, folder: str) -> Iterator[Base]:
+        """Yield each way in which the data could lie in this folder.
+
+        For the root `/a/b`, that is the renamed bases, `folder/a/b`, `folder/b` and `folder`.
+        """
+        yield from self._renamed_bases(folder)
         if not os.path.isabs(self._input_folder):
             root = self._manifest.root or ""
             names = root.removeprefix(bucket_of(root) if is_url(root) else "").strip("/").split("/")
@@ -139,18 +167,23 @@ class _Places:
                 yield Base(locate(folder, "/".join(names[start:])).rstrip("/") or "/")
             yield Base(folder)
 
-    def _renamings(self, folder: str) -> Iterator[Base]:
-        ends = [at + 1 for at, letter in enumerate(self._input_folder) if letter == "/"]
+    def _renamed_bases(self, folder: str) -> Iterator[Base]:
+        """Yield this folder as a stand-in for each leading part of the input folder."""
+        ends = [index + 1 for index, char in enumerate(self._input_folder) if char == "/"]
         return (Base(folder, self._input_folder[:end]) for end in ends)
 
-    def _place(self, base: Base) -> str:
-        return _resolved(base.locate(self._input_folder))
+    def _data_folder(self, base: Base) -> str:
+        return _resolve(base.locate(self._input_folder))
 
-    def _holds(self, base: Base, *, if_unknown: bool = False) -> bool:
-        """One shard is enough, as a copy may have stopped early. A README is not."""
+    def _has_shards(self, base: Base, *, if_unknown: bool = False) -> bool:
+        """Return whether any shard is there, since a copy may have stopped early.
+
+        A file such as a README counts only if the sample has no real shard.
+        """
         is_remote = is_url(base.folder or "")
-        count, most = len(self._table), _SAMPLED_IN_STORE if is_remote else _SAMPLED_ON_DISK
-        sample = self._manifest._at(range(0, count, -(-count // most)))
+        count = len(self._table)
+        sample_size = _SAMPLE_SIZE_IN_STORE if is_remote else _SAMPLE_SIZE_ON_DISK
+        sample = self._manifest._at(range(0, count, math.ceil(count / sample_size)))
         shards = [record for record in sample if is_shard(record)]
         paths = [r.path for r in shards or sample if not Base(None).refusal(r.path)]
         try:
@@ -160,19 +193,20 @@ class _Places:
             for folder in {path[: path.rfind("/") + 1] for path in paths}:
                 if os.path.isdir(local := base.locate(folder) or os.curdir):
                     if not (names := os.listdir(local)):
-                        return True  # a copy that has only its folders so far
+                        return True  # a copy in progress may have only its folders so far
                     present += [folder + stored_name(name) for name in names]
         except (OSError, ShardflowError):
             return if_unknown
-        rows = self._table.among("path", present)[:most]
+        rows = self._table.among("path", present)[:sample_size]
         return any(is_shard(record) or not shards for record in self._manifest._at(rows))
 
-    def _ambiguous(self, first: Base, second: Base) -> InputError:
-        places = f"its shards could be those in {self._named(first)} or in {self._named(second)}"
-        return InputError(f"{self._file}: {places}; {_REMEDY}")
+    def _ambiguity_error(self, first: Base, second: Base) -> InputError:
+        one, other = self._as_base_dir(first), self._as_base_dir(second)
+        fault = f"its shards could be those in {one} or in {other}"
+        return InputError(f"{self._file}: {fault}; {_REMEDY}")
 
-    def _named(self, base: Base) -> str:
-        """Return what to give as the base directory."""
+    def _as_base_dir(self, base: Base) -> str:
+        """Return what the user would pass as the base directory to choose this base."""
         is_absolute = os.path.isabs(self._input_folder) and not base.prefix
         return Base(self._input_folder).name if is_absolute else base.name
 
@@ -185,7 +219,7 @@ def _exists(url: str) -> bool:
     return True
 
 
-def _resolved(folder: str) -> str:
+def _resolve(folder: str) -> str:
     return redact_url(folder).rstrip("/") if is_url(folder) else os.path.realpath(folder)
 
 

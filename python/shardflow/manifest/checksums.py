@@ -1,38 +1,73 @@
-"""Checksum files, as `sha256sum` and `b3sum` write and read them."""
+"""Reads and writes checksum files in the formats of `sha256sum` and `b3sum`."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from typing import Literal
 
+from shardflow._storage.documents import HEAD_BYTES, read_document
+from shardflow._storage.urls import redact_url
 from shardflow._text import strip_bom
 from shardflow.errors import FormatError
+from shardflow.manifest.files import decode_manifest, require_manifest_opening, with_file
 from shardflow.models import ShardManifest
 from shardflow.models.manifest import version_for
 from shardflow.models.table import Table
 
 Digest = Literal["sha256", "blake3"]
 
-_PLAIN = r"(?P<escaped>\\?)(?P<digest>[0-9a-fA-F]{32,128})(?: [ *]?|\t)(?P<path>.+)"
-_TAGGED = r"(?P<escaped>\\?)(?P<tag>[\w-]+) ?\((?P<path>.+)\) ?= ?(?P<digest>[0-9a-fA-F]{32,128}) *"
+# A line is `DIGEST  PATH` or, in the BSD style, `TAG (PATH) = DIGEST`. A backslash before it says
+# that the path has escapes.
+_PLAIN_LINE = r"(?P<escaped>\\?)(?P<digest>[0-9a-fA-F]{32,128})(?: [ *]?|\t)(?P<path>.+)"
+_TAGGED_LINE = (
+    r"(?P<escaped>\\?)(?P<tag>[\w-]+) ?\((?P<path>.+)\) ?= ?(?P<digest>[0-9a-fA-F]{32,128}) *"
+)
+# These begin a comment, or the header of a file that PGP has signed.
+_IGNORED_STARTS = ("#", "-----BEGIN", "Hash: ")
 _TAGS: dict[str, Digest] = {"SHA256": "sha256", "SHA2-256": "sha256", "BLAKE3": "blake3"}
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
-def format_line(digest: str, path: str, kind: str) -> str:
-    # Older releases of b3sum refuse an escaped CR, and all take a bare one inside a name.
+def load_manifest_or_checksums(path: str, hash: str | None) -> ShardManifest:
+    """Load a manifest, or a checksum file as a manifest with no sizes.
+
+    `hash` says which digest a checksum file holds. If it is None, the file's name decides.
+    """
+
+    def check_opening(head: bytes) -> None:
+        if not _looks_like_checksums(head):
+            require_manifest_opening(head)
+
+    def decode(data: bytes) -> ShardManifest:
+        if not _looks_like_checksums(data[:HEAD_BYTES]):
+            return decode_manifest(data)
+        is_blake3 = (hash or _digest_by_name(path)) == "blake3"
+        return _decode_checksums(data, "blake3" if is_blake3 else "sha256")
+
+    return with_file(read_document(path, decode, check_opening), path)
+
+
+def _digest_by_name(path: str) -> Digest:
+    """Guess from a name such as B3SUMS. Both digests have 64 digits, so the content cannot tell."""
+    hints = re.findall(r"sha256|b3sum|blake3|\.b3\b", os.path.basename(redact_url(path)).lower())
+    return "blake3" if hints and hints[-1] != "sha256" else "sha256"
+
+
+def format_checksum_line(digest: str, path: str, kind: str) -> str:
+    # Older releases of b3sum refuse an escaped CR, while all accept a bare one inside a name.
     bare = "\r" if kind == "blake3" and not path.endswith("\r") else ""
-    escaped = "".join(letter if letter == bare else _ESCAPES.get(letter, letter) for letter in path)
+    escaped = "".join(char if char == bare else _ESCAPES.get(char, char) for char in path)
     return f"{digest}  {path}\n" if escaped == path else f"\\{digest}  {escaped}\n"
 
 
-def looks_like_checksums(head: bytes) -> bool:
-    """Judge by the first line, as a manifest's own text could hold one that fits."""
+def _looks_like_checksums(head: bytes) -> bool:
+    """Judge by the first line only, since a later line of a manifest could look like a checksum."""
     return any(_parse_line(line) for _, line in itertools.islice(_lines(head), 1))
 
 
-def decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
-    """Return a manifest with no sizes. `digest` is that of the lines that name none."""
+def _decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
+    """Return a manifest with no sizes. Lines with no tag are taken to hold `digest`."""
     files: dict[str, dict[Digest, str]] = {}
     first_lines: dict[str, int] = {}
     for number, line in _lines(data):
@@ -59,20 +94,22 @@ def decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:
     """Yield each line that is not blank, a comment or part of a PGP signature, with its number."""
     data = strip_bom(data)
-    in_armour = False
+    in_signature = False
     ending = b"\0" if b"\0" in data else rb"\r?\n" if b"\n" in data else b"\r"
     for number, raw in enumerate(re.split(ending, data), 1):
         line = raw.decode("utf-8", "surrogateescape")
         if line.startswith(("-----BEGIN PGP SIGNATURE", "-----END PGP SIGNATURE")):
-            in_armour = "BEGIN" in line
-        elif line.strip() and not in_armour and not line.startswith(("#", "-----BEGIN", "Hash: ")):
+            in_signature = "BEGIN" in line
+        elif line.strip() and not in_signature and not line.startswith(_IGNORED_STARTS):
             yield number, line.lstrip(" \t")
 
 
 def _parse_line(line: str) -> dict[str, str] | None:
-    match = re.fullmatch(_PLAIN, line, re.DOTALL) or re.fullmatch(_TAGGED, line, re.DOTALL)
-    return match.groupdict() if match else None
+    for pattern in (_PLAIN_LINE, _TAGGED_LINE):
+        if match := re.fullmatch(pattern, line, re.DOTALL):
+            return match.groupdict()
+    return None
 
 
 def _unescape(match: re.Match[str]) -> str:
-    return next((letter for letter, text in _ESCAPES.items() if text == match[0]), match[0])
+    return next((char for char, text in _ESCAPES.items() if text == match[0]), match[0])

@@ -2,15 +2,18 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from shardflow._scan.selection import input_folder
 from shardflow.errors import InputError
-from shardflow.models import ShardManifest
+from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import digests_of
 from shardflow.models.table import Table, parse_field
+
+# The lists of a diff that make two manifests differ.
+CATEGORIES = ("added", "removed", "changed")
 
 
 def diff_manifests(
@@ -18,10 +21,10 @@ def diff_manifests(
 ) -> dict[str, Any]:
     """Return the `added`, `removed` and `changed` shards, each sorted by path, and more.
 
-    A shard has changed if its size or digest has. `moved` pairs removed and added paths of one
-    content; they stay in those lists too. `summary` and `schema_changes` compare the wholes.
-    `unicode_variants` appears when a removed and an added path differ only in Unicode
-    normalisation, as after a copy from macOS.
+    A shard has changed if its size or digest has. `moved` pairs each removed path with an added
+    one that has the same content; both stay in their own lists too. `summary` compares the totals,
+    and `schema_changes` the columns. `unicode_variants` appears when a removed and an added path
+    differ only in Unicode normalisation, as after a copy from macOS.
 
     Args:
         relative: Compare the paths below each manifest's input folder.
@@ -29,96 +32,120 @@ def diff_manifests(
     Raises:
         InputError: The manifests have no digest in common.
     """
-    return compare(baseline, candidate, relative, DiffSide.dicts)
+    return compare_manifests(baseline, candidate, relative=relative)
 
 
-@dataclass
-class DiffSide:
-    manifest: ShardManifest
-    table: Table
-
-    def dicts(self, rows: Sequence[int]) -> list[dict[str, Any]]:
-        pairs = zip(self.manifest._at(rows), self.values("path", rows), strict=True)
-        return [{**record.to_dict(), "path": path} for record, path in pairs]
-
-    def printable(self, rows: Sequence[int]) -> object:
-        """The same, or a table that `_json.pieces` prints as that."""
-        return self.dicts(rows) if self.manifest._unopened() is None else self.table.take(rows)
-
-    def values(self, key: str, rows: Sequence[int]) -> list[Any]:
-        return self.table.take(rows).column(key)
-
-
-def compare(
+def compare_manifests(
     baseline: ShardManifest,
     candidate: ShardManifest,
-    relative: bool,
-    listed: Callable[[DiffSide, Sequence[int]], object],
+    *,
+    relative: bool = False,
+    keep_tables: bool = False,
 ) -> dict[str, Any]:
-    old, new = _side(baseline, "baseline", relative), _side(candidate, "candidate", relative)
+    """Return the diff that `diff_manifests` describes.
+
+    With `keep_tables`, `added` and `removed` may be native tables, which `_json.pieces` prints
+    without making a dict for each record.
+    """
+    old = _prepare_side(baseline, "baseline", relative)
+    new = _prepare_side(candidate, "candidate", relative)
     digests = [name for name in digests_of(old.table) if name in digests_of(new.table)]
     if not digests:
         raise InputError("the manifests have no digest in common; index one again with --hash both")
-    removed, added, pairs = old.table.compare(new.table, ["size_bytes", *digests])
+    removed_rows, added_rows, pairs = old.table.compare(new.table, ["size_bytes", *digests])
     before, after = old.dicts([a for a, _ in pairs]), new.dicts([b for _, b in pairs])
-    gone, come = old.values("path", removed), new.values("path", added)
+    removed, added = old.files(removed_rows, digests[0]), new.files(added_rows, digests[0])
     diff: dict[str, Any] = {
-        "added": listed(new, added),
-        "removed": listed(old, removed),
+        "added": new.table_or_dicts(added_rows) if keep_tables else new.dicts(added_rows),
+        "removed": old.table_or_dicts(removed_rows) if keep_tables else old.dicts(removed_rows),
         "changed": [
             {"path": a["path"], "baseline": a, "candidate": b}
             for a, b in zip(before, after, strict=True)
         ],
-        "moved": _moves(gone, old.values(digests[0], removed), come, new.values(digests[0], added)),
-        "summary": _summary(old, new),
-        "schema_changes": list(_schema_changes(_columns(old), _columns(new))),
+        "moved": _find_moves(removed, added),
+        "summary": _compare_totals(old, new),
+        "schema_changes": list(_schema_changes(_column_types(old), _column_types(new))),
     }
-    if variants := _unicode_variants(gone, come):
+    if variants := _unicode_variants(removed.paths, added.paths):
         diff["unicode_variants"] = variants
     return diff
 
 
-def _side(manifest: ShardManifest, role: str, relative: bool) -> DiffSide:
+def has_differences(diff: dict[str, Any]) -> bool:
+    return any(len(diff[category]) for category in CATEGORIES)
+
+
+class _Files(NamedTuple):
+    paths: list[str]
+    digests: list[str]
+
+
+class _Side(NamedTuple):
+    """One of the two manifests. `table` has its records with the paths that are compared."""
+
+    manifest: ShardManifest
+    table: Table
+
+    def dicts(self, rows: Sequence[int]) -> list[dict[str, Any]]:
+        pairs = zip(self.manifest._at(rows), self.table.take(rows).column("path"), strict=True)
+        return [{**record.to_dict(), "path": path} for record, path in pairs]
+
+    def table_or_dicts(self, rows: Sequence[int]) -> Table | list[dict[str, Any]]:
+        """A table that was made from Python records lacks their metadata, so those give dicts."""
+        return self.dicts(rows) if self.manifest._unopened() is None else self.table.take(rows)
+
+    def files(self, rows: Sequence[int], digest: str) -> _Files:
+        table = self.table.take(rows)
+        return _Files(table.column("path"), table.column(digest))
+
+
+def _prepare_side(manifest: ShardManifest, role: str, relative: bool) -> _Side:
     table = manifest._table()
     if table.irregular() and len(table.sorted_unique()) < len(table):
-        records: dict[str, Any] = {}
-        for record in manifest.records:
-            first = records.setdefault(record.path, record)
-            if (first.size_bytes, first.sha256, first.blake3) != (
-                record.size_bytes,
-                record.sha256,
-                record.blake3,
-            ):
-                message = f"Duplicate shard path in the {role}, with other content: {record.path}"
-                raise InputError(message)
-        unique = ShardManifest(
-            list(records.values()), selection=manifest.selection, schemas=manifest.schemas
-        )
-        return _side(unique, role, relative)
-    return DiffSide(
-        manifest, table.rebased(input_folder(manifest.selection, table), "") if relative else table
-    )
+        manifest = _drop_repeated_paths(manifest, role)
+        table = manifest._table()
+    if relative:
+        table = table.rebased(input_folder(manifest.selection, table), "")
+    return _Side(manifest, table)
 
 
-def _moves(
-    gone: list[str], old_digests: list[str], come: list[str], new_digests: list[str]
-) -> list[dict[str, str]]:
-    """Pair each path once. Among identical files, those that kept their name go first."""
+def _drop_repeated_paths(manifest: ShardManifest, role: str) -> ShardManifest:
+    """Keep the first record of each path, or raise if a later one has other content."""
+    content = attrgetter("size_bytes", "sha256", "blake3")
+    records: dict[str, ShardRecord] = {}
+    for record in manifest.records:
+        if content(records.setdefault(record.path, record)) != content(record):
+            message = f"Duplicate shard path in the {role}, with other content: {record.path}"
+            raise InputError(message)
+    unique = list(records.values())
+    return ShardManifest(unique, selection=manifest.selection, schemas=manifest.schemas)
+
+
+def _find_moves(removed: _Files, added: _Files) -> list[dict[str, str]]:
+    """Pair removed and added paths that have the same digest, using each path once.
+
+    Among identical files, a first pass pairs those that kept their file name.
+    """
+    if not (removed.paths and added.paths):
+        return []
     sources: dict[str, str] = {}
     for by_name in (True, False):
-        taken = set(sources.values())
-        waiting: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-        for path, digest in zip(reversed(gone), reversed(old_digests), strict=True):
-            if path not in taken:
-                waiting[digest.lower(), path.rpartition("/")[2] * by_name].append(path)
-        for path, digest in zip(come if waiting else [], new_digests, strict=False):
-            same = waiting.get((digest.lower(), path.rpartition("/")[2] * by_name))
-            if same and path not in sources:
-                sources[path] = same.pop()
-    return [{"from": sources[path], "to": path} for path in come if path in sources]
+        paired = set(sources.values())
+        unpaired: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        # The lists are filled backwards, so that `pop` gives the first path.
+        for path, digest in zip(reversed(removed.paths), reversed(removed.digests), strict=True):
+            if path not in paired:
+                unpaired[digest.lower(), path.rpartition("/")[2] if by_name else ""].append(path)
+        if not unpaired:
+            break
+        for path, digest in zip(added.paths, added.digests, strict=True):
+            matches = unpaired.get((digest.lower(), path.rpartition("/")[2] if by_name else ""))
+            if matches and path not in sources:
+                sources[path] = matches.pop()
+    return [{"from": sources[path], "to": path} for path in added.paths if path in sources]
 
 
-def _summary(old: DiffSide, new: DiffSide) -> dict[str, dict[str, int | None]]:
+def _compare_totals(old: _Side, new: _Side) -> dict[str, dict[str, int | None]]:
     totals = zip(old.manifest._totals(), new.manifest._totals(), strict=True)
     return {
         name: {"baseline": a, "candidate": b, "change": None if a is None or b is None else b - a}
@@ -126,8 +153,8 @@ def _summary(old: DiffSide, new: DiffSide) -> dict[str, dict[str, int | None]]:
     }
 
 
-def _columns(side: DiffSide) -> dict[str, set[str]]:
-    """Return the types that each column has in some shard."""
+def _column_types(side: _Side) -> dict[str, set[str]]:
+    """Return the types that each column has across the shards. Null counts only if it is alone."""
     columns = defaultdict(set)
     for text, _, _ in side.table.groups("schema_id"):
         for column in side.manifest.schemas.get(parse_field(text), []):
@@ -136,8 +163,9 @@ def _columns(side: DiffSide) -> dict[str, set[str]]:
 
 
 def _schema_changes(old: dict[str, set[str]], new: dict[str, set[str]]) -> Iterator[dict[str, Any]]:
-    # A manifest that records no schemas says nothing of its columns.
-    for name in sorted(old.keys() | new.keys() if old and new else ()):
+    if not (old and new):
+        return  # a manifest that records no schemas says nothing of its columns
+    for name in sorted(old.keys() | new.keys()):
         before, after = sorted(old.get(name, ())), sorted(new.get(name, ()))
         if before != after:
             kind = "type" if before and after else "added" if after else "removed"
@@ -145,6 +173,6 @@ def _schema_changes(old: dict[str, set[str]], new: dict[str, set[str]]) -> Itera
 
 
 def _unicode_variants(removed: list[str], added: list[str]) -> list[dict[str, str]]:
-    gone = {unicodedata.normalize("NFC", path): path for path in removed}
-    pairs = ((gone.get(unicodedata.normalize("NFC", path)), path) for path in added)
+    by_nfc = {unicodedata.normalize("NFC", path): path for path in removed}
+    pairs = ((by_nfc.get(unicodedata.normalize("NFC", path)), path) for path in added)
     return [{"baseline": old, "candidate": new} for old, new in pairs if old is not None]

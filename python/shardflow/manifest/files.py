@@ -1,4 +1,4 @@
-"""A manifest as a file: JSON, compressed JSON or Parquet."""
+"""Saves and loads a manifest as JSON, compressed JSON or Parquet."""
 
 import json
 import os
@@ -22,10 +22,11 @@ from shardflow.models import ShardManifest
 from shardflow.models.table import normalize_fields
 
 PARQUET_MAGIC = b"PAR1"
-_PACKINGS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-_SUFFIXES = {".gz": "gzip", ".zst": "zstd"}
-# Python's parser takes more, and explains better, but needs many times the file's size in memory.
-_LARGEST_LENIENT = 1 << 30
+_CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_CODEC_BY_SUFFIX = {".gz": "gzip", ".zst": "zstd"}
+# Python's JSON parser accepts more than the native one and explains errors better, but needs many
+# times the file's size in memory. It is given only files up to this size.
+_MAX_PYTHON_JSON_BYTES = 1 << 30
 
 
 def save_manifest(
@@ -48,7 +49,7 @@ def load_manifest(path: StrPath, *, storage_options: StorageOptions | None = Non
 
 
 def with_file(manifest: ShardManifest, path: StrPath) -> ShardManifest:
-    """Note where the manifest is kept, unless that is a pipe."""
+    """Record which file the manifest is in, as its data may lie beside it. A pipe is ignored."""
     if is_url(name := normalize_url(os.fspath(path))):
         manifest._file = redact_url(name)
     elif os.path.isfile(name):
@@ -59,7 +60,7 @@ def with_file(manifest: ShardManifest, path: StrPath) -> ShardManifest:
 
 
 def load_valid_manifest(given: ShardManifest | StrPath) -> ShardManifest:
-    """Return a manifest that data may be read by, loading it if need be."""
+    """Load the manifest if given a path. Raise if it is invalid, and warn if it is only a part."""
     if isinstance(given, ShardManifest):
         manifest, name = given, "the manifest"
     else:
@@ -73,6 +74,7 @@ def load_valid_manifest(given: ShardManifest | StrPath) -> ShardManifest:
 
 
 def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:
+    """Return the file's bytes, in the format that the suffix of `name` asks for."""
     table = manifest._table(whole=True)
     header = manifest._holding(table)._header()
     suffix = os.path.splitext(name)[1].lower()
@@ -81,15 +83,17 @@ def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:
             return [_native.encode_parquet_manifest(table, json.dumps(header, sort_keys=True))]
         except ValueError as error:
             raise InputError(f"{name}: {error}") from None
-    pieces = _json.pieces({**header, "records": table})
-    return [_native.compress(_SUFFIXES[suffix], pieces)] if suffix in _SUFFIXES else pieces
+    chunks = _json.pieces({**header, "records": table})
+    codec = _CODEC_BY_SUFFIX.get(suffix)
+    return [_native.compress(codec, chunks)] if codec else chunks
 
 
 def compression_of(data: bytes) -> str | None:
-    return next((name for magic, name in _PACKINGS.items() if data.startswith(magic)), None)
+    return next((name for magic, name in _CODEC_BY_MAGIC.items() if data.startswith(magic)), None)
 
 
 def require_manifest_opening(head: bytes) -> None:
+    """Refuse a file by its first bytes, so that a huge file of another kind is never read."""
     if not (head.startswith(PARQUET_MAGIC) or compression_of(head)):
         require_json_opening(head)
 
@@ -97,30 +101,36 @@ def require_manifest_opening(head: bytes) -> None:
 def decode_manifest(data: bytes) -> ShardManifest:
     if data.startswith(PARQUET_MAGIC):
         return _from_parquet(data)
-    if packing := compression_of(data):
-        data = _unpacked(packing, data)
-    lenient = len(data) <= _LARGEST_LENIENT
+    if codec := compression_of(data):
+        data = _decompress(codec, data)
+    return _from_json(data)
+
+
+def _from_json(data: bytes) -> ShardManifest:
+    python_may_parse = len(data) <= _MAX_PYTHON_JSON_BYTES
     try:
         header, table = _native.parse_json_manifest(data)
     except ValueError as error:
+        # The native parser takes only UTF-8 and strict JSON. Unless it is certain that the file
+        # is wrong, this may be a valid manifest that another program saved, as in UTF-16.
         fault, certain = error.args
-        if certain or not lenient:
+        if certain or not python_may_parse:
             raise FormatError(fault) from None
         return ShardManifest.from_dict(_json.loads(data))
     try:
         table = normalize_fields(table)
     except FormatError:
-        if lenient:
-            ShardManifest.from_dict(_json.loads(data))  # fails too, and says in which record
+        if python_may_parse:
+            ShardManifest.from_dict(_json.loads(data))  # raises too, and names the record
         raise
     parsed = {key: _json.loads(text.encode()) for key, text in header}
     return ShardManifest._from_parts({**parsed, "records": []}, table)
 
 
-def _unpacked(packing: str, data: bytes) -> bytes:
+def _decompress(codec: str, data: bytes) -> bytes:
     try:
-        require_json_opening(_native.decompress(packing, data, 256))
-        plain = _native.decompress(packing, data, MAX_DOCUMENT_BYTES + 1)
+        require_json_opening(_native.decompress(codec, data, 256))
+        plain = _native.decompress(codec, data, MAX_DOCUMENT_BYTES + 1)
     except ValueError as error:
         raise FormatError(str(error)) from None
     if len(plain) > MAX_DOCUMENT_BYTES:
@@ -133,7 +143,8 @@ def _from_parquet(data: bytes) -> ShardManifest:
         text, table = _native.parse_parquet_manifest(data)
         header = {**json.loads(text), "records": []}
         table = normalize_fields(table)
-        # Nobody edits this form by hand, and its pages have no checksums.
+        # Parquet pages have no checksums here, and nobody edits them by hand, so a fingerprint
+        # that does not match means damage.
         if header.get("fingerprint") != table.fingerprint():
             raise FormatError("the records do not match the fingerprint: damaged, or rewritten")
         return ShardManifest._from_parts(header, table)

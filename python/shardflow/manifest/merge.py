@@ -1,17 +1,21 @@
-"""Joins the parts of a manifest."""
+"""Joins the parts that `index --part` wrote into one manifest."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from shardflow._scan.scan import without_rows
+from shardflow._storage.paths import local_name, locate, stored_name
+from shardflow._storage.urls import is_url
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
 from shardflow.models.manifest import version_for
-from shardflow.models.table import Table
+from shardflow.models.table import Table, parse_field
 
-# What parts must agree on, and what it means if they do not.
-_DIFFERENCES = {
+# The settings that all parts must share, each with the words that an error uses for it.
+_SHARED_SETTINGS = {
     "count": "the number of parts",
     "root": "the root",
     "selection": "the inputs or options",
@@ -31,46 +35,69 @@ def merge_manifests(parts: Iterable[ShardManifest]) -> ShardManifest:
 
 
 def merge_named(named: list[tuple[str, ShardManifest]]) -> ShardManifest:
+    """Like `merge_manifests`, with a name for each part to use in errors."""
     if not named:
         raise InputError("there are no parts to merge")
-    first_name, first = named[0]
+    _, first = named[0]
     if len(named) == 1 and first.part is None:
         return first
-    names: dict[int, str] = {}
-    count = _settings(first_name, first)["count"]
-    for name, part in named:
-        settings, expected = _settings(name, part), _settings(first_name, first)
-        for key, meaning in _DIFFERENCES.items():
-            if settings.get(key) != expected.get(key):
-                raise InputError(
-                    f"{name} and {first_name} are mismatched: they differ in {meaning}"
-                )
-        index = settings["index"]
-        if not 0 <= index < count:
-            raise InputError(f"{name}: there is no part {index} of {count}")
-        if index in names:
-            raise InputError(f"part {index}/{count} is repeated: {names[index]} and {name}")
-        names[index] = name
-    if lacking := count - len(names):
-        absent = [str(n) for n in range(min(count, len(names) + 10)) if n not in names]
-        listed = ", ".join(absent) + (
-            f" and {lacking - len(absent):,} more" * (lacking > len(absent))
-        )
-        raise InputError(f"missing from the {count:,} parts: {listed}")
+    _require_complete(named)
 
     joined = Table.concat([part._table(whole=True) for _, part in named])
     table = joined.sorted_unique()
     if len(table) < len(joined):
         ((path, _),) = Counter(joined.column("path")).most_common(1)
         raise InputError(f"{path} is in more than one part")
-    head = replace(
+    template = replace(
         first._holding(table.take([])),
         schema_version=version_for(table),
         schemas={key: value for _, part in named for key, value in part.schemas.items()},
         part=None,
         _file=None,
     )
-    return head._holding(table)
+    return template._holding(table)
+
+
+def drop_record_of(manifest: ShardManifest, file: str) -> ShardManifest:
+    """Return the manifest without any record of this file, or any schema that only it had."""
+    table, base = manifest._table(whole=True), local_name(manifest.root or "")
+    resolve = str if is_url(file) else os.path.realpath
+    target = resolve(file)
+    name = stored_name(os.path.basename(target))
+    rows = [
+        row
+        for row, path in enumerate(table.column("path"))
+        if path.endswith(name) and resolve(locate(base, path)) == target
+    ]
+    table = without_rows(table, rows)
+    used = {parse_field(text) for text, _, _ in table.groups("schema_id")}
+    result = manifest._holding(table)
+    result.schemas = {key: columns for key, columns in manifest.schemas.items() if key in used}
+    return result
+
+
+def _require_complete(named: list[tuple[str, ShardManifest]]) -> None:
+    """Raise unless these are all the parts of one run, each exactly once."""
+    first_name, first = named[0]
+    expected = _settings(first_name, first)
+    count = expected["count"]
+    names: dict[int, str] = {}
+    for name, part in named:
+        settings = _settings(name, part)
+        for key, words in _SHARED_SETTINGS.items():
+            if settings.get(key) != expected.get(key):
+                raise InputError(f"{name} and {first_name} are mismatched: they differ in {words}")
+        index = settings["index"]
+        if not 0 <= index < count:
+            raise InputError(f"{name}: there is no part {index} of {count}")
+        if index in names:
+            raise InputError(f"part {index}/{count} is repeated: {names[index]} and {name}")
+        names[index] = name
+    if missing := count - len(names):
+        # The count comes from a file and may be huge, so only the first few are looked for.
+        shown = [str(n) for n in range(min(count, len(names) + 10)) if n not in names]
+        more = f" and {missing - len(shown):,} more" if missing > len(shown) else ""
+        raise InputError(f"missing from the {count:,} parts: {', '.join(shown)}{more}")
 
 
 def _settings(name: str, manifest: ShardManifest) -> dict[str, Any]:

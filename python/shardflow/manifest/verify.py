@@ -1,20 +1,22 @@
-"""Checks a manifest against the files."""
+"""Checks that the files are still what a manifest says they are."""
 
 import errno
+import math
 import os
-from collections.abc import Iterator, Sequence
+import random
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardflow._scan.options import ExecutorName, Hash, IoMode, ProgressCallback, ScanOptions
-from shardflow._scan.scan import MISSING_ERRNOS, scan_files, stat_files, without_rows
+from shardflow._scan.scan import MISSING_ERRNOS, ScanOutcome, scan_files, stat_files, without_rows
 from shardflow._scan.selection import decode_selection
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath, locate
 from shardflow._storage.urls import is_url, redact_url
 from shardflow.errors import InputError
 from shardflow.manifest.base import Base, base_of
-from shardflow.manifest.validate import faults_of
+from shardflow.manifest.validate import find_faults
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import digests_of
 from shardflow.models.table import Table, to_records
@@ -22,7 +24,7 @@ from shardflow.models.table import Table, to_records
 if TYPE_CHECKING:
     from shardflow._storage.listing import ObjectListing
 
-# Each compared key's kind of finding, and how its message begins.
+# For each key that is compared: the kind of finding, and the first words of its message.
 _MISMATCHES = {
     "size_bytes": ("size", "Size"),
     "sha256": ("checksum", "Checksum"),
@@ -59,16 +61,45 @@ def verify_manifest(
         strict: Also recount rows, and fail on problems and on files that the manifest lacks.
         executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
     """
-    request = ScanOptions(
-        threads=threads, io=io, io_depth=io_depth, executor=executor, address=address
+    options = VerifyOptions(
+        scan=ScanOptions(
+            threads=threads, io=io, io_depth=io_depth, executor=executor, address=address
+        ),
+        hash=hash,
+        quick=quick,
+        strict=strict,
+        find_extra_files=strict,
     )
     with using_options(storage_options):
-        check = Verifier(manifest, base_of(manifest, base_dir), request, hash, quick, strict)
-        return check.run(progress=progress, search=strict).errors
+        return Verifier(manifest, base_of(manifest, base_dir), options).run(progress).errors
 
 
-@dataclass(frozen=True)
-class Finding:
+class Sample(NamedTuple):
+    """A random share of the shards. With no seed, a new one is drawn."""
+
+    fraction: float
+    seed: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions:
+    """How to verify a manifest. `verify_manifest` documents `hash`, `quick` and `strict`."""
+
+    # Says how to read the files. What to compute is decided from the manifest.
+    scan: ScanOptions
+    hash: Hash | None = None
+    quick: bool = False
+    strict: bool = False
+    # Search the manifest's input folders for files that it does not list.
+    find_extra_files: bool = False
+    # Check only the records in these rows of the manifest.
+    rows: Sequence[int] | None = None
+    sample: Sample | None = None
+
+
+class Finding(NamedTuple):
+    """One thing that is wrong or, if it does not fail the check, only worth a warning."""
+
     path: str | None
     kind: str
     message: str
@@ -77,122 +108,176 @@ class Finding:
     fails: bool = True
 
 
-@dataclass
-class VerifyResult:
+class Coverage(NamedTuple):
+    """What a run compared. The field names are the keys of `checked` in the JSON report."""
+
+    base: str
+    shards: int
+    shards_in_manifest: int
+    bytes_read: int
+    sizes: int
+    digests: list[str]
+    row_counts: int
+    extra_files: bool
+
+
+class VerifyResult(NamedTuple):
     findings: list[Finding]
-    checked: dict[str, Any]
+    checked: Coverage
+    # The sample that was checked, with the seed that picked it.
+    sample: Sample | None
 
     @property
     def errors(self) -> list[str]:
         return [finding.message for finding in self.findings if finding.fails]
 
 
-@dataclass
+def find_planned_rows(manifest: ShardManifest, planned: Iterable[ShardRecord]) -> list[int]:
+    """Return the manifest's rows for a plan's records, or raise if it lacks any of them."""
+    table = manifest._table()
+    # The `plan` command joins each path to the root, while the library leaves it as stored.
+    joined = table.rebased("", os.path.join(manifest.root or "", "")).column("path")
+    row_by_path = {
+        path: row for paths in (table.column("path"), joined) for row, path in enumerate(paths)
+    }
+    shard_ids = table.column("shard_id")
+    rows = set()
+    for record in planned:
+        row = row_by_path.get(record.path)
+        if row is None or shard_ids[row] != record.shard_id:
+            raise InputError(f"not a plan for this manifest, which lacks that {record.path}")
+        rows.add(row)
+    return sorted(rows)
+
+
 class Verifier:
-    manifest: ShardManifest
-    base: Base
-    request: ScanOptions
-    hash: Hash | None = None
-    quick: bool = False
-    strict: bool = False
+    """Compares a manifest with the files below a base."""
 
-    def run(
-        self,
-        rows: Sequence[int] | None = None,
-        progress: ProgressCallback | None = None,
-        *,
-        search: bool = True,
-    ) -> VerifyResult:
-        """Check these records, or all. With `search`, also look for files that are not listed."""
-        whole = self.manifest._table()
-        table = whole if rows is None else whole.take(rows)
-        request = self._request_for(table)
-        digests = ["sha256", "blake3"] if request.hash == "both" else [request.hash]
-        keys = ["size_bytes", *([] if self.quick else digests), *["row_count"] * request.rows]
+    def __init__(self, manifest: ShardManifest, base: Base, options: VerifyOptions) -> None:
+        self.manifest, self.base, self.options = manifest, base, options
 
-        findings = [Finding(p, "invalid", m) for p, m in faults_of(self.manifest._holding(whole))]
-        unusual = table.unusual_paths()
-        if is_url(shared := whole.common_folder()):
+    def run(self, progress: ProgressCallback | None = None) -> VerifyResult:
+        options, all_records = self.options, self.manifest._table()
+        table, sample = self._select_records(all_records)
+        scan = self._scan_options_for(table)
+        digests: list[str] = []
+        if not options.quick:
+            digests += ["sha256", "blake3"] if scan.hash == "both" else [scan.hash]
+        keys = ["size_bytes", *digests, *(["row_count"] if scan.rows else [])]
+
+        faults = find_faults(self.manifest._holding(all_records))
+        findings = [Finding(fault.path, "invalid", fault.message) for fault in faults]
+        if is_url(shared := all_records.common_folder()):
             raise InputError(f"{redact_url(shared)}: a URL belongs in the root, not in the paths")
-        named = zip(unusual, table.take(unusual).column("path"), strict=True)
-        refused = {row: (path, why) for row, path in named if (why := self.base.refusal(path))}
-        findings += [Finding(path, "refused", why) for path, why in refused.values()]
+        refused = self._refuse_unsafe_paths(table)
+        findings += refused.values()
         table = without_rows(table, list(refused))
 
-        folder = self.base.folder or ""
-        objects = _objects_at(folder)
-        # A listing spares asking about each object.
-        extra = self._extra_files(whole, objects) if search else None
-        files = table.rebased(self.base.prefix, "")
-        found = (
-            stat_files(files, folder, request, objects=objects)
-            if self.quick
-            else scan_files(files, folder, request, progress, objects=objects)
+        # The search comes first, because a store's listing saves a request for each object.
+        objects = self.base.new_listing()
+        extra = self._find_extra_files(all_records, objects) if options.find_extra_files else None
+        outcome = self._read_files(table, scan, objects, progress)
+        findings += self._compare(table, outcome, keys)
+
+        compared = without_rows(table, [row for row, _, _ in outcome.failures])
+        totals = compared.totals()
+        checked = Coverage(
+            base=self.base.name,
+            shards=len(compared),
+            shards_in_manifest=len(all_records),
+            bytes_read=0 if options.quick else outcome.table.totals()["size_bytes"],
+            sizes=len(compared) - totals["without_size"],
+            digests=digests,
+            row_counts=len(compared) - totals["without_rows"] if scan.rows else 0,
+            extra_files=extra is not None,
         )
-        found.table = found.table.rebased("", self.base.prefix)
-        if objects and [number for _, number, _ in found.failures] == [errno.ENOENT] * len(table):
+        return VerifyResult(findings + (extra or []), checked, sample)
+
+    def _select_records(self, table: Table) -> tuple[Table, Sample | None]:
+        """Return the records to check, and the sample with its seed filled in."""
+        rows, sample = self.options.rows, self.options.sample
+        if sample is not None:
+            if sample.seed is None:
+                sample = sample._replace(seed=random.randrange(1 << 32))
+            among = range(len(table)) if rows is None else rows
+            # Rounding first keeps a product such as 0.07 * 100 from counting as more than 7.
+            count = min(len(among), max(1, math.ceil(round(sample.fraction * len(among), 6))))
+            rows = sorted(random.Random(sample.seed).sample(among, count))
+        return (table if rows is None else table.take(rows)), sample
+
+    def _scan_options_for(self, table: Table) -> ScanOptions:
+        """Choose the digest, and count rows in the way that the manifest's were counted."""
+        options = self.options
+        if options.quick and table.totals()["without_size"]:
+            raise InputError("there are no sizes to compare, so a quick check would check nothing")
+        available = digests_of(table)
+        wanted = {None: [], "both": ["sha256", "blake3"]}.get(options.hash, [options.hash])
+        if lacking := [name for name in wanted if name not in available and not options.quick]:
+            raise InputError(f"the manifest does not have a {lacking[0]} digest for every shard")
+        # If no one digest covers every record, each record is compared by the one that it has.
+        fastest: Hash = "blake3" if "blake3" in available else "sha256" if available else "both"
+        rows = options.strict and not options.quick
+        return replace(
+            options.scan,
+            hash=options.hash or (fastest if len(table) else "sha256"),
+            rows=rows,
+            deep=rows and (self.manifest.selection or {}).get("deep") is True,
+            header=self.manifest._has_headers(),
+        )
+
+    def _refuse_unsafe_paths(self, table: Table) -> dict[int, Finding]:
+        """Return a finding, by row, for each path that must not be opened."""
+        rows = table.unusual_paths()
+        return {
+            row: Finding(path, "refused", reason)
+            for row, path in zip(rows, table.take(rows).column("path"), strict=True)
+            if (reason := self.base.refusal(path))
+        }
+
+    def _read_files(
+        self,
+        table: Table,
+        scan: ScanOptions,
+        objects: "ObjectListing | None",
+        progress: ProgressCallback | None,
+    ) -> ScanOutcome:
+        files, folder = table.rebased(self.base.prefix, ""), self.base.folder or ""
+        if self.options.quick:
+            outcome = stat_files(files, folder, scan, objects=objects)
+        else:
+            outcome = scan_files(files, folder, scan, progress, objects=objects)
+        outcome.table = outcome.table.rebased("", self.base.prefix)
+        # If every object is missing, the bucket itself may be, which is an error and not drift.
+        if objects and [number for _, number, _ in outcome.failures] == [errno.ENOENT] * len(table):
             from shardflow._storage.listing import require_bucket
 
             require_bucket(folder)
-        findings += self._differences(table, found.table, found.failures, keys)
-        compared = without_rows(table, [row for row, _, _ in found.failures])
-        totals = compared.totals()
-        checked = {
-            "base": self.base.name,
-            "shards": len(compared),
-            "shards_in_manifest": len(whole),
-            "bytes_read": 0 if self.quick else found.table.totals()["size_bytes"],
-            "sizes": len(compared) - totals["without_size"],
-            "digests": [] if self.quick else digests,
-            "row_counts": len(compared) - totals["without_rows"] if request.rows else 0,
-            "extra_files": extra is not None,
-        }
-        return VerifyResult(findings + (extra or []), checked)
+        return outcome
 
-    def _request_for(self, table: Table) -> ScanOptions:
-        if self.quick and table.totals()["without_size"]:
-            raise InputError("there are no sizes to compare, so a quick check would check nothing")
-        available = digests_of(table)
-        wanted = {None: [], "both": ["sha256", "blake3"]}.get(self.hash, [self.hash])
-        if lacking := [name for name in wanted if name not in available and not self.quick]:
-            raise InputError(f"the manifest does not have a {lacking[0]} digest for every shard")
-        fastest: Hash = "blake3" if "blake3" in available else "sha256" if available else "both"
-        rows = self.strict and not self.quick
-        selection = self.manifest.selection or {}
-        return replace(
-            self.request,
-            hash=self.hash or (fastest if len(table) else "sha256"),
-            rows=rows,
-            deep=rows and selection.get("deep") is True,
-            header=selection.get("header") is not False,
-        )
-
-    def _differences(
-        self, table: Table, found: Table, failures: list[tuple[int, int, str]], keys: list[str]
-    ) -> Iterator[Finding]:
-        errors = {row: (number, cause) for row, number, cause in failures}
-        damaged = table.having("problem") + found.having("problem") if self.strict else []
+    def _compare(self, table: Table, outcome: ScanOutcome, keys: list[str]) -> Iterator[Finding]:
+        found = outcome.table
+        errors = {row: (number, cause) for row, number, cause in outcome.failures}
+        damaged = table.having("problem") + found.having("problem") if self.options.strict else []
         rows = sorted({*errors, *damaged, *(row for row, _ in table.compare(found, keys)[2])})
         pairs = zip(rows, to_records(table.take(rows)), to_records(found.take(rows)), strict=True)
         for row, expected, actual in pairs:
             path = expected.path
             if row not in errors:
-                yield from self._mismatches(expected, actual, keys)
+                yield from self._compare_record(expected, actual, keys)
             elif errors[row][0] in MISSING_ERRNOS:
-                message = f"Missing shard path: {path}{self.base.other_spelling(path)}"
+                message = f"Missing shard path: {path}{self.base.normalisation_hint(path)}"
                 yield Finding(path, "missing", message)
             else:
                 cause = errors[row][1]
-                yield Finding(
-                    path, "unreadable", f"Unreadable shard path: {path} ({cause})", None, cause
-                )
+                message = f"Unreadable shard path: {path} ({cause})"
+                yield Finding(path, "unreadable", message, found=cause)
 
-    def _mismatches(
+    def _compare_record(
         self, record: ShardRecord, actual: ShardRecord, keys: list[str]
     ) -> Iterator[Finding]:
         path = record.path
-        # A planted link must not make a report describe some private file.
-        private = self.base.is_left_by_link(path)
+        # Someone could plant a link to a private file, so the report says nothing of its target.
+        private = self.base.escapes_by_link(path)
         changed = False
         for key in keys:
             expected, found = getattr(record, key), getattr(actual, key)
@@ -205,16 +290,20 @@ class Verifier:
             message = f"{subject} mismatch for {path}: expected {expected}, found {shown}"
             yield Finding(path, kind, message, expected, None if private else found)
         problem = record.problem or (None if private and changed else actual.problem)
-        if self.strict and problem:
+        if self.options.strict and problem:
             message = f"Damaged shard: {path}: {problem['kind']}: {problem['detail']}"
-            yield Finding(path, "problem", message, None, problem["kind"])
+            yield Finding(path, "problem", message, found=problem["kind"])
 
-    def _extra_files(self, listed: Table, objects: "ObjectListing | None") -> list[Finding] | None:
-        """Return None if the manifest does not say where to look."""
+    def _find_extra_files(
+        self, listed: Table, objects: "ObjectListing | None"
+    ) -> list[Finding] | None:
+        """Return a finding for each file that is not listed, or None if no search is possible."""
         searches, filters = decode_selection(self.manifest.selection, below=self.base.prefix)
         if not searches or self.manifest.part or any(self.base.refusal(f) for f, _ in searches):
             return None
+        strict = self.options.strict
         findings, tables = [], []
+        # Relative folders are walked from the base, and absolute ones as they stand.
         for absolute in (False, True):
             chosen = [
                 (folder, patterns)
@@ -224,31 +313,23 @@ class Verifier:
             ]
             base = "" if absolute else self.base.folder or ""
             try:
-                files, _, unreadable = filters.walk(base, chosen, self.request, objects)
+                files, _, unreadable = filters.walk(base, chosen, self.options.scan, objects)
             except (PermissionError, InputError):
                 # A store may allow reading, but not listing.
-                if objects is None or self.strict:
+                if objects is None or strict:
                     raise
                 return None
             tables.append(files)
             for local, cause in sorted(unreadable):
                 path = local.removeprefix(os.path.join(redact_url(base), ""))
                 message = f"Unreadable path among the shards: {path} ({cause})"
-                findings.append(Finding(path, "unreadable", message, None, cause, self.strict))
+                findings.append(Finding(path, "unreadable", message, found=cause, fails=strict))
 
         files = Table.concat(tables).sorted_unique().rebased("", self.base.prefix)
         for path in files.take(files.compare(listed, [])[0]).column("path"):
             if not _is_same_file(self.base.locate(path), self.manifest._file):
-                findings.append(Finding(path, "extra", f"Extra file: {path}", fails=self.strict))
+                findings.append(Finding(path, "extra", f"Extra file: {path}", fails=strict))
         return findings
-
-
-def _objects_at(folder: str) -> "ObjectListing | None":
-    if not is_url(folder):
-        return None
-    from shardflow._storage.listing import ObjectListing
-
-    return ObjectListing()
 
 
 def _is_same_file(path: str, other: str | None) -> bool:

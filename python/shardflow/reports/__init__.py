@@ -1,6 +1,6 @@
-"""Summaries, diffs, plans and the manifest's fields, as JSON and Markdown.
+"""Presents results as JSON, as Markdown, and as sections for a terminal or an HTML page.
 
-The commands also draw them as tables and as a page.
+Each subject, such as a summary, a diff or a plan, has one module with all of its formats.
 """
 
 from typing import TYPE_CHECKING
@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 from shardflow._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from shardflow.reports._fields import manifest_schema_json, manifest_schema_markdown
-    from shardflow.reports._plans import (
+    from shardflow.reports.diff import diff_to_json, diff_to_markdown
+    from shardflow.reports.fields import manifest_schema_json, manifest_schema_markdown
+    from shardflow.reports.plans import (
         all_worker_plans_json,
         worker_plan_json,
         worker_plan_markdown,
     )
-    from shardflow.reports._summary import (
+    from shardflow.reports.summary import (
         manifest_summary,
         manifest_summary_json,
         manifest_summary_markdown,
     )
-    from shardflow.reports.diff import diff_to_json, diff_to_markdown
 else:
-    __getattr__, __dir__ = lazy_names(globals(), "_summary", "_plans", "_fields", "diff")
+    __getattr__, __dir__ = lazy_names(globals(), "summary", "plans", "fields", "diff")
 
 __all__ = [
     "all_worker_plans_json",

@@ -1,26 +1,31 @@
-"""A manifest in other tools' formats, made a piece at a time. No shard is read."""
+"""Writes a manifest's records in other tools' formats, for `export` and `ls`.
+
+Each function yields its text in chunks, so that a large manifest needs little memory.
+"""
 
 import csv
 import io
 import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import quote
 
 from shardflow import _json
-from shardflow._text import without_controls
+from shardflow._text import escape_controls, printable
 from shardflow.errors import InputError
-from shardflow.manifest.checksums import format_line
+from shardflow.manifest.checksums import format_checksum_line
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import digests_of
 from shardflow.models.table import record_batches
 
-CSV_COLUMNS = (
+ExportFormat = Literal["sha256sum", "b3sum", "csv", "jsonl", "in-toto", "croissant"]
+
+_CSV_COLUMNS = (
     *("path", "size_bytes", "sha256", "blake3", "row_count", "media_type", "compression"),
     *("schema_id", "problem", "problem_detail", "metadata"),
 )
-# What a spreadsheet takes for the start of a formula.
-_FORMULA = ("=", "+", "-", "@", "\t", "\r", "\n")
+# A spreadsheet takes a cell that begins with one of these for a formula.
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 # The Croissant terms that we use, and the namespaces that its validator expects.
 _CROISSANT_CONTEXT = {
@@ -31,7 +36,7 @@ _CROISSANT_CONTEXT = {
     "dct": "http://purl.org/dc/terms/",
     "conformsTo": "dct:conformsTo",
 }
-_PACKED_TYPES = {
+_CODEC_MEDIA_TYPES = {
     "gzip": "application/gzip",
     "zstd": "application/zstd",
     "xz": "application/x-xz",
@@ -40,51 +45,61 @@ _PACKED_TYPES = {
 }
 
 
-def _records(manifest: ShardManifest) -> Iterator[list[ShardRecord]]:
+def export_manifest(manifest: ShardManifest, format: ExportFormat, name: str) -> Iterator[str]:
+    """Return the text in this format. `name` is the dataset's, for formats that need one."""
+    writers: dict[ExportFormat, Callable[[], Iterator[str]]] = {
+        "sha256sum": lambda: _checksums(manifest, "sha256"),
+        "b3sum": lambda: _checksums(manifest, "blake3"),
+        "csv": lambda: _csv(manifest),
+        "jsonl": lambda: json_lines(manifest),
+        "in-toto": lambda: _in_toto(manifest),
+        "croissant": lambda: _croissant(manifest, name),
+    }
+    return writers[format]()
+
+
+def _batches(manifest: ShardManifest) -> Iterator[list[ShardRecord]]:
     return record_batches(manifest._table(whole=True))
 
 
-def _require(manifest: ShardManifest, digest: str) -> None:
+def _require_digest(manifest: ShardManifest, digest: str) -> None:
     if digest not in digests_of(manifest._table()):
         raise InputError(f"the manifest has no {digest} digests; index again with --hash both")
 
 
 def _checksums(manifest: ShardManifest, digest: str) -> Iterator[str]:
-    _require(manifest, digest)
-    for batch in _records(manifest):
+    _require_digest(manifest, digest)
+    for batch in _batches(manifest):
         # To these tools, a lone dash is standard input.
-        paths = ("./-" if record.path == "-" else record.path for record in batch)
-        pairs = zip(batch, paths, strict=True)
-        yield "".join(format_line(getattr(r, digest), path, digest) for r, path in pairs)
+        yield "".join(
+            format_checksum_line(getattr(r, digest), "./-" if r.path == "-" else r.path, digest)
+            for r in batch
+        )
 
 
 def _csv(manifest: ShardManifest) -> Iterator[str]:
     def cells(record: ShardRecord) -> list[object]:
         problem = record.problem or {}
-        values = [getattr(record, key) for key in CSV_COLUMNS[:-3]]
+        values = [getattr(record, key) for key in _CSV_COLUMNS[:-3]]
         values += [problem.get("kind"), problem.get("detail"), json.dumps(record.metadata)]
-        return [_inert(value) if isinstance(value, str) else value for value in values]
+        return [_escape_cell(value) if isinstance(value, str) else value for value in values]
 
-    yield ",".join(CSV_COLUMNS) + "\r\n"
-    for batch in _records(manifest):
+    yield ",".join(_CSV_COLUMNS) + "\r\n"
+    for batch in _batches(manifest):
         text = io.StringIO()
         csv.writer(text).writerows(map(cells, batch))
         yield text.getvalue()
 
 
-def _inert(cell: str) -> str:
-    """Keep it from being a formula to a spreadsheet, or a command to a terminal."""
-    text = without_controls(cell)
-    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA) else text
+def _escape_cell(cell: str) -> str:
+    """Keep text from acting as a formula in a spreadsheet, or as a command in a terminal."""
+    text = escape_controls(cell)
+    return f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text
 
 
 def json_lines(manifest: ShardManifest) -> Iterator[str]:
-    for batch in _records(manifest):
+    for batch in _batches(manifest):
         yield "".join(json.dumps(record.to_dict(), sort_keys=True) + "\n" for record in batch)
-
-
-def _each(manifest: ShardManifest, describe: Callable[[ShardRecord], dict[str, Any]]) -> list[Any]:
-    return [describe(record) for batch in _records(manifest) for record in batch]
 
 
 def _in_toto(manifest: ShardManifest) -> Iterator[str]:
@@ -92,7 +107,7 @@ def _in_toto(manifest: ShardManifest) -> Iterator[str]:
         digests = {"sha256": record.sha256, "blake3": record.blake3}
         return {"name": record.path, "digest": {k: v for k, v in digests.items() if v}}
 
-    subjects = _each(manifest, subject)
+    subjects = [subject(record) for batch in _batches(manifest) for record in batch]
     if not subjects:
         raise InputError("an in-toto statement needs at least one shard")
     header = manifest._header()
@@ -114,30 +129,34 @@ def _croissant(manifest: ShardManifest, name: str) -> Iterator[str]:
             "name": record.path,
             "contentUrl": record.path,
             "contentSize": f"{record.size_bytes} B",
-            "encodingFormat": _PACKED_TYPES.get(record.compression or "", record.media_type),
+            "encodingFormat": _CODEC_MEDIA_TYPES.get(record.compression or "", record.media_type),
             "sha256": record.sha256,
         }
 
-    _require(manifest, "sha256")
+    _require_digest(manifest, "sha256")
     dataset = {
         "@context": _CROISSANT_CONTEXT,
         "@type": "sc:Dataset",
         "conformsTo": "http://mlcommons.org/croissant/1.0",
         "name": name,
         "description": f"The files of the revision with fingerprint {manifest.fingerprint}.",
-        "distribution": _each(manifest, file_object),
+        "distribution": [file_object(record) for batch in _batches(manifest) for record in batch],
     }
     yield _json.dumps(dataset) + "\n"
 
 
-def export(manifest: ShardManifest, form: str, name: str) -> Iterator[str]:
-    """`name` is the dataset's, for the formats that need one."""
-    forms: dict[str, Callable[[ShardManifest], Iterator[str]]] = {
-        "sha256sum": lambda manifest: _checksums(manifest, "sha256"),
-        "b3sum": lambda manifest: _checksums(manifest, "blake3"),
-        "csv": _csv,
-        "jsonl": json_lines,
-        "in-toto": _in_toto,
-        "croissant": lambda manifest: _croissant(manifest, name),
-    }
-    return forms[form](manifest)
+def text_lines(manifest: ShardManifest) -> Iterator[str]:
+    """Yield each record's path, bytes, rows, media type and problem, with tabs between."""
+    for batch in _batches(manifest):
+        rows = (
+            (r.path, r.size_bytes, r.row_count, r.media_type, r.problem and r.problem["kind"])
+            for r in batch
+        )
+        yield "".join(
+            "\t".join("-" if cell is None else printable(str(cell)) for cell in row) + "\n"
+            for row in rows
+        )
+
+
+def path_lines(manifest: ShardManifest) -> Iterator[str]:
+    yield "".join(f"{printable(path)}\n" for path in manifest._table().column("path"))

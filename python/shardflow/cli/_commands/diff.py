@@ -1,17 +1,17 @@
-"""`shardflow diff`."""
+"""`shardflow diff`: compares two manifests."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from shardflow import _json
 from shardflow.cli._console import DRIFT, emit, emit_pieces
-from shardflow.cli._options import FormatOrTable, Relative, open_manifest
-from shardflow.errors import InputError
-from shardflow.manifest.diff import DiffSide, compare
-from shardflow.models import ShardManifest
-from shardflow.reports.diff import CATEGORIES, diff_markdown
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import FormatOrTable, Relative
+from shardflow.errors import prefix_input_errors
+from shardflow.manifest.diff import compare_manifests, has_differences
+from shardflow.reports.diff import diff_markdown, diff_sections
 
 
 def command(
@@ -25,26 +25,24 @@ def command(
 
     Example: shardflow diff march.json april.json --format markdown
     """
-    manifests = open_manifest(old, may_be_invalid=True), open_manifest(new, may_be_invalid=True)
-    if print_diff(*manifests, output_format, f"{old} and {new}", relative=relative) and exit_code:
+    baseline = open_manifest(old, may_be_invalid=True)
+    candidate = open_manifest(new, may_be_invalid=True)
+    with prefix_input_errors(f"{old} and {new}"):
+        diff = compare_manifests(
+            baseline, candidate, relative=relative, keep_tables=output_format == "json"
+        )
+    print_diff(diff, output_format)
+    if exit_code and has_differences(diff):
         raise typer.Exit(DRIFT)
 
 
-def print_diff(
-    old: ShardManifest, new: ShardManifest, form: str, names: str, *, relative: bool = False
-) -> bool:
-    """Return whether they differ."""
-    try:
-        diff = compare(old, new, relative, DiffSide.printable if form == "json" else DiffSide.dicts)
-    except InputError as error:
-        raise InputError(f"{names}: {error}") from None
-    if form == "json":
+def print_diff(diff: dict[str, Any], output_format: str) -> None:
+    """Print a diff. Only the JSON format can take one that was made with `keep_tables`."""
+    if output_format == "json":
         emit_pieces(_json.pieces(diff))
-    elif form == "table":
-        from shardflow.cli._tables import drawn
-        from shardflow.reports.views import diff_view
-
-        emit(drawn(diff_view(diff)))
-    else:
+    elif output_format == "markdown":
         emit(diff_markdown(diff))
-    return any(len(diff[category]) for category in CATEGORIES)
+    else:
+        from shardflow.cli._tables import draw_sections
+
+        emit(draw_sections(diff_sections(diff)))

@@ -1,4 +1,4 @@
-"""`shardflow doctor`."""
+"""`shardflow doctor`: checks the installation."""
 
 from typing import Annotated
 
@@ -20,6 +20,7 @@ def command(
     Example: shardflow doctor --data-dir /data/corpus
     """
     checks = run_diagnostics(data_dir)
-    emit((diagnostics_to_json if output_format == "json" else diagnostics_to_markdown)(checks))
+    render = diagnostics_to_json if output_format == "json" else diagnostics_to_markdown
+    emit(render(checks))
     if not all(check.passed for check in checks):
         raise typer.Exit(FAILED)

@@ -1,25 +1,23 @@
-"""`shardflow export`."""
+"""`shardflow export`: writes a manifest in another tool's format."""
 
 import os
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Option
 
 from shardflow._storage.paths import local_name
 from shardflow._storage.urls import redact_url
 from shardflow.cli._console import encoded, say
-from shardflow.cli._options import Manifest, Output, open_manifest
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import Manifest, Output
 from shardflow.cli._output import Destination
-from shardflow.errors import InputError
-from shardflow.reports.exports import export
+from shardflow.errors import prefix_input_errors
+from shardflow.reports.exports import ExportFormat, export_manifest
 
 
 def command(
     manifest: Manifest,
-    output_format: Annotated[
-        Literal["sha256sum", "b3sum", "csv", "jsonl", "in-toto", "croissant"],
-        Option("--format", help="The format to write."),
-    ],
+    output_format: Annotated[ExportFormat, Option("--format", help="The format to write.")],
     name: Annotated[
         str | None,
         Option(metavar="TEXT", help="The dataset's name, for croissant. Default: the file's."),
@@ -37,7 +35,5 @@ def command(
     destination.refuse_any_of([manifest], "the manifest")
     destination.prepare(loaded._table(), local_name(loaded.root or ""))
     name = name or os.path.basename(redact_url(manifest)).partition(".")[0] or "dataset"
-    try:
-        destination.write(encoded(export(loaded, output_format, name)), b"")
-    except InputError as error:
-        raise InputError(f"{manifest}: {error}") from None
+    with prefix_input_errors(manifest):
+        destination.write(encoded(export_manifest(loaded, output_format, name)), b"")

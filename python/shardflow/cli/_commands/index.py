@@ -1,9 +1,8 @@
-"""`shardflow index`."""
+"""`shardflow index`: writes a manifest or, with `--check`, compares the data with one."""
 
-import functools
 import re
-from collections.abc import Callable
-from typing import Annotated, Literal
+from dataclasses import replace
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 from typer import Argument, Option
@@ -12,32 +11,29 @@ from shardflow._scan.inputs import Inputs
 from shardflow._scan.options import Hash, ScanOptions
 from shardflow._scan.roots import default_root
 from shardflow._scan.selection import Filters
-from shardflow._storage.documents import open_document
 from shardflow._storage.paths import stored_name
 from shardflow._text import count_noun
-from shardflow._threads import in_background
 from shardflow.cli._console import DRIFT, error, say, warn
-from shardflow.cli._file_list import read_file_list
-from shardflow.cli._options import (
-    Address,
-    Executor,
-    Io,
-    IoDepth,
-    ManifestOutput,
-    Threads,
-    open_base,
-    open_manifest,
-)
+from shardflow.cli._inputs import open_base, open_manifest, read_file_list
+from shardflow.cli._options import Address, Executor, Io, IoDepth, ManifestOutput, Threads
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
-from shardflow.errors import FormatError, InputError
-from shardflow.index.compare import Changes, align_paths, find_changes, inputs_of, with_settings_of
-from shardflow.index.indexer import Indexer
-from shardflow.manifest import load_manifest
-from shardflow.models import ShardManifest
-from shardflow.models.manifest import digests_of
+from shardflow.errors import InputError, prefix_input_errors
+from shardflow.index.changes import Changes, align_paths
+from shardflow.index.indexer import Indexer, IndexOptions, IndexResult, Part, PreviousManifest
 
-_MOST_NAMED = 100
+_MAX_CHANGES_LISTED = 100
+
+
+class _Sources(NamedTuple):
+    """What the user asked to index."""
+
+    paths: list[str]
+    files_from: str | None
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.paths and self.files_from is None
 
 
 def command(
@@ -122,8 +118,8 @@ def command(
 
     Example: shardflow index /data/corpus -o corpus.json
     """
-    has_inputs = bool(paths) or files_from is not None
-    if not has_inputs and check is None:
+    sources = _Sources(paths or [], files_from)
+    if sources.is_empty and check is None:
         raise typer.BadParameter("name a file, folder or pattern, or use --files-from")
     if deep and no_rows:
         raise typer.BadParameter("--deep cannot check what --no-rows does not decode")
@@ -133,83 +129,41 @@ def command(
         raise typer.BadParameter("--format is for --check; the name after -o picks the form")
     if append_only and (output in (None, "-") or part is not None):
         raise typer.BadParameter("--append-only compares with the whole manifest that -o names")
-    metadata = _parse_metadata(meta or [])
-    filters = Filters(tuple(include or ()), tuple(exclude or ()), not no_hidden)
-    request = ScanOptions(
-        hash=hash,
-        rows=not no_rows,
-        deep=deep,
-        header=not no_header,
-        threads=threads,
-        io=io,
-        io_depth=io_depth,
-        trust_store=trust_store,
-        executor=executor,
-        address=address,
-    )
-    expected = None if check is None else open_manifest(check)
-    if expected is not None:
-        filters, request = with_settings_of(expected, filters, request)
-
-    meter = Meter("Indexing")
-    if expected is not None and not has_inputs:
-        base = open_base(expected, root)
-        inputs, root, allow_empty = inputs_of(expected, base), base.name, True
-        selection = expected.selection
-        expected = expected._holding(expected._table(whole=True).rebased(base.prefix, ""))
-        expected.root, expected.selection = stored_name(root), None if base.prefix else selection
-    else:
-        inputs = Inputs()
-        inputs.add_arguments(paths or [])
-        inputs.add_paths([] if files_from is None else read_file_list(files_from))
-    indexer = Indexer(
-        inputs=inputs,
-        warn=warn,
-        root=default_root(inputs.anchors()) if root is None else root,
-        filters=filters,
-        request=request,
-        metadata=metadata,
+    options = IndexOptions(
+        root=root,
+        metadata=_parse_metadata(meta or []),
+        filters=Filters(tuple(include or ()), tuple(exclude or ()), not no_hidden),
+        scan=ScanOptions(
+            hash=hash,
+            rows=not no_rows,
+            deep=deep,
+            header=not no_header,
+            threads=threads,
+            io=io,
+            io_depth=io_depth,
+            trust_store=trust_store,
+            executor=executor,
+            address=address,
+        ),
         skip_unreadable=skip_unreadable,
         allow_empty=allow_empty,
         cache=not no_cache,
         update=update,
         part=None if part is None else _parse_part(part),
     )
-    # Like an output, the manifest that is checked may lie among the data and is no shard.
-    destination = Destination(output if check is None else check)
-    if append_only:
-        previous = _baseline(destination, hash)
+
+    meter = Meter("Indexing")
+    if check is None:
+        result, differs = _index(sources, options, output, meter, append_only=append_only)
     else:
-        has_previous = update and destination.holds_manifest and expected is None
-        previous = _previous_output(destination.path if has_previous else None)
-    files = indexer.find()
-    if expected is None:
-        destination.refuse_any_of([files_from or ""], "the list of files")
-        destination.prepare(files, indexer.base, for_manifest=True)
+        result, differs = _check(sources, options, check, meter, output_format or "table")
 
-    with meter:
-        manifest = indexer.scan(files, meter, destination.file, previous)
-    table, earlier = manifest._table(), previous()
-    found = Changes([], []) if earlier is None else find_changes(earlier, manifest)
-    if part is not None:
-        found.removed.clear()  # a new file shifts others between the parts
-    differs = append_only and any(found)
-    if expected is not None:
-        from shardflow.cli._commands.diff import print_diff
-
-        names = f"{check} and the data"
-        differs = print_diff(*align_paths(expected, manifest), output_format or "table", names)
-    elif not differs:
-        if not (len(table) or allow_empty or (part and indexer.files_in_all)):
-            where = ", ".join((paths or [])[:3]) or files_from
-            raise InputError(f"no files found in {where}; --allow-empty writes an empty manifest")
-        destination.write_manifest(manifest)
-
-    if update:
-        say(f"{len(table) - indexer.reused} hashed, {indexer.reused} reused")
-    if any(found):
-        _say_changes(found)
+    table = result.manifest._table()
     problems, rows = len(table.having("problem")), table.totals()["known_rows"]
+    if update:
+        say(f"{len(table) - result.reused} hashed, {result.reused} reused")
+    if any(result.changes):
+        _print_changes(result.changes)
     meter.summarise(
         f"Indexed {count_noun(len(table), 'shard')}, {count_noun(rows, 'known row')}, "
         f"{count_noun(problems, 'problem')}"
@@ -222,54 +176,100 @@ def command(
         raise typer.Exit(DRIFT)
 
 
-def _say_changes(found: Changes) -> None:
-    say(f"{len(found.changed)} changed, {len(found.removed)} removed")
-    for kind, paths in found._asdict().items():
-        for path in paths[:_MOST_NAMED]:
+def _index(
+    sources: _Sources, options: IndexOptions, output: str | None, meter: Meter, *, append_only: bool
+) -> tuple[IndexResult, bool]:
+    """Build and write the manifest. Also return whether `--append-only` forbade the write."""
+    indexer = _make_indexer(sources, options)
+    destination = Destination(output)
+    previous = _open_previous(destination, options, append_only=append_only)
+    files = indexer.find()
+    destination.refuse_any_of([sources.files_from], "the list of files")
+    destination.prepare(files, indexer.base, for_manifest=True)
+    with meter:
+        result = indexer.scan(files, meter, destination.file, previous)
+
+    if append_only and any(result.changes):
+        return result, True
+    # One part may be empty although the run as a whole found files.
+    found = len(indexer.all_files if options.part else result.manifest._table())
+    if not (found or options.allow_empty):
+        where = ", ".join(sources.paths[:3]) or sources.files_from
+        raise InputError(f"no files found in {where}; --allow-empty writes an empty manifest")
+    destination.write_manifest(result.manifest)
+    return result, False
+
+
+def _check(
+    sources: _Sources, options: IndexOptions, path: str, meter: Meter, output_format: str
+) -> tuple[IndexResult, bool]:
+    """Build a manifest and print its diff from the one at `path`. Also return if they differ."""
+    from shardflow.cli._commands.diff import print_diff
+    from shardflow.index.check import inherit_options, recover_run
+    from shardflow.manifest.diff import compare_manifests, has_differences
+
+    expected = open_manifest(path)
+    options = inherit_options(expected, options)
+    if sources.is_empty:
+        base = open_base(expected, options.root)
+        inputs, options, expected = recover_run(expected, base, options)
+        indexer = Indexer(inputs, options, warn)
+    else:
+        indexer = _make_indexer(sources, options)
+    # Like an output, the manifest that is checked may lie among the data, and is not a shard.
+    excluded = Destination(path).file
+    files = indexer.find()
+    with meter:
+        result = indexer.scan(files, meter, excluded)
+    old, new = align_paths(expected, result.manifest)
+    with prefix_input_errors(f"{path} and the data"):
+        diff = compare_manifests(old, new, keep_tables=output_format == "json")
+
+    print_diff(diff, output_format)
+    return result, has_differences(diff)
+
+
+def _make_indexer(sources: _Sources, options: IndexOptions) -> Indexer:
+    inputs = Inputs()
+    inputs.add_arguments(sources.paths)
+    if sources.files_from is not None:
+        inputs.add_paths(read_file_list(sources.files_from))
+    if options.root is None:
+        options = replace(options, root=default_root(inputs.anchors()))
+    return Indexer(inputs, options, warn)
+
+
+def _open_previous(
+    destination: Destination, options: IndexOptions, *, append_only: bool
+) -> PreviousManifest | None:
+    """Open the manifest that `-o` is about to replace, if this run compares with it."""
+    if not (destination.path and destination.has_content and (append_only or options.update)):
+        return None
+    from shardflow.index.previous import require_comparable, start_loading_previous
+
+    if append_only:
+        # Unlike an update's, it must be valid, and that is checked before any file is read.
+        manifest = open_manifest(destination.path)
+        with prefix_input_errors(destination.path):
+            require_comparable(manifest, options.scan.hash)
+        return lambda: manifest
+    return start_loading_previous(destination.path, warn) if destination.holds_manifest else None
+
+
+def _print_changes(changes: Changes) -> None:
+    say(f"{len(changes.changed)} changed, {len(changes.removed)} removed")
+    for kind, paths in (("changed", changes.changed), ("removed", changes.removed)):
+        for path in paths[:_MAX_CHANGES_LISTED]:
             say(f"{kind}: {path}")
-        if len(paths) > _MOST_NAMED:
-            say(f"{kind}: and {len(paths) - _MOST_NAMED:,} more")
+        if len(paths) > _MAX_CHANGES_LISTED:
+            say(f"{kind}: and {len(paths) - _MAX_CHANGES_LISTED:,} more")
 
 
-def _baseline(destination: Destination, hash: Hash) -> Callable[[], ShardManifest | None]:
-    """Unlike an update's earlier output, it must be sound, and have a digest to compare."""
-    if destination.path is None or destination.is_new:
-        return lambda: None
-    manifest = open_manifest(destination.path)
-    if hash not in (*digests_of(manifest._table()), "both"):
-        raise InputError(
-            f"{destination.path}: it has no {hash} digests to compare; use --hash both"
-        )
-    return lambda: manifest
-
-
-def _previous_output(path: str | None) -> Callable[[], ShardManifest | None]:
-    if path is None:
-        return lambda: None
-    loading = in_background(lambda: load_manifest(path))
-
-    @functools.cache
-    def wait() -> ShardManifest | None:
-        try:
-            return loading()
-        except FormatError as fault:
-            with open_document(path) as file:
-                text = file.read()
-            # Only plain JSON shows at a glance that there is no metadata to lose.
-            if not text.startswith(b'{\n  "') or re.search(rb'"metadata": *\{\s*"', text):
-                remedy = "its metadata would be lost, so mend or remove it and update again"
-                raise FormatError(f"{fault}; {remedy}") from None
-            warn(f"{fault}; it is replaced")
-            return None
-
-    return wait
-
-
-def _parse_part(text: str) -> tuple[int, int]:
+def _parse_part(text: str) -> Part:
     numbers = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
     if numbers is None or int(numbers[1]) >= int(numbers[2]):
         raise typer.BadParameter(f"{text!r} is not I/N, with I from 0 to N-1", param_hint="--part")
-    return int(numbers[1]), int(numbers[2])
+    return Part(int(numbers[1]), int(numbers[2]))
 
 
 def _parse_metadata(pairs: list[str]) -> dict[str, str]:

@@ -1,8 +1,13 @@
-"""`shardflow inspect`."""
+"""`shardflow inspect`: summarises a manifest."""
 
 from shardflow.cli._console import emit
-from shardflow.cli._options import FormatOrTable, Manifest, open_manifest
-from shardflow.reports import manifest_summary_json, manifest_summary_markdown
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import FormatOrTable, Manifest
+from shardflow.reports.summary import (
+    manifest_summary_json,
+    manifest_summary_markdown,
+    summary_sections,
+)
 
 
 def command(manifest: Manifest, output_format: FormatOrTable = "json") -> None:
@@ -11,14 +16,11 @@ def command(manifest: Manifest, output_format: FormatOrTable = "json") -> None:
     Example: shardflow inspect --manifest corpus.json --format table
     """
     loaded = open_manifest(manifest, may_be_invalid=True)
-    if output_format == "table":
-        from shardflow.cli._tables import drawn
-        from shardflow.reports.views import manifest_view
-
-        emit(drawn(manifest_view(loaded)))
+    if output_format == "json":
+        emit(manifest_summary_json(loaded))
+    elif output_format == "markdown":
+        emit(manifest_summary_markdown(loaded))
     else:
-        emit(
-            (manifest_summary_json if output_format == "json" else manifest_summary_markdown)(
-                loaded
-            )
-        )
+        from shardflow.cli._tables import draw_sections
+
+        emit(draw_sections(summary_sections(loaded)))

@@ -1,17 +1,14 @@
-"""`shardflow merge`."""
+"""`shardflow merge`: joins the parts of a manifest, or converts one to another format."""
 
-import os
 from typing import Annotated
 
 from typer import Argument
 
-from shardflow._scan.scan import without_rows
-from shardflow._storage.paths import local_name, locate, stored_name
-from shardflow._storage.urls import is_url
-from shardflow.cli._options import ManifestOutput, open_manifest
+from shardflow._storage.paths import local_name
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import ManifestOutput
 from shardflow.cli._output import Destination
-from shardflow.manifest.merge import merge_named
-from shardflow.models.table import parse_field
+from shardflow.manifest.merge import drop_record_of, merge_named
 
 
 def command(
@@ -24,20 +21,12 @@ def command(
     """
     named = [(path, open_manifest(path, may_be_part=True)) for path in parts]
     manifest = merge_named(named)
-    table, base = manifest._table(whole=True), local_name(manifest.root or "")
 
     destination = Destination(output)
-    destination.prepare(table, base, for_manifest=True)
-    if named[0][1].part and destination.holds_manifest:
+    destination.prepare(manifest._table(), local_name(manifest.root or ""), for_manifest=True)
+    _, first = named[0]
+    if first.part and destination.path and destination.holds_manifest:
         destination.refuse_any_of(parts, "one of the parts")
-        # One run would have left out its own earlier output, which the parts knew nothing of.
-        resolve = str if is_url(destination.path or "") else os.path.realpath
-        target = resolve(destination.path or "")
-        name = stored_name(os.path.basename(target))
-        candidates = (pair for pair in enumerate(table.column("path")) if pair[1].endswith(name))
-        own = [row for row, path in candidates if resolve(locate(base, path)) == target]
-        table = without_rows(table, own)
-        used = {parse_field(text) for text, _, _ in table.groups("schema_id")}
-        manifest.schemas = {key: value for key, value in manifest.schemas.items() if key in used}
-        manifest = manifest._holding(table)
+        # A single run leaves out its own earlier output. The parts did not know of this one.
+        manifest = drop_record_of(manifest, destination.path)
     destination.write_manifest(manifest)

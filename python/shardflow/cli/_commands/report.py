@@ -1,4 +1,4 @@
-"""`shardflow report`."""
+"""`shardflow report`: describes a dataset in one HTML page."""
 
 import os
 import warnings
@@ -10,12 +10,16 @@ from typer import BadParameter, Option
 from shardflow._storage.paths import local_name
 from shardflow._storage.urls import redact_url
 from shardflow.cli._console import warn
-from shardflow.cli._options import Manifest, Output, Relative, open_manifest
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import Manifest, Output, Relative
 from shardflow.cli._output import Destination
-from shardflow.errors import InputError, redact_secrets
+from shardflow.errors import prefix_input_errors, redact_secrets
+from shardflow.manifest.diff import diff_manifests
 from shardflow.models import ShardManifest
-from shardflow.reports.sections import Section, listing
-from shardflow.reports.views import Load, diff_view, manifest_view, plan_view, progress_view
+from shardflow.reports.diff import diff_sections
+from shardflow.reports.plans import saved_plan_sections
+from shardflow.reports.sections import Section, list_section
+from shardflow.reports.summary import summary_sections
 
 
 def command(
@@ -36,77 +40,56 @@ def command(
 
     Example: shardflow report --manifest corpus.json --baseline last-week.json -o report.html
     """
-    from shardflow.reports.page import page
+    from shardflow.reports.page import render_page
 
     if relative and baseline is None:
         raise BadParameter("--relative is for --baseline")
-    # Whoever is sent the page does not see stderr.
-    doubts: list[str] = []
+    # Whoever is sent the page does not see stderr, so the warnings go on the page too.
+    messages: list[str] = []
 
-    def doubt(message: str) -> None:
+    def warn_both(message: str) -> None:
         warn(message)
-        doubts.append(redact_secrets(message))
+        messages.append(redact_secrets(message))
 
-    loaded = open_manifest(manifest, may_be_invalid=True, warn=doubt)
-    old = None if baseline is None else open_manifest(baseline, may_be_invalid=True, warn=doubt)
+    loaded = open_manifest(manifest, may_be_invalid=True, warn=warn_both)
+    old = None if baseline is None else open_manifest(baseline, may_be_invalid=True, warn=warn_both)
     destination = Destination(output)
-    destination.refuse_any_of(filter(None, (manifest, baseline, checkpoint, plan)), "an input")
+    destination.refuse_any_of([manifest, baseline, checkpoint, plan], "an input")
     for each in [loaded] if old is None else [old, loaded]:
         destination.prepare(each._table(), local_name(each.root or ""))
 
-    sections = manifest_view(loaded)
+    sections = summary_sections(loaded)
     if old is not None:
-        sections += _changes(str(baseline), old, loaded, relative)
+        with prefix_input_errors(str(baseline)):
+            sections += diff_sections(diff_manifests(old, loaded, relative=relative))
     if plan is not None:
-        sections += _balance(plan, loaded)
+        sections += _read_plan(plan, loaded)
     if checkpoint is not None:
-        sections += _progress(checkpoint, loaded, doubt)
-    sections[:0] = listing("Warnings", ("Warning",), "l", doubts, lambda d: (d,), is_bad=True)
+        sections += _read_checkpoint(checkpoint, loaded, warn_both)
+    top = list_section("Warnings", ("Warning",), "l", messages, lambda text: (text,), is_bad=True)
     title = os.path.basename(redact_url(manifest))
-    destination.write([page(title, sections, loaded._table())], b"")
+    destination.write([render_page(title, top + sections, loaded._table())], b"")
 
 
-def _changes(
-    baseline: str, old: ShardManifest, manifest: ShardManifest, relative: bool
-) -> list[Section]:
-    from shardflow.manifest import diff_manifests
-
-    try:
-        return diff_view(diff_manifests(old, manifest, relative=relative))
-    except InputError as error:
-        raise InputError(f"{baseline}: {error}") from None
-
-
-def _balance(plan: str, manifest: ShardManifest) -> list[Section]:
+def _read_plan(path: str, manifest: ShardManifest) -> list[Section]:
     from shardflow.planner.files import load_plans
 
-    plans = sorted(load_plans(plan), key=lambda each: each.worker_id)
-    if {each.fingerprint for each in plans} - {None, manifest.fingerprint}:
-        cause = "it is of other shards, or of an index with another --hash"
-        raise InputError(f"{plan}: not a plan for this manifest: {cause}")
-    if any(each.fingerprint is None for each in plans):
-        known = set(zip(*map(manifest._table().column, ("path", "shard_id")), strict=True))
-        for record in (record for each in plans for record in each.records):
-            if (record.path, record.shard_id) not in known:
-                raise InputError(f"{plan}: not a plan for this manifest, which lacks {record.path}")
-    loads = [Load(p.worker_id, len(p.records), p.total_size_bytes, p.total_rows) for p in plans]
-    if len(plans) != plans[0].worker_count:
-        return plan_view(plans[0], loads)
-    planned = {record.path for each in plans for record in each.records}
-    return plan_view(plans[0], loads, left_out=len(manifest._table()) - len(planned))
+    plans = load_plans(path)
+    with prefix_input_errors(path):
+        return saved_plan_sections(plans, manifest)
 
 
-def _progress(
-    checkpoint: str, manifest: ShardManifest, doubt: Callable[[str], None]
+def _read_checkpoint(
+    checkpoint: str, manifest: ShardManifest, on_warning: Callable[[str], None]
 ) -> list[Section]:
     from shardflow.checkpoint.journal import Journal
     from shardflow.checkpoint.progress import JobProgress
-    from shardflow.reports.progress import progress_summary
+    from shardflow.reports.progress import progress_sections, progress_summary
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         progress = JobProgress(Journal(checkpoint).load().marks, manifest)
         progress.warn(checkpoint)
-    for each in caught:
-        doubt(str(each.message))
-    return progress_view(progress_summary(progress, manifest))
+    for warning in caught:
+        on_warning(str(warning.message))
+    return progress_sections(progress_summary(progress, manifest))

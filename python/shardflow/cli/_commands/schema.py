@@ -1,8 +1,8 @@
-"""`shardflow schema`."""
+"""`shardflow schema`: describes the fields of a manifest."""
 
 from shardflow.cli._console import emit
 from shardflow.cli._options import Format
-from shardflow.reports import manifest_schema_json, manifest_schema_markdown
+from shardflow.reports.fields import manifest_schema_json, manifest_schema_markdown
 
 
 def command(output_format: Format = "markdown") -> None:

@@ -1,37 +1,34 @@
-"""`shardflow verify`."""
+"""`shardflow verify`: compares the files with a manifest or a checksum file."""
 
-import math
 import os
-import random
-import re
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 from typer import Option
 
 from shardflow._scan.options import Hash, ScanOptions
-from shardflow._storage.documents import HEAD_BYTES, read_document
-from shardflow._storage.urls import is_url, redact_url
+from shardflow._storage.urls import is_url
 from shardflow._text import count_noun
 from shardflow.cli._console import DRIFT, emit, warn
-from shardflow.cli._options import (
-    Address,
-    Executor,
-    FormatOrTable,
-    Io,
-    IoDepth,
-    Threads,
-    open_base,
-    warn_if_part,
-)
+from shardflow.cli._inputs import open_base, warn_if_part
+from shardflow.cli._options import Address, Executor, FormatOrTable, Io, IoDepth, Threads
 from shardflow.cli._progress import Meter
-from shardflow.errors import InputError
-from shardflow.manifest.base import Base
-from shardflow.manifest.checksums import decode_checksums, looks_like_checksums
-from shardflow.manifest.files import decode_manifest, require_manifest_opening, with_file
-from shardflow.manifest.verify import Verifier
+from shardflow.errors import prefix_input_errors
+from shardflow.manifest.checksums import load_manifest_or_checksums
+from shardflow.manifest.verify import (
+    Sample,
+    Verifier,
+    VerifyOptions,
+    VerifyResult,
+    find_planned_rows,
+)
 from shardflow.models import ShardManifest
-from shardflow.reports.verdict import verdict_json, verdict_markdown
+from shardflow.reports.verification import (
+    verification_json,
+    verification_markdown,
+    verification_sections,
+)
 
 
 def command(
@@ -73,91 +70,57 @@ def command(
         raise typer.BadParameter("must be above 0, and at most 1", param_hint="--sample")
     if seed is not None and sample is None:
         raise typer.BadParameter("--seed picks a sample, so it needs --sample")
-    loaded = _load(manifest, hash)
+    options = VerifyOptions(
+        scan=ScanOptions(
+            threads=threads, io=io, io_depth=io_depth, executor=executor, address=address
+        ),
+        hash=hash,
+        quick=quick,
+        strict=strict,
+        # A worker may have been given only its share, in a folder with other files.
+        find_extra_files=plan is None,
+        sample=None if sample is None else Sample(sample, seed),
+    )
+
+    loaded = load_manifest_or_checksums(manifest, hash)
     warn_if_part(manifest, loaded)
     if loaded._was_edited():
         warn(f"{manifest}: the records do not match the fingerprint, so the file was edited")
-    base = _base(loaded, base_dir)
+    base = open_base(loaded, base_dir)
+    if not (is_url(base.name) or os.path.isdir(base.name)):
+        warn(f"{base.name} is not a folder; say where the data is with --base-dir")
+    if plan is not None:
+        options = replace(options, rows=_read_planned_rows(loaded, plan))
+    with Meter("Verifying") as meter, prefix_input_errors(manifest):
+        result = Verifier(loaded, base, options).run(meter)
 
-    rows = None if plan is None else _rows_in_plan(loaded, plan)
-    if sample is not None:
-        seed = random.randrange(1 << 32) if seed is None else seed
-        among = range(len(loaded._table())) if rows is None else rows
-        count = min(len(among), max(1, math.ceil(round(sample * len(among), 6))))
-        rows = sorted(random.Random(seed).sample(among, count))
-
-    request = ScanOptions(
-        threads=threads, io=io, io_depth=io_depth, executor=executor, address=address
-    )
-    check = Verifier(loaded, base, request, hash, quick, strict)
-    with Meter("Verifying") as meter:
-        try:
-            # A worker may have been given only its share, among other files.
-            verdict = check.run(rows, meter, search=plan is None)
-        except InputError as error:
-            raise InputError(f"{manifest}: {error}") from None
-    if sample is not None:
-        verdict.checked["sample"] = {"fraction": sample, "seed": seed}
-    if output_format == "table":
-        from shardflow.cli._tables import drawn
-        from shardflow.reports.views import verdict_view
-
-        emit(drawn(verdict_view(verdict)))
-    else:
-        emit((verdict_json if output_format == "json" else verdict_markdown)(verdict))
-
+    _print_result(result, output_format)
     if not strict and (damaged := len(loaded._table().having("problem"))):
-        warn(
-            f"the manifest records problems in {count_noun(damaged, 'shard')}; `inspect` lists them"
-        )
-    if unlisted := [finding.path for finding in verdict.findings if not finding.fails]:
-        count_of = count_noun(len(unlisted), "extra or unreadable path")
-        warn(f"{count_of} beside the shards, such as {unlisted[0]}; --strict fails on these")
-    shards, errors = count_noun(verdict.checked["shards"], "shard"), verdict.errors
-    meter.summarise(f"Checked {shards}, {count_noun(len(errors), 'error')}")
+        shards = count_noun(damaged, "shard")
+        warn(f"the manifest records problems in {shards}; `inspect` lists them")
+    if extra := [finding.path for finding in result.findings if not finding.fails]:
+        paths = count_noun(len(extra), "extra or unreadable path")
+        warn(f"{paths} beside the shards, such as {extra[0]}; --strict fails on these")
+    checked, errors = result.checked.shards, len(result.errors)
+    meter.summarise(f"Checked {count_noun(checked, 'shard')}, {count_noun(errors, 'error')}")
     if errors:
         raise typer.Exit(DRIFT)
 
 
-def _load(path: str, hash: Hash | None) -> ShardManifest:
-    def check_opening(head: bytes) -> None:
-        if not looks_like_checksums(head):
-            require_manifest_opening(head)
-
-    def decode(data: bytes) -> ShardManifest:
-        if not looks_like_checksums(data[:HEAD_BYTES]):
-            return decode_manifest(data)
-        # Both digests have 64 digits, so only the name can tell them apart.
-        named = re.findall(
-            r"sha256|b3sum|blake3|\.b3\b", os.path.basename(redact_url(path)).lower()
-        )
-        is_blake3 = hash == "blake3" or (hash is None and named and named[-1] != "sha256")
-        return decode_checksums(data, "blake3" if is_blake3 else "sha256")
-
-    return with_file(read_document(path, decode, check_opening), path)
-
-
-def _base(manifest: ShardManifest, base_dir: str | None) -> Base:
-    base = open_base(manifest, base_dir)
-    if not (is_url(base.name) or os.path.isdir(base.name)):
-        warn(f"{base.name} is not a folder; say where the data is with --base-dir")
-    return base
-
-
-def _rows_in_plan(manifest: ShardManifest, plan: str) -> list[int]:
+def _read_planned_rows(manifest: ShardManifest, path: str) -> list[int]:
     from shardflow.planner.files import load_plans
 
-    table = manifest._table()
-    joined = table.rebased("", os.path.join(manifest.root or "", "")).column("path")
-    # A plan from the library has the paths as they are stored.
-    places = {
-        path: row for paths in (table.column("path"), joined) for row, path in enumerate(paths)
-    }
-    shard_ids = table.column("shard_id")
-    rows = set()
-    for shard in (shard for share in load_plans(plan) for shard in share.records):
-        row = places.get(shard.path)
-        if row is None or shard_ids[row] != shard.shard_id:
-            raise InputError(f"{plan}: not a plan for this manifest, which lacks that {shard.path}")
-        rows.add(row)
-    return sorted(rows)
+    plans = load_plans(path)
+    with prefix_input_errors(path):
+        return find_planned_rows(manifest, (record for plan in plans for record in plan.records))
+
+
+def _print_result(result: VerifyResult, output_format: str) -> None:
+    if output_format == "json":
+        emit(verification_json(result))
+    elif output_format == "markdown":
+        emit(verification_markdown(result))
+    else:
+        from shardflow.cli._tables import draw_sections
+
+        emit(draw_sections(verification_sections(result)))

@@ -1,7 +1,7 @@
-"""What each field of a manifest means."""
+"""Describes each field of a manifest, for the `schema` command."""
 
 from shardflow import _json
-from shardflow._text import markdown_code, markdown_table
+from shardflow._text import markdown_code, markdown_section, markdown_table
 from shardflow.models import SCHEMA_VERSION
 
 _RECORD_FIELDS = {
@@ -46,10 +46,6 @@ def manifest_schema_markdown() -> str:
     lines = ["# ShardFlow Manifest Schema", "", f"Schema version: {markdown_code(SCHEMA_VERSION)}"]
     for title, fields in (("Record", _RECORD_FIELDS), ("Manifest", _MANIFEST_FIELDS)):
         rows = [(markdown_code(name), meaning) for name, meaning in fields.items()]
-        lines += [
-            "",
-            f"## {title} Fields",
-            "",
-            *markdown_table(("Field", "Description"), rows, "ll"),
-        ]
+        table = markdown_table(("Field", "Description"), rows, "ll")
+        lines += markdown_section(f"{title} Fields", table)
     return "\n".join(lines)

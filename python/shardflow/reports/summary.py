@@ -1,0 +1,273 @@
+"""A summary of a manifest, as JSON, Markdown or sections. `inspect` prints it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from shardflow import _json
+from shardflow._text import (
+    count_noun,
+    markdown_code,
+    markdown_section,
+    markdown_table,
+    markdown_text,
+)
+from shardflow._threads import in_background
+from shardflow.models import ShardManifest
+from shardflow.models.table import Table, parse_field
+from shardflow.reports._schema_drift import SchemaUse, find_schema_drift
+from shardflow.reports.sections import (
+    Cell,
+    Section,
+    format_bytes,
+    format_count,
+    format_percent,
+    histogram_section,
+    join_first,
+    key_value_section,
+    list_section,
+    make_bar,
+)
+
+# Markdown is for reading; the JSON has every entry.
+_MAX_MARKDOWN_ITEMS = 100
+_DRIFT_HEADINGS = ("Column", "First shard", "Shards", "Difference")
+
+
+def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
+    """Return totals, formats, problems, empty and identical shards, and schemas with any drift."""
+    shards = manifest._table()
+    wait_for_fingerprint = in_background(shards.fingerprint)
+    totals, duplicates = shards.totals(), _find_duplicates(shards)
+    uses = _find_schema_uses(manifest, shards)
+    damaged = shards.take(shards.having("problem"))
+    problems = zip(damaged.column("problem"), damaged.column("path"), strict=True)
+    return {
+        **({"root": manifest.root} if manifest.root else {}),
+        "schema_version": manifest.schema_version,
+        "shard_count": len(shards),
+        "total_size_bytes": totals["size_bytes"],
+        "total_rows": None if totals["without_rows"] else totals["known_rows"],
+        "known_rows": totals["known_rows"],
+        "uncounted_shards": totals["without_rows"],
+        "media_types": _count_by(shards, "media_type"),
+        "compression": _count_by(shards, "compression"),
+        "problems": [{**parse_field(problem), "path": path} for problem, path in problems],
+        "empty_shards": shards.take(shards.empty()).column("path"),
+        "duplicates": duplicates,
+        "wasted_bytes": sum(group["wasted_bytes"] for group in duplicates),
+        "schemas": {
+            key: {"columns": manifest.schemas[key], "shard_count": count, "path": path}
+            for key, (count, path) in uses.items()
+        },
+        "schema_drift": find_schema_drift(manifest.schemas, uses),
+        "fingerprint": wait_for_fingerprint(),
+    }
+
+
+def _find_schema_uses(manifest: ShardManifest, shards: Table) -> dict[str, SchemaUse]:
+    groups = [(parse_field(text), count, row) for text, count, row in shards.groups("schema_id")]
+    groups = [group for group in groups if group[0] in manifest.schemas]
+    paths = shards.take([row for _, _, row in groups]).column("path")
+    pairs = zip(groups, paths, strict=True)
+    return {schema_id: SchemaUse(count, path) for (schema_id, count, _), path in pairs}
+
+
+def _count_by(shards: Table, key: str) -> dict[str, int]:
+    return dict(sorted((parse_field(text), count) for text, count, _ in shards.groups(key) if text))
+
+
+def _find_duplicates(shards: Table) -> list[dict[str, Any]]:
+    """Return the groups of identical shards that are not empty, the most wasteful first."""
+    groups = shards.identical()
+    paths = iter(shards.take([row for rows in groups for row in rows]).column("path"))
+    firsts = shards.take([rows[0] for rows in groups])
+    columns = (firsts.column(key) for key in ("sha256", "blake3", "size_bytes"))
+    described: list[dict[str, Any]] = [
+        {
+            **({"blake3": blake3} if sha256 is None else {"sha256": sha256}),
+            "size_bytes": size,
+            "paths": [next(paths) for _ in rows],
+            "wasted_bytes": size * (len(rows) - 1),
+        }
+        for rows, sha256, blake3, size in zip(groups, *columns, strict=True)
+    ]
+    return sorted(described, key=lambda group: -group["wasted_bytes"])
+
+
+def manifest_summary_json(manifest: ShardManifest) -> str:
+    return _json.dumps(manifest_summary(manifest))
+
+
+def manifest_summary_markdown(manifest: ShardManifest) -> str:
+    summary = manifest_summary(manifest)
+    metrics = [
+        ("Schema version", markdown_text(summary["schema_version"])),
+        ("Shards", summary["shard_count"]),
+        ("Total bytes", summary["total_size_bytes"]),
+        ("Total rows", summary["total_rows"]),
+        ("Known rows", summary["known_rows"]),
+        ("Shards with no row count", summary["uncounted_shards"]),
+        ("Bytes wasted on identical shards", summary["wasted_bytes"]),
+        ("Fingerprint", markdown_code(summary["fingerprint"])),
+        *([("Root", markdown_code(manifest.root))] if manifest.root else []),
+    ]
+    problems = [
+        (markdown_code(p["path"]), markdown_text(p["kind"]), markdown_text(p["detail"]))
+        for p in summary["problems"]
+    ]
+    empty = [(markdown_code(path),) for path in summary["empty_shards"]]
+    duplicates = [(_join_as_code(g["paths"]), g["wasted_bytes"]) for g in summary["duplicates"]]
+    schemas = [
+        (
+            markdown_code(schema["path"]),
+            schema["shard_count"],
+            _join_as_code([f"{c['name']}: {c['type']}" for c in schema["columns"]]),
+        )
+        for schema in summary["schemas"].values()
+    ]
+    drift = [
+        (
+            markdown_code(entry["column"]),
+            markdown_code(entry["path"]),
+            entry["shard_count"],
+            _describe_drift(entry, markdown_code),
+        )
+        for entry in summary["schema_drift"]
+    ]
+    media_types, codecs = (
+        [(markdown_text(name), count) for name, count in summary[key].items()]
+        for key in ("media_types", "compression")
+    )
+    lines = [
+        "# ShardFlow Manifest Summary",
+        "",
+        *markdown_table(("Metric", "Value"), metrics, "lr"),
+        *_markdown_list("Media Types", ("Media type", "Shards"), "lr", media_types, always=True),
+        *_markdown_list("Compression", ("Compression", "Shards"), "lr", codecs),
+        *_markdown_list("Problems", ("Path", "Kind", "Detail"), "lll", problems),
+        *_markdown_list("Empty Shards", ("Path",), "l", empty),
+        *_markdown_list("Identical Shards", ("Paths", "Wasted bytes"), "lr", duplicates),
+        *_markdown_list("Schemas", ("First shard", "Shards", "Columns"), "lrl", schemas),
+        *_markdown_list("Schema Drift", _DRIFT_HEADINGS, "llrl", drift),
+    ]
+    return "\n".join(lines)
+
+
+def _markdown_list(
+    title: str,
+    headings: Sequence[str],
+    align: str,
+    rows: Sequence[Sequence[object]],
+    *,
+    always: bool = False,
+) -> list[str]:
+    """Return a section with the first rows. Unless `always`, it is left out if there are none."""
+    if not (rows or always):
+        return []
+    body = markdown_table(headings, rows[:_MAX_MARKDOWN_ITEMS], align)
+    if len(rows) > _MAX_MARKDOWN_ITEMS:
+        body += ["", f"The JSON format lists {len(rows) - _MAX_MARKDOWN_ITEMS:,} more."]
+    return markdown_section(title, body)
+
+
+def _join_as_code(items: list[str]) -> str:
+    left_out = len(items) - _MAX_MARKDOWN_ITEMS
+    others = f" and {count_noun(left_out, 'other')}" if left_out > 0 else ""
+    return ", ".join(map(markdown_code, items[:_MAX_MARKDOWN_ITEMS])) + others
+
+
+def _describe_drift(entry: dict[str, Any], quote: Callable[[str], str]) -> str:
+    other = quote(entry["other_path"])
+    if entry["kind"] == "type":
+        return f"{quote(entry['type'])}, but {quote(entry['other_type'])} in {other}"
+    if entry["kind"] == "missing":
+        return f"missing, but in {other}"
+    return f"not where it is in {other}"
+
+
+def summary_sections(manifest: ShardManifest) -> list[Section]:
+    summary, shards = manifest_summary(manifest), manifest._table()
+    rows = format_count(summary["known_rows"])
+    if uncounted := summary["uncounted_shards"]:
+        rows += f", and {count_noun(uncounted, 'shard')} with no count"
+    part = manifest.part
+    totals = {
+        "Root": manifest.root or None,
+        "Only part": f"{part['index']}/{part['count']}" if part else None,
+        "Shards": format_count(summary["shard_count"]),
+        "Size": format_bytes(summary["total_size_bytes"]),
+        "Rows": rows,
+        "Problems": format_count(len(summary["problems"])),
+        "Formats": _join_counts(summary["media_types"]),
+        "Compression": _join_counts(summary["compression"]),
+        "Duplicated": format_bytes(summary["wasted_bytes"]) if summary["duplicates"] else None,
+        "Fingerprint": summary["fingerprint"],
+    }
+    return [
+        key_value_section("Totals", totals),
+        *histogram_section("Shard sizes", shards.column("size_bytes"), format_bytes),
+        *histogram_section("Rows in a shard", shards.column("row_count"), format_count),
+        *_folder_section(shards),
+        *_fault_sections(summary),
+    ]
+
+
+def _fault_sections(summary: dict[str, Any]) -> list[Section]:
+    return [
+        *list_section(
+            "Problems",
+            ("Path", "Kind", "Detail"),
+            "lll",
+            summary["problems"],
+            lambda each: (each["path"], each["kind"], each["detail"]),
+            is_bad=True,
+        ),
+        *list_section(
+            "Schema drift",
+            _DRIFT_HEADINGS,
+            "llrl",
+            summary["schema_drift"],
+            lambda e: (
+                e["column"],
+                e["path"],
+                format_count(e["shard_count"]),
+                _describe_drift(e, str),
+            ),
+            is_bad=True,
+        ),
+        *list_section(
+            "Identical shards",
+            ("Paths", "Wasted"),
+            "lr",
+            summary["duplicates"],
+            lambda group: (join_first(group["paths"]), format_bytes(group["wasted_bytes"])),
+        ),
+        *list_section(
+            "Empty shards", ("Path",), "l", summary["empty_shards"], lambda path: (path,)
+        ),
+    ]
+
+
+def _join_counts(counts: dict[str, int]) -> str | None:
+    commonest = sorted(counts, key=lambda name: -counts[name])
+    return join_first([f"{name} ({counts[name]:,})" for name in commonest]) or None
+
+
+def _folder_section(shards: Table) -> list[Section]:
+    """List the largest folders, counting only the files that lie directly in each."""
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for path, size_bytes in zip(shards.column("path"), shards.column("size_bytes"), strict=True):
+        folder = path[: path.rfind("/") + 1]
+        counts[folder] += 1
+        sizes[folder] += size_bytes or 0
+    largest, total = [folder for folder, _ in sizes.most_common()], sizes.total()
+
+    def cells(folder: str) -> tuple[Cell, ...]:
+        size = sizes[folder]
+        share, bar = format_percent(size, total), make_bar(size, sizes[largest[0]])
+        return folder or "./", format_count(counts[folder]), format_bytes(size), share, bar
+
+    headings = ("Folder", "Shards", "Size", "Share", "")
+    return list_section("Folders by size", headings, "lrrrl", largest, cells)

@@ -1,0 +1,89 @@
+"""A user's error is one line, and a bug keeps its traceback."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+from support import python, write
+
+SIGNED_URL = "https://user:hunter2@127.0.0.1/a.jsonl?signature=hunter2"
+
+
+@pytest.fixture
+def manifest(cli):
+    write("data/a.jsonl")
+    cli("index", "data", "-o", "m.json")
+    return json.loads(Path("m.json").read_text())
+
+
+def fail_renames(monkeypatch, error):
+    def replace(*_, **__):
+        raise error
+
+    monkeypatch.setattr(os, "replace", replace)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["inspect", "--manifest", "absent.json"], "absent.json: No such file"),
+        (["inspect", "--manifest", "data"], "data: Is a directory"),
+        (["inspect", "--manifest", "data/a.jsonl"], "data/a.jsonl: "),
+        (["index", "absent"], "cannot read absent"),
+        (["index", "data", "-o", "data/a.jsonl"], "refusing to overwrite data/a.jsonl"),
+        (["index", "data", "--trust-store"], "only a store reports digests"),
+        (["export", "--manifest", "m.json", "--format", "b3sum"], "m.json: the manifest has no"),
+    ],
+)
+def test_a_users_error_is_one_line(arguments, words, cli, manifest):
+    cli(*arguments, code=1).assert_refused(words)
+
+
+def test_each_unreadable_input_has_its_own_line(cli):
+    lines = cli("index", "one", "two", code=1).err.splitlines()
+    assert [line.rpartition(": ")[0] for line in lines] == [
+        "error: cannot read one",
+        "error: cannot read two",
+    ]
+
+
+def test_an_unknown_kernel_is_a_users_error(cli, manifest, monkeypatch):
+    monkeypatch.setenv("SHARDFLOW_KERNEL", "quantum")
+    cli("index", "data", code=1).assert_refused("quantum")
+
+
+@pytest.mark.parametrize("root", ["a\0b", "a\ud800b"], ids=["NUL", "surrogate"])
+def test_a_root_that_no_folder_can_have_is_a_users_error(root, cli, manifest):
+    write("m.json", json.dumps(manifest | {"root": root}))
+    outcome = cli("verify", "--manifest", "m.json", code=1)
+    assert outcome.err.splitlines()[-1].startswith("error: ")
+
+
+def test_running_out_of_memory_is_one_line(cli, manifest, monkeypatch):
+    fail_renames(monkeypatch, MemoryError())
+    cli("merge", "m.json", "-o", "copy.json", code=1).assert_refused("out of memory")
+
+
+@pytest.mark.parametrize("kind", [ValueError, KeyError, TypeError, RuntimeError])
+def test_run_raises_a_bug(kind, cli, manifest, monkeypatch):
+    fail_renames(monkeypatch, kind("a bug"))
+    with pytest.raises(kind, match="a bug"):
+        cli("merge", "m.json", "-o", "copy.json")
+
+
+def test_the_program_prints_a_bugs_traceback_without_secrets(manifest):
+    script = """
+        import os, sys, shardflow.cli
+
+        def broken_replace(*_, **__):
+            raise ValueError(f"a bug at {url}")
+
+        os.replace, url = broken_replace, sys.argv.pop()
+        shardflow.cli.main()
+    """
+    done = python(script, "merge", "m.json", "-o", "copy.json", SIGNED_URL)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("Traceback (most recent call last):\n")
+    assert "in broken_replace" in done.stderr
+    assert done.stderr.endswith("ValueError: a bug at https://127.0.0.1/a.jsonl\n")
