@@ -13,7 +13,8 @@ import pytest
 from support import COMMAND, DATA, output_of, sparse, with_our_programs, write
 
 import shardflow
-from shardflow_native import _native, kernels
+from shardflow import _native
+from shardflow_native import kernels
 
 MANIFEST = DATA / "golden/manifest.json"
 

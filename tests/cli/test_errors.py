@@ -2,10 +2,11 @@
 
 import json
 import os
+import subprocess
 from pathlib import Path
 
 import pytest
-from support import python, write
+from support import COMMAND, python, write
 
 SIGNED_URL = "https://user:hunter2@127.0.0.1/a.jsonl?signature=hunter2"
 
@@ -87,3 +88,37 @@ def test_the_program_prints_a_bugs_traceback_without_secrets(manifest):
     assert done.stderr.startswith("Traceback (most recent call last):\n")
     assert "in broken_replace" in done.stderr
     assert done.stderr.endswith("ValueError: a bug at https://127.0.0.1/a.jsonl\n")
+
+
+@pytest.mark.parametrize(
+    ("fault", "is_bug"),
+    [
+        ("raise KeyError('a bug')", True),
+        ("raise OSError(28, 'Full')", False),
+        ("os._exit(9)", False),
+    ],
+)
+def test_only_a_bug_in_a_worker_gives_a_traceback(fault, is_bug, manifest):
+    # Every process imports this as it starts, so no worker can put its output in place.
+    hook = f"""
+import os, sys
+
+def broken_rename(event, arguments):
+    if event in ("os.rename", "os.link") and str(arguments[1]).endswith("out/0.jsonl"):
+        {fault}
+
+sys.addaudithook(broken_rename)
+"""
+    hooks = write("hooks/sitecustomize.py", hook).parent.resolve()
+    done = subprocess.run(
+        [*COMMAND, "convert", "data/*", "out/{shard}.jsonl", "--workers", "2"],
+        env=os.environ | {"PYTHONPATH": str(hooks)},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    if is_bug:
+        assert "in broken_rename" in done.stderr
+    else:
+        (line,) = done.stderr.splitlines()
+        assert line.startswith("error: shard 0 of 1")

@@ -7,7 +7,7 @@ traceback. Neither shows the secrets in a URL.
 from collections.abc import Callable
 
 from shardflow.cli._console import FAILED, error, say
-from shardflow.errors import ShardflowError, UnreadableError
+from shardflow.errors import ShardError, ShardflowError, UnreadableError
 
 # Python and the extension have only a plain `ValueError` for a path with a NUL in it, which a
 # manifest may hold, and for an unknown kernel. Their messages contain these words.
@@ -38,8 +38,11 @@ def report_bug(bug: Exception) -> int:
     return FAILED
 
 
-def _describe_user_error(failure: Exception) -> list[str]:
+def _describe_user_error(failure: BaseException) -> list[str]:
     """Return the lines that explain a failure, or none if it is a bug."""
+    if isinstance(failure, ShardError) and failure.__cause__ is not None:
+        # No command runs a user's code, so what a worker raised is judged like any other failure.
+        return [str(failure)] if _describe_user_error(failure.__cause__) else []
     if isinstance(failure, UnreadableError):
         return [f"cannot read {path}: {cause}" for path, cause in failure.failures]
     # A `UnicodeError` comes from a name that the file system or the output cannot encode.

@@ -11,8 +11,9 @@ from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Marks
 from shardflow.checkpoint.progress import JobProgress
 from shardflow.cli._console import DRIFT, emit, warn
-from shardflow.cli._options import FormatOrTable, Manifest, open_manifest
-from shardflow.reports.progress import progress_markdown, progress_summary
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import FormatOrTable, Manifest
+from shardflow.reports.progress import progress_markdown, progress_sections, progress_summary
 
 
 def command(
@@ -60,10 +61,9 @@ def command(
     progress.warn(checkpoint)
     summary = progress_summary(progress, loaded)
     if output_format == "table":
-        from shardflow.cli._tables import drawn
-        from shardflow.reports.views import progress_view
+        from shardflow.cli._tables import draw_sections
 
-        emit(drawn(progress_view(summary)))
+        emit(draw_sections(progress_sections(summary)))
     else:
         emit(_json.dumps(summary) if output_format == "json" else progress_markdown(summary))
     if exit_code and summary["remaining"]:

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from shardflow._text import CONTROLS
 from shardflow.cli._console import emit_pieces, warn
-from shardflow.cli._options import open_base, open_manifest
+from shardflow.cli._inputs import open_base, open_manifest
 from shardflow.errors import FormatError, InputError
 from shardflow.models.record import is_shard
 from shardflow.models.table import record_batches

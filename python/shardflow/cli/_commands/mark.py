@@ -10,8 +10,8 @@ from shardflow._storage.paths import stored_name
 from shardflow.checkpoint.catalog import Catalog, RowRange, refuse_shard, with_outcome
 from shardflow.checkpoint.journal import Journal
 from shardflow.checkpoint.marks import Mark
-from shardflow.cli._file_list import read_names
-from shardflow.cli._options import Manifest, open_manifest
+from shardflow.cli._inputs import open_manifest, read_names
+from shardflow.cli._options import Manifest
 from shardflow.errors import InputError
 
 

@@ -14,7 +14,8 @@ from shardflow._storage.urls import is_web
 from shardflow._text import count_noun, printable
 from shardflow._threads import in_background
 from shardflow.cli._console import encoded, say
-from shardflow.cli._options import Manifest, Output, open_manifest
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import Manifest, Output
 from shardflow.cli._output import Destination
 from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
@@ -125,8 +126,8 @@ def command(
 
 
 def _table(shares: list[Assignment], manifest: ShardManifest, *, for_stdout: bool) -> str:
-    from shardflow.cli._tables import drawn
-    from shardflow.reports.views import Load, plan_view, reading_order_view
+    from shardflow.cli._tables import draw_sections
+    from shardflow.reports.plans import Load, plan_sections, reading_order_sections
 
     def load(share: Assignment) -> Load:
         plan = share.describe(manifest._table())
@@ -134,10 +135,10 @@ def _table(shares: list[Assignment], manifest: ShardManifest, *, for_stdout: boo
             *(plan[k] for k in ("worker_id", "shard_count", "total_size_bytes", "total_rows"))
         )
 
-    sections = plan_view(shares[0].header, list(map(load, shares)))
+    sections = plan_sections(shares[0].header, list(map(load, shares)))
     if len(shares) == 1:
-        sections += reading_order_view(shares[0].to_plan(manifest))
-    return drawn(sections, for_stdout=for_stdout)
+        sections += reading_order_sections(shares[0].to_plan(manifest))
+    return draw_sections(sections, for_stdout=for_stdout)
 
 
 def _described(shares: list[Assignment], shards: Table) -> dict[str, object]:
