@@ -16,7 +16,7 @@ from typing import Any
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
-from shardflow.errors import InputError, ShardflowWarning
+from shardflow.errors import ShardflowWarning
 
 # Bounds the warnings that one task sends to the driver.
 _MAX_WARNINGS = 20

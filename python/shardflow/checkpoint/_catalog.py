@@ -31,9 +31,9 @@ class Catalog:
         self._absolute_roots = {os.path.join(absolute, ""), os.path.join(resolved, "")}
         if names is not None:
             paths = [path for name in names for some in self._candidates(name) for path in some]
-            named = table.take(table.among("path", paths))
+            named = table.take(table.find_rows("path", paths))
             shard_ids = [*map(_normalize_id, names), *named.column("shard_id")]
-            table = table.take(table.among("shard_id", shard_ids))
+            table = table.take(table.find_rows("shard_id", shard_ids))
         self._paths: list[str] = table.column("path")
         self._row_counts: list[int | None] = table.column("row_count")
         digests = zip(table.column("sha256"), table.column("blake3"), strict=True)

@@ -63,7 +63,10 @@ class ObjectLogStore(LogStore):
         """Do nothing. An upload cannot be cancelled, so the compactor checks again after it."""
 
     def claim(self, generation: str) -> str | None:
-        with contextlib.suppress(FileExistsError), self._store.draft(self.locate(CLAIM)) as file:
+        with (
+            contextlib.suppress(FileExistsError),
+            self._store.open_atomic(self.locate(CLAIM)) as file,
+        ):
             file.write(generation.encode())
             file.commit(if_absent=True)
         return self.claimed()

@@ -131,7 +131,7 @@ class JobProgress:
         """Warn of assumed roots, of shards that have changed, and of marks for unknown shards."""
         self.warn_of_assumed_roots(name)
         candidates = [(mark, self._stored_paths(mark)) for mark in self._unmatched]
-        indices = self._table.among("path", [path for _, paths in candidates for path in paths])
+        indices = self._table.find_rows("path", [path for _, paths in candidates for path in paths])
         index_of = dict(zip(self._table.take(indices).column("path"), indices, strict=True))
         changed, unknown, may_have_moved = set(), set(self._unknown_ids), False
         for mark, paths in candidates:
@@ -156,7 +156,7 @@ class JobProgress:
             warnings.warn(message, ShardflowWarning, stacklevel=3)
 
     def _find_shards(self, shard_ids: set[str]) -> dict[str, list[_ListedShard]]:
-        indices = self._table.among("shard_id", list(shard_ids))
+        indices = self._table.find_rows("shard_id", list(shard_ids))
         columns = map(self._table.take(indices).column, ("path", "sha256", "blake3", "row_count"))
         found: dict[str, list[_ListedShard]] = {}
         for index, path, sha256, blake3, count in zip(indices, *columns, strict=True):

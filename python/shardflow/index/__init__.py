@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from shardflow._scan.arguments import add_arguments
 from shardflow._scan.inputs import Inputs
 from shardflow._scan.options import ExecutorName, Hash, IoMode, ProgressCallback, ScanOptions
 from shardflow._scan.selection import Filters
@@ -90,7 +91,7 @@ def build_manifest(
     with using_options(storage_options):
         inputs = Inputs()
         given = [paths] if isinstance(paths, str | os.PathLike) else paths
-        inputs.add_arguments(os.fspath(path) for path in given)
+        add_arguments(inputs, (os.fspath(path) for path in given))
         indexer = Indexer(inputs, options, messages.append)
         manifest = indexer.scan(indexer.find(), progress).manifest
     if not len(indexer.all_files):

@@ -40,8 +40,8 @@ def align_paths(old: ShardManifest, new: ShardManifest) -> tuple[ShardManifest, 
         old_folder += stored_name(new_real.removeprefix(old_real))
     elif is_within(old_real, new_real):
         inside = new_folder + stored_name(old_real.removeprefix(new_real))
-        return old._holding(old._table(whole=True).rebased(old_folder, inside)), new
-    return old, new._holding(new._table(whole=True).rebased(new_folder, old_folder))
+        return old._with_table(old._table(whole=True).rebased(old_folder, inside)), new
+    return old, new._with_table(new._table(whole=True).rebased(new_folder, old_folder))
 
 
 def _real_folder(manifest: ShardManifest, stored_folder: str) -> str:

@@ -4,8 +4,9 @@ import os
 from dataclasses import replace
 from typing import NamedTuple
 
+from shardflow._scan.arguments import add_arguments, add_paths
 from shardflow._scan.inputs import Inputs
-from shardflow._scan.options import ScanOptions
+from shardflow._scan.options import FileSet, ScanOptions
 from shardflow._scan.patterns import escape_glob
 from shardflow._scan.scan import MISSING_ERRNOS, stat_files, without_rows
 from shardflow._scan.selection import Filters, decode_selection
@@ -51,7 +52,7 @@ def inherit_options(manifest: ShardManifest, options: IndexOptions) -> IndexOpti
 def recover_run(manifest: ShardManifest, base: Base, options: IndexOptions) -> RecordedRun:
     """Return the run that indexes the manifest's own inputs again, where they lie below `base`."""
     inputs = _recover_inputs(manifest, base)
-    expected = manifest._holding(manifest._table(whole=True).rebased(base.prefix, ""))
+    expected = manifest._with_table(manifest._table(whole=True).rebased(base.prefix, ""))
     expected.root = stored_name(base.name)
     if base.prefix:
         expected.selection = None  # its folders still begin with the prefix
@@ -62,7 +63,7 @@ def _recover_inputs(manifest: ShardManifest, base: Base) -> Inputs:
     if manifest.part:
         raise InputError(f"{manifest._file}: it is only a part; `merge` the parts first")
     table, (searches, _) = manifest._table(), decode_selection(manifest.selection)
-    unusual = table.take(table.unusual_paths()).column("path")
+    unusual = table.take(table.rows_with_unsafe_paths()).column("path")
     for path in [*unusual, *(folder for folder, _ in searches)]:
         if refusal := base.refusal(os.path.join(path, "") if path else path):
             raise FormatError(f"{manifest._file}: {refusal}")
@@ -71,20 +72,22 @@ def _recover_inputs(manifest: ShardManifest, base: Base) -> Inputs:
     for folder, patterns in searches:
         start = base.locate(os.path.join(folder, "")) or os.curdir
         if patterns:
-            inputs.add_arguments(os.path.join(escape_glob(start), local_name(p)) for p in patterns)
+            add_arguments(
+                inputs, (os.path.join(escape_glob(start), local_name(p)) for p in patterns)
+            )
         else:
-            inputs.add_paths([start])
+            add_paths(inputs, [start])
     # Files that were named one by one are not in the selection, so the records stand for them.
     folders = tuple(os.path.join(folder, "") for folder, patterns in searches if not patterns)
     rows = [row for row, path in enumerate(table.column("path")) if not path.startswith(folders)]
     if rows:
-        inputs.add_paths(_existing_paths(table.take(rows), base))
+        add_paths(inputs, _existing_paths(table.take(rows), base))
     return inputs
 
 
 def _existing_paths(records: Table, base: Base) -> list[str]:
     """Locate these records' files. One that is gone is left out, to show up as removed."""
     files, folder = records.rebased(base.prefix, ""), base.folder or ""
-    found = stat_files(files, folder, ScanOptions(), objects=base.new_listing())
+    found = stat_files(FileSet(files, folder, base.new_listing()), ScanOptions())
     gone = [row for row, number, _ in found.failures if number in MISSING_ERRNOS]
     return [locate(folder, path) for path in without_rows(files, gone).column("path")]

@@ -10,7 +10,7 @@ from shardflow import _json
 from shardflow._scan.cache import cache_folder, cache_settings
 from shardflow._scan.finding import find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
-from shardflow._scan.options import Excluded, ProgressCallback, ScanOptions
+from shardflow._scan.options import Excluded, FileSet, ProgressCallback, ScanOptions
 from shardflow._scan.roots import absolute_path, default_root
 from shardflow._scan.scan import ScanOutcome, scan_files, stat_files, without_rows
 from shardflow._scan.selection import Filters, Reasons, encode_selection
@@ -103,7 +103,7 @@ class Indexer:
         # A run that will fail anyway checks every file too, so that its error lists them all.
         precheck = unreadable or (len(files) <= _MAX_PRECHECKED_FILES and not options.update)
         if precheck and not (options.skip_unreadable or self._inputs.objects):
-            opened = stat_files(files, self.base, options.scan, opening=True)
+            opened = stat_files(FileSet(files, self.base), options.scan, try_open=True)
             unreadable += opened.unreadable(self.base)
         self._fail_or_skip(unreadable)
         return files
@@ -124,16 +124,10 @@ class Indexer:
         options = self._options
         job = [self._template.selection, self._inputs.files, options.scan.hash, options.part]
         cache = cache_settings(files, self.base, job, options.update) if options.cache else None
-        outcome = scan_files(
-            files,
-            self.base,
-            options.scan,
-            progress,
-            cache=cache,
-            excluded=excluded,
-            listed=True,
-            objects=self._inputs.objects,
+        listed = FileSet(
+            files, self.base, self._inputs.objects, just_listed=True, excluded=excluded
         )
+        outcome = scan_files(listed, options.scan, progress, cache)
         self._fail_or_skip(outcome.unreadable(self.base))
         table = without_rows(outcome.table, [row for row, _, _ in outcome.failures])
         self._warn_about_scan(table, outcome)
@@ -141,9 +135,9 @@ class Indexer:
         old = previous() if previous else None
         if old is not None:
             table = self._inherit_metadata(old, table)
-        table = table.mapped("metadata", functools.partial(_add_metadata, options.metadata))
+        table = table.map_field("metadata", functools.partial(_add_metadata, options.metadata))
         self._template.schema_version, self._template.schemas = version_for(table), outcome.schemas
-        manifest = self._template._holding(table)
+        manifest = self._template._with_table(table)
 
         changes = Changes([], []) if old is None else find_changes(old, manifest)
         if options.part is not None:
@@ -193,7 +187,7 @@ class Indexer:
             cwd = stored_name(os.getcwd())
             old = old.rebased("", os.path.join(previous.root or cwd, ""))
             prefix = os.path.join(self._template.root or cwd, "")
-        table = table.rebased("", prefix).adopting("metadata", old)
+        table = table.rebased("", prefix).with_field_from("metadata", old)
         self._report_lost_metadata(old.take(old.compare(table, [])[0]))
         return table.rebased(prefix, "")
 
@@ -224,7 +218,7 @@ class Indexer:
 
 def describe_problems(table: Table) -> list[str]:
     """Return a line for each record that has a problem."""
-    damaged = to_records(table.take(table.having("problem")))
+    damaged = to_records(table.take(table.rows_with_field("problem")))
     return [f"{r.path}: {r.problem['kind']}: {r.problem['detail']}" for r in damaged if r.problem]
 
 
@@ -232,7 +226,7 @@ def _resolve_root(inputs: Inputs, options: IndexOptions) -> str | None:
     """Return the absolute root. Inputs in a store always have one, pinned to their revision."""
     root = None if options.root is None else absolute_path(options.root)
     if inputs.objects is not None:
-        bucket = next(iter(inputs.tops.values()))
+        bucket = next(iter(inputs.pinned_buckets.values()))
         return inputs.pinned(root or default_root(inputs.anchors()) or redact_url(bucket))
     if options.scan.trust_store:
         raise InputError("only a store reports digests, and these inputs are not URLs")

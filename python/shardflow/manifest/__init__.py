@@ -7,7 +7,7 @@ from shardflow.models import ShardManifest, ShardRecord
 
 if TYPE_CHECKING:
     from shardflow._storage.paths import StrPath
-    from shardflow.checkpoint.marks import Marked
+    from shardflow.checkpoint import Checkpoint
     from shardflow.manifest.diff import diff_manifests
     from shardflow.manifest.files import load_manifest, save_manifest
     from shardflow.manifest.merge import merge_manifests
@@ -27,12 +27,14 @@ __all__ = [
 ]
 
 
-def remaining_records(manifest: ShardManifest, checkpoint: "Marked | StrPath") -> list[ShardRecord]:
+def remaining_records(
+    manifest: ShardManifest, checkpoint: "Checkpoint | StrPath"
+) -> list[ShardRecord]:
     """Return the records that are not yet done, in manifest order.
 
     `checkpoint` is a `Checkpoint` or its path. A shard with only some rows marked is not done.
     """
-    from shardflow.checkpoint.journal import read_marks
+    from shardflow.checkpoint.operations import read_marks
     from shardflow.checkpoint.progress import JobProgress
 
     name, marks = read_marks(checkpoint)

@@ -183,7 +183,7 @@ class _CopyFinder:
         is_remote = is_url(base.folder or "")
         count = len(self._table)
         sample_size = _SAMPLE_SIZE_IN_STORE if is_remote else _SAMPLE_SIZE_ON_DISK
-        sample = self._manifest._at(range(0, count, math.ceil(count / sample_size)))
+        sample = self._manifest._records_at(range(0, count, math.ceil(count / sample_size)))
         shards = [record for record in sample if is_shard(record)]
         paths = [r.path for r in shards or sample if not Base(None).refusal(r.path)]
         try:
@@ -197,8 +197,8 @@ class _CopyFinder:
                     present += [folder + stored_name(name) for name in names]
         except (OSError, ShardflowError):
             return if_unknown
-        rows = self._table.among("path", present)[:sample_size]
-        return any(is_shard(record) or not shards for record in self._manifest._at(rows))
+        rows = self._table.find_rows("path", present)[:sample_size]
+        return any(is_shard(record) or not shards for record in self._manifest._records_at(rows))
 
     def _ambiguity_error(self, first: Base, second: Base) -> InputError:
         one, other = self._as_base_dir(first), self._as_base_dir(second)

@@ -87,12 +87,14 @@ class _Side(NamedTuple):
     table: Table
 
     def dicts(self, rows: Sequence[int]) -> list[dict[str, Any]]:
-        pairs = zip(self.manifest._at(rows), self.table.take(rows).column("path"), strict=True)
+        pairs = zip(
+            self.manifest._records_at(rows), self.table.take(rows).column("path"), strict=True
+        )
         return [{**record.to_dict(), "path": path} for record, path in pairs]
 
     def table_or_dicts(self, rows: Sequence[int]) -> Table | list[dict[str, Any]]:
         """A table that was made from Python records lacks their metadata, so those give dicts."""
-        return self.dicts(rows) if self.manifest._unopened() is None else self.table.take(rows)
+        return self.dicts(rows) if self.manifest._lazy_table() is None else self.table.take(rows)
 
     def files(self, rows: Sequence[int], digest: str) -> _Files:
         table = self.table.take(rows)
@@ -101,7 +103,7 @@ class _Side(NamedTuple):
 
 def _prepare_side(manifest: ShardManifest, role: str, relative: bool) -> _Side:
     table = manifest._table()
-    if table.irregular() and len(table.sorted_unique()) < len(table):
+    if table.suspect_rows() and len(table.sorted_unique()) < len(table):
         manifest = _drop_repeated_paths(manifest, role)
         table = manifest._table()
     if relative:

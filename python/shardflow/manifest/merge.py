@@ -49,13 +49,13 @@ def merge_named(named: list[tuple[str, ShardManifest]]) -> ShardManifest:
         ((path, _),) = Counter(joined.column("path")).most_common(1)
         raise InputError(f"{path} is in more than one part")
     template = replace(
-        first._holding(table.take([])),
+        first._with_table(table.take([])),
         schema_version=version_for(table),
         schemas={key: value for _, part in named for key, value in part.schemas.items()},
         part=None,
         _file=None,
     )
-    return template._holding(table)
+    return template._with_table(table)
 
 
 def drop_record_of(manifest: ShardManifest, file: str) -> ShardManifest:
@@ -71,7 +71,7 @@ def drop_record_of(manifest: ShardManifest, file: str) -> ShardManifest:
     ]
     table = without_rows(table, rows)
     used = {parse_field(text) for text, _, _ in table.groups("schema_id")}
-    result = manifest._holding(table)
+    result = manifest._with_table(table)
     result.schemas = {key: columns for key, columns in manifest.schemas.items() if key in used}
     return result
 

@@ -27,7 +27,7 @@ def find_faults(manifest: ShardManifest) -> Iterator[ManifestFault]:
         yield ManifestFault(None, f"Unsupported schema version: {manifest.schema_version}")
     seen = set()
     # Rust picks out the few records that may be wrong, so the rest need no Python objects.
-    for record in manifest._at(manifest._table().irregular()):
+    for record in manifest._records_at(manifest._table().suspect_rows()):
         path = record.path
         if path in seen:
             yield ManifestFault(path, f"Duplicate shard path: {path}")

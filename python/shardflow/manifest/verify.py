@@ -8,9 +8,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from shardflow._scan.options import ExecutorName, Hash, IoMode, ProgressCallback, ScanOptions
+from shardflow._scan.options import (
+    ExecutorName,
+    FileSet,
+    Hash,
+    IoMode,
+    ProgressCallback,
+    ScanOptions,
+)
 from shardflow._scan.scan import MISSING_ERRNOS, ScanOutcome, scan_files, stat_files, without_rows
-from shardflow._scan.selection import decode_selection
+from shardflow._scan.selection import Search, decode_selection
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath, locate
 from shardflow._storage.urls import is_url, redact_url
@@ -165,7 +172,7 @@ class Verifier:
             digests += ["sha256", "blake3"] if scan.hash == "both" else [scan.hash]
         keys = ["size_bytes", *digests, *(["row_count"] if scan.rows else [])]
 
-        faults = find_faults(self.manifest._holding(all_records))
+        faults = find_faults(self.manifest._with_table(all_records))
         findings = [Finding(fault.path, "invalid", fault.message) for fault in faults]
         if is_url(shared := all_records.common_folder()):
             raise InputError(f"{redact_url(shared)}: a URL belongs in the root, not in the paths")
@@ -227,7 +234,7 @@ class Verifier:
 
     def _refuse_unsafe_paths(self, table: Table) -> dict[int, Finding]:
         """Return a finding, by row, for each path that must not be opened."""
-        rows = table.unusual_paths()
+        rows = table.rows_with_unsafe_paths()
         return {
             row: Finding(path, "refused", reason)
             for row, path in zip(rows, table.take(rows).column("path"), strict=True)
@@ -241,11 +248,12 @@ class Verifier:
         objects: "ObjectListing | None",
         progress: ProgressCallback | None,
     ) -> ScanOutcome:
-        files, folder = table.rebased(self.base.prefix, ""), self.base.folder or ""
+        folder = self.base.folder or ""
+        files = FileSet(table.rebased(self.base.prefix, ""), folder, objects)
         if self.options.quick:
-            outcome = stat_files(files, folder, scan, objects=objects)
+            outcome = stat_files(files, scan)
         else:
-            outcome = scan_files(files, folder, scan, progress, objects=objects)
+            outcome = scan_files(files, scan, progress)
         outcome.table = outcome.table.rebased("", self.base.prefix)
         # If every object is missing, the bucket itself may be, which is an error and not drift.
         if objects and [number for _, number, _ in outcome.failures] == [errno.ENOENT] * len(table):
@@ -257,7 +265,11 @@ class Verifier:
     def _compare(self, table: Table, outcome: ScanOutcome, keys: list[str]) -> Iterator[Finding]:
         found = outcome.table
         errors = {row: (number, cause) for row, number, cause in outcome.failures}
-        damaged = table.having("problem") + found.having("problem") if self.options.strict else []
+        damaged = (
+            table.rows_with_field("problem") + found.rows_with_field("problem")
+            if self.options.strict
+            else []
+        )
         rows = sorted({*errors, *damaged, *(row for row, _ in table.compare(found, keys)[2])})
         pairs = zip(rows, to_records(table.take(rows)), to_records(found.take(rows)), strict=True)
         for row, expected, actual in pairs:
@@ -306,7 +318,7 @@ class Verifier:
         # Relative folders are walked from the base, and absolute ones as they stand.
         for absolute in (False, True):
             chosen = [
-                (folder, patterns)
+                Search(folder, patterns)
                 for folder, patterns in searches
                 if os.path.isabs(folder) == absolute
                 and (objects or os.path.isdir(locate(self.base.folder or ".", folder)))

@@ -135,7 +135,7 @@ def _build_plans(
     records: Iterable[ShardRecord] | ShardManifest,
     options: PlanOptions,
     worker_id: int | None,
-    checkpoint: "Marked | StrPath | None",
+    checkpoint: "Checkpoint | StrPath | None",
 ) -> list[WorkerPlan]:
     """Return one worker's plan or, if `worker_id` is None, every worker's."""
     options.check(worker_id, has_checkpoint=checkpoint is not None)

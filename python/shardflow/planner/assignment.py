@@ -23,7 +23,7 @@ from shardflow.planner.options import PlanOptions, Strategy
 from shardflow.planner.worker_plan import WorkerPlan
 
 if TYPE_CHECKING:
-    from shardflow.checkpoint.marks import Marked
+    from shardflow.checkpoint import Checkpoint
 
 # The most rows or bytes in all. It keeps the native planner's 64-bit sums from overflowing.
 _MAX_WEIGHT = 1 << 61
@@ -149,7 +149,7 @@ def assign_shards(
     manifest: ShardManifest,
     options: PlanOptions,
     worker_id: int | None,
-    checkpoint: "Marked | StrPath | None",
+    checkpoint: "Checkpoint | StrPath | None",
     *,
     complete: bool = True,
 ) -> list[Assignment]:
@@ -244,9 +244,12 @@ def _drop_finished(
 
 
 def _read_checkpoint(
-    checkpoint: "Marked | StrPath", manifest: ShardManifest, options: PlanOptions, complete: bool
+    checkpoint: "Checkpoint | StrPath",
+    manifest: ShardManifest,
+    options: PlanOptions,
+    complete: bool,
 ) -> FinishedWork:
-    from shardflow.checkpoint.journal import read_marks
+    from shardflow.checkpoint.operations import read_marks
     from shardflow.checkpoint.progress import JobProgress
 
     name, marks = read_marks(checkpoint)

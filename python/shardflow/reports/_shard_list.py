@@ -43,7 +43,7 @@ def encode_shard_list(shards: Table, budget: int) -> ShardList:
     if len(paths) + len(columns) <= budget:
         return ShardList(paths, columns, f"{note}.")
 
-    sizes, damaged = shards.column("size_bytes"), set(shards.having("problem"))
+    sizes, damaged = shards.column("size_bytes"), set(shards.rows_with_field("problem"))
     ranked = sorted(range(len(shards)), key=lambda row: (row not in damaged, -(sizes[row] or 0)))
     while ranked and (length := len(paths) + len(columns)) > budget:
         # Aim a tenth below the budget, so that one more try is usually enough.
@@ -72,7 +72,9 @@ def _encode_paths(shards: Table) -> str:
 
 
 def _encode_columns(shards: Table, *, rounded: bool) -> str:
-    problems = shards.mapped("problem", lambda text: text and json.dumps(parse_field(text)["kind"]))
+    problems = shards.map_field(
+        "problem", lambda text: text and json.dumps(parse_field(text)["kind"])
+    )
     pairs = list(zip(shards.column("media_type"), problems.column("problem"), strict=True))
     kinds = {pair: number for number, pair in enumerate(dict.fromkeys(pairs))}
     columns = {

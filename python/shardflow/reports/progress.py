@@ -42,14 +42,16 @@ def progress_summary(progress: JobProgress, manifest: ShardManifest) -> dict[str
     """Count the shards, rows and bytes that are done, and list the failures."""
     shards = manifest._table()
     done = shards.take(list(progress.done)).totals()
-    partly_done = zip(progress.edges.values(), manifest._at(list(progress.edges)), strict=True)
+    partly_done = zip(
+        progress.edges.values(), manifest._records_at(list(progress.edges)), strict=True
+    )
     rows = done["known_rows"]
     for edges, record in partly_done:
         count = record.row_count or 0
         rows += count - sum(end - start for start, end in gaps(edges, 0, count))
     failed = sorted(progress.failures)
     failures = []
-    for row, record in zip(failed, manifest._at(failed), strict=True):
+    for row, record in zip(failed, manifest._records_at(failed), strict=True):
         reasons = [str(reason) for _, reason in sorted(progress.failures[row].items())]
         names = {"path": record.path, "shard_id": record.shard_id}
         failures.append({**names, "attempts": len(reasons), "reasons": reasons})

@@ -40,7 +40,7 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
     wait_for_fingerprint = in_background(shards.fingerprint)
     totals, duplicates = shards.totals(), _find_duplicates(shards)
     uses = _find_schema_uses(manifest, shards)
-    damaged = shards.take(shards.having("problem"))
+    damaged = shards.take(shards.rows_with_field("problem"))
     problems = zip(damaged.column("problem"), damaged.column("path"), strict=True)
     return {
         **({"root": manifest.root} if manifest.root else {}),
@@ -53,7 +53,7 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
         "media_types": _count_by(shards, "media_type"),
         "compression": _count_by(shards, "compression"),
         "problems": [{**parse_field(problem), "path": path} for problem, path in problems],
-        "empty_shards": shards.take(shards.empty()).column("path"),
+        "empty_shards": shards.take(shards.empty_rows()).column("path"),
         "duplicates": duplicates,
         "wasted_bytes": sum(group["wasted_bytes"] for group in duplicates),
         "schemas": {
@@ -79,7 +79,7 @@ def _count_by(shards: Table, key: str) -> dict[str, int]:
 
 def _find_duplicates(shards: Table) -> list[dict[str, Any]]:
     """Return the groups of identical shards that are not empty, the most wasteful first."""
-    groups = shards.identical()
+    groups = shards.duplicate_rows()
     paths = iter(shards.take([row for rows in groups for row in rows]).column("path"))
     firsts = shards.take([rows[0] for rows in groups])
     columns = (firsts.column(key) for key in ("sha256", "blake3", "size_bytes"))

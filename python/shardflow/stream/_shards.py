@@ -15,8 +15,8 @@ from shardflow.manifest.base import base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardSlice
 from shardflow.models.table import Table
-from shardflow.planner.assignment import assign_shards, named
-from shardflow.planner.rules import PlanOptions
+from shardflow.planner.assignment import assign_shards, first_paths
+from shardflow.planner.options import PlanOptions
 
 # Only these columns of the manifest are pickled.
 _COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
@@ -46,10 +46,10 @@ class StreamShards:
             self._cwd = os.getcwd()
         self.scopes = scopes
         self.has_headers = manifest._has_headers()
-        if unknown := self._table.uncounted("row_count"):
+        if unknown := self._table.rows_with_unknown("row_count"):
             raise InputError(
                 f"a stream needs every row count, but there is none for "
-                f"{count_noun(len(unknown), 'shard')}: {named(self._table, unknown)}; "
+                f"{count_noun(len(unknown), 'shard')}: {first_paths(self._table, unknown)}; "
                 "mend them, or leave them out of the manifest"
             )
         self.total_rows = self._table.totals()["known_rows"]
@@ -65,8 +65,8 @@ class StreamShards:
     def plan(self, seed: int, epoch: int, ranks: int) -> list[RankSlices]:
         """Return each rank's slices in the exact plan of an epoch."""
         options = PlanOptions(seed, ranks, "exact", epoch, None, None, False, None)
-        shares = assign_shards(ShardManifest([])._holding(self._table), options, None, None)
-        return [RankSlices(share.rows, share.starts, share.ends) for share in shares]
+        shares = assign_shards(ShardManifest([])._with_table(self._table), options, None, None)
+        return [RankSlices(share.shards, share.starts, share.ends) for share in shares]
 
     @functools.cached_property
     def empty(self) -> list[int]:
@@ -89,7 +89,7 @@ class StreamShards:
 def _require_whole_shards(given: object) -> None:
     """Refuse what is easily mistaken for a manifest: slices, a plan or a folder."""
     if isinstance(given, ShardManifest):
-        if given._unopened() is None and any(isinstance(r, ShardSlice) for r in given.records):
+        if given._lazy_table() is None and any(isinstance(r, ShardSlice) for r in given.records):
             raise InputError("a stream cuts the shards itself; give it the manifest, not slices")
     elif not isinstance(given, str | bytes | os.PathLike):
         raise TypeError(f"manifest must be a ShardManifest or its path, not {type(given).__name__}")

@@ -15,7 +15,7 @@ from shardflow._storage.paths import StrPath
 from shardflow._text import count_noun
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
-from shardflow.planner.rules import Remainder
+from shardflow.planner.options import Remainder
 from shardflow.stream._prefetch import prefetch
 from shardflow.stream._reading import read_rows, shuffle_windows
 from shardflow.stream._schedule import Schedule, Segment

@@ -16,7 +16,7 @@ from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.task import note
 from shardflow._scan.system_errors import is_interruption, system_error
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import redact_url
 from shardflow.errors import FormatError
 

@@ -7,7 +7,7 @@ from typing import Any
 from shardflow._native import Compressor, format_from_suffix
 from shardflow._rows.task import current_task
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow_native import Scanner
 
 _JSON_LINES = "application/x-ndjson"
@@ -41,7 +41,7 @@ class OutputFile(io.RawIOBase):
         self._has_row_per_item = holds_lines and format_from_suffix(path)[0] == _JSON_LINES
         self._scanner = Scanner(path, rows=not self._has_row_per_item)
         self._buffer = bytearray()
-        self.temp_file = store_for(path).draft(path)
+        self.temp_file = store_for(path).open_atomic(path)
 
     def __exit__(self, *_: object) -> None:
         self.temp_file.__exit__()
@@ -102,7 +102,7 @@ class OutputFile(io.RawIOBase):
         self._buffer.clear()
 
     def _compress_and_store(self, data: bytes) -> None:
-        self._store(data if self._compressor is None else self._compressor.pack(data))
+        self._store(data if self._compressor is None else self._compressor.compress(data))
 
     def _store(self, data: bytes) -> None:
         self._scanner.update(data)

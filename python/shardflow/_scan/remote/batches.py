@@ -8,7 +8,8 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from shardflow._executors.base import TaskFailed, create_executor, run_tasks
+from shardflow._executors import create_executor
+from shardflow._executors.base import TaskFailed, run_tasks
 from shardflow._scan.options import ScanOptions
 from shardflow._scan.remote.results import FileResult
 from shardflow._storage.options import OptionScopes, scope_options, using_scopes

@@ -12,8 +12,9 @@ from shardflow.checkpoint.operations import (
     move_marks,
 )
 from shardflow.cli._console import DRIFT, emit
-from shardflow.cli._options import FormatOrTable, Manifest, open_manifest
-from shardflow.reports.progress import progress_markdown, progress_summary
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import FormatOrTable, Manifest
+from shardflow.reports.progress import progress_markdown, progress_sections, progress_summary
 
 
 def command(
@@ -48,10 +49,9 @@ def command(
     summary = progress_summary(load_progress(checkpoint, loaded), loaded)
 
     if output_format == "table":
-        from shardflow.cli._tables import drawn
-        from shardflow.reports.views import progress_view
+        from shardflow.cli._tables import draw_sections
 
-        emit(drawn(progress_view(summary)))
+        emit(draw_sections(progress_sections(summary)))
     else:
         emit(_json.dumps(summary) if output_format == "json" else progress_markdown(summary))
     if exit_code and summary["remaining"]:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from shardflow._text import CONTROLS
 from shardflow.cli._console import emit_pieces
-from shardflow.cli._options import open_base, open_manifest
+from shardflow.cli._inputs import open_base, open_manifest
 
 
 def command(

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 import typer
 from typer import Argument, Option
 
+from shardflow._scan.arguments import add_arguments, add_paths
 from shardflow._scan.inputs import Inputs
 from shardflow._scan.options import Hash, ScanOptions
 from shardflow._scan.roots import default_root
@@ -159,7 +160,7 @@ def command(
         result, differs = _check(sources, options, check, meter, output_format or "table")
 
     table = result.manifest._table()
-    problems, rows = len(table.having("problem")), table.totals()["known_rows"]
+    problems, rows = len(table.rows_with_field("problem")), table.totals()["known_rows"]
     if update:
         say(f"{len(table) - result.reused} hashed, {result.reused} reused")
     if any(result.changes):
@@ -231,9 +232,9 @@ def _check(
 
 def _make_indexer(sources: _Sources, options: IndexOptions) -> Indexer:
     inputs = Inputs()
-    inputs.add_arguments(sources.paths)
+    add_arguments(inputs, sources.paths)
     if sources.files_from is not None:
-        inputs.add_paths(read_file_list(sources.files_from))
+        add_paths(inputs, read_file_list(sources.files_from))
     if options.root is None:
         options = replace(options, root=default_root(inputs.anchors()))
     return Indexer(inputs, options, warn)

@@ -54,4 +54,4 @@ def command(
         emit_pieces(_json.pieces(table))
     else:
         lines = {"text": text_lines, "paths": path_lines, "jsonl": json_lines}[output_format]
-        emit_pieces(encoded(lines(loaded._holding(table))), b"")
+        emit_pieces(encoded(lines(loaded._with_table(table))), b"")

@@ -9,8 +9,8 @@ from typer import Argument, Option
 from shardflow._storage.paths import stored_name
 from shardflow.checkpoint.marks import RowRange
 from shardflow.checkpoint.operations import mark_shards
-from shardflow.cli._file_list import read_names
-from shardflow.cli._options import Manifest, open_manifest
+from shardflow.cli._inputs import open_manifest, read_names
+from shardflow.cli._options import Manifest
 
 
 def command(

@@ -13,7 +13,8 @@ from shardflow._storage.urls import is_web
 from shardflow._text import count_noun, printable
 from shardflow._threads import in_background
 from shardflow.cli._console import encoded, say
-from shardflow.cli._options import Manifest, Output, open_manifest
+from shardflow.cli._inputs import open_manifest
+from shardflow.cli._options import Manifest, Output
 from shardflow.cli._output import Destination
 from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
@@ -188,17 +189,17 @@ def _print_markdown(
 def _print_table(
     destination: Destination, shares: list[Assignment], manifest: ShardManifest
 ) -> None:
-    from shardflow.cli._tables import drawn
-    from shardflow.reports.views import Load, plan_view, reading_order_view
+    from shardflow.cli._tables import draw_sections
+    from shardflow.reports.plans import Load, plan_sections, reading_order_sections
 
     shards = manifest._table()
     loads = [
         Load(share.header.worker_id, *share.totals(shards.take(share.shards))) for share in shares
     ]
-    sections = plan_view(shares[0].header, loads)
+    sections = plan_sections(shares[0].header, loads)
     if len(shares) == 1:
-        sections += reading_order_view(shares[0].to_plan(manifest))
-    text = drawn(sections, for_stdout=destination.path is None)
+        sections += reading_order_sections(shares[0].to_plan(manifest))
+    text = draw_sections(sections, for_stdout=destination.path is None)
     destination.write(encoded([text + "\n"]), b"")
 
 

@@ -82,14 +82,12 @@ def _read_plan(path: str, manifest: ShardManifest) -> list[Section]:
 def _read_checkpoint(
     checkpoint: str, manifest: ShardManifest, on_warning: Callable[[str], None]
 ) -> list[Section]:
-    from shardflow.checkpoint.journal import Journal
-    from shardflow.checkpoint.progress import JobProgress
+    from shardflow.checkpoint.operations import load_progress
     from shardflow.reports.progress import progress_sections, progress_summary
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        progress = JobProgress(Journal(checkpoint).load().marks, manifest)
-        progress.warn(checkpoint)
+        progress = load_progress(checkpoint, manifest)
     for warning in caught:
         on_warning(str(warning.message))
     return progress_sections(progress_summary(progress, manifest))

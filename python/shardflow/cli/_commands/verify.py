@@ -95,7 +95,7 @@ def command(
         result = Verifier(loaded, base, options).run(meter)
 
     _print_result(result, output_format)
-    if not strict and (damaged := len(loaded._table().having("problem"))):
+    if not strict and (damaged := len(loaded._table().rows_with_field("problem"))):
         shards = count_noun(damaged, "shard")
         warn(f"the manifest records problems in {shards}; `inspect` lists them")
     if extra := [finding.path for finding in result.findings if not finding.fails]:

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 
 from shardflow._native import match_paths
 from shardflow._rows.readers.request import InputFileSpec
+from shardflow._scan.arguments import add_arguments
 from shardflow._scan.finding import FoundFiles, find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
-from shardflow._scan.options import ScanOptions
+from shardflow._scan.options import FileSet, ScanOptions
 from shardflow._scan.patterns import escape_glob, expand_braces, has_wildcard, split_at_wildcard
 from shardflow._scan.roots import default_root
 from shardflow._scan.scan import stat_files
@@ -18,7 +19,7 @@ from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import local_name
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, join_url, normalize_url, redact_url
 from shardflow.dataset._plan.sources import GlobSource
 from shardflow.errors import MissingInputError, ShardflowWarning, UnreadableError
@@ -45,7 +46,7 @@ def resolve_glob(
     glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
     inputs = Inputs()
     with using_options(glob.storage_options if storage_options is None else storage_options):
-        inputs.add_arguments([glob.pattern])
+        add_arguments(inputs, [glob.pattern])
         found, entries = (_list_local if inputs.objects is None else _list_remote)(inputs)
 
     absent = sorted({path for path, why in found.unreadable if why in (NO_MATCH, NO_SUCH_INPUT)})
@@ -79,7 +80,7 @@ def first_match(pattern: str, paths: Sequence[str]) -> str | None:
 def _list_local(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
     found = find_files(inputs, None, Filters(), ScanOptions())
     paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
-    sizes = stat_files(found.files.take(list(paths.values())), "", ScanOptions())
+    sizes = stat_files(FileSet(found.files.take(list(paths.values())), ""), ScanOptions())
     if failures := sizes.unreadable(""):
         raise UnreadableError(sorted(failures))
     pairs = zip(paths, sizes.table.column("size_bytes"), strict=True)

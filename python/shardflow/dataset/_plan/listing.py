@@ -59,7 +59,7 @@ def _list_glob(source: GlobSource) -> SourceListing:
 def _list_manifest(source: ManifestSource) -> SourceListing:
     manifest = load_valid_manifest(source.manifest)
     header = manifest._has_headers()
-    records = manifest._at(range(len(manifest._table())))
+    records = manifest._records_at(range(len(manifest._table())))
     base = base_of(manifest, source.base_dir)
     return SourceListing(
         f"from_manifest(verify={source.verify!r})",

@@ -69,7 +69,7 @@ def _job_scopes(
             # The main source's options reach anywhere, and a joined source's only its own buckets.
             widest = [""] if pipeline is pipelines[0] else map(_bucket, urls)
             prefixes = [*widest, *map(_literal_prefix, urls)]
-            specific.append(ScopedOptions(options, urls, prefixes, yields=True))
+            specific.append(ScopedOptions(options, urls, prefixes, skip_other_stores=True))
     for op in (op for each in pipelines for op in each.operations if isinstance(op, ops.WriteOp)):
         if op.storage_options is None and not general:
             continue
@@ -80,7 +80,9 @@ def _job_scopes(
             prefixes = [os.path.dirname(redact_url(url).partition("{")[0]) for url in urls]
             if callable(op.pattern):  # It may put other shards in other folders.
                 prefixes += map(_bucket, urls)
-            specific.append(ScopedOptions(op.storage_options, urls, prefixes, yields=True))
+            specific.append(
+                ScopedOptions(op.storage_options, urls, prefixes, skip_other_stores=True)
+            )
     uncovered = [url for url in without_options if narrowest_options(specific, url) is None]
     return [*(ScopedOptions(options, uncovered, is_shared=True) for options in general), *specific]
 

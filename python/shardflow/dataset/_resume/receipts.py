@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from shardflow._rows.task import InputStamps
 from shardflow._rows.writers.output import WriteResult
-from shardflow._storage.registry import name_digest, store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.paths import name_digest
+from shardflow._storage.registry import store_for
+from shardflow._storage.stamp import Stamp
 
 RECEIPT_FOLDER = ".shardflow"
 _FINAL_SUFFIX, _PENDING_SUFFIX, _ORIGINS_SUFFIX = ".receipt", ".pending", ".inputs"
@@ -156,7 +157,7 @@ def _origins_path(output: str, name: str) -> str:
 
 
 def _save_json(path: str, data: object) -> None:
-    with store_for(path).draft(path) as file:
+    with store_for(path).open_atomic(path) as file:
         file.write(json.dumps(data).encode())
         # There is no need to sync. If a power cut loses this, the output counts as someone else's
         # file, which is the safe mistake.

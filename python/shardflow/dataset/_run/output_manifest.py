@@ -5,7 +5,7 @@ import os
 from shardflow._scan.options import ScanOptions
 from shardflow._scan.roots import default_root, folder_namer
 from shardflow._scan.scan import register_schema
-from shardflow._scan.selection import Filters, encode_selection
+from shardflow._scan.selection import Filters, Search, encode_selection
 from shardflow._storage.paths import stored_name
 from shardflow._storage.urls import is_url
 from shardflow.dataset._resume.receipts import Receipt
@@ -41,7 +41,7 @@ def build_output_manifest(
             filters = Filters(hidden=False)
         else:  # A single folder may be the working directory, so its subfolders are left out.
             filters = Filters((), ("/*/*",), False, folders[0])
-        searched = [(folder, ()) for folder in folders]
+        searched = [Search(folder, ()) for folder in folders]
         manifest.selection = encode_selection(searched, filters, ScanOptions())
     if input_fingerprints:
         manifest.extra["input_fingerprints"] = list(dict.fromkeys(input_fingerprints))

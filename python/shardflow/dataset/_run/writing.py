@@ -13,11 +13,16 @@ from typing import Any, NamedTuple
 
 from shardflow._native import format_from_suffix
 from shardflow._rows.chunks import Chunks
-from shardflow._rows.writers.formats import TABLE_FORMATS, OutputFormat, require_fitting_name, write
 from shardflow._rows.writers.output import WriteResult
+from shardflow._rows.writers.registry import (
+    TABLE_FORMATS,
+    OutputFormat,
+    require_fitting_name,
+    write,
+)
 from shardflow._storage.documents import prepare_output
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url
 from shardflow.dataset._plan.inputs import InputShard, open_input
 from shardflow.dataset._plan.ops import LoadFileOp, WriteOp
@@ -245,7 +250,7 @@ class WriteStage(Stage):
                 copy = replace(receipt, path=path, lineage=lineage)
                 copy.save_pending()
                 copy_sources[path], copy_receipts[path] = receipt.path, (index, copy)
-        for path in self._store.copy_all(copy_sources):
+        for path in self._store.link_all(copy_sources):
             index, receipt = copy_receipts[path]
             reused[index] = receipt.with_stamp(self._store.stamp(path))
             reused[index].save()
@@ -265,7 +270,7 @@ class WriteStage(Stage):
                 self._store.each(remove_output, set(paths) - set(self.paths))
             raise
         finally:
-            self._store.sweep([*self.paths, *paths, *map(receipt_path, paths)])
+            self._store.remove_stale_temp_files([*self.paths, *paths, *map(receipt_path, paths)])
 
     def _move_into_place(self, index: int, staged: Receipt) -> tuple[int, Receipt]:
         path = self.paths[index]
@@ -301,6 +306,6 @@ class WriteStage(Stage):
         encoding = digest(op.format, schema)
         for index, provenance in enumerate(self._parent.provenances(execution)):
             name, rows = self.origin(execution, index) or combined_origin()
-            provenance = digest(provenance, encoding, format_from_suffix(self.paths[index]))
+            provenance = digest(provenance, encoding, tuple(format_from_suffix(self.paths[index])))
             lineages.append(Lineage(name, rows, provenance, pattern, self._plan_fingerprint))
         return lineages

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 from shardflow._native import format_from_suffix
-from shardflow._rows.writers.formats import MEDIA_TYPES, OutputFormat
+from shardflow._rows.writers.registry import MEDIA_TYPES, OutputFormat
 from shardflow._storage.urls import normalize_url
 from shardflow.dataset._context import Context
 from shardflow.dataset._plan.ops import WriteOp

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, join_url, redact_url
 from shardflow._text import count_noun
 from shardflow.dataset._plan.glob import resolve_glob

@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from shardflow._rows.chunks import Chunks, select_columns
+from shardflow._rows.chunks import Chunks
+from shardflow._rows.operations import select_columns
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._rows.writers.formats import TABLE_FORMATS
+from shardflow._rows.writers.registry import TABLE_FORMATS
 from shardflow._storage.registry import store_for
-from shardflow._storage.store import Stamp
+from shardflow._storage.stamp import Stamp
 from shardflow.dataset._plan.inputs import InputShard, open_input
 from shardflow.dataset._plan.listing import SourceListing, inputs_from_records
 from shardflow.dataset._plan.ops import MAX_SHARDS, LoadFileOp, MapBatchesOp, WriteOp
