@@ -79,7 +79,8 @@ def test_the_manifests_own_folder_is_the_base_if_only_it_has_the_shards(copied, 
     shutil.rmtree("old")
     assert cli("verify", "--manifest", manifest, "--strict").json["checked"]["base"] == base
     for form in ("markdown", "table"):
-        assert base in cli("verify", "--manifest", manifest, "--format", form).out
+        printed = cli("verify", "--manifest", manifest, "--format", form).out
+        assert base in "".join(printed.split())  # A table wraps a long path.
     assert [read() for read in readers(cli, manifest)] == [0] * 5
     cli("index", "--check", manifest)
     write(shards_of_copy()[1])
