@@ -16,7 +16,7 @@ from shardflow.dataset import Context, Dataset
 from shardflow.dataset.convert import ConvertOptions, convert_files, index_inputs
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import write_jsonl_file
-from shardflow.errors import InputError, ShardError, ShardflowError
+from shardflow.errors import InputError, ShardError, ShardflowError, ShardflowWarning
 
 
 @pytest.fixture(autouse=True)
@@ -176,7 +176,8 @@ def test_a_replacement_that_waits_for_the_last_shard_can_be_resumed():
         execute(job)
     assert rows_in("d") == [{"old": n} for n in range(4)]
     os.remove("fail")
-    assert execute(job).counters == {"shardflow/shards_skipped": 2}
+    with pytest.warns(ShardflowWarning, match="removed 1 other file.*d/3.jsonl"):
+        assert execute(job).counters == {"shardflow/shards_skipped": 2}
     assert rows_in("d") == [{"n": n} for n in range(3)]
     assert execute(job).counters == {"shardflow/shards_skipped": 3}
 
@@ -255,3 +256,12 @@ def test_strict_verify_finds_a_stray_beside_a_writers_outputs(folder, cli):
     save(f"{folder}/stray.jsonl", rows(0, 1))
     (error,) = cli(*line, code=2).json["errors"]
     assert (error.startswith("Extra file"), error.endswith("stray.jsonl")) == (True, True)
+
+
+def test_overwrite_names_the_files_that_it_removes(cli):
+    save("raw/a.jsonl", rows(0, 3))
+    save("out/2024.jsonl", rows(9, 1))
+    done = cli("convert", "raw/*", "out/{shard}.jsonl", "--overwrite")
+    assert "removed 1 other file that fit the output's pattern: out/2024.jsonl" in done.err
+    assert not Path("out/2024.jsonl").exists()
+    assert "removed" not in cli("convert", "raw/*", "out/{shard}.jsonl", "--overwrite").err

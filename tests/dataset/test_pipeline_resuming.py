@@ -93,6 +93,7 @@ def test_an_interrupted_job_goes_on():
     assert run() == "bc"
 
 
+@pytest.mark.filterwarnings("ignore:overwrite removed 1 other file")
 @pytest.mark.parametrize("removed", "ac")
 def test_the_output_of_a_removed_input_goes_only_with_overwrite(removed):
     add("abc")

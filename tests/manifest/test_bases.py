@@ -143,3 +143,20 @@ def test_an_absolute_path_outside_the_base_is_not_opened(root, kept_in, cli, mon
     for command in (["head", "--manifest"], ["index", "--check"]):
         outcome = cli(*command, manifest, code=1)
         assert (outcome.out, "Absolute shard path is not allowed" in outcome.err) == ("", True)
+
+
+def test_a_copy_that_has_only_the_manifest_is_not_passed(cli):
+    write("old/a.jsonl", json_lines(2))
+    cli("index", os.path.abspath("old"), "-o", "old/m.json")
+    write("new/m.json", Path("old/m.json").read_bytes())
+    for command in (["verify", "--manifest"], ["index", "--check"]):
+        cli(*command, "new/m.json", code=1).assert_refused("new/m.json", "old/m.json", "--root")
+    with pytest.raises(InputError, match="no shard was copied"):
+        shardflow.verify_manifest(shardflow.load_manifest("new/m.json"))
+    cli("verify", "--manifest", "new/m.json", "--base-dir", "new", code=2)
+    cli("verify", "--manifest", "new/m.json", "--base-dir", "old")
+    cli("verify", "--manifest", "old/m.json")
+    assert cli("head", "--manifest", "new/m.json", "-n", 1).json["id"] == 0
+    # A file that only has the same name is no sign of a copy.
+    write("old/m.json", "{}")
+    cli("verify", "--manifest", "new/m.json")

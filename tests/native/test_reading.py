@@ -12,6 +12,7 @@ import pytest
 from support import (
     CODECS,
     COMMAND,
+    DATA,
     MIB,
     json_lines,
     needs_linux,
@@ -70,13 +71,14 @@ def test_a_bus_error_that_is_not_ours_still_reaches_the_earlier_handler(tmp_path
 
 @needs_linux
 def test_the_command_names_a_changing_file_and_keeps_the_old_manifest(tmp_path):
-    shard, manifest = sparse(tmp_path / "a.bin", 1 << 36), write(tmp_path / "out/m.json", "old")
+    old = (DATA / "golden/manifest.json").read_text()
+    shard, manifest = sparse(tmp_path / "a.bin", 1 << 36), write(tmp_path / "out/m.json", old)
     with start_reading("index", shard, "-o", manifest, shard=shard) as process:
         os.truncate(shard, 5)
         assert process.communicate(timeout=60)[1] == (
             f"error: cannot read {shard}: changed while reading\n"
         )
-    assert (process.returncode, manifest.read_text()) == (1, "old")
+    assert (process.returncode, manifest.read_text()) == (1, old)
 
 
 def start_reading(*arguments, shard):

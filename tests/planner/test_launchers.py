@@ -151,3 +151,19 @@ def test_a_stream_of_several_ranks_needs_its_rank(environment, launch, tmp_path_
         RowStream(manifest, seed=0, world_size=2)
     assert len(RowStream(manifest, seed=0, rank=1, world_size=2)) == 3
     assert len(RowStream(manifest, seed=0)) == 6
+
+
+@pytest.mark.parametrize("environment", [torchrun(1, 4, 1), srun(1, 4), array(1, 4, 0, 3)])
+def test_a_count_with_no_id_is_refused_under_a_launcher(environment, launch, cli):
+    unlaunched = cli(*PLAN, "--worker-count", 4).json
+    launch(environment)
+    cli(*PLAN, "--worker-count", 4, code=2)
+    assert cli(*PLAN, "--worker-count", 4, "--worker-id", 0).json == unlaunched
+    assert len(cli(*PLAN, "--worker-count", 4, "--all-workers").json) == 4
+    assert cli(*PLAN).json["shard_count"] == 8
+    manifest = load_manifest("m.json")
+    for plan in (build_worker_plan, plan_epoch):
+        with pytest.raises(InputError, match="pass `worker_id`"):
+            plan(manifest, seed=5, worker_count=4)
+    with pytest.raises(InputError, match="pass rank"):
+        RowStream(manifest, seed=5, world_size=4)

@@ -113,3 +113,21 @@ def test_build_manifest_warns_of_damage(tmp_path):
     with pytest.warns(ShardflowWarning, match="a.jsonl: truncated"):
         (record,) = shardflow.build_manifest([write(tmp_path / "a.jsonl", b'{"a')]).records
     assert (record.row_count, record.problem["kind"]) == (None, "truncated")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        shardflow.verify_manifest,
+        shardflow.validate_manifest,
+        shardflow.manifest_summary,
+        lambda path: shardflow.save_manifest(path, ShardManifest([])),
+        lambda path: shardflow.diff_manifests(ShardManifest([]), path),
+        lambda path: shardflow.merge_manifests([path]),
+        lambda path: shardflow.remaining_records(path, Checkpoint()),
+        lambda path: Checkpoint.open("done.json", path),
+    ],
+)
+def test_a_path_in_place_of_a_manifest_is_explained(call, cli):
+    with pytest.raises(TypeError, match="as from load_manifest, not str"):
+        call("m.json")

@@ -21,6 +21,9 @@ MAX_DOCUMENT_BYTES = 4 << 30
 # This much is read first, so that a file of the wrong kind is refused without reading it all.
 HEAD_BYTES = 4096
 
+PARQUET_MAGIC = b"PAR1"
+
+_CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _READ_BYTES = 16 << 20
 
 
@@ -53,6 +56,10 @@ def require_json_opening(head: bytes) -> None:
         raise FormatError("not JSON: the file begins with zeros")
     if opening.lstrip(b"\0 \t\r\n")[:1] not in (b"", b"{"):
         raise FormatError("not a JSON object")
+
+
+def compression_of(head: bytes) -> str | None:
+    return next((name for magic, name in _CODEC_BY_MAGIC.items() if head.startswith(magic)), None)
 
 
 def open_document(path: StrPath) -> contextlib.AbstractContextManager[BinaryIO]:

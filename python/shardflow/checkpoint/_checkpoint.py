@@ -16,6 +16,7 @@ from shardflow.checkpoint.marks import Edges, Mark, MarkSet, RowRange, gaps, und
 from shardflow.checkpoint.progress import JobProgress
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+from shardflow.models.manifest import require_manifest
 
 Shard = TypeVar("Shard", bound=StrPath | ShardRecord)
 _Status = Literal["done", "failed", "pending"]
@@ -128,13 +129,9 @@ class Checkpoint:
         With the manifest, a shard can also be named by its path, and an unknown one is an error.
         Without it, a string must be a shard id.
         """
-        if not isinstance(manifest, ShardManifest | None):
-            kind = type(manifest).__name__
-            raise TypeError(
-                f"`manifest` must be a ShardManifest, as from load_manifest, not {kind}"
-            )
         journal = _journal_at(path, storage_options)
         if manifest is not None:
+            require_manifest(manifest)
             journal.refuse_if_shard(manifest)
         journal.join()
         marks = journal.load().marks
@@ -202,7 +199,7 @@ class Checkpoint:
         """Replace the file atomically. Of several writers, the last wins.
 
         A file that has been opened for marking is compacted instead: it keeps its marks, and gains
-        these. To start that afresh, delete it.
+        these. To start that afresh, delete it. A file that is not a checkpoint raises `InputError`.
         """
         journal, marks = _journal_at(path, storage_options), self._copy_marks()
 

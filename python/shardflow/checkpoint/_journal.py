@@ -130,6 +130,7 @@ class Journal(JournalReader):
 
     def save(self, marks: MarkSet, amend: Amend) -> None:
         """Replace a file that has no logs with these marks, or else compact with `amend`."""
+        self.store.require_replaceable()
         data = marks.to_dict(in_full=False)
         before = self.store.generations()
         is_claimed = bool(before and self.store.claimed())

@@ -18,6 +18,8 @@ class LocalLogStore(LogStore):
     """Writers append to logs of their own, and agree with each other by atomic renames."""
 
     def __init__(self, path: str) -> None:
+        if path.endswith("/"):
+            raise IsADirectoryError(errno.EISDIR, "Is a folder, not a file", path)
         # The real path gives all writers the same logs, whatever their links or working folders.
         file = path if not path or self._is_special_file(path) else os.path.realpath(path)
         super().__init__(path, file)

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from shardflow._storage.atomic import errors_naming
 from shardflow._storage.documents import read_document, read_json, write_atomically
+from shardflow._storage.file_kinds import FileKind, kind_of, require_replaceable
 from shardflow._storage.paths import LOGS_FOLDER
 from shardflow._storage.urls import redact_url
 
@@ -62,6 +63,10 @@ class LogStore(ABC):
     @abstractmethod
     def is_at(self, path: str) -> bool:
         """Return whether a path leads to the file, or would once that is made."""
+
+    def require_replaceable(self) -> None:
+        """Raise if something other than a checkpoint has the file's name."""
+        require_replaceable(self.name, kind_of(self._file), [FileKind.CHECKPOINT])
 
     def write(self, pieces: Iterable[bytes]) -> None:
         """Replace the file atomically."""

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from shardflow._lazy import lazy_names
 from shardflow.models import ShardManifest, ShardRecord
+from shardflow.models.manifest import require_manifest
 
 if TYPE_CHECKING:
     from shardflow._storage.paths import StrPath
@@ -37,6 +38,7 @@ def remaining_records(
     from shardflow.checkpoint.operations import read_marks
     from shardflow.checkpoint.progress import JobProgress
 
+    require_manifest(manifest)
     name, marks = read_marks(checkpoint)
     if not marks.has_paths():
         return [record for record in manifest.records if record.shard_id not in marks.ids]

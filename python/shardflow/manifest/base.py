@@ -4,6 +4,8 @@ A manifest that was copied with its data still has the original's root, so the f
 manifest's own file are candidates too. If the shards are in two places, the user must choose.
 """
 
+import contextlib
+import filecmp
 import math
 import os
 import unicodedata
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
 # are listed. In a store each costs a request, so there are fewer.
 _SAMPLE_SIZE_ON_DISK = 200
 _SAMPLE_SIZE_IN_STORE = 8
-_REMEDY = "say where to read with --base-dir, or base_dir= in Python"
+_REMEDY = "say where to read with --base-dir (--root for index), or base_dir= in Python"
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,24 @@ def base_of(manifest: ShardManifest, base_dir: StrPath | None, *, confined: bool
     if base.folder and is_url(base.folder):
         return Base(remote_store(base.folder).backend.pinned(base.folder), base.prefix)
     return base
+
+
+def refuse_empty_copy(manifest: ShardManifest, base: Base) -> None:
+    """Raise if the manifest's file was copied out of the data, and the shards were not.
+
+    A copy of the folder that stopped there must not pass on the original's shards. Only checks ask
+    this, because a reader gets the right rows either way.
+    """
+    if manifest._file is None or not len(manifest._table()):
+        return
+    file, data = manifest._file, base.locate(input_folder(manifest.selection, manifest._table()))
+    if is_url(file) or is_url(data) or is_within(os.path.realpath(data), os.path.dirname(file)):
+        return
+    twin = os.path.join(data, os.path.basename(file))
+    with contextlib.suppress(OSError):
+        if not os.path.samefile(twin, file) and filecmp.cmp(twin, file, shallow=False):
+            fault = f"it is a copy of {os.path.abspath(twin)}, but no shard was copied with it"
+            raise InputError(f"{file}: {fault}; {_REMEDY}")
 
 
 class _CopyFinder:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from shardflow._scan.selection import input_folder
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord
-from shardflow.models.manifest import digests_of
+from shardflow.models.manifest import digests_of, require_manifest
 from shardflow.models.table import Table, parse_field
 
 # The lists of a diff that make two manifests differ.
@@ -32,6 +32,8 @@ def diff_manifests(
     Raises:
         InputError: The manifests have no digest in common.
     """
+    require_manifest(baseline)
+    require_manifest(candidate)
     return compare_manifests(baseline, candidate, relative=relative)
 
 

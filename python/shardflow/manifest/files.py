@@ -8,10 +8,13 @@ from collections.abc import Iterable
 from shardflow import _json, _native
 from shardflow._storage.documents import (
     MAX_DOCUMENT_BYTES,
+    PARQUET_MAGIC,
+    compression_of,
     read_document,
     require_json_opening,
     write_atomically,
 )
+from shardflow._storage.file_kinds import FileKind, kind_of, require_replaceable
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import StrPath, local_name
@@ -19,10 +22,9 @@ from shardflow._storage.urls import is_url, normalize_url, redact_url
 from shardflow.errors import FormatError, InputError, ShardflowWarning
 from shardflow.manifest.validate import validate_manifest
 from shardflow.models import ShardManifest
+from shardflow.models.manifest import require_manifest
 from shardflow.models.table import normalize_fields
 
-PARQUET_MAGIC = b"PAR1"
-_CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _CODEC_BY_SUFFIX = {".gz": "gzip", ".zst": "zstd"}
 # Python's JSON parser accepts more than the native one and explains errors better, but needs many
 # times the file's size in memory. It is given only files up to this size.
@@ -35,11 +37,20 @@ def save_manifest(
     """Write the manifest atomically, making its folder if need be.
 
     A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
+    Only an earlier manifest or an empty file is replaced. Any other file raises `InputError`.
     """
+    require_manifest(manifest)
+    name = normalize_url(os.fspath(path))
     with using_options(storage_options):
-        if os.path.isfile(name := normalize_url(os.fspath(path))) or is_url(name):
+        if os.path.isfile(name) or is_url(name):
             OutputGuard([name]).refuse_shards(manifest._table(), local_name(manifest.root or ""))
-        write_atomically(path, encode_manifest(manifest, redact_url(os.fspath(path))))
+            require_replaceable(name, kind_of(name), [FileKind.MANIFEST])
+        write_manifest(manifest, name)
+
+
+def write_manifest(manifest: ShardManifest, path: str) -> None:
+    """Do as `save_manifest`, for a caller that has checked what is at the path."""
+    write_atomically(path, encode_manifest(manifest, redact_url(path)))
 
 
 def load_manifest(path: StrPath, *, storage_options: StorageOptions | None = None) -> ShardManifest:
@@ -86,10 +97,6 @@ def encode_manifest(manifest: ShardManifest, name: str) -> Iterable[bytes]:
     chunks = _json.pieces({**header, "records": table})
     codec = _CODEC_BY_SUFFIX.get(suffix)
     return [_native.compress(codec, chunks)] if codec else chunks
-
-
-def compression_of(data: bytes) -> str | None:
-    return next((name for magic, name in _CODEC_BY_MAGIC.items() if data.startswith(magic)), None)
 
 
 def require_manifest_opening(head: bytes) -> None:

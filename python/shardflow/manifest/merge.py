@@ -11,7 +11,7 @@ from shardflow._storage.paths import local_name, locate, stored_name
 from shardflow._storage.urls import is_url
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
-from shardflow.models.manifest import version_for
+from shardflow.models.manifest import require_manifest, version_for
 from shardflow.models.table import Table, parse_field
 
 # The settings that all parts must share, each with the words that an error uses for it.
@@ -38,6 +38,8 @@ def merge_named(named: list[tuple[str, ShardManifest]]) -> ShardManifest:
     """Like `merge_manifests`, with a name for each part to use in errors."""
     if not named:
         raise InputError("there are no parts to merge")
+    for _, part in named:
+        require_manifest(part)
     _, first = named[0]
     if len(named) == 1 and first.part is None:
         return first

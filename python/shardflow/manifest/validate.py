@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from shardflow.models import BLAKE3_SCHEMA_VERSION, SCHEMA_VERSION, ShardManifest
+from shardflow.models.manifest import require_manifest
 
 SUPPORTED_VERSIONS = (SCHEMA_VERSION, BLAKE3_SCHEMA_VERSION)
 
@@ -19,6 +20,7 @@ class ManifestFault(NamedTuple):
 
 def validate_manifest(manifest: ShardManifest) -> list[str]:
     """Return a message for each fault that can be seen without reading a shard."""
+    require_manifest(manifest)
     return [fault.message for fault in find_faults(manifest)]
 
 

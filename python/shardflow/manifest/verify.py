@@ -22,10 +22,10 @@ from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath, locate
 from shardflow._storage.urls import is_url, redact_url
 from shardflow.errors import InputError
-from shardflow.manifest.base import Base, base_of
+from shardflow.manifest.base import Base, base_of, refuse_empty_copy
 from shardflow.manifest.validate import find_faults
 from shardflow.models import ShardManifest, ShardRecord
-from shardflow.models.manifest import digests_of
+from shardflow.models.manifest import digests_of, require_manifest
 from shardflow.models.table import Table, to_records
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ def verify_manifest(
         strict: Also recount rows, and fail on problems and on files that the manifest lacks.
         executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
     """
+    require_manifest(manifest)
     options = VerifyOptions(
         scan=ScanOptions(
             threads=threads, io=io, io_depth=io_depth, executor=executor, address=address
@@ -78,7 +79,10 @@ def verify_manifest(
         find_extra_files=strict,
     )
     with using_options(storage_options):
-        return Verifier(manifest, base_of(manifest, base_dir), options).run(progress).errors
+        base = base_of(manifest, base_dir)
+        if base_dir is None:
+            refuse_empty_copy(manifest, base)
+        return Verifier(manifest, base, options).run(progress).errors
 
 
 class Sample(NamedTuple):

@@ -212,3 +212,10 @@ def _parse_records(items: Iterable[Any]) -> list[ShardRecord]:
     except FormatError as error:
         raise FormatError(f"record {len(records) + 1}: {error}") from None
     return records
+
+
+def require_manifest(value: object) -> None:
+    """Raise `TypeError` for anything else, which is most often the manifest's path."""
+    if not isinstance(value, ShardManifest):
+        kind = type(value).__name__
+        raise TypeError(f"expected a ShardManifest, as from load_manifest, not {kind}")

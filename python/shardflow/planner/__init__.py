@@ -10,6 +10,7 @@ from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 from shardflow.planner.assignment import assign_shards
 from shardflow.planner.files import load_plan
+from shardflow.planner.launcher import require_lone_process, worker_from_environment
 from shardflow.planner.options import PlanOptions, Remainder, Strategy
 from shardflow.planner.worker_plan import WorkerPlan
 
@@ -24,7 +25,7 @@ def build_worker_plan(
     *,
     seed: int,
     worker_count: int = 1,
-    worker_id: int = 0,
+    worker_id: int | None = None,
     from_env: bool = False,
     strategy: Strategy = "shuffle",
     epoch: int = 0,
@@ -38,6 +39,8 @@ def build_worker_plan(
 
     Args:
         records: A manifest is faster than its records, and gives the plan its root.
+        worker_id: Counts from 0, which is the default. Under a launcher, one worker of several
+            must give it.
         from_env: Take the count and the id from torchrun's or Slurm's variables.
         strategy: `shuffle` deals whole shards round-robin, and `bytes` and `rows` balance them.
             `exact` gives `ShardSlice`s, so that workers differ by at most one row.
@@ -50,8 +53,7 @@ def build_worker_plan(
             divides what is left.
         max_attempts: Also leave out shards that have failed this many times.
     """
-    if from_env:
-        worker_count, worker_id = _slot_from_env(worker_count, worker_id)
+    worker_count, worker_id = _resolve_worker(worker_count, worker_id, from_env=from_env)
     options = PlanOptions(
         seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
     )
@@ -63,7 +65,7 @@ def plan_epoch(
     *,
     seed: int,
     worker_count: int = 1,
-    worker_id: int = 0,
+    worker_id: int | None = None,
     from_env: bool = False,
     strategy: Strategy = "shuffle",
     epoch: int = 0,
@@ -74,8 +76,7 @@ def plan_epoch(
     max_attempts: int | None = None,
 ) -> list[ShardRecord]:
     """Return the records of `build_worker_plan`."""
-    if from_env:
-        worker_count, worker_id = _slot_from_env(worker_count, worker_id)
+    worker_count, worker_id = _resolve_worker(worker_count, worker_id, from_env=from_env)
     options = PlanOptions(
         seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
     )
@@ -112,14 +113,16 @@ def plan_all_workers(
     return dict(enumerate(_build_plans(records, options, None, checkpoint)))
 
 
-def _slot_from_env(worker_count: int, worker_id: int) -> tuple[int, int]:
-    """Return the worker count and id from the environment, unless the caller also gave them."""
-    from shardflow.planner.launcher import worker_from_environment
-
-    if (worker_count, worker_id) != (1, 0):
-        raise InputError("`from_env` cannot go with `worker_count` or `worker_id`")
-    slot = worker_from_environment()
-    return slot.workers, slot.worker
+def _resolve_worker(count: int, worker_id: int | None, *, from_env: bool) -> tuple[int, int]:
+    """Return the worker count and id, from the caller or else from the environment."""
+    if from_env:
+        if count != 1 or worker_id:
+            raise InputError("`from_env` cannot go with `worker_count` or `worker_id`")
+        slot = worker_from_environment()
+        return slot.workers, slot.worker
+    if worker_id is None and count != 1:
+        require_lone_process("`worker_id`")
+    return count, 0 if worker_id is None else worker_id
 
 
 def _record_list(records: Iterable[ShardRecord]) -> list[ShardRecord]:

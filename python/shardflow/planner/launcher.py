@@ -52,6 +52,13 @@ def sign_of_other_ranks() -> str | None:
     return next((name for name in names if os.environ.get(name, "") not in ("", "1")), None)
 
 
+def require_lone_process(id_name: str) -> None:
+    """Raise if others were started with this process, since all would default to the same id."""
+    is_array = os.environ.get(f"{_ARRAY_PREFIX}COUNT", "") not in ("", "1")
+    if sign := sign_of_other_ranks() or (is_array and f"{_ARRAY_PREFIX}COUNT"):
+        raise InputError(f"{sign} is set, and every process would take share 0; pass {id_name}")
+
+
 def _slot_without_rank(step: WorkerSlot | None) -> WorkerSlot | None:
     """Return the slot within this job when RANK is not set, or None if nothing gives one."""
     slot = step

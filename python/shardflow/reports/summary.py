@@ -14,6 +14,7 @@ from shardflow._text import (
 )
 from shardflow._threads import in_background
 from shardflow.models import ShardManifest
+from shardflow.models.manifest import require_manifest
 from shardflow.models.table import Table, parse_field
 from shardflow.reports._schema_drift import SchemaUse, find_schema_drift
 from shardflow.reports.sections import (
@@ -36,6 +37,7 @@ _DRIFT_HEADINGS = ("Column", "First shard", "Shards", "Difference")
 
 def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
     """Return totals, formats, problems, empty and identical shards, and schemas with any drift."""
+    require_manifest(manifest)
     shards = manifest._table()
     wait_for_fingerprint = in_background(shards.fingerprint)
     totals, duplicates = shards.totals(), _find_duplicates(shards)

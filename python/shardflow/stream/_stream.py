@@ -6,9 +6,8 @@ from typing import Any
 from shardflow._arguments import require_count
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.paths import StrPath
-from shardflow.errors import InputError
 from shardflow.models import ShardManifest
-from shardflow.planner.launcher import sign_of_other_ranks
+from shardflow.planner.launcher import require_lone_process
 from shardflow.planner.options import Remainder
 from shardflow.stream.accelerate import calling_loader, refuse_second_split
 from shardflow.stream.source import EpochIteration, RowSource, StreamOptions
@@ -48,8 +47,8 @@ class RowStream:
         storage_options: StorageOptions | None = None,
     ) -> None:
         if rank is None:
-            if world_size != 1 and (sign := sign_of_other_ranks()):
-                raise InputError(f"{sign} is set, and every process would be rank 0; pass rank")
+            if world_size != 1:
+                require_lone_process("rank")
             rank = 0
         options = StreamOptions(
             seed=seed,

@@ -6,6 +6,7 @@ import typer
 from typer import Argument, Option
 
 from shardflow import _json
+from shardflow._storage.file_kinds import FileKind
 from shardflow._text import count_noun
 from shardflow.cli._console import emit
 from shardflow.cli._options import parse_size
@@ -68,7 +69,9 @@ def command(
     with Meter("Indexing") as meter:
         inputs = index_inputs(pattern, meter)
     if manifest is not None:
-        Destination(manifest).prepare(inputs.table(), "", for_manifest=True)
+        # The write decides on other files, which --overwrite may replace.
+        never = {FileKind.SHARD, FileKind.CHECKPOINT, FileKind.CHECKPOINT_LOG}
+        Destination(manifest).prepare(inputs.table(), "", set(FileKind) - never)
     with Meter("Converting") as meter:
         result = convert_files(inputs, options, meter)
 

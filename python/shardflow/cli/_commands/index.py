@@ -12,6 +12,7 @@ from shardflow._scan.inputs import Inputs
 from shardflow._scan.options import Hash, ScanOptions
 from shardflow._scan.roots import default_root
 from shardflow._scan.selection import Filters
+from shardflow._storage.file_kinds import FileKind
 from shardflow._storage.paths import stored_name
 from shardflow._text import count_noun
 from shardflow.cli._console import DRIFT, error, say, warn
@@ -186,7 +187,7 @@ def _index(
     previous = _open_previous(destination, options, append_only=append_only)
     files = indexer.find()
     destination.refuse_any_of([sources.files_from], "the list of files")
-    destination.prepare(files, indexer.base, for_manifest=True)
+    destination.prepare(files, indexer.base, [FileKind.MANIFEST])
     with meter:
         result = indexer.scan(files, meter, destination.file, previous)
 
@@ -212,7 +213,7 @@ def _check(
     expected = open_manifest(path)
     options = inherit_options(expected, options)
     if sources.is_empty:
-        base = open_base(expected, options.root)
+        base = open_base(expected, options.root, to_check=True)
         inputs, options, expected = recover_run(expected, base, options)
         indexer = Indexer(inputs, options, warn)
     else:
@@ -244,7 +245,8 @@ def _open_previous(
     destination: Destination, options: IndexOptions, *, append_only: bool
 ) -> PreviousManifest | None:
     """Open the manifest that `-o` is about to replace, if this run compares with it."""
-    if not (destination.path and destination.has_content and (append_only or options.update)):
+    is_manifest = destination.kind is FileKind.MANIFEST
+    if not (destination.path and is_manifest and (append_only or options.update)):
         return None
     from shardflow.index.previous import require_comparable, start_loading_previous
 
@@ -254,7 +256,7 @@ def _open_previous(
         with prefix_input_errors(destination.path):
             require_comparable(manifest, options.scan.hash)
         return lambda: manifest
-    return start_loading_previous(destination.path, warn) if destination.holds_manifest else None
+    return start_loading_previous(destination.path, warn)
 
 
 def _print_changes(changes: Changes) -> None:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
+from shardflow._storage.file_kinds import FileKind
 from shardflow._storage.paths import local_name
 from shardflow.cli._inputs import open_manifest
 from shardflow.cli._options import ManifestOutput
@@ -23,9 +24,9 @@ def command(
     manifest = merge_named(named)
 
     destination = Destination(output)
-    destination.prepare(manifest._table(), local_name(manifest.root or ""), for_manifest=True)
+    destination.prepare(manifest._table(), local_name(manifest.root or ""), [FileKind.MANIFEST])
     _, first = named[0]
-    if first.part and destination.path and destination.holds_manifest:
+    if first.part and destination.path and destination.kind is FileKind.MANIFEST:
         destination.refuse_any_of(parts, "one of the parts")
         # A single run leaves out its own earlier output. The parts did not know of this one.
         manifest = drop_record_of(manifest, destination.path)

@@ -20,6 +20,7 @@ from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
 from shardflow.models.table import Table
 from shardflow.planner.assignment import Assignment, assign_shards
+from shardflow.planner.launcher import require_lone_process, worker_from_environment
 from shardflow.planner.options import PlanOptions, Remainder, Strategy
 
 _Format = Literal["json", "markdown", "table", "paths"]
@@ -93,6 +94,8 @@ def command(
     )
     worker = None if all_workers else worker_id or 0
     try:
+        if worker_id is None and not all_workers and options.worker_count > 1:
+            require_lone_process("`worker_id`")
         options.check(worker, has_checkpoint=checkpoint is not None)
     except InputError as error:
         raise typer.BadParameter(_with_flags(error)) from None
@@ -130,8 +133,6 @@ def _choose_format(given: _Format | None, *, null: bool, all_workers: bool) -> _
 
 def _slot_from_env() -> tuple[int, int]:
     """Return the worker count and id from the environment, and say where they came from."""
-    from shardflow.planner.launcher import worker_from_environment
-
     try:
         slot = worker_from_environment()
     except InputError as error:

@@ -86,7 +86,7 @@ def command(
     warn_if_part(manifest, loaded)
     if loaded._was_edited():
         warn(f"{manifest}: the records do not match the fingerprint, so the file was edited")
-    base = open_base(loaded, base_dir)
+    base = open_base(loaded, base_dir, to_check=True)
     if not (is_url(base.name) or os.path.isdir(base.name)):
         warn(f"{base.name} is not a folder; say where the data is with --base-dir")
     if plan is not None:

@@ -32,6 +32,7 @@ from shardflow.manifest import load_manifest
 from shardflow_native import Scanner
 
 _REMEDY = "write elsewhere, or pass --overwrite (overwrite=True in Python)"
+_MAX_NAMES_LISTED = 10
 
 
 @dataclass
@@ -180,6 +181,16 @@ class OverwritePolicy:
         folders = set(map(os.path.dirname, ours))
         # It may also list files in the output folders that have since been removed.
         return all(os.path.dirname(p) in folders and not stamp_if_present(p) for p in listed - ours)
+
+
+def warn_of_removals(existing: ExistingFiles) -> None:
+    """Name the foreign files that `overwrite` has removed, since no output took their place."""
+    if removed := sorted(set(existing.leftovers).intersection(existing.foreign)):
+        names = ", ".join(map(redact_url, removed[:_MAX_NAMES_LISTED]))
+        more = ", ..." if removed[_MAX_NAMES_LISTED:] else ""
+        files = count_noun(len(removed), "other file")
+        message = f"overwrite removed {files} that fit the output's pattern: {names}{more}"
+        warnings.warn(message, ShardflowWarning, stacklevel=2)
 
 
 def warn_of_duplicates(op: WriteOp, receipts: list[Receipt]) -> None:

@@ -34,6 +34,7 @@ from shardflow.dataset._resume.existing import (
     require_as_found,
     stamp_if_present,
     warn_of_duplicates,
+    warn_of_removals,
 )
 from shardflow.dataset._resume.receipts import (
     RECEIPT_FOLDER,
@@ -51,8 +52,7 @@ from shardflow.dataset._run.shared_folders import MarkerFiles, marker_files, req
 from shardflow.dataset._run.stages import SourceStage, Stage
 from shardflow.dataset._run.task import running_task
 from shardflow.errors import ShardflowWarning
-from shardflow.manifest import save_manifest
-from shardflow.manifest.files import with_file
+from shardflow.manifest.files import with_file, write_manifest
 from shardflow.models import ShardManifest
 
 SHARDS_SKIPPED_COUNTER = "shardflow/shards_skipped"
@@ -150,7 +150,7 @@ class WriteStage(Stage):
                 self._receipts, list(fingerprints), is_from_plan=self._plan_fingerprint is not None
             )
             if self.op.manifest is not None:
-                save_manifest(self.manifest, self.op.manifest)
+                write_manifest(self.manifest, self.op.manifest)
                 with_file(self.manifest, self.op.manifest)
         return self._receipts
 
@@ -182,6 +182,7 @@ class WriteStage(Stage):
         self._store.each(self._remove_leftover, self.existing.leftovers)
         execution.finish_write(self.existing.stamps)
 
+        warn_of_removals(self.existing)
         if self._plan_fingerprint is None and unfinished:
             warn_of_duplicates(op, list(receipts.values()))
         if op.skip_existing and (reason := execution.why_not_resumable):
