@@ -77,16 +77,17 @@ __all__ = [
     "worker_context",
 ]
 
-# A name is sought in these modules in order, and each one that is tried gets imported.
+# A name is sought in these modules in order, and each one that is tried gets imported. So
+# those that load their own names lazily come first.
 _MODULES = (
     "errors",
     "dataset",
     "models",
+    "manifest",
+    "reports",
     "checkpoint",
     "planner",
-    "manifest",
     "stream",
-    "reports",
     "index",
     "doctor",
 )

@@ -7,14 +7,13 @@ import codecs
 import re
 from collections.abc import Iterable, Sequence
 
+# The patterns are compiled at their first use, which most commands never reach.
 # A terminal obeys these: control codes other than white space, line separators, direction marks.
-CONTROLS = re.compile(
-    r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
-)
+CONTROLS = r"[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]"
 # A CI runner obeys these in its log: `::` first on a line, and `##[` or `##vso[` anywhere.
-_CI_COMMAND = re.compile(r"((?:^|[\r\n])\s*):(?=:)|#(?=#(?:vso)?\[)")
+_CI_COMMAND = r"((?:^|[\r\n])\s*):(?=:)|#(?=#(?:vso)?\[)"
 # Markdown renderers turn these into a link or a mention, even with no markup around them.
-_AUTOLINK = re.compile(r"//|\bwww\.|@|#\d|\b(?:mailto|xmpp):", re.IGNORECASE)
+_AUTOLINK = r"(?i)//|\bwww\.|@|#\d|\b(?:mailto|xmpp):"
 
 
 def strip_bom(data: bytes) -> bytes:
@@ -33,14 +32,14 @@ def printable(text: str) -> str:
 
 def escape_controls(text: str) -> str:
     """Like `printable`, but keep white space, and the joiners that some scripts need."""
-    return escape_ci_commands(CONTROLS.sub(lambda match: _escape_char(match[0]), text))
+    return escape_ci_commands(re.sub(CONTROLS, lambda match: _escape_char(match[0]), text))
 
 
 def escape_ci_commands(lines: str) -> str:
     """Escape one character of anything that a CI runner would take for a command."""
     if "::" not in lines and "##" not in lines:
         return lines
-    return _CI_COMMAND.sub(lambda match: (match[1] or "") + _escape_char(match[0][-1]), lines)
+    return re.sub(_CI_COMMAND, lambda found: (found[1] or "") + _escape_char(found[0][-1]), lines)
 
 
 def _escape_char(char: str) -> str:
@@ -59,7 +58,7 @@ def markdown_code(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     """Return Markdown that shows exactly `text`. `markdown_table` escapes the pipes."""
-    if _AUTOLINK.search(text):
+    if re.search(_AUTOLINK, text):
         return markdown_code(text)
     return re.sub(r"[\\`*_\[\]<>&~$]", r"\\\g<0>", printable(text))
 

@@ -172,6 +172,9 @@ def scan(
 def sha256_file(path: _Path) -> str:
     """Return one file's SHA-256 in hex, or raise OSError."""
 
+def sha256_hex(data: bytes) -> str:
+    """Hash a short text. Importing `hashlib` for that would add 4 ms to a command's start-up."""
+
 def blake3_file(path: _Path) -> str:
     """Return one file's BLAKE3 in hex, computed on every core, or raise OSError."""
 

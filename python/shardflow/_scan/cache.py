@@ -3,8 +3,8 @@
 import json
 import os
 import re
-from hashlib import sha256
 
+from shardflow._native import sha256_hex
 from shardflow._scan.options import CacheSettings
 from shardflow._storage.paths import locate
 from shardflow._storage.urls import is_url
@@ -25,5 +25,5 @@ def cache_settings(files: Table, base: str, job: object, reuse: bool) -> CacheSe
     scope = os.path.abspath(locate(base, files.common_folder()))
     # Every commit of one repository belongs to the same job.
     location = re.sub("@[0-9a-f]{40}", "", base) if is_url(base) else os.path.abspath(base)
-    name = sha256(json.dumps([location, job]).encode()).hexdigest()[:16]
+    name = sha256_hex(json.dumps([location, job]).encode())[:16]
     return CacheSettings(cache_folder(), scope, name, reuse)

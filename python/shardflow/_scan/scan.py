@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from shardflow._native import scan_table, stat_table
+from shardflow._native import scan_table, sha256_hex, stat_table
 from shardflow._scan import vortex
 from shardflow._scan.options import CacheSettings, FileSet, ProgressCallback, ScanOptions
 from shardflow._scan.system_errors import raise_if_out_of_resources
@@ -109,9 +109,7 @@ def _split_failures(table: Table, base: str) -> ScanOutcome:
 
 def register_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
     """Add a schema, given as names and types, to `schemas`, and return its id."""
-    from hashlib import sha256
-
-    schema_id = sha256(json.dumps(columns).encode()).hexdigest()[:16]
+    schema_id = sha256_hex(json.dumps(columns).encode())[:16]
     schemas[schema_id] = [{"name": name, "type": kind} for name, kind in columns]
     return schema_id
 

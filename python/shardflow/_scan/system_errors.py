@@ -19,9 +19,9 @@ _FATAL_ERRNOS = (
 )
 
 # How Rust words an error of the system, in a result and in a panic.
-_RUST_ERRNO = re.compile(r"\(os error (\d+)\)$|Os \{ code: (\d+), kind")
+_RUST_ERRNO = r"\(os error (\d+)\)$|Os \{ code: (\d+), kind"
 # How C++, zstd, zlib and LZ4 word a lack of memory.
-_NO_MEMORY = re.compile(
+_NO_MEMORY = (
     r"std::bad_alloc|Allocation error ?: not enough memory|insufficient memory|allocation_failed"
 )
 
@@ -50,9 +50,9 @@ def system_error(error: BaseException, path: str | None = None) -> OSError | Non
     text = str(error).partition("\nBacktrace")[0].rstrip()
     if isinstance(error, OSError) and error.errno:
         number = error.errno
-    elif isinstance(error, MemoryError) or _NO_MEMORY.search(text):
+    elif isinstance(error, MemoryError) or re.search(_NO_MEMORY, text):
         number = errno.ENOMEM
-    elif found := _RUST_ERRNO.search(text):
+    elif found := re.search(_RUST_ERRNO, text):
         number = int(found[1] or found[2])
     else:
         return None

@@ -4,6 +4,7 @@ import os
 import sys
 from typing import TypeAlias
 
+from shardflow._native import sha256_hex
 from shardflow._storage.urls import is_url, join_url
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -36,6 +37,4 @@ def is_within(path: str, folder: str) -> bool:
 
 def name_digest(path: str) -> str:
     """Hash a file's name, for use inside another name that must not grow too long."""
-    from hashlib import sha256
-
-    return sha256(os.fsencode(os.path.basename(path))).hexdigest()[:24]
+    return sha256_hex(os.fsencode(os.path.basename(path)))[:24]

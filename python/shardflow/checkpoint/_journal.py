@@ -14,12 +14,12 @@ mark:
 "The format" in docs/checkpoints.md lists the steps.
 """
 
-import hashlib
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardflow import _json
+from shardflow._native import sha256_hex
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import StrPath, local_name
 from shardflow._storage.urls import is_url, normalize_url
@@ -189,7 +189,7 @@ class Journal(JournalReader):
         """Make the generation's folder, and record its location. Return whether that is new."""
         self.store.create_generation(generation)
         identity = os.fsencode(self.store.folder_identity(generation))
-        self._location = hashlib.sha256(identity).hexdigest()[:32]
+        self._location = sha256_hex(identity)[:32]
         if is_new := not self.store.has_entry(generation, self._location + LOCATION):
             self.store.write_entry(generation, self._location + LOCATION, [])
         return is_new

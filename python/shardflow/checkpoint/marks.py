@@ -4,7 +4,6 @@ Merging never takes anything away, and merging a mark twice is the same as mergi
 why the journal may read its files in any order, and more than once.
 """
 
-import hashlib
 import json
 import os
 import time
@@ -14,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardflow._native import sha256_hex
 from shardflow.errors import FormatError
 from shardflow.models.type_checks import NULL, Types, require_types
 
@@ -75,7 +75,7 @@ def copies_and_group(paths: Collection[str]) -> tuple[int, str | None]:
     """Return a mark's `copies` and `group`, given the distinct paths that have its content."""
     if len(paths) == 1:
         return 1, None
-    return len(paths), hashlib.sha256(json.dumps(sorted(paths)).encode()).hexdigest()[:16]
+    return len(paths), sha256_hex(json.dumps(sorted(paths)).encode())[:16]
 
 
 @dataclass(slots=True)

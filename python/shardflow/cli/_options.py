@@ -1,7 +1,6 @@
 """The command-line options that several commands share."""
 
 import re
-from fractions import Fraction
 from typing import Annotated, Literal
 
 import typer
@@ -60,6 +59,8 @@ Address = Annotated[
 
 def parse_size(text: str) -> int:
     """Parse a number of bytes. `kB` is 1,000, and `KiB` is 1,024."""
+    from fractions import Fraction
+
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?", text.strip().lower())
     if match is None:
         raise typer.BadParameter(f"{text!r} is not a size such as 1500, 10MB or 2GiB")

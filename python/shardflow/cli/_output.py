@@ -3,8 +3,8 @@
 import os
 import sys
 from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
 
-from shardflow._scan.options import Excluded
 from shardflow._storage.documents import prepare_output, write_atomically
 from shardflow._storage.file_kinds import FileKind, kind_of, looks_like_shard, require_replaceable
 from shardflow._storage.overwrite import OutputGuard
@@ -13,6 +13,9 @@ from shardflow.cli._console import emit_pieces
 from shardflow.manifest.files import encode_manifest
 from shardflow.models import ShardManifest
 from shardflow.models.table import Table
+
+if TYPE_CHECKING:
+    from shardflow._scan.options import Excluded
 
 # Some results, such as a list of paths, cannot be told from other text.
 _EARLIER_RESULTS = (FileKind.RESULT, FileKind.OTHER)

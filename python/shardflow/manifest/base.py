@@ -8,10 +8,8 @@ import contextlib
 import filecmp
 import math
 import os
-import unicodedata
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from shardflow._scan.selection import input_folder
 from shardflow._storage.paths import StrPath, is_within, local_name, locate, stored_name
@@ -31,8 +29,7 @@ _SAMPLE_SIZE_IN_STORE = 8
 _REMEDY = "say where to read with --base-dir (--root for index), or base_dir= in Python"
 
 
-@dataclass(frozen=True)
-class Base:
+class Base(NamedTuple):
     """The folder that stored paths resolve against. With none, they are opened as they stand."""
 
     folder: str | None
@@ -80,6 +77,8 @@ class Base:
 
     def normalisation_hint(self, path: str) -> str:
         """Return a remark if a missing file exists under a name that looks the same."""
+        import unicodedata
+
         for form in ("NFC", "NFD"):
             other = unicodedata.normalize(form, path)
             if other != path and not self.refusal(other) and os.path.lexists(self.locate(other)):

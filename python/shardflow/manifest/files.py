@@ -14,9 +14,7 @@ from shardflow._storage.documents import (
     require_json_opening,
     write_atomically,
 )
-from shardflow._storage.file_kinds import FileKind, kind_of, require_replaceable
 from shardflow._storage.options import StorageOptions, using_options
-from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.paths import StrPath, local_name
 from shardflow._storage.urls import is_url, normalize_url, redact_url
 from shardflow.errors import FormatError, InputError, ShardflowWarning
@@ -39,6 +37,9 @@ def save_manifest(
     A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
     Only an earlier manifest or an empty file is replaced. Any other file raises `InputError`.
     """
+    from shardflow._storage.file_kinds import FileKind, kind_of, require_replaceable
+    from shardflow._storage.overwrite import OutputGuard
+
     require_manifest(manifest)
     name = normalize_url(os.fspath(path))
     with using_options(storage_options):

@@ -3,7 +3,6 @@
 import errno
 import math
 import os
-import random
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -208,6 +207,8 @@ class Verifier:
         """Return the records to check, and the sample with its seed filled in."""
         rows, sample = self.options.rows, self.options.sample
         if sample is not None:
+            import random
+
             if sample.seed is None:
                 sample = sample._replace(seed=random.randrange(1 << 32))
             among = range(len(table)) if rows is None else rows

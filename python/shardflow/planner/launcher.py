@@ -6,7 +6,6 @@ name arguments in backticks, which the command turns into its flags.
 
 import os
 import re
-from pathlib import Path
 from typing import NamedTuple
 
 from shardflow.errors import InputError
@@ -142,6 +141,8 @@ def _is_slurm_step() -> bool:
     step = os.environ.get("SLURM_STEP_ID") or os.environ.get("SLURM_STEPID") or ""
     if not step.isdecimal() or int(step) >= _FIRST_SPECIAL_STEP:
         return False
+    from pathlib import Path
+
     # A job or a step inherits the variables of the step that launched it, so check the process.
     process = Path("/proc", os.environ.get("SLURM_TASK_PID") or "unknown")
     is_pty = "SLURM_PTY_PORT" in os.environ

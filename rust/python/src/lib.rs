@@ -40,7 +40,7 @@ mod _native {
     #[pymodule_export]
     use super::scan::{
         blake3_file, count_newlines, default_threads, expose_mapped_writes, kernel_speeds, kernels,
-        parquet_footer, scan, sha256_file,
+        parquet_footer, scan, sha256_file, sha256_hex,
     };
     #[pymodule_export]
     use super::scan_result::{ParquetFooter, ScanResult};

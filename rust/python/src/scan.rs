@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
+use sha2::{Digest as _, Sha256};
 use shardflow_core::{self as core, Task};
 
 use crate::convert::named_tuple;
@@ -56,6 +57,11 @@ fn hash_file(py: Python<'_>, path: PathBuf, hash: &str) -> PyResult<String> {
 #[pyfunction]
 pub fn sha256_file(py: Python<'_>, path: PathBuf) -> PyResult<String> {
     hash_file(py, path, "sha256")
+}
+
+#[pyfunction]
+pub fn sha256_hex(data: &[u8]) -> String {
+    Sha256::digest(data).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[pyfunction]

@@ -1,5 +1,6 @@
 """`shardflow head` prints the first records of a shard, or of a manifest's shards."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -45,4 +46,4 @@ def command(
 
 def _escape_controls(line: bytes) -> bytes:
     """Escape direction marks and 8-bit controls, which JSON allows but a terminal would obey."""
-    return CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", line.decode()).encode()
+    return re.sub(CONTROLS, lambda found: f"\\u{ord(found[0]):04x}", line.decode()).encode()

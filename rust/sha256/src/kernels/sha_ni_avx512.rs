@@ -6,7 +6,8 @@
 //! sixteen blocks of a stream at once, and leaves only the rounds to the SHA unit.
 //!
 //! On Ice Lake it hashes 1.6 to 1.7 GB/s a core with 2 or 3 streams, against at most 1.2 GB/s for
-//! `sha-ni`. On Zen 5 it is slower than `sha-ni`, and calibration never picks it.
+//! `sha-ni`. On Zen 4 the two index six large files equally fast. On Zen 5 it is slower than
+//! `sha-ni`, and calibration never picks it.
 
 use std::arch::asm;
 use std::array;
