@@ -1,6 +1,7 @@
 """Options and tokens reach only the store that they were given for."""
 
 import json
+import shutil
 
 import pytest
 from fake_stores import COMMIT, FakeStores
@@ -25,13 +26,14 @@ def logins(fake):
 
 
 def manifest_at(fake, root):
-    """Put it both in the stores and in the working folder."""
+    """Put it both in the stores and in the working folder, with no shard beside it."""
     fake.objects["d/a.jsonl"] = write("d/a.jsonl", '{"id": 1}\n').read_bytes()
     manifest = shardflow.build_manifest("d", root="d")
+    shutil.rmtree("d")
     manifest.root = f"{root}/d"
     shardflow.save_manifest(manifest, "m.json")
     with open("m.json", "rb") as file:
-        fake.objects["m.json"] = file.read()
+        fake.objects["meta/m.json"] = file.read()
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +71,7 @@ def test_a_manifests_options_are_for_its_root(cli, fake, gcs, form, monkeypatch)
     cli("plan", "--manifest", "m.json", "--seed", "0", "-o", "plan.json")
     source = {
         "file": Dataset.from_manifest("m.json", **given),
-        "remote file": Dataset.from_manifest(f"{HUB}/m.json", **given),
+        "remote file": Dataset.from_manifest(f"{HUB}/meta/m.json", **given),
         "plan": Dataset.from_plan("plan.json", **given),
     }[form]
     # This endpoint takes no uploads, but notes what it is sent.
@@ -106,13 +108,13 @@ def test_options_that_could_be_for_two_stores_are_refused_unsent(cli, fake):
         (Context(**given), Dataset.from_manifest("m.json").write_jsonl(out)),
         (Context(**given), Dataset.from_list([f"{HUB}/d/a.jsonl"]).write_jsonl(out)),
         (Context(**given, spill_dir="gs://bucket/s"), Dataset.from_files(f"{HUB}/d").reshard(2)),
-        (Context(), Dataset.from_manifest("gs://bucket/m.json", base_dir=HUB, **given)),
+        (Context(), Dataset.from_manifest("gs://bucket/meta/m.json", base_dir=HUB, **given)),
     ]:
         with pytest.raises(InputError, match="under a scheme"):
             context.execute(job)
     for command in [
         ["index", f"{HUB}/d", "-o", "gs://bucket/new.json"],
-        ["verify", "--manifest", "gs://bucket/m.json", "--base-dir", f"{HUB}/d"],
+        ["verify", "--manifest", "gs://bucket/meta/m.json", "--base-dir", f"{HUB}/d"],
         ["convert", f"{HUB}/d", out],
     ]:
         cli(*command, "--storage-option=token=private", code=1).assert_refused("under a scheme")
@@ -130,7 +132,7 @@ def test_urls_that_a_job_computes_need_a_scheme_for_a_token(fake):
 @pytest.mark.parametrize("token", ["for-gcs", "hf_private"])
 def test_a_root_on_another_kind_of_store_than_its_manifest(cli, fake, token):
     manifest_at(fake, HUB)
-    url, given = "gs://bucket/m.json", {"storage_options": {"token": token}}
+    url, given = "gs://bucket/meta/m.json", {"storage_options": {"token": token}}
     for job in (
         lambda: list(RowStream(url, seed=0, **given)),
         lambda: list(Dataset.from_manifest(url, **given)),
@@ -149,7 +151,7 @@ def test_a_root_on_another_kind_of_store_than_its_manifest(cli, fake, token):
 def test_headers_do_not_follow_a_root_to_another_host(cli, fake, options):
     with FakeStores() as other:
         manifest_at(fake, other.urls["web"])
-        other.objects, url = fake.objects, f"{fake.urls['web']}/m.json"
+        other.objects, url = fake.objects, f"{fake.urls['web']}/meta/m.json"
         for job in (
             lambda: list(RowStream(url, seed=0, storage_options=options)),
             lambda: list(Dataset.from_manifest(url, storage_options=options)),
