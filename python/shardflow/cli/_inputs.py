@@ -48,11 +48,9 @@ def open_manifest(
 
 def open_base(manifest: ShardManifest, base_dir: str | None, *, to_check: bool = False) -> "Base":
     """Find where the shards are, and say so. The manifest's paths may not lead outside that."""
-    from shardflow.manifest.base import base_of, refuse_empty_copy
+    from shardflow.manifest.base import base_of
 
-    base = base_of(manifest, base_dir, confined=True)
-    if base_dir is None and to_check:
-        refuse_empty_copy(manifest, base)
+    base = base_of(manifest, base_dir, confined=True, to_check=to_check)
     if base_dir is None and base.folder != os.curdir:
         say(f"root: {base.name}")
     return base

@@ -1,5 +1,6 @@
 """Writes a command's result to `-o` or stdout, and refuses to overwrite the user's data."""
 
+import functools
 import os
 import sys
 from collections.abc import Collection, Iterable
@@ -36,8 +37,11 @@ class Destination:
             self.file = redact_url(self.path)
         elif self.path and os.path.isfile(self.path):
             self.file = status
-        # The kind of the file that would be replaced.
-        self.kind = kind_of(self.path) if self.path else FileKind.ABSENT
+
+    @functools.cached_property
+    def kind(self) -> FileKind:
+        """The kind of the file that would be replaced."""
+        return kind_of(self.path) if self.path else FileKind.ABSENT
 
     def refuse_any_of(self, paths: Iterable[str | None], role: str) -> None:
         """Raise if the output is one of these inputs. `role` says what they are, for the error."""

@@ -9,6 +9,7 @@ from shardflow._arguments import column_names, require_choice, require_count
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import OnError
+from shardflow._rows.writers.registry import OutputFormat
 from shardflow._storage.options import StorageOptions, using_scopes
 from shardflow._storage.paths import StrPath
 from shardflow._storage.urls import normalize_url
@@ -345,15 +346,9 @@ class Dataset:
                 Without it they are refused. An input is refused in any case.
             manifest: Save the outputs' manifest here.
         """
-        op = ops.WriteOp(
-            "jsonl",
-            _checked_pattern(pattern),
-            skip_existing=skip_existing,
-            manifest=_normalize_path(manifest),
-            storage_options=storage_options,
-            overwrite=overwrite,
+        return self._write(
+            "jsonl", pattern, None, skip_existing, overwrite, manifest, storage_options
         )
-        return self._then(op)
 
     def write_parquet(
         self,
@@ -366,16 +361,9 @@ class Dataset:
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_jsonl`. Without a `pyarrow.Schema`, each file's own is inferred."""
-        op = ops.WriteOp(
-            "parquet",
-            _checked_pattern(pattern),
-            _checked_schema(schema),
-            skip_existing=skip_existing,
-            manifest=_normalize_path(manifest),
-            storage_options=storage_options,
-            overwrite=overwrite,
+        return self._write(
+            "parquet", pattern, schema, skip_existing, overwrite, manifest, storage_options
         )
-        return self._then(op)
 
     def write_vortex(
         self,
@@ -388,16 +376,9 @@ class Dataset:
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_parquet`."""
-        op = ops.WriteOp(
-            "vortex",
-            _checked_pattern(pattern),
-            _checked_schema(schema),
-            skip_existing=skip_existing,
-            manifest=_normalize_path(manifest),
-            storage_options=storage_options,
-            overwrite=overwrite,
+        return self._write(
+            "vortex", pattern, schema, skip_existing, overwrite, manifest, storage_options
         )
-        return self._then(op)
 
     def write_binary(
         self,
@@ -409,18 +390,33 @@ class Dataset:
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_jsonl`, for items that are bytes. They are written end to end."""
+        return self._write(
+            "binary", pattern, None, skip_existing, overwrite, manifest, storage_options
+        )
+
+    def _then(self, op: ops.Op) -> "Dataset":
+        return Dataset(self.source, (*self._operations, op))
+
+    def _write(
+        self,
+        format: OutputFormat,
+        pattern: OutputPattern,
+        schema: Any,
+        skip_existing: bool,
+        overwrite: bool,
+        manifest: StrPath | None,
+        storage_options: StorageOptions | None,
+    ) -> "Dataset":
         op = ops.WriteOp(
-            "binary",
+            format,
             _checked_pattern(pattern),
+            _checked_schema(schema),
             skip_existing=skip_existing,
             manifest=_normalize_path(manifest),
             storage_options=storage_options,
             overwrite=overwrite,
         )
         return self._then(op)
-
-    def _then(self, op: ops.Op) -> "Dataset":
-        return Dataset(self.source, (*self._operations, op))
 
     def _load(
         self,

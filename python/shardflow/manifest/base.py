@@ -86,10 +86,18 @@ class Base(NamedTuple):
         return ""
 
 
-def base_of(manifest: ShardManifest, base_dir: StrPath | None, *, confined: bool = False) -> Base:
+def base_of(
+    manifest: ShardManifest,
+    base_dir: StrPath | None,
+    *,
+    confined: bool = False,
+    to_check: bool = False,
+) -> Base:
     """Return where to open the shards, or raise if the user could mean either of two places.
 
     With `confined`, a manifest that has no root can name only files below the working folder.
+    With `to_check`, a copy that has only the manifest is refused, as it must not pass on the
+    original's shards. A reader gets the right rows from those.
     """
     if base_dir is not None:
         base = Base(normalize_url(os.fspath(base_dir)))
@@ -100,27 +108,11 @@ def base_of(manifest: ShardManifest, base_dir: StrPath | None, *, confined: bool
     if manifest._file is not None and len(manifest._table()):
         finder = _CopyFinder(manifest, manifest._file)
         base = finder.choose(base) if base_dir is None else finder.allow_for_renaming(base)
+        if to_check and base_dir is None:
+            finder.refuse_empty_copy(base)
     if base.folder and is_url(base.folder):
         return Base(remote_store(base.folder).backend.pinned(base.folder), base.prefix)
     return base
-
-
-def refuse_empty_copy(manifest: ShardManifest, base: Base) -> None:
-    """Raise if the manifest's file was copied out of the data, and the shards were not.
-
-    A copy of the folder that stopped there must not pass on the original's shards. Only checks ask
-    this, because a reader gets the right rows either way.
-    """
-    if manifest._file is None or not len(manifest._table()):
-        return
-    file, data = manifest._file, base.locate(input_folder(manifest.selection, manifest._table()))
-    if is_url(file) or is_url(data) or is_within(os.path.realpath(data), os.path.dirname(file)):
-        return
-    twin = os.path.join(data, os.path.basename(file))
-    with contextlib.suppress(OSError):
-        if not os.path.samefile(twin, file) and filecmp.cmp(twin, file, shallow=False):
-            fault = f"it is a copy of {os.path.abspath(twin)}, but no shard was copied with it"
-            raise InputError(f"{file}: {fault}; {_REMEDY}")
 
 
 class _CopyFinder:
@@ -161,6 +153,17 @@ class _CopyFinder:
         if self._input_folder and _resolve(given.name) in folders and not self._has_shards(given):
             return next(filter(self._has_shards, self._renamed_bases(given.folder or "")), given)
         return given
+
+    def refuse_empty_copy(self, chosen: Base) -> None:
+        """Raise if the manifest's file was copied out of the data, and the shards were not."""
+        file, data = self._file, chosen.locate(self._input_folder)
+        if is_url(file) or is_url(data) or is_within(_resolve(data), os.path.dirname(file)):
+            return
+        twin = os.path.join(data, os.path.basename(file))
+        with contextlib.suppress(OSError):
+            if not os.path.samefile(twin, file) and filecmp.cmp(twin, file, shallow=False):
+                fault = f"it is a copy of {os.path.abspath(twin)}, but no shard was copied with it"
+                raise InputError(f"{file}: {fault}; {_REMEDY}")
 
     def _parent_folders(self, original: str) -> list[str]:
         """Return the folders above the manifest's, unless the original data lies below it."""

@@ -21,7 +21,7 @@ from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath, locate
 from shardflow._storage.urls import is_url, redact_url
 from shardflow.errors import InputError
-from shardflow.manifest.base import Base, base_of, refuse_empty_copy
+from shardflow.manifest.base import Base, base_of
 from shardflow.manifest.validate import find_faults
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import digests_of, require_manifest
@@ -78,9 +78,7 @@ def verify_manifest(
         find_extra_files=strict,
     )
     with using_options(storage_options):
-        base = base_of(manifest, base_dir)
-        if base_dir is None:
-            refuse_empty_copy(manifest, base)
+        base = base_of(manifest, base_dir, to_check=True)
         return Verifier(manifest, base, options).run(progress).errors
 
 

@@ -16,6 +16,7 @@ from shardflow.errors import FormatError, InputError
 from shardflow.models.record import OTHER_MEDIA_TYPE, RECORD_KEYS, ShardRecord
 
 __all__ = [
+    "COLUMNS",
     "Table",
     "from_records",
     "normalize_fields",
@@ -24,7 +25,7 @@ __all__ = [
     "to_records",
 ]
 
-_COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
+COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 _STRING_FIELDS = ("media_type", "compression", "schema_id")
 # Each unknown key becomes a field with a value for every record, so this bounds memory.
 _MAX_EXTRA_KEYS = 250
@@ -58,13 +59,13 @@ def from_records(records: Sequence[ShardRecord], *, whole: bool) -> Table:
             fields[key] = [
                 to_json(r.extra[key]) if r.extra and key in r.extra else "" for r in records
             ]
-    paths, sizes, rows, sha256, blake3 = ([getattr(r, key) for r in records] for key in _COLUMNS)
+    paths, sizes, rows, sha256, blake3 = ([getattr(r, key) for r in records] for key in COLUMNS)
     return Table(list(map(os.fspath, paths)), sizes, rows, sha256, blake3, fields)
 
 
 def to_records(table: Table) -> list[ShardRecord]:
     parse_cached = functools.cache(parse_field)
-    columns = [table.column(key) for key in _COLUMNS]
+    columns = [table.column(key) for key in COLUMNS]
     names = [map(parse_cached, table.column(key)) for key in _STRING_FIELDS]
     objects = [map(parse_field, table.column(key)) for key in ("metadata", "problem")]
     rows = zip(*columns, *names, *objects, _extras(table), strict=True)

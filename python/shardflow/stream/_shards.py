@@ -14,12 +14,9 @@ from shardflow.errors import FormatError, InputError
 from shardflow.manifest.base import base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardSlice
-from shardflow.models.table import Table
+from shardflow.models.table import COLUMNS, Table
 from shardflow.planner.assignment import assign_shards, first_paths
 from shardflow.planner.options import PlanOptions
-
-# Only these columns of the manifest are pickled.
-_COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
 
 
 class RankSlices(NamedTuple):
@@ -56,7 +53,8 @@ class StreamShards:
         self.fingerprint = self._table.fingerprint()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_table": [self._table.column(name) for name in _COLUMNS]}
+        # The other fields of the records, such as their metadata, are not needed.
+        return vars(self) | {"_table": [self._table.column(name) for name in COLUMNS]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         paths, sizes, rows, sha256, blake3 = state["_table"]
@@ -76,7 +74,7 @@ class StreamShards:
     def locate(self, shard: int) -> tuple[str, int]:
         """Return a shard's path and row count. Raise if it is missing or its size has changed."""
         entry = self._table.take([shard])
-        name, size, rows = (entry.column(key)[0] for key in _COLUMNS[:3])
+        name, size, rows = (entry.column(key)[0] for key in COLUMNS[:3])
         if refusal := self._base.refusal(name):
             raise FormatError(refusal)
         path = self._base.locate(name)

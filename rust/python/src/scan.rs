@@ -61,7 +61,7 @@ pub fn sha256_file(py: Python<'_>, path: PathBuf) -> PyResult<String> {
 
 #[pyfunction]
 pub fn sha256_hex(data: &[u8]) -> String {
-    Sha256::digest(data).iter().map(|byte| format!("{byte:02x}")).collect()
+    core::Digest(Sha256::digest(data).into()).to_string()
 }
 
 #[pyfunction]
