@@ -27,11 +27,38 @@ VERSION: str
 # A digest of the Rust source, by which a cluster's nodes are checked to run the same code.
 BUILD: str
 DEBUG_BUILD: bool
+# The `note` of a Parquet file whose deep check must be finished by decoding it.
+UNCHECKED_PAGES: str
+# A file of tokens that has no header is cut into rows of this many.
+TOKENS_PER_ROW: int
 
 # ---- errors.rs ----
 
 class DamageError(ValueError):
     """A file's content is damaged. The message does not name the file."""
+
+# ---- format_options.rs ----
+
+class _FormatOptions(Protocol):
+    """The keywords of `scan` that describe the files."""
+
+    @property
+    def header(self) -> bool | None: ...
+    @property
+    def delimiter(self) -> str | None: ...
+    @property
+    def skip_rows(self) -> int | None: ...
+    @property
+    def escape(self) -> str | None: ...
+    @property
+    def encoding(self) -> str | None: ...
+    @property
+    def field(self) -> str | None: ...
+    @property
+    def tokens(self) -> str | None: ...
+
+def check_format_options(options: _FormatOptions) -> None:
+    """Raise ValueError for an option that no file could be read with."""
 
 # ---- options.rs ----
 
@@ -45,7 +72,7 @@ class _Options(Protocol):
     @property
     def deep(self) -> bool: ...
     @property
-    def header(self) -> bool: ...
+    def format(self) -> _FormatOptions: ...
     @property
     def threads(self) -> int | None: ...
     @property
@@ -76,6 +103,10 @@ class ScanResult:
         """None if the format has no rows, the shard is damaged, or `rows` was false."""
 
     @property
+    def token_count(self) -> int | None:
+        """The tokens in a file of tokens. A Megatron `.idx` has the counts of its `.bin`."""
+
+    @property
     def media_type(self) -> str | None:
         """The type of the content, inside any compression."""
 
@@ -85,7 +116,7 @@ class ScanResult:
 
     @property
     def schema(self) -> tuple[tuple[str, str], ...] | None:
-        """The name and type of each top-level column of Parquet, Arrow, CSV and TSV."""
+        """The name and type of each top-level column, if the format declares them."""
 
     @property
     def problem(self) -> dict[str, str] | None:
@@ -93,7 +124,7 @@ class ScanResult:
 
     @property
     def note(self) -> str | None:
-        """A choice made in counting, such as a title row skipped, that a user should hear of."""
+        """A choice made in counting, such as a title row skipped, or why there is no count."""
 
     @property
     def error(self) -> OSError | None:
@@ -126,7 +157,13 @@ class Scanner:
         hash: _Hash = "sha256",
         rows: bool = True,
         deep: bool = False,
-        header: bool = True,
+        header: bool | None = None,
+        delimiter: str | None = None,
+        skip_rows: int | None = None,
+        escape: str | None = None,
+        encoding: str | None = None,
+        field: str | None = None,
+        tokens: Literal["uint16", "uint32", "int32", "int64"] | None = None,
     ) -> Scanner: ...
     def update(self, buffer: Buffer) -> None:
         """Take the next bytes. Any contiguous buffer will do; `bytes` is not copied."""
@@ -149,7 +186,13 @@ def scan(
     progress: Callable[[int, int], object] | None = None,
     io_depth: int | None = None,
     deep: bool = False,
-    header: bool = True,
+    header: bool | None = None,
+    delimiter: str | None = None,
+    skip_rows: int | None = None,
+    escape: str | None = None,
+    encoding: str | None = None,
+    field: str | None = None,
+    tokens: Literal["uint16", "uint32", "int32", "int64"] | None = None,
 ) -> list[ScanResult]:
     """Hash and count each file in one read, and return the results in input order.
 
@@ -165,8 +208,18 @@ def scan(
             second and once at the end. An exception from it stops the scan.
         io_depth: The most threads that wait on storage at once; by default `threads`, and at
             least 32 on network and FUSE file systems.
-        deep: Also check that every JSON line parses.
-        header: False if CSV and TSV files have no header row.
+        deep: Also parse every JSON line and record its keys, and check the CRCs of Parquet's
+            pages, the digests of WARC's blocks, and the number of cells in each row of a table.
+        header: Whether CSV and TSV files have a header row. By default they do, but a file whose
+            first row looks like data or like a title gets no count.
+        delimiter: The character between their cells; by default, the one that fits.
+        skip_rows: How many lines lie above the table; by default, those that are clearly a title.
+        escape: The character that makes the quote after it text, such as a backslash. With the
+            empty text, all quotes are text. By default, a quote is written twice.
+        encoding: That of text with no byte order mark; by default, UTF-8.
+        field: The key of the array of rows, in a `.json` file of one object. With `.`, the object
+            is one row.
+        tokens: The type of the tokens in headerless `.bin`, `.npy`, `.ds` and `.tok` files.
     """
 
 def sha256_file(path: _Path) -> str:
@@ -221,10 +274,16 @@ class TableDiff(NamedTuple):
     differing: list[tuple[int, int]]
 
 class _TableTotals(TypedDict):
-    """The sums of the known sizes and row counts, and how many rows lack each value."""
+    """The sums of the known sizes and row counts, and how many rows lack each value.
 
+    Rows and tokens are those of the `shards`, which are the rows that are not companions.
+    """
+
+    shards: int
     size_bytes: int
     known_rows: int
+    known_tokens: int
+    with_tokens: int
     without_size: int
     without_rows: int
     without_sha256: int
@@ -283,8 +342,18 @@ class Table:
         """Return the deepest folder that holds every path, with its last slash."""
 
     def totals(self) -> _TableTotals: ...
+    def folder_totals(self) -> dict[str, _TableTotals]:
+        """Add up the shards directly in each folder. The folders are sorted, and end in a slash."""
+
+    def companion_rows(self) -> list[int]: ...
+    def rows_containing(self, text: str) -> list[int]:
+        """Return the rows whose path has this text in it."""
+
+    def rows_named(self, patterns: Sequence[str]) -> list[int]:
+        """Return the rows whose file name matches one of these patterns."""
+
     def empty_rows(self) -> list[int]:
-        """Return the rows whose size or row count is 0."""
+        """Return the shards whose size or row count is 0."""
 
     def suspect_rows(self) -> list[int]:
         """Return the rows with an empty or repeated path, a negative number or a bad digest."""
@@ -293,7 +362,7 @@ class Table:
         """Return the rows whose path is absolute, or has `..`, NUL or a surrogate in it."""
 
     def duplicate_rows(self) -> list[list[int]]:
-        """Return the groups of rows that have the same digest and size, except empty files."""
+        """Return the groups of shards that have the same digest and size, except empty ones."""
 
     def find_rows(self, name: str, texts: Sequence[str]) -> list[int]:
         """Return the rows whose `path` or `shard_id` is one of these."""
@@ -392,6 +461,14 @@ class _FilterPatterns(Protocol):
     @property
     def exclude(self) -> Sequence[str]: ...
 
+class _BookkeepingPatterns(Protocol):
+    """A name is left out if it matches one of `names`, and none of `wanted`."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+    @property
+    def wanted(self) -> Sequence[str]: ...
+
 class _WalkRoot(Protocol):
     """A folder to walk. If there are `patterns`, only what matches one is found."""
 
@@ -405,6 +482,8 @@ class _WalkRoot(Protocol):
 
     @property
     def filters(self) -> _FilterPatterns: ...
+    @property
+    def bookkeeping(self) -> _BookkeepingPatterns: ...
 
 @final
 class FolderWalk:
@@ -413,6 +492,10 @@ class FolderWalk:
     @property
     def files(self) -> Table: ...
     @property
+    def left_out(self) -> list[str]:
+        """The files and folders that are bookkeeping."""
+
+    @property
     def skipped(self) -> list[tuple[str, str]]: ...
     @property
     def unreadable(self) -> list[tuple[str, str]]: ...
@@ -420,6 +503,9 @@ class FolderWalk:
 def walk_folders(base: str, roots: Sequence[_WalkRoot], options: _Options) -> FolderWalk: ...
 def filter_paths(paths: Sequence[str], filters: _FilterPatterns) -> list[bool]:
     """Return whether each path passes. A pattern that matches a folder covers all that is in it."""
+
+def find_bookkeeping(paths: Sequence[str], patterns: _BookkeepingPatterns) -> list[bool]:
+    """Return whether each relative path is left out, or lies in a folder that is."""
 
 def match_paths(patterns: Sequence[str], paths: Sequence[str]) -> list[bool]:
     """Return whether each whole path matches one of the patterns."""
@@ -531,16 +617,16 @@ class RowCounter:
 
 @type_check_only
 class RecordTexts(NamedTuple):
-    """Each record's bytes, or a list of its cells, and its line number."""
+    """Each record and its line number. It is bytes, a list of cells, or what is wrong with them."""
 
     records: list[Any]
     lines: list[int]
 
 @type_check_only
 class RowCount(NamedTuple):
-    """The `row_count` and the `note` that a scan would give."""
+    """The number of records, and the `note` that a scan would give."""
 
-    rows: int | None
+    rows: int
     note: str | None
 
 @type_check_only
@@ -552,7 +638,9 @@ class SuffixFormat(NamedTuple):
 class RecordReader:
     """Reads one shard as bytes or as records, decompressing and counting as a scan does."""
 
-    def __new__(cls, file: BinaryIO, name: str, suffix: str, header: bool) -> RecordReader:
+    def __new__(
+        cls, file: BinaryIO, name: str, suffix: str, options: _FormatOptions
+    ) -> RecordReader:
         """If `suffix` names a format, it overrides the suffix of `name`."""
 
     @property
@@ -578,7 +666,10 @@ class RecordReader:
         """Find out whether a TSV file's quotes are plain text, by using up another reader of it."""
 
     def finish(self) -> RowCount:
-        """Read to the end, and count all the rows."""
+        """Read to the end, and count all the rows. Raise `DamageError` if there is no count."""
+
+def parse_example(record: bytes) -> dict[str, list[Any]] | None:
+    """Decode a `tf.train.Example` or `SequenceExample`. Return None for any other record."""
 
 def format_from_suffix(name: str) -> SuffixFormat:
     """Return the format that a file name's suffixes stand for."""

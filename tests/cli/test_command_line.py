@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -95,7 +96,12 @@ def test_completion_in_bash(typed, offered):
 
 def test_schema_describes_every_key_that_is_written(cli):
     schema = cli("schema", "--format", "json").json
-    manifest = cli("index", DATA / "cases/files", "--hash", "both", "--part", "0/1").json
+    shutil.copytree(DATA / "cases/files", "d")
+    shutil.copytree(DATA / "folders/megatron", "d/tokens")
+    write("d/a-0-of-2.jsonl")
+    write("d/delta/_delta_log/0.json")
+    shutil.copy("d/delta/_delta_log/0.json", "d/delta/a.parquet")
+    manifest = cli("index", "d", "--root", "d", "--hash", "both", "--part", "0/1").json
     assert schema["schema_version"] == manifest["schema_version"]
     assert schema["manifest_fields"].keys() == manifest.keys()
     assert schema["record_fields"].keys() == {"sha256_reported"}.union(*manifest["records"])
@@ -157,8 +163,9 @@ def test_a_terminal_gets_a_bar_with_bytes_rate_and_time_left(cli):
 def test_a_terminal_gets_a_closing_line_and_a_pipe_gets_none(cli):
     write("a.jsonl")
     ending = r"; 9 B in [\d.]+ s \(.*B/s\)\r\n"
+    counts = "1 shard, 0 companions, 0 files left out"
     indexed = on_a_terminal("index", "a.jsonl", "-o", "m.json")[1]
-    assert re.fullmatch(f"Indexed 1 shard, 1 known row, 0 problems{ending}", indexed)
+    assert re.fullmatch(f"Indexed {counts}, 1 known row, 0 problems{ending}", indexed)
     checked = on_a_terminal("verify", "--manifest", "m.json")[1]
     assert re.fullmatch(f"Checked 1 shard, 0 errors{ending}", checked)
     assert cli("index", "a.jsonl").err == ""

@@ -29,7 +29,7 @@ def test_convert_makes_even_shards_of_all_rows_in_order(suffix, cli):
     write("raw/README.md", "A card")
     line = ["convert", "raw/*", f"out/{{shard:02}}.{suffix}", "--shard-size", "100kB"]
     outcome = cli(*line, "--manifest", "m.json")
-    assert "left out 1 file with no records, such as raw/README.md" in outcome.err
+    assert outcome.err == ""
     assert rows_in("out") == [row for part in parts.values() for row in part]
     sizes = [path.stat().st_size for path in Path("out").glob("[0-9]*")]
     assert 75_000 < min(sizes) <= max(sizes) < 110_000
@@ -54,7 +54,7 @@ def test_convert_picks_columns(cli):
     ("arguments", "words"),
     [
         (["none/*", "out/a.jsonl"], "no file matches"),
-        (["raw/*.md", "out/a.jsonl"], "a format that has records"),
+        (["raw/*.md", "out/a.jsonl"], "raw/card.md: it has no records"),
         (["raw/a*", "out/a.csv"], "must end in"),
         (["raw/a*", "out/{stem}.jsonl"], "no stem"),
         (["raw/a*", "out/a.jsonl", "--shard-size", "100"], "put {shard} in the pattern"),
@@ -120,7 +120,7 @@ def test_convert_warns_of_what_no_record_holds(cli):
     table = pa.table({"id": [1]}, metadata={"huggingface": "{}"})
     pq.write_table(table, "raw/id=1/lang=en/a.parquet")
     warnings = cli("convert", "raw/**/*.parquet", "out/a.parquet").err
-    assert "the values of 'lang' are only in folders' names" in warnings
+    assert rows_in("out") == [{"id": 1, "lang": "en"}]
     assert "Hugging Face's features" in warnings
 
 

@@ -56,9 +56,11 @@ def test_head_keeps_controls_from_a_terminal(tmp_path):
 
 @pytest.mark.parametrize("count", [1, 3, 9])
 @pytest.mark.parametrize("more", [0, 200_000])
-def test_head_warns_of_quoting_as_index_does(count, more, cli):
+def test_head_refuses_the_quoting_that_index_does_not_count(count, more, cli):
     write("a.csv", 'x,y\n1,"a \\"b\\", c"\n2,b\n3,c\n' + '4,"d\ne"\n' * more)
-    assert "readers may disagree" in cli("index", "a.csv").err
-    assert cli("head", "a.csv", "-n", count).err.count("readers may disagree") == 1
+    assert "no row count: text follows a closing quote" in cli("index", "a.csv").err
+    cli("head", "a.csv", "-n", count, code=1).assert_refused("a.csv", "--escape")
+    first = cli("head", "a.csv", "-n", count, "--escape", "\\").out.splitlines()[0]
+    assert json.loads(first) == {"x": "1", "y": 'a "b", c'}
     write("b.csv", "x,y\n1,2\n" + '4,"d\ne"\n' * more)
     assert cli("head", "b.csv", "-n", count).err == ""

@@ -13,10 +13,12 @@ from support import write
 
 import shardflow
 from shardflow.dataset import Context, Dataset
+from shardflow.dataset._plan.sources import GlobSource
 from shardflow.dataset.convert import ConvertOptions, convert_files, index_inputs
 from shardflow.dataset.readers import load_file
 from shardflow.dataset.writers import write_jsonl_file
 from shardflow.errors import InputError, ShardError, ShardflowError, ShardflowWarning
+from shardflow.models.format_options import FormatOptions
 
 
 @pytest.fixture(autouse=True)
@@ -219,7 +221,7 @@ def test_an_input_that_is_replaced_during_convert(is_same):
     save("in/a.jsonl", rows(100, 200))
     save("new.jsonl", rows(100 if is_same else 300, 200))
     shutil.copystat("in/a.jsonl", "new.jsonl")
-    inputs = index_inputs("in/*", lambda *_: None)
+    inputs = index_inputs(GlobSource("in/*"), FormatOptions(), lambda *_: None)
     options = ConvertOptions(output_pattern="out/{shard}.jsonl", shard_size=2000)
 
     def replace_input(done, _):

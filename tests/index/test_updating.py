@@ -32,9 +32,9 @@ def update(cli):
         outcome = cli("index", *arguments, "--update")
         fresh = cli("index", *arguments, "--no-cache")
         warnings, hashed, reused = re.fullmatch(
-            r"(?s)(.*?)(\d+) hashed, (\d+) reused\n", outcome.err
+            r"(?s)(.*?)(\d+) hashed, (\d+) reused\n(?:Indexed .*)?", outcome.err
         ).groups()
-        assert (outcome.out, warnings) == (fresh.out, fresh.err)
+        assert (outcome.out, warnings) == (fresh.out, fresh.err.partition("Indexed ")[0])
         return int(hashed), int(reused)
 
     return run

@@ -38,9 +38,11 @@ def test_every_failure_is_listed_with_what_was_compared(verify):
         ("d/new.jsonl", "extra"),
     ]
     size = {"path": "d/1.jsonl", "kind": "size", "expected": len(json_lines(2)), "found": 3}
+    size |= {"fails": True, "message": "Size mismatch for d/1.jsonl: expected 50, found 3"}
     assert (outcome.json["findings"][1], len(outcome.json["errors"])) == (size, 4)
     assert outcome.json["checked"] == {
         "base": os.getcwd(),
+        "fingerprint": load_manifest("m.json").fingerprint,
         "shards": 9,
         "shards_in_manifest": 10,
         "bytes_read": sum(os.path.getsize(f"d/{n}.jsonl") for n in range(1, 10)),
@@ -202,9 +204,9 @@ def test_an_edited_manifest_gets_a_warning(cli, verify):
 def test_bad_checksum_files(cli):
     for content, words in [
         (f"{DIGEST}  a\n{DIGEST[:20]}", "line 2 is not"),
-        (f"{DIGEST[:32]}  a\n", "only SHA-256 and BLAKE3"),
+        (f"{DIGEST[:48]}  a\n", "only MD5, SHA-1, SHA-2 and BLAKE3"),
         (f"{DIGEST}  a\n{'0' * 64}  a\n", "different digest"),
-        (f"SHA3-256 (a) = {DIGEST}\n", "only SHA-256 and BLAKE3"),
+        (f"SHA3-256 (a) = {DIGEST}\n", "only MD5, SHA-1, SHA-2 and BLAKE3"),
     ]:
         cli("verify", "--manifest", write("sums", content), code=1).assert_refused("sums", words)
     escaping = cli("verify", "--manifest", write("sums", f"{DIGEST}  ../a\n"), code=2)

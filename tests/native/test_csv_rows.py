@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 
 import pytest
 from hypothesis import given
@@ -14,7 +15,12 @@ FILLER = "a,b\n" + ("x" * 500 + ",1\n") * 140
 
 
 def records(text, **dialect):
-    return sum(1 for row in csv.reader(io.StringIO(text, newline=""), **dialect) if row)
+    """The number of records whose text has more than delimiters and white space."""
+    lines = io.StringIO(text, newline="").readlines()
+    reader = csv.reader(lines, **dialect)
+    ends = [0, *(reader.line_num for _ in reader)]
+    filler = "\r\n " + dialect.get("delimiter", ",")
+    return sum(bool("".join(lines[a:b]).strip(filler)) for a, b in itertools.pairwise(ends))
 
 
 @given(
@@ -37,7 +43,8 @@ def test_what_the_csv_module_writes(width, delimiter, ending, quoting, encoding,
         csv.writer(line, delimiter=delimiter, quoting=quoting).writerow(row)
         lines.append(line.getvalue()[:-2] + ending)
     result = stream(name, "".join(lines).encode(encoding))
-    assert verdict(result) == (len(rows), None)
+    filled = [line for line in lines[1:] if line.strip(f" \r\n{delimiter}")]
+    assert verdict(result) == (len(filled), None)
     assert [column for column, _ in result.schema] == names
 
 
@@ -47,6 +54,10 @@ def test_any_mix_of_quotes_and_breaks(text, pieces):
     # A line after an open quote joins the record, instead of adding one.
     unclosed = records(text + "z\n") == records(text)
     expected = (None, "truncated") if unclosed else (records(text) - 1, None)
+    try:
+        records(text + '"' * unclosed, strict=True)
+    except csv.Error:
+        expected = (None, None)
     assert verdict(stream("a.csv", text.encode(), pieces)) == expected
 
 
@@ -64,12 +75,13 @@ def test_quotes_are_text_in_a_tsv_whose_quoting_is_invalid(text, pieces):
     ("text", "note"),
     [
         ("Sales report\nid,name\n1,a\n2,b\n", "1 title row"),
-        ("Sales report,\n,\nid,name\n1,a\n2,b\n", "2 title rows"),
+        ("Sales report,\n,\nid,name\n1,a\n2,b\n", "1 title row"),
         ("Report\nMade by the export tool\n\nid;name\n1;a\n2;b\n", "2 title rows"),
         ("sep=;\nid;name\n1,5;a\n2,5;b\n", None),
         ("\n\nid,name\n\n1,a\n\n2,b\n\n", None),
-        ("id,name\n1,a\n,\n", "only delimiters"),
-        ("id,name\n1,a\n  \n", "too few or too many cells"),
+        ("id,name\n1,a\n,\n  \n2,b\n,\n", None),
+        ("id, name\n1, a\n2, b\n", None),
+        ("id,name,\n1,a,\n2,b,\n", None),
         ("id,name\n1,a\n2,b", None),
     ],
 )
@@ -85,18 +97,12 @@ def test_what_spreadsheets_save(text, note):
         "x,y\n1,2,3\n4,5,6\n",
         "Sales report, Q3 2024\nregion,total\nN,1\nS,2\n",
         "Report,Q3,\nregion,name,city\nN,a,b\nS,c,d\n",
-        "genres\nAction|Comedy|Drama\nDrama|War|Crime\nA|B|C\n",
     ],
 )
-def test_a_first_row_that_may_be_a_title_is_the_header_and_is_reported(text):
+def test_a_first_row_that_may_be_a_title_gives_no_count(text):
     result = stream("a.csv", text.encode())
-    assert result.row_count == text.count("\n") - 1
-    assert "may be a title" in result.note
-
-
-def test_quoting_that_readers_disagree_on_is_reported():
-    assert "quotes" in stream("a.csv", b'id,t\n1,"say \\"hi\\" now"\n').note
-    assert "quotes" in stream("a.tsv", b'id\tt\n1\t"open\n2\tb\n').note
+    assert verdict(result) == (None, None)
+    assert "skip_rows=1" in result.note
 
 
 def test_a_tsv_cut_inside_a_properly_quoted_cell():
@@ -117,7 +123,7 @@ def test_no_header():
         ("id,name\n1,caf\xe9\n".encode("latin-1"), (1, None)),
         (b'a,b\n1,"cut he', (None, "truncated")),
         (b"a,b,c\n1,2,3\n4,5,6\n7,8", (None, "truncated")),
-        (b"a,b\n1,2\n3,4\n\x1a", (3, None)),
+        (b"a,b\n1,2\n3,4\n\x1a", (2, None)),
         (b"PK\x03\x04\x14\x00\x06\x00", (None, "not-data")),
     ],
 )

@@ -76,8 +76,8 @@ def test_a_cut_pickled_array():
 def test_parquet_that_was_joined_or_started_over(options):
     data = parquet_bytes({"n": range(1000), "text": ["a"] * 1000}, **options)
     assert stream("a.parquet", data).note is None
-    for damaged in (data + data, data[:3000] + data):
-        assert "does not account for all" in stream("a.parquet", damaged).note
+    assert verdict(stream("a.parquet", data + data)) == (None, "corrupt")
+    assert "does not account for all" in stream("a.parquet", data[:3000] + data).note
 
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.txt", "a.parquet", "a.tar.gz"])

@@ -123,7 +123,7 @@ def test_a_json_array(items, repeats, indent, pieces):
     [
         ("a.json", b'{"a": 1}\n{"a": 2}\n', (2, None)),
         ("a.json", b'{"a": 1}', (1, None)),
-        ("a.json", b'{\n  "a": 1\n}\n', (None, None)),
+        ("a.json", b'{\n  "a": 1\n}\n', (1, None)),
         ("a.json", b'{\n  "a": 1\n', (None, "truncated")),
         ("a.json", b"42", (None, None)),
         ("a.json", b"[1, 2,, 3]", (None, "corrupt")),

@@ -23,6 +23,7 @@ def test_cases_through_the_command(io, cli):
     records = cli("index", DATA / "cases/files", "--io", io).json["records"]
     found = {r["path"]: (r["row_count"], r.get("problem", {}).get("kind")) for r in records}
     expected = {row["path"]: expected_of(row) for row in CASES}
+    expected["dataset_info.json"] = (None, None)
     if importlib.util.find_spec("vortex") is None:
         expected["table.vortex"] = (None, None)
     assert found == expected

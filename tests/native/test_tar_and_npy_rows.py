@@ -32,10 +32,16 @@ def archive(members, layout=tarfile.PAX_FORMAT):
 
 
 def samples(data):
+    """The number of samples, or None if a key comes back with a file that it did not have."""
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         names = [member.name for member in tar if member.isfile()]
-    keys = (re.fullmatch(r"((?:.*/)?[^./]+)\.[^/]*", name) for name in names)
-    return sum(1 for _ in itertools.groupby(key[1] for key in keys if key))
+    files = filter(None, (re.fullmatch(r"((?:.*/)?[^./]+)\.[^/]*", name) for name in names))
+    first_files, count = {}, 0
+    for key, group in itertools.groupby(files, lambda file: file[1]):
+        paths, count = {file[0] for file in group}, count + 1
+        if not paths <= first_files.setdefault(key, paths):
+            return None
+    return count
 
 
 names = st.builds(
@@ -54,7 +60,8 @@ sizes = st.sampled_from([0, 1, 511, 512, 513, tarfile.DIRTYPE, tarfile.SYMTYPE, 
 )
 def test_samples(members, layout, pieces):
     data = archive(members, layout)
-    assert verdict(stream("a.tar", data, pieces)) == (samples(data), None)
+    expected = (samples(data), "corrupt" if samples(data) is None else None)
+    assert verdict(stream("a.tar", data, pieces)) == expected
 
 
 SMALL = archive([("a.jpg", 700), ("a.txt", 3), ("n" * 120 + ".jpg", 512)])
@@ -116,7 +123,8 @@ def test_odd_arrays():
     assert verdict(stream("a.npy", npy(np.array([{}, [], 1], dtype=object)))) == (3, None)
     assert verdict(stream("a.npy", npy(np.zeros(4), (2, 0)))) == (4, None)
     assert "first array" in stream("a.npy", npy(np.zeros(4)) * 2).note
-    assert verdict(stream("a.npy", np.arange(900).tobytes())) == (None, "wrong-extension")
+    assert verdict(stream("a.npy", np.arange(900).tobytes())) == (None, None)
+    assert verdict(stream("a.npy", bytes(900))) == (None, "truncated")
     assert verdict(stream("a.npy", npy(np.zeros(4)).replace(b"shape", b"shade"))) == (
         None,
         "corrupt",

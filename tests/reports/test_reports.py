@@ -71,6 +71,7 @@ def test_summary(cli):
     assert re.findall("## (.*)", summary(cli, "--format", "markdown").out) == [
         "Media Types",
         "Compression",
+        "Folders",
         "Problems",
         "Empty Shards",
         "Identical Shards",

@@ -15,11 +15,13 @@ import shardflow
 
 
 def closed(schema, inside_condition=False):
-    """Readers must allow unknown keys, but we must not write any that is not specified."""
+    """Readers must allow unknown keys, but we must not write any that is not specified.
+
+    A part that others extend has a comment, and stays open."""
     if not isinstance(schema, dict):
         return schema
     inner = {k: closed(v, inside_condition or k in ("if", "then")) for k, v in schema.items()}
-    if "properties" in schema and not inside_condition:
+    if "properties" in schema and not inside_condition and "$comment" not in schema:
         inner["unevaluatedProperties"] = False
     return inner
 

@@ -31,9 +31,13 @@ def tree(cli):
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        ("d", "0123456"),
-        ("./d// d/test/a.jsonl d/train", "0123456"),
-        ("d/**/*.jsonl", "01346"),
+        ("d", "23456"),
+        ("d --hidden", "0123456"),
+        ("./d// d/test/a.jsonl d/train", "23456"),
+        ("d/**/*.jsonl", "346"),
+        ("d/**/.*.jsonl", "1"),
+        ("d/.hidden.jsonl", "1"),
+        ("d --include .cache", "0"),
         ("d/*/a.json?", "3"),
         ("d/t*", "3456"),
         ("d/{test,train}/*.{csv,md}", "5"),
@@ -44,12 +48,12 @@ def tree(cli):
         ("d --include *.{csv,md}", "25"),
         ("d --include train --exclude *.csv", "46"),
         ("d --include train/*.jsonl", "46"),
-        ("d --exclude d/train", "0123"),
+        ("d --exclude d/train", "23"),
         ("d/train d/test --exclude test", "456"),
         ("d/train d/test --include train/*", "456"),
         ("d/.cache d/test --no-hidden", "03"),
-        ("d --exclude /*.jsonl", "023456"),
-        ("d --exclude .cache --exclude test/", "12456"),
+        ("d --hidden --exclude /*.jsonl", "023456"),
+        ("d --hidden --exclude .cache --exclude test/", "12456"),
         ("d/README.md d/test/a.jsonl --exclude *.md", "3"),
     ],
 )
@@ -230,6 +234,6 @@ def test_a_few_other_files_among_many_small_ones(cli):
 
 def test_meta(cli, tree):
     records = cli("index", "d", "--meta", "split=train", "--meta", "query=a=b").json["records"]
-    assert [record["metadata"] for record in records] == [{"split": "train", "query": "a=b"}] * 7
+    assert [record["metadata"] for record in records] == [{"split": "train", "query": "a=b"}] * 5
     assert "KEY=VALUE" in cli("index", "d", "--meta", "split", code=2).err
     assert "two values" in cli("index", "d", "--meta", "a=1", "--meta", "a=2", code=2).err

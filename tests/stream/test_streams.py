@@ -318,7 +318,8 @@ def test_relative_paths_outlast_a_change_of_folder(tmp_path, monkeypatch, base_d
 
 def test_unknown_counts_and_too_few_rows(tmp_path, dataset):
     write(tmp_path / "README.md")
-    with pytest.raises(InputError, match=r"none for 1 shard: README\.md"):
+    write(tmp_path / "notes.pdf")
+    with pytest.raises(InputError, match=r"none for 1 shard: notes\.pdf"):
         RowStream(indexed(tmp_path, [3]), seed=0)
     with pytest.raises(InputError, match="every row would be dropped"):
         list(RowStream(dataset((3,)), seed=0, batch_size=4))
@@ -345,7 +346,7 @@ SOUND_CASES = [
 @pytest.mark.parametrize("name", SOUND_CASES)
 def test_every_format_can_be_cut_anywhere(name):
     path = DATA / "cases/files" / name
-    manifest, whole = shardflow.build_manifest([path]), list(load_file(path))
+    manifest, whole = shardflow.build_manifest([path], as_shard="*"), list(load_file(path))
     rows = [row for stream in ranks(manifest, min(len(whole), 4)) for row in stream]
     assert sorted(map(repr, rows)) == sorted(map(repr, whole))
 

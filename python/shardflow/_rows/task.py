@@ -13,10 +13,12 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from shardflow._layout.partitions import Partition
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow.errors import ShardflowWarning
+from shardflow.models.format_options import NO_OPTIONS, FormatOptions
 
 # Bounds the warnings that one task sends to the driver.
 _MAX_WARNINGS = 20
@@ -27,12 +29,13 @@ InputStamps = dict[str, Stamp] | None
 
 
 @dataclass(frozen=True)
-class ManifestEntry:
-    """What a manifest says about a file that its reader must respect."""
+class FileContext:
+    """What the source says about a file, which its reader could not tell from the file alone."""
 
-    header: bool
+    options: FormatOptions = NO_OPTIONS
+    partition: Partition = ()
     # Set if the file was cut into row ranges. With any other count, rows would be lost or repeated.
-    rows: int | None
+    rows: int | None = None
 
 
 @dataclass(kw_only=True)
@@ -43,8 +46,8 @@ class Task:
     # Guards `counters`, as a user's function may start threads.
     lock: threading.Lock = field(default_factory=threading.Lock)
     warnings: list[str] = field(default_factory=list)
-    # What the source's manifest says about each of the task's files, by path.
-    indexed: dict[str, ManifestEntry] = field(default_factory=dict)
+    # What the source says about each of the task's files, by path.
+    contexts: dict[str, FileContext] = field(default_factory=dict)
     # The paths that the source lists, which were checked before the task began.
     declared: set[str] = field(default_factory=set)
     reads: InputStamps = field(default_factory=dict)

@@ -1,8 +1,9 @@
 """Finds the files that the inputs name."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from shardflow._native import NOT_UTF8
 from shardflow._scan.inputs import NO_MATCH, Inputs
@@ -10,7 +11,7 @@ from shardflow._scan.options import ScanOptions
 from shardflow._scan.roots import folder_namer
 from shardflow._scan.selection import Filters, Reasons, Search, anchor_filters
 from shardflow._storage.paths import locate, stored_name
-from shardflow._storage.urls import name_below
+from shardflow._storage.urls import is_url, name_below
 from shardflow.models.table import Table
 
 
@@ -26,6 +27,9 @@ class FoundFiles:
     unreadable: Reasons
     searches: list[Search]
     filters: Filters
+    # The stored paths of the files that were named one by one, and of the bookkeeping.
+    named: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
 
 
 def find_files(
@@ -37,7 +41,8 @@ def find_files(
     found = FoundFiles(
         Table.of_paths([]), list(inputs.skipped), list(inputs.unreadable), [], filters
     )
-    tables = [Table.of_paths(_stored_files(inputs.files, stored_folder, base, found))]
+    found.named = _stored_files(inputs.files, stored_folder, base, found)
+    tables = [Table.of_paths(found.named)]
 
     def exists(folder: str) -> bool:
         return inputs.objects is not None or os.path.lexists(folder or ".")
@@ -49,11 +54,12 @@ def find_files(
             for folder, patterns in folders
         }
         present = {search for search in searches if exists(locate(base, search.folder))}
-        files, skipped, unreadable = filters.walk(base, present, options, inputs.objects)
+        files, skipped, unreadable, left_out = filters.walk(base, present, options, inputs.objects)
         tables.append(files)
         found.searches += searches
         found.skipped += skipped
         found.unreadable += unreadable
+        found.left_out += left_out
         return bool(len(files) or skipped or unreadable) and present == searches
 
     walk((folder, []) for folder in inputs.folders)
@@ -64,6 +70,20 @@ def find_files(
             found.unreadable += [(name, NO_MATCH) for name in names]
     found.files = Table.concat(tables).sorted_unique()
     return found
+
+
+def count_left_out(found: FoundFiles, base: str, limit: int) -> int:
+    """Count the files, up to `limit`, that the selection would have taken but for bookkeeping."""
+    paths = set(found.left_out)
+    for folder in () if is_url(base) else sorted(paths):
+        # A link is not followed, since this is only a count.
+        if not os.path.islink(local := locate(base, folder)) and os.path.isdir(local):
+            paths.remove(folder)
+            walk = (os.path.join(at, name) for at, _, names in os.walk(local) for name in names)
+            below = itertools.islice(walk, max(0, limit - len(paths)))
+            paths.update(folder + stored_name(path[len(local) :]) for path in below)
+    selected = set(replace(found.filters, left_out="nothing").select(found.searches, list(paths)))
+    return min(limit, len(selected) - len(found.files.find_rows("path", list(selected))))
 
 
 def _stored_files(
@@ -80,7 +100,7 @@ def _stored_files(
             stored.append(stored_path)
         else:
             found.unreadable.append((path, NOT_UTF8))
-    if replace(found.filters, below="") == Filters():
+    if not (found.filters.include or found.filters.exclude):
         return stored
     return [path for path, kept in zip(stored, found.filters.admit(stored), strict=True) if kept]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from shardflow.errors import InputError
+from shardflow.models.format_options import NO_OPTIONS, FormatOptions
 from shardflow.models.table import Table
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ class ScanOptions:
     hash: Hash = "sha256"
     rows: bool = True
     deep: bool = False
-    header: bool = True
+    format: FormatOptions = NO_OPTIONS
     threads: int | None = None
     io: IoMode = "auto"
     io_depth: int | None = None

@@ -1,61 +1,17 @@
-"""Scans a set of files, natively or through `remote`, and sorts out the results."""
+"""Scans a set of files, natively or through `remote`, and completes what one file cannot tell."""
 
-import errno
 import json
 import os
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import time
+from dataclasses import replace
 
-from shardflow._native import scan_table, sha256_hex, stat_table
-from shardflow._scan import vortex
+from shardflow._native import UNCHECKED_PAGES, scan_table, stat_table
+from shardflow._scan import megatron, vortex
 from shardflow._scan.options import CacheSettings, FileSet, ProgressCallback, ScanOptions
+from shardflow._scan.outcome import FileFailure, ScanOutcome, register_schema
+from shardflow._scan.probe import Probe
 from shardflow._scan.system_errors import raise_if_out_of_resources
-from shardflow._storage.paths import locate
-from shardflow._storage.urls import redact_url
-from shardflow.models.table import Table, from_records, parse_field, to_records
-
-# The columns of each schema, by its id.
-Schemas = dict[str, list[dict[str, str]]]
-
-MISSING_ERRNOS = (errno.ENOENT, errno.ENOTDIR)
-
-
-class FileFailure(NamedTuple):
-    """A file that was not read. `errno.EEXIST` marks the one that was excluded on purpose."""
-
-    row: int
-    errno: int
-    cause: str
-
-
-@dataclass
-class ScanOutcome:
-    """A table with a row for each file. The rows that are among the failures have no values."""
-
-    table: Table
-    failures: list[FileFailure]
-    schemas: Schemas = field(default_factory=dict)
-    # Each remark on how rows were counted, with the paths that it applies to.
-    notes: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    # How many results came from the cache, and why the cache could not be written.
-    reused: int = 0
-    cache_error: str | None = None
-
-    def unreadable(self, base: str) -> list[tuple[str, str]]:
-        """Return each local path that failed, with the cause. An excluded file did not fail."""
-        failed = [failure for failure in self.failures if failure.errno != errno.EEXIST]
-        paths = self.table.take([failure.row for failure in failed]).column("path")
-        return [
-            (redact_url(locate(base, path)), failure.cause)
-            for path, failure in zip(paths, failed, strict=True)
-        ]
-
-
-def without_rows(table: Table, rows: Sequence[int]) -> Table:
-    dropped = set(rows)
-    return table.take([n for n in range(len(table)) if n not in dropped]) if dropped else table
+from shardflow.models.table import Table, parse_field
 
 
 def stat_files(files: FileSet, options: ScanOptions, *, try_open: bool = False) -> ScanOutcome:
@@ -74,6 +30,7 @@ def scan_files(
     cache: CacheSettings | None = None,
 ) -> ScanOutcome:
     """Hash the files and count their rows."""
+    started = time.time_ns()
     if files.objects is not None or options.executor != "local":
         from shardflow._scan.remote.driver import scan_remotely
 
@@ -93,7 +50,13 @@ def scan_files(
         lambda text: text and json.dumps(register_schema(parse_field(text), outcome.schemas)),
     )
     if options.rows:
-        _count_vortex(outcome, files)
+        probe = Probe(files.base, files.objects)
+        _count_vortex(outcome, probe)
+        _count_megatron(outcome, probe, options)
+    if UNCHECKED_PAGES in outcome.notes:
+        from shardflow._scan.deep import decode_unchecked_files
+
+        decode_unchecked_files(outcome, files.base, options, cache, started)
     return outcome
 
 
@@ -107,34 +70,45 @@ def _split_failures(table: Table, base: str) -> ScanOutcome:
     return outcome
 
 
-def register_schema(columns: Sequence[Sequence[str]], schemas: Schemas) -> str:
-    """Add a schema, given as names and types, to `schemas`, and return its id."""
-    schema_id = sha256_hex(json.dumps(columns).encode())[:16]
-    schemas[schema_id] = [{"name": name, "type": kind} for name, kind in columns]
-    return schema_id
-
-
-def _count_vortex(outcome: ScanOutcome, files: FileSet) -> None:
+def _count_vortex(outcome: ScanOutcome, probe: Probe) -> None:
     """Fill in the Vortex files, which the native scan hashes but cannot count."""
     table, wanted = outcome.table, json.dumps(vortex.MEDIA_TYPE)
     if all(group.text != wanted for group in table.groups("media_type")):
         return
     rows = [row for row, text in enumerate(table.column("media_type")) if text == wanted]
-    records = to_records(table.take(rows))
-    # A table cannot be changed, so the new rows are appended and then taken in place of the old.
-    order = list(range(len(table)))
-    for index, (row, record) in enumerate(zip(rows, records, strict=True)):
-        order[row] = len(table) + index
+    counted = {}
+    for row, record in outcome.records(rows).items():
         if record.problem and record.problem["kind"] != "wrong-extension":
             continue
         if note := vortex.why_uncounted(record):
             outcome.notes[note].append(record.path)
         else:
-            path = locate(files.base, record.path)
-            # Only the listing has an object's URL with its signature.
-            path = getattr(files.objects and files.objects.known(path), "url", path)
-            records[index] = vortex.count_rows(
-                record, path, lambda columns: register_schema(columns, outcome.schemas)
+            counted[row] = vortex.count_rows(
+                record,
+                probe.locate(record.path),
+                lambda columns: register_schema(columns, outcome.schemas),
             )
-    counted = from_records(records, whole=bool(files.objects))
-    outcome.table = Table.concat([table, counted]).take(order)
+    outcome.replace_records(counted)
+
+
+def _count_megatron(outcome: ScanOutcome, probe: Probe, options: ScanOptions) -> None:
+    """Fill in each `.bin` that has an index. One that is not among the files is read here."""
+    table = outcome.table
+    rows = table.rows_named(["*.bin"])
+    wanted = dict(zip(map(megatron.index_of, table.take(rows).column("path")), rows, strict=True))
+    indexes = {r.path: r for r in outcome.records(table.find_rows("path", list(wanted))).values()}
+    if others := probe.existing([path for path in wanted if path not in indexes]):
+        files = FileSet(Table.of_paths(others), probe.base, probe.objects)
+        found = scan_files(files, replace(options, executor="local", address=None))
+        indexes |= {r.path: r for r in found.records(range(len(others))).values()}
+        outcome.schemas |= found.schemas
+
+    paired = {}
+    for row, record in outcome.records([wanted[path] for path in indexes]).items():
+        index = indexes[megatron.index_of(record.path)]
+        columns = outcome.schemas.get(index.schema_id or "")
+        paired[row] = megatron.with_counts(record, index, columns[0]["type"] if columns else None)
+    outcome.replace_records(paired)
+    outcome.drop_notes(
+        {r.path for r in paired.values() if r.media_type == megatron.TOKENS_MEDIA_TYPE}
+    )

@@ -6,10 +6,11 @@ This module walks one, and converts it to and from the form in which a manifest 
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardflow._native import filter_paths, match_paths, walk_folders
+from shardflow._scan.bookkeeping import Bookkeeping, LeftOut, bookkeeping
 from shardflow._scan.options import ScanOptions
 from shardflow._scan.patterns import escape_glob, expand_braces, literal_start
 from shardflow._scan.system_errors import raise_if_out_of_resources
@@ -27,6 +28,8 @@ Reasons = list[tuple[str, str]]
 
 _KEY_IS_NOT_A_PATH = "no file could have this key as its path; rename it, or exclude it"
 _SHARDFLOW_FILES = (TEMP_FILE_PATTERN, "*.shardflow-cache", ".shardflow")
+# The fields of `Filters` that are lists of patterns. A selection stores them under these names.
+PATTERN_KEYS = ("include", "exclude", "as_shard", "as_companion")
 
 
 class Search(NamedTuple):
@@ -42,6 +45,8 @@ class WalkResult(NamedTuple):
     files: Table
     skipped: Reasons
     unreadable: Reasons
+    # The stored paths of the bookkeeping files and folders that the patterns would have taken.
+    left_out: list[str]
 
 
 class _FilterPatterns(NamedTuple):
@@ -54,29 +59,62 @@ class _WalkRoot(NamedTuple):
     patterns: list[str]
     filter_prefix: str
     filters: _FilterPatterns
+    bookkeeping: Bookkeeping
 
 
 @dataclass(frozen=True)
 class Filters:
-    """`--include`, `--exclude` and whether hidden files count, for paths below the folder `below`.
+    """Which files to take and what to take them as, by their paths below the folder `below`.
 
     A pattern matches at any depth, unless it begins with `/` or `./`.
     """
 
     include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
-    hidden: bool = True
+    # None, for a user who has not said, stands for `bookkeeping`.
+    left_out: LeftOut | None = None
+    # These overrule what a file would be taken for. The first wins over the second.
+    as_shard: tuple[str, ...] = ()
+    as_companion: tuple[str, ...] = ()
     below: str = ""
 
     def __post_init__(self) -> None:
-        if "" in self.include + self.exclude:
-            raise InputError("an include or exclude pattern is empty")
+        if "" in self.include + self.exclude + self.as_shard + self.as_companion:
+            raise InputError("a pattern to include, exclude or take files by is empty")
+
+    @classmethod
+    def of(cls, hidden: bool | None = None, **patterns: Iterable[str] | str | None) -> "Filters":
+        """Take the arguments of a public function, where one pattern may stand for a list."""
+        lists: dict[str, Any] = {
+            name: (each,) if isinstance(each, str) else tuple(each or ())
+            for name, each in patterns.items()
+        }
+        return cls(
+            left_out=None if hidden is None else "nothing" if hidden else "bookkeeping", **lists
+        )
 
     def admit(self, paths: Iterable[str]) -> list[bool]:
-        """Return whether each stored path passes."""
+        """Return whether each stored path passes `include` and `exclude`."""
         return filter_paths(
             [local_name(self._relative(path)) for path in paths], self._patterns("")
         )
+
+    def matching(self, patterns: tuple[str, ...], files: Table) -> list[str]:
+        """Return the paths that match one of these patterns, which are read as `include` is."""
+        paths = files.column("path") if patterns else []
+        return list(itertools.compress(paths, Filters(patterns, below=self.below).admit(paths)))
+
+    def select(self, searches: Iterable[Search], paths: list[str]) -> list[str]:
+        """Return those of these stored paths that a walk would find, if they were files."""
+        selected = []
+        for search in searches:
+            start = os.path.join(search.folder, "")
+            names = self._passing(search, [p[len(start) :] for p in paths if p.startswith(start)])
+            is_left_out = self._bookkeeping(search).covers(names)
+            selected += [
+                start + name for name, skip in zip(names, is_left_out, strict=True) if not skip
+            ]
+        return selected
 
     def walk(
         self,
@@ -90,37 +128,55 @@ class Filters:
             return self._walk_objects(base, searches, objects)
         roots = [
             _WalkRoot(
-                folder=local_name(folder),
-                patterns=[local_name(pattern) for pattern in patterns],
-                filter_prefix=local_name(self._relative(folder)),
-                filters=self._patterns(self._relative(folder)),
+                folder=local_name(search.folder),
+                patterns=[local_name(pattern) for pattern in search.patterns],
+                filter_prefix=local_name(self._relative(search.folder)),
+                filters=self._patterns(self._relative(search.folder)),
+                bookkeeping=self._bookkeeping(search),
             )
-            for folder, patterns in searches
+            for search in searches
         ]
         found = walk_folders(base, roots, options)
         raise_if_out_of_resources(found.unreadable)
-        return WalkResult(found.files, found.skipped, found.unreadable)
+        left_out = [
+            stored_name(path.removeprefix(os.path.join(base, ""))) for path in found.left_out
+        ]
+        return WalkResult(found.files, found.skipped, found.unreadable, left_out)
 
     def _walk_objects(
         self, base: str, searches: Iterable[Search], objects: "ObjectListing"
     ) -> WalkResult:
         paths: list[str] = []
+        left_out: list[str] = []
         unreadable: Reasons = []
-        for folder, patterns in searches:
-            url, prefix = locate(base, folder), self._relative(folder)
-            names = objects.under(url, literal_start(patterns))
-            if patterns:
-                globs = [*patterns, *(f"{pattern}/**" for pattern in patterns)]
-                names = list(itertools.compress(names, match_paths(globs, names)))
-            passes = filter_paths(
-                [f"{prefix}/{name}".lstrip("/") for name in names], self._patterns(prefix)
-            )
-            for name in itertools.compress(names, passes):
+        for search in searches:
+            url = locate(base, search.folder)
+            names = self._passing(search, objects.under(url, literal_start(search.patterns)))
+            for name, is_left_out in zip(
+                names, self._bookkeeping(search).covers(names), strict=True
+            ):
                 if {"", ".", ".."}.isdisjoint(name.split("/")):
-                    paths.append(os.path.join(folder, name))
+                    (left_out if is_left_out else paths).append(os.path.join(search.folder, name))
                 else:
                     unreadable.append((f"{redact_url(url).rstrip('/')}/{name}", _KEY_IS_NOT_A_PATH))
-        return WalkResult(Table.of_paths(paths), [], unreadable)
+        return WalkResult(Table.of_paths(paths), [], unreadable, left_out)
+
+    def _passing(self, search: Search, names: list[str]) -> list[str]:
+        """Return the paths, relative to the search's folder, that pass it and the filters."""
+        if patterns := search.patterns:
+            globs = [*patterns, *(f"{pattern}/**" for pattern in patterns)]
+            names = list(itertools.compress(names, match_paths(globs, names)))
+        prefix = self._relative(search.folder)
+        passes = filter_paths(
+            [f"{prefix}/{name}".lstrip("/") for name in names], self._patterns(prefix)
+        )
+        return list(itertools.compress(names, passes))
+
+    def _bookkeeping(self, search: Search) -> Bookkeeping:
+        spelled = (choice for pattern in self.include for choice in expand_braces(pattern))
+        return bookkeeping(
+            self.left_out or "bookkeeping", map(local_name, (*search.patterns, *spelled))
+        )
 
     def _relative(self, path: str) -> str:
         """Return a stored path as the patterns see it, which is relative to `below`."""
@@ -136,10 +192,11 @@ class Filters:
             ]
             for patterns in (self.include, self.exclude)
         )
-        # These apply only inside the input, because an input in a hidden folder was asked for.
+        # These apply only inside the input, because an input in such a folder was asked for.
         inside = escape_glob(local_name(prefix))
-        unwanted = [*_SHARDFLOW_FILES, *([] if self.hidden else [".*"])]
-        return _FilterPatterns(include, exclude + [f"{inside}/**/{name}" for name in unwanted])
+        return _FilterPatterns(
+            include, exclude + [f"{inside}/**/{name}" for name in _SHARDFLOW_FILES]
+        )
 
 
 def anchor_filters(filters: Filters, base: str, folders: set[str]) -> Filters:
@@ -160,8 +217,8 @@ def anchor_filters(filters: Filters, base: str, folders: set[str]) -> Filters:
             rests = {pattern[len(p) :] or "**" for p in prefixes if pattern.startswith(p)}
             yield from sorted(f"/{stored_name(rest)}" for rest in rests)
 
-    include, exclude = tuple(anchored(filters.include)), tuple(anchored(filters.exclude))
-    return Filters(include, exclude, filters.hidden, below)
+    lists: dict[str, Any] = {key: tuple(anchored(getattr(filters, key))) for key in PATTERN_KEYS}
+    return replace(filters, below=below, **lists)
 
 
 def input_folder(selection: Mapping[str, Any] | None, records: Table) -> str:
@@ -178,16 +235,21 @@ def encode_selection(
         {"folder": folder or os.curdir, **({"patterns": list(patterns)} if patterns else {})}
         for folder, patterns in sorted(set(searches))
     ]
+    patterns = {key: list(getattr(filters, key)) for key in PATTERN_KEYS}
     empty_by_default = {
         "inputs": inputs,
-        "include": list(filters.include),
-        "exclude": list(filters.exclude),
-        "filters_below": (filters.include or filters.exclude) and filters.below,
+        **patterns,
+        "filters_below": any(patterns.values()) and filters.below,
         "deep": options.deep,
     }
-    true_by_default = {"hidden": filters.hidden, "rows": options.rows, "header": options.header}
+    true_by_default = {
+        "hidden": filters.left_out == "nothing",
+        "bookkeeping": filters.left_out in ("nothing", "dots"),
+        "rows": options.rows,
+    }
     stored: dict[str, Any] = {key: value for key, value in empty_by_default.items() if value}
-    return stored | {key: value for key, value in true_by_default.items() if not value}
+    stored |= {key: value for key, value in true_by_default.items() if not value}
+    return stored | options.format.given()
 
 
 def decode_selection(
@@ -210,10 +272,10 @@ def decode_selection(
         anchor = stored.get("filters_below", "")
         if not all(isinstance(text, str) for text in [anchor, *(f for f, _ in searches)]):
             raise TypeError
-        hidden = stored.get("hidden") is not False
-        filters = Filters(
-            _strings_at(stored, "include"), _strings_at(stored, "exclude"), hidden, inside(anchor)
-        )
+        left_out: LeftOut = "dots" if stored.get("hidden") is False else "nothing"
+        left_out = "bookkeeping" if stored.get("bookkeeping") is False else left_out
+        lists: dict[str, Any] = {key: _strings_at(stored, key) for key in PATTERN_KEYS}
+        filters = Filters(left_out=left_out, below=inside(anchor), **lists)
     except (KeyError, TypeError, InputError):
         return [], Filters()
     return [Search(inside(folder), patterns) for folder, patterns in searches], filters

@@ -49,7 +49,7 @@ _JSON_OBJECT = rb"\W*\{"
 _JSON_LINES = rb'\s*\{\s?"[^\n]*\}\s*\n\s*\{'
 _JSON_ARRAY_OF_ROWS = rb"\s*\[\s*[\[{]"
 _BINARY = rb"[\0-\x08]"
-_MANIFEST_OPENING = rb'\W*\{\s*"fingerprint": *"[0-9a-f]{64}",'
+_MANIFEST_OPENING = rb'\W*\{(\s*"\w*count\w*": *[0-9]+,)*\s*"fingerprint": *"[0-9a-f]{64}",'
 _CHECKPOINT_KEY = rb'"(checkpoint_format"\s*:\s*"|failed"\s*:\s*\{|processed"\s*:\s*\[)'
 # The key of a manifest's header in a Parquet footer, as Thrift encodes it.
 _PARQUET_MANIFEST_KEY = b"\x12shardflow.manifest\x18"

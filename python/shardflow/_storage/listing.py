@@ -36,7 +36,9 @@ class ObjectListing:
             # Folder markers are cached too, because a manifest may list one.
             self.entries |= found
             urls = self._listed[start] = _without_folder_markers(found)
-        return [url[len(folder_url) :] for url in urls if url.startswith(start)]
+        first = bisect.bisect_left(urls, start)
+        end = bisect.bisect_left(urls, True, first, key=lambda url: not url.startswith(start))
+        return [url[len(folder_url) :] for url in urls[first:end]]
 
     def known(self, url: str) -> ObjectInfo | OSError | None:
         """Return the cached answer, or None if no look-up or listing has covered this URL."""

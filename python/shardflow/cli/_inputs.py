@@ -6,12 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from shardflow._storage.documents import open_document
-from shardflow._text import strip_bom
-from shardflow.cli._console import say, warn
+from shardflow._text import count_noun, strip_bom
+from shardflow.cli._console import error, say, warn
 from shardflow.errors import FormatError, InputError
 from shardflow.manifest.files import load_manifest
 from shardflow.manifest.validate import SUPPORTED_VERSIONS, validate_manifest
 from shardflow.models import SCHEMA_VERSION, ShardManifest
+from shardflow.models.manifest import describe_missing
 
 if TYPE_CHECKING:
     from shardflow.manifest.base import Base
@@ -60,6 +61,20 @@ def warn_if_part(path: str, manifest: ShardManifest, warn: Callable[[str], None]
     if manifest.part:
         part = f"{manifest.part['index']}/{manifest.part['count']}"
         warn(f"{path} is only part {part} of a dataset; `merge` joins the parts")
+
+
+def warn_if_missing(path: str, manifest: ShardManifest) -> None:
+    if manifest.missing:
+        warn(f"{path}: {describe_missing(manifest.missing)}")
+
+
+def report_faults(manifest: ShardManifest) -> bool:
+    """Say what fails `--strict`, and return whether anything does."""
+    if problems := len(manifest._table().rows_with_field("problem")):
+        error(f"--strict: {count_noun(problems, 'shard')} cannot be trusted")
+    if manifest.missing:
+        error(f"--strict: the dataset lacks {count_noun(len(manifest.missing), 'file')}")
+    return bool(problems or manifest.missing)
 
 
 def read_file_list(source: str) -> list[str]:

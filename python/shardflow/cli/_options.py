@@ -6,6 +6,9 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from shardflow.errors import InputError
+from shardflow.models.format_options import FormatOptions, TokenType
+
 Format = Annotated[Literal["json", "markdown"], Option("--format", help="How to print the result.")]
 FormatOrTable = Annotated[
     Literal["json", "markdown", "table"], Option("--format", help="How to print the result.")
@@ -55,6 +58,79 @@ Executor = Annotated[
 Address = Annotated[
     str | None, Option(metavar="HOST:PORT", help="The Ray cluster. Default: RAY_ADDRESS.")
 ]
+Include = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="Keep only what matches. Repeatable.")
+]
+Exclude = Annotated[
+    list[str] | None, Option(metavar="PATTERN", help="Leave out what matches. Repeatable.")
+]
+Hidden = Annotated[
+    bool | None,
+    Option(
+        "--hidden/--no-hidden",
+        help="Also take other tools' bookkeeping, such as hidden names. Default: no.",
+    ),
+]
+AsShard = Annotated[
+    list[str] | None,
+    Option(metavar="PATTERN", help="Take what matches as data, whatever its name. Repeatable."),
+]
+
+Header = Annotated[
+    bool | None,
+    Option(
+        "--header/--no-header",
+        help="Whether CSV and TSV files have a header row. Default: yes, unless in doubt.",
+    ),
+]
+Delimiter = Annotated[
+    str | None,
+    Option(metavar="CHAR", help="What separates the cells of CSV and TSV, such as ';' or tab."),
+]
+SkipRows = Annotated[
+    int | None,
+    Option(min=0, metavar="N", help="How many lines lie above the table in CSV and TSV."),
+]
+Escape = Annotated[
+    str | None,
+    Option(
+        metavar="CHAR",
+        help="What escapes a quote in CSV and TSV, such as '\\'. With '', quotes are text.",
+    ),
+]
+Encoding = Annotated[
+    str | None, Option(metavar="NAME", help="The encoding of text, such as cp1252. Default: UTF-8.")
+]
+Field = Annotated[
+    str | None,
+    Option(
+        metavar="KEY",
+        help="Where the rows are in a .json file of one object. With '.', it is one row.",
+    ),
+]
+Tokens = Annotated[
+    TokenType | None,
+    Option(help="The type of the tokens in .bin and .npy files that have no header."),
+]
+
+
+def parse_format_options(
+    header: Header,
+    delimiter: Delimiter,
+    skip_rows: SkipRows,
+    escape: Escape,
+    encoding: Encoding,
+    field: Field,
+    tokens: Tokens,
+) -> FormatOptions:
+    # A tab is awkward to type in a shell.
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    try:
+        return FormatOptions(
+            header, delimiter, skip_rows, escape, encoding, field, tokens
+        ).checked()
+    except InputError as error:
+        raise typer.BadParameter(f"--{error}") from None
 
 
 def parse_size(text: str) -> int:

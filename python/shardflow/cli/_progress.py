@@ -39,12 +39,17 @@ class Meter:
                 self._bar.task_ids[0], completed=done, total=total or None, refresh=True
             )
 
-    def summarise(self, outcome: str) -> None:
-        """Print the closing line: the outcome, the bytes read, the time and the rate."""
+    def summarise(self, outcome: str, *, always: bool = False) -> None:
+        """Print the closing line on a terminal: the outcome, the bytes read, the time and the rate.
+
+        With `always`, the outcome is printed elsewhere too.
+        """
         if self._visible:
             seconds = time.monotonic() - self._started
             size, rate = readable_size(self._done), readable_size(self._done / seconds)
             say(f"{outcome}; {size} in {seconds:.1f} s ({rate}/s)")
+        elif always:
+            say(outcome)
 
     def _remove_bar(self) -> None:
         if self._bar is not None:

@@ -10,6 +10,7 @@ from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import OnError
 from shardflow._rows.writers.registry import OutputFormat
+from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions, using_scopes
 from shardflow._storage.paths import StrPath
 from shardflow._storage.urls import normalize_url
@@ -23,8 +24,11 @@ from shardflow.dataset._plan.sources import (
     PlanSource,
     Verify,
 )
+from shardflow.models.format_options import FormatKeywords, format_options
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from shardflow.models import ShardManifest
     from shardflow.planner import WorkerPlan
 
@@ -92,14 +96,19 @@ class Dataset:
         pattern: StrPath,
         empty_glob_ok: bool = False,
         *,
+        exclude: Iterable[str] | str = (),
+        hidden: bool = False,
+        as_shard: Iterable[str] | str = (),
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Make a shard of each path that matches `*`, `**`, `?`, `[...]` and braces, sorted.
 
-        No match, or a name in braces that is missing, is an error unless `empty_glob_ok`.
+        No match, or a name in braces that is missing, is an error unless `empty_glob_ok`. A
+        wildcard takes no bookkeeping and no companions. `build_manifest` describes the keywords.
         """
+        filters = Filters.of(hidden or None, exclude=exclude, as_shard=as_shard)
         return Dataset(
-            GlobSource(os.fspath(pattern), empty_glob_ok, storage_options=storage_options)
+            GlobSource(os.fspath(pattern), empty_glob_ok, filters, storage_options=storage_options)
         )
 
     @staticmethod
@@ -110,7 +119,7 @@ class Dataset:
         verify: Verify = "size",
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
-        """Make a shard of the path of each of a manifest's records, without listing any folder.
+        """Make a shard of the path of each of a manifest's shards, without listing any folder.
 
         `verify` is `none`, `size`, or `content`, which checks each digest before the shard is used.
         """
@@ -158,7 +167,7 @@ class Dataset:
         file_path_column: str = _PATH_COLUMN,
         *,
         on_error: OnError = "raise",
-        header: bool | None = None,
+        **format: "Unpack[FormatKeywords]",
     ) -> "Dataset":
         """Read each path's records, in any format that `index` counts.
 
@@ -169,9 +178,10 @@ class Dataset:
             approx_shard_bytes: Cut Parquet files between row groups, by uncompressed size.
             include_file_paths: Add each record's path last, as `file_path_column`.
             on_error: `skip` drops bad lines and rows, and counts and reports them.
-            header: False if CSV and TSV files have no header row. A manifest knows this itself.
+            format: `header`, `delimiter`, `skip_rows`, `escape`, `encoding`, `field` and `tokens`,
+                as for `shardflow_native.scan`. A manifest supplies those that it was made with.
         """
-        loader = Loader(on_error=on_error, header=header)
+        loader = Loader(on_error=on_error, options=format_options(format))
         return self._load(loader, columns, approx_shard_bytes, include_file_paths, file_path_column)
 
     def load_parquet(
@@ -193,9 +203,12 @@ class Dataset:
         file_path_column: str = _PATH_COLUMN,
         *,
         on_error: OnError = "raise",
+        encoding: str | None = None,
     ) -> "Dataset":
         """Like `load_file`, for JSON Lines under any name."""
-        loader = Loader(format="jsonl", on_error=on_error)
+        loader = Loader(
+            format="jsonl", on_error=on_error, options=format_options({"encoding": encoding})
+        )
         return self._load(loader, None, None, include_file_paths, file_path_column)
 
     def load_vortex(

@@ -1,4 +1,4 @@
-"""Functions that yield a file's records as dicts. Use them alone, or in `flat_map`.
+"""Functions that yield a file's records. Use them alone, or in `flat_map`.
 
 The format and the compression are detected as `index` detects them, and a whole file gives as many
 records as `index` counts. Damage raises a `FormatError` that names the file, and any bad line.
@@ -7,7 +7,7 @@ records as `index` counts. Damage raises a `FormatError` that names the file, an
 import errno
 import fnmatch
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardflow._rows.readers.loader import InputFile, Loader, as_spec
 from shardflow._rows.readers.request import InputFileSpec, OnError
@@ -15,6 +15,10 @@ from shardflow._rows.task import record_read
 from shardflow._storage.options import StorageOptions, iterate_with_scopes, scope_options
 from shardflow._storage.registry import store_for
 from shardflow.errors import FormatError
+from shardflow.models.format_options import FormatKeywords, format_options
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = [
     "InputFileSpec",
@@ -30,25 +34,33 @@ def load_file(
     source: InputFile,
     *,
     on_error: OnError = "raise",
-    header: bool | None = None,
     storage_options: StorageOptions | None = None,
+    **format: "Unpack[FormatKeywords]",
 ) -> Iterator[Any]:
     """Read any format that `index` counts.
 
     Args:
         source: A path, or an `InputFileSpec`.
         on_error: `skip` drops bad lines and rows, with a warning. A damaged file still raises.
-        header: False if a CSV or TSV has no header row.
         storage_options: The options for the store that holds the file.
+        format: `header`, `delimiter`, `skip_rows`, `escape`, `encoding`, `field` and `tokens`, as
+            for `shardflow_native.scan`.
     """
-    return _load(Loader(on_error=on_error, header=header), source, storage_options)
+    return _load(Loader(on_error=on_error, options=format_options(format)), source, storage_options)
 
 
 def load_jsonl(
-    source: InputFile, *, on_error: OnError = "raise", storage_options: StorageOptions | None = None
+    source: InputFile,
+    *,
+    on_error: OnError = "raise",
+    encoding: str | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> Iterator[Any]:
     """Read JSON Lines, whatever the file's name. Values come back as written."""
-    return _load(Loader(format="jsonl", on_error=on_error), source, storage_options)
+    options = format_options({"encoding": encoding})
+    return _load(
+        Loader(format="jsonl", on_error=on_error, options=options), source, storage_options
+    )
 
 
 def load_parquet(

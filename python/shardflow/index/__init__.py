@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from shardflow._scan.arguments import add_arguments
 from shardflow._scan.inputs import Inputs
@@ -14,6 +14,11 @@ from shardflow._storage.paths import StrPath
 from shardflow.errors import ShardflowWarning
 from shardflow.index.indexer import Indexer, IndexOptions, Part
 from shardflow.models import ShardManifest
+from shardflow.models.format_options import FormatKeywords, format_options
+from shardflow.models.manifest import describe_missing
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = ["build_manifest"]
 
@@ -24,11 +29,12 @@ def build_manifest(
     root: StrPath | None = None,
     include: Iterable[str] | str = (),
     exclude: Iterable[str] | str = (),
-    hidden: bool = True,
+    hidden: bool = False,
+    as_shard: Iterable[str] | str = (),
+    as_companion: Iterable[str] | str = (),
     hash: Hash = "sha256",
     rows: bool = True,
     deep: bool = False,
-    header: bool = True,
     metadata: Mapping[str, Any] | None = None,
     skip_unreadable: bool = False,
     cache: bool = False,
@@ -42,18 +48,22 @@ def build_manifest(
     trust_store: bool = False,
     executor: ExecutorName = "local",
     address: str | None = None,
+    **format: "Unpack[FormatKeywords]",
 ) -> ShardManifest:
     """Hash and count every file, and return records sorted by path.
 
-    A damaged shard gets a `problem`. That, anything skipped, and an empty result each give a
-    `ShardflowWarning`. Arguments not listed here are those of `shardflow_native.scan`.
+    A damaged shard gets a `problem`. That, anything skipped or missing, and an empty result each
+    give a `ShardflowWarning`. Arguments not listed here, such as `delimiter` and `tokens`, are
+    those of `shardflow_native.scan`. The manifest keeps them for its readers.
 
     Args:
         paths: Files, folders, and patterns with `*`, `**`, `?`, `[...]` and braces, or URLs.
         root: Store this folder, and paths below it. Without it, local paths are stored as given.
         include: Keep only files that match one of these patterns.
         exclude: Leave out files and folders that match one of these patterns.
-        hidden: False to leave out names that begin with a dot.
+        hidden: Also take other tools' bookkeeping, such as names that begin with a dot.
+        as_shard: Take what matches one of these patterns as data, whatever its name.
+        as_companion: Take what matches as a file that only describes the data.
         metadata: Copied into every record.
         skip_unreadable: Warn of paths that cannot be read, instead of raising.
         cache: Record the results in the user's cache, as the command does.
@@ -68,12 +78,14 @@ def build_manifest(
     """
     options = IndexOptions(
         root=None if root is None else os.fspath(root),
-        filters=Filters(_as_tuple(include), _as_tuple(exclude), hidden),
+        filters=Filters.of(
+            hidden, include=include, exclude=exclude, as_shard=as_shard, as_companion=as_companion
+        ),
         scan=ScanOptions(
             hash=hash,
             rows=rows,
             deep=deep,
-            header=header,
+            format=format_options(format),
             threads=threads,
             io=io,
             io_depth=io_depth,
@@ -96,10 +108,8 @@ def build_manifest(
         manifest = indexer.scan(indexer.find(), progress).manifest
     if not len(indexer.all_files):
         messages.append("no files were found, so the manifest is empty")
+    if manifest.missing:
+        messages.append(describe_missing(manifest.missing))
     for message in messages:
         warnings.warn(message, ShardflowWarning, stacklevel=2)
     return manifest
-
-
-def _as_tuple(patterns: Iterable[str] | str) -> tuple[str, ...]:
-    return (patterns,) if isinstance(patterns, str) else tuple(patterns)

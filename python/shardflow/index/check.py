@@ -7,9 +7,10 @@ from typing import NamedTuple
 from shardflow._scan.arguments import add_arguments, add_paths
 from shardflow._scan.inputs import Inputs
 from shardflow._scan.options import FileSet, ScanOptions
+from shardflow._scan.outcome import MISSING_ERRNOS, without_rows
 from shardflow._scan.patterns import escape_glob
-from shardflow._scan.scan import MISSING_ERRNOS, stat_files, without_rows
-from shardflow._scan.selection import Filters, decode_selection
+from shardflow._scan.scan import stat_files
+from shardflow._scan.selection import PATTERN_KEYS, Filters, decode_selection
 from shardflow._storage.paths import local_name, locate, stored_name
 from shardflow.errors import FormatError, InputError
 from shardflow.index.indexer import IndexOptions
@@ -30,10 +31,9 @@ class RecordedRun(NamedTuple):
 def inherit_options(manifest: ShardManifest, options: IndexOptions) -> IndexOptions:
     """Fill in the options that the user did not give from how the manifest was made."""
     recorded, selection = decode_selection(manifest.selection)[1], manifest.selection or {}
+    keys = (*PATTERN_KEYS, "left_out")
     filters = Filters(
-        options.filters.include or recorded.include,
-        options.filters.exclude or recorded.exclude,
-        options.filters.hidden and recorded.hidden,
+        **{key: getattr(options.filters, key) or getattr(recorded, key) for key in keys}
     )
     scan, digests = options.scan, digests_of(manifest._table())
     hash = scan.hash
@@ -43,7 +43,7 @@ def inherit_options(manifest: ShardManifest, options: IndexOptions) -> IndexOpti
         scan,
         hash=hash,
         rows=scan.rows and (scan.deep or selection.get("rows") is not False),
-        header=scan.header and manifest._has_headers(),
+        format=scan.format.over(manifest._format_options()),
         deep=scan.deep or (scan.rows and selection.get("deep") is True),
     )
     return replace(options, filters=filters, scan=scan)

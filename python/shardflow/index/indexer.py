@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from shardflow import _json
+from shardflow._layout.survey import survey
 from shardflow._scan.cache import cache_folder, cache_settings
-from shardflow._scan.finding import find_files
+from shardflow._scan.finding import count_left_out, find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
 from shardflow._scan.options import Excluded, FileSet, ProgressCallback, ScanOptions
+from shardflow._scan.outcome import ScanOutcome, used_schemas, without_rows
+from shardflow._scan.probe import Probe
 from shardflow._scan.roots import absolute_path, default_root
-from shardflow._scan.scan import ScanOutcome, scan_files, stat_files, without_rows
+from shardflow._scan.scan import scan_files, stat_files
 from shardflow._scan.selection import Filters, Reasons, encode_selection
 from shardflow._storage.paths import local_name, stored_name
 from shardflow._storage.urls import bucket_of, is_url, redact_url
@@ -20,13 +23,17 @@ from shardflow._text import count_noun
 from shardflow.errors import InputError, MissingInputError, UnreadableError
 from shardflow.index.changes import Changes, find_changes
 from shardflow.models import ShardManifest
-from shardflow.models.manifest import version_for
+from shardflow.models.manifest import COUNT_VERSION, version_for
 from shardflow.models.table import Table, parse_field, to_records
 
 # With up to this many files, each is opened once before any is hashed, so that a missing
 # permission fails the run at once. The limit bounds the cost of that extra pass.
 _MAX_PRECHECKED_FILES = 20_000
 _MAX_PATHS_IN_NOTE = 5
+_LONE_OBJECT = (
+    "one JSON object among shards of another format counts as a row; if it only describes the "
+    "data, say so with as_companion= (--as-companion)"
+)
 
 # Returns the manifest that a run replaces, if there is a usable one. It may wait for it to load.
 PreviousManifest = Callable[[], ShardManifest | None]
@@ -65,6 +72,8 @@ class IndexResult(NamedTuple):
     reused: int
     # What differs from the previous manifest. It is empty if there was none.
     changes: Changes
+    # Each remark on how rows were counted, with the paths that it applies to.
+    notes: Mapping[str, list[str]]
 
 
 class Indexer:
@@ -83,12 +92,13 @@ class Indexer:
         # Every file that `find` found, including those of other parts.
         self.all_files = Table.of_paths([])
         # Everything of the manifest except its records.
-        self._template = ShardManifest([], root=self._root and stored_name(self._root))
+        root = self._root and stored_name(self._root)
+        self._template = ShardManifest([], root=root, count_version=COUNT_VERSION)
 
     def find(self) -> Table:
         """Return the files to scan, or fail if it is already clear that some cannot be read."""
         options = self._options
-        found = find_files(self._inputs, self._root, options.filters, options.scan)
+        found = self._found = find_files(self._inputs, self._root, options.filters, options.scan)
         self._template.selection = encode_selection(found.searches, found.filters, options.scan)
         for path, reason in sorted(set(found.skipped)):
             self._warn(f"skipped {path}: {reason}")
@@ -106,7 +116,14 @@ class Indexer:
             opened = stat_files(FileSet(files, self.base), options.scan, try_open=True)
             unreadable += opened.unreadable(self.base)
         self._fail_or_skip(unreadable)
+        # Every part surveys all the files, so that the parts agree.
+        self._survey = survey(found, Probe(self.base, self._inputs.objects))
+        self._template.missing = self._survey.missing
         return files
+
+    def count_left_out(self, limit: int) -> int:
+        """Count the files of bookkeeping that `find` passed over, up to `limit`."""
+        return count_left_out(self._found, self.base, limit) if self._found.left_out else 0
 
     def scan(
         self,
@@ -129,6 +146,7 @@ class Indexer:
         )
         outcome = scan_files(listed, options.scan, progress, cache)
         self._fail_or_skip(outcome.unreadable(self.base))
+        self._survey.apply(outcome, has_encoding=options.scan.format.encoding is not None)
         table = without_rows(outcome.table, [row for row, _, _ in outcome.failures])
         self._warn_about_scan(table, outcome)
 
@@ -136,14 +154,15 @@ class Indexer:
         if old is not None:
             table = self._inherit_metadata(old, table)
         table = table.map_field("metadata", functools.partial(_add_metadata, options.metadata))
-        self._template.schema_version, self._template.schemas = version_for(table), outcome.schemas
+        self._template.schema_version = version_for(table)
+        self._template.schemas = used_schemas(table, outcome.schemas)
         manifest = self._template._with_table(table)
 
         changes = Changes([], []) if old is None else find_changes(old, manifest)
         if options.part is not None:
             # A new file shifts others into other parts, so a path that is gone proves nothing.
             changes.removed.clear()
-        return IndexResult(manifest, outcome.reused, changes)
+        return IndexResult(manifest, outcome.reused, changes, outcome.notes)
 
     def _take_part(self, part: Part) -> Table:
         # `merge` compares these values to see that the parts belong to one run.
@@ -167,7 +186,8 @@ class Indexer:
     def _warn_about_scan(self, table: Table, outcome: ScanOutcome) -> None:
         for message in describe_problems(table):
             self._warn(message)
-        for note, paths in outcome.notes.items():
+        lone = {_LONE_OBJECT: paths} if (paths := _lone_objects(table)) else {}
+        for note, paths in (outcome.notes | lone).items():
             unnamed = len(paths) - _MAX_PATHS_IN_NOTE
             others = f" and {count_noun(unnamed, 'other')}" if unnamed > 0 else ""
             self._warn(f"{', '.join(paths[:_MAX_PATHS_IN_NOTE])}{others}: {note}")
@@ -220,6 +240,15 @@ def describe_problems(table: Table) -> list[str]:
     """Return a line for each record that has a problem."""
     damaged = to_records(table.take(table.rows_with_field("problem")))
     return [f"{r.path}: {r.problem['kind']}: {r.problem['detail']}" for r in damaged if r.problem]
+
+
+def _lone_objects(table: Table) -> list[str]:
+    """Return the `.json` shards of one row, if most of the rows are in other files."""
+    documents = table.take(table.rows_named(["*.json"]))
+    if not len(documents) or 2 * documents.totals()["known_rows"] >= table.totals()["known_rows"]:
+        return []
+    pairs = zip(documents.column("path"), documents.column("row_count"), strict=True)
+    return [path for path, rows in pairs if rows == 1]
 
 
 def _resolve_root(inputs: Inputs, options: IndexOptions) -> str | None:

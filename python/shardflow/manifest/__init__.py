@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from shardflow._lazy import lazy_names
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import require_manifest
+from shardflow.models.record import COMPANION
 
 if TYPE_CHECKING:
     from shardflow._storage.paths import StrPath
@@ -31,7 +32,7 @@ __all__ = [
 def remaining_records(
     manifest: ShardManifest, checkpoint: "Checkpoint | StrPath"
 ) -> list[ShardRecord]:
-    """Return the records that are not yet done, in manifest order.
+    """Return the shards that are not yet done, in manifest order.
 
     `checkpoint` is a `Checkpoint` or its path. A shard with only some rows marked is not done.
     """
@@ -40,8 +41,9 @@ def remaining_records(
 
     require_manifest(manifest)
     name, marks = read_marks(checkpoint)
+    shards = [(row, r) for row, r in enumerate(manifest.records) if r.role != COMPANION]
     if not marks.has_paths():
-        return [record for record in manifest.records if record.shard_id not in marks.ids]
+        return [record for _, record in shards if record.shard_id not in marks.ids]
     progress = JobProgress(marks, manifest)
     progress.warn(name)
-    return [record for row, record in enumerate(manifest.records) if row not in progress.done]
+    return [record for row, record in shards if row not in progress.done]

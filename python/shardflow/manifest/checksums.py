@@ -1,6 +1,7 @@
-"""Reads and writes checksum files in the formats of `sha256sum` and `b3sum`."""
+"""Reads and writes checksum files in the formats of `sha256sum`, `md5sum` and the like."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -25,7 +26,9 @@ _TAGGED_LINE = (
 )
 # These begin a comment, or the header of a file that PGP has signed.
 _IGNORED_STARTS = ("#", "-----BEGIN", "Hash: ")
-_TAGS: dict[str, Digest] = {"SHA256": "sha256", "SHA2-256": "sha256", "BLAKE3": "blake3"}
+# The digests that only a checksum file may have, by their number of digits. In its table, each is a
+# field of this name.
+OTHER_DIGESTS = {32: "md5", 40: "sha1", 56: "sha224", 96: "sha384", 128: "sha512"}
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r"}
 
 
@@ -42,6 +45,8 @@ def load_manifest_or_checksums(path: str, hash: str | None) -> ShardManifest:
     def decode(data: bytes) -> ShardManifest:
         if not _looks_like_checksums(data[:HEAD_BYTES]):
             return decode_manifest(data)
+        if re.search(r"b2sum|blake2|sha3-|xxh", os.path.basename(redact_url(path)).lower()):
+            raise FormatError("only MD5, SHA-1, SHA-2 and BLAKE3 can be checked")
         is_blake3 = (hash or _digest_by_name(path)) == "blake3"
         return _decode_checksums(data, "blake3" if is_blake3 else "sha256")
 
@@ -67,8 +72,8 @@ def _looks_like_checksums(head: bytes) -> bool:
 
 
 def _decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
-    """Return a manifest with no sizes. Lines with no tag are taken to hold `digest`."""
-    files: dict[str, dict[Digest, str]] = {}
+    """Return a manifest with no sizes. A digest of 64 digits and no tag is taken for `digest`."""
+    files: dict[str, dict[str, str]] = {}
     first_lines: dict[str, int] = {}
     for number, line in _lines(data):
         parts = _parse_line(line)
@@ -78,17 +83,32 @@ def _decode_checksums(data: bytes, digest: Digest) -> ShardManifest:
         path, found = path.removeprefix("./"), parts["digest"].lower()
         first_lines.setdefault(path, number)
         known = files.setdefault(path, {})
-        kind = _TAGS.get(parts["tag"].upper()) if "tag" in parts else digest
-        if kind and len(found) == 64 and known.setdefault(kind, found) != found:
+        kind = _kind_of(found, parts.get("tag"), digest)
+        if kind and known.setdefault(kind, found) != found:
             raise FormatError(f"line {number} gives {path} a second, different digest")
     if unchecked := [first_lines[path] for path, known in files.items() if not known]:
-        raise FormatError(f"line {unchecked[0]}: only SHA-256 and BLAKE3 digests can be checked")
+        raise FormatError(f"line {unchecked[0]}: only MD5, SHA-1, SHA-2 and BLAKE3 can be checked")
 
     unknown = [None] * len(files)
     sha256 = [known.get("sha256") for known in files.values()]
     blake3 = [known.get("blake3") for known in files.values()]
-    table = Table(list(files), unknown, unknown, sha256, blake3, {})
+    # Where there is a choice, the native scan's digests are both faster and stronger.
+    others = [{} if known.keys() & {"sha256", "blake3"} else known for known in files.values()]
+    fields = {
+        name: [json.dumps(known[name]) if name in known else "" for known in others]
+        for name in {name for known in others for name in known}
+    }
+    table = Table(list(files), unknown, unknown, sha256, blake3, fields)
     return ShardManifest([], version_for(table))._with_table(table)
+
+
+def _kind_of(found: str, tag: str | None, untagged: Digest) -> str | None:
+    """Name a digest by its length. Return None if a tag shows that it is of another kind."""
+    if tag is None:
+        return untagged if len(found) == 64 else OTHER_DIGESTS.get(len(found))
+    name = tag.lower().replace("sha2-", "sha").replace("-", "")
+    fitting = ("sha256", "blake3") if len(found) == 64 else (OTHER_DIGESTS.get(len(found)),)
+    return name if name in fitting else None
 
 
 def _lines(data: bytes) -> Iterator[tuple[int, str]]:

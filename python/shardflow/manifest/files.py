@@ -20,7 +20,7 @@ from shardflow._storage.urls import is_url, normalize_url, redact_url
 from shardflow.errors import FormatError, InputError, ShardflowWarning
 from shardflow.manifest.validate import validate_manifest
 from shardflow.models import ShardManifest
-from shardflow.models.manifest import require_manifest
+from shardflow.models.manifest import describe_missing, require_manifest
 from shardflow.models.table import normalize_fields
 
 _CODEC_BY_SUFFIX = {".gz": "gzip", ".zst": "zstd"}
@@ -72,7 +72,7 @@ def with_file(manifest: ShardManifest, path: StrPath) -> ShardManifest:
 
 
 def load_valid_manifest(given: ShardManifest | StrPath) -> ShardManifest:
-    """Load the manifest if given a path. Raise if it is invalid, and warn if it is only a part."""
+    """Load the manifest if given a path. Raise if it is invalid, and warn if it is incomplete."""
     if isinstance(given, ShardManifest):
         manifest, name = given, "the manifest"
     else:
@@ -82,6 +82,10 @@ def load_valid_manifest(given: ShardManifest | StrPath) -> ShardManifest:
     if manifest.part:
         message = f"{name} is only part of a dataset; `merge` joins the parts"
         warnings.warn(message, ShardflowWarning, stacklevel=2)
+    if manifest.missing:
+        warnings.warn(
+            f"{name}: {describe_missing(manifest.missing)}", ShardflowWarning, stacklevel=2
+        )
     return manifest
 
 

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from shardflow._scan.scan import without_rows
+from shardflow._scan.outcome import used_schemas, without_rows
 from shardflow._storage.paths import local_name, locate, stored_name
 from shardflow._storage.urls import is_url
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest
 from shardflow.models.manifest import require_manifest, version_for
-from shardflow.models.table import Table, parse_field
+from shardflow.models.table import Table
 
 # The settings that all parts must share, each with the words that an error uses for it.
 _SHARED_SETTINGS = {
@@ -72,9 +72,8 @@ def drop_record_of(manifest: ShardManifest, file: str) -> ShardManifest:
         if path.endswith(name) and resolve(locate(base, path)) == target
     ]
     table = without_rows(table, rows)
-    used = {parse_field(text) for text, _, _ in table.groups("schema_id")}
     result = manifest._with_table(table)
-    result.schemas = {key: columns for key, columns in manifest.schemas.items() if key in used}
+    result.schemas = used_schemas(table, manifest.schemas)
     return result
 
 

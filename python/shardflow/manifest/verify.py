@@ -3,6 +3,7 @@
 import errno
 import math
 import os
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -15,16 +16,20 @@ from shardflow._scan.options import (
     ProgressCallback,
     ScanOptions,
 )
-from shardflow._scan.scan import MISSING_ERRNOS, ScanOutcome, scan_files, stat_files, without_rows
+from shardflow._scan.outcome import MISSING_ERRNOS, ScanOutcome, without_rows
+from shardflow._scan.scan import scan_files, stat_files
 from shardflow._scan.selection import Search, decode_selection
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath, locate
 from shardflow._storage.urls import is_url, redact_url
-from shardflow.errors import InputError
+from shardflow._threads import in_background
+from shardflow.errors import InputError, ShardflowWarning
 from shardflow.manifest.base import Base, base_of
+from shardflow.manifest.checksums import OTHER_DIGESTS
 from shardflow.manifest.validate import find_faults
 from shardflow.models import ShardManifest, ShardRecord
-from shardflow.models.manifest import digests_of, require_manifest
+from shardflow.models.manifest import COUNT_VERSION, digests_of, require_manifest
+from shardflow.models.record import COMPANION
 from shardflow.models.table import Table, to_records
 
 if TYPE_CHECKING:
@@ -34,7 +39,7 @@ if TYPE_CHECKING:
 _MISMATCHES = {
     "size_bytes": ("size", "Size"),
     "sha256": ("checksum", "Checksum"),
-    "blake3": ("checksum", "Checksum"),
+    **dict.fromkeys(("blake3", *OTHER_DIGESTS.values()), ("checksum", "Checksum")),
     "row_count": ("rows", "Row count"),
 }
 
@@ -64,7 +69,9 @@ def verify_manifest(
             `InputError`. With no root, paths are opened as they stand.
         hash: The digest to compare; by default, the faster of those that the manifest has.
         quick: Compare sizes only.
-        strict: Also recount rows, and fail on problems and on files that the manifest lacks.
+        strict: Also recount rows, and fail on problems, on files that the manifest lacks, and on
+            those that it names as missing. Where only the rules of counting have changed since the
+            manifest was made, that is a `ShardflowWarning`.
         executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
     """
     require_manifest(manifest)
@@ -79,7 +86,10 @@ def verify_manifest(
     )
     with using_options(storage_options):
         base = base_of(manifest, base_dir, to_check=True)
-        return Verifier(manifest, base, options).run(progress).errors
+        result = Verifier(manifest, base, options).run(progress)
+    if message := result.recount_message():
+        warnings.warn(message, ShardflowWarning, stacklevel=2)
+    return result.errors
 
 
 class Sample(NamedTuple):
@@ -120,6 +130,7 @@ class Coverage(NamedTuple):
     """What a run compared. The field names are the keys of `checked` in the JSON report."""
 
     base: str
+    fingerprint: str
     shards: int
     shards_in_manifest: int
     bytes_read: int
@@ -138,6 +149,11 @@ class VerifyResult(NamedTuple):
     @property
     def errors(self) -> list[str]:
         return [finding.message for finding in self.findings if finding.fails]
+
+    def recount_message(self) -> str | None:
+        recounts = [finding for finding in self.findings if finding.kind == "recount"]
+        more = f" (and {len(recounts) - 1:,} more)" if recounts[1:] else ""
+        return f"{recounts[0].message}{more}; index the data again" if recounts else None
 
 
 def find_planned_rows(manifest: ShardManifest, planned: Iterable[ShardRecord]) -> list[int]:
@@ -163,17 +179,21 @@ class Verifier:
 
     def __init__(self, manifest: ShardManifest, base: Base, options: VerifyOptions) -> None:
         self.manifest, self.base, self.options = manifest, base, options
+        # Only a checksum file has no sizes. In a manifest, a key such as `md5` is the user's own.
+        table = manifest._table()
+        names = [name for name in OTHER_DIGESTS.values() if name in table.field_names()]
+        self._other_digests = names if names and table.totals()["without_size"] else []
 
     def run(self, progress: ProgressCallback | None = None) -> VerifyResult:
         options, all_records = self.options, self.manifest._table()
+        wait_for_fingerprint = in_background(all_records.fingerprint)
         table, sample = self._select_records(all_records)
         scan = self._scan_options_for(table)
-        digests: list[str] = []
-        if not options.quick:
-            digests += ["sha256", "blake3"] if scan.hash == "both" else [scan.hash]
+        digests = [] if options.quick else self._digests(table, scan)
         keys = ["size_bytes", *digests, *(["row_count"] if scan.rows else [])]
 
-        faults = find_faults(self.manifest._with_table(all_records))
+        # A checksum file was checked as it was parsed.
+        faults = () if self._other_digests else find_faults(self.manifest._with_table(all_records))
         findings = [Finding(fault.path, "invalid", fault.message) for fault in faults]
         if is_url(shared := all_records.common_folder()):
             raise InputError(f"{redact_url(shared)}: a URL belongs in the root, not in the paths")
@@ -186,17 +206,22 @@ class Verifier:
         extra = self._find_extra_files(all_records, objects) if options.find_extra_files else None
         outcome = self._read_files(table, scan, objects, progress)
         findings += self._compare(table, outcome, keys)
+        for each in self.manifest.missing if options.rows is None else ():
+            path, owner = each["path"], each["expected_by"]
+            message = f"Incomplete dataset: it was indexed without {path}, which {owner} expects"
+            findings.append(Finding(path, "incomplete", message, fails=options.strict))
 
         compared = without_rows(table, [row for row, _, _ in outcome.failures])
         totals = compared.totals()
         checked = Coverage(
             base=self.base.name,
+            fingerprint=wait_for_fingerprint(),
             shards=len(compared),
             shards_in_manifest=len(all_records),
             bytes_read=0 if options.quick else outcome.table.totals()["size_bytes"],
             sizes=len(compared) - totals["without_size"],
             digests=digests,
-            row_counts=len(compared) - totals["without_rows"] if scan.rows else 0,
+            row_counts=totals["shards"] - totals["without_rows"] if scan.rows else 0,
             extra_files=extra is not None,
         )
         return VerifyResult(findings + (extra or []), checked, sample)
@@ -232,8 +257,16 @@ class Verifier:
             hash=options.hash or (fastest if len(table) else "sha256"),
             rows=rows,
             deep=rows and (self.manifest.selection or {}).get("deep") is True,
-            header=self.manifest._has_headers(),
+            format=self.manifest._format_options(),
         )
+
+    def _digests(self, table: Table, scan: ScanOptions) -> list[str]:
+        names = ["sha256", "blake3"] if scan.hash == "both" else [scan.hash]
+        if self._other_digests:
+            totals = table.totals()
+            lacking = {"sha256": totals["without_sha256"], "blake3": totals["without_blake3"]}
+            names = [name for name in names if lacking[name] < len(table)]
+        return [*names, *self._other_digests]
 
     def _refuse_unsafe_paths(self, table: Table) -> dict[int, Finding]:
         """Return a finding, by row, for each path that must not be opened."""
@@ -253,10 +286,15 @@ class Verifier:
     ) -> ScanOutcome:
         folder = self.base.folder or ""
         files = FileSet(table.rebased(self.base.prefix, ""), folder, objects)
-        if self.options.quick:
+        has_native_digests = len(self._digests(table, scan)) > len(self._other_digests)
+        if self.options.quick or not (has_native_digests or scan.rows):
             outcome = stat_files(files, scan)
         else:
             outcome = scan_files(files, scan, progress)
+        if self._other_digests:
+            from shardflow._scan.other_digests import add_digests
+
+            add_digests(outcome, files, self._other_digests, scan, progress)
         outcome.table = outcome.table.rebased("", self.base.prefix)
         # If every object is missing, the bucket itself may be, which is an error and not drift.
         if objects and [number for _, number, _ in outcome.failures] == [errno.ENOENT] * len(table):
@@ -273,7 +311,12 @@ class Verifier:
             if self.options.strict
             else []
         )
-        rows = sorted({*errors, *damaged, *(row for row, _ in table.compare(found, keys)[2])})
+        columns = [key for key in keys if key not in self._other_digests]
+        differing = [row for row, _ in table.compare(found, columns)[2]]
+        for name in self._other_digests:
+            digests = enumerate(zip(table.column(name), found.column(name), strict=True))
+            differing += [row for row, (listed, actual) in digests if listed and listed != actual]
+        rows = sorted({*errors, *damaged, *differing})
         pairs = zip(rows, to_records(table.take(rows)), to_records(found.take(rows)), strict=True)
         for row, expected, actual in pairs:
             path = expected.path
@@ -293,18 +336,32 @@ class Verifier:
         path = record.path
         # Someone could plant a link to a private file, so the report says nothing of its target.
         private = self.base.escapes_by_link(path)
-        changed = False
+        changed, is_older = False, self.manifest.count_version != COUNT_VERSION
         for key in keys:
-            expected, found = getattr(record, key), getattr(actual, key)
+            expected, found = (
+                (each.extra or {}).get(key) if key in self._other_digests else getattr(each, key)
+                for each in (record, actual)
+            )
             expected = expected.lower() if isinstance(expected, str) else expected
             if expected is None or expected == found:
+                continue
+            if key == "row_count" and is_older and not changed:
+                message = (
+                    f"Counted differently now: {path} is unchanged, and had {expected} rows by the "
+                    f"rules of another release, but has {'no count' if found is None else found}"
+                )
+                yield Finding(path, "recount", message, expected, found, fails=False)
                 continue
             changed = True
             kind, subject = _MISMATCHES[key]
             shown = "another, behind a link that leaves the base directory" if private else found
             message = f"{subject} mismatch for {path}: expected {expected}, found {shown}"
             yield Finding(path, kind, message, expected, None if private else found)
-        problem = record.problem or (None if private and changed else actual.problem)
+        # What another release called damage in these very bytes, this one has just judged again.
+        is_outdated = is_older and not changed and "row_count" in keys
+        problem = None if is_outdated else record.problem
+        if record.role != COMPANION or changed:  # the format options may not fit a companion
+            problem = problem or (None if private and changed else actual.problem)
         if self.options.strict and problem:
             message = f"Damaged shard: {path}: {problem['kind']}: {problem['detail']}"
             yield Finding(path, "problem", message, found=problem["kind"])
@@ -328,7 +385,7 @@ class Verifier:
             ]
             base = "" if absolute else self.base.folder or ""
             try:
-                files, _, unreadable = filters.walk(base, chosen, self.options.scan, objects)
+                files, _, unreadable, _ = filters.walk(base, chosen, self.options.scan, objects)
             except (PermissionError, InputError):
                 # A store may allow reading, but not listing.
                 if objects is None or strict:

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from shardflow.errors import FormatError
-from shardflow.models.record import ShardRecord
+from shardflow.models.format_options import FormatOptions
+from shardflow.models.record import COMPANION, ShardRecord
 from shardflow.models.table import Table, from_records, to_records
 from shardflow.models.type_checks import NULL, Types, require_types
 
 SCHEMA_VERSION = "shardflow.manifest.v1"
 # The same format, but with no SHA-256, which ShardFlow ML 0.1.1 could not read.
 BLAKE3_SCHEMA_VERSION = "shardflow.manifest.blake3.v1"
+# Raise this whenever some file's row count changes although its bytes do not, so that `verify` can
+# tell that from drift. Manifests that have no such version were counted by the rules of version 1.
+COUNT_VERSION = 2
 
 _TYPES: Types = {
     "records": (list,),
@@ -20,12 +24,22 @@ _TYPES: Types = {
     "selection": (dict, NULL),
     "schemas": (dict, NULL),
     "part": (dict, NULL),
+    "missing": (list, NULL),
+    "count_version": (int, NULL),
 }
+
+
+class MissingFile(TypedDict):
+    """A file that is not there, and the one whose name or content says that it should be."""
+
+    path: str
+    expected_by: str
 
 
 class ShardTotals(NamedTuple):
     """The totals that a manifest or a plan states, under the keys that its file has."""
 
+    # These two include the companions.
     shard_count: int
     total_size_bytes: int
     # None if any shard's count is unknown.
@@ -45,7 +59,7 @@ class ShardTotals(NamedTuple):
                 raise FormatError(f"{stated}, but the {entries} add up to {total}")
 
 
-_KEYS = {*_TYPES, *ShardTotals._fields, "fingerprint"}
+_KEYS = {*_TYPES, *ShardTotals._fields, "fingerprint", "companion_count", "total_tokens"}
 
 
 @dataclass
@@ -63,6 +77,8 @@ class ShardManifest:
     selection: dict[str, Any] | None = field(default=None, compare=False)
     schemas: dict[str, list[dict[str, str]]] = field(default_factory=dict)
     part: dict[str, Any] | None = None
+    missing: list[MissingFile] = field(default_factory=list)
+    count_version: int | None = field(default=None, compare=False)
     extra: dict[str, Any] = field(default_factory=dict)
     # The absolute path or the URL that it was read from. Its data may lie beside that file.
     _file: str | None = field(default=None, compare=False, repr=False)
@@ -100,6 +116,14 @@ class ShardManifest:
         return self._totals().total_rows
 
     @property
+    def total_tokens(self) -> int | None:
+        """The tokens of the shards that have tokens. None if none has, or a count is unknown."""
+        totals = self._table().totals()
+        return (
+            totals["known_tokens"] if totals["with_tokens"] and not totals["without_rows"] else None
+        )
+
+    @property
     def fingerprint(self) -> str:
         """One SHA-256 that names this content and layout, wherever the data lies."""
         return self._table().fingerprint()
@@ -126,6 +150,9 @@ class ShardManifest:
                 require_types(column, {"name": (str,), "type": (str,)}, "a schema's column")
         if data.get("part") is not None:
             require_types(data["part"], {"index": (int,), "count": (int,)}, "part")
+        for each in data.get("missing") or ():
+            require_types(each, {"path": (str,), "expected_by": (str,)}, "a missing file")
+        FormatOptions.from_stored(data.get("selection") or {})
         manifest = cls(
             _parse_records(data["records"]),
             data.get("schema_version") or SCHEMA_VERSION,
@@ -133,6 +160,8 @@ class ShardManifest:
             selection=data.get("selection"),
             schemas=dict(schemas),
             part=data.get("part"),
+            missing=list(data.get("missing") or ()),
+            count_version=data.get("count_version"),
             extra={key: data[key] for key in data.keys() - _KEYS},
         )
         if table is not None:
@@ -141,9 +170,9 @@ class ShardManifest:
         manifest._totals().check_stated(data, "records")
         return manifest
 
-    def _has_headers(self) -> bool:
-        """Return whether its CSV and TSV files were counted as having a header row."""
-        return (self.selection or {}).get("header") is not False
+    def _format_options(self) -> FormatOptions:
+        """Return the options that its rows were counted with, and so must be read with."""
+        return FormatOptions.from_stored(self.selection or {})
 
     def _was_edited(self) -> bool:
         """Return whether the fingerprint that its file states differs from that of its records."""
@@ -176,19 +205,23 @@ class ShardManifest:
     def _totals(self) -> ShardTotals:
         if (table := self._lazy_table()) is not None:
             return ShardTotals.of_table(table)
-        counts = [record.row_count for record in self.records]
+        counts = [record.row_count for record in self.records if record.role != COMPANION]
         rows = None if None in counts else sum(filter(None, counts))
         return ShardTotals(len(self.records), sum(r.size_bytes for r in self.records), rows)
 
     def _header(self) -> dict[str, Any]:
         """Return all the keys of its file but `records`."""
-        optional = {key: getattr(self, key) for key in ("root", "selection", "schemas", "part")}
+        keys = ("root", "selection", "schemas", "part", "missing", "count_version")
+        optional, table = {key: getattr(self, key) for key in keys}, self._table()
+        optional["companion_count"] = len(table.companion_rows())
+        has_tokens = bool(table.rows_with_field("token_count"))
         return {
             **self.extra,
             **{key: value for key, value in optional.items() if value},
+            **({"total_tokens": self.total_tokens} if has_tokens else {}),
             **self._totals()._asdict(),
             "schema_version": self.schema_version,
-            "fingerprint": self.fingerprint,
+            "fingerprint": table.fingerprint(),
         }
 
 
@@ -219,3 +252,12 @@ def require_manifest(value: object) -> None:
     if not isinstance(value, ShardManifest):
         kind = type(value).__name__
         raise TypeError(f"expected a ShardManifest, as from load_manifest, not {kind}")
+
+
+def describe_missing(missing: Sequence[MissingFile]) -> str:
+    """Name the first few missing files in one line."""
+    shown = ", ".join(each["path"] for each in missing[:5])
+    more = f" and {len(missing) - 5:,} more" if missing[5:] else ""
+    owners = {each["expected_by"] for each in missing}
+    others = " and others" if len(owners) > 1 else ""
+    return f"missing: {shown}{more} (expected by {missing[0]['expected_by']}{others})"

@@ -8,6 +8,10 @@ from shardflow.errors import FormatError
 from shardflow.models.type_checks import NULL, Types, require_types
 
 OTHER_MEDIA_TYPE = "application/octet-stream"
+# The `role` of a file that describes the data, such as a README.
+COMPANION = "companion"
+# The kind of problem of a file that is sound in itself, but not what its folder's listing says.
+INCONSISTENT = "inconsistent"
 
 _TYPES: Types = {
     "path": (str,),
@@ -20,7 +24,12 @@ _TYPES: Types = {
     "compression": (str, NULL),
     "problem": (dict, NULL),
     "schema_id": (str, NULL),
+    "role": (str, NULL),
+    "token_count": (int, NULL),
+    "table_format": (str, NULL),
 }
+# These keys have simple values, and are left out of a file where they are None.
+OPTIONAL_KEYS = ("compression", "schema_id", "role", "token_count", "table_format")
 RECORD_KEYS = {*_TYPES, "shard_id"}
 
 _SLICE_KEYS = {"row_start", "row_end", "repeated"}
@@ -31,8 +40,9 @@ _SLICE_TYPES: Types = {"row_start": (int,), "row_end": (int,), "row_count": (int
 class ShardRecord:
     """One file in a manifest.
 
-    `sha256` is None only if `blake3` alone was asked for. `extra` holds the keys that this version
-    does not know, so that saving the record does not lose them.
+    `sha256` is None only if `blake3` alone was asked for. `role` is `companion` for a file that
+    describes the data, and None for a shard. `extra` holds the keys that this version does not
+    know, so that saving the record does not lose them.
     """
 
     path: str
@@ -46,6 +56,9 @@ class ShardRecord:
     compression: str | None = None
     problem: dict[str, str] | None = field(default=None, hash=False)
     schema_id: str | None = None
+    role: str | None = None
+    token_count: int | None = None
+    table_format: str | None = None
     extra: dict[str, Any] | None = field(default=None, hash=False)
 
     @property
@@ -67,12 +80,11 @@ class ShardRecord:
             del data["sha256"]
         if self.blake3 is not None:
             data["blake3"] = self.blake3
-        if self.compression is not None:
-            data["compression"] = self.compression
         if self.problem is not None:
             data["problem"] = dict(self.problem)
-        if self.schema_id is not None:
-            data["schema_id"] = self.schema_id
+        for key in OPTIONAL_KEYS:
+            if (value := getattr(self, key)) is not None:
+                data[key] = value
         return {**self.extra, **data} if self.extra else data
 
     @classmethod
@@ -95,6 +107,9 @@ class ShardRecord:
             compression=data.get("compression"),
             problem=problem,
             schema_id=data.get("schema_id"),
+            role=data.get("role"),
+            token_count=data.get("token_count"),
+            table_format=data.get("table_format"),
             extra={key: data[key] for key in data.keys() - RECORD_KEYS} or None,
         )
 
@@ -134,9 +149,8 @@ def slice_of(record: ShardRecord, start: int, end: int, repeated: bool) -> Shard
 
 
 def is_shard(record: ShardRecord) -> bool:
-    """Return whether a file holds data, unlike a README, a marker or `dataset_info.json`.
-
-    A damaged file counts as a shard.
-    """
+    """Return whether a file is a shard in a format that has rows. A damaged one counts."""
+    if record.role == COMPANION:
+        return False
     is_other = record.media_type in (OTHER_MEDIA_TYPE, "application/json")
     return record.row_count is not None or bool(record.problem) or not is_other

@@ -13,7 +13,7 @@ from typing import Any
 from shardflow import _json
 from shardflow._native import Table
 from shardflow.errors import FormatError, InputError
-from shardflow.models.record import OTHER_MEDIA_TYPE, RECORD_KEYS, ShardRecord
+from shardflow.models.record import OPTIONAL_KEYS, OTHER_MEDIA_TYPE, RECORD_KEYS, ShardRecord
 
 __all__ = [
     "COLUMNS",
@@ -26,7 +26,6 @@ __all__ = [
 ]
 
 COLUMNS = ("path", "size_bytes", "row_count", "sha256", "blake3")
-_STRING_FIELDS = ("media_type", "compression", "schema_id")
 # Each unknown key becomes a field with a value for every record, so this bounds memory.
 _MAX_EXTRA_KEYS = 250
 _BATCH_RECORDS = 10_000
@@ -48,7 +47,12 @@ def from_records(records: Sequence[ShardRecord], *, whole: bool) -> Table:
     def to_json(value: object) -> str:
         return "{}" if value == {} else indented(json.dumps(value))
 
-    fields = {key: [quoted(getattr(record, key)) for record in records] for key in _STRING_FIELDS}
+    values = {key: [getattr(r, key) for r in records] for key in ("media_type", *OPTIONAL_KEYS)}
+    fields = {
+        key: list(map(quoted, column))
+        for key, column in values.items()
+        if column.count(None) < len(column)
+    }
     fields["problem"] = ["" if r.problem is None else to_json(r.problem) for r in records]
     if whole:
         fields["metadata"] = [to_json(dict(record.metadata)) for record in records]
@@ -65,10 +69,12 @@ def from_records(records: Sequence[ShardRecord], *, whole: bool) -> Table:
 
 def to_records(table: Table) -> list[ShardRecord]:
     parse_cached = functools.cache(parse_field)
-    columns = [table.column(key) for key in COLUMNS]
-    names = [map(parse_cached, table.column(key)) for key in _STRING_FIELDS]
+    columns, present = [table.column(key) for key in COLUMNS], table.field_names()
+    keys = [key for key in OPTIONAL_KEYS if key in present]
+    optional = [map(parse_cached, table.column(key)) for key in keys]
+    media_types = map(parse_cached, table.column("media_type"))
     objects = [map(parse_field, table.column(key)) for key in ("metadata", "problem")]
-    rows = zip(*columns, *names, *objects, _extras(table), strict=True)
+    rows = zip(*columns, media_types, *objects, _extras(table), *optional, strict=True)
     return [
         ShardRecord(
             path,
@@ -78,12 +84,11 @@ def to_records(table: Table) -> list[ShardRecord]:
             media,
             meta or {},
             blake3=blake3,
-            compression=codec,
             problem=problem,
-            schema_id=schema,
             extra=extra,
+            **dict(zip(keys, rest, strict=True)) if rest else {},
         )
-        for path, size, count, sha256, blake3, media, codec, schema, meta, problem, extra in rows
+        for path, size, count, sha256, blake3, media, meta, problem, extra, *rest in rows
     ]
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+from shardflow.models.record import COMPANION
 from shardflow.planner.assignment import assign_shards
 from shardflow.planner.files import load_plan
 from shardflow.planner.launcher import require_lone_process, worker_from_environment
@@ -84,7 +85,7 @@ def plan_epoch(
         return _build_plans(records, options, worker_id, checkpoint)[0].records
     # A plain shuffle reads no record, so this saves building a table of them.
     options.check(worker_id, has_checkpoint=False)
-    order = _record_list(records)
+    order = [record for record in _record_list(records) if record.role != COMPANION]
     random.Random(options.shuffle_seed()).shuffle(order)
     return order[worker_id::worker_count]
 

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from shardflow._layout.partitions import types_of_manifest
 from shardflow._native import plan_table
 from shardflow._storage.paths import StrPath
 from shardflow._text import count_noun
@@ -191,7 +192,8 @@ def assign_shards(
         total_rows=planned_rows,
     )
     plan = plan_table(table, request)
-    loads = plan.loads
+    loads, format = plan.loads, manifest._format_options()
+    has_no_header = format.header is False
     header = WorkerPlan(
         options.seed,
         options.worker_count,
@@ -209,7 +211,10 @@ def assign_shards(
         fingerprint=fingerprint(),
         root=manifest.root or None,
         _manifest_file=manifest._file,
-        has_headers=None if manifest._has_headers() else False,
+        has_headers=False if has_no_header else None,
+        format_options=(format._replace(header=None) if has_no_header else format).given() or None,
+        # A worker sees only its own shards, from which it might infer other types.
+        partitions=[{"name": k, "type": t} for k, t in types_of_manifest(manifest).items()] or None,
     )
     shares = [
         Assignment(
@@ -268,12 +273,13 @@ def _work_to_divide(
     table: Table, options: PlanOptions, finished: FinishedWork
 ) -> tuple[list[int], list[ShardRange], int]:
     """Return the shards not to plan whole, their unfinished ranges, and an exact plan's rows."""
-    left_out = list(finished.shards)
+    unplanned = finished.shards.union(table.companion_rows())
+    left_out = list(unplanned)
     if options.strategy == "shuffle":
         return left_out, [], 0
     key = "size_bytes" if options.strategy == "bytes" else "row_count"
     unknown = table.rows_with_unknown(key)
-    if needed := [shard for shard in unknown if shard not in finished.shards]:
+    if needed := [shard for shard in unknown if shard not in unplanned]:
         what = "size" if options.strategy == "bytes" else "row count"
         fault = f"the strategy {options.strategy} needs every {what}, but there is none for"
         raise InputError(
@@ -282,7 +288,7 @@ def _work_to_divide(
 
     ranges: list[ShardRange] = []
     if options.strategy == "exact":
-        begun = [shard for shard in finished.edges if shard not in finished.shards]
+        begun = [shard for shard in finished.edges if shard not in unplanned]
         for shard, count in zip(begun, table.take(begun).column("row_count"), strict=True):
             ranges += [
                 ShardRange(shard, start, end) for start, end in finished.unfinished(shard, 0, count)

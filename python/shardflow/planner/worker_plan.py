@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from shardflow.errors import FormatError
 from shardflow.models import ShardRecord, ShardSlice
+from shardflow.models.format_options import FormatOptions
 from shardflow.models.manifest import ShardTotals
 from shardflow.models.type_checks import NULL, Types, require_types
 from shardflow.planner.options import PLAN_VERSION, Remainder, Strategy
@@ -23,6 +24,8 @@ _OPTIONAL_KEYS: Types = {
     "fingerprint": (str, NULL),
     "root": (str, NULL),
     "has_headers": (bool, NULL),
+    "format_options": (dict, NULL),
+    "partitions": (list, NULL),
 }
 _EXACT_ONLY_KEYS = ("dropped_rows", "repeated_rows", "cut_shards")
 
@@ -34,7 +37,8 @@ class WorkerPlan:
     `dropped_rows`, `repeated_rows`, `cut_shards` and `imbalance` are those of all the workers
     together; the last is the busiest worker's load over the mean. `fingerprint` is the manifest's.
     Paths are below `root`, unless that is None. `has_headers` is False if CSV and TSV files were
-    indexed as having no header row.
+    indexed as having no header row, and `format_options` has any other options that they were
+    indexed with. `partitions` has the `name` and `type` of each of the manifest's partition keys.
     """
 
     seed: int
@@ -54,6 +58,8 @@ class WorkerPlan:
     fingerprint: str | None = field(default=None, compare=False)
     root: str | None = None
     has_headers: bool | None = None
+    format_options: dict[str, Any] | None = None
+    partitions: list[dict[str, str]] | None = None
     # Where its manifest was read from. The data may lie beside that file.
     _manifest_file: str | None = field(default=None, compare=False, repr=False)
 
@@ -95,6 +101,12 @@ class WorkerPlan:
             if data.get(key) not in (None, *get_args(names)):
                 raise FormatError(f"unknown {key} {data[key]!r:.40}")
 
+        FormatOptions.from_stored(data.get("format_options") or {})
+        for column in data.get("partitions") or ():
+            require_types(column, {"name": (str,), "type": (str,)}, "a partition")
+            if column["type"] not in ("int64", "string"):
+                raise FormatError(f"a partition has the unknown type {column['type']!r:.40}")
+
         # In other plans, a key such as `row_start` is the user's own.
         kind = ShardSlice if data.get("strategy") == "exact" else ShardRecord
         records: list[ShardRecord] = []
@@ -107,6 +119,11 @@ class WorkerPlan:
         plan = cls(data["seed"], data["worker_count"], data["worker_id"], records, **stated)
         plan._totals().check_stated(data, "shards")
         return plan
+
+    def _format_options(self) -> FormatOptions:
+        return FormatOptions.from_stored(
+            {"header": self.has_headers, **(self.format_options or {})}
+        )
 
     def _totals(self) -> ShardTotals:
         return ShardTotals(len(self.records), self.total_size_bytes, self.total_rows)

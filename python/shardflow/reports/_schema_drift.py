@@ -18,6 +18,12 @@ class SchemaUse(NamedTuple):
 # A token of a type's text is a field's name, the start of a nested type, a whole simple type, or
 # one character of punctuation.
 _TYPE_TOKEN = r'"(?:\\.|[^"\\])*": |\w+: |\w+<|\w+(?:\([^)]*\)|\[[^\]]*\])?|.'
+# The types of JSON's values, which say less, and how the types that they agree with begin.
+_JSON_TYPES = {
+    "number": ("int", "uint", "halffloat", "float", "double", "decimal"),
+    "list": ("list<",),
+    "struct": ("struct<", "map<"),
+}
 
 
 def find_schema_drift(
@@ -77,6 +83,11 @@ def _type_conflicts(
 
 def _types_agree(first: str, second: str) -> bool:
     """Return whether the types are equal wherever neither has null, at any depth."""
+    if first in _JSON_TYPES or second in _JSON_TYPES:
+        loose, other = (first, second) if first in _JSON_TYPES else (second, first)
+        return other in (loose, "null") or other.startswith(_JSON_TYPES[loose])
+    if "null" in (first, second):
+        return True
     left, right = iter(re.findall(_TYPE_TOKEN, first)), iter(re.findall(_TYPE_TOKEN, second))
     for one in left:
         other = next(right, "")

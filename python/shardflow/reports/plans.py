@@ -150,7 +150,9 @@ def saved_plan_sections(plans: Sequence["WorkerPlan"], manifest: ShardManifest) 
     if len(plans) != plans[0].worker_count:
         return plan_sections(plans[0], loads)
     planned = {record.path for plan in plans for record in plan.records}
-    return plan_sections(plans[0], loads, left_out=len(manifest._table()) - len(planned))
+    return plan_sections(
+        plans[0], loads, left_out=manifest._table().totals()["shards"] - len(planned)
+    )
 
 
 def _require_plans_match(plans: Sequence["WorkerPlan"], manifest: ShardManifest) -> None:

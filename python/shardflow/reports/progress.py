@@ -41,7 +41,8 @@ _METRIC_LABELS = {
 def progress_summary(progress: JobProgress, manifest: ShardManifest) -> dict[str, Any]:
     """Count the shards, rows and bytes that are done, and list the failures."""
     shards = manifest._table()
-    done = shards.take(list(progress.done)).totals()
+    companions = set(shards.companion_rows())
+    done, totals = shards.take(list(progress.done - companions)).totals(), shards.totals()
     partly_done = zip(
         progress.edges.values(), manifest._records_at(list(progress.edges)), strict=True
     )
@@ -56,15 +57,16 @@ def progress_summary(progress: JobProgress, manifest: ShardManifest) -> dict[str
         names = {"path": record.path, "shard_id": record.shard_id}
         failures.append({**names, "attempts": len(reasons), "reasons": reasons})
     return {
-        "total": len(shards),
-        "processed": len(progress.done),
+        "total": totals["shards"],
+        "processed": done["shards"],
         "failed": len(failures),
-        "remaining": len(shards) - len(progress.done),
+        "remaining": totals["shards"] - done["shards"],
         "partly_done": len(progress.edges),
         "rows_done": rows,
         "total_rows": manifest.total_rows,
         "bytes_done": done["size_bytes"],
-        "total_size_bytes": manifest.total_size_bytes,
+        "total_size_bytes": totals["size_bytes"]
+        - shards.take(list(companions)).totals()["size_bytes"],
         "failures": failures,
     }
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from shardflow import _json
+from shardflow._scan.outcome import without_rows
 from shardflow._text import (
     count_noun,
     markdown_code,
@@ -16,32 +17,33 @@ from shardflow._threads import in_background
 from shardflow.models import ShardManifest
 from shardflow.models.manifest import require_manifest
 from shardflow.models.table import Table, parse_field
+from shardflow.reports._breakdown import breakdown_sections, find_breakdown, group_name
 from shardflow.reports._schema_drift import SchemaUse, find_schema_drift
 from shardflow.reports.sections import (
-    Cell,
     Section,
     format_bytes,
     format_count,
-    format_percent,
     histogram_section,
     join_first,
     key_value_section,
     list_section,
-    make_bar,
 )
 
 # Markdown is for reading; the JSON has every entry.
 _MAX_MARKDOWN_ITEMS = 100
 _DRIFT_HEADINGS = ("Column", "First shard", "Shards", "Difference")
+_MISSING_HEADINGS = ("Path", "Expected by")
+_GROUP_KEYS = {"shard_count": "Shards", "size_bytes": "Bytes", "rows": "Rows", "tokens": "Tokens"}
 
 
 def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
-    """Return totals, formats, problems, empty and identical shards, and schemas with any drift."""
+    """Return totals, also by folder and by partition, formats, faults and schemas."""
     require_manifest(manifest)
     shards = manifest._table()
     wait_for_fingerprint = in_background(shards.fingerprint)
     totals, duplicates = shards.totals(), _find_duplicates(shards)
-    uses = _find_schema_uses(manifest, shards)
+    uses, (folders, partitions) = _find_schema_uses(manifest, shards), find_breakdown(manifest)
+    companions = shards.companion_rows()
     damaged = shards.take(shards.rows_with_field("problem"))
     problems = zip(damaged.column("problem"), damaged.column("path"), strict=True)
     return {
@@ -50,10 +52,16 @@ def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
         "shard_count": len(shards),
         "total_size_bytes": totals["size_bytes"],
         "total_rows": None if totals["without_rows"] else totals["known_rows"],
+        "total_tokens": manifest.total_tokens if totals["with_tokens"] else None,
+        "companion_count": len(companions),
+        "companions": shards.take(companions).column("path"),
+        "missing": manifest.missing,
+        "folders": folders,
+        "partitions": partitions,
         "known_rows": totals["known_rows"],
         "uncounted_shards": totals["without_rows"],
-        "media_types": _count_by(shards, "media_type"),
-        "compression": _count_by(shards, "compression"),
+        "media_types": _count_by(shards, "media_type", companions),
+        "compression": _count_by(shards, "compression", companions),
         "problems": [{**parse_field(problem), "path": path} for problem, path in problems],
         "empty_shards": shards.take(shards.empty_rows()).column("path"),
         "duplicates": duplicates,
@@ -75,8 +83,10 @@ def _find_schema_uses(manifest: ShardManifest, shards: Table) -> dict[str, Schem
     return {schema_id: SchemaUse(count, path) for (schema_id, count, _), path in pairs}
 
 
-def _count_by(shards: Table, key: str) -> dict[str, int]:
-    return dict(sorted((parse_field(text), count) for text, count, _ in shards.groups(key) if text))
+def _count_by(shards: Table, key: str, companions: list[int]) -> dict[str, int]:
+    counts = Counter({text: count for text, count, _ in shards.groups(key) if text})
+    counts -= Counter(shards.take(companions).column(key))
+    return dict(sorted((parse_field(text), count) for text, count in counts.items()))
 
 
 def _find_duplicates(shards: Table) -> list[dict[str, Any]]:
@@ -105,9 +115,11 @@ def manifest_summary_markdown(manifest: ShardManifest) -> str:
     summary = manifest_summary(manifest)
     metrics = [
         ("Schema version", markdown_text(summary["schema_version"])),
-        ("Shards", summary["shard_count"]),
+        ("Shards", summary["shard_count"] - summary["companion_count"]),
+        ("Companions", summary["companion_count"]),
         ("Total bytes", summary["total_size_bytes"]),
         ("Total rows", summary["total_rows"]),
+        *([] if summary["total_tokens"] is None else [("Total tokens", summary["total_tokens"])]),
         ("Known rows", summary["known_rows"]),
         ("Shards with no row count", summary["uncounted_shards"]),
         ("Bytes wasted on identical shards", summary["wasted_bytes"]),
@@ -118,6 +130,13 @@ def manifest_summary_markdown(manifest: ShardManifest) -> str:
         (markdown_code(p["path"]), markdown_text(p["kind"]), markdown_text(p["detail"]))
         for p in summary["problems"]
     ]
+    missing = [
+        (markdown_code(m["path"]), markdown_code(m["expected_by"])) for m in summary["missing"]
+    ]
+    folders, partitions = (
+        [(markdown_code(group_name(g)), *(g[key] for key in _GROUP_KEYS)) for g in summary[name]]
+        for name in ("folders", "partitions")
+    )
     empty = [(markdown_code(path),) for path in summary["empty_shards"]]
     duplicates = [(_join_as_code(g["paths"]), g["wasted_bytes"]) for g in summary["duplicates"]]
     schemas = [
@@ -147,6 +166,9 @@ def manifest_summary_markdown(manifest: ShardManifest) -> str:
         *markdown_table(("Metric", "Value"), metrics, "lr"),
         *_markdown_list("Media Types", ("Media type", "Shards"), "lr", media_types, always=True),
         *_markdown_list("Compression", ("Compression", "Shards"), "lr", codecs),
+        *_markdown_list("Folders", ("Folder", *_GROUP_KEYS.values()), "lrrrr", folders),
+        *_markdown_list("Partitions", ("Partition", *_GROUP_KEYS.values()), "lrrrr", partitions),
+        *_markdown_list("Missing Files", _MISSING_HEADINGS, "ll", missing),
         *_markdown_list("Problems", ("Path", "Kind", "Detail"), "lll", problems),
         *_markdown_list("Empty Shards", ("Path",), "l", empty),
         *_markdown_list("Identical Shards", ("Paths", "Wasted bytes"), "lr", duplicates),
@@ -190,6 +212,7 @@ def _describe_drift(entry: dict[str, Any], quote: Callable[[str], str]) -> str:
 
 def summary_sections(manifest: ShardManifest) -> list[Section]:
     summary, shards = manifest_summary(manifest), manifest._table()
+    shards = without_rows(shards, shards.companion_rows())
     rows = format_count(summary["known_rows"])
     if uncounted := summary["uncounted_shards"]:
         rows += f", and {count_noun(uncounted, 'shard')} with no count"
@@ -197,10 +220,15 @@ def summary_sections(manifest: ShardManifest) -> list[Section]:
     totals = {
         "Root": manifest.root or None,
         "Only part": f"{part['index']}/{part['count']}" if part else None,
-        "Shards": format_count(summary["shard_count"]),
+        "Shards": format_count(summary["shard_count"] - summary["companion_count"]),
+        "Companions": join_first(summary["companions"]) or None,
         "Size": format_bytes(summary["total_size_bytes"]),
         "Rows": rows,
+        "Tokens": None
+        if summary["total_tokens"] is None
+        else format_count(summary["total_tokens"]),
         "Problems": format_count(len(summary["problems"])),
+        "Missing": count_noun(len(manifest.missing), "file") if manifest.missing else None,
         "Formats": _join_counts(summary["media_types"]),
         "Compression": _join_counts(summary["compression"]),
         "Duplicated": format_bytes(summary["wasted_bytes"]) if summary["duplicates"] else None,
@@ -210,13 +238,21 @@ def summary_sections(manifest: ShardManifest) -> list[Section]:
         key_value_section("Totals", totals),
         *histogram_section("Shard sizes", shards.column("size_bytes"), format_bytes),
         *histogram_section("Rows in a shard", shards.column("row_count"), format_count),
-        *_folder_section(shards),
+        *breakdown_sections(summary["folders"], summary["partitions"]),
         *_fault_sections(summary),
     ]
 
 
 def _fault_sections(summary: dict[str, Any]) -> list[Section]:
     return [
+        *list_section(
+            "Missing files",
+            _MISSING_HEADINGS,
+            "ll",
+            summary["missing"],
+            lambda each: (each["path"], each["expected_by"]),
+            is_bad=True,
+        ),
         *list_section(
             "Problems",
             ("Path", "Kind", "Detail"),
@@ -254,22 +290,3 @@ def _fault_sections(summary: dict[str, Any]) -> list[Section]:
 def _join_counts(counts: dict[str, int]) -> str | None:
     commonest = sorted(counts, key=lambda name: -counts[name])
     return join_first([f"{name} ({counts[name]:,})" for name in commonest]) or None
-
-
-def _folder_section(shards: Table) -> list[Section]:
-    """List the largest folders, counting only the files that lie directly in each."""
-    counts: Counter[str] = Counter()
-    sizes: Counter[str] = Counter()
-    for path, size_bytes in zip(shards.column("path"), shards.column("size_bytes"), strict=True):
-        folder = path[: path.rfind("/") + 1]
-        counts[folder] += 1
-        sizes[folder] += size_bytes or 0
-    largest, total = [folder for folder, _ in sizes.most_common()], sizes.total()
-
-    def cells(folder: str) -> tuple[Cell, ...]:
-        size = sizes[folder]
-        share, bar = format_percent(size, total), make_bar(size, sizes[largest[0]])
-        return folder or "./", format_count(counts[folder]), format_bytes(size), share, bar
-
-    headings = ("Folder", "Shards", "Size", "Share", "")
-    return list_section("Folders by size", headings, "lrrrl", largest, cells)

@@ -1,10 +1,13 @@
 """What `verify` found, as JSON, Markdown or sections."""
 
 from collections.abc import Callable
+from typing import Any
 
 from shardflow import _json
 from shardflow._text import markdown_code, markdown_section, markdown_table
-from shardflow.manifest.verify import VerifyResult
+from shardflow.errors import FormatError
+from shardflow.manifest.verify import Coverage, Finding, Sample, VerifyResult
+from shardflow.models.type_checks import NULL, Types, require_types
 from shardflow.reports.sections import (
     Section,
     format_bytes,
@@ -13,17 +16,44 @@ from shardflow.reports.sections import (
     list_section,
 )
 
+_FINDING_TYPES: Types = {"path": (str, NULL), "kind": (str,), "message": (str,), "fails": (bool,)}
+_CHECKED_TYPES: Types = {
+    **dict.fromkeys(Coverage._fields, (int,)),
+    **dict.fromkeys(("base", "fingerprint"), (str,)),
+    "digests": (list,),
+    "extra_files": (bool,),
+    "sample": (dict, NULL),
+}
+
 
 def verification_json(result: VerifyResult) -> str:
-    findings = [
-        {"path": f.path, "kind": f.kind, "expected": f.expected, "found": f.found}
-        for f in result.findings
-    ]
+    findings = [finding._asdict() for finding in result.findings]
     checked, errors = result.checked._asdict(), result.errors
     if result.sample is not None:
         checked["sample"] = result.sample._asdict()
     return _json.dumps(
         {"passed": not errors, "errors": errors, "findings": findings, "checked": checked}
+    )
+
+
+def parse_verification(data: Any) -> VerifyResult:
+    """Undo `verification_json`."""
+    if not (isinstance(data, dict) and isinstance(data.get("checked"), dict)):
+        raise FormatError("not the JSON that `verify` prints")
+    checked = data["checked"]
+    if "fingerprint" not in checked:
+        raise FormatError("it does not say which manifest it is of; run `verify` again")
+    require_types(data, {"findings": (list,)})
+    require_types(checked, _CHECKED_TYPES, "checked")
+    for finding in data["findings"]:
+        require_types(finding, _FINDING_TYPES, "a finding")
+    sample = checked.get("sample")
+    return VerifyResult(
+        [Finding(*map(each.get, Finding._fields)) for each in data["findings"]],
+        Coverage(*map(checked.get, Coverage._fields))._replace(
+            digests=list(map(str, checked["digests"]))
+        ),
+        sample and Sample(*map(sample.get, Sample._fields)),
     )
 
 

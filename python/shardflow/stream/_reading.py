@@ -31,7 +31,8 @@ def read_rows(
             start=wanted[0][0],
             stop=wanted[-1][-1] + 1,
             hints=hints,
-            header=shards.has_headers,
+            options=shards.options,
+            partition=shards.partition(shard),
             expected_rows=rows,
         )
         # Stay one chunk behind, so that the checks at the file's end run before its last rows are

@@ -5,6 +5,9 @@ import functools
 import os
 from typing import Any, NamedTuple
 
+from shardflow._layout.partitions import Partition, partition_of, types_of_manifest
+from shardflow._rows.readers.contexts import require_readable
+from shardflow._scan.outcome import without_rows
 from shardflow._storage.options import OptionScopes, using_scopes
 from shardflow._storage.paths import StrPath
 from shardflow._storage.registry import store_for
@@ -14,7 +17,7 @@ from shardflow.errors import FormatError, InputError
 from shardflow.manifest.base import base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardSlice
-from shardflow.models.table import COLUMNS, Table
+from shardflow.models.table import COLUMNS, Table, to_records
 from shardflow.planner.assignment import assign_shards, first_paths
 from shardflow.planner.options import PlanOptions
 
@@ -36,21 +39,24 @@ class StreamShards:
         _require_whole_shards(given)
         with using_scopes(scopes):
             manifest = load_valid_manifest(given)
-            self._table, self._base = manifest._table(), base_of(manifest, base_dir)
+            table, self._base = manifest._table(), base_of(manifest, base_dir)
+        self._table = without_rows(table, table.companion_rows())
         # Shards are opened over hours, during which a trainer may change its working folder.
         self._cwd = ""
         with contextlib.suppress(FileNotFoundError):
             self._cwd = os.getcwd()
         self.scopes = scopes
-        self.has_headers = manifest._has_headers()
+        self.options, self._root = manifest._format_options(), manifest.root or ""
+        self._partition_types = types_of_manifest(manifest)
         if unknown := self._table.rows_with_unknown("row_count"):
+            require_readable(to_records(self._table.take(unknown[:1]))[0])
             raise InputError(
                 f"a stream needs every row count, but there is none for "
                 f"{count_noun(len(unknown), 'shard')}: {first_paths(self._table, unknown)}; "
-                "mend them, or leave them out of the manifest"
+                "`index` says why; mend them, or leave them out of the manifest"
             )
         self.total_rows = self._table.totals()["known_rows"]
-        self.fingerprint = self._table.fingerprint()
+        self.fingerprint = table.fingerprint()
 
     def __getstate__(self) -> dict[str, Any]:
         # The other fields of the records, such as their metadata, are not needed.
@@ -70,6 +76,10 @@ class StreamShards:
     def empty(self) -> list[int]:
         """The shards that have no rows."""
         return [shard for shard, rows in enumerate(self._table.column("row_count")) if not rows]
+
+    def partition(self, shard: int) -> Partition:
+        (name,) = self._table.take([shard]).column("path")
+        return partition_of(os.path.join(self._root, name), self._partition_types)
 
     def locate(self, shard: int) -> tuple[str, int]:
         """Return a shard's path and row count. Raise if it is missing or its size has changed."""

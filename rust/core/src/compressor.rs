@@ -18,7 +18,10 @@ pub struct Compressor {
 impl Compressor {
     /// Returns None if the name has no compression suffix.
     pub fn for_name(name: &Path) -> io::Result<Option<Compressor>> {
-        let encoder = NameClaim::of(name).codec.map(|codec| (codec.encoder)()).transpose()?;
+        let encoder = NameClaim::of(name, &Default::default())
+            .codec
+            .map(|codec| (codec.encoder)())
+            .transpose()?;
         Ok(encoder.map(|encoder| Compressor { encoder, pending: Vec::new() }))
     }
 

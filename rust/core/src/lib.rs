@@ -28,22 +28,26 @@ mod source;
 mod stamp;
 mod sys;
 mod task;
+mod varint;
 mod walk;
 
 pub use cache::{BUILD, CacheOptions};
 pub use compressor::Compressor;
 pub use content::Summary;
 pub use error::{Failure, FileError, try_copy};
-pub use formats::{Column, ParquetFooter, Tail};
+pub use formats::tokens::TOKENS_PER_ROW;
+pub use formats::{Column, ParquetFooter, Tail, UNCHECKED_PAGES};
 pub use hashing::Hashes;
 pub use json::{Array, Values, write_rows};
-pub use options::{Depth, ReadOptions};
+pub use options::{Depth, Encoding, FormatOptions, NumberType, Quoting, ReadOptions, TableOptions};
 pub use problem::{Problem, ProblemKind};
-pub use records::{Batch, Input, ReadError, Reader, Records, format_from_suffix};
+pub use records::{
+    Batch, Feature, Input, ReadError, Reader, Records, format_from_suffix, parse_example,
+};
 pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};
 pub use source::{IoMode, expose_mapped_writes};
 pub use sys::{default_threads, prefer_huge_pages};
 pub use task::{Cancel, Task};
-pub use walk::{Filters, Listing, Root, Skip, match_exactly, walk};
+pub use walk::{Bookkeeping, Filters, Listing, NameSet, Root, Skip, match_exactly, walk};

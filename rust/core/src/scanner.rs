@@ -37,13 +37,18 @@ pub struct Scanner {
 
 impl Scanner {
     /// Starts a stream. Only the suffixes of `name` are used.
-    pub fn new(name: &Path, hashes: Hashes, engine: Engine, options: ReadOptions) -> Scanner {
+    pub fn new(name: &Path, hashes: Hashes, engine: Engine, options: &ReadOptions) -> Scanner {
         let analyser = Analyser::new(name, options, TailAccess::Streamed);
         Scanner { engine, size: 0, hashers: Hashers::new(hashes), analyser, decoder_memory: 0 }
     }
 
     /// For a caller that computes any SHA-256 itself, and ends with [`Scanner::finish_with`].
-    pub fn without_sha256(name: &Path, blake3: bool, engine: Engine, options: ReadOptions) -> Self {
+    pub fn without_sha256(
+        name: &Path,
+        blake3: bool,
+        engine: Engine,
+        options: &ReadOptions,
+    ) -> Self {
         let analyser = Analyser::new(name, options, TailAccess::Seekable);
         let hashers = Hashers { sha256: None, blake3: blake3.then(Box::default) };
         Scanner { engine, size: 0, hashers, analyser, decoder_memory: 0 }

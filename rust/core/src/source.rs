@@ -241,13 +241,17 @@ impl Tail for Source {
     }
 
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure> {
+        Ok(self.read_at(self.size() - count as u64, count)?.unwrap_or_default())
+    }
+
+    fn read_at(&self, offset: u64, count: usize) -> Result<Option<Vec<u8>>, Failure> {
         let mut bytes = Vec::new();
         bytes.try_reserve_exact(count)?;
         bytes.resize(count, 0);
-        if let Err(error) = self.file.read_exact_at(&mut bytes, self.size() - count as u64) {
+        if let Err(error) = self.file.read_exact_at(&mut bytes, offset) {
             self.require_unchanged()?;
             return Err(FileError::from(error).into());
         }
-        Ok(bytes)
+        Ok(Some(bytes))
     }
 }

@@ -3,14 +3,18 @@
 
 use std::path::Path;
 
-use shardflow_core::{Depth, Engine, Hashes, ProblemKind, ReadOptions, Scanner, Summary};
+use shardflow_core::{Depth, Engine, FormatOptions, Hashes, ProblemKind, ReadOptions, Scanner, Summary};
 
 /// Scans `data` as a file called `name`, whole and in pieces.
 pub fn scan(name: &str, depth: Depth, data: &[u8]) -> Summary {
+    scan_with(name, ReadOptions { depth, format: FormatOptions::default() }, data)
+}
+
+/// As [`scan`], with options for the format.
+pub fn scan_with(name: &str, options: ReadOptions, data: &[u8]) -> Summary {
     let in_pieces = |size: usize| {
-        let options = ReadOptions { depth, header: true };
         let mut scanner =
-            Scanner::new(Path::new(name), Hashes::Sha256, Engine::auto().clone(), options);
+            Scanner::new(Path::new(name), Hashes::Sha256, Engine::auto().clone(), &options);
         let (front, back) = data.split_at(data.len().saturating_sub(4096));
         scanner.update(front);
         back.chunks(size).for_each(|piece| scanner.update(piece));

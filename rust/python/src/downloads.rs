@@ -74,9 +74,9 @@ impl Tail for PythonTail<'_> {
 impl RowCounter {
     #[new]
     fn new(name: PathBuf, options: Options) -> PyResult<Self> {
-        let read = options::read_options(options.rows, options.deep, options.header)?;
+        let read = options::read_options(options.rows, options.deep, &options.format)?;
         let blake3 = options.hash != "sha256";
-        let inner = core::Scanner::without_sha256(&name, blake3, options::engine()?, read);
+        let inner = core::Scanner::without_sha256(&name, blake3, options::engine()?, &read);
         Ok(RowCounter { name, inner: Some(inner) })
     }
 

@@ -41,6 +41,7 @@ pub fn read_error(error: ReadError) -> PyErr {
         ReadError::Failure(Failure::File(error)) => {
             PyOSError::new_err((error.errno(), error.to_string()))
         }
+        ReadError::Ambiguous(why) => damage_error(why),
         ReadError::Io(error) => error.into(),
     }
 }

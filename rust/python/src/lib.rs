@@ -6,6 +6,7 @@
 mod convert;
 mod downloads;
 mod errors;
+mod format_options;
 mod manifest;
 mod options;
 mod parquet_pages;
@@ -27,6 +28,8 @@ mod _native {
     #[pymodule_export]
     use super::errors::DamageError;
     #[pymodule_export]
+    use super::format_options::check_format_options;
+    #[pymodule_export]
     use super::manifest::{
         compress, decompress, encode_parquet_manifest, parse_json_manifest, parse_parquet_manifest,
         prefer_huge_pages,
@@ -36,7 +39,7 @@ mod _native {
     #[pymodule_export]
     use super::plan::{TablePlan, WorkerShare, plan_table};
     #[pymodule_export]
-    use super::reader::{RecordReader, format_from_suffix};
+    use super::reader::{RecordReader, format_from_suffix, parse_example};
     #[pymodule_export]
     use super::scan::{
         blake3_file, count_newlines, default_threads, expose_mapped_writes, kernel_speeds, kernels,
@@ -51,12 +54,18 @@ mod _native {
     #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]
-    use super::walk::{FolderWalk, are_files, filter_paths, match_paths, walk_folders};
+    use super::walk::{
+        FolderWalk, are_files, filter_paths, find_bookkeeping, match_paths, walk_folders,
+    };
     #[pymodule_export]
     use super::writer::{Compressor, encode_json_lines};
 
     #[pymodule_export]
     const NOT_UTF8: &str = super::walk::NOT_UTF8;
+    #[pymodule_export]
+    const UNCHECKED_PAGES: &str = shardflow_core::UNCHECKED_PAGES;
+    #[pymodule_export]
+    const TOKENS_PER_ROW: u64 = shardflow_core::TOKENS_PER_ROW;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]

@@ -4,6 +4,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use shardflow_core::{Depth, Engine, Hashes, IoMode, Kernel, ReadOptions, ScanOptions};
 
+use crate::format_options::FormatOptions;
+
 /// Far above any useful number of threads, so it only catches mistakes.
 const MAX_THREADS: i64 = 1024;
 
@@ -13,7 +15,7 @@ pub struct Options {
     pub hash: String,
     pub rows: bool,
     pub deep: bool,
-    pub header: bool,
+    pub format: FormatOptions,
     pub threads: Option<i64>,
     pub io: String,
     pub io_depth: Option<i64>,
@@ -22,7 +24,7 @@ pub struct Options {
 impl Options {
     pub fn to_core(&self) -> PyResult<ScanOptions> {
         Ok(ScanOptions {
-            read: read_options(self.rows, self.deep, self.header)?,
+            read: read_options(self.rows, self.deep, &self.format)?,
             hashes: hashes(&self.hash)?,
             engine: engine()?,
             io: io_mode(&self.io)?,
@@ -74,14 +76,14 @@ pub fn engine() -> PyResult<Engine> {
     }
 }
 
-pub fn read_options(rows: bool, deep: bool, header: bool) -> PyResult<ReadOptions> {
+pub fn read_options(rows: bool, deep: bool, format: &FormatOptions) -> PyResult<ReadOptions> {
     let depth = match (rows, deep) {
         (false, false) => Depth::Surface,
         (true, false) => Depth::Rows,
         (true, true) => Depth::Deep,
         (false, true) => return invalid("a deep check needs rows to be read".into()),
     };
-    Ok(ReadOptions { depth, header })
+    Ok(ReadOptions { depth, format: format.to_core()? })
 }
 
 fn io_mode(name: &str) -> PyResult<IoMode> {

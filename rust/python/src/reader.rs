@@ -4,11 +4,12 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList};
-use shardflow_core::{self as core, Batch};
+use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use shardflow_core::{self as core, Batch, Feature};
 
 use crate::convert::{named_tuple, try_bytes, try_list};
 use crate::errors::{problem_message, read_error};
+use crate::format_options::FormatOptions;
 
 struct PythonFile(Py<PyAny>);
 
@@ -34,14 +35,14 @@ impl core::Input for PythonFile {
 pub struct RecordReader(core::Reader<PythonFile>);
 
 named_tuple!(RecordTexts { records: Py<PyList>, lines: Vec<u64> });
-named_tuple!(RowCount { rows: Option<u64>, note: Option<String> });
+named_tuple!(RowCount { rows: u64, note: Option<String> });
 named_tuple!(SuffixFormat { media_type: Option<&'static str>, compression: Option<&'static str> });
 
 #[pymethods]
 impl RecordReader {
     #[new]
-    fn new(file: Py<PyAny>, name: PathBuf, suffix: &str, header: bool) -> PyResult<Self> {
-        core::Reader::open(PythonFile(file), &name, suffix, header)
+    fn new(file: Py<PyAny>, name: PathBuf, suffix: &str, options: FormatOptions) -> PyResult<Self> {
+        core::Reader::open(PythonFile(file), &name, suffix, options.to_core()?)
             .map(RecordReader)
             .map_err(read_error)
     }
@@ -75,10 +76,12 @@ impl RecordReader {
             Batch::NeedsQuoting => return Ok(None),
             Batch::End => (PyList::empty(py), Vec::new()),
             Batch::Records(_, found) if found.spans.is_empty() => {
-                let rows = found
-                    .rows
-                    .iter()
-                    .map(|cells| try_list(py, cells.iter().map(|cell| try_bytes(py, cell))));
+                let rows = found.rows.iter().map(|row| match row {
+                    Ok(cells) => {
+                        Ok(try_list(py, cells.iter().map(|cell| try_bytes(py, cell)))?.into_any())
+                    }
+                    Err(fault) => Ok(PyString::new(py, fault).into_any()),
+                });
                 (try_list(py, rows)?, found.lines)
             }
             Batch::Records(text, found) => {
@@ -103,6 +106,26 @@ impl RecordReader {
         let are_text = py.detach(|| other.0.quotes_are_text()).map_err(read_error)?;
         self.0.set_quotes_are_text(are_text);
         Ok(())
+    }
+}
+
+#[pyfunction]
+pub fn parse_example<'py>(py: Python<'py>, record: &[u8]) -> PyResult<Option<Bound<'py, PyDict>>> {
+    let Some(features) = core::parse_example(record) else { return Ok(None) };
+    let row = PyDict::new(py);
+    for (name, feature) in features {
+        row.set_item(name, feature_values(py, feature)?)?;
+    }
+    Ok(Some(row))
+}
+
+fn feature_values<'py>(py: Python<'py>, feature: Feature) -> PyResult<Bound<'py, PyList>> {
+    match feature {
+        Feature::Bytes(all) => try_list(py, all.into_iter().map(|bytes| try_bytes(py, bytes))),
+        Feature::Floats(all) => PyList::new(py, all),
+        Feature::Integers(all) => PyList::new(py, all),
+        Feature::Steps(all) => try_list(py, all.into_iter().map(|step| feature_values(py, step))),
+        Feature::Unset => Ok(PyList::empty(py)),
     }
 }
 

@@ -10,6 +10,7 @@ use shardflow_core::{self as core, Task};
 
 use crate::convert::named_tuple;
 use crate::errors::{file_failure, os_error};
+use crate::format_options::FormatOptions;
 use crate::options::{self, Options};
 use crate::scan_result::{ParquetFooter, ResultBuilder, ScanResult};
 use crate::task::{run_scan, wait};
@@ -17,7 +18,8 @@ use crate::task::{run_scan, wait};
 #[pyfunction]
 #[pyo3(signature = (
     paths, *, hash = "sha256", rows = true, threads = None, io = "auto", progress = None,
-    io_depth = None, deep = false, header = true,
+    io_depth = None, deep = false, header = None, delimiter = None, skip_rows = None,
+    escape = None, encoding = None, field = None, tokens = None,
 ))]
 #[allow(clippy::too_many_arguments)]
 pub fn scan(
@@ -29,7 +31,13 @@ pub fn scan(
     progress: Option<&Bound<'_, PyAny>>,
     io_depth: Option<i64>,
     deep: bool,
-    header: bool,
+    header: Option<bool>,
+    delimiter: Option<String>,
+    skip_rows: Option<i64>,
+    escape: Option<String>,
+    encoding: Option<String>,
+    field: Option<String>,
+    tokens: Option<String>,
 ) -> PyResult<Vec<ScanResult>> {
     let py = paths.py();
     if paths.is_instance_of::<PyString>() || paths.is_instance_of::<PyBytes>() {
@@ -38,7 +46,8 @@ pub fn scan(
     let paths =
         paths.try_iter()?.map(|path| path?.extract()).collect::<PyResult<Vec<PathBuf>>>()?;
     let (hash, io) = (hash.into(), io.into());
-    let options = Options { hash, rows, deep, header, threads, io, io_depth }.to_core()?;
+    let format = FormatOptions { header, delimiter, skip_rows, escape, encoding, field, tokens };
+    let options = Options { hash, rows, deep, format, threads, io, io_depth }.to_core()?;
     let outcomes = run_scan(py, paths.clone(), options, progress)?.outcomes;
     let mut builder = ResultBuilder::new(py);
     paths.iter().zip(outcomes).map(|(path, outcome)| builder.build(path, outcome)).collect()
@@ -46,9 +55,16 @@ pub fn scan(
 
 fn hash_file(py: Python<'_>, path: PathBuf, hash: &str) -> PyResult<String> {
     let (hash, io) = (hash.into(), "auto".into());
-    let options =
-        Options { hash, rows: false, deep: false, header: true, threads: None, io, io_depth: None }
-            .to_core()?;
+    let options = Options {
+        hash,
+        rows: false,
+        deep: false,
+        format: FormatOptions::default(),
+        threads: None,
+        io,
+        io_depth: None,
+    }
+    .to_core()?;
     let outcome = run_scan(py, vec![path.clone()], options, None)?.outcomes.remove(0);
     let report = outcome.map_err(|error| os_error(&path, &error))?;
     Ok(report.sha256.or(report.blake3).expect("a digest").to_string())

@@ -25,6 +25,8 @@ pub struct ScanResult {
     #[pyo3(get)]
     row_count: Option<u64>,
     #[pyo3(get)]
+    token_count: Option<u64>,
+    #[pyo3(get)]
     media_type: Option<Py<PyString>>,
     #[pyo3(get)]
     compression: Option<Py<PyString>>,
@@ -87,6 +89,7 @@ impl<'py> ResultBuilder<'py> {
             sha256: None,
             blake3: None,
             row_count: None,
+            token_count: None,
             media_type: None,
             compression: None,
             schema: None,
@@ -103,6 +106,7 @@ impl<'py> ResultBuilder<'py> {
                 sha256: report.sha256.map(|digest| digest.to_string()),
                 blake3: report.blake3.map(|digest| digest.to_string()),
                 row_count: report.summary.rows,
+                token_count: report.summary.tokens,
                 media_type: Some(self.shared_name(report.summary.media_type)),
                 compression: report.summary.compression.map(|name| self.shared_name(name)),
                 schema: report

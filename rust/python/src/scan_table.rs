@@ -154,6 +154,9 @@ fn tabulate(files: &table::Table, outcomes: Vec<Outcome>) -> Table {
         for (name, text) in texts.into_iter().filter_map(|(name, text)| Some((name, text?))) {
             table.field(name).set(row, text.as_bytes(), || quoted(text));
         }
+        if let Some(tokens) = summary.tokens {
+            table.field("token_count").set(row, &tokens.to_le_bytes(), || tokens.to_string());
+        }
         if let Some(problem) = summary.problem {
             let (detail, kind) = (quoted(&problem.detail), quoted(problem.kind.name()));
             let json = format!("{{\n  \"detail\": {detail},\n  \"kind\": {kind}\n}}");

@@ -7,6 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView, PySlice};
 
 use crate::errors::os_error;
+use crate::format_options::FormatOptions;
 use crate::options;
 use crate::scan_result::{ResultBuilder, ScanResult};
 
@@ -22,12 +23,30 @@ pub struct Scanner {
 #[pymethods]
 impl Scanner {
     #[new]
-    #[pyo3(signature = (name, *, hash = "sha256", rows = true, deep = false, header = true))]
-    fn new(name: PathBuf, hash: &str, rows: bool, deep: bool, header: bool) -> PyResult<Self> {
+    #[pyo3(signature = (
+        name, *, hash = "sha256", rows = true, deep = false, header = None,
+        delimiter = None, skip_rows = None, escape = None, encoding = None, field = None, tokens = None,
+    ))]
+    #[allow(clippy::too_many_arguments)]
+    fn new(
+        name: PathBuf,
+        hash: &str,
+        rows: bool,
+        deep: bool,
+        header: Option<bool>,
+        delimiter: Option<String>,
+        skip_rows: Option<i64>,
+        escape: Option<String>,
+        encoding: Option<String>,
+        field: Option<String>,
+        tokens: Option<String>,
+    ) -> PyResult<Self> {
         let (hashes, engine) = (options::hashes(hash)?, options::engine()?);
-        let options = options::read_options(rows, deep, header)?;
+        let format =
+            FormatOptions { header, delimiter, skip_rows, escape, encoding, field, tokens };
+        let options = options::read_options(rows, deep, &format)?;
         Ok(Scanner {
-            inner: Some(shardflow_core::Scanner::new(&name, hashes, engine, options)),
+            inner: Some(shardflow_core::Scanner::new(&name, hashes, engine, &options)),
             name,
         })
     }

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use pyo3::exceptions::{PyIndexError, PyKeyError, PyValueError};
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::{IntoPyDict, PyBytes, PyDict, PyList, PyString};
-use shardflow_core::Digest;
-use shardflow_table::{self as table, Field, Key, Numbers, Texts};
+use shardflow_core::{Digest, NameSet};
+use shardflow_table::{self as table, Field, Key, Numbers, Texts, Totals};
 
 use crate::convert::{decode_text, encode_text, named_tuple};
 
@@ -20,6 +21,21 @@ fn texts(items: PyTexts) -> PyResult<Arc<Texts>> {
         .map(|item| item.as_ref().map(encode_text).transpose())
         .collect::<PyResult<_>>()
         .map(Arc::new)
+}
+
+fn totals_dict<'py>(py: Python<'py>, totals: &Totals) -> PyResult<Bound<'py, PyDict>> {
+    let pairs = [
+        (intern!(py, "shards"), totals.shards as i128),
+        (intern!(py, "size_bytes"), totals.size_bytes),
+        (intern!(py, "known_rows"), totals.known_rows),
+        (intern!(py, "known_tokens"), totals.known_tokens),
+        (intern!(py, "with_tokens"), totals.with_tokens as i128),
+        (intern!(py, "without_size"), totals.without_size as i128),
+        (intern!(py, "without_rows"), totals.without_rows as i128),
+        (intern!(py, "without_sha256"), totals.without_sha256 as i128),
+        (intern!(py, "without_blake3"), totals.without_blake3 as i128),
+    ];
+    pairs.into_py_dict(py)
 }
 
 named_tuple!(FieldGroup<'a> { text: &'a str, row_count: usize, first_row: usize });
@@ -181,16 +197,31 @@ impl Table {
     }
 
     fn totals<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let totals = py.detach(|| self.inner.totals());
-        let pairs = [
-            ("size_bytes", totals.size_bytes),
-            ("known_rows", totals.known_rows),
-            ("without_size", totals.without_size as i128),
-            ("without_rows", totals.without_rows as i128),
-            ("without_sha256", totals.without_sha256 as i128),
-            ("without_blake3", totals.without_blake3 as i128),
-        ];
-        pairs.into_py_dict(py)
+        totals_dict(py, &py.detach(|| self.inner.totals()))
+    }
+
+    fn folder_totals<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let folders = PyDict::new(py);
+        for (folder, totals) in py.detach(|| self.inner.folder_totals()) {
+            folders.set_item(decode_text(py, folder)?, totals_dict(py, &totals)?)?;
+        }
+        Ok(folders)
+    }
+
+    fn companion_rows(&self) -> Vec<usize> {
+        self.inner.companion_rows()
+    }
+
+    fn rows_containing(&self, text: &str) -> Vec<usize> {
+        self.inner.rows_containing(text.as_bytes())
+    }
+
+    fn rows_named(&self, py: Python<'_>, patterns: Vec<String>) -> Vec<usize> {
+        let (names, table) = (NameSet::new(&patterns), &self.inner);
+        let name = |row| table.path(row).rsplit(|byte| *byte == b'/').next().unwrap_or_default();
+        py.detach(|| {
+            table.select(|row| str::from_utf8(name(row)).is_ok_and(|name| names.contains(name)))
+        })
     }
 
     fn empty_rows(&self) -> Vec<usize> {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use shardflow_core::{self as core, FileError, Filters, Root};
+use shardflow_core::{self as core, Bookkeeping, FileError, Filters, Root};
 
 use crate::convert::LocalPath;
 use crate::errors::os_error;
@@ -22,16 +22,24 @@ pub struct FilterPatterns {
 }
 
 #[derive(FromPyObject)]
+pub struct BookkeepingPatterns {
+    names: Vec<OsString>,
+    wanted: Vec<OsString>,
+}
+
+#[derive(FromPyObject)]
 pub struct WalkRoot {
     folder: PathBuf,
     patterns: Vec<OsString>,
     filter_prefix: PathBuf,
     filters: FilterPatterns,
+    bookkeeping: BookkeepingPatterns,
 }
 
 #[pyclass(frozen, get_all, module = "shardflow_native")]
 pub struct FolderWalk {
     files: Py<Table>,
+    left_out: Py<PyAny>,
     skipped: Py<PyAny>,
     unreadable: Py<PyAny>,
 }
@@ -44,6 +52,12 @@ fn to_text(patterns: Vec<OsString>) -> Vec<String> {
 impl From<FilterPatterns> for Filters {
     fn from(patterns: FilterPatterns) -> Filters {
         Filters { include: to_text(patterns.include), exclude: to_text(patterns.exclude) }
+    }
+}
+
+impl From<BookkeepingPatterns> for Bookkeeping {
+    fn from(patterns: BookkeepingPatterns) -> Bookkeeping {
+        Bookkeeping { names: to_text(patterns.names), wanted: to_text(patterns.wanted) }
     }
 }
 
@@ -60,9 +74,10 @@ pub fn walk_folders(
         patterns: to_text(root.patterns),
         filter_prefix: root.filter_prefix,
         filters: root.filters.into(),
+        bookkeeping: root.bookkeeping.into(),
     });
     let task = core::walk(roots.collect(), options.threads()?, options.io_depth()?)?;
-    let core::Listing { mut files, skipped, errors } =
+    let core::Listing { mut files, left_out, skipped, errors } =
         wait(py, task, || Ok(()))?.map_err(|(path, error)| os_error(&path, &error))?;
 
     let not_utf8 = files.extract_if(.., |path| path.to_str().is_none());
@@ -77,6 +92,7 @@ pub fn walk_folders(
     });
     Ok(FolderWalk {
         files: Py::new(py, Table::from(shardflow_table::Table::of_paths(stored)))?,
+        left_out: Vec::from_iter(left_out.into_iter().map(LocalPath)).into_pyobject(py)?.unbind(),
         skipped: skipped.into_pyobject(py)?.unbind(),
         unreadable: unreadable.into_pyobject(py)?.unbind(),
     })
@@ -85,6 +101,11 @@ pub fn walk_folders(
 #[pyfunction]
 pub fn filter_paths(paths: Vec<PathBuf>, filters: FilterPatterns) -> Vec<bool> {
     Filters::from(filters).admit(&paths)
+}
+
+#[pyfunction]
+pub fn find_bookkeeping(paths: Vec<PathBuf>, patterns: BookkeepingPatterns) -> Vec<bool> {
+    Bookkeeping::from(patterns).covers(&paths)
 }
 
 #[pyfunction]

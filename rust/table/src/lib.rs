@@ -12,10 +12,11 @@ pub mod parquet;
 pub mod plan;
 mod query;
 mod table;
+mod totals;
 
 pub use columns::{Field, FieldBuilder, Numbers, Texts};
 pub use compare::Comparison;
 pub use compression::{Compression, compress, decompress};
 pub use load::LoadError;
-pub use query::Totals;
 pub use table::{Key, Table, TableBuilder};
+pub use totals::Totals;

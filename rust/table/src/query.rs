@@ -1,22 +1,10 @@
-//! Queries over a whole table: totals, validity checks, duplicates and digests.
+//! Queries over a whole table: validity checks, duplicates and digests.
 
 use std::hash::BuildHasher;
 
 use sha2::{Digest, Sha256};
 
 use crate::table::Table;
-
-/// The sums of a table's columns, and how many rows lack each.
-#[derive(Default)]
-#[allow(missing_docs)]
-pub struct Totals {
-    pub size_bytes: i128,
-    pub known_rows: i128,
-    pub without_size: usize,
-    pub without_rows: usize,
-    pub without_sha256: usize,
-    pub without_blake3: usize,
-}
 
 fn is_hex(bytes: &[u8]) -> bool {
     // A fold, unlike `all`, is vectorised.
@@ -25,20 +13,6 @@ fn is_hex(bytes: &[u8]) -> bool {
 }
 
 impl Table {
-    /// Adds up the columns.
-    pub fn totals(&self) -> Totals {
-        let mut totals = Totals::default();
-        for row in 0..self.len() {
-            totals.size_bytes += i128::from(self.sizes[row].unwrap_or(0));
-            totals.known_rows += i128::from(self.rows[row].unwrap_or(0));
-            totals.without_size += usize::from(self.sizes[row].is_none());
-            totals.without_rows += usize::from(self.rows[row].is_none());
-            totals.without_sha256 += usize::from(self.sha256.get(row).is_none());
-            totals.without_blake3 += usize::from(self.blake3.get(row).is_none());
-        }
-        totals
-    }
-
     /// The rows that pass a test.
     pub fn select(&self, test: impl Fn(usize) -> bool) -> Vec<usize> {
         (0..self.len()).filter(|row| test(*row)).collect()
@@ -52,7 +26,21 @@ impl Table {
 
     /// The rows whose shard has a size or a row count of zero.
     pub fn empty_rows(&self) -> Vec<usize> {
-        self.select(|row| self.sizes[row] == Some(0) || self.rows[row] == Some(0))
+        let is_companion = self.companion_test();
+        self.select(|row| {
+            (self.sizes[row] == Some(0) || self.rows[row] == Some(0)) && !is_companion(row)
+        })
+    }
+
+    /// The rows whose path has this text in it.
+    pub fn rows_containing(&self, text: &[u8]) -> Vec<usize> {
+        let finder = memchr::memmem::Finder::new(text);
+        let has_text = |bytes| finder.find(bytes).is_some();
+        if has_text(self.paths.all_bytes()) {
+            self.select(|row| has_text(self.path(row)))
+        } else {
+            Vec::new()
+        }
     }
 
     /// The rows with an empty or repeated path, a negative number, or a malformed or no digest.
@@ -86,8 +74,8 @@ impl Table {
         self.select(|row| self.path(row).starts_with(b"/") || any_odd && odd(self.path(row)))
     }
 
-    /// Groups the rows that have the same digest and size. Empty files and unique ones are left
-    /// out.
+    /// Groups the rows that have the same digest and size. Empty files, companions and unique
+    /// files are left out.
     pub fn duplicate_rows(&self) -> Vec<Vec<usize>> {
         let content = |row: usize| (self.digest(row), self.sizes[row]);
         let hasher = foldhash::fast::RandomState::default();
@@ -101,9 +89,10 @@ impl Table {
             let [once, twice] = &mut seen[word];
             (*twice, *once) = (*twice | *once & bit, *once | bit);
         }
+        let is_companion = self.companion_test();
         let mut rows = self.select(|row| {
             let (word, bit) = slot(hashes[row]);
-            seen[word][1] & bit != 0 && self.sizes[row] != Some(0)
+            seen[word][1] & bit != 0 && self.sizes[row] != Some(0) && !is_companion(row)
         });
         rows.sort_by(|a, b| {
             hashes[*a].cmp(&hashes[*b]).then_with(|| content(*a).cmp(&content(*b)))

@@ -81,6 +81,9 @@ def _of_one_class(
         return _build_times(cls, values)
     if issubclass(cls, uuid.UUID):
         return pa.array([value and value.bytes for value in values], pa.uuid())
+    # pyarrow takes only the NumPy arrays that have one axis.
+    if any(getattr(value, "ndim", 0) > 1 for value in values):
+        return _build_lists([v if v is None else list(v) for v in values], column, target, limit)
     return pa.array(values)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from shardflow._arguments import require_choice
+from shardflow._layout.partitions import partition_of, types_of_paths
 from shardflow._rows.chunks import Rows, to_items
 from shardflow._rows.operations import filter_by_expr, select_columns
 from shardflow._rows.readers.registry import read_chunks
@@ -20,8 +21,9 @@ from shardflow._rows.readers.request import (
     ReadHints,
     ReadRequest,
 )
-from shardflow._rows.task import ManifestEntry, current_task
+from shardflow._rows.task import FileContext, current_task
 from shardflow._storage.paths import StrPath
+from shardflow.models.format_options import NO_OPTIONS, FormatOptions
 
 InputFile = StrPath | InputFileSpec
 
@@ -39,8 +41,9 @@ class Loader:
 
     format: Format = "auto"
     on_error: OnError = "raise"
-    # None means as the manifest says, or True if there is no manifest.
-    header: bool | None = None
+    # These overrule the manifest's.
+    options: FormatOptions = NO_OPTIONS
+    token_column: str | None = None
     whole_groups: bool = False
     keeps_place: bool = False
     hints: ReadHints = NO_HINTS
@@ -49,32 +52,39 @@ class Loader:
         require_choice("format", self.format, Format)
         require_choice("on_error", self.on_error, OnError)
 
-    def request(self, spec: InputFileSpec) -> ReadRequest:
-        """Combine these options, the spec, and what the task's manifest says of the file."""
-        task = current_task()
-        indexed = (task and task.indexed.get(spec.path)) or ManifestEntry(header=True, rows=None)
+    def request(self, spec: InputFileSpec, context: FileContext | None = None) -> ReadRequest:
+        """Combine these options, the spec, and what the source says of the file."""
+        if context is None and (task := current_task()):
+            context = task.contexts.get(spec.path)
+        context = context or FileContext(
+            partition=partition_of(spec.path, types_of_paths([spec.path]))
+        )
         return ReadRequest(
             path=spec.path,
             format=spec.format if self.format == "auto" else self.format,
             start=spec.row_start or 0,
             stop=spec.row_end,
             hints=self._hints_for(spec),
-            header=indexed.header if self.header is None else self.header,
+            options=self.options.over(context.options),
+            partition=context.partition,
+            token_column=self.token_column,
             on_error=self.on_error,
             whole_groups=self.whole_groups,
             keeps_place=self.keeps_place,
-            expected_rows=indexed.rows,
+            expected_rows=context.rows,
         )
 
-    def load(self, spec: InputFileSpec) -> Iterator[Rows]:
-        for rows in read_chunks(self.request(spec)):
+    def load(self, spec: InputFileSpec, context: FileContext | None = None) -> Iterator[Rows]:
+        for rows in read_chunks(self.request(spec, context)):
             if spec.filter_expr is not None:
                 rows = filter_by_expr(rows, spec.filter_expr)
             yield rows if spec.columns is None else select_columns(rows, spec.columns)
 
-    def load_records(self, spec: InputFileSpec) -> Iterator[Any]:
+    def load_records(
+        self, spec: InputFileSpec, context: FileContext | None = None
+    ) -> Iterator[Any]:
         """Yield the rows one at a time, as Python objects."""
-        for rows in replace(self, hints=ReadHints(needs_arrow=False)).load(spec):
+        for rows in replace(self, hints=ReadHints(needs_arrow=False)).load(spec, context):
             yield from to_items(rows, spec.path)
 
     def _hints_for(self, spec: InputFileSpec) -> ReadHints:

@@ -19,6 +19,8 @@ _MAX_HEADER_BYTES = 4 << 20
 
 def read_npy(shard: OpenShard) -> Iterator[Rows]:
     request, stream = shard.request, shard.stream
+    if not stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
+        shard.native.finish()  # raises, and says how to read raw tokens
     with shard.translating_errors(ValueError):
         major, _ = npy.read_magic(stream)
         read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
@@ -38,19 +40,12 @@ def read_npy(shard: OpenShard) -> Iterator[Rows]:
             if request.is_done(first):
                 return
             count = min(step, total - first)
-            data = b"".join(_read_in_pieces(shard, count * row_bytes))
+            data = shard.read_exactly(count * row_bytes)
             if wanted := request.overlap(first, count):
                 flat = np.frombuffer(data, dtype)
                 block = flat.reshape(count, *shape[1:], order="F" if is_fortran else "C")
                 yield from _to_records(block[wanted.start : wanted.stop], names)
     shard.finish(total)
-
-
-def _read_in_pieces(shard: OpenShard, size: int) -> Iterator[bytes]:
-    """Never ask for `size` bytes at once, since a damaged header may claim any number."""
-    while size and (piece := shard.stream.read(min(size, 64 * _BLOCK_BYTES))):
-        size -= len(piece)
-        yield piece
 
 
 def _to_records(block: Any, names: list[str]) -> Iterator[Rows]:

@@ -6,12 +6,28 @@ from dataclasses import dataclass, fields, replace
 from typing import Literal
 
 from shardflow._arguments import column_names, require_choice
+from shardflow._layout.partitions import Partition
 from shardflow._rows.expr.nodes import Expr, referenced_columns
 from shardflow._storage.urls import normalize_url
 from shardflow.errors import FormatError, InputError
+from shardflow.models.format_options import NO_OPTIONS, FormatOptions
 
 Format = Literal[
-    "auto", "jsonl", "json", "text", "csv", "tsv", "parquet", "arrow", "vortex", "tar", "npy"
+    "auto",
+    "jsonl",
+    "json",
+    "text",
+    "csv",
+    "tsv",
+    "parquet",
+    "arrow",
+    "vortex",
+    "tar",
+    "npy",
+    "megatron",
+    "mds",
+    "tfrecord",
+    "warc",
 ]
 OnError = Literal["raise", "skip"]
 
@@ -94,8 +110,10 @@ class ReadRequest:
     start: int = 0
     stop: int | None = None
     hints: ReadHints = NO_HINTS
-    # Whether a CSV or TSV starts with a header row.
-    header: bool = True
+    options: FormatOptions = NO_OPTIONS
+    partition: Partition = ()
+    # If set, a row of tokens is a record with this one column, and not a bare array.
+    token_column: str | None = None
     on_error: OnError = "raise"
     # Give each Parquet row group as one batch.
     whole_groups: bool = False

@@ -7,11 +7,12 @@ import io
 import mmap
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, TypeVar
 
 from shardflow._native import DamageError, RecordReader
+from shardflow._rows.chunks import Rows
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.task import note
 from shardflow._scan.system_errors import is_interruption, system_error
@@ -20,10 +21,16 @@ from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import redact_url
 from shardflow.errors import FormatError
 
+T = TypeVar("T")
+
 PARQUET = "application/vnd.apache.parquet"
 # An estimate of the memory that a decoded footer takes, for each of its stored bytes.
 FOOTER_MEMORY_FACTOR = 16
 _STREAM_BUFFER_BYTES = 256 << 10
+# Bounds the records that `parse_wanted` holds at one time. Each counts for this much more than
+# its bytes.
+_CHUNK_BYTES = 1 << 20
+_RECORD_OVERHEAD_BYTES = 256
 
 
 @dataclass
@@ -52,13 +59,47 @@ class OpenShard:
             copy.seek(0)
             yield copy
 
+    def read_exactly(self, size: int) -> bytes:
+        """Read from `stream`. A damaged length may be huge, so memory is taken as it fills."""
+        pieces = []
+        while size:
+            if not (piece := self.stream.read(min(size, 16 * _CHUNK_BYTES))):
+                self.native.finish()  # raises a clearer description
+                raise self.request.fault("it ends inside a record")
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+    def parse_wanted(
+        self, records: Iterable[tuple[T, int]], parse: Callable[[T], Any]
+    ) -> Iterator[Rows]:
+        """Yield the requested rows, given all of the file's records, each with its size."""
+        request, rows, held, count = self.request, [], 0, 0
+        for count, (record, size) in enumerate(records, 1):
+            if request.overlap(count - 1, 1):
+                rows.append(parse(record))
+                held += size + _RECORD_OVERHEAD_BYTES
+            if request.is_done(count):
+                break
+            if held >= _CHUNK_BYTES:
+                yield rows
+                rows, held = [], 0
+        else:
+            self.finish(count)
+        yield rows
+
     def finish(self, rows: int) -> None:
         """Check that a reader that has read the whole stream found the rows that `index` counts."""
         counted, remark = (rows, None) if self.native.problem else self.native.finish()
         if counted != rows:
             raise self.request.fault(f"{rows:,} records were read, but `index` counts {counted}")
         # If the expected count came from a manifest, `index` has already given this warning.
-        if remark and "--deep" not in remark and self.request.expected_rows is None:
+        if (
+            remark
+            and "--deep" not in remark
+            and "cannot be read" not in remark
+            and self.request.expected_rows is None
+        ):
             note(f"{self.request.path}: {remark}")
         self.request.check_total(rows)
 
@@ -103,7 +144,7 @@ def open_shard(request: ReadRequest) -> Iterator[OpenShard]:
     """Open the file. Damage that native code finds inside the block becomes a `FormatError`."""
     try:
         with store_for(request.path).open(request.path) as file:
-            native = RecordReader(file, redact_url(request.path), request.format, request.header)
+            native = RecordReader(file, redact_url(request.path), request.format, request.options)
             yield OpenShard(request, file, native)
     except DamageError as damage:
         raise request.fault(damage) from None
@@ -123,7 +164,11 @@ class _PausedShard:
 
     def can_serve(self, request: ReadRequest, stamp: Stamp) -> bool:
         is_same_file = self.shard.request.path == request.path and self.stamp == stamp
-        return is_same_file and self.shard.position <= request.start
+        return (
+            is_same_file
+            and self.shard.request.options == request.options
+            and self.shard.position <= request.start
+        )
 
 
 # The shard that this process paused last, if any.

@@ -10,7 +10,7 @@ from shardflow._rows.readers.shard import OpenShard
 
 
 class _SampleFile(NamedTuple):
-    """A file named `d/a.seg.png` has the key `d/a` and the suffix `seg.png`."""
+    """A file named `d/a.seg.png` has the key `d/a` and the suffix `seg.png`, in lower case."""
 
     key: str
     suffix: str
@@ -48,4 +48,4 @@ def _sample_files(archive: tarfile.TarFile) -> Iterator[_SampleFile]:
         root = member.name.partition("/")[0]
         is_metadata = len(root) >= 4 and root.startswith("__") and root.endswith("__")
         if member.isreg() and stem and dot and not is_metadata:
-            yield _SampleFile(folder + slash + stem, suffix, member)
+            yield _SampleFile(folder + slash + stem, suffix.lower(), member)

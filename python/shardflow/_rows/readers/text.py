@@ -17,6 +17,7 @@ from shardflow._text import count_noun
 
 T = TypeVar("T")
 
+_NOT_UTF8 = 'is not UTF-8; give the encoding, as in encoding="cp1252" (--encoding cp1252)'
 _SKIPPED_COUNTER = "shardflow/records_skipped"
 # Bounds how many parsed records are held at one time.
 _RECORDS_PER_CHUNK = 4096
@@ -37,10 +38,12 @@ def read_lines(shard: OpenShard) -> Iterator[Rows]:
 
 
 def read_delimited(shard: OpenShard) -> Iterator[Rows]:
-    """Read CSV or TSV. A row with more cells than the header gains columns with made-up names."""
+    """Read CSV or TSV. A column that the header does not name gets a made-up name."""
     names: list[str] = []
 
-    def to_record(cells: list[bytes]) -> dict[str, str]:
+    def to_record(cells: list[bytes] | str) -> dict[str, str]:
+        if isinstance(cells, str):
+            raise _BadRow(cells)
         if len(cells) > len(names):
             try:
                 header = [name.decode() for name in shard.native.column_names]
@@ -52,7 +55,11 @@ def read_delimited(shard: OpenShard) -> Iterator[Rows]:
     try:
         yield from _read_records(shard, to_record, to_record)
     except _HeaderError:
-        raise shard.request.fault("the header is not UTF-8; save the file as UTF-8") from None
+        raise shard.request.fault(f"the header {_NOT_UTF8}") from None
+
+
+class _BadRow(ValueError):
+    """The native reader has found a row that does not fit the table, and says why."""
 
 
 class _HeaderError(Exception):
@@ -104,8 +111,8 @@ def _read_records(
                     rows.append(parse_leniently(text))
                 except (ValueError, RecursionError) as error:
                     # In a truncated file, the truncation explains the last record best.
-                    is_last = native.problem and line == lines[-1]
-                    cause = f"line {line}: {native.problem if is_last else _describe_error(error)}"
+                    is_cut = line == lines[-1] and (native.problem or "").startswith("truncated")
+                    cause = f"line {line}: {native.problem if is_cut else _describe_error(error)}"
                     if request.on_error == "raise":
                         yield rows
                         raise request.fault(cause) from None
@@ -128,7 +135,9 @@ def _call_native(shard: OpenShard, method: Callable[[int], T | None], limit: int
 
 def _describe_error(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
-        return "it is not UTF-8; save the file as UTF-8"
+        return f"it {_NOT_UTF8}"
+    if isinstance(error, _BadRow):
+        return str(error)
     if isinstance(error, json.JSONDecodeError):
         return f"not valid JSON ({error.msg.removesuffix(' at')} at column {error.colno})"
     return "the JSON is nested too deeply, or has too long a number"

@@ -85,6 +85,13 @@ def number_column(values: list[Any]) -> JsonColumn:
     return JsonColumn("written", buffers=_encode(values)[1:-1].split(b","))
 
 
+def value_column(values: list[Any]) -> JsonColumn:
+    """Encode a column whose values are all numbers, all booleans or all text, but for nulls."""
+    if values and isinstance(values[0], str):  # only a partition's, which has no nulls among them
+        return JsonColumn("written", buffers=list(map(_encode, values)))
+    return number_column(values)
+
+
 def _without_nan(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_nan(item) for key, item in value.items()}

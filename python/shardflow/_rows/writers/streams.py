@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from shardflow._native import encode_json_lines, format_from_suffix
 from shardflow._rows.chunks import Chunk, NativeColumns, is_batch, iter_items
 from shardflow._rows.errors import UnwritableError
-from shardflow._rows.writers.encoding import JsonColumn, encode_json, number_column
+from shardflow._rows.writers.encoding import JsonColumn, encode_json, value_column
 from shardflow._rows.writers.output import BUFFER_BYTES, OutputFile, WriteResult
 
 
@@ -70,7 +70,7 @@ def _encode_columnar(item: Any, path: str | None) -> _JsonLines | None:
     """Encode all the rows of a batch or of `NativeColumns`. Return None for any other item."""
     if isinstance(item, NativeColumns):
         members = [
-            (name, number_column(values) if isinstance(values, list) else values)
+            (name, value_column(values) if isinstance(values, list) else values)
             for name, values in item.columns.items()
         ]
         text = encode_json_lines(JsonColumn("objects", children=members), item.num_rows)

@@ -86,10 +86,13 @@ class _BatchScanner:
 
             with using_scopes(self.scopes):
                 return [result for _, result in sorted(scan_objects(targets, self.options))]
-        names = ("hash", "rows", "deep", "header", "threads", "io", "io_depth")
-        found = scan([path for path, _ in targets], **{n: getattr(self.options, n) for n in names})
+        names = ("hash", "rows", "deep", "threads", "io", "io_depth")
+        keywords = {name: getattr(self.options, name) for name in names}
+        found = scan([path for path, _ in targets], **keywords, **self.options.format.given())
         return [
-            FileResult.from_native(each)._replace(version=stamp_of_path(path))
+            FileResult.from_native(each)
+            .with_pages_decoded(path)
+            ._replace(version=stamp_of_path(path))
             for each, (path, _) in zip(found, targets, strict=True)
         ]
 

@@ -12,6 +12,9 @@ from shardflow._storage.documents import write_atomically
 
 # A line begins with 16 hex digits and a space.
 _CHECKSUM_BYTES = 17
+# On a network file system, a file this new could change again and keep its times, so its result
+# is not cached.
+SETTLING_NANOS = 3_000_000_000
 
 
 class ScanCache:

@@ -62,6 +62,7 @@ class _ObjectScan:
         self._total = max(1, sum(size for _, size in targets))
         self._hasher = Hasher(options.threads or default_threads())
         self._large_decoders = threading.Semaphore(2)
+        self._page_decoders = threading.Semaphore(2 * (options.threads or default_threads()))
         self._is_closed = False
         self.received = 0
 
@@ -92,6 +93,9 @@ class _ObjectScan:
             result = self._scan_footer(entry)._replace(sha256=digest, sha256_reported=True)
         else:
             result, entry = self._scan_whole(entry, ranges)
+            if result.note:
+                with self._page_decoders:  # each holds a row group
+                    result = result.with_pages_decoded(entry.url)
         return result._replace(version=entry.version if entry.is_versioned else None)
 
     def _counter(self, entry: ObjectInfo) -> RowCounter:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from shardflow._executors.version_check import source_digest
 from shardflow._native import TableScan, default_threads
 from shardflow._scan.options import CacheSettings, FileSet, ProgressCallback, ScanOptions
-from shardflow._scan.remote.cache import ScanCache
+from shardflow._scan.remote.cache import SETTLING_NANOS, ScanCache
 from shardflow._scan.remote.results import FileResult, results_table
 from shardflow._scan.system_errors import raise_if_fatal
 from shardflow._storage.listing import ObjectListing, require_some_access
@@ -27,9 +27,6 @@ _SINGLE_PROCESS_OBJECTS = 500
 _SINGLE_PROCESS_BYTES = 8 << 30
 # If the first this many objects are all denied, the credentials are blamed and the scan stops.
 _MAX_DENIALS = 100
-# On a network file system, a file this new could change again and keep its times, so its result
-# is not cached.
-_SETTLING_NANOS = 3_000_000_000
 _EXCLUDED = FileResult(error=(errno.EEXIST, "left out"))
 
 
@@ -178,7 +175,7 @@ def _require_same_object(file: _PendingFile, found: FileResult) -> None:
 
 def _open_cache(settings: CacheSettings, base: str, options: ScanOptions) -> ScanCache:
     store = remote_store(base).backend.lasting(bucket_of(base)) if is_url(base) else ""
-    settings_key = [options.hash, options.rows, options.deep, options.header, options.trust_store]
+    settings_key = [options.hash, options.rows, options.deep, options.format, options.trust_store]
     return ScanCache(settings.folder, store, settings.job, [source_digest(), *settings_key])
 
 
@@ -204,7 +201,7 @@ def _pending_files(files: FileSet) -> list[_PendingFile | FileResult]:
     from shardflow._scan.remote.batches import file_stamp
 
     paths, base, excluded = files.table.column("path"), files.base, files.excluded
-    settled, cwd = time.time_ns() - _SETTLING_NANOS, os.getcwd()
+    settled, cwd = time.time_ns() - SETTLING_NANOS, os.getcwd()
 
     def stat_file(path: str) -> _PendingFile | FileResult:
         try:

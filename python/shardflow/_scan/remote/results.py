@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from shardflow import _json
+from shardflow._native import UNCHECKED_PAGES
 from shardflow._scan.system_errors import raise_if_fatal
 from shardflow.models.table import Table
 from shardflow_native import ScanResult
@@ -24,6 +25,7 @@ class FileResult(NamedTuple):
     schema_id: Any = None
     problem: dict[str, str] | None = None
     note: str | None = None
+    token_count: int | None = None
     # True if the store reported the digest, and the bytes were not hashed.
     sha256_reported: bool | None = None
     # The errno and the message.
@@ -45,12 +47,28 @@ class FileResult(NamedTuple):
             schema_id=found.schema,
             problem=found.problem,
             note=found.note,
+            token_count=found.token_count,
         )
 
     @classmethod
     def from_error(cls, error: OSError) -> "FileResult":
         raise_if_fatal(error)
         return cls(error=(error.errno or errno.EIO, error.strerror or str(error)))
+
+    def with_pages_decoded(self, path: str) -> "FileResult":
+        """Finish a deep check of Parquet, where the file was read, if CRCs alone could not."""
+        if self.note != UNCHECKED_PAGES:
+            return self
+        from shardflow._scan.parquet_pages import decode_pages
+
+        try:
+            problem, note = decode_pages(path, self.compression)
+        except OSError as error:
+            return self.from_error(error)
+        result = self._replace(note=note)
+        return (
+            result._replace(row_count=None, schema_id=None, problem=problem) if problem else result
+        )
 
 
 def results_table(paths: Sequence[str], results: Sequence[FileResult]) -> Table:

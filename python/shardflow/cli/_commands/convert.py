@@ -6,10 +6,25 @@ import typer
 from typer import Argument, Option
 
 from shardflow import _json
+from shardflow._scan.selection import Filters
 from shardflow._storage.file_kinds import FileKind
 from shardflow._text import count_noun
 from shardflow.cli._console import emit
-from shardflow.cli._options import parse_size
+from shardflow.cli._options import (
+    AsShard,
+    Delimiter,
+    Encoding,
+    Escape,
+    Exclude,
+    Field,
+    Header,
+    Hidden,
+    Include,
+    SkipRows,
+    Tokens,
+    parse_format_options,
+    parse_size,
+)
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
 
@@ -47,11 +62,23 @@ def command(
         int | None,
         Option(min=1, max=1024, metavar="N", help="Processes. Default: the cores allowed."),
     ] = None,
+    include: Include = None,
+    exclude: Exclude = None,
+    hidden: Hidden = None,
+    as_shard: AsShard = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    skip_rows: SkipRows = None,
+    escape: Escape = None,
+    encoding: Encoding = None,
+    field: Field = None,
+    tokens: Tokens = None,
 ) -> None:
     """Rewrite files of any formats as even shards of one. Run it again to resume.
 
     Example: shardflow convert 'raw/**/*.jsonl.gz' 'clean/{shard:05d}.parquet' --manifest clean.json
     """
+    from shardflow.dataset import GlobSource
     from shardflow.dataset.convert import ConvertOptions, convert_files, index_inputs
 
     names = _parse_columns(columns or [])
@@ -65,9 +92,11 @@ def command(
         overwrite=overwrite,
         workers=workers,
     )
+    filters = Filters.of(hidden, include=include, exclude=exclude, as_shard=as_shard)
+    format = parse_format_options(header, delimiter, skip_rows, escape, encoding, field, tokens)
 
     with Meter("Indexing") as meter:
-        inputs = index_inputs(pattern, meter)
+        inputs = index_inputs(GlobSource(pattern, filters=filters), format, meter)
     if manifest is not None:
         # The write decides on other files, which --overwrite may replace.
         never = {FileKind.SHARD, FileKind.CHECKPOINT, FileKind.CHECKPOINT_LOG}

@@ -9,6 +9,16 @@ from typer import Argument, Option
 from shardflow._text import CONTROLS
 from shardflow.cli._console import emit_pieces
 from shardflow.cli._inputs import open_base, open_manifest
+from shardflow.cli._options import (
+    Delimiter,
+    Encoding,
+    Escape,
+    Field,
+    Header,
+    SkipRows,
+    Tokens,
+    parse_format_options,
+)
 
 
 def command(
@@ -22,6 +32,13 @@ def command(
     base_dir: Annotated[
         str | None, Option(metavar="DIR", help="Where the manifest's data is now.")
     ] = None,
+    header: Header = None,
+    delimiter: Delimiter = None,
+    skip_rows: SkipRows = None,
+    escape: Escape = None,
+    encoding: Encoding = None,
+    field: Field = None,
+    tokens: Tokens = None,
 ) -> None:
     """Print the first records, as JSON Lines.
 
@@ -31,15 +48,16 @@ def command(
         raise typer.BadParameter("give either a file or --manifest")
     if manifest is None and base_dir is not None:
         raise typer.BadParameter("--base-dir needs --manifest")
+    options = parse_format_options(header, delimiter, skip_rows, escape, encoding, field, tokens)
 
     # Imported here so that `--help`, which loads every command, does not load the readers.
     from shardflow._rows.preview import preview_file, preview_manifest
 
     if manifest is None:
-        lines = preview_file(file or "", count)
+        lines = preview_file(file or "", count, options)
     else:
         loaded = open_manifest(manifest, may_be_part=True)
-        lines = preview_manifest(loaded, manifest, open_base(loaded, base_dir), count)
+        lines = preview_manifest(loaded, manifest, open_base(loaded, base_dir), count, options)
 
     emit_pieces((_escape_controls(line) + b"\n" for line in lines), b"")
 

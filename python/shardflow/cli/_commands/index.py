@@ -16,15 +16,38 @@ from shardflow._storage.file_kinds import FileKind
 from shardflow._storage.paths import stored_name
 from shardflow._text import count_noun
 from shardflow.cli._console import DRIFT, error, say, warn
-from shardflow.cli._inputs import open_base, open_manifest, read_file_list
-from shardflow.cli._options import Address, Executor, Io, IoDepth, ManifestOutput, Threads
+from shardflow.cli._inputs import open_base, open_manifest, read_file_list, report_faults
+from shardflow.cli._options import (
+    Address,
+    AsShard,
+    Delimiter,
+    Encoding,
+    Escape,
+    Exclude,
+    Executor,
+    Field,
+    Header,
+    Hidden,
+    Include,
+    Io,
+    IoDepth,
+    ManifestOutput,
+    SkipRows,
+    Threads,
+    Tokens,
+    parse_format_options,
+)
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
 from shardflow.errors import InputError, prefix_input_errors
 from shardflow.index.changes import Changes, align_paths
 from shardflow.index.indexer import Indexer, IndexOptions, IndexResult, Part, PreviousManifest
+from shardflow.models.manifest import describe_missing
+from shardflow.models.table import Table
 
 _MAX_CHANGES_LISTED = 100
+# A folder that is left out, such as `.git` or `.snapshot`, may be far larger than the data.
+_MAX_LEFT_OUT_COUNTED = 10_000
 
 
 class _Sources(NamedTuple):
@@ -80,15 +103,14 @@ def command(
     files_from: Annotated[
         str | None, Option(metavar="FILE", help="Read more paths, one a line; - is stdin.")
     ] = None,
-    include: Annotated[
-        list[str] | None, Option(metavar="PATTERN", help="Keep only what matches. Repeatable.")
+    include: Include = None,
+    exclude: Exclude = None,
+    hidden: Hidden = None,
+    as_shard: AsShard = None,
+    as_companion: Annotated[
+        list[str] | None,
+        Option(metavar="PATTERN", help="Take what matches as describing the data. Repeatable."),
     ] = None,
-    exclude: Annotated[
-        list[str] | None, Option(metavar="PATTERN", help="Leave out what matches. Repeatable.")
-    ] = None,
-    no_hidden: Annotated[
-        bool, Option("--no-hidden", help="Leave out names that begin with a dot.")
-    ] = False,
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="Warn of what cannot be read, instead of failing.")
     ] = False,
@@ -102,11 +124,19 @@ def command(
     no_rows: Annotated[
         bool, Option("--no-rows", help="Hash without decompressing or counting.")
     ] = False,
-    no_header: Annotated[
-        bool, Option("--no-header", help="CSV and TSV files have no header row.")
+    header: Header = None,
+    delimiter: Delimiter = None,
+    skip_rows: SkipRows = None,
+    escape: Escape = None,
+    encoding: Encoding = None,
+    field: Field = None,
+    tokens: Tokens = None,
+    deep: Annotated[
+        bool, Option("--deep", help="Also parse every JSON line, and check Parquet's pages.")
     ] = False,
-    deep: Annotated[bool, Option("--deep", help="Also check that every JSON line parses.")] = False,
-    strict: Annotated[bool, Option("--strict", help="Exit 2 if any shard has a problem.")] = False,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit 2 if any file has a problem or is missing.")
+    ] = False,
     threads: Threads = None,
     io: Io = "auto",
     io_depth: IoDepth = None,
@@ -134,12 +164,16 @@ def command(
     options = IndexOptions(
         root=root,
         metadata=_parse_metadata(meta or []),
-        filters=Filters(tuple(include or ()), tuple(exclude or ()), not no_hidden),
+        filters=Filters.of(
+            hidden, include=include, exclude=exclude, as_shard=as_shard, as_companion=as_companion
+        ),
         scan=ScanOptions(
             hash=hash,
             rows=not no_rows,
             deep=deep,
-            header=not no_header,
+            format=parse_format_options(
+                header, delimiter, skip_rows, escape, encoding, field, tokens
+            ),
             threads=threads,
             io=io,
             io_depth=io_depth,
@@ -156,33 +190,50 @@ def command(
 
     meter = Meter("Indexing")
     if check is None:
-        result, differs = _index(sources, options, output, meter, append_only=append_only)
+        indexer = _make_indexer(sources, options)
+        result, differs = _index(indexer, sources, options, output, meter, append_only=append_only)
     else:
-        result, differs = _check(sources, options, check, meter, output_format or "table")
+        indexer, result, differs = _check(sources, options, check, meter, output_format or "table")
 
-    table = result.manifest._table()
-    problems, rows = len(table.rows_with_field("problem")), table.totals()["known_rows"]
+    manifest, table = result.manifest, result.manifest._table()
+    if manifest.missing:
+        warn(describe_missing(manifest.missing))
     if update:
         say(f"{len(table) - result.reused} hashed, {result.reused} reused")
     if any(result.changes):
         _print_changes(result.changes)
-    meter.summarise(
-        f"Indexed {count_noun(len(table), 'shard')}, {count_noun(rows, 'known row')}, "
-        f"{count_noun(problems, 'problem')}"
-    )
+    _summarise(table, indexer.count_left_out(_MAX_LEFT_OUT_COUNTED), meter)
     if append_only and differs:
         error(f"--append-only: shards were changed or removed, so {output} is left as it was")
-    if strict and problems:
-        error(f"--strict: {count_noun(problems, 'shard')} cannot be trusted")
-    if differs or (strict and problems):
+    if (strict and report_faults(manifest)) or differs:
         raise typer.Exit(DRIFT)
 
 
+def _summarise(table: Table, left_out: int, meter: Meter) -> None:
+    """Say what was seen. Away from a terminal, say so only if some files are not shards."""
+    totals = table.totals()
+    companions, problems = len(table) - totals["shards"], len(table.rows_with_field("problem"))
+    at_least = "at least " if left_out == _MAX_LEFT_OUT_COUNTED else ""
+    counts = [
+        count_noun(totals["shards"], "shard"),
+        count_noun(companions, "companion"),
+        f"{at_least}{count_noun(left_out, 'file')} left out",
+        count_noun(totals["known_rows"], "known row"),
+        count_noun(problems, "problem"),
+    ]
+    meter.summarise(f"Indexed {', '.join(counts)}", always=bool(companions or left_out))
+
+
 def _index(
-    sources: _Sources, options: IndexOptions, output: str | None, meter: Meter, *, append_only: bool
+    indexer: Indexer,
+    sources: _Sources,
+    options: IndexOptions,
+    output: str | None,
+    meter: Meter,
+    *,
+    append_only: bool,
 ) -> tuple[IndexResult, bool]:
     """Build and write the manifest. Also return whether `--append-only` forbade the write."""
-    indexer = _make_indexer(sources, options)
     destination = Destination(output)
     previous = _open_previous(destination, options, append_only=append_only)
     files = indexer.find()
@@ -197,14 +248,15 @@ def _index(
     found = len(indexer.all_files if options.part else result.manifest._table())
     if not (found or options.allow_empty):
         where = ", ".join(sources.paths[:3]) or sources.files_from
-        raise InputError(f"no files found in {where}; --allow-empty writes an empty manifest")
+        hint = "--hidden takes those that were left out, and " if indexer.count_left_out(1) else ""
+        raise InputError(f"no files found in {where}; {hint}--allow-empty writes an empty manifest")
     destination.write_manifest(result.manifest)
     return result, False
 
 
 def _check(
     sources: _Sources, options: IndexOptions, path: str, meter: Meter, output_format: str
-) -> tuple[IndexResult, bool]:
+) -> tuple[Indexer, IndexResult, bool]:
     """Build a manifest and print its diff from the one at `path`. Also return if they differ."""
     from shardflow.cli._commands.diff import print_diff
     from shardflow.index.check import inherit_options, recover_run
@@ -228,7 +280,7 @@ def _check(
         diff = compare_manifests(old, new, keep_tables=output_format == "json")
 
     print_diff(diff, output_format)
-    return result, has_differences(diff)
+    return indexer, result, has_differences(diff)
 
 
 def _make_indexer(sources: _Sources, options: IndexOptions) -> Indexer:

@@ -12,7 +12,14 @@ from shardflow.manifest.query import RecordQuery, filter_records
 from shardflow.reports.exports import json_lines, path_lines, text_lines
 
 Problem = Literal[
-    "any", "none", "truncated", "corrupt", "lfs-pointer", "not-data", "wrong-extension"
+    "any",
+    "none",
+    "truncated",
+    "corrupt",
+    "lfs-pointer",
+    "not-data",
+    "wrong-extension",
+    "inconsistent",
 ]
 
 

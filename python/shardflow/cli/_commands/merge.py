@@ -2,11 +2,12 @@
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Exit, Option
 
 from shardflow._storage.file_kinds import FileKind
 from shardflow._storage.paths import local_name
-from shardflow.cli._inputs import open_manifest
+from shardflow.cli._console import DRIFT
+from shardflow.cli._inputs import open_manifest, report_faults, warn_if_missing
 from shardflow.cli._options import ManifestOutput
 from shardflow.cli._output import Destination
 from shardflow.manifest.merge import drop_record_of, merge_named
@@ -15,6 +16,9 @@ from shardflow.manifest.merge import drop_record_of, merge_named
 def command(
     parts: Annotated[list[str], Argument(metavar="PART...", help="Every part, or one manifest.")],
     output: ManifestOutput = None,
+    strict: Annotated[
+        bool, Option("--strict", help="Exit 2 if any file has a problem or is missing.")
+    ] = False,
 ) -> None:
     """Join the parts from `index --part`, or convert one manifest to another form.
 
@@ -31,3 +35,6 @@ def command(
         # A single run leaves out its own earlier output. The parts did not know of this one.
         manifest = drop_record_of(manifest, destination.path)
     destination.write_manifest(manifest)
+    warn_if_missing(destination.path or parts[0], manifest)
+    if strict and report_faults(manifest):
+        raise Exit(DRIFT)

@@ -13,7 +13,7 @@ from shardflow._storage.urls import is_web
 from shardflow._text import count_noun, printable
 from shardflow._threads import in_background
 from shardflow.cli._console import encoded, say
-from shardflow.cli._inputs import open_manifest
+from shardflow.cli._inputs import open_manifest, warn_if_missing
 from shardflow.cli._options import Manifest, Output
 from shardflow.cli._output import Destination
 from shardflow.errors import FormatError, InputError
@@ -149,6 +149,7 @@ def _with_flags(error: InputError) -> str:
 def _load_manifest(name: str) -> tuple[ShardManifest, ShardManifest]:
     """Return the manifest as it is stored, to plan from, and with its root joined, to print."""
     loaded = open_manifest(name)
+    warn_if_missing(name, loaded)
     shards = loaded._table(whole=True)
     stored = loaded._with_table(shards)
     if not loaded.root:

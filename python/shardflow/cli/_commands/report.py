@@ -7,13 +7,14 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
+from shardflow._storage.documents import read_json
 from shardflow._storage.paths import local_name
 from shardflow._storage.urls import redact_url
 from shardflow.cli._console import warn
 from shardflow.cli._inputs import open_manifest
 from shardflow.cli._options import Manifest, Output, Relative
 from shardflow.cli._output import Destination
-from shardflow.errors import prefix_input_errors, redact_secrets
+from shardflow.errors import InputError, prefix_input_errors, redact_secrets
 from shardflow.manifest.diff import diff_manifests
 from shardflow.models import ShardManifest
 from shardflow.reports.diff import diff_sections
@@ -33,6 +34,10 @@ def command(
     ] = None,
     plan: Annotated[
         str | None, Option(metavar="FILE", help="From `plan --all-workers`, to show the balance.")
+    ] = None,
+    verify: Annotated[
+        str | None,
+        Option(metavar="FILE", help="The JSON that `verify` printed, to show its result."),
     ] = None,
     output: Output = None,
 ) -> None:
@@ -54,11 +59,13 @@ def command(
     loaded = open_manifest(manifest, may_be_invalid=True, warn=warn_both)
     old = None if baseline is None else open_manifest(baseline, may_be_invalid=True, warn=warn_both)
     destination = Destination(output)
-    destination.refuse_any_of([manifest, baseline, checkpoint, plan], "an input")
+    destination.refuse_any_of([manifest, baseline, checkpoint, plan, verify], "an input")
     for each in [loaded] if old is None else [old, loaded]:
         destination.prepare(each._table(), local_name(each.root or ""))
 
     sections = summary_sections(loaded)
+    if verify is not None:
+        sections[1:1] = _read_verification(verify, loaded)
     if old is not None:
         with prefix_input_errors(str(baseline)):
             sections += diff_sections(diff_manifests(old, loaded, relative=relative))
@@ -69,6 +76,15 @@ def command(
     top = list_section("Warnings", ("Warning",), "l", messages, lambda text: (text,), is_bad=True)
     title = os.path.basename(redact_url(manifest))
     destination.write([render_page(title, top + sections, loaded._table())], b"")
+
+
+def _read_verification(path: str, manifest: ShardManifest) -> list[Section]:
+    from shardflow.reports.verification import parse_verification, verification_sections
+
+    result = read_json(path, parse_verification)
+    if result.checked.fingerprint != manifest.fingerprint:
+        raise InputError(f"{path}: it is the result of verifying another manifest")
+    return verification_sections(result)
 
 
 def _read_plan(path: str, manifest: ShardManifest) -> list[Section]:

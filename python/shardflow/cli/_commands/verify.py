@@ -11,7 +11,7 @@ from shardflow._scan.options import Hash, ScanOptions
 from shardflow._storage.urls import is_url
 from shardflow._text import count_noun
 from shardflow.cli._console import DRIFT, emit, warn
-from shardflow.cli._inputs import open_base, warn_if_part
+from shardflow.cli._inputs import open_base, warn_if_missing, warn_if_part
 from shardflow.cli._options import Address, Executor, FormatOrTable, Io, IoDepth, Threads
 from shardflow.cli._progress import Meter
 from shardflow.errors import prefix_input_errors
@@ -33,14 +33,15 @@ from shardflow.reports.verification import (
 
 def command(
     manifest: Annotated[
-        str, Option(metavar="FILE", help="A manifest, or a checksum file such as SHA256SUMS.")
+        str, Option(metavar="FILE", help="A manifest, or a checksum file such as MD5SUMS.")
     ],
     base_dir: Annotated[
         str | None,
         Option(metavar="DIR", help="Where the data is. Default: the root, or by the manifest."),
     ] = None,
     strict: Annotated[
-        bool, Option("--strict", help="Also recount rows, and fail on problems and extra files.")
+        bool,
+        Option("--strict", help="Also recount rows, and fail on problems, gaps and extra files."),
     ] = False,
     quick: Annotated[bool, Option("--quick", help="Compare sizes only.")] = False,
     sample: Annotated[
@@ -98,7 +99,13 @@ def command(
     if not strict and (damaged := len(loaded._table().rows_with_field("problem"))):
         shards = count_noun(damaged, "shard")
         warn(f"the manifest records problems in {shards}; `inspect` lists them")
-    if extra := [finding.path for finding in result.findings if not finding.fails]:
+    if not strict:
+        warn_if_missing(manifest, loaded)
+    if message := result.recount_message():
+        warn(message)
+    if extra := [
+        f.path for f in result.findings if not f.fails and f.kind in ("extra", "unreadable")
+    ]:
         paths = count_noun(len(extra), "extra or unreadable path")
         warn(f"{paths} beside the shards, such as {extra[0]}; --strict fails on these")
     checked, errors = result.checked.shards, len(result.errors)

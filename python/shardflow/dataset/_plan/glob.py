@@ -3,9 +3,12 @@
 import itertools
 import os
 import warnings
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
+from shardflow._layout.partitions import Partition, infer_types, partition_of
+from shardflow._layout.survey import survey
 from shardflow._native import match_paths
 from shardflow._rows.readers.request import InputFileSpec
 from shardflow._scan.arguments import add_arguments
@@ -13,16 +16,24 @@ from shardflow._scan.finding import FoundFiles, find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
 from shardflow._scan.options import FileSet, ScanOptions
 from shardflow._scan.patterns import escape_glob, expand_braces, has_wildcard, split_at_wildcard
+from shardflow._scan.probe import Probe
 from shardflow._scan.roots import default_root
 from shardflow._scan.scan import stat_files
 from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions, using_options
-from shardflow._storage.paths import local_name
+from shardflow._storage.paths import local_name, locate
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, join_url, normalize_url, redact_url
 from shardflow.dataset._plan.sources import GlobSource
-from shardflow.errors import MissingInputError, ShardflowWarning, UnreadableError
+from shardflow.errors import FormatError, MissingInputError, ShardflowWarning, UnreadableError
+from shardflow.models.manifest import describe_missing
+from shardflow.models.table import Table
+
+if TYPE_CHECKING:
+    from shardflow._storage.listing import ObjectListing
+
+_ONLY_COMPANIONS = "all its files only describe data; as_shard= (--as-shard) takes them as data"
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,7 @@ class FileEntry:
     size: int
     # Set for an object, whose stamp comes with the store's listing.
     _stamp: Stamp | None = field(default=None, repr=False, compare=False)
+    _partition: Partition = field(default=(), repr=False, compare=False)
 
     @property
     def path(self) -> str:
@@ -42,22 +54,74 @@ class FileEntry:
 def resolve_glob(
     source: GlobSource | str, *, storage_options: StorageOptions | None = None
 ) -> list[FileEntry]:
-    """Return the files that match, sorted and each once. Naming a folder gives all files in it."""
-    glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
-    inputs = Inputs()
-    with using_options(glob.storage_options if storage_options is None else storage_options):
-        add_arguments(inputs, [glob.pattern])
-        found, entries = (_list_local if inputs.objects is None else _list_remote)(inputs)
+    """Return the shards that match, sorted and each once. Naming a folder gives all shards in it.
 
+    A wildcard takes no bookkeeping and no companions, as `index` would tell them.
+    """
+    glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
+    with using_options(glob.storage_options if storage_options is None else storage_options):
+        found, probe, entries = _match(glob)
+        layout = survey(found, probe)
+
+    named = set(found.named)
+    refusals = layout.why_not_read()
+    if refused := next((p for p in entries if p in refusals and p not in named), None):
+        raise FormatError(f"{redact_url(entries[refused].path)}: {refusals[refused]}")
+    # A name that is spelled out is taken, also after a wildcard, as in `*/README.txt`.
+    spelled = {each.rpartition("/")[2] for search in found.searches for each in search.patterns}
+    shards = {
+        path: entry
+        for path, entry in entries.items()
+        if path not in layout.companions or path in named or os.path.basename(path) in spelled
+    }
+    if not (shards or glob.empty_glob_ok):
+        raise MissingInputError(
+            [(redact_url(glob.pattern), _ONLY_COMPANIONS if entries else NO_MATCH)]
+        )
+    if layout.missing:
+        warnings.warn(describe_missing(layout.missing), ShardflowWarning, stacklevel=2)
+
+    folders = {os.path.dirname(redact_url(entry.path)) for entry in shards.values()}
+    types = infer_types(sorted(folders), redact_url(locate(probe.base, found.filters.below)))
+    if not types:
+        return list(shards.values())
+    return [replace(each, _partition=partition_of(each.path, types)) for each in shards.values()]
+
+
+def list_matches(pattern: str) -> list[str]:
+    """Return every file that matches, whatever it is."""
+    glob = GlobSource(pattern, empty_glob_ok=True, filters=Filters(left_out="nothing"))
+    return [entry.path for entry in _match(glob)[2].values()]
+
+
+def _match(glob: GlobSource) -> tuple[FoundFiles, Probe, dict[str, FileEntry]]:
+    """Walk, and return the files that the pattern itself matches by their stored paths."""
+    inputs = Inputs()
+    add_arguments(inputs, [glob.pattern])
+    root = None if inputs.objects is None else default_root(inputs.anchors()) or ""
+    found = find_files(inputs, root, glob.filters, ScanOptions())
     absent = sorted({path for path, why in found.unreadable if why in (NO_MATCH, NO_SUCH_INPUT)})
-    failures = [failure for failure in found.unreadable if failure[0] not in absent]
-    if failures:
+    if failures := [failure for failure in found.unreadable if failure[0] not in absent]:
         raise UnreadableError(sorted(failures))
-    if not glob.empty_glob_ok and (absent or not entries):
-        raise MissingInputError([(path, NO_MATCH) for path in absent or [redact_url(glob.pattern)]])
+    if absent and not glob.empty_glob_ok:
+        raise MissingInputError([(path, NO_MATCH) for path in absent])
     for path, reason in sorted(set(found.skipped)):
-        warnings.warn(f"skipped {path}: {reason}", ShardflowWarning, stacklevel=2)
-    return entries
+        warnings.warn(f"skipped {path}: {reason}", ShardflowWarning, stacklevel=3)
+
+    stored = found.files.column("path")
+    paths = [redact_url(join_url(root, p)) if root is not None else local_name(p) for p in stored]
+    matches = _matching_exactly(paths, inputs)
+    found.files = found.files.take(list(matches.values()))
+    entries = (
+        _remote_entries(inputs.objects, matches)
+        if inputs.objects
+        else _local_entries(found.files, matches)
+    )
+    return (
+        found,
+        Probe(root or "", inputs.objects),
+        dict(zip(found.files.column("path"), entries, strict=True)),
+    )
 
 
 def first_match(pattern: str, paths: Sequence[str]) -> str | None:
@@ -77,27 +141,19 @@ def first_match(pattern: str, paths: Sequence[str]) -> str | None:
     return next(itertools.compress(paths, match_paths(patterns, names)), None)
 
 
-def _list_local(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
-    found = find_files(inputs, None, Filters(), ScanOptions())
-    paths = _matching_exactly(list(map(local_name, found.files.column("path"))), inputs)
-    sizes = stat_files(FileSet(found.files.take(list(paths.values())), ""), ScanOptions())
+def _local_entries(files: Table, paths: Iterable[str]) -> list[FileEntry]:
+    sizes = stat_files(FileSet(files, ""), ScanOptions())
     if failures := sizes.unreadable(""):
         raise UnreadableError(sorted(failures))
     pairs = zip(paths, sizes.table.column("size_bytes"), strict=True)
-    return found, [FileEntry(InputFileSpec(path), size) for path, size in pairs]
+    return [FileEntry(InputFileSpec(path), size) for path, size in pairs]
 
 
-def _list_remote(inputs: Inputs) -> tuple[FoundFiles, list[FileEntry]]:
+def _remote_entries(objects: "ObjectListing", urls: Iterable[str]) -> list[FileEntry]:
     from shardflow._storage.remote.store import stamp_of
 
-    assert inputs.objects
-    root = default_root(inputs.anchors()) or ""
-    found = find_files(inputs, root, Filters(), ScanOptions())
-    urls = _matching_exactly(
-        [redact_url(join_url(root, p)) for p in found.files.column("path")], inputs
-    )
-    entries = (inputs.objects.entries[url] for url in urls)
-    return found, [FileEntry(InputFileSpec(e.url), e.size or 0, stamp_of(e)) for e in entries]
+    entries = (objects.entries[url] for url in urls)
+    return [FileEntry(InputFileSpec(e.url), e.size or 0, stamp_of(e)) for e in entries]
 
 
 def _matching_exactly(paths: list[str], inputs: Inputs) -> dict[str, int]:

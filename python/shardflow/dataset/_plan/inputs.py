@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from shardflow._rows.chunks import Chunk, Chunks
 from shardflow._rows.readers.loader import as_spec
-from shardflow._rows.task import ManifestEntry, Task, current_task
+from shardflow._rows.task import FileContext, Task, current_task
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, redact_url
@@ -23,7 +23,6 @@ class ExpectedFile:
     algorithm: str
     digest: str
     verify: Verify
-    entry: ManifestEntry
 
 
 class InputIdentity(NamedTuple):
@@ -44,6 +43,7 @@ class InputShard:
     is_file: bool = False
     size: int = 0
     expected: ExpectedFile | None = None
+    context: FileContext | None = None
     # The start and stop, if a worker's plan has only part of the file. Other jobs may write the
     # other parts to the same folder.
     plan_rows: tuple[int, int] | None = None
@@ -68,11 +68,11 @@ class InputShard:
         if spec is None or stamp is None:
             # A signed URL has another signature in each run.
             name = redact_url(self.item) if isinstance(self.item, str) else self.item
-            return InputIdentity(name, (self.item, self.expected))
+            return InputIdentity(name, (self.item, self.expected, self.context))
         if self.expected and self.expected.verify == "content":
             stamp = None  # The digest is checked, so a file that was only touched is the same.
         name = store_for(spec.path).canonical(spec.path)
-        return InputIdentity(name, (self.item, stamp, self.expected))
+        return InputIdentity(name, (self.item, stamp, self.expected, self.context))
 
     def label(self) -> str:
         """Describe the shard for an error message."""
@@ -123,10 +123,10 @@ def _register(task: Task, shard: InputShard, path: str) -> None:
     expected, verified_stamp = shard.expected, None
     if shard.checkable_path is not None:
         task.declared.add(path)
-    if expected is not None:
-        task.indexed[path] = expected.entry
-        if expected.verify != "none":
-            verified_stamp = _verify(path, expected)
+    if shard.context is not None:
+        task.contexts[path] = shard.context
+    if expected is not None and expected.verify != "none":
+        verified_stamp = _verify(path, expected)
     if stamp := shard.pinned_stamp or verified_stamp:
         task.input_checks.append(functools.partial(_require_unchanged, path, stamp, expected))
     if shard.pinned_stamp:

@@ -1,12 +1,15 @@
 """Lists the shards of each kind of source."""
 
+import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from shardflow._layout.partitions import partition_of, types_of_manifest, types_of_paths
+from shardflow._rows.readers.contexts import ContextOf, manifest_contexts
 from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._rows.task import ManifestEntry
+from shardflow._rows.task import FileContext
 from shardflow._threads import concurrently
 from shardflow.dataset._plan.glob import resolve_glob
 from shardflow.dataset._plan.inputs import ExpectedFile, InputShard
@@ -16,9 +19,12 @@ from shardflow.errors import FormatError, ShardflowError
 from shardflow.manifest.base import Base, base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
+from shardflow.models.record import COMPANION
 
 # Bounds the Parquet footers that are fetched at once.
 _FOOTER_THREADS = 16
+# A longer text is a record, and not a path.
+_MAX_PATH_LENGTH = 4096
 
 
 @dataclass
@@ -45,12 +51,31 @@ def list_source(source: Any) -> SourceListing:
             return _list_manifest(source)
         case PlanSource():
             return _list_plan(source)
-    return SourceListing("from_list", [InputShard(item) for item in source])
+    return _list_items(source)
+
+
+def _list_items(items: Iterable[Any]) -> SourceListing:
+    """Any item may be a path, so those that look partitioned are typed together."""
+    inputs = list(map(InputShard, items))
+    names = (s.item.path if isinstance(s.item, InputFileSpec) else s.item for s in inputs)
+    paths = [os.fspath(name) for name in names if isinstance(name, str | os.PathLike)]
+    if all(len(path) <= _MAX_PATH_LENGTH for path in paths) and (types := types_of_paths(paths)):
+        inputs = [
+            replace(s, context=FileContext(partition=partition_of(s.path, types))) if s.path else s
+            for s in inputs
+        ]
+    return SourceListing("from_list", inputs)
 
 
 def _list_glob(source: GlobSource) -> SourceListing:
     inputs = [
-        InputShard(entry.path, is_file=True, size=entry.size, listed_stamp=entry._stamp)
+        InputShard(
+            entry.path,
+            is_file=True,
+            size=entry.size,
+            context=FileContext(partition=entry._partition),
+            listed_stamp=entry._stamp,
+        )
         for entry in resolve_glob(source)
     ]
     return SourceListing(f"from_files({source.pattern!r})", inputs, glob=source.pattern)
@@ -58,12 +83,14 @@ def _list_glob(source: GlobSource) -> SourceListing:
 
 def _list_manifest(source: ManifestSource) -> SourceListing:
     manifest = load_valid_manifest(source.manifest)
-    header = manifest._has_headers()
+    context_of = manifest_contexts(
+        manifest._format_options(), types_of_manifest(manifest), manifest.root
+    )
     records = manifest._records_at(range(len(manifest._table())))
     base = base_of(manifest, source.base_dir)
     return SourceListing(
         f"from_manifest(verify={source.verify!r})",
-        inputs_from_records(records, base, source.verify, header=header),
+        inputs_from_records(records, base, source.verify, context_of),
         manifest.fingerprint,
         protected_paths=(manifest._file,) if manifest._file else (),
     )
@@ -75,10 +102,12 @@ def _list_plan(source: PlanSource) -> SourceListing:
     given = source.plan
     plan = load_plan(given, source.worker_id) if isinstance(given, str) else given
     manifest = ShardManifest(plan.records, root=plan.root, _file=plan._manifest_file)
-    base, header = base_of(manifest, source.base_dir), plan.has_headers is not False
+    types = {column["name"]: column["type"] for column in plan.partitions or ()}
+    base = base_of(manifest, source.base_dir)
+    context_of = manifest_contexts(plan._format_options(), types, plan.root)
     return SourceListing(
         f"from_plan(verify={source.verify!r})",
-        inputs_from_records(plan.records, base, source.verify, header=header),
+        inputs_from_records(plan.records, base, source.verify, context_of),
         plan.fingerprint,
         is_plan=True,
         protected_paths=(given,) if isinstance(given, str) else (),
@@ -89,25 +118,25 @@ def inputs_from_records(
     records: Iterable[ShardRecord],
     base: Base,
     verify: Verify,
+    context_of: ContextOf,
     *,
-    header: bool,
     check_row_counts: bool = False,
 ) -> list[InputShard]:
-    """Make a shard of each record.
+    """Make a shard of each record but the companions.
 
     A slice's reader always checks the file's row count. `check_row_counts` asks the same for whole
     files, for a caller that is going to cut them.
     """
     inputs = []
-    for record in records:
+    for record in (record for record in records if record.role != COMPANION):
         if refusal := base.refusal(record.path):
             raise FormatError(refusal)
         path, rows, size = base.locate(record.path), record.row_count, record.size_bytes
         is_cut = check_row_counts or isinstance(record, ShardSlice)
-        entry = ManifestEntry(header, rows if is_cut else None)
+        context = replace(context_of(record), rows=rows) if is_cut else context_of(record)
         algorithm = "blake3" if record.blake3 else "sha256"
-        expected = ExpectedFile(size, algorithm, getattr(record, algorithm), verify, entry)
-        shard = InputShard(path, is_file=True, size=size, expected=expected)
+        expected = ExpectedFile(size, algorithm, getattr(record, algorithm), verify)
+        shard = InputShard(path, is_file=True, size=size, expected=expected, context=context)
         if isinstance(record, ShardSlice) and (record.row_start, record.row_end) != (0, rows or 0):
             start, stop = record.row_start, record.row_end
             shard = InputShard(
@@ -115,6 +144,7 @@ def inputs_from_records(
                 is_file=True,
                 size=size * (stop - start) // max(1, rows or 0),
                 expected=expected,
+                context=context,
                 plan_rows=(start, stop),
             )
         inputs.append(shard)
@@ -128,7 +158,9 @@ def split_large_files(inputs: list[InputShard], load: LoadFileOp) -> list[InputS
     def split(shard: InputShard) -> list[InputShard]:
         spec = as_spec(shard.item)
         try:
-            points = spec and split_points(load.loader.request(spec), load.approx_shard_bytes or 0)
+            points = spec and split_points(
+                load.loader.request(spec, shard.context), load.approx_shard_bytes or 0
+            )
         except (ShardflowError, OSError):
             points = None  # The shard's task will report the error, with the shard's name.
         return shard.split(points) if points else [shard]

@@ -46,10 +46,10 @@ def fill_pattern(pattern: Pattern, total: int, stem: Callable[[int], str | None]
 def stem_of(path: str) -> str:
     """Return the file's name without the suffixes of its format and compression."""
     name = name_below(path, os.path.basename(redact_url(path)))
-    _, compression = format_from_suffix(name)
-    if compression:
-        name = os.path.splitext(name)[0]
     stem, suffix = os.path.splitext(name)
+    # A suffix with a number after it stays, as the number may be all that tells two files apart.
+    if format_from_suffix(name).compression and suffix[1:2].isalpha() and "-" not in suffix:
+        name, (stem, suffix) = stem, os.path.splitext(stem)
     return stem if re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]*", suffix) else name
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions
 from shardflow.errors import InputError
 
@@ -28,6 +29,7 @@ class GlobSource(FileSource):
 
     pattern: str
     empty_glob_ok: bool = False
+    filters: Filters = field(default_factory=Filters, repr=False)
 
 
 @dataclass(frozen=True)

@@ -16,10 +16,9 @@ from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import redact_url
 from shardflow._text import count_noun
-from shardflow.dataset._plan.glob import resolve_glob
+from shardflow.dataset._plan.glob import list_matches
 from shardflow.dataset._plan.ops import WriteOp
 from shardflow.dataset._plan.output_patterns import numbered_files, pattern_fields
-from shardflow.dataset._plan.sources import GlobSource
 from shardflow.dataset._resume.receipts import (
     Origin,
     Receipt,
@@ -116,8 +115,7 @@ class OverwritePolicy:
         if not self._paths:
             return []
         if isinstance(self._op.pattern, str) and (numbered := numbered_files(self._op.pattern)):
-            found = resolve_glob(GlobSource(numbered.glob, empty_glob_ok=True))
-            return [entry.path for entry in found if numbered.matches(entry.path)]
+            return list(filter(numbered.matches, list_matches(numbered.glob)))
         # With other patterns, such as `{stem}`, several jobs can share a folder. So a file counts
         # only if it would repeat some of this job's rows.
         paths = (

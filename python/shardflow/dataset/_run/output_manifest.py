@@ -3,13 +3,14 @@
 import os
 
 from shardflow._scan.options import ScanOptions
+from shardflow._scan.outcome import register_schema
 from shardflow._scan.roots import default_root, folder_namer
-from shardflow._scan.scan import register_schema
 from shardflow._scan.selection import Filters, Search, encode_selection
 from shardflow._storage.paths import stored_name
 from shardflow._storage.urls import is_url
 from shardflow.dataset._resume.receipts import Receipt
 from shardflow.models import ShardManifest, ShardRecord
+from shardflow.models.manifest import COUNT_VERSION
 
 
 def build_output_manifest(
@@ -17,7 +18,8 @@ def build_output_manifest(
 ) -> ShardManifest:
     """Return a manifest with the records that `index` would give for these files."""
     root = default_root({os.path.dirname(receipt.path) for receipt in receipts})
-    manifest, name_folder = ShardManifest([], root=root and stored_name(root)), folder_namer(root)
+    manifest = ShardManifest([], root=root and stored_name(root), count_version=COUNT_VERSION)
+    name_folder = folder_namer(root)
     for receipt in receipts:
         path, written, schema = receipt.path, receipt.written, receipt.written.schema
         folder, name = os.path.split(path if root or is_url(path) else os.path.normpath(path))
@@ -37,10 +39,9 @@ def build_output_manifest(
     # plan get none, because the other workers may write to the same folders.
     if receipts and not is_from_plan:
         folders = sorted({os.path.dirname(record.path) for record in manifest.records})
-        if len(folders) > 1:
-            filters = Filters(hidden=False)
-        else:  # A single folder may be the working directory, so its subfolders are left out.
-            filters = Filters((), ("/*/*",), False, folders[0])
+        filters = Filters()
+        if len(folders) == 1:  # It may be the working directory, so its subfolders are left out.
+            filters = Filters(exclude=("/*/*",), below=folders[0])
         searched = [Search(folder, ()) for folder in folders]
         manifest.selection = encode_selection(searched, filters, ScanOptions())
     if input_fingerprints:

@@ -4,16 +4,15 @@ import bisect
 import functools
 import itertools
 import math
-import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from shardflow._rows.chunks import Chunks
 from shardflow._rows.operations import select_columns
-from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
+from shardflow._rows.task import FileContext
 from shardflow._rows.writers.registry import TABLE_FORMATS
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
@@ -29,7 +28,7 @@ from shardflow.dataset._run.writing import WriteStage
 from shardflow.dataset._shuffle.reshard import ItemRange, split_into_ranges
 from shardflow.dataset.convert._indexing import IndexedInputs
 from shardflow.dataset.convert._row_offsets import RowOffsets
-from shardflow.dataset.convert._sampling import InputSampler
+from shardflow.dataset.convert._sampling import LOADER, InputSampler
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.manifest.base import Base
 from shardflow.models import ShardRecord
@@ -41,14 +40,12 @@ def plan_conversion(
     """Return the last stage of the job, with its output paths checked."""
     manifest = inputs.manifest
     records = [record for record in manifest.records if record.row_count]
-    sampler = InputSampler(op, columns)
+    sampler = InputSampler(op, columns, inputs.contexts)
     output_sizes = sampler.estimate_output_sizes(records)
-    in_schemas = {name for schema in manifest.schemas.values() for name, _ in schema}
+    in_schemas = {column["name"] for schema in manifest.schemas.values() for column in schema}
     known_columns = sampler.seen_columns | in_schemas
     if columns and records:
         _check_columns(columns, known_columns.intersection(columns))
-    if columns is None:
-        _warn_of_partition_keys(records, sampler.seen_columns)
     if b"huggingface" in sampler.seen_metadata_keys:
         _warn("the outputs will lack Hugging Face's features, such as the names of class labels")
 
@@ -56,12 +53,20 @@ def plan_conversion(
     row_counts = [record.row_count or 0 for record in records]
     if min(num_shards, sum(row_counts)) > MAX_SHARDS:
         raise InputError(f"that size would make more than {MAX_SHARDS:,} shards")
-    files = inputs_from_records(records, Base(None), "size", header=True, check_row_counts=True)
-    ranges = split_into_ranges(row_counts, _rows_per_shard(records, output_sizes, num_shards))
+    files = inputs_from_records(
+        records,
+        Base(None),
+        "size",
+        lambda record: inputs.contexts[record.path],
+        check_row_counts=True,
+    )
+    ranges = split_into_ranges(
+        row_counts, _rows_per_shard(records, output_sizes, num_shards, inputs.contexts)
+    )
     shards = [[_part_of(files[r.file_index], r, inputs.stamps) for r in shard] for shard in ranges]
 
     source = _RowRangeStage(shards, inputs, columns)
-    source.steps.append(LoadFileOp(Loader(keeps_place=True), columns))
+    source.steps.append(LoadFileOp(replace(LOADER, keeps_place=True), columns))
     if columns and op.format in TABLE_FORMATS:
         present = tuple(name for name in columns if name in known_columns)
         source.steps.append(MapBatchesOp(functools.partial(_add_null_columns, columns, present)))
@@ -71,13 +76,18 @@ def plan_conversion(
 
 
 def _rows_per_shard(
-    records: list[ShardRecord], output_sizes: Sequence[float], num_shards: int
+    records: list[ShardRecord],
+    output_sizes: Sequence[float],
+    num_shards: int,
+    contexts: Mapping[str, FileContext],
 ) -> list[int]:
     """Return row counts that give each shard an equal share of the estimated output bytes."""
     rows_before = [0, *itertools.accumulate(record.row_count or 0 for record in records)]
     bytes_before = [0, *itertools.accumulate(output_sizes)]
     # The cuts come in order, so only the current file's offsets need to be kept.
-    offsets_of = functools.lru_cache(1)(lambda index: RowOffsets(records[index]))
+    offsets_of = functools.lru_cache(1)(
+        lambda index: RowOffsets(records[index], contexts[records[index].path].options)
+    )
     num_shards = min(num_shards, rows_before[-1])
     cuts = {0, rows_before[-1]}
     with warnings.catch_warnings():
@@ -101,17 +111,6 @@ def _check_columns(columns: tuple[str, ...], found: set[str]) -> None:
         raise InputError(f"the records have none of the columns {missing}; `head` shows them")
     if missing:
         _warn(f"the first records have no {missing}")
-
-
-def _warn_of_partition_keys(records: list[ShardRecord], columns: set[str]) -> None:
-    """Warn of folders such as `lang=en`, which other tools show as a column of the data."""
-    folders = {os.path.dirname(record.path) for record in records}
-    names = {name for folder in folders for name in folder.split("/") if "=" in name[1:]}
-    if keys := sorted({name.partition("=")[0] for name in names} - columns):
-        _warn(
-            f"the values of {', '.join(map(repr, keys))} are only in folders' names, so the "
-            "outputs will lack them; convert each folder by itself to keep them apart"
-        )
 
 
 def _warn(message: str) -> None:
@@ -156,7 +155,10 @@ class _RowRangeStage(SourceStage):
 
     def input_provenances(self, execution: Execution) -> list[str]:
         # The files have just been hashed, so stamps are left out: a touched file is still done.
-        return [digest([(part.item, part.expected) for part in parts]) for parts in self._shards]
+        return [
+            digest([(part.item, part.expected, part.context) for part in parts])
+            for parts in self._shards
+        ]
 
     def origins(self, execution: Execution) -> list[Origin]:
         # The columns are included so that a job with other columns needs `overwrite`. It could

@@ -16,6 +16,7 @@ from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.shard import PARQUET, OpenShard, open_shard
 from shardflow._storage.urls import redact_url
 from shardflow.models import ShardRecord
+from shardflow.models.format_options import FormatOptions
 
 # A sample is the rows in about this many bytes at the start of a file.
 _SAMPLE_BYTES = 2 << 20
@@ -41,8 +42,10 @@ class RowOffset(NamedTuple):
 class RowOffsets:
     """Maps between the rows and the bytes of one indexed file, reading no more than it must."""
 
-    def __init__(self, record: ShardRecord) -> None:
-        self._path = record.path
+    def __init__(self, record: ShardRecord, options: FormatOptions) -> None:
+        self._request = ReadRequest(path=record.path, options=options)
+        # Tokens are of one size, and may begin with bytes that look like another format's.
+        self._is_tokens = record.token_count is not None
         self._end = RowOffset(record.row_count or 0, record.size_bytes)
 
     def sample_end(self) -> RowOffset:
@@ -78,7 +81,9 @@ class RowOffsets:
     def _inner_offsets(self) -> Generator[RowOffset, None, None]:
         """Yield strictly increasing offsets that lie strictly between the file's two ends."""
         last, end = RowOffset(0, 0), self._end
-        with open_shard(ReadRequest(path=self._path)) as shard:
+        if self._is_tokens:
+            return
+        with open_shard(self._request) as shard:
             for offset in _read_offsets(shard, end.size):
                 if last.rows < offset.rows < end.rows and last.size < offset.size < end.size:
                     last = offset
@@ -105,7 +110,10 @@ def _read_offsets(shard: OpenShard, file_size: float) -> Iterator[RowOffset]:
         return
     shard.file.seek(0)
     file = cast(BinaryIO, _ShortReads(shard.file))
-    shard = replace(shard, native=RecordReader(file, redact_url(shard.request.path), "auto", True))
+    shard = replace(
+        shard,
+        native=RecordReader(file, redact_url(shard.request.path), "auto", shard.request.options),
+    )
     rows, position = 0, shard.file.tell()
     for count in _batch_lengths(shard, media_type):
         # A decoder reads more only when it has used up what it had, so the earlier rows end here.

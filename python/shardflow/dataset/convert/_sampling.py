@@ -5,11 +5,12 @@ import os
 import tempfile
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from shardflow._rows.chunks import Chunk, Rows, is_batch
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
+from shardflow._rows.task import FileContext
 from shardflow._rows.writers.registry import write
 from shardflow.dataset._plan.ops import WriteOp
 from shardflow.dataset.convert._row_offsets import RowOffsets
@@ -18,12 +19,17 @@ from shardflow.models import ShardRecord
 
 # Bounds the time that sampling takes. The largest files of a kind are the ones that are sampled.
 _FILES_PER_KIND = 3
+# Every output format needs records with columns.
+LOADER = Loader(token_column="tokens")
 
 
 class InputSampler:
     """Samples the inputs of one conversion, and remembers which columns it has met in them."""
 
-    def __init__(self, op: WriteOp, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self, op: WriteOp, columns: Sequence[str] | None, contexts: Mapping[str, FileContext]
+    ) -> None:
+        self._contexts = contexts
         self._op, self._columns = op, None if columns is None else list(columns)
         self.seen_columns: set[str] = set()
         # The keys in the metadata of the samples' Arrow schemas.
@@ -45,7 +51,7 @@ class InputSampler:
         """Return the bytes written for each byte read, for files of one kind."""
         bytes_read = bytes_written = 0.0
         for record in sorted(records, key=lambda record: -record.size_bytes)[:_FILES_PER_KIND]:
-            end = RowOffsets(record).sample_end()
+            end = RowOffsets(record, self._contexts[record.path].options).sample_end()
             sample = self._load(InputFileSpec(record.path, columns=self._columns, row_end=end.rows))
             if (first := next(sample, None)) is not None:
                 bytes_written += self._written_size(itertools.chain([first], sample), record.path)
@@ -74,7 +80,7 @@ class InputSampler:
 
     def _load(self, spec: InputFileSpec) -> Iterator[Rows]:
         """Yield the file's batches of rows, except those that have none of the wanted columns."""
-        for loaded in Loader().load(spec):
+        for loaded in LOADER.load(spec, self._contexts[spec.path]):
             try:
                 rows: Rows = loaded if is_batch(loaded) else list(loaded)
             except InputError as error:

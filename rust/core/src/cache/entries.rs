@@ -57,11 +57,12 @@ struct Entry {
     /// SHA-256, then BLAKE3.
     digests: [Option<[u8; 32]>; 2],
     rows: Option<u64>,
+    tokens: Option<u64>,
     /// An index into the batch's `shared` summaries.
     shared_index: usize,
 }
 
-/// A `Summary` without its row count, which most shards of a dataset have in common.
+/// A `Summary` without its counts, which most shards of a dataset have in common.
 #[derive(Serialize, Deserialize)]
 struct SharedSummary {
     media_type: String,
@@ -77,7 +78,7 @@ impl ReportBatch {
     }
 
     pub fn push(&mut self, key: Key, report: &Report) {
-        let summary = Summary { rows: None, ..report.summary.clone() };
+        let summary = Summary { rows: None, tokens: None, ..report.summary.clone() };
         let shared_index = *self.shared_indices.entry(summary).or_insert_with_key(|summary| {
             self.shared.push(SharedSummary::of(summary));
             self.shared.len() - 1
@@ -88,6 +89,7 @@ impl ReportBatch {
             size: report.size,
             digests,
             rows: report.summary.rows,
+            tokens: report.summary.tokens,
             shared_index,
         });
     }
@@ -95,8 +97,8 @@ impl ReportBatch {
     pub fn reports(self) -> impl Iterator<Item = (Key, Report)> {
         let summaries: Vec<_> = self.shared.into_iter().map(SharedSummary::summary).collect();
         self.entries.into_iter().filter_map(
-            move |Entry { key, size, digests, rows, shared_index }| {
-                let summary = Summary { rows, ..summaries.get(shared_index)?.clone()? };
+            move |Entry { key, size, digests, rows, tokens, shared_index }| {
+                let summary = Summary { rows, tokens, ..summaries.get(shared_index)?.clone()? };
                 let [sha256, blake3] = digests.map(|digest| digest.map(Digest));
                 Some((key, Report { size, sha256, blake3, summary }))
             },
@@ -126,6 +128,7 @@ impl SharedSummary {
             media_type: media_types.find(|known| *known == self.media_type)?,
             compression,
             rows: None,
+            tokens: None,
             columns: self.columns.map(Arc::from),
             problem: self.problem,
             note: self.note,

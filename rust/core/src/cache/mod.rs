@@ -61,7 +61,7 @@ pub(crate) struct CacheHits {
 }
 
 impl<'a> Cache<'a> {
-    pub fn open(options: &'a CacheOptions, read: ReadOptions) -> Cache<'a> {
+    pub fn open(options: &'a CacheOptions, read: &ReadOptions) -> Cache<'a> {
         // Another build may count rows differently.
         let salt = short_hash(format!("{BUILD} {read:?}").as_bytes());
         Cache {

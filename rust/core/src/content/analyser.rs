@@ -25,6 +25,8 @@ pub struct Summary {
     pub compression: Option<&'static str>,
     /// None if the format has no rows, or the shard is damaged.
     pub rows: Option<u64>,
+    /// The number of tokens, in a file of tokens or in its index.
+    pub tokens: Option<u64>,
     /// The top-level columns, for formats that declare them.
     pub columns: Option<Arc<[Column]>>,
     /// Why the shard cannot be trusted.
@@ -61,8 +63,8 @@ pub(super) enum Stage {
 }
 
 impl Analyser {
-    pub fn new(path: &Path, options: ReadOptions, tail_access: TailAccess) -> Analyser {
-        Analyser::with_claim(NameClaim::of(path), options, tail_access)
+    pub fn new(path: &Path, options: &ReadOptions, tail_access: TailAccess) -> Analyser {
+        Analyser::with_claim(NameClaim::of(path, &options.format), options.clone(), tail_access)
     }
 
     pub(super) fn with_claim(
@@ -143,6 +145,7 @@ impl Analyser {
             media_type: format.map_or(OTHER_MEDIA_TYPE, |format| format.media_type),
             compression: self.codec.map(|codec| codec.name),
             rows: count.rows,
+            tokens: count.tokens,
             columns: count.columns.map(Arc::from),
             problem: count.problem,
             note: count.note,
@@ -159,23 +162,29 @@ impl Analyser {
     pub(super) fn recognise(&mut self, head: &[u8]) -> Result<Stage, Problem> {
         let claim = self.claim;
         not_data::require_data(head, claim.expects_data())?;
-        self.codec = codecs::recognise(head, claim.codec);
+        self.codec = codecs::recognise(head, claim.codec).filter(|_| {
+            // A format that begins with a number may begin with a codec's signature by chance.
+            claim.codec.is_some()
+                || !claim.overrules_signatures() && payload::by_signature(head).is_none()
+        });
         match (self.codec, claim.codec) {
             (Some(found), claimed) => {
-                let named =
-                    claimed.map(|codec| codec.name).or(claim.format.map(|format| format.name));
+                // TensorFlow's writers compress a file without changing its suffix.
+                let plain =
+                    claim.format.filter(|format| format.name != formats::tfrecord::FORMAT.name);
+                let named = claimed.map(|codec| codec.name).or(plain.map(|format| format.name));
                 let wrong_name = named.filter(|name| *name != found.name);
                 self.misnamed = wrong_name.map(|name| Problem::misnamed(found.name, name));
                 if self.options.depth == Depth::Surface {
                     return Ok(Stage::Done(None));
                 }
-                let payload = Payload::new(claim, self.options, TailAccess::Streamed);
+                let payload = Payload::new(claim, self.options.clone(), TailAccess::Streamed);
                 return Ok(Stage::Compressed((found.decoder)(), payload));
             }
             (None, Some(claimed)) => self.misnamed = diagnose_missing_signature(head, claimed)?,
             (None, None) => {}
         }
-        Ok(Stage::Plain(Payload::new(claim, self.options, self.tail_access)))
+        Ok(Stage::Plain(Payload::new(claim, self.options.clone(), self.tail_access)))
     }
 }
 
@@ -189,7 +198,7 @@ fn diagnose_missing_signature(head: &[u8], claimed: &Codec) -> Result<Option<Pro
     } else if format.is_some_and(|format| format.name == formats::PARQUET_NAME) {
         // pandas suggests names like `x.parquet.gzip`, where the suffix is the codec of the pages.
         Ok(None)
-    } else if format.is_none() && not_data::is_binary(&TextDecoder::preview(head)) {
+    } else if format.is_none() && not_data::is_binary(&TextDecoder::preview(head, None)) {
         Err(Problem::corrupt(format_args!("the file does not begin as {name} does")))
     } else {
         Ok(Some(Problem::misnamed("not compressed", name)))

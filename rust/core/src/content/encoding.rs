@@ -1,62 +1,62 @@
-//! Removes a byte order mark, and converts UTF-16 to UTF-8.
+//! Removes a byte order mark, and converts text in any other encoding to UTF-8.
 
 use std::borrow::Cow;
+
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
 use super::not_data;
 use crate::problem::Problem;
 
-/// Converts UTF-16 to UTF-8, and passes text in any 8-bit encoding through unchanged.
-pub enum TextDecoder {
-    Unchanged,
-    Utf16 {
-        unit: fn([u8; 2]) -> u16,
-        /// The first bytes of a character that continues in the next piece.
-        carried: Vec<u8>,
-    },
-}
+/// Passes UTF-8 through unchecked, since counting does not need it to be valid.
+pub struct TextDecoder(Option<Decoder>);
 
 impl TextDecoder {
-    /// Returns the decoder for a file that begins with `head`, and the bytes after the mark.
-    pub fn detect(head: &[u8]) -> Result<(TextDecoder, &[u8]), Problem> {
-        let utf16 = |unit| TextDecoder::Utf16 { unit, carried: Vec::new() };
-        Ok(match head {
-            [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
-                return Err(not_data::problem("UTF-32 text", "save it as UTF-8"));
-            }
-            [0xef, 0xbb, 0xbf, rest @ ..] => (TextDecoder::Unchanged, rest),
-            [0xff, 0xfe, rest @ ..] => (utf16(u16::from_le_bytes), rest),
-            [0xfe, 0xff, rest @ ..] => (utf16(u16::from_be_bytes), rest),
-            _ => (TextDecoder::Unchanged, head),
-        })
+    pub const UNCHANGED: TextDecoder = TextDecoder(None);
+
+    /// Returns the decoder for a file that begins with `head`, and the bytes after any mark. A mark
+    /// overrules the encoding that was `given`.
+    pub fn detect<'a>(
+        head: &'a [u8],
+        given: Option<&'static Encoding>,
+    ) -> Result<(TextDecoder, &'a [u8]), Problem> {
+        if matches!(head, [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..]) {
+            return Err(not_data::problem("UTF-32 text", "save it as UTF-8"));
+        }
+        let (encoding, mark) = Encoding::for_bom(head).unwrap_or((given.unwrap_or(UTF_8), 0));
+        let decoder = (encoding != UTF_8).then(|| encoding.new_decoder_without_bom_handling());
+        Ok((TextDecoder(decoder), &head[mark..]))
     }
 
     /// Decodes a file's first bytes on their own, so that they can be inspected.
-    pub fn preview(head: &[u8]) -> Cow<'_, [u8]> {
-        Self::detect(head).map_or(head.into(), |(mut decoder, rest)| decoder.decode(rest))
+    pub fn preview<'a>(head: &'a [u8], given: Option<&'static Encoding>) -> Cow<'a, [u8]> {
+        let decoded =
+            Self::detect(head, given).and_then(|(mut decoder, rest)| decoder.decode(rest));
+        decoded.unwrap_or(head.into())
     }
 
-    pub fn decode<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        let TextDecoder::Utf16 { unit, carried } = self else { return bytes.into() };
-        carried.extend_from_slice(bytes);
-        let (mut pairs, _) = carried.as_chunks::<2>();
-        if let [whole @ .., last] = pairs
-            && (0xd800..0xdc00).contains(&unit(*last))
-        {
-            pairs = whole;
+    pub fn is_unchanged(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub fn decode<'a>(&mut self, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>, Problem> {
+        let Some(decoder) = &mut self.0 else { return Ok(bytes.into()) };
+        let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+        let mut text = String::with_capacity(room.expect("a piece of bounded size"));
+        match decoder.decode_to_string_without_replacement(bytes, &mut text, false) {
+            (DecoderResult::InputEmpty, _) => Ok(text.into_bytes().into()),
+            _ => Err(not_data::problem(
+                format_args!("bytes that are not {}", decoder.encoding().name()),
+                "give its true encoding (encoding=, --encoding), or save it as UTF-8",
+            )),
         }
-        let characters = char::decode_utf16(pairs.iter().map(|pair| unit(*pair)));
-        let text: String =
-            characters.map(|character| character.unwrap_or(char::REPLACEMENT_CHARACTER)).collect();
-        carried.drain(..2 * pairs.len());
-        text.into_bytes().into()
     }
 
-    pub fn finish(&self) -> Result<(), Problem> {
-        match self {
-            TextDecoder::Utf16 { carried, .. } if !carried.is_empty() => {
-                Err(Problem::truncated("the file ends inside a UTF-16 character"))
-            }
-            _ => Ok(()),
+    pub fn finish(self) -> Result<(), Problem> {
+        let Some(mut decoder) = self.0 else { return Ok(()) };
+        let name = decoder.encoding().name();
+        match decoder.decode_to_utf8_without_replacement(&[], &mut [0; 16], true) {
+            (DecoderResult::InputEmpty, ..) => Ok(()),
+            _ => Err(Problem::truncated(format_args!("the file ends inside a {name} character"))),
         }
     }
 }

@@ -124,7 +124,7 @@ pub fn require_structured_text(head: &[u8], format: &str) -> Result<(), Problem>
         Err(Problem::truncated("the file begins with zeros, as space does that was never filled"))
     } else if is_binary(&head[..written]) {
         let what = format_args!("binary data, or UTF-16 with no byte order mark, not {format}");
-        Err(problem(what, "save it as UTF-8, or rename it to match"))
+        Err(problem(what, "give its encoding (encoding=, --encoding), or rename it to match"))
     } else {
         Ok(())
     }

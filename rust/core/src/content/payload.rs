@@ -10,7 +10,7 @@ use super::not_data;
 use super::tail::{TailAccess, TailBuffer};
 use crate::codecs;
 use crate::error::Failure;
-use crate::formats::{Count, Counter, FORMATS, Format, FormatKind, Tail};
+use crate::formats::{Count, Counter, FORMATS, Format, FormatKind, Tail, npy, tokens};
 use crate::options::{Depth, ReadOptions};
 use crate::problem::Problem;
 
@@ -50,11 +50,12 @@ enum Saved {
 /// Finds the binary format whose signature these first bytes match.
 pub fn by_signature(head: &[u8]) -> Option<&'static Format> {
     let signed = |format: &&Format| match format.kind {
-        FormatKind::Binary { signature, .. } => signature(head),
-        FormatKind::Text { .. } => false,
+        // A CSV file whose first column is called PAR1 is still text, not Parquet.
+        FormatKind::Binary { signature, .. } => signature(head) && !not_data::is_text(head),
+        FormatKind::Framed { signature } => signature(head),
+        FormatKind::Text { .. } | FormatKind::Unsigned => false,
     };
-    // A CSV file whose first column is called PAR1 is still text, not Parquet.
-    FORMATS.iter().copied().find(signed).filter(|_| !not_data::is_text(head))
+    FORMATS.iter().copied().find(signed)
 }
 
 impl Payload {
@@ -89,7 +90,7 @@ impl Payload {
     pub fn save(&self) -> Option<Vec<u8>> {
         let saved = match &self.stage {
             Stage::Counting(Counting { decoder, counter, holes, tail: None }) => {
-                matches!(decoder, TextDecoder::Unchanged).then_some(())?;
+                decoder.is_unchanged().then_some(())?;
                 Saved::Counting(counter.save()?, holes.clone())
             }
             Stage::Done(None) => Saved::Done(None),
@@ -153,7 +154,13 @@ impl Payload {
 
     fn recognise(&mut self, head: &[u8]) -> Result<Stage, Failure> {
         not_data::require_data(head, self.claim.is_shard_name)?;
-        let proven = by_signature(head);
+        if self.format.is_some_and(|format| std::ptr::eq(format, &tokens::FORMAT))
+            && npy::has_header(head)
+        {
+            self.claim.format = Some(&npy::FORMAT);
+        }
+        let proven =
+            if self.claim.overrules_signatures() { self.claim.format } else { by_signature(head) };
         self.format = proven.or(self.claim.format);
         let Some(format) = self.format else { return Ok(Stage::Done(None)) };
         if let Some(codec) = codecs::recognise(head, None).filter(|_| proven.is_none()) {
@@ -163,13 +170,17 @@ impl Payload {
             );
         }
 
-        let (mut decoder, mut rest, mut tail) = (TextDecoder::Unchanged, head, None);
+        let (mut decoder, mut rest, mut tail) = (TextDecoder::UNCHANGED, head, None);
         match format.kind {
             FormatKind::Text { structured } => {
-                (decoder, rest) = TextDecoder::detect(head)?;
+                let encoding = self.options.format.encoding;
+                (decoder, rest) = TextDecoder::detect(head, encoding)?;
                 not_data::require_no_archive(head, format.name)?;
                 if structured {
-                    not_data::require_structured_text(&TextDecoder::preview(head), format.name)?;
+                    not_data::require_structured_text(
+                        &TextDecoder::preview(head, encoding),
+                        format.name,
+                    )?;
                 }
             }
             // No signature is longer than 8 bytes, so shorter text may be a truncated signature.
@@ -185,12 +196,13 @@ impl Payload {
                 tail = (has_footer && self.tail_access == TailAccess::Streamed)
                     .then(TailBuffer::default);
             }
+            FormatKind::Framed { .. } | FormatKind::Unsigned => {}
         }
         if self.options.depth == Depth::Surface {
             return Ok(Stage::Done(None));
         }
         let holes = matches!(format.kind, FormatKind::Text { .. }).then(HoleDetector::default);
-        let counter = (format.counter)(self.options);
+        let counter = (format.counter)(&self.options);
         let mut counting = Counting { decoder, counter, tail, holes };
         counting.update(rest, &mut self.copy)?;
         Ok(Stage::Counting(counting))
@@ -202,7 +214,7 @@ impl Counting {
         if let Some(tail) = &mut self.tail {
             tail.update(bytes)?;
         }
-        let decoded = self.decoder.decode(bytes);
+        let decoded = self.decoder.decode(bytes)?;
         self.counter.update(&decoded)?;
         // This comes after counting, because its scattered reads are cheap only once the bytes are
         // in the CPU's cache.

@@ -8,7 +8,7 @@ use super::tail::TailAccess;
 use crate::codecs::{Codec, Decoder};
 use crate::error::Failure;
 use crate::formats::{Count, Format};
-use crate::options::{Depth, ReadOptions};
+use crate::options::{Depth, FormatOptions, ReadOptions};
 
 /// The most bytes that one step takes from an uncompressed file, which bounds its output.
 const PLAIN_STEP_BYTES: usize = 256 << 10;
@@ -23,8 +23,12 @@ pub struct StreamDecoder {
 impl StreamDecoder {
     /// `start` must hold at least `HEAD_BYTES`, or the whole file. It is not consumed, so it must
     /// also be passed to `step`.
-    pub fn new(claim: NameClaim, header: bool, start: &[u8]) -> Result<StreamDecoder, Failure> {
-        let options = ReadOptions { depth: Depth::Rows, header };
+    pub fn new(
+        claim: NameClaim,
+        format: FormatOptions,
+        start: &[u8],
+    ) -> Result<StreamDecoder, Failure> {
+        let options = ReadOptions { depth: Depth::Rows, format };
         let mut analyser = Analyser::with_claim(claim, options, TailAccess::Streamed);
         let (decoder, payload) = match analyser.recognise(&start[..start.len().min(HEAD_BYTES)])? {
             Stage::Compressed(decoder, payload) => (Some(decoder), payload),

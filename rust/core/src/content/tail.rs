@@ -51,4 +51,9 @@ impl Tail for TailBuffer {
         last.extend(self.bytes.range(start..));
         Ok(last)
     }
+
+    fn read_at(&self, offset: u64, count: usize) -> Result<Option<Vec<u8>>, Failure> {
+        let start = offset.checked_sub(self.size - self.bytes.len() as u64).map(|at| at as usize);
+        Ok(start.map(|start| self.bytes.range(start..start + count).copied().collect()))
+    }
 }

@@ -15,6 +15,11 @@ pub trait Tail {
 
     /// Returns the last `count` bytes. `count` must not exceed the size.
     fn last(&self, count: usize) -> Result<Vec<u8>, Failure>;
+
+    /// Returns `count` bytes from within the file, or None if they can no longer be read.
+    fn read_at(&self, _offset: u64, _count: usize) -> Result<Option<Vec<u8>>, Failure> {
+        Ok(None)
+    }
 }
 
 /// The last `N` bytes, or None if there are fewer.

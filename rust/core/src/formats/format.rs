@@ -16,12 +16,12 @@ pub struct Format {
     pub suffixes: &'static [&'static str],
     pub media_type: &'static str,
     pub kind: FormatKind,
-    pub counter: fn(ReadOptions) -> Box<dyn Counter>,
+    pub counter: fn(&ReadOptions) -> Box<dyn Counter>,
 }
 
 /// Whether a format is text or binary, which decides how it is recognised.
 pub enum FormatKind {
-    /// Recognised by suffix alone. Its counter never sees a byte order mark or UTF-16.
+    /// Recognised by suffix alone. Its counter sees UTF-8, with no byte order mark.
     Text {
         /// Whether binary content is a problem.
         structured: bool,
@@ -32,6 +32,10 @@ pub enum FormatKind {
         /// Whether the counter reads its `Tail`.
         has_footer: bool,
     },
+    /// Headers of text, around content of any kind.
+    Framed { signature: fn(&[u8]) -> bool },
+    /// Binary, with no signature. Only the name tells the format, and any compression around it.
+    Unsigned,
 }
 
 /// Counts the rows of one shard. The result must not depend on how the input is divided.
@@ -63,6 +67,9 @@ impl<T: Serialize + DeserializeOwned> Resumable for T {
 #[derive(Default)]
 pub struct Count {
     pub rows: Option<u64>,
+    pub tokens: Option<u64>,
+    /// The records that a reader can split off, where not all are rows and `rows` is None.
+    pub records: Option<u64>,
     pub columns: Option<Vec<Column>>,
     /// A problem that does not invalidate the count, such as a wrong suffix.
     pub problem: Option<Problem>,
@@ -71,13 +78,16 @@ pub struct Count {
     pub quotes_are_text: bool,
 }
 
+/// How the note of a shard with no row count begins.
+pub const NO_COUNT: &str = "no row count: ";
+
 impl Count {
     pub(super) fn of(rows: u64) -> Count {
         Count { rows: Some(rows), ..Count::default() }
     }
 
     /// A result without a row count, with a note that says why.
-    pub(super) fn unknown(why: &str) -> Count {
-        Count { note: Some(format!("no row count: {why}")), ..Count::default() }
+    pub(super) fn unknown(why: impl std::fmt::Display) -> Count {
+        Count { note: Some(format!("{NO_COUNT}{why}")), ..Count::default() }
     }
 }

@@ -6,16 +6,24 @@ pub mod csv;
 mod footer;
 mod format;
 pub mod json;
-mod npy;
+mod mds;
+mod megatron;
+pub mod npy;
 mod parquet;
+mod safetensors;
 mod tar;
 pub mod text;
+pub mod tfrecord;
+pub mod tokens;
 mod types;
 mod vortex;
+mod warc;
 
 pub use footer::Tail;
-pub use format::{Count, Counter, Format, FormatKind};
-pub use parquet::{NAME as PARQUET_NAME, ParquetFooter, read_footer as parquet_footer};
+pub use format::{Count, Counter, Format, FormatKind, NO_COUNT};
+pub use parquet::{
+    NAME as PARQUET_NAME, ParquetFooter, UNCHECKED_PAGES, read_footer as parquet_footer,
+};
 pub use types::Column;
 
 pub static FORMATS: &[&Format] = &[
@@ -30,4 +38,10 @@ pub static FORMATS: &[&Format] = &[
     &vortex::FORMAT,
     &npy::FORMAT,
     &tar::FORMAT,
+    &megatron::FORMAT,
+    &tokens::FORMAT,
+    &mds::FORMAT,
+    &tfrecord::FORMAT,
+    &warc::FORMAT,
+    &safetensors::FORMAT,
 ];

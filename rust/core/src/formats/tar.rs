@@ -1,7 +1,11 @@
 //! Counts the samples of a WebDataset tar archive. A sample is a run of consecutive files whose
 //! paths are equal up to the first dot of the base name.
 
-use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::footer::Tail;
 use super::format::{Count, Counter, Format, FormatKind};
@@ -33,6 +37,8 @@ const DEFAULT_RECORD: u64 = 10 << 10;
 const MAX_USUAL_RECORD: u64 = 128 << 10;
 /// The record size of `tar -b 65536`.
 const MAX_RECORD: u64 = 32 << 20;
+/// Bounds the memory for finding a sample whose files lie apart, at about 40 MB.
+const MAX_REMEMBERED_NAMES: usize = 3 << 20;
 
 /// The part of the format that the parser is waiting for.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -56,12 +62,27 @@ struct TarCounter {
     /// The path of the current sample, without suffixes.
     key: Vec<u8>,
     samples: u64,
+    /// Hashes of the keys and of the whole paths so far.
+    #[serde(serialize_with = "save_if_few")]
+    names: HashSet<u64, FixedState>,
+    /// Whether an earlier sample had the current key too.
+    is_repeat: bool,
     /// The number of links and of files without a suffix, which belong to no sample.
     skipped: u64,
     /// The zeros after the first block of the end mark.
     padding: u64,
     /// The number of zeros just before `padding`, up to two blocks.
     zeros: usize,
+}
+
+/// A scan saves its place twice a second, which must stay cheap. So it cannot resume from far into
+/// an archive of very many files.
+fn save_if_few<S: Serializer>(names: &HashSet<u64, FixedState>, out: S) -> Result<S::Ok, S::Error> {
+    if names.len() > 1 << 16 {
+        Err(serde::ser::Error::custom("too many"))
+    } else {
+        names.serialize(out)
+    }
 }
 
 impl Counter for TarCounter {
@@ -165,7 +186,7 @@ impl TarCounter {
         let size = self.next_size.take().unwrap_or(size);
         let has_sparse_map = kind == b'S' && header[482] != 0;
         if matches!(kind, 0 | b'0' | b'7' | b'S') {
-            self.file(&name);
+            self.file(&name)?;
         }
         self.skipped += u64::from(matches!(kind, b'1' | b'2'));
         Ok(match kind {
@@ -201,7 +222,7 @@ impl TarCounter {
     /// Counts a regular file. Like WebDataset, it skips files without a suffix and `__metadata__`
     /// entries. It also skips hidden files, because the `._x` files that macOS adds would otherwise
     /// split every sample.
-    fn file(&mut self, path: &[u8]) {
+    fn file(&mut self, path: &[u8]) -> Result<(), Problem> {
         let base = memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1);
         let first_component = &path[..memchr::memchr(b'/', path).unwrap_or(path.len())];
         if base == path.len()
@@ -209,17 +230,37 @@ impl TarCounter {
                 && first_component.starts_with(b"__")
                 && first_component.ends_with(b"__")
         {
-            return;
+            return Ok(());
         }
         match memchr::memchr(b'.', &path[base..]) {
             None => self.skipped += 1,
             Some(0) => {}
-            Some(dot) if self.key == path[..base + dot] => {}
-            Some(dot) => {
-                path[..base + dot].clone_into(&mut self.key);
-                self.samples += 1;
-            }
+            Some(dot) => return self.add_to_sample(&path[..base + dot], path),
         }
+        Ok(())
+    }
+
+    /// A whole sample may be there twice. But if a key comes back with a new suffix, its files were
+    /// packed apart, and readers would give each part as a sample.
+    fn add_to_sample(&mut self, key: &[u8], path: &[u8]) -> Result<(), Problem> {
+        if self.key != key {
+            key.clone_into(&mut self.key);
+            self.samples += 1;
+            self.is_repeat = !self.remember(key);
+        }
+        if self.remember(path) && self.is_repeat && self.names.len() < MAX_REMEMBERED_NAMES {
+            let cause =
+                format_args!("the files of the sample {} are not adjacent", key.escape_ascii());
+            let remedy = "pack them in order, as `tar --sort=name` does";
+            return Err(Problem::new(ProblemKind::Corrupt, cause, remedy));
+        }
+        Ok(())
+    }
+
+    /// Returns whether the name is new.
+    fn remember(&mut self, name: &[u8]) -> bool {
+        self.names.len() == MAX_REMEMBERED_NAMES
+            || self.names.insert(FixedState::default().hash_one(name))
     }
 }
 

@@ -23,6 +23,17 @@ pub fn integer(bits: i64, signed: bool) -> String {
     format!("{}int{bits}", if signed { "" } else { "u" })
 }
 
+/// Respells one of NumPy's names for a type of number.
+pub fn of_numpy(name: &str) -> String {
+    match name {
+        "float16" => "halffloat",
+        "float32" => "float",
+        "float64" => "double",
+        same => same,
+    }
+    .into()
+}
+
 pub fn decimal(precision: i64, scale: i64) -> String {
     format!("decimal({precision}, {scale})")
 }

@@ -1,11 +1,13 @@
 //! Validates one JSON value that arrives in pieces, in constant memory.
 //!
 //! It accepts what Python's `json` does: RFC 8259, `NaN`, `Infinity` and lone surrogate escapes.
+//! A byte order mark may come first, as `cat` leaves one at the start of a line.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::observer::Observer;
 use super::utf8::Utf8Check;
 
 /// The deepest nesting that is accepted. Each level takes one bit of the validator's state.
@@ -61,6 +63,8 @@ enum State {
     Colon,
     CommaOrClose,
     Done,
+    /// Inside a byte order mark, which must go on with this byte.
+    Mark(u8),
     Text,
     Escape,
     Hex(u8),
@@ -108,6 +112,8 @@ pub struct Validator {
     state: State,
     in_key: bool,
     depth: usize,
+    /// The number of bytes before the piece that is being parsed.
+    offset: u64,
     /// A bit for each open container, set for an object.
     objects: [u64; MAX_DEPTH / 64],
     utf8: Utf8Check,
@@ -127,15 +133,22 @@ pub struct Validator {
 
 impl Validator {
     pub fn feed(&mut self, bytes: &[u8]) {
+        self.feed_observed(bytes, &mut ());
+    }
+
+    pub fn feed_observed(&mut self, bytes: &[u8], observer: &mut impl Observer) {
         // Short pieces let an early error skip the UTF-8 check of the rest.
         for piece in bytes.chunks(4096) {
             if self.error.is_some() {
                 return;
             }
             self.error = match self.utf8.check(piece) {
-                Ok(()) => self.parse(piece).err(),
-                Err(length) => self.parse(&piece[..length]).err().or(Some(SyntaxError::NotUtf8)),
+                Ok(()) => self.parse(piece, observer).err(),
+                Err(length) => {
+                    self.parse(&piece[..length], observer).err().or(Some(SyntaxError::NotUtf8))
+                }
             };
+            self.offset += piece.len() as u64;
         }
     }
 
@@ -149,11 +162,16 @@ impl Validator {
         }
     }
 
-    fn parse(&mut self, bytes: &[u8]) -> Result<(), SyntaxError> {
-        let mut at = 0;
+    fn parse(&mut self, bytes: &[u8], observer: &mut impl Observer) -> Result<(), SyntaxError> {
+        let (mut at, mut key_start) = (0, 0);
         while let Some(&byte) = bytes.get(at) {
             self.state = match (self.state, byte) {
-                (State::Text, b'"') if self.in_key => State::Colon,
+                (State::Text, b'"') if self.in_key => {
+                    if self.depth == 1 {
+                        observer.key(&bytes[key_start..at]);
+                    }
+                    State::Colon
+                }
                 (State::Text, b'"') => self.after_value(),
                 (State::Text, b'\\') => State::Escape,
                 (State::Text, b' '..) => {
@@ -179,18 +197,37 @@ impl Validator {
                     }
                     None => return Err(SyntaxError::Unexpected(byte)),
                 },
-                (State::Text | State::Escape | State::Hex(_) | State::Word(_), _) => {
+                (State::Mark(0xbb), 0xbb) => State::Mark(0xbf),
+                (State::Mark(0xbf), 0xbf) => State::Value,
+                (
+                    State::Text | State::Escape | State::Hex(_) | State::Word(_) | State::Mark(_),
+                    _,
+                ) => {
                     return Err(SyntaxError::Unexpected(byte));
                 }
-                _ => self.between_tokens(byte)?,
+                _ => {
+                    key_start = at + 1;
+                    self.between_tokens(byte, at, observer)?
+                }
             };
             at += 1;
+        }
+        if self.depth == 1
+            && self.in_key
+            && matches!(self.state, State::Text | State::Escape | State::Hex(_))
+        {
+            observer.key(&bytes[key_start..]);
         }
         Ok(())
     }
 
     #[inline]
-    fn between_tokens(&mut self, byte: u8) -> Result<State, SyntaxError> {
+    fn between_tokens(
+        &mut self,
+        byte: u8,
+        at: usize,
+        observer: &mut impl Observer,
+    ) -> Result<State, SyntaxError> {
         Ok(match (self.state, byte) {
             (state, b' ' | b'\t' | b'\r') => state,
             (state, b'\n') => {
@@ -201,7 +238,13 @@ impl Validator {
             }
             (State::Done, _) => return Err(SyntaxError::Extra(byte)),
             (State::ValueOrClose, b']') | (State::KeyOrClose, b'}') => self.close(),
-            (State::Value | State::ValueOrClose, _) => self.begin_value(byte)?,
+            (State::Value, 0xef) if self.depth == 0 => State::Mark(0xbb),
+            (State::Value | State::ValueOrClose, _) => {
+                if self.depth <= 2 {
+                    observer.value(self.depth, byte, self.offset + at as u64);
+                }
+                self.begin_value(byte)?
+            }
             (State::Key | State::KeyOrClose, b'"') => {
                 self.in_key = true;
                 State::Text

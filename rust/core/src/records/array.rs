@@ -5,20 +5,23 @@ use super::batch::{CHUNK_BYTES, Records};
 use crate::formats::json::first_non_space;
 
 pub struct ArraySplitter {
+    /// The bytes before the array, until they have been skipped.
+    offset: usize,
     opened: bool,
     closed: bool,
     newlines: u64,
 }
 
 impl ArraySplitter {
-    /// Starts a splitter, given the number of lines before the array.
-    pub fn after(newlines: u64) -> ArraySplitter {
-        ArraySplitter { opened: false, closed: false, newlines }
+    /// Starts a splitter, given the array's offset in the text and the lines before that text.
+    pub fn at(offset: usize, newlines: u64) -> ArraySplitter {
+        ArraySplitter { offset, opened: false, closed: false, newlines }
     }
 
     /// Adds complete elements to `found`, up to `limit`. Returns the number of bytes consumed.
     pub fn split(&mut self, text: &[u8], limit: usize, found: &mut Records) -> usize {
-        let mut used = 0;
+        let mut used = std::mem::take(&mut self.offset);
+        self.count_line_breaks(&text[..used]);
         while !self.closed && found.lines.len() < limit {
             let start = first_non_space(&text[used..]).map_or(text.len(), |gap| used + gap);
             self.count_line_breaks(&text[used..start]);

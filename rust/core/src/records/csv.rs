@@ -1,21 +1,19 @@
 //! Splits CSV and TSV into rows of cells, by the rules that the row counter follows.
 
-use std::collections::TryReserveError;
-
-use super::batch::{Cells, Records};
-use crate::error::try_copy;
-use crate::formats::csv::layout::{self, Expected, FIRST_SAMPLE_BYTES, MAX_SAMPLE_BYTES};
+use super::batch::{BYTE_ORDER_MARK, Cells, ReadError, Records};
+use crate::formats::csv::REPEATED_HEADER;
+use crate::formats::csv::layout::{
+    self, BAD_QUOTING, Expected, FIRST_SAMPLE_BYTES, Layout, MAX_SAMPLE_BYTES,
+};
+use crate::options::Quoting;
 
 pub struct CsvSplitter {
-    delimiter: u8,
-    /// The length of the title above the table, until it has been skipped.
-    title: usize,
+    /// Its `start` is set to 0 once the title has been skipped, and `quotes_may_be_text` to false
+    /// once the caller has said whether they are.
+    layout: Layout,
     /// Whether the next row is the header.
     header_pending: bool,
     pub names: Cells,
-    /// Whether quotes are ordinary characters. For tab-separated text this is None until the caller
-    /// sets it, because only the whole file can tell.
-    pub quotes_are_text: Option<bool>,
     saw_quote: bool,
     /// The number of line breaks so far. CRLF counts as one.
     breaks: u64,
@@ -25,28 +23,34 @@ pub struct CsvSplitter {
 impl CsvSplitter {
     /// Returns None if `start` is too short to infer the layout. It uses the same sample sizes as
     /// the counter, so that the two agree.
-    pub fn new(start: &[u8], whole: bool, named_tsv: bool, header: bool) -> Option<CsvSplitter> {
-        let expected = Expected { delimiter: if named_tsv { b'\t' } else { b',' }, header };
+    pub fn new(
+        start: &[u8],
+        whole: bool,
+        expected: Expected,
+    ) -> Result<Option<CsvSplitter>, ReadError> {
         let mut sizes = std::iter::successors(Some(FIRST_SAMPLE_BYTES), |size| Some(size * 4))
             .take_while(|size| *size <= start.len());
-        let layout = sizes
-            .find_map(|size| layout::sniff(&start[..size], size == MAX_SAMPLE_BYTES, expected))
-            .or_else(|| layout::sniff(start, true, expected).filter(|_| whole))?;
-        Some(CsvSplitter {
-            delimiter: layout.delimiter,
-            title: layout.start,
-            header_pending: header,
+        let inferred = sizes
+            .find_map(|size| layout::infer(&start[..size], size == MAX_SAMPLE_BYTES, expected))
+            .or_else(|| whole.then(|| layout::infer(start, true, expected))?);
+        Ok(inferred.transpose().map_err(ReadError::Ambiguous)?.map(|layout| CsvSplitter {
+            header_pending: layout.header.is_some(),
+            layout,
             names: Vec::new(),
-            quotes_are_text: (!named_tsv && layout.delimiter != b'\t').then_some(false),
             saw_quote: false,
             breaks: 0,
             after_return: false,
-        })
+        }))
     }
 
-    /// Whether splitting has stopped at a quote because `quotes_are_text` is not known.
+    /// Whether splitting has stopped at a quote, because only the whole file can tell its meaning.
     pub fn needs_quoting(&self) -> bool {
-        self.saw_quote && self.quotes_are_text.is_none()
+        self.saw_quote && self.layout.quotes_may_be_text
+    }
+
+    pub fn set_quotes_are_text(&mut self, are_text: bool) {
+        self.layout.quotes_may_be_text = false;
+        self.layout.syntax.quoting = if are_text { Quoting::Text } else { Quoting::Doubled };
     }
 
     /// Adds complete rows to `found`, up to `limit`. Returns the number of bytes consumed.
@@ -56,22 +60,30 @@ impl CsvSplitter {
         ended: bool,
         limit: usize,
         found: &mut Records,
-    ) -> Result<usize, TryReserveError> {
-        let mut used = std::mem::take(&mut self.title);
+    ) -> Result<usize, ReadError> {
+        let mut used = std::mem::take(&mut self.layout.start);
         self.count_line_breaks(&text[..used]);
         while found.lines.len() < limit {
-            let gap = text[used..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
+            let gap = self.layout.syntax.empty_rows(&text[used..], ended);
             self.count_line_breaks(&text[used..used + gap]);
             used += gap;
             let mut end = used;
-            let Some(cells) = self.row(text, &mut end)? else { break };
+            let Some((cells, is_valid)) = self.row(text, &mut end)? else { break };
             if end == used || end == text.len() && !ended {
                 break;
             }
-            if std::mem::take(&mut self.header_pending) {
+            if !is_valid && found.lines.is_empty() {
+                // Where this row ends is unknown, so it cannot be skipped as a bad record can.
+                return Err(ReadError::Ambiguous(format!(
+                    "line {}: {BAD_QUOTING}",
+                    self.breaks + 1
+                )));
+            } else if !is_valid {
+                break;
+            } else if std::mem::take(&mut self.header_pending) {
                 self.names = cells;
             } else {
-                found.rows.push(cells);
+                found.rows.push(self.checked(cells, &text[used..end]));
                 found.lines.push(self.breaks + 1);
             }
             self.count_line_breaks(&text[used..end]);
@@ -80,37 +92,48 @@ impl CsvSplitter {
         Ok(used)
     }
 
-    /// Parses one row. Returns None if it has a quoted cell and `quotes_are_text` is not known.
-    fn row(&mut self, text: &[u8], at: &mut usize) -> Result<Option<Cells>, TryReserveError> {
+    /// Parses one row, and says whether its quoting is valid. Returns None if it has a quoted cell
+    /// and it is not known whether quotes are text.
+    fn row(&mut self, text: &[u8], at: &mut usize) -> Result<Option<(Cells, bool)>, ReadError> {
+        let (syntax, mut is_valid) = (self.layout.syntax, true);
         let mut cells = Vec::with_capacity(self.names.len());
         loop {
-            let rest = &text[*at..];
-            let is_quoted = rest.starts_with(b"\"");
-            self.saw_quote |= is_quoted;
-            if is_quoted && self.quotes_are_text.is_none() {
+            self.saw_quote |= text.get(*at) == Some(&b'"');
+            if self.needs_quoting() {
                 return Ok(None);
             }
-            cells.try_reserve(1)?;
-            cells.push(if !is_quoted || self.quotes_are_text == Some(true) {
-                let end = memchr::memchr3(self.delimiter, b'\r', b'\n', rest);
-                let cell = &rest[..end.unwrap_or(rest.len())];
-                *at += cell.len();
-                try_copy(cell)?
-            } else {
-                let (mut cell, mut reserved) = (Vec::new(), Ok(()));
-                layout::cell_parts(text, at, self.delimiter, |part| {
-                    match cell.try_reserve(part.len()) {
-                        Ok(()) => cell.extend_from_slice(part),
-                        Err(error) => reserved = Err(error),
-                    }
-                });
-                reserved.map(|()| cell)?
+            let (mut cell, mut reserved) = (Vec::new(), cells.try_reserve(1));
+            is_valid &= syntax.cell(text, at, |part| match cell.try_reserve(part.len()) {
+                Ok(()) => cell.extend_from_slice(part),
+                Err(error) => reserved = Err(error),
             });
-            if text.get(*at) != Some(&self.delimiter) {
-                return Ok(Some(cells));
+            reserved?;
+            cells.push(cell);
+            if text.get(*at) != Some(&syntax.delimiter) {
+                return Ok(Some((cells, is_valid)));
             }
-            *at += 1;
+            *at += 1 + syntax.padding(&text[*at + 1..]);
         }
+    }
+
+    /// Returns the row without the empty cells after its last column, or what is wrong with it.
+    fn checked(&self, mut cells: Cells, text: &[u8]) -> Result<Cells, String> {
+        let Layout { header, columns, least_cells, most_cells, .. } = &self.layout;
+        let header_line = header.as_ref().and_then(|header| header.line.as_ref());
+        let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+        if header_line.is_some_and(|line| line[..line.len() - 1] == *text) {
+            let remedy = if *columns == 1 { ", or pass header=True if it is a value" } else { "" };
+            return Err(format!("{REPEATED_HEADER}; drop it with on_error=\"skip\"{remedy}"));
+        }
+        let count = cells.len();
+        let filled =
+            cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()).map_or(0, |last| last + 1);
+        cells.truncate(filled.max(*columns));
+        let is_unnamed = header.is_some() && cells.len() > self.names.len();
+        if is_unnamed || !(*least_cells..=*most_cells).contains(&count) {
+            return Err(self.layout.ragged_row(count));
+        }
+        Ok(cells)
     }
 
     fn count_line_breaks(&mut self, text: &[u8]) {

@@ -1,6 +1,6 @@
 //! Splits text and JSON Lines into lines.
 
-use super::batch::Records;
+use super::batch::{BYTE_ORDER_MARK, Records};
 use crate::formats::json::first_non_space;
 use crate::simd::count_plain_line_starts;
 
@@ -51,7 +51,9 @@ impl LineSplitter {
             self.line_count += 1;
             let line = &text[start..end];
             if self.keeps_blank || first_non_space(line).is_some() {
-                found.spans.push(start..end - usize::from(line.ends_with(b"\r")));
+                let mark =
+                    if line.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+                found.spans.push(start + mark..end - usize::from(line.ends_with(b"\r")));
                 found.lines.push(self.line_count);
             }
             start = text.len().min(end + 1);

@@ -7,22 +7,22 @@
 mod array;
 mod batch;
 mod csv;
+mod example;
 mod lines;
+mod splitter;
 
 use std::io::{self, Read};
 use std::path::Path;
 
 use crate::content::{HEAD_BYTES, NameClaim, StreamDecoder};
 use crate::error::Failure;
-use crate::formats::csv::{CSV, TSV};
-use crate::formats::{Count, FORMATS, Format, json, text};
-use crate::json::Validator;
+use crate::formats::{Count, FORMATS, Format, NO_COUNT, json};
+use crate::options::FormatOptions;
 use crate::problem::{Problem, ProblemKind};
-use array::ArraySplitter;
 use batch::CHUNK_BYTES;
-pub use batch::{Batch, Records};
-use csv::CsvSplitter;
-use lines::LineSplitter;
+pub use batch::{Batch, ReadError, Records};
+pub use example::{Feature, parse_example};
+use splitter::{Splitter, Start};
 
 /// Bounds the memory for a file in which no record ever ends.
 const MAX_RECORD_BYTES: usize = 1 << 30;
@@ -31,31 +31,11 @@ const INTERRUPT_CHECK_BYTES: usize = 4 << 20;
 /// The most output of one decoding step: a block of legacy LZ4, converted from UTF-16 to UTF-8.
 const MAX_STEP_BYTES: usize = 12 << 20;
 
-/// Why reading stopped.
-pub enum ReadError {
-    /// The shard is damaged, or there is no memory to read it with.
-    Failure(Failure),
-    /// Its source failed.
-    Io(io::Error),
-}
-
-impl<T: Into<Failure>> From<T> for ReadError {
-    fn from(failure: T) -> Self {
-        ReadError::Failure(failure.into())
-    }
-}
-
 /// Where a reader's bytes come from.
 pub trait Input: Read {
     /// Fails if the reader should stop. It is also called between reads, because one read may
     /// decompress to gigabytes.
     fn check_interrupt(&mut self) -> io::Result<()>;
-}
-
-enum Splitter {
-    Lines(LineSplitter),
-    Array(ArraySplitter),
-    Csv(CsvSplitter),
 }
 
 /// Reads one shard from its start, as records or as decoded bytes.
@@ -73,7 +53,7 @@ pub struct Reader<R> {
     blank_lines: u64,
     /// The bytes decoded since the last check for Ctrl-C.
     unchecked: usize,
-    header: bool,
+    options: FormatOptions,
     format: Option<&'static Format>,
     compression: Option<&'static str>,
     splitter: Option<Splitter>,
@@ -86,8 +66,13 @@ pub struct Reader<R> {
 impl<R: Input> Reader<R> {
     /// Reads enough to recognise the format. If `suffix` is that of a known format, it overrides
     /// the suffix of `name`.
-    pub fn open(source: R, name: &Path, suffix: &str, header: bool) -> Result<Self, ReadError> {
-        let mut claim = NameClaim::of(name);
+    pub fn open(
+        source: R,
+        name: &Path,
+        suffix: &str,
+        options: FormatOptions,
+    ) -> Result<Self, ReadError> {
+        let mut claim = NameClaim::of(name, &options);
         if let Some(format) = FORMATS.iter().find(|format| format.suffixes.contains(&suffix)) {
             (claim.format, claim.is_shard_name) = (Some(*format), true);
         }
@@ -101,7 +86,7 @@ impl<R: Input> Reader<R> {
             text_used: 0,
             blank_lines: 0,
             unchecked: 0,
-            header,
+            options: options.clone(),
             format: None,
             compression: None,
             splitter: None,
@@ -109,7 +94,7 @@ impl<R: Input> Reader<R> {
             count: None,
         };
         reader.read_input(HEAD_BYTES)?;
-        let decoder = StreamDecoder::new(claim, header, &reader.input)?;
+        let decoder = StreamDecoder::new(claim, options, &reader.input)?;
         reader.compression = decoder.codec.map(|codec| codec.name);
         reader.decoder = Some(decoder);
         while reader.decoder.as_ref().is_some_and(|decoder| decoder.format().is_none()) {
@@ -145,9 +130,19 @@ impl<R: Input> Reader<R> {
         Ok(&self.text[start..self.text_used])
     }
 
-    /// Reads to the end, and returns the count and note that a scan would.
-    pub fn finish(&mut self) -> Result<(Option<u64>, Option<String>), ReadError> {
-        self.read_count().map(|count| (count.rows, count.note.clone()))
+    /// Reads to the end, and returns the number of records and the note that a scan would give. It
+    /// fails if the file has no rows.
+    pub fn finish(&mut self) -> Result<(u64, Option<String>), ReadError> {
+        let count = self.read_count()?;
+        let note = count.note.as_deref();
+        match (count.rows, count.records) {
+            (Some(rows), _) => Ok((rows, note.map(Into::into))),
+            (None, Some(records)) => Ok((records, None)),
+            (None, None) => {
+                let why = note.map_or("it has no rows", |note| note.trim_start_matches(NO_COUNT));
+                Err(ReadError::Ambiguous(why.into()))
+            }
+        }
     }
 
     /// Reads to the end to find out whether a TSV's quotes are ordinary characters. The answer is
@@ -159,7 +154,7 @@ impl<R: Input> Reader<R> {
     /// Answers [`Batch::NeedsQuoting`].
     pub fn set_quotes_are_text(&mut self, are_text: bool) {
         if let Some(Splitter::Csv(csv)) = &mut self.splitter {
-            csv.quotes_are_text = Some(are_text);
+            csv.set_quotes_are_text(are_text);
         }
     }
 
@@ -168,9 +163,11 @@ impl<R: Input> Reader<R> {
         let (mut found, mut wanted) = (Records::default(), CHUNK_BYTES);
         loop {
             self.fill(wanted)?;
-            if self.splitter.is_none() {
+            if let (None, Some(format)) = (&self.splitter, self.format) {
                 self.drop_blank_lines();
-                self.splitter = self.choose_splitter()?;
+                let (text, blank_lines) = (&self.text[self.text_used..], self.blank_lines);
+                let start = Start { text, ended: self.decoder.is_none(), blank_lines };
+                self.splitter = splitter::choose(format, &self.options, start)?;
             }
             let (start, ended) = (self.text_used, self.decoder.is_none());
             let text = &self.text[start..];
@@ -178,7 +175,13 @@ impl<R: Input> Reader<R> {
                 Some(Splitter::Lines(lines)) => lines.split(text, ended, limit, &mut found),
                 Some(Splitter::Array(array)) => array.split(text, limit, &mut found),
                 Some(Splitter::Csv(csv)) => csv.split(text, ended, limit, &mut found)?,
-                None => 0,
+                Some(Splitter::Whole(line)) if !text.is_empty() => {
+                    found.spans.push(0..text.len());
+                    found.lines.push(*line);
+                    text.len()
+                }
+                Some(Splitter::Refused) => return self.finish().map(|_| Batch::End),
+                Some(Splitter::Whole(_)) | None => 0,
             };
             self.text_used += used;
             self.returned += found.lines.len() as u64;
@@ -194,7 +197,8 @@ impl<R: Input> Reader<R> {
             // Doubling keeps the search for the end of a long record linear.
             let left = text.len() - used;
             if left > MAX_RECORD_BYTES {
-                let cause = "a record is past the limit of 1 GiB";
+                let cause =
+                    "a record, or the object around the records, is past the limit of 1 GiB";
                 return Err(Problem::new(ProblemKind::Corrupt, cause, "check the format").into());
             }
             wanted = (2 * left).clamp(CHUNK_BYTES, MAX_RECORD_BYTES + 1);
@@ -246,15 +250,13 @@ impl<R: Input> Reader<R> {
             return Ok(());
         }
         let returned = self.returned;
-        match self.read_count()?.rows {
-            Some(rows) if rows == returned => Ok(()),
-            Some(rows) => {
-                let cause = format_args!("{returned} records were read, but {rows} counted");
-                let remedy = "save the file with one kind of line ending";
-                Err(Problem::new(ProblemKind::Corrupt, cause, remedy).into())
-            }
-            None => Err(no_records().into()),
+        let (rows, _) = self.finish()?;
+        if rows == returned {
+            return Ok(());
         }
+        let cause = format_args!("{returned} records were read, but {rows} counted");
+        Err(Problem::new(ProblemKind::Corrupt, cause, "save the file with one kind of line ending")
+            .into())
     }
 
     /// Reads to the end, and returns the counter's result.
@@ -276,38 +278,6 @@ impl<R: Input> Reader<R> {
 
     fn is(&self, other: &Format) -> bool {
         self.format.is_some_and(|format| std::ptr::eq(format, other))
-    }
-
-    /// Returns None if more text is needed to choose.
-    fn choose_splitter(&self) -> Result<Option<Splitter>, Problem> {
-        let (text, ended) = (&self.text[self.text_used..], self.decoder.is_none());
-        let is = |other| self.is(other);
-        if is(&text::FORMAT) {
-            return Ok(LineSplitter::for_text(text, ended).map(Splitter::Lines));
-        }
-        if is(&CSV) || is(&TSV) {
-            return Ok(CsvSplitter::new(text, ended, is(&TSV), self.header).map(Splitter::Csv));
-        }
-        let Some(start) = json::first_non_space(text) else {
-            return Ok(ended.then(|| Splitter::Lines(LineSplitter::for_json(self.blank_lines))));
-        };
-        let (text, named_lines) = (&text[start..], is(&json::LINES));
-        if text[0] == b'[' && !named_lines {
-            return Ok(Some(Splitter::Array(ArraySplitter::after(self.blank_lines))));
-        }
-        let Some(end) = memchr::memchr(b'\n', text).or(ended.then_some(text.len())) else {
-            return Ok(None);
-        };
-        let mut first = Validator::default();
-        first.feed(&text[..end]);
-        let continues = first.error.is_none() && first.verdict().is_err() && end < text.len();
-        Ok(Some(if text[0] == b'[' && continues {
-            Splitter::Array(ArraySplitter::after(self.blank_lines))
-        } else if named_lines || text[0] == b'{' && !continues {
-            Splitter::Lines(LineSplitter::for_json(self.blank_lines))
-        } else {
-            return Err(self.problem().cloned().unwrap_or_else(no_records));
-        }))
     }
 
     /// Decodes until `wanted` bytes are buffered or the input ends.
@@ -367,11 +337,6 @@ impl<R: Input> Reader<R> {
 
 /// The media type and compression that a name's suffixes indicate.
 pub fn format_from_suffix(name: &Path) -> (Option<&'static str>, Option<&'static str>) {
-    let claim = NameClaim::of(name);
+    let claim = NameClaim::of(name, &FormatOptions::default());
     (claim.format.map(|format| format.media_type), claim.codec.map(|codec| codec.name))
-}
-
-fn no_records() -> Problem {
-    let cause = "the file is neither an array nor one JSON object a line, so it has no records";
-    Problem::new(ProblemKind::NotData, cause, "leave it out, or rewrite it with `jq -c`")
 }

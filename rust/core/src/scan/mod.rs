@@ -68,7 +68,7 @@ impl<'a> Scan<'a> {
             self.read_all(None);
             return Scanned { outcomes: self.outcomes, reused: 0, cache_error: None };
         };
-        let mut cache = Cache::open(cache_options, self.options.read);
+        let mut cache = Cache::open(cache_options, &self.options.read);
         let mut reused = Vec::new();
         if cache_options.reuse {
             let mut files = self.stat_files(&Vec::from_iter(0..self.paths.len()));

@@ -23,6 +23,7 @@ pub type Outcome = Result<Report, FileError>;
 pub type ResumePoints = HashMap<usize, ResumePoint>;
 
 /// How the reading of a file ended in one pass.
+#[allow(clippy::large_enum_variant, reason = "nearly every file ends as the large one")]
 pub enum FileEnd {
     Read(Outcome),
     /// The file is left for a later pass, in which its decoder may need this many bytes.
@@ -60,7 +61,7 @@ impl<'a> OpenFile<'a> {
             cache_entry: cache.map(|cache| (&cache.journal, cache.key(path, source.stamp()))),
             source,
             hashers: Hashers::new(options.hashes),
-            analyser: Analyser::new(path, options.read, TailAccess::Seekable),
+            analyser: Analyser::new(path, &options.read, TailAccess::Seekable),
             reserved: 0,
             early_end: None,
             last_saved: None,
@@ -76,7 +77,7 @@ impl<'a> OpenFile<'a> {
     ) -> Option<()> {
         self.cache_entry.filter(|(_, key)| *key == point.key)?;
         let hashers = Hashers::restore(point.hashers.clone(), point.offset, options.hashes)?;
-        let analyser = Analyser::new(path, options.read, TailAccess::Seekable);
+        let analyser = Analyser::new(path, &options.read, TailAccess::Seekable);
         self.analyser = analyser.restore(&self.source.first::<HEAD_BYTES>()?, &point.analyser)?;
         self.hashers = hashers;
         self.source.skip_to(point.offset);

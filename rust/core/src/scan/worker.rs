@@ -98,7 +98,7 @@ impl ScanPass<'_> {
         let jobs = self.files.iter().enumerate().map(|(index, file)| Job {
             index,
             remaining: file.stamp.size,
-            decoding: content::decode_cost(&self.paths[file.index], options.read),
+            decoding: content::decode_cost(&self.paths[file.index], options.read.depth),
             state: None,
         });
         let any_mapped =

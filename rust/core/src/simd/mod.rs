@@ -6,5 +6,5 @@
 mod classes;
 mod lines;
 
-pub use classes::{BlockVisitor, Classes, visit_blocks};
+pub use classes::{BlockVisitor, Classes, Marks, prefix_xor, visit_blocks};
 pub use lines::count_plain_line_starts;

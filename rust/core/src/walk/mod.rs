@@ -15,7 +15,8 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use crate::error::FileError;
 use crate::sys;
 use crate::task::{CANCEL_POLL, Cancel, Task, in_parallel, lock, map_in_parallel};
-pub use select::{Filters, Root, match_exactly};
+pub use pattern::NameSet;
+pub use select::{Bookkeeping, Filters, Root, match_exactly};
 use select::{Position, Selector};
 
 /// The most paths by which one link to a folder may be reached from a root. Where folders link to
@@ -46,6 +47,8 @@ impl Skip {
 pub struct Listing {
     /// Regular files, and links to them.
     pub files: Vec<PathBuf>,
+    /// The files and folders that are bookkeeping. Such a folder is not listed.
+    pub left_out: Vec<PathBuf>,
     /// Entries that cannot be shards.
     pub skipped: Vec<(PathBuf, Skip)>,
     /// Entries that could not be examined, and so may hide shards.
@@ -76,6 +79,7 @@ pub fn walk(
         let mut all = Listing::default();
         for part in in_parallel(depth.min(sys::open_file_budget()), cancel, || queue.work()) {
             all.files.extend(part.files);
+            all.left_out.extend(part.left_out);
             all.skipped.extend(part.skipped);
             all.errors.extend(part.errors);
         }
@@ -93,6 +97,7 @@ type Identity = (u64, u64);
 struct RootState {
     root: PathBuf,
     selector: Selector,
+    is_bookkeeping: Box<dyn Fn(&str) -> bool + Send + Sync>,
     /// How often each link to a folder has been reached, by the folder that holds it and its name.
     links: Mutex<HashMap<(Identity, OsString), u32>>,
     has_too_many_paths: AtomicBool,
@@ -147,8 +152,14 @@ impl Folder {
         let above = parents.fold(None, |ancestry, parent| Ancestry::extend(ancestry, &parent));
         let (selector, position) = Selector::new(&root)?;
         let (links, has_too_many_paths) = Default::default();
-        let shared =
-            Arc::new(RootState { root: root.folder.clone(), selector, links, has_too_many_paths });
+        let is_bookkeeping = Box::new(root.bookkeeping.matcher());
+        let shared = Arc::new(RootState {
+            root: root.folder.clone(),
+            selector,
+            is_bookkeeping,
+            links,
+            has_too_many_paths,
+        });
         Some(Folder { path: root.folder, above, shared, position })
     }
 
@@ -167,9 +178,13 @@ impl Folder {
         for entry in fs::read_dir(openable(&self.path))?.take_while(|_| !queue.cancel.is_set()) {
             let entry = entry?;
             let name = entry.file_name();
-            if let Some(position) =
-                self.shared.selector.enter(&self.position, &name.to_string_lossy())
-            {
+            let text = name.to_string_lossy();
+            let Some(position) = self.shared.selector.enter(&self.position, &text) else {
+                continue;
+            };
+            if (self.shared.is_bookkeeping)(&text) {
+                listing.left_out.push(join_path(&self.path, &name));
+            } else {
                 wanted.push((entry, join_path(&self.path, &name), position));
             }
         }

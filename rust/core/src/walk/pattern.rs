@@ -43,17 +43,9 @@ impl Patterns {
     }
 
     pub fn advance(&self, from: &MatchState, name: &str) -> MatchState {
-        self.reach(from.0.iter().filter_map(|&index| {
-            match &self.parts[index] {
-                Part::Folders => Some(index),
-                Part::Wildcard(pattern) => pattern.matches(name).then_some(index + 1),
-                Part::PrefixSuffix(front, back) => name
-                    .strip_prefix(front)
-                    .is_some_and(|rest| rest.ends_with(back))
-                    .then_some(index + 1),
-                Part::Literal(text) => (text == name).then_some(index + 1),
-                Part::End => None,
-            }
+        self.reach(from.0.iter().filter_map(|&index| match &self.parts[index] {
+            Part::Folders => Some(index),
+            part => part.matches(name).then_some(index + 1),
         }))
     }
 
@@ -83,7 +75,42 @@ impl Patterns {
     }
 }
 
+/// Patterns for a single name.
+pub struct NameSet(Vec<(String, Part)>);
+
+impl NameSet {
+    /// Compiles patterns with `*`, `?` and `[...]`.
+    pub fn new(patterns: &[String]) -> NameSet {
+        // Every name of a walk is tested, and a wildcard is slow to match. So each is tried only on
+        // names that end as it does.
+        let ending =
+            |pattern: &str| pattern.rsplit(['*', '?', ']']).next().unwrap_or_default().into();
+        NameSet(patterns.iter().map(|pattern| (ending(pattern), Part::parse(pattern))).collect())
+    }
+
+    /// Whether any of the patterns matches.
+    pub fn contains(&self, name: &str) -> bool {
+        let last = name.as_bytes().last();
+        self.0.iter().any(|(ending, part)| {
+            let may_match = ending.is_empty() || ending.as_bytes().last() == last;
+            may_match && name.ends_with(ending) && part.matches(name)
+        })
+    }
+}
+
 impl Part {
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Part::Folders => true,
+            Part::Wildcard(pattern) => pattern.matches(name),
+            Part::PrefixSuffix(front, back) => {
+                name.strip_prefix(front).is_some_and(|rest| rest.ends_with(back))
+            }
+            Part::Literal(text) => text == name,
+            Part::End => false,
+        }
+    }
+
     fn parse(name: &str) -> Part {
         if name == "**" {
             return Part::Folders;

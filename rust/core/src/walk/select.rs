@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::pattern::{MatchState, Patterns};
+use super::pattern::{MatchState, NameSet, Patterns};
 
 /// A folder to list.
 pub struct Root {
@@ -14,6 +14,8 @@ pub struct Root {
     pub filter_prefix: PathBuf,
     /// The include and exclude patterns.
     pub filters: Filters,
+    /// What to leave out, although it passes.
+    pub bookkeeping: Bookkeeping,
 }
 
 /// Conditions on the path below a root. A pattern that matches a folder covers all that is in it.
@@ -23,6 +25,32 @@ pub struct Filters {
     pub include: Vec<String>,
     /// A file must match none.
     pub exclude: Vec<String>,
+}
+
+/// The patterns of single names below a root that are other tools' bookkeeping.
+#[derive(Clone, Default)]
+pub struct Bookkeeping {
+    /// A name that matches one is left out, with all that is in it.
+    pub names: Vec<String>,
+    /// The exceptions, which the user has asked for.
+    pub wanted: Vec<String>,
+}
+
+impl Bookkeeping {
+    /// Returns a test for whether one name is left out.
+    pub(super) fn matcher(&self) -> impl Fn(&str) -> bool + Send + Sync + use<> {
+        let [names, wanted] = [&self.names, &self.wanted].map(|patterns| NameSet::new(patterns));
+        move |name| names.contains(name) && !wanted.contains(name)
+    }
+
+    /// Whether each path, taken as relative to a root, is left out or lies in a folder that is.
+    pub fn covers(&self, paths: &[PathBuf]) -> Vec<bool> {
+        let is_left_out = self.matcher();
+        paths
+            .iter()
+            .map(|path| path.iter().any(|name| is_left_out(&name.to_string_lossy())))
+            .collect()
+    }
 }
 
 impl Filters {

@@ -1,6 +1,11 @@
-//! Finds the delimiter and the header from the first rows of a table.
+//! Infers how a table is laid out from its first rows, or says which option must settle that.
 
 use serde::{Deserialize, Serialize};
+
+use super::header::{self, Titles};
+use super::sample::{MAX_SAMPLE_ROWS, Row, split, usual_width};
+use super::syntax::Syntax;
+use crate::options::{Quoting, TableOptions};
 
 /// The layout is first inferred from this many bytes. If they hold too few rows, it is tried again
 /// each time that the sample has grown fourfold.
@@ -10,67 +15,67 @@ pub const FIRST_SAMPLE_BYTES: usize = 64 << 10;
 pub const MAX_SAMPLE_BYTES: usize = 4 << 20;
 
 const DELIMITERS: [u8; 4] = *b",\t;|";
-/// The most rows that are examined. They are split once for each candidate delimiter.
-const MAX_SAMPLE_ROWS: usize = 64;
-/// The most rows above the header that can be recognised as a title.
-const MAX_TITLE_ROWS: usize = 20;
 
-/// How a table is laid out, as inferred from its first rows.
+pub const BAD_QUOTING: &str = "text follows a closing quote; pass escape=\"\\\\\" (--escape '\\') \
+    if quotes are written as \\\", or escape=\"\" (--escape '') if they are plain text";
+
+/// How a table is laid out.
 #[derive(Serialize, Deserialize)]
 pub struct Layout {
-    pub delimiter: u8,
+    pub syntax: Syntax,
+    /// Whether quotes are taken as text if the quoting proves invalid. Much tab-separated text is
+    /// written with no thought of quotes.
+    pub quotes_may_be_text: bool,
     /// The byte offset at which the table begins, after any title.
     pub start: usize,
-    /// The table's first row.
-    pub first_row: Vec<String>,
+    /// None if the table has no header, or no rows at all.
+    pub header: Option<Header>,
+    /// The number of columns. A delimiter that ends every line does not add one.
+    pub columns: usize,
+    /// The fewest and the most cells that a row may have.
+    pub least_cells: usize,
+    pub most_cells: usize,
     pub note: Option<String>,
 }
 
-/// The layout that the file's suffix and the user's options suggest.
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    pub cells: Vec<Vec<u8>>,
+    /// Its text with the first byte of its line break, if a second such line would be a mistake.
+    pub line: Option<Vec<u8>>,
+}
+
+/// What the file's suffix and the user say of a table.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Expected {
-    pub delimiter: u8,
-    pub header: bool,
+    pub named_delimiter: u8,
+    pub options: TableOptions,
 }
 
-struct Row {
-    start: usize,
-    cells: Vec<Vec<u8>>,
-    /// Whether an empty line comes before it.
-    after_gap: bool,
-}
+/// A layout, or the reason why the table could be read in more than one way.
+pub type Inferred = Result<Layout, String>;
 
-/// Infers the layout. Returns None if `sample` has too few rows and is not the `whole` file.
-pub fn sniff(sample: &[u8], whole: bool, expected: Expected) -> Option<Layout> {
-    let (start, delimiter, rows) = match declared_delimiter(sample) {
-        Some((delimiter, start)) => (start, delimiter, split(sample, start, whole, delimiter)),
-        None => {
-            let (delimiter, rows) = best_split(sample, whole, expected.delimiter);
-            (0, delimiter, rows)
-        }
-    };
+/// Returns None if `sample` has too few rows and is not the `whole` file.
+pub fn infer(sample: &[u8], whole: bool, expected: Expected) -> Option<Inferred> {
+    let mut start = skip_lines(sample, expected.options.skip_rows.unwrap_or(0));
+    let declared = declared_delimiter(&sample[start..]);
+    start += declared.map_or(0, |(_, length)| length);
+    let table = Sample { bytes: sample, start, whole, options: expected.options };
+    let given = expected.options.delimiter.or(declared.map(|(delimiter, _)| delimiter));
+    let usual = given.unwrap_or(expected.named_delimiter);
+    let (delimiter, rows) =
+        if given.is_some() { (usual, table.rows(usual)) } else { table.best_split(usual) };
     if !whole && rows.len() < 3 {
         return None;
     }
+    Some(table.layout(delimiter, rows, usual))
+}
 
-    let usual_delimiter = delimiter == expected.delimiter || start > 0;
-    let titles = if expected.header { title_rows(&rows, usual_delimiter) } else { 0 };
-    let note = match titles {
-        0 if expected.header && looks_like_a_title(&rows) => Some(
-            "the first row was taken as the header, but may be a title; if so, remove it".into(),
-        ),
-        0 => None,
-        1 => Some("1 title row above the header was skipped".into()),
-        count => Some(format!("{count} title rows above the header were skipped")),
-    };
-    let first = rows.get(titles);
-    let cells = first.into_iter().flat_map(|row| &row.cells);
-    Some(Layout {
-        delimiter,
-        start: first.map_or(start, |row| row.start),
-        first_row: cells.map(|cell| String::from_utf8_lossy(cell).into()).collect(),
-        note,
-    })
+/// The offset after the first `count` lines.
+fn skip_lines(sample: &[u8], count: usize) -> usize {
+    let breaks = memchr::memchr2_iter(b'\r', b'\n', sample);
+    let mut ends = breaks.filter(|at| !sample[*at..].starts_with(b"\r\n"));
+    count.checked_sub(1).map_or(0, |last| ends.nth(last).map_or(sample.len(), |at| at + 1))
 }
 
 /// Parses Excel's `sep=;` line. Returns the delimiter and the length of the line.
@@ -82,139 +87,166 @@ fn declared_delimiter(sample: &[u8]) -> Option<(u8, usize)> {
     declared.then(|| (delimiter[0], line.len()))
 }
 
-/// Splits by the delimiter that gives the most rows the same width. The expected one wins a tie.
-fn best_split(sample: &[u8], whole: bool, expected: u8) -> (u8, Vec<Row>) {
-    let rows = split(sample, 0, whole, expected);
-    let agreeing = |rows: &[Row]| match usual_width(rows) {
-        (width, count) if width > 1 => count,
-        _ => 0,
-    };
-    // If the header contains the expected delimiter, ragged rows alone do not justify another.
-    let floor =
-        if rows.first().is_some_and(|row| row.cells.len() > 1) { rows.len() / 2 } else { 0 };
-    let mut best = (agreeing(&rows).max(floor), expected, rows);
-    for delimiter in DELIMITERS {
-        if delimiter != expected
-            && best.0 < MAX_SAMPLE_ROWS
-            && memchr::memchr(delimiter, sample).is_some()
-        {
-            let rows = split(sample, 0, whole, delimiter);
-            let score = agreeing(&rows);
-            if score > best.0 && (score > 1 || rows.len() == 1) {
-                best = (score, delimiter, rows);
+/// The start of a file, whose table begins at or after `start`.
+struct Sample<'a> {
+    bytes: &'a [u8],
+    start: usize,
+    whole: bool,
+    options: TableOptions,
+}
+
+impl Sample<'_> {
+    fn split(&self, syntax: Syntax) -> Vec<Row> {
+        split(self.bytes, self.start, self.whole, syntax)
+    }
+
+    fn syntax(&self, delimiter: u8) -> Syntax {
+        Syntax::plain(delimiter, self.options.quoting.unwrap_or(Quoting::Doubled))
+    }
+
+    fn rows(&self, delimiter: u8) -> Vec<Row> {
+        self.split(self.syntax(delimiter))
+    }
+
+    /// Splits by the delimiter that gives the most rows the same width. The usual one wins a tie.
+    fn best_split(&self, usual: u8) -> (u8, Vec<Row>) {
+        let rows = self.rows(usual);
+        let agreeing = |rows: &[Row]| match usual_width(rows) {
+            (width, count) if width > 1 && rows.iter().any(|row| row.filled_width() > 1) => count,
+            _ => 0,
+        };
+        // If the header contains the usual delimiter, ragged rows alone do not justify another.
+        let floor =
+            if rows.first().is_some_and(|row| row.cells.len() > 1) { rows.len() / 2 } else { 0 };
+        let mut best = (agreeing(&rows).max(floor), usual, rows);
+        for delimiter in DELIMITERS {
+            if delimiter != usual && best.0 < MAX_SAMPLE_ROWS && self.has(&[delimiter]) {
+                let rows = self.rows(delimiter);
+                let is_in_first = rows.first().is_some_and(|row| row.filled_width() > 1);
+                let score = agreeing(&rows);
+                if score > best.0
+                    && (score > 1
+                        || is_in_first && self.options.header != Some(false)
+                        || rows.len() == 1)
+                {
+                    best = (score, delimiter, rows);
+                }
             }
         }
+        (best.1, best.2)
     }
-    (best.1, best.2)
-}
 
-/// The most common width, and how many rows have it. The widest wins a tie.
-fn usual_width(rows: &[Row]) -> (usize, usize) {
-    let count = |width| rows.iter().filter(|row| row.cells.len() == width).count();
-    let best = rows.iter().map(|row| (count(row.cells.len()), row.cells.len())).max();
-    best.map_or((0, 0), |(count, width)| (width, count))
-}
+    fn has(&self, text: &[u8]) -> bool {
+        memchr::memmem::find(&self.bytes[self.start..], text).is_some()
+    }
 
-/// Splits the first complete rows into cells, by the same rules as `RecordCounter` counts them.
-fn split(sample: &[u8], mut at: usize, whole: bool, delimiter: u8) -> Vec<Row> {
-    let mut rows = Vec::new();
-    while rows.len() < MAX_SAMPLE_ROWS {
-        let breaks = sample[at..].iter().take_while(|byte| matches!(byte, b'\r' | b'\n')).count();
-        let count =
-            |ending: u8| sample[at..at + breaks].iter().filter(|byte| **byte == ending).count();
-        let after_gap = count(b'\n') > 1 || count(b'\n') == 0 && count(b'\r') > 1;
-        at += breaks;
-        if at == sample.len() {
-            break;
+    /// Skips any title, and settles the syntax. `rows` are those that `delimiter` alone gives.
+    fn layout(&self, delimiter: u8, mut rows: Vec<Row>, usual: u8) -> Inferred {
+        let TableOptions { header, skip_rows, quoting, .. } = self.options;
+        let mut syntax = self.syntax(delimiter);
+        let quotes_may_be_text = quoting.is_none() && (usual == b'\t' || delimiter == b'\t');
+        let mut trial = syntax;
+        if quotes_may_be_text && !self.has(b"\\\"") && rows.iter().any(|row| !row.is_valid) {
+            trial.quoting = Quoting::Text;
+            rows = self.split(trial);
         }
-        let start = at;
-        let mut cells = vec![cell(sample, &mut at, delimiter)];
-        while sample.get(at) == Some(&delimiter) {
-            at += 1;
-            cells.push(cell(sample, &mut at, delimiter));
+        let may_be_padded = delimiter != b' ' && self.has(&[delimiter, b' ']);
+        let padded = if may_be_padded {
+            self.split(Syntax { pads_after: true, ..trial })
+        } else {
+            Vec::new()
+        };
+        let is_mostly_padded = 2 * padded.iter().filter(|row| row.is_padded).count() > padded.len();
+
+        let may_have_titles = header != Some(false) && skip_rows.is_none();
+        let judged = if is_mostly_padded { &padded } else { &rows };
+        let titles = if may_have_titles {
+            header::find_titles(judged, delimiter == usual)
+        } else {
+            Titles::None
+        };
+        if titles == Titles::Doubtful && header.is_none() {
+            return Err(header::MAY_BE_A_TITLE.into());
         }
-        if at < sample.len() || whole {
-            rows.push(Row { start, cells, after_gap });
+        let skipped = if let Titles::Sure(count) = titles { count } else { 0 };
+        let first = judged.get(skipped);
+        if delimiter != usual && first.is_some_and(|row| row.cells.len() == 1) {
+            // The header has none of these delimiters, so they are part of its one column's text.
+            return self.layout(usual, self.rows(usual), usual);
         }
-    }
-    rows
-}
 
-fn cell(sample: &[u8], at: &mut usize, delimiter: u8) -> Vec<u8> {
-    let mut text = Vec::new();
-    cell_parts(sample, at, delimiter, |part| text.extend_from_slice(part));
-    text
-}
-
-/// Passes the unquoted text of the cell at `at` to `add` in parts, and advances `at` past it.
-pub fn cell_parts(sample: &[u8], at: &mut usize, delimiter: u8, mut add: impl FnMut(&[u8])) {
-    while sample.get(*at) == Some(&b'"') {
-        let rest = &sample[*at + 1..];
-        let length = memchr::memchr(b'"', rest).unwrap_or(rest.len());
-        add(&rest[..length]);
-        *at = sample.len().min(*at + length + 2);
-        if sample.get(*at) == Some(&b'"') {
-            add(b"\"");
+        let start = first.map_or(self.bytes.len(), |row| row.span.start);
+        let from_header =
+            |rows: Vec<Row>| Vec::from_iter(rows.into_iter().filter(|row| row.span.start >= start));
+        let (padded, rows) = (from_header(padded), from_header(rows));
+        syntax.pads_after = padded.first().is_some_and(|row| row.is_padded)
+            && (header != Some(false) || is_mostly_padded);
+        let mut rows = if syntax.pads_after { padded } else { rows };
+        let is_padded_before =
+            |row: &Row| row.cells[..row.cells.len() - 1].iter().all(|cell| cell.ends_with(b" "));
+        if syntax.pads_after && is_padded_before(&rows[0]) {
+            syntax.pads_before = true;
+            rows = from_header(self.split(Syntax { quoting: trial.quoting, ..syntax }));
         }
-    }
-    let rest = &sample[*at..];
-    let length = memchr::memchr3(delimiter, b'\r', b'\n', rest).unwrap_or(rest.len());
-    add(&rest[..length]);
-    *at += length;
-}
 
-fn is_number(cell: &[u8]) -> bool {
-    let numeric = |byte: &u8| byte.is_ascii_digit() || b" +-.,:/%".contains(byte);
-    cell.iter().any(u8::is_ascii_digit) && cell.iter().all(numeric)
-}
-
-impl Row {
-    /// The width without trailing empty cells. Spreadsheets pad a title to the table's width.
-    fn filled_width(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.trim_ascii().is_empty()).map_or(0, |last| last + 1)
-    }
-
-    fn has_numbers(&self) -> bool {
-        self.cells.iter().any(|cell| is_number(cell))
-    }
-}
-
-/// Counts the title rows: short rows followed by a full row that looks like column names.
-fn title_rows(rows: &[Row], usual_delimiter: bool) -> usize {
-    // The table's width is judged by the later rows, in case titles outnumber the data.
-    let (width, _) = usual_width(&rows[rows.len() / 2..]);
-    let is_full = |row: &Row| row.cells.len() == width && row.filled_width() == width;
-    let Some(count) = rows.iter().take(MAX_TITLE_ROWS + 1).position(is_full) else { return 0 };
-    let (titles, header, data) = (&rows[..count], &rows[count], &rows[count + 1..]);
-    let all_named = header.cells[1..].iter().all(|cell| !cell.is_empty());
-    if count == 0 || width < 2 || !all_named || is_number(&header.cells[0]) {
-        return 0;
+        if rows.iter().any(|row| !row.is_valid) {
+            return Err(BAD_QUOTING.into());
+        }
+        if header.is_none() && may_have_titles && skipped == 0 && header::may_be_title(&rows) {
+            return Err(header::MAY_BE_A_TITLE.into());
+        }
+        if header.is_none() && header::may_be_data(&rows) {
+            return Err(header::MAY_BE_DATA.into());
+        }
+        let note = match skipped {
+            0 => None,
+            1 => Some("1 title row above the header was skipped".into()),
+            count => Some(format!("{count} title rows above the header were skipped")),
+        };
+        let (columns, most_cells) = self.widths(&rows)?;
+        // With the delimiter given, a short row is taken to have left out its last cells.
+        let least_cells = if self.options.delimiter.is_some() { 1 } else { columns };
+        let header =
+            rows.into_iter().next().filter(|_| header != Some(false)).map(|row| self.header(row));
+        Ok(Layout {
+            syntax,
+            quotes_may_be_text,
+            start,
+            header,
+            columns,
+            least_cells,
+            most_cells,
+            note,
+        })
     }
 
-    let set_apart = header.after_gap || titles[count - 1].filled_width() == 0;
-    let names_above_numbers =
-        !header.has_numbers() && !data.is_empty() && data.iter().all(Row::has_numbers);
-    let single_cells = titles.iter().all(|title| title.filled_width() <= 1);
-    let has_words = titles.iter().any(|title| title.cells[0].contains(&b' '));
-    let is_title = if single_cells {
-        // One word over rows such as `a|b` is more likely the header of a single column.
-        let plain_names = !header.has_numbers() && !data.is_empty() && usual_delimiter;
-        set_apart || has_words && !data.is_empty() || names_above_numbers || plain_names
-    } else {
-        // A header is often shorter than its rows, or ends in an unnamed column.
-        titles[count - 1].filled_width() < width
-            && (set_apart && !header.has_numbers() || names_above_numbers)
-    };
-    if is_title { count } else { 0 }
-}
+    /// The number of columns, and the most cells that a row may have.
+    fn widths(&self, rows: &[Row]) -> Result<(usize, usize), String> {
+        let filled = rows.iter().map(Row::filled_width).max().unwrap_or(0);
+        let Some((first, data)) = rows.split_first().filter(|_| self.options.header != Some(false))
+        else {
+            let width = match self.options.delimiter {
+                Some(_) => rows.iter().map(|row| row.cells.len()).max().unwrap_or(0),
+                None => usual_width(rows).0,
+            };
+            return Ok((filled.clamp(1, width.max(1)), width));
+        };
+        let (named, (usual, count)) = (first.cells.len(), usual_width(data));
+        if usual > named && filled > named && count == data.len() && count > 1 {
+            return Err(format!(
+                "the first row has {named} of the {usual} cells that the rows below it have; pass \
+                skip_rows=1 (--skip-rows 1) if it is a title, and also header=False (--no-header) if \
+                it is a header that leaves a column unnamed, as R writes it"
+            ));
+        }
+        let ends_in_delimiters = filled <= named && count == data.len();
+        Ok((filled.clamp(1, named), if ends_in_delimiters { usual.max(named) } else { named }))
+    }
 
-/// Whether the first row is unusually short, is the only one followed by an empty line, or is above
-/// a row that looks like column names.
-fn looks_like_a_title(rows: &[Row]) -> bool {
-    let [first, second, rest @ ..] = rows else { return false };
-    let short = first.cells.len() < usual_width(&rows[1..]).0
-        || first.filled_width() < second.filled_width();
-    let set_apart = second.after_gap && !rest.is_empty() && !rest.iter().any(|row| row.after_gap);
-    let all_named = second.cells.iter().all(|cell| !cell.is_empty()) && !second.has_numbers();
-    short || set_apart || all_named && rest.len() > 1 && rest.iter().all(Row::has_numbers)
+    fn header(&self, row: Row) -> Header {
+        // In a single column, a value may well be the same as the column's name.
+        let may_repeat = row.cells.len() == 1 && self.options.header.is_some();
+        let line = self.bytes.get(row.span.start..=row.span.end).filter(|_| !may_repeat);
+        Header { cells: row.cells, line: line.map(Vec::from) }
+    }
 }

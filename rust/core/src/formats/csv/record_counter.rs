@@ -2,85 +2,135 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::simd::{BlockVisitor, Classes, visit_blocks};
+use super::layout::Layout;
+use crate::options::Quoting;
+use crate::simd::{BlockVisitor, Classes, Marks, prefix_xor, visit_blocks};
 
 /// The counts for a whole file.
 pub struct Totals {
-    pub records: u64,
-    /// The number of records that hold nothing but delimiters.
-    pub delimiter_only: u64,
+    pub tally: Tally,
     pub ends_in_quotes: bool,
-    /// Whether the count could differ because quoting is invalid.
-    pub ambiguous_quoting: bool,
+    /// Whether text follows a closing quote.
+    pub bad_quoting: bool,
+    /// Whether a quote follows a backslash anywhere.
+    pub may_be_escaped: bool,
     /// Whether the quoting was invalid, so that lines were counted instead.
     pub quotes_are_text: bool,
-    pub last_byte: u8,
-    /// The number of delimiters outside quotes. None if quotes turned out to be plain text.
-    pub delimiters: Option<u64>,
-    /// The number of delimiters in the last record, if no line break ends it.
-    pub unterminated: Option<u64>,
+    /// Whether no line break ends the last record.
+    pub unterminated: bool,
+}
+
+/// Counts the records that are not empty, and notes those with too few or too many cells.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub records: u64,
+    /// The number of the first such record, counted from 1, and how many cells it has.
+    pub first_ragged: Option<(u64, u64)>,
+    /// The cells that a record may have.
+    least_cells: u64,
+    most_cells: u64,
+    /// The delimiters of the unfinished record.
+    delimiters: u64,
+    /// Not zero if the unfinished record has more than delimiters and white space.
+    content: u64,
+}
+
+impl Tally {
+    #[inline(always)]
+    fn add(&mut self, mut ends: u64, mut delimiters: u64, mut content: u64) {
+        // The LF of a CRLF would end only an empty record.
+        ends &= !(ends << 1);
+        while ends != 0 {
+            let record = ends ^ (ends - 1);
+            self.delimiters += u64::from((delimiters & record).count_ones());
+            self.content |= content & record;
+            self.end_record();
+            (ends, delimiters, content) = (ends & !record, delimiters & !record, content & !record);
+        }
+        self.delimiters += u64::from(delimiters.count_ones());
+        self.content |= content;
+    }
+
+    #[inline(always)]
+    fn end_record(&mut self) {
+        let cells = std::mem::take(&mut self.delimiters) + 1;
+        if std::mem::take(&mut self.content) != 0 {
+            self.records += 1;
+            if !(self.least_cells..=self.most_cells).contains(&cells) {
+                self.first_ragged.get_or_insert((self.records, cells));
+            }
+        }
+    }
 }
 
 /// Counts the records of input that arrives in pieces.
 #[derive(Serialize, Deserialize)]
 pub struct RecordCounter {
     delimiter: u8,
+    escape: u8,
     /// Bytes that do not yet fill a block.
     partial: Vec<u8>,
-    last_byte: u8,
     state: State,
 }
 
 /// The state between blocks. Each `after_` field is 0 or 1, and describes the previous byte.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct State {
+    /// All ones, unless quotes are text.
+    quote_mask: u64,
+    has_escapes: bool,
+    is_padded: bool,
     /// All ones if the next block begins inside quotes, and otherwise zero.
     quoted: u64,
-    /// After a delimiter, line break or closing quote.
+    /// After a delimiter or its padding, a line break or a closing quote.
     after_boundary: u64,
     after_closing_quote: u64,
-    after_record: u64,
-    after_only_delimiters: u64,
-    records: u64,
-    delimiter_only: u64,
-    delimiters: u64,
-    delimiters_in_ended_records: u64,
-    /// Not zero if text has followed a closing quote.
-    bad_quoting: u64,
-    unquoted: Option<Unquoted>,
-}
-
-/// The count to fall back on if quotes prove to be plain text.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct Unquoted {
-    after_break: u64,
-    lines: u64,
-    /// Not zero if a quoted cell has been closed.
+    after_delimiter: u64,
+    after_escape: u64,
+    /// Each of these three is not zero once such a quote has been seen.
     closed: u64,
+    bad_quoting: u64,
+    escaped_quotes: u64,
+    tally: Tally,
+    /// The count to fall back on if quotes prove to be plain text.
+    unquoted: Option<Tally>,
 }
 
 impl RecordCounter {
-    /// With `quotes_may_be_text`, a file whose quoting is invalid is counted by its lines.
-    pub fn new(delimiter: u8, quotes_may_be_text: bool) -> RecordCounter {
-        let unquoted =
-            quotes_may_be_text.then_some(Unquoted { after_break: 1, ..Unquoted::default() });
-        let state = State { after_boundary: 1, after_record: 1, unquoted, ..State::default() };
-        RecordCounter { delimiter, partial: Vec::new(), last_byte: b'\n', state }
+    pub fn new(layout: &Layout) -> RecordCounter {
+        let (least_cells, most_cells) = (layout.least_cells as u64, layout.most_cells as u64);
+        let tally = Tally { least_cells, most_cells, ..Tally::default() };
+        let escape =
+            if let Quoting::Escaped(escape) = layout.syntax.quoting { Some(escape) } else { None };
+        let state = State {
+            quote_mask: if layout.syntax.quoting == Quoting::Text { 0 } else { u64::MAX },
+            has_escapes: escape.is_some(),
+            is_padded: layout.syntax.pads_after,
+            after_boundary: 1,
+            tally,
+            unquoted: layout.quotes_may_be_text.then_some(tally),
+            ..State::default()
+        };
+        let (delimiter, escape) = (layout.syntax.delimiter, escape.unwrap_or(b'\\'));
+        RecordCounter { delimiter, escape, partial: Vec::new(), state }
+    }
+
+    fn marks(&self) -> Marks {
+        Marks { delimiter: self.delimiter, escape: self.escape }
     }
 
     pub fn update(&mut self, mut bytes: &[u8]) {
-        self.last_byte = bytes.last().copied().unwrap_or(self.last_byte);
         if !self.partial.is_empty() {
             let (first, rest) = bytes.split_at(bytes.len().min(64 - self.partial.len()));
             self.partial.extend_from_slice(first);
             if self.partial.len() < 64 {
                 return;
             }
-            self.state = visit_blocks(self.partial.as_chunks().0, self.delimiter, self.state);
+            self.state = visit_blocks(self.partial.as_chunks().0, self.marks(), self.state);
             bytes = rest;
         }
         let (blocks, rest) = bytes.as_chunks();
-        self.state = visit_blocks(blocks, self.delimiter, self.state);
+        self.state = visit_blocks(blocks, self.marks(), self.state);
         rest.clone_into(&mut self.partial);
     }
 
@@ -88,51 +138,73 @@ impl RecordCounter {
         // The last block is padded with delimiters, which end no record and may follow a quote.
         let filler = 64 - self.partial.len() as u64;
         self.partial.resize(64, self.delimiter);
-        let state = visit_blocks(self.partial.as_chunks().0, self.delimiter, self.state);
+        let state = visit_blocks(self.partial.as_chunks().0, self.marks(), self.state);
 
-        let unterminated = !matches!(self.last_byte, b'\n' | b'\r');
         let (ends_in_quotes, bad_quoting) = (state.quoted != 0, state.bad_quoting != 0);
-        let delimiters = (!ends_in_quotes).then(|| state.delimiters - filler);
-        let totals = Totals {
-            records: state.records + u64::from(unterminated),
-            delimiter_only: state.delimiter_only
-                + (u64::from(unterminated) & state.after_only_delimiters),
-            ends_in_quotes,
-            ambiguous_quoting: bad_quoting,
-            quotes_are_text: false,
-            last_byte: self.last_byte,
-            delimiters,
-            unterminated: delimiters
-                .filter(|_| unterminated)
-                .map(|n| n - state.delimiters_in_ended_records),
-        };
-        let Some(unquoted) = state.unquoted else { return totals };
-        // If cells were quoted correctly up to an abrupt end, the file was truncated.
-        let truncated = unterminated && unquoted.closed != 0;
-        if !(bad_quoting || ends_in_quotes && !truncated) {
-            return totals;
-        }
-        let records = unquoted.lines + u64::from(unterminated);
+        let may_be_escaped = !state.has_escapes && state.escaped_quotes != 0;
+        let lines = state.unquoted.filter(|lines| {
+            // If cells were quoted correctly up to an abrupt end, the file was truncated.
+            let is_truncated = lines.content != 0 && state.closed != 0;
+            !may_be_escaped && (bad_quoting || ends_in_quotes && !is_truncated)
+        });
+        let mut tally = lines.unwrap_or(state.tally);
+        let unterminated = tally.content != 0;
+        tally.delimiters = tally.delimiters.saturating_sub(filler);
+        tally.end_record();
         Totals {
-            records,
-            ends_in_quotes: false,
-            ambiguous_quoting: records != totals.records,
-            quotes_are_text: true,
-            delimiters: None,
-            unterminated: None,
-            ..totals
+            tally,
+            ends_in_quotes: ends_in_quotes && lines.is_none(),
+            bad_quoting: bad_quoting && lines.is_none(),
+            may_be_escaped,
+            quotes_are_text: lines.is_some(),
+            unterminated,
         }
+    }
+}
+
+impl State {
+    /// The bytes that follow an escape which is not itself escaped.
+    #[inline(always)]
+    fn escaped(&mut self, escapes: u64) -> u64 {
+        let mut escaped = std::mem::take(&mut self.after_escape);
+        let mut rest = escapes & !escaped;
+        while rest != 0 {
+            let first = rest & rest.wrapping_neg();
+            (escaped, self.after_escape) = (escaped | first << 1, first >> 63);
+            rest &= !(first | first << 1);
+        }
+        escaped
+    }
+
+    /// The spaces that follow a delimiter.
+    #[inline(always)]
+    fn padding(&mut self, delimiters: u64, spaces: u64) -> u64 {
+        // Adding one at the start of a run of spaces clears the run.
+        let starts = (delimiters << 1 | self.after_delimiter) & spaces;
+        let padding = spaces & !spaces.wrapping_add(starts);
+        self.after_delimiter = (delimiters | padding) >> 63;
+        padding
     }
 }
 
 impl BlockVisitor for State {
     #[inline(always)]
     fn visit(&mut self, classes: Classes) {
-        let Classes { mut quotes, delimiters, breaks, odd_quotes } = classes;
+        let Classes { quotes, delimiters, breaks, escapes, spaces, blanks, odd_quotes } = classes;
+        let (mut quotes, mut odd_quotes) = (quotes & self.quote_mask, odd_quotes & self.quote_mask);
+        if self.has_escapes {
+            quotes &= !self.escaped(escapes);
+            odd_quotes = prefix_xor(quotes);
+        } else {
+            self.escaped_quotes |= quotes & (escapes << 1 | self.after_escape);
+            self.after_escape = escapes >> 63;
+        }
+        let padding = if self.is_padded { self.padding(delimiters, spaces) } else { 0 };
+
         // Set from an opening quote up to its closing one. A doubled quote closes and reopens.
         let mut inside = odd_quotes ^ self.quoted;
         let boundaries = loop {
-            let boundaries = (delimiters | breaks | quotes) & !inside;
+            let boundaries = (delimiters | padding | breaks | quotes) & !inside;
             let stray = quotes & inside & !(boundaries << 1 | self.after_boundary);
             if stray == 0 {
                 break boundaries;
@@ -148,31 +220,12 @@ impl BlockVisitor for State {
         let closing = quotes & !inside;
         self.bad_quoting |= (closing << 1 | self.after_closing_quote) & !(boundaries | quotes);
         self.after_closing_quote = closing >> 63;
-        if let Some(text) = &mut self.unquoted {
-            text.lines += u64::from((breaks & !(breaks << 1 | text.after_break)).count_ones());
-            text.after_break = breaks >> 63;
-            text.closed |= closing;
+
+        let content = !(blanks | delimiters);
+        self.tally.add(breaks & !inside, delimiters & !inside, content);
+        if let Some(lines) = &mut self.unquoted {
+            self.closed |= closing;
+            lines.add(breaks, delimiters, content);
         }
-
-        let (ends, delimiters) = (breaks & !inside, delimiters & !inside);
-        let starts = ends << 1 | self.after_record;
-        self.records += u64::from((ends & !starts).count_ones());
-        self.after_record = ends >> 63;
-
-        let run_starts = starts & delimiters | self.after_only_delimiters;
-        if run_starts != 0 {
-            // Adding one at the start of a run of delimiters carries to the byte after the run.
-            let (carried, ran_on) = delimiters.overflowing_add(run_starts);
-            self.delimiter_only += u64::from((carried & ends).count_ones());
-            self.after_only_delimiters = u64::from(ran_on);
-        }
-
-        let before_last_end = delimiters.wrapping_shl(ends.leading_zeros()).count_ones();
-        self.delimiters_in_ended_records = std::hint::select_unpredictable(
-            ends == 0,
-            self.delimiters_in_ended_records,
-            self.delimiters + u64::from(before_last_end),
-        );
-        self.delimiters += u64::from(delimiters.count_ones());
     }
 }

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::keys::KeyTypes;
 use crate::json::{SyntaxError, Validator};
 use crate::simd::count_plain_line_starts;
 
@@ -79,11 +80,12 @@ impl LineCounter {
     }
 }
 
-/// Parses every line that ends in LF.
+/// Parses every line that ends in LF, and collects the keys of all.
 #[derive(Default, Serialize, Deserialize)]
 pub struct LineValidator {
     lines: u64,
     current: Validator,
+    pub keys: KeyTypes,
     /// Whether the unfinished line is not blank.
     in_record: bool,
     /// The number of the first invalid line, counted from 1, and its error.
@@ -95,7 +97,7 @@ impl LineValidator {
         while self.bad_line.is_none() {
             let end = memchr::memchr(b'\n', bytes);
             let part = &bytes[..end.unwrap_or(bytes.len())];
-            self.current.feed(part);
+            self.current.feed_observed(part, &mut self.keys);
             self.in_record = self.in_record || first_non_space(part).is_some();
             let Some(end) = end else { return };
             self.lines += 1;

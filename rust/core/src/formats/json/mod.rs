@@ -1,6 +1,8 @@
 //! Counts the rows of JSON Lines and `.json` files. Each is often saved under the other's suffix,
 //! so one counter reads both.
 
+mod document;
+mod keys;
 mod lines;
 
 use serde::{Deserialize, Serialize};
@@ -11,12 +13,13 @@ use crate::error::Failure;
 use crate::json::{SyntaxError, Validator};
 use crate::options::{Depth, ReadOptions};
 use crate::problem::{Problem, ProblemKind};
+pub use document::{Document, Rows};
 pub use lines::first_non_space;
 use lines::{LineCounter, LineValidator};
 
 pub static LINES: Format = Format {
     name: "JSON Lines",
-    suffixes: &["jsonl", "ndjson", "jsonlines"],
+    suffixes: &["jsonl", "ndjson", "jsonlines", "jl"],
     media_type: "application/x-ndjson",
     kind: FormatKind::Text { structured: true },
     counter: |options| JsonCounter::boxed(true, options),
@@ -39,13 +42,19 @@ struct JsonCounter {
     named_lines: bool,
     /// Parses the file as one value. In JSON Lines, it stops at the second record.
     first: Validator,
+    /// What `first` has seen, in a file that is not named as JSON Lines.
+    document: Document,
     line_counter: LineCounter,
     deep_check: Option<LineValidator>,
 }
 
 impl Counter for JsonCounter {
     fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.first.feed(bytes);
+        if self.named_lines {
+            self.first.feed(bytes);
+        } else {
+            self.first.feed_observed(bytes, &mut self.document);
+        }
         self.line_counter.update(bytes);
         if let Some(deep_check) = &mut self.deep_check {
             deep_check.update(bytes);
@@ -68,11 +77,12 @@ impl Counter for JsonCounter {
 }
 
 impl JsonCounter {
-    fn boxed(named_lines: bool, options: ReadOptions) -> Box<dyn Counter> {
+    fn boxed(named_lines: bool, options: &ReadOptions) -> Box<dyn Counter> {
         let deep_check = (options.depth == Depth::Deep).then(LineValidator::default);
         Box::new(JsonCounter {
             named_lines,
             first: Validator::default(),
+            document: Document::new(options.format.field.as_deref()),
             line_counter: LineCounter::default(),
             deep_check,
         })
@@ -100,14 +110,23 @@ impl JsonCounter {
     fn finish_document(&mut self) -> Result<Count, Problem> {
         let first = &self.first;
         let verdict = first.verdict();
-        let first_line_is_whole = !first.spans_lines && (verdict.is_ok() || first.line_ended);
+        let first_line_is_whole = !first.spans_lines && first.line_ended;
         match (first.first_byte, verdict) {
+            (Some(b'{'), Ok(())) => match self.document.rows() {
+                Ok(Rows::WholeObject) if first.spans_lines => Ok(Count::of(1)),
+                Ok(Rows::WholeObject) => self.count_lines(),
+                Ok(Rows::Array { elements, .. }) => Ok(Count::of(elements)),
+                Err(why) => Ok(Count::unknown(why)),
+            },
             (Some(b'{'), _) if first_line_is_whole => self.count_lines(),
             (Some(b'['), Ok(())) => Ok(Count::of(first.elements)),
-            (None, _) | (_, Ok(())) => Ok(Count::default()),
-            (_, Err(SyntaxError::Extra(byte))) if byte != 0 => {
-                Ok(Count::unknown("several JSON values, but not one object a line"))
+            (None, _) => Ok(Count::of(0)),
+            (_, Ok(())) => {
+                Ok(Count::unknown("the file holds one value, which is no array or object"))
             }
+            (_, Err(SyntaxError::Extra(byte))) if byte != 0 => Ok(Count::unknown(
+                "several JSON values, but not one object a line; rewrite it with `jq -c`",
+            )),
             (_, Err(error)) => {
                 Err(syntax_problem(format_args!("line {}", first.newlines + 1), error))
             }
@@ -127,14 +146,18 @@ impl JsonCounter {
                 syntax_problem(format_args!("{LAST_LINE} (record {rows})"), error)
             })?;
         }
+        let keys = self.deep_check.as_ref().map(|check| &check.keys);
         let note = if rows > 0 && self.first.verdict().is_err() && !self.first.line_ended {
             Some("the first line is counted but is not JSON; --deep checks every line")
         } else if rows == 1 && self.first.first_byte == Some(b'[') {
             Some("the only line is an array and counts as one row; as .json, its elements would")
+        } else if keys.is_some_and(|keys| keys.has_too_many()) {
+            Some("the records have more than 1,000 different keys, so no schema is recorded")
         } else {
             None
         };
-        Ok(Count { note: note.map(Into::into), ..Count::of(rows) })
+        let columns = keys.and_then(|keys| keys.columns());
+        Ok(Count { columns, note: note.map(Into::into), ..Count::of(rows) })
     }
 }
 

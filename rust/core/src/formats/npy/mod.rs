@@ -21,10 +21,16 @@ pub static FORMAT: Format = Format {
     suffixes: &["npy"],
     media_type: "application/x-npy",
     kind: FormatKind::Binary { signature: |head| head.starts_with(MAGIC), has_footer: false },
-    counter: |_| {
-        Box::new(NpyCounter { buffer: PartBuffer::new(8), part: Part::Version, last_extra: None })
+    counter: |options| {
+        let (buffer, counts_tokens) = (PartBuffer::new(8), options.format.tokens.is_some());
+        Box::new(NpyCounter { buffer, part: Part::Version, last_extra: None, counts_tokens })
     },
 };
+
+/// One wrong byte is allowed, so that damage there is reported and not taken for raw tokens.
+pub fn has_header(head: &[u8]) -> bool {
+    head.iter().zip(MAGIC).filter(|(found, right)| found == right).count() >= MAGIC.len() - 1
+}
 
 /// The part of the format that the parser is waiting for.
 #[derive(Serialize, Deserialize)]
@@ -35,6 +41,8 @@ enum Part {
     Data(Array),
     /// The file has no header. Token files are often raw memory maps with this suffix.
     Raw,
+    /// As for `Raw`, but it begins with zeros. Tokens may begin with a few, but hardly 64.
+    Zeros,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +50,8 @@ struct Array {
     rows: Option<u64>,
     /// The size of the array's data, or None for pickled objects.
     bytes: Option<u64>,
+    /// The number of elements, if they are integers.
+    integers: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,6 +60,8 @@ struct NpyCounter {
     part: Part,
     /// The last byte seen beyond the size that the header declares.
     last_extra: Option<u8>,
+    /// Whether the user has said that the arrays hold tokens.
+    counts_tokens: bool,
 }
 
 fn damaged() -> Problem {
@@ -61,7 +73,10 @@ impl Counter for NpyCounter {
         while self.buffer.fill(&mut bytes)? {
             let part = self.buffer.bytes();
             let (next, skip, wanted) = match self.part {
-                Part::Version if !part.starts_with(MAGIC) => (Part::Raw, 0, 0),
+                Part::Version if part == [0; 8] => (Part::Zeros, 0, 56),
+                Part::Zeros if part.iter().any(|byte| *byte != 0) => (Part::Raw, 0, 0),
+                Part::Version if !has_header(part) => (Part::Raw, 0, 0),
+                Part::Version if !part.starts_with(MAGIC) => return Err(damaged().into()),
                 Part::Version if part[6] == 1 => (Part::Length, 0, 2),
                 Part::Version if matches!(part[6], 2 | 3) => (Part::Length, 0, 4),
                 Part::Version => return Err(damaged().into()),
@@ -77,7 +92,7 @@ impl Counter for NpyCounter {
                     let skip = array.bytes.unwrap_or(0);
                     (Part::Data(array), skip, 0)
                 }
-                Part::Data(_) | Part::Raw => {
+                Part::Data(_) | Part::Raw | Part::Zeros => {
                     self.last_extra = bytes.last().copied().or(self.last_extra);
                     break;
                 }
@@ -91,18 +106,20 @@ impl Counter for NpyCounter {
     fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         match self.part {
             // A pickle ends with a full stop.
-            Part::Data(Array { rows, bytes })
+            Part::Data(Array { rows, bytes, integers })
                 if !self.buffer.is_skipping()
                     && (bytes.is_some() || self.last_extra == Some(b'.')) =>
             {
                 let note = "more data follows the array, and only the first array is counted";
                 let note = (self.last_extra.is_some() && bytes.is_some()).then(|| note.to_owned());
-                Ok(Count { rows, note, ..Count::default() })
+                let tokens = integers.filter(|_| self.counts_tokens);
+                Ok(Count { rows, tokens, note, ..Count::default() })
             }
-            Part::Raw => {
-                let problem = Some(Problem::misnamed("raw bytes with no header", FORMAT.name));
-                Ok(Count { problem, ..Count::default() })
-            }
+            Part::Raw => Ok(Count::unknown(
+                "it has no NumPy header; if it holds tokens, give their type, as in \
+                tokens=\"uint16\" (--tokens uint16)",
+            )),
+            Part::Zeros => Err(Problem::zero_filled("the NumPy header").into()),
             _ => Err(Problem::truncated("the file ends before the NumPy array does").into()),
         }
     }
@@ -117,8 +134,11 @@ fn parse_header(header: &[u8]) -> Option<Array> {
     };
     let shape = axes(value(b"shape")?)?;
     let mut pickled = false;
-    let bytes = product(item_size(value(b"descr")?, &mut pickled)?, &shape)?;
-    Some(Array { rows: shape.first().copied(), bytes: (!pickled).then_some(bytes) })
+    let descr = value(b"descr")?;
+    let bytes = product(item_size(descr, &mut pickled)?, &shape)?;
+    let integers =
+        product(1, &shape).filter(|_| matches!(descr, Literal::Text([_, b'i' | b'u', ..])));
+    Some(Array { rows: shape.first().copied(), bytes: (!pickled).then_some(bytes), integers })
 }
 
 fn axes(shape: &Literal) -> Option<Vec<u64>> {

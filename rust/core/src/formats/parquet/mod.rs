@@ -1,9 +1,10 @@
-//! Counts the rows of a Parquet file from its footer alone.
+//! Counts the rows of a Parquet file from its footer alone. A deep check also reads the pages' CRCs.
 //!
 //! The footer is parsed here because little of it is needed. The `parquet` crate builds every
 //! column chunk's metadata, and recurses through a schema of any depth, so a damaged footer could
 //! crash the process.
 
+mod checksums;
 mod schema;
 mod thrift;
 
@@ -15,7 +16,9 @@ use super::footer::{MagicCheck, Tail, footer, trailer};
 use super::format::{Count, Counter, Format, FormatKind};
 use super::types::Column;
 use crate::error::{Failure, require_memory};
+use crate::options::Depth;
 use crate::problem::{Problem, ProblemKind};
+use checksums::Chunk;
 use schema::Element;
 use thrift::{Reader, kind};
 
@@ -33,8 +36,17 @@ pub static FORMAT: Format = Format {
         signature: |head| head.starts_with(MAGIC) || head.starts_with(ENCRYPTED_MAGIC),
         has_footer: true,
     },
-    counter: |_| Box::new(ParquetCounter(MagicCheck::default())),
+    counter: |options| {
+        Box::new(ParquetCounter {
+            magic: MagicCheck::default(),
+            is_deep: options.depth == Depth::Deep,
+        })
+    },
 };
+
+/// The note of a deep check that is not finished. The Python layer then decodes the file.
+pub const UNCHECKED_PAGES: &str =
+    "no CRC vouches for some Parquet pages, and they were not decoded";
 
 /// What a Parquet footer says.
 #[derive(Debug, Default)]
@@ -53,29 +65,58 @@ pub struct ParquetFooter {
     data_end: u64,
     /// The bytes between `data_end` and the footer.
     unexplained: u64,
+    /// The column chunks, if they were asked for.
+    chunks: Option<Vec<Chunk>>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct ParquetCounter(MagicCheck);
+struct ParquetCounter {
+    magic: MagicCheck,
+    is_deep: bool,
+}
 
 impl Counter for ParquetCounter {
     fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.0.update(bytes, NAME, &[MAGIC, ENCRYPTED_MAGIC])
+        self.magic.update(bytes, NAME, &[MAGIC, ENCRYPTED_MAGIC])
     }
 
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {
-        Ok(match read_unencrypted_footer(tail)? {
+        Ok(match read_unencrypted_footer(tail, self.is_deep)? {
             None => Count::unknown("the Parquet footer is encrypted"),
             Some(footer) if footer.external => Count::unknown("a Parquet summary of other files"),
             Some(footer) => {
-                // The format lets a writer put anything there, so this cannot be called damage.
-                let note = "the Parquet footer does not account for all of the file, as when two \
-                    files are joined or a download starts over; check that it reads";
-                let note = (footer.unexplained > 0).then(|| note.into());
+                let note = check_data(tail, &footer)?.map(Into::into);
                 Count { columns: Some(footer.columns), note, ..Count::of(footer.rows) }
             }
         })
     }
+}
+
+/// Checks the bytes before the footer, as far as was asked. Returns a note if doubt remains.
+fn check_data(file: &dyn Tail, footer: &ParquetFooter) -> Result<Option<&'static str>, Failure> {
+    /// Allows for `data_end` being only an upper bound.
+    const SEARCH_BYTES: u64 = 64 << 10;
+    let is_explained = footer.unexplained == 0;
+    if !is_explained {
+        // If another file was put before this one, the two meet here.
+        let start = footer.unexplained.saturating_sub(2 * MAGIC.len() as u64);
+        let bytes = file.read_at(start, SEARCH_BYTES.min(file.size() - start) as usize)?;
+        if bytes.is_some_and(|bytes| memchr::memmem::find(&bytes, b"PAR1PAR1").is_some()) {
+            let cause = "several Parquet files are joined end to end, which no reader can follow";
+            return Err(
+                Problem::new(ProblemKind::Corrupt, cause, "keep them as separate files").into()
+            );
+        }
+    }
+    if let Some(chunks) = &footer.chunks {
+        return Ok(
+            (!(checksums::check_pages(file, chunks)? && is_explained)).then_some(UNCHECKED_PAGES)
+        );
+    }
+    // The format lets a writer put anything there, so this cannot be called damage.
+    let note = "the Parquet footer does not account for all of the file, as when a download starts \
+        over; --deep checks it";
+    Ok((!is_explained).then_some(note))
 }
 
 /// Parses the footer, and treats an encrypted one as a problem.
@@ -83,11 +124,14 @@ pub fn read_footer(tail: &dyn Tail) -> Result<ParquetFooter, Failure> {
     let remedy = "read it with its key";
     let encrypted =
         || Problem::new(ProblemKind::NotData, "the Parquet footer is encrypted", remedy);
-    Ok(read_unencrypted_footer(tail)?.ok_or_else(encrypted)?)
+    Ok(read_unencrypted_footer(tail, false)?.ok_or_else(encrypted)?)
 }
 
 /// Parses and checks the footer. Returns None if it is encrypted.
-fn read_unencrypted_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Failure> {
+fn read_unencrypted_footer(
+    tail: &dyn Tail,
+    with_chunks: bool,
+) -> Result<Option<ParquetFooter>, Failure> {
     let bytes = match trailer::<8>(tail)? {
         Some([a, b, c, d, magic @ ..]) if magic == MAGIC => {
             footer(tail, [a, b, c, d], MAGIC, NAME)?
@@ -95,7 +139,7 @@ fn read_unencrypted_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Fai
         Some(end) if end.ends_with(ENCRYPTED_MAGIC) => return Ok(None),
         _ => return Err(Problem::truncated("the Parquet footer is missing").into()),
     };
-    let mut footer = parse(&bytes)?.ok_or_else(|| {
+    let mut footer = parse(&bytes, with_chunks)?.ok_or_else(|| {
         Problem::corrupt(
             "the Parquet footer is damaged, or its schema is past our limits of size or depth",
         )
@@ -111,8 +155,13 @@ fn read_unencrypted_footer(tail: &dyn Tail) -> Result<Option<ParquetFooter>, Fai
 }
 
 /// Reads `FileMetaData`. None if it is damaged.
-fn parse(bytes: &[u8]) -> Result<Option<ParquetFooter>, TryReserveError> {
-    let mut footer = ParquetFooter::default();
+fn parse(bytes: &[u8], with_chunks: bool) -> Result<Option<ParquetFooter>, TryReserveError> {
+    let mut footer =
+        ParquetFooter { chunks: with_chunks.then(Vec::new), ..ParquetFooter::default() };
+    if with_chunks {
+        // A chunk that has pages takes at least six bytes of the footer.
+        require_memory(bytes.len() / 6 * size_of::<Chunk>())?;
+    }
     let mut elements = Vec::new();
     let mut has_row_groups = false;
     let mut reserved = Ok(());
@@ -178,7 +227,20 @@ impl ParquetFooter {
         })?;
 
         let [.., offset_index, offset_index_length, column_index, column_index_length] = chunk;
-        let [.., size, _, data_page, _, dictionary_page, _, _, bloom_filter, bloom_length] = meta;
+        let [
+            ..,
+            values,
+            _,
+            size,
+            _,
+            data_page,
+            _,
+            dictionary_page,
+            _,
+            _,
+            bloom_filter,
+            bloom_length,
+        ] = meta;
         let first_page = if dictionary_page > 0 { dictionary_page } else { data_page };
         // Older writers repeat the chunk's metadata after it, and give no Bloom filter's length.
         let repeated = (unread - reader.0.len()) as u64;
@@ -194,6 +256,9 @@ impl ParquetFooter {
         ];
         self.data_end = ends.into_iter().fold(self.data_end, u64::max);
         self.data_bytes = self.data_bytes.saturating_add(size);
+        if let Some(chunks) = self.chunks.as_mut().filter(|_| values > 0) {
+            chunks.push(Chunk { start: first_page, size, values });
+        }
         Some(())
     }
 }

@@ -1,5 +1,7 @@
 //! Reads Thrift's compact protocol in place, allocating nothing.
 
+use crate::varint::varint;
+
 /// The wire types.
 pub mod kind {
     pub const TRUE: u8 = 1;
@@ -29,15 +31,7 @@ impl<'a> Reader<'a> {
     }
 
     fn varint(&mut self) -> Option<u64> {
-        let mut value = 0;
-        for shift in (0..64).step_by(7) {
-            let byte = self.byte()?;
-            value |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(value);
-            }
-        }
-        None
+        varint(&mut self.0)
     }
 
     pub fn integer(&mut self) -> Option<i64> {

@@ -1,0 +1,105 @@
+"""Tells the files that describe a dataset from those that hold its data."""
+
+import bisect
+import functools
+import re
+
+from shardflow._native import format_from_suffix
+from shardflow._scan.probe import Probe
+from shardflow._text import strip_bom
+from shardflow.models.table import Table
+
+# Enough to see a second line of JSON Lines, unless the first is very long.
+_PEEK_BYTES = 1 << 20
+# A `.json` file with one of these as its name's last word describes the data, if it is one object.
+_DESCRIBING_WORDS = (
+    *("args", "config", "croissant", "features", "index", "info", "manifest", "map", "meta"),
+    *("metadata", "schema", "state", "stats", "summary", "tokenizer", "vocab"),
+)
+# What a file such as `a.idx` may be the index of.
+_INDEXED_SUFFIXES = ("", ".bin", ".jsonl", ".rec", ".tar", ".tfrecord", ".tfrecords")
+
+
+@functools.cache
+def _names() -> list[str]:
+    """Return the patterns of the names that are companions wherever they are."""
+    common = ("README", "LICENSE", "LICENCE")
+    documents = [
+        *(spell(name) for name in common for spell in (str.upper, str.lower, str.title)),
+        *("CHANGELOG", "CITATION", "COPYING", "DATASHEET", "NOTICE"),
+    ]
+    lists = ["CHECKSUM", *(f"{name}SUM" for name in ("MD5", "SHA1", "SHA256", "SHA512", "B3"))]
+    lists = [
+        spell(name + s) for name in lists for s in ("", "S") for spell in (str.upper, str.lower)
+    ]
+    return [
+        *(name + end for name in documents for end in ("", ".md", ".rst", ".txt", ".cff", ".pdf")),
+        *(f"{name}{mark}*" for name in common for mark in "-_."),
+        *(name + end for name in lists for end in ("", ".txt", ".asc", ".sig")),
+        *("md5.txt", "*.md5", "*.sha1", "*.sha256", "*.sha512", "*.b3", "*.crc"),
+        *("_SUCCESS", "SUCCESS", "*.SUCCESS", "*.success", "_DONE", "DONE", "*.done"),
+        *("_started_*", "_committed_*", "_metadata", "_common_metadata"),
+        *("dataset_info.json", "dataset_infos.json", "dataset_dict.json"),
+        "[0-9]" * 5 + "_stats.json",
+    ]
+
+
+def paths_named(files: Table, *patterns: str) -> list[str]:
+    return files.take(files.rows_named(patterns)).column("path")
+
+
+def find_companions(files: Table, probe: Probe, known: set[str]) -> set[str]:
+    """Return the companions among these sorted files, with those that are `known` already."""
+    found = known | set(filter(_cannot_have_rows, paths_named(files, *_names())))
+    found |= _beside_their_subject(files)
+    patterns = (f"{start}{word}.json" for word in _DESCRIBING_WORDS for start in ("", "*[-_.]"))
+    if candidates := [path for path in paths_named(files, *patterns) if path not in found]:
+        unsure = found.union(candidates)
+        shards = [path for path in files.column("path") if path not in unsure]
+        found |= _describing_objects(candidates, shards, probe)
+    return found
+
+
+def _cannot_have_rows(path: str) -> bool:
+    """Rule out a name such as `LICENSE_PLATES.csv` or `README_001.txt`."""
+    name = path.rpartition("/")[2]
+    media_type, compression = format_from_suffix(name)
+    if media_type == "application/json":
+        return name.startswith("dataset_") or name.endswith("_stats.json")
+    if media_type == "text/plain":
+        return not (compression or re.search("[0-9]{3}[.]", name))
+    return media_type is None
+
+
+def _beside_their_subject(files: Table) -> set[str]:
+    """Return the indexes of other files, and the compressed copies of unpacked MDS shards."""
+    subjects = {
+        path: [path.rpartition(".")[0] + end for end in _INDEXED_SUFFIXES]
+        for path in paths_named(files, "*.idx", "*.index", "*.tfindex", "*.mds.*")
+    }
+    wanted = [subject for each in subjects.values() for subject in each]
+    present = set(files.take(files.find_rows("path", wanted)).column("path"))
+    return {path for path, each in subjects.items() if not present.isdisjoint(each)}
+
+
+def _describing_objects(candidates: list[str], shards: list[str], probe: Probe) -> set[str]:
+    """Return the candidates that hold one object, unless the shards near them do so too."""
+    if not shards:
+        return set()
+    nearest = {}
+    for path in candidates:
+        folder = path[: path.rfind("/") + 1]
+        first = shards[min(bisect.bisect_left(shards, folder), len(shards) - 1)]
+        nearest[path] = first if first.startswith(folder) else shards[0]
+    unread = [*candidates, *{path for path in nearest.values() if path.endswith(".json")}]
+    objects = set()
+    for start in range(0, len(unread), 64):  # bounds the bytes that are held
+        paths = unread[start : start + 64]
+        starts = zip(paths, probe.read_starts(paths, _PEEK_BYTES), strict=True)
+        objects |= {path for path, text in starts if _is_one_object(text)}
+    return {path for path in candidates if path in objects and nearest[path] not in objects}
+
+
+def _is_one_object(start: bytes) -> bool:
+    text = strip_bom(start).lstrip()
+    return text.startswith(b"{") and not re.search(rb"\}\s*\n\{", text)

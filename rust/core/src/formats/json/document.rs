@@ -1,0 +1,93 @@
+//! Decides whether a `.json` file that holds one object is a row, or is wrapped around its rows.
+
+use serde::{Deserialize, Serialize};
+
+use crate::json::{KeyBuffer, Observer};
+use crate::options::WHOLE_OBJECT;
+
+/// Under these names, a list of objects is the turns of one conversation, and not a table.
+const CONVERSATION_KEYS: [&str; 3] = ["messages", "conversation", "conversations"];
+
+/// Where an object's rows are.
+pub enum Rows {
+    WholeObject,
+    /// In the array that begins at this offset, which has this many elements.
+    Array {
+        start: u64,
+        elements: u64,
+    },
+}
+
+/// What has been seen of the members of the outermost object.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Document {
+    /// The member that the user has named.
+    field: Option<String>,
+    key: KeyBuffer,
+    /// The current member's name, if it is an array that could be a table.
+    open_array: Option<String>,
+    has_members: bool,
+    /// Whether some member is neither an array nor an object.
+    has_scalars: bool,
+    /// The first member that is an array of objects.
+    table: Option<String>,
+    /// The offset and the number of elements of `field`, if it is an array.
+    field_array: Option<(u64, u64)>,
+}
+
+impl Document {
+    pub fn new(field: Option<&str>) -> Document {
+        Document { field: field.map(Into::into), ..Document::default() }
+    }
+
+    /// Says where the rows are, once the whole object has been seen, or else why that is unclear.
+    pub fn rows(&self) -> Result<Rows, String> {
+        let whole = "field=\".\" (--field .) if the object is one row";
+        match (self.field.as_deref(), self.field_array, &self.table) {
+            (Some(WHOLE_OBJECT), ..) => Ok(Rows::WholeObject),
+            (Some(_), Some((start, elements)), _) => Ok(Rows::Array { start, elements }),
+            (Some(field), None, _) => {
+                Err(format!("the object has no array under the field {field:?}"))
+            }
+            (None, _, Some(name)) => Err(format!(
+                "the object may be wrapped around its rows; pass field={name:?} (--field {name:?}) \
+                if they are there, or {whole}"
+            )),
+            _ if self.has_members && !self.has_scalars => Err(format!(
+                "the object may hold columns, as pandas' to_json() writes them; save it with \
+                orient=\"records\", name an array of rows with field= (--field), or pass {whole}"
+            )),
+            _ => Ok(Rows::WholeObject),
+        }
+    }
+}
+
+impl Observer for Document {
+    fn key(&mut self, part: &[u8]) {
+        self.key.push(part);
+    }
+
+    fn value(&mut self, depth: usize, first_byte: u8, offset: u64) {
+        if depth == 1
+            && let Some(name) = self.key.take_name()
+        {
+            let (is_array, is_field) = (first_byte == b'[', self.field.as_ref() == Some(&name));
+            let is_conversation = CONVERSATION_KEYS.contains(&&*name) && !is_field;
+            self.has_members = true;
+            self.has_scalars |= is_conversation || !matches!(first_byte, b'[' | b'{');
+            if is_field {
+                self.field_array = is_array.then_some((offset, 0));
+            }
+            self.open_array = (is_array && !is_conversation).then_some(name);
+        } else if depth == 2 && self.open_array.is_some() {
+            if first_byte == b'{' && self.table.is_none() {
+                self.table = self.open_array.clone();
+            }
+            if let Some((_, elements)) =
+                self.field_array.as_mut().filter(|_| self.open_array == self.field)
+            {
+                *elements += 1;
+            }
+        }
+    }
+}
