@@ -11,6 +11,7 @@ import random
 import shutil
 from pathlib import Path
 
+import layouts
 import msgspec
 import numpy as np
 import pyarrow as pa
@@ -86,7 +87,35 @@ def parquet(size, seed):
     return encode(size * 1000 // len(encode(1000)))
 
 
+@functools.cache
+def framed_documents(frame):
+    return [frame(text.encode()) for text in documents()]
+
+
+def mds(size, seed):
+    samples = framed_documents(layouts.mds_sample)
+    samples = random.Random(seed).sample(samples, len(samples))
+    count = np.searchsorted(np.cumsum([len(sample) + 4 for sample in samples]), size)
+    return layouts.mds_shard(samples[:count], text="str")
+
+
+def tokens(size, seed):
+    return np.random.default_rng(seed).integers(50_257, size=size // 2, dtype="uint16").tobytes()
+
+
+def megatron_index(size, seed):
+    """For `size` bytes of tokens, in sequences of about 500, which is what 2 kB of text gives."""
+    count = size // 2
+    cuts = np.sort(np.random.default_rng(seed).integers(count, size=count // 500))
+    return layouts.megatron_index(np.diff(cuts, prepend=0, append=count))
+
+
 MAKERS = {
+    "bin": tokens,
+    "npy": tokens,
+    "mds": mds,
+    "tfrecord": lambda size, seed: fill(framed_documents(layouts.tfrecord), size, seed),
+    "wet": lambda size, seed: fill(framed_documents(layouts.warc_record), size, seed),
     "jsonl": lambda size, seed: fill(json_lines(), size, seed),
     "ndjson": lambda size, seed: fill(short_lines(), size, seed),
     "jsonl.gz": lambda size, seed: gzip.compress(fill(json_lines(), size, seed), 6, mtime=0),
@@ -113,6 +142,11 @@ WORKLOADS = {
     "16x32MiB": ("jsonl", [32 * MIB] * 16),
     "short-lines": ("ndjson", [256 * MIB]),
     "64x32MiB": ("jsonl", [32 * MIB] * 64),
+    "megatron": ("bin", [32 * MIB] * 64),
+    "tokens": ("npy", [32 * MIB] * 64),
+    "mds": ("mds", [32 * MIB] * 64),
+    "tfrecord": ("tfrecord", [32 * MIB] * 64),
+    "wet": ("wet", [32 * MIB] * 64),
 }
 
 
@@ -223,6 +257,8 @@ def folder(workload):
         suffix, sizes = WORKLOADS[workload]
         for index, size in enumerate(sizes):
             (draft / f"part-{index:04}.{suffix}").write_bytes(MAKERS[suffix](size, index))
+            if workload == "megatron":
+                (draft / f"part-{index:04}.idx").write_bytes(megatron_index(size, index))
 
     final = made(workload, make)
     # How pages got into the cache decides how large they are, and so what mapping them costs.

@@ -211,3 +211,32 @@ def test_bad_checksum_files(cli):
         cli("verify", "--manifest", write("sums", content), code=1).assert_refused("sums", words)
     escaping = cli("verify", "--manifest", write("sums", f"{DIGEST}  ../a\n"), code=2)
     assert kinds(escaping) == [("../a", "refused")]
+
+
+@pytest.mark.parametrize("tool", ["md5sum", "sha1sum", "sha512sum"])
+@pytest.mark.parametrize("flags", [[], ["--tag"], ["--binary"]], ids=str)
+def test_lists_of_other_digests(tool, flags, cli):
+    paths = [write("d/a b.jsonl"), write("d/c.jsonl", json_lines(2))]
+    write("sums.txt", subprocess.check_output([program(tool), *flags, *paths]))
+    passed = cli("verify", "--manifest", "sums.txt", "--strict")
+    assert passed.json["checked"]["digests"] == [tool.removesuffix("sum")]
+    write("d/c.jsonl", json_lines(2, start=1))
+    os.remove("d/a b.jsonl")
+    failed = cli("verify", "--manifest", "sums.txt", code=2)
+    assert kinds(failed) == [("d/a b.jsonl", "missing"), ("d/c.jsonl", "checksum")]
+
+
+def test_a_count_by_older_rules_is_not_drift(cli):
+    write("d/a.csv", "a,b\nx,1\n,\n")
+    manifest = cli("index", "d").json
+    manifest["total_rows"] = manifest["records"][0]["row_count"] = 2
+    write("m.json", json.dumps(manifest))
+    assert kinds(cli("verify", "--manifest", "m.json", "--strict", code=2)) == [("d/a.csv", "rows")]
+    del manifest["count_version"]
+    write("m.json", json.dumps(manifest))
+    outcome = cli("verify", "--manifest", "m.json", "--strict")
+    assert (kinds(outcome), "index the data again" in outcome.err) == (
+        [("d/a.csv", "recount")],
+        True,
+    )
+    cli("index", "--check", "m.json")

@@ -153,3 +153,9 @@ def test_a_zstd_dictionary_is_named_as_the_cause():
     dictionary = zstandard.train_dictionary(1000, json_lines(2000).splitlines())
     data = zstandard.ZstdCompressor(dict_data=dictionary).compress(json_lines(3))
     assert "dictionary" in stream("a.jsonl.zst", data).problem["detail"]
+
+
+def test_hadoop_s_lz4_is_not_counted_and_is_not_called_damaged():
+    block = b"\x90" + b'{"a": 1}\n'
+    data = (9).to_bytes(4, "big") + len(block).to_bytes(4, "big") + block
+    assert verdict(stream("part-0.json.lz4", data)) == (None, None)

@@ -74,3 +74,14 @@ def test_the_page_says_what_a_plan_leaves_out(cli):
 
 def test_relative_needs_a_baseline(cli):
     assert "--baseline" in cli(*REPORT, "--relative", code=2).err
+
+
+def test_the_page_shows_a_result_of_verify(cli):
+    write("d/a.jsonl")
+    cli("index", "d", "-o", "m.json")
+    write("d/a.jsonl", "{}\n")
+    write("v.json", cli("verify", "--manifest", "m.json", code=2).out)
+    line = ["report", "--manifest", "m.json", "--verify", "v.json"]
+    assert "Checksum mismatch for d/a.jsonl" in cli(*line).out
+    cli("index", "d", "-o", "m.json")
+    cli(*line, code=1).assert_refused("v.json", "another manifest")

@@ -346,3 +346,19 @@ def test_a_presigned_address_and_a_zip_in_a_bucket(cli, s3):
             assert (comparable(found), "Signature" in str(found)) == (comparable(local), False)
         assert list(load_file(f"zip://d/t.parquet::{archive}")) == [{"n": 1}]
         assert len(list(load_zip_members(archive))) == 2
+
+
+@pytest.mark.filterwarnings("ignore::shardflow.errors.ShardflowWarning")
+def test_a_folder_in_a_bucket_is_understood_as_on_a_disk(cli, bucket):
+    shutil.copytree(DATA / "folders", "d")
+    os.remove("d/mds/shard.00001.mds")
+    save("d/hive/lang=en/0.parquet", [{"id": 1}])
+    save("d/hive/_temporary/0.parquet", [{"id": 2}])
+    save("d/delta/0.parquet", [{"id": 3}])
+    write("d/delta/_delta_log/0.json")
+    url = bucket.upload("d", "data")
+    remote, local = (cli("index", place, "--deep") for place in (url, os.path.abspath("d")))
+    assert (comparable(remote), remote.err) == (comparable(local), local.err)
+    for name in ("hive", "mds", "megatron", "save_to_disk", "tfrecord", "warc"):
+        there, here = (Dataset.from_files(f"{place}/{name}").load_file() for place in (url, "d"))
+        assert list(map(repr, there)) == list(map(repr, here))

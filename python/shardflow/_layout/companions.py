@@ -16,8 +16,21 @@ _DESCRIBING_WORDS = (
     *("args", "config", "croissant", "features", "index", "info", "manifest", "map", "meta"),
     *("metadata", "schema", "state", "stats", "summary", "tokenizer", "vocab"),
 )
-# What a file such as `a.idx` may be the index of.
-_INDEXED_SUFFIXES = ("", ".bin", ".jsonl", ".rec", ".tar", ".tfrecord", ".tfrecords")
+# A list of objects under one of these keys is rows, whatever the file's name.
+_ROWS = rb'"(data|rows|examples|annotations|items)"\s*:\s*\[\s*\{'
+# Files that serve others: the patterns of their names, the end of the name that the other file does
+# not share, and what its name may end in instead.
+_SERVING = (
+    (
+        ("*.idx", "*.index", "*.tfindex", "*.mds.*", "*.ds.metadata", "*.ds.loss"),
+        r"\.[^.]*",
+        ("", ".bin", ".jsonl", ".rec", ".tar", ".tfrecord", ".tfrecords"),
+    ),
+    # Dolma lists where each document lies among the tokens.
+    (("part-*-*.csv.gz",), r"\.csv\.gz", (".npy",)),
+    # TensorFlow Datasets lists the names of the labels.
+    (("*.labels.txt",), "[^/]*", ("features.json",)),
+)
 
 
 @functools.cache
@@ -39,8 +52,8 @@ def _names() -> list[str]:
         *("md5.txt", "*.md5", "*.sha1", "*.sha256", "*.sha512", "*.b3", "*.crc"),
         *("_SUCCESS", "SUCCESS", "*.SUCCESS", "*.success", "_DONE", "DONE", "*.done"),
         *("_started_*", "_committed_*", "_metadata", "_common_metadata"),
-        *("dataset_info.json", "dataset_infos.json", "dataset_dict.json"),
-        "[0-9]" * 5 + "_stats.json",
+        *("*[-_]LICENSE", "*[-_]LICENSE.md", "*[-_]LICENSE.txt", "bagit.txt", "bag-info.txt"),
+        *("meta.pkl", "dataset_info.json", "dataset_infos.json", "dataset_dict.json"),
     ]
 
 
@@ -52,6 +65,7 @@ def find_companions(files: Table, probe: Probe, known: set[str]) -> set[str]:
     """Return the companions among these sorted files, with those that are `known` already."""
     found = known | set(filter(_cannot_have_rows, paths_named(files, *_names())))
     found |= _beside_their_subject(files)
+    found |= _checksum_lists(files, probe, found)
     patterns = (f"{start}{word}.json" for word in _DESCRIBING_WORDS for start in ("", "*[-_.]"))
     if candidates := [path for path in paths_named(files, *patterns) if path not in found]:
         unsure = found.union(candidates)
@@ -65,7 +79,7 @@ def _cannot_have_rows(path: str) -> bool:
     name = path.rpartition("/")[2]
     media_type, compression = format_from_suffix(name)
     if media_type == "application/json":
-        return name.startswith("dataset_") or name.endswith("_stats.json")
+        return name.startswith("dataset_")
     if media_type == "text/plain":
         return not (compression or re.search("[0-9]{3}[.]", name))
     return media_type is None
@@ -74,12 +88,27 @@ def _cannot_have_rows(path: str) -> bool:
 def _beside_their_subject(files: Table) -> set[str]:
     """Return the indexes of other files, and the compressed copies of unpacked MDS shards."""
     subjects = {
-        path: [path.rpartition(".")[0] + end for end in _INDEXED_SUFFIXES]
-        for path in paths_named(files, "*.idx", "*.index", "*.tfindex", "*.mds.*")
+        path: [re.sub(f"{own_end}$", "", path) + end for end in ends]
+        for patterns, own_end, ends in _SERVING
+        for path in paths_named(files, *patterns)
     }
-    wanted = [subject for each in subjects.values() for subject in each]
+    # img2dataset writes each tar's samples again, without their images, as Parquet.
+    for stem in (path.removesuffix("_stats.json") for path in paths_named(files, "*_stats.json")):
+        subjects[f"{stem}.parquet"] = [f"{stem}.tar", f"{stem}.tfrecord"]
+    wanted = [*subjects, *(subject for each in subjects.values() for subject in each)]
     present = set(files.take(files.find_rows("path", wanted)).column("path"))
-    return {path for path, each in subjects.items() if not present.isdisjoint(each)}
+    return present & {path for path, each in subjects.items() if not present.isdisjoint(each)}
+
+
+def _checksum_lists(files: Table, probe: Probe, known: set[str]) -> set[str]:
+    """Return the files that are named for a digest, and begin as `sha256sum` writes."""
+    words = ("md5", "sha1", "sha256", "sha512", "checksum")
+    named = paths_named(
+        files, *(f"*{spell(w)}*" for w in words for spell in (str.lower, str.upper))
+    )
+    paths = [path for path in named if path not in known and _cannot_have_rows(path)]
+    starts = zip(paths, probe.read_starts(paths, 256), strict=True)
+    return {path for path, start in starts if re.match(rb"[0-9a-fA-F]{32,128} [ *]?\S", start)}
 
 
 def _describing_objects(candidates: list[str], shards: list[str], probe: Probe) -> set[str]:
@@ -92,12 +121,15 @@ def _describing_objects(candidates: list[str], shards: list[str], probe: Probe) 
         first = shards[min(bisect.bisect_left(shards, folder), len(shards) - 1)]
         nearest[path] = first if first.startswith(folder) else shards[0]
     unread = [*candidates, *{path for path in nearest.values() if path.endswith(".json")}]
-    objects = set()
+    objects, describing = set(), set()
     for start in range(0, len(unread), 64):  # bounds the bytes that are held
         paths = unread[start : start + 64]
-        starts = zip(paths, probe.read_starts(paths, _PEEK_BYTES), strict=True)
-        objects |= {path for path, text in starts if _is_one_object(text)}
-    return {path for path in candidates if path in objects and nearest[path] not in objects}
+        for path, text in zip(paths, probe.read_starts(paths, _PEEK_BYTES), strict=True):
+            if _is_one_object(text):
+                objects.add(path)
+                if not re.search(_ROWS, text):
+                    describing.add(path)
+    return {path for path in candidates if path in describing and nearest[path] not in objects}
 
 
 def _is_one_object(start: bytes) -> bool:

@@ -36,6 +36,7 @@ class Listing(NamedTuple):
     shards: list[list[ListedFile]]
     # The files beside it that look like its shards.
     neighbours: list[str]
+    is_empty: bool = False
 
 
 def find_listings(files: Table, probe: Probe) -> Iterator[Listing]:
@@ -47,7 +48,9 @@ def find_listings(files: Table, probe: Probe) -> Iterator[Listing]:
         paths = paths_named(files, name)
         paths += probe.existing(sorted(neighbours.keys() - paths))
         for path, start in zip(paths, probe.read_starts(paths, 256), strict=True):
-            if key in start:
+            if not start and path in neighbours:
+                yield Listing(path, [], [], is_empty=True)
+            elif key in start:
                 (text,) = probe.read_starts([path], _MAX_LISTING_BYTES)
                 try:
                     shards = _parse(name, os.path.dirname(path), _json.loads(text))

@@ -1,5 +1,6 @@
 """Finds the files that a set says it has, but which are not there."""
 
+import functools
 import itertools
 import os
 from collections import defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from shardflow._layout.companions import paths_named
 from shardflow._layout.listings import Listing
-from shardflow._layout.numbered import find_gaps
+from shardflow._layout.numbered import NumberedSet, find_gaps
 from shardflow._scan import megatron
 from shardflow._scan.finding import FoundFiles
 from shardflow._scan.patterns import escape_glob
@@ -21,17 +22,20 @@ _MAX_MISSING = 100_000
 
 
 def find_missing(
-    found: FoundFiles, probe: Probe, listings: list[Listing], companions: set[str], lone: list[str]
+    found: FoundFiles,
+    probe: Probe,
+    listings: list[Listing],
+    numbered: list[NumberedSet],
+    lone: list[str],
 ) -> list[MissingFile]:
     """`lone` has the Megatron indexes whose tokens were not found."""
     missing = dict(_absent_indexes(found, probe))
-    searches = None
-    for owner, paths in _gaps(found, listings, companions, lone):
-        searches = (
-            [*found.searches, *_implied_searches(found, probe)] if searches is None else searches
-        )
+    implied = functools.cache(lambda: list(_implied_searches(found, probe)))
+    for owner, paths in _gaps(found, listings, numbered, lone):
         # What the user's patterns and filters would have left out is not missing.
-        for path in found.filters.select(searches, paths):
+        expected = found.filters.select(implied(), paths)
+        absent = set(expected).difference(probe.existing(expected))
+        for path in absent.union(found.filters.select(found.searches, paths)):
             missing.setdefault(path, owner)
         if len(missing) >= _MAX_MISSING:
             break
@@ -52,7 +56,7 @@ def _megatron_indexes(paths: list[str], probe: Probe) -> list[str]:
 
 
 def _gaps(
-    found: FoundFiles, listings: list[Listing], companions: set[str], lone: list[str]
+    found: FoundFiles, listings: list[Listing], numbered: list[NumberedSet], lone: list[str]
 ) -> Iterator[tuple[str, list[str]]]:
     """Yield each file that expects others, with those of them that were not found."""
     files = found.files
@@ -63,8 +67,7 @@ def _gaps(
         if absent := [forms[0].path for forms in shards if forms]:
             yield listing.path, absent
     yield from ((path, [path.removesuffix(".idx") + ".bin"]) for path in lone)
-    numbered = files.take(files.rows_containing("-of-") + files.rows_containing("_of_"))
-    yield from find_gaps(path for path in numbered.column("path") if path not in companions)
+    yield from find_gaps(numbered)
 
 
 def _absent_indexes(found: FoundFiles, probe: Probe) -> Iterable[tuple[str, str]]:
@@ -90,7 +93,8 @@ def _implied_searches(found: FoundFiles, probe: Probe) -> Iterator[Search]:
     A pattern such as `*.parquet` is assumed if it matches just those files, and more than one.
     """
     named = defaultdict(set)
-    for folder, name in map(os.path.split, found.named if probe.objects is None else ()):
+    inputs = [*found.named, *(folder for folder, patterns in found.searches if not patterns)]
+    for folder, name in map(os.path.split, inputs if probe.objects is None else ()):
         named[folder].add(name)
     for folder, names in named.items():
         if len(names) > 1:

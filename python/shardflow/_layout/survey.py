@@ -3,12 +3,15 @@
 import itertools
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from shardflow._layout.companions import find_companions
 from shardflow._layout.listings import ListedFile, find_listings
 from shardflow._layout.missing import find_missing, lone_indexes
+from shardflow._layout.numbered import describe_rivals, find_sets
 from shardflow._layout.table_formats import find_logs, find_table_files, why_not_read
+from shardflow._scan.bookkeeping import bookkeeping
 from shardflow._scan.finding import FoundFiles
 from shardflow._scan.outcome import ScanOutcome
 from shardflow._scan.probe import Probe
@@ -17,6 +20,10 @@ from shardflow.models.manifest import MissingFile
 from shardflow.models.record import COMPANION, INCONSISTENT
 
 _LISTED_FIELDS = {"size_bytes": "size", "row_count": "number of samples", "sha256": "SHA-256"}
+_EMPTY_LISTING = {
+    "kind": "truncated",
+    "detail": "it should list the shards beside it, but is empty; copy or write the file again",
+}
 
 
 @dataclass
@@ -31,12 +38,15 @@ class Survey:
     listed: dict[str, tuple[str, ListedFile]]
     # For each shard that the listing in its folder leaves out, what is wrong.
     unlisted: dict[str, str]
+    empty_listings: set[str]
+    # What is suspicious, but may be meant.
+    warnings: list[str]
 
-    def why_not_read(self) -> dict[str, str]:
-        """Return the shards whose rows are not those of the dataset, each with the reason."""
-        return {
-            path: why_not_read(name) for path, name in self.table_formats.items()
-        } | self.unlisted
+    def why_not_read(self, path: str, size: int) -> str | None:
+        """Return the reason, if a shard's rows are not those of the dataset."""
+        if table_format := self.table_formats.get(path):
+            return why_not_read(table_format)
+        return self._disagreement(ListedFile(path, size))
 
     def apply(self, outcome: ScanOutcome, *, has_encoding: bool) -> None:
         """Add the findings to the records of a scan, which may be of only some of the files."""
@@ -51,6 +61,8 @@ class Survey:
                     has_encoding and record.problem and record.problem["kind"] != "lfs-pointer"
                 )
                 problem = None if is_doubtful else record.problem
+                if record.path in self.empty_listings and not record.size_bytes:
+                    problem = _EMPTY_LISTING
                 changed[row] = _uncounted(record, role=COMPANION, schema_id=None, problem=problem)
             elif table_format := self.table_formats.get(record.path):
                 outcome.notes[f"no row count: {why_not_read(table_format)}"].append(record.path)
@@ -59,9 +71,9 @@ class Survey:
                 changed[row] = _uncounted(record, problem={"kind": INCONSISTENT, "detail": detail})
         outcome.replace_records(changed)
 
-    def _disagreement(self, record: ShardRecord) -> str | None:
+    def _disagreement(self, record: ShardRecord | ListedFile) -> str | None:
         if record.path not in self.listed:
-            return self.unlisted[record.path]
+            return self.unlisted.get(record.path)
         listing, listed = self.listed[record.path]
         for name, words in _LISTED_FIELDS.items():
             stated, found = getattr(listed, name), getattr(record, name)
@@ -81,7 +93,9 @@ def survey(found: FoundFiles, probe: Probe) -> Survey:
     companions = find_companions(files, probe, find_logs(files) | {each.path for each in listings})
     lone = lone_indexes(found, probe, companions)
     companions |= {*lone, *filters.matching(filters.as_companion, files)}
-    missing = find_missing(found, probe, listings, companions, lone)
+    paths = files.take(files.rows_containing("-of-") + files.rows_containing("_of_")).column("path")
+    numbered = find_sets(path for path in paths if path not in companions)
+    missing = find_missing(found, probe, listings, numbered, lone)
 
     listed: dict[str, tuple[str, ListedFile]] = {}
     unlisted: dict[str, str] = {}
@@ -104,4 +118,20 @@ def survey(found: FoundFiles, probe: Probe) -> Survey:
     for path in companions:
         table_formats.pop(path, None)
         unlisted.pop(path, None)
-    return Survey(companions, missing, table_formats, listed, unlisted)
+    empty = {listing.path for listing in listings if listing.is_empty}
+    warnings = [*_named_bookkeeping(found), *describe_rivals(numbered)]
+    return Survey(companions, missing, table_formats, listed, unlisted, empty, warnings)
+
+
+def _named_bookkeeping(found: FoundFiles) -> Iterator[str]:
+    """Warn of bookkeeping among several inputs, as it was probably a shell's `*` that named it."""
+    inputs = [*found.named, *(folder for folder, patterns in found.searches if not patterns)]
+    if len(inputs) > 1 and found.filters.left_out != "nothing":
+        # A shell's `*` matches no name that begins with a dot.
+        names = [os.path.basename(path).lstrip(".") for path in inputs]
+        if paths := list(itertools.compress(inputs, bookkeeping("bookkeeping", ()).covers(names))):
+            more = f" (and {len(paths) - 1:,} more)" if paths[1:] else ""
+            yield (
+                f"{paths[0]}{more} is another tool's bookkeeping, and is taken only because it was "
+                "named; to leave it out, name the folder that holds it"
+            )

@@ -14,11 +14,12 @@ from shardflow._storage.urls import bucket_of, is_url, redact_url
 from shardflow.models.table import Table
 
 _DATA_PATTERNS = ("*.parquet", "*.orc")
+_HUDI_MARKS = [f".hoodie_partition_metadata{end}" for end in ("", ".parquet", ".orc")]
 
 
 def why_not_read(table_format: str) -> str:
     return (
-        f"it belongs to a {table_format.title()} table, which keeps old rows beside current ones; "
+        f"its {table_format.title()} table keeps old rows beside current ones; "
         "export the table with its own library, or take the files as they are with as_shard= "
         "(--as-shard)"
     )
@@ -49,6 +50,10 @@ def find_table_files(files: Table, probe: Probe, input_folder: str) -> dict[str,
         if is_url(top) and top == bucket_of(top):
             break
         top = os.path.dirname(top)
+    # Hudi's partitions may have any names, but it marks each.
+    first = os.path.dirname(data.take([0]).column("path")[0])
+    if probe.existing([os.path.join(first, name) for name in _HUDI_MARKS]):
+        top = bucket_of(top) if is_url(top) else "/"
 
     @functools.cache
     def format_at(folder: str, child: str) -> str | None:

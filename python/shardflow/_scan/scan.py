@@ -6,11 +6,12 @@ import time
 from dataclasses import replace
 
 from shardflow._native import UNCHECKED_PAGES, scan_table, stat_table
-from shardflow._scan import megatron, vortex
+from shardflow._scan import lone_lines, megatron, vortex
 from shardflow._scan.options import CacheSettings, FileSet, ProgressCallback, ScanOptions
 from shardflow._scan.outcome import FileFailure, ScanOutcome, register_schema
 from shardflow._scan.probe import Probe
 from shardflow._scan.system_errors import raise_if_out_of_resources
+from shardflow.models import ShardRecord
 from shardflow.models.table import Table, parse_field
 
 
@@ -53,6 +54,7 @@ def scan_files(
         probe = Probe(files.base, files.objects)
         _count_vortex(outcome, probe)
         _count_megatron(outcome, probe, options)
+        _count_lone_lines(outcome, probe, options)
     if UNCHECKED_PAGES in outcome.notes:
         from shardflow._scan.deep import decode_unchecked_files
 
@@ -98,10 +100,7 @@ def _count_megatron(outcome: ScanOutcome, probe: Probe, options: ScanOptions) ->
     wanted = dict(zip(map(megatron.index_of, table.take(rows).column("path")), rows, strict=True))
     indexes = {r.path: r for r in outcome.records(table.find_rows("path", list(wanted))).values()}
     if others := probe.existing([path for path in wanted if path not in indexes]):
-        files = FileSet(Table.of_paths(others), probe.base, probe.objects)
-        found = scan_files(files, replace(options, executor="local", address=None))
-        indexes |= {r.path: r for r in found.records(range(len(others))).values()}
-        outcome.schemas |= found.schemas
+        indexes |= _scan_here(others, outcome, probe, options)
 
     paired = {}
     for row, record in outcome.records([wanted[path] for path in indexes]).items():
@@ -112,3 +111,25 @@ def _count_megatron(outcome: ScanOutcome, probe: Probe, options: ScanOptions) ->
     outcome.drop_notes(
         {r.path for r in paired.values() if r.media_type == megatron.TOKENS_MEDIA_TYPE}
     )
+
+
+def _count_lone_lines(outcome: ScanOutcome, probe: Probe, options: ScanOptions) -> None:
+    """Count the `.json` files of one line that their neighbours show to be a row."""
+    notes = outcome.notes.items()
+    doubtful = [path for note, paths in notes if lone_lines.DOUBT in note for path in paths]
+    if paths := lone_lines.rows_among_lines(doubtful, probe.locate):
+        options = replace(options, format=options.format._replace(field="."))
+        found = _scan_here(paths, outcome, probe, options)
+        rows = outcome.records(outcome.table.find_rows("path", list(found))).items()
+        outcome.replace_records({row: found[record.path] for row, record in rows})
+        outcome.drop_notes(found)
+
+
+def _scan_here(
+    paths: list[str], outcome: ScanOutcome, probe: Probe, options: ScanOptions
+) -> dict[str, ShardRecord]:
+    """Scan a few more files in this process, and add their schemas to the outcome."""
+    files = FileSet(Table.of_paths(paths), probe.base, probe.objects)
+    found = scan_files(files, replace(options, executor="local", address=None))
+    outcome.schemas |= found.schemas
+    return {record.path: record for record in found.records(range(len(paths))).values()}

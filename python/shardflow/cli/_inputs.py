@@ -71,7 +71,7 @@ def warn_if_missing(path: str, manifest: ShardManifest) -> None:
 def report_faults(manifest: ShardManifest) -> bool:
     """Say what fails `--strict`, and return whether anything does."""
     if problems := len(manifest._table().rows_with_field("problem")):
-        error(f"--strict: {count_noun(problems, 'shard')} cannot be trusted")
+        error(f"--strict: {count_noun(problems, 'file')} cannot be trusted")
     if manifest.missing:
         error(f"--strict: the dataset lacks {count_noun(len(manifest.missing), 'file')}")
     return bool(problems or manifest.missing)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from shardflow import _json
 from shardflow._layout.survey import survey
+from shardflow._scan import megatron
 from shardflow._scan.cache import cache_folder, cache_settings
 from shardflow._scan.finding import count_left_out, find_files
 from shardflow._scan.inputs import NO_MATCH, NO_SUCH_INPUT, Inputs
@@ -23,6 +24,7 @@ from shardflow._text import count_noun
 from shardflow.errors import InputError, MissingInputError, UnreadableError
 from shardflow.index.changes import Changes, find_changes
 from shardflow.models import ShardManifest
+from shardflow.models.format_options import FormatOptions
 from shardflow.models.manifest import COUNT_VERSION, version_for
 from shardflow.models.table import Table, parse_field, to_records
 
@@ -33,6 +35,9 @@ _MAX_PATHS_IN_NOTE = 5
 _LONE_OBJECT = (
     "one JSON object among shards of another format counts as a row; if it only describes the "
     "data, say so with as_companion= (--as-companion)"
+)
+_INDEX_LEFT_OUT = (
+    "its rows depend on its .idx, which `verify` will not check unless you index it too"
 )
 
 # Returns the manifest that a run replaces, if there is a usable one. It may wait for it to load.
@@ -119,6 +124,8 @@ class Indexer:
         # Every part surveys all the files, so that the parts agree.
         self._survey = survey(found, Probe(self.base, self._inputs.objects))
         self._template.missing = self._survey.missing
+        for message in self._survey.warnings:
+            self._warn(message)
         return files
 
     def count_left_out(self, limit: int) -> int:
@@ -152,6 +159,7 @@ class Indexer:
 
         old = previous() if previous else None
         if old is not None:
+            self._require_same_options(old)
             table = self._inherit_metadata(old, table)
         table = table.map_field("metadata", functools.partial(_add_metadata, options.metadata))
         self._template.schema_version = version_for(table)
@@ -186,14 +194,36 @@ class Indexer:
     def _warn_about_scan(self, table: Table, outcome: ScanOutcome) -> None:
         for message in describe_problems(table):
             self._warn(message)
-        lone = {_LONE_OBJECT: paths} if (paths := _lone_objects(table)) else {}
-        for note, paths in (outcome.notes | lone).items():
+        doubts = {_LONE_OBJECT: _lone_objects(table), _INDEX_LEFT_OUT: self._without_index(table)}
+        for note, paths in (outcome.notes | {k: v for k, v in doubts.items() if v}).items():
             unnamed = len(paths) - _MAX_PATHS_IN_NOTE
             others = f" and {count_noun(unnamed, 'other')}" if unnamed > 0 else ""
             self._warn(f"{', '.join(paths[:_MAX_PATHS_IN_NOTE])}{others}: {note}")
         if outcome.cache_error:
             cause = f"cannot write the cache in {cache_folder()}: {outcome.cache_error}"
             self._warn(f"{cause}; an update will have to read these files again")
+
+    def _without_index(self, table: Table) -> list[str]:
+        """Return the Megatron files that were counted by an index which is not among the files."""
+        records = to_records(table.take(table.rows_named(["*.bin"])))
+        paths = [r.path for r in records if r.media_type == megatron.TOKENS_MEDIA_TYPE]
+        rows = self.all_files.find_rows("path", list(map(megatron.index_of, paths)))
+        indexes = set(self.all_files.take(rows).column("path"))
+        return [path for path in paths if megatron.index_of(path) not in indexes]
+
+    def _require_same_options(self, previous: ShardManifest) -> None:
+        """Refuse to drop, without a word, what the manifest says of how its files are read."""
+        keys = (*FormatOptions._fields, "as_shard", "as_companion")
+        old, new = previous.selection or {}, self._template.selection or {}
+        if dropped := [key for key in keys if key in old and key not in new]:
+            flags = ", ".join(f"--{key.replace('_', '-')} {old[key]!r}" for key in dropped)
+            flags = flags.replace("--header False", "--no-header").replace(
+                "--header True", "--header"
+            )
+            raise InputError(
+                f"the manifest to be replaced was made with {flags}; give that again, or index "
+                "afresh, without --update and --append-only"
+            )
 
     def _inherit_metadata(self, previous: ShardManifest, table: Table) -> Table:
         """Give each record the metadata that its file has in the previous manifest."""

@@ -9,7 +9,7 @@ from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 from shardflow.models.record import COMPANION
-from shardflow.planner.assignment import assign_shards
+from shardflow.planner.assignment import assign_shards, require_plannable
 from shardflow.planner.files import load_plan
 from shardflow.planner.launcher import require_lone_process, worker_from_environment
 from shardflow.planner.options import PlanOptions, Remainder, Strategy
@@ -86,6 +86,7 @@ def plan_epoch(
     # A plain shuffle reads no record, so this saves building a table of them.
     options.check(worker_id, has_checkpoint=False)
     order = [record for record in _record_list(records) if record.role != COMPANION]
+    require_plannable(order)
     random.Random(options.shuffle_seed()).shuffle(order)
     return order[worker_id::worker_count]
 

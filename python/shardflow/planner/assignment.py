@@ -11,15 +11,16 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shardflow._layout.partitions import types_of_manifest
+from shardflow._layout.table_formats import why_not_read
 from shardflow._native import plan_table
 from shardflow._storage.paths import StrPath
 from shardflow._text import count_noun
 from shardflow._threads import in_background
 from shardflow.errors import InputError, ShardflowWarning
-from shardflow.models import ShardManifest
+from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import ShardTotals
 from shardflow.models.record import slice_of
-from shardflow.models.table import Table
+from shardflow.models.table import Table, to_records
 from shardflow.planner.options import PlanOptions, Strategy
 from shardflow.planner.worker_plan import WorkerPlan
 
@@ -160,6 +161,7 @@ def assign_shards(
     of the shards that the checkpoint was made for.
     """
     table = manifest._table()
+    require_plannable(to_records(table.take(table.rows_with_field("table_format")[:1])))
     fingerprint = in_background(table.fingerprint)
     finished = FinishedWork()
     if checkpoint is not None:
@@ -267,6 +269,12 @@ def _read_checkpoint(
         names = first_paths(manifest._table(), given_up)
         _warn(f"{name}: leaving out {shards} that failed {times} or more: {names}")
     return FinishedWork(progress.done.union(given_up), progress.edges, set(given_up))
+
+
+def require_plannable(records: Sequence[ShardRecord]) -> None:
+    for record in records:
+        if record.table_format:
+            raise InputError(f"{record.path}: {why_not_read(record.table_format)}")
 
 
 def _work_to_divide(

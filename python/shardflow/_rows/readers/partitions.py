@@ -52,16 +52,23 @@ def add_partition(chunks: Iterator[Rows], request: ReadRequest) -> Iterator[Rows
         yield rows
 
 
-def _mistakes(expr: Expr, partition: Partition) -> Iterator[tuple[str, str]]:
+def _mistakes(
+    expr: Expr, partition: Partition, *, is_condition: bool = True
+) -> Iterator[tuple[str, str]]:
     """Yield each column that is compared with a value of another type, and so matches nothing."""
     compared: list[tuple[str, Any]] = []
     if comparison := as_comparison(expr):
         compared = [(comparison.column, comparison.value)]
     elif isinstance(expr, IsInExpr) and isinstance(expr.operand, ColumnExpr):
         compared = [(expr.operand.name, value) for value in expr.values]
+    elif isinstance(expr, ColumnExpr) and is_condition:
+        # Any text is true, even `false`.
+        compared = [
+            (name, True) for name, kind, _ in partition if (name, kind) == (expr.name, "string")
+        ]
     elif isinstance(expr, BinaryExpr):
-        yield from _mistakes(expr.left, partition)
-        yield from _mistakes(expr.right, partition)
+        for side in (expr.left, expr.right):
+            yield from _mistakes(side, partition, is_condition=expr.symbol in "&|")
     elif isinstance(expr, NotExpr):
         yield from _mistakes(expr.operand, partition)
     for name, kind, own in partition:

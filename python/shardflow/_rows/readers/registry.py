@@ -14,7 +14,7 @@ from shardflow._rows.readers.partitions import add_partition, may_have_matches
 from shardflow._rows.readers.request import Format, ReadRequest
 from shardflow._rows.readers.shard import OpenShard, open_or_resume_shard, open_shard
 from shardflow._rows.task import record_read
-from shardflow._scan import megatron
+from shardflow._scan import lone_lines, megatron
 from shardflow._storage.registry import store_for
 from shardflow._storage.urls import is_url, redact_url
 from shardflow.errors import FormatError
@@ -101,6 +101,16 @@ def _read_file(request: ReadRequest) -> Iterator[Rows]:
         record_read(index)
         yield from read_megatron(request, index)
         return
+    try:
+        yield from _read_shard(request)
+    except FormatError as error:
+        # This doubt arises before any row is given.
+        if not (lone_lines.DOUBT in str(error) and lone_lines.rows_among_lines([request.path])):
+            raise
+        yield from _read_shard(replace(request, options=request.options._replace(field=".")))
+
+
+def _read_shard(request: ReadRequest) -> Iterator[Rows]:
     with (open_or_resume_shard if request.keeps_place else open_shard)(request) as shard:
         reader = _reader_for(shard.native.media_type)
         if reader is None:
@@ -145,5 +155,5 @@ def why_no_records(path: str, media_type: str | None) -> str:
         )
     return (
         "it has no records, as neither its content nor its suffix is of a format that has them; "
-        "leave it out, or name the format"
+        "leave it out, give it its format's suffix or, in Python, name the format"
     )

@@ -64,9 +64,6 @@ def resolve_glob(
         layout = survey(found, probe)
 
     named = set(found.named)
-    refusals = layout.why_not_read()
-    if refused := next((p for p in entries if p in refusals and p not in named), None):
-        raise FormatError(f"{redact_url(entries[refused].path)}: {refusals[refused]}")
     # A name that is spelled out is taken, also after a wildcard, as in `*/README.txt`.
     spelled = {each.rpartition("/")[2] for search in found.searches for each in search.patterns}
     shards = {
@@ -74,10 +71,15 @@ def resolve_glob(
         for path, entry in entries.items()
         if path not in layout.companions or path in named or os.path.basename(path) in spelled
     }
+    for path, entry in shards.items():
+        if path not in named and (reason := layout.why_not_read(path, entry.size)):
+            raise FormatError(f"{redact_url(entry.path)}: {reason}")
     if not (shards or glob.empty_glob_ok):
         raise MissingInputError(
             [(redact_url(glob.pattern), _ONLY_COMPANIONS if entries else NO_MATCH)]
         )
+    for message in layout.warnings:
+        warnings.warn(message, ShardflowWarning, stacklevel=2)
     if layout.missing:
         warnings.warn(describe_missing(layout.missing), ShardflowWarning, stacklevel=2)
 

@@ -160,6 +160,9 @@ impl Analyser {
 
     /// Chooses the next stage from the file's first bytes.
     pub(super) fn recognise(&mut self, head: &[u8]) -> Result<Stage, Problem> {
+        if self.claim.codec.is_some_and(|codec| codec.name == "lz4") && is_hadoop_lz4(head) {
+            self.claim = NameClaim { codec: None, format: None, is_shard_name: false };
+        }
         let claim = self.claim;
         not_data::require_data(head, claim.expects_data())?;
         self.codec = codecs::recognise(head, claim.codec).filter(|_| {
@@ -186,6 +189,14 @@ impl Analyser {
         }
         Ok(Stage::Plain(Payload::new(claim, self.options.clone(), self.tail_access)))
     }
+}
+
+/// Hadoop and Spark frame LZ4 in a way of their own, which is not decoded. It has no signature, but
+/// begins with the sizes of a block and of its compressed form.
+fn is_hadoop_lz4(head: &[u8]) -> bool {
+    let [plain, packed, ..] = head.as_chunks().0 else { return head == [0; 4] };
+    let (plain, packed) = (u32::from_be_bytes(*plain), u32::from_be_bytes(*packed));
+    (1..1 << 24).contains(&plain) && (1..=plain + plain / 255 + 16).contains(&packed)
 }
 
 /// Diagnoses a file that has a codec's suffix but not its signature. The problem is an `Err` if the

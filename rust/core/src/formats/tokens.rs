@@ -48,7 +48,7 @@ impl Counter for TokenCounter {
     fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         if OTHER_STARTS.iter().any(|start| *start == *self.start) {
             return Ok(Count::unknown(
-                "it is a zip archive or has llm.c's header, not bare tokens",
+                "it is a zip archive or has llm.c's header, not bare tokens; leave it out",
             ));
         }
         if !self.size.is_multiple_of(self.kind.size()) {

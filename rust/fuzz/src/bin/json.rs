@@ -1,15 +1,17 @@
 #![no_main]
 
 use serde::de::IgnoredAny;
-use shardflow_core::Depth;
-use shardflow_fuzz::scan;
+use shardflow_core::{Depth, FormatOptions};
+use shardflow_fuzz::{scan, scan_and_read};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    scan("a.json", Depth::Rows, data);
-    scan("a.jsonl", Depth::Deep, data);
+    for name in ["a.json", "a.jsonl"] {
+        scan(name, Depth::Rows, data);
+        scan_and_read(name, FormatOptions::default(), data);
+    }
 
-    if data.contains(&0) {
-        return; // may be taken for unfilled space
+    if data.contains(&0) || data.contains(&0xef) {
+        return; // may be taken for unfilled space, or for a byte order mark
     }
 
     // Beyond the bytes that content is recognised by, the result must agree with serde_json.

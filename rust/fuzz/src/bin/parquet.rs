@@ -4,4 +4,5 @@ use shardflow_core::Depth;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     shardflow_fuzz::scan("a.parquet", Depth::Rows, data);
+    shardflow_fuzz::scan("a.parquet", Depth::Deep, data);
 });

@@ -17,7 +17,8 @@ pub const MAX_SAMPLE_BYTES: usize = 4 << 20;
 const DELIMITERS: [u8; 4] = *b",\t;|";
 
 pub const BAD_QUOTING: &str = "text follows a closing quote; pass escape=\"\\\\\" (--escape '\\') \
-    if quotes are written as \\\", or escape=\"\" (--escape '') if they are plain text";
+    if quotes are written as \\\", the true delimiter (--delimiter) if it is another, or \
+    escape=\"\" (--escape '') if they are plain text";
 
 /// How a table is laid out.
 #[derive(Serialize, Deserialize)]

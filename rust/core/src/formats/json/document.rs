@@ -8,6 +8,9 @@ use crate::options::WHOLE_OBJECT;
 /// Under these names, a list of objects is the turns of one conversation, and not a table.
 const CONVERSATION_KEYS: [&str; 3] = ["messages", "conversation", "conversations"];
 
+/// Under this name, any list but one of numbers may be the rows, and so may a list in an object.
+const DATA_KEY: &str = "data";
+
 /// Where an object's rows are.
 pub enum Rows {
     WholeObject,
@@ -29,6 +32,10 @@ pub struct Document {
     has_members: bool,
     /// Whether some member is neither an array nor an object.
     has_scalars: bool,
+    /// Whether the current member is an object named [`DATA_KEY`].
+    is_in_data: bool,
+    /// Whether the rows may lie where `field` cannot name them.
+    may_hide_rows: bool,
     /// The first member that is an array of objects.
     table: Option<String>,
     /// The offset and the number of elements of `field`, if it is an array.
@@ -53,9 +60,9 @@ impl Document {
                 "the object may be wrapped around its rows; pass field={name:?} (--field {name:?}) \
                 if they are there, or {whole}"
             )),
-            _ if self.has_members && !self.has_scalars => Err(format!(
-                "the object may hold columns, as pandas' to_json() writes them; save it with \
-                orient=\"records\", name an array of rows with field= (--field), or pass {whole}"
+            _ if self.may_hide_rows || self.has_members && !self.has_scalars => Err(format!(
+                "the object may hold many rows, as when pandas' to_json() writes columns; save them \
+                as an array, name an array of rows with field= (--field), or pass {whole}"
             )),
             _ => Ok(Rows::WholeObject),
         }
@@ -73,14 +80,23 @@ impl Observer for Document {
         {
             let (is_array, is_field) = (first_byte == b'[', self.field.as_ref() == Some(&name));
             let is_conversation = CONVERSATION_KEYS.contains(&&*name) && !is_field;
+            // pandas writes a Series as an object whose keys are the rows' numbers.
+            self.may_hide_rows |= !self.has_members && name == "0";
+            self.is_in_data = name == DATA_KEY && first_byte == b'{';
             self.has_members = true;
             self.has_scalars |= is_conversation || !matches!(first_byte, b'[' | b'{');
             if is_field {
                 self.field_array = is_array.then_some((offset, 0));
             }
             self.open_array = (is_array && !is_conversation).then_some(name);
-        } else if depth == 2 && self.open_array.is_some() {
-            if first_byte == b'{' && self.table.is_none() {
+        } else if self.is_in_data {
+            self.may_hide_rows |= depth == 2 && first_byte == b'[';
+        } else if depth == 2
+            && let Some(name) = &self.open_array
+        {
+            let is_row =
+                first_byte == b'{' || name == DATA_KEY && matches!(first_byte, b'"' | b'[');
+            if is_row && self.table.is_none() {
                 self.table = self.open_array.clone();
             }
             if let Some((_, elements)) =
