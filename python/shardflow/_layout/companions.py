@@ -67,7 +67,8 @@ def find_companions(files: Table, probe: Probe, known: set[str]) -> set[str]:
     found |= _beside_their_subject(files)
     found |= _checksum_lists(files, probe, found)
     patterns = (f"{start}{word}.json" for word in _DESCRIBING_WORDS for start in ("", "*[-_.]"))
-    if candidates := [path for path in paths_named(files, *patterns) if path not in found]:
+    documents = files.take(files.rows_named(["*.json"]))  # saves a search for each pattern
+    if candidates := [path for path in paths_named(documents, *patterns) if path not in found]:
         unsure = found.union(candidates)
         shards = [path for path in files.column("path") if path not in unsure]
         found |= _describing_objects(candidates, shards, probe)

@@ -216,10 +216,16 @@ impl Table {
         self.inner.rows_containing(text.as_bytes())
     }
 
-    fn rows_named(&self, py: Python<'_>, patterns: Vec<String>) -> Vec<usize> {
-        let (names, table) = (NameSet::new(&patterns), &self.inner);
+    fn rows_named(&self, py: Python<'_>, mut patterns: Vec<String>) -> Vec<usize> {
+        let table = &self.inner;
         let name = |row| table.path(row).rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         py.detach(|| {
+            // Most patterns match nothing, which one search of all the paths shows far sooner.
+            patterns.retain(|pattern| table.may_contain(longest_literal(pattern).as_bytes()));
+            if patterns.is_empty() {
+                return Vec::new();
+            }
+            let names = NameSet::new(&patterns);
             table.select(|row| str::from_utf8(name(row)).is_ok_and(|name| names.contains(name)))
         })
     }
@@ -298,4 +304,12 @@ impl Table {
         py.detach(|| table::json::write(&self.inner, rows, depth, &mut text));
         PyBytes::new(py, &text)
     }
+}
+
+/// The longest text that every name which matches the pattern has in it.
+fn longest_literal(pattern: &str) -> &str {
+    let before_sets = pattern.split('[').next().unwrap_or_default();
+    let after_sets = pattern.rsplit(']').next().unwrap_or_default();
+    let parts = before_sets.split(['*', '?']).chain(after_sets.split(['*', '?']));
+    parts.max_by_key(|part| part.len()).unwrap_or_default()
 }

@@ -32,12 +32,16 @@ impl Table {
         })
     }
 
+    /// False if no path has this text in it. It may also be true of a text that spans two paths.
+    pub fn may_contain(&self, text: &[u8]) -> bool {
+        memchr::memmem::find(self.paths.all_bytes(), text).is_some()
+    }
+
     /// The rows whose path has this text in it.
     pub fn rows_containing(&self, text: &[u8]) -> Vec<usize> {
         let finder = memchr::memmem::Finder::new(text);
-        let has_text = |bytes| finder.find(bytes).is_some();
-        if has_text(self.paths.all_bytes()) {
-            self.select(|row| has_text(self.path(row)))
+        if self.may_contain(text) {
+            self.select(|row| finder.find(self.path(row)).is_some())
         } else {
             Vec::new()
         }
