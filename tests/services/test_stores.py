@@ -91,7 +91,7 @@ def test_patterns_and_filters_pick_what_they_would_on_a_disk(cli, s3):
         ]
         remote = shardflow.dataset.resolve_glob(shardflow.dataset.GlobSource(url + pattern, True))
         assert [entry.path for entry in remote] == [f"{s3.url}/{name}" for name in names], pattern
-    assert len(cli("index", s3.url).paths) == 6
+    assert len(cli("index", s3.url, "--hidden").paths) == 6
     cli("index", f"{url}/*.txt", code=1).assert_refused("no file matches")
     cli("index", f"{url}/absent", code=1).assert_refused("No such file")
     cli("index", url, "x", code=1).assert_refused("cannot be in one manifest")
