@@ -19,7 +19,7 @@ from pipelines import execute, one_shard, results, save, shards_of
 
 from shardflow.dataset import Context, Dataset, col
 from shardflow.dataset._shuffle import keyed, spill
-from shardflow.errors import InputError, ShardError, ShardflowWarning
+from shardflow.errors import InputError, ShardError
 
 pairs = st.lists(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), max_size=25), max_size=4)
 counts = st.integers(1, 5)
@@ -207,13 +207,43 @@ def test_spill_files_are_removed(tmp_path):
     assert os.listdir(tmp_path) == []
 
 
-def test_a_join_of_sides_cut_in_other_places_is_reported():
+@given(*[st.lists(st.lists(st.integers(0, 9), max_size=3).map(sorted), min_size=3, max_size=3)] * 2)
+def test_a_join_gives_every_match_or_fails(memory, left, right):
+    sides = [Dataset.from_list(shards).flat_map(list) for shards in (left, right)]
+    joined = sides[0].sorted_merge_join(sides[1], int, int, max)
+    if any(set(left[i]) & set(right[j]) for i in range(3) for j in range(3) if i != j):
+        with pytest.raises(InputError, match="would miss matches"):
+            results(joined)
+    else:
+        assert results(joined) == [x for a in left for x in a for b in right for y in b if x == y]
+
+
+def test_a_join_of_sides_cut_in_other_places_writes_nothing(tmp_path):
     def side(numbers):
         return one_shard({"k": n} for n in numbers).reshard(2)
 
-    joined = side(range(4000)).sorted_merge_join(side(range(1000)), col("k"), col("k"))
-    with pytest.warns(ShardflowWarning, match="in shard 0 on the left and shard 1 on the right"):
-        assert len(results(joined)) == 500
+    joined = side(range(4000)).sorted_merge_join(side(range(3998)), col("k"), col("k"))
+    for run in (list, lambda dataset: results(dataset.write_jsonl(tmp_path / "{shard}.jsonl"))):
+        with pytest.raises(InputError, match="1999 is in shard 0 on the left and shard 1 on the"):
+            run(joined)
+    assert list(tmp_path.glob("*.jsonl")) == []
+
+
+@pytest.mark.parametrize("null", [None, (None, 1)])
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_null_key_matches_nothing_wherever_it_lies(null, shards):
+    keys = [null, (1, 1), null, (1, 1), (2, 2), null]
+    side = Dataset.from_list([keys, [null]][:shards]).flat_map(list)
+    joined = side.sorted_merge_join(side, *[lambda key: key] * 2, lambda *both: both, "left")
+    twice, alone = [((1, 1), (1, 1))] * 2, [(null, None)]
+    assert results(joined) == [*alone, *twice, *alone, *twice, ((2, 2), (2, 2)), *alone * shards]
+
+
+def test_deduplicate_keeps_every_item_whose_key_is_null(memory):
+    rows = [{"url": "a"}, {}, {"url": None}, {"url": "a", "lang": None}]
+    dataset = Dataset.from_list([rows, rows]).flat_map(list)
+    for key in (col("url"), lambda row: (row.get("url"), row.get("lang"))):
+        assert results(dataset.deduplicate(key, 1)) == rows[:3] + rows[1:3]
 
 
 def test_a_streamed_join_can_be_read_in_another_thread():

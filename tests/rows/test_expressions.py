@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pipelines import TYPED_SUFFIXES, results, save
+from pipelines import TYPED_SUFFIXES, results, save, shards_of
 
 from shardflow.dataset import Dataset, col, lit
 from shardflow.dataset.expr import to_pyarrow_expr
@@ -145,15 +145,17 @@ def test_formats_and_plans_agree(tmp_path, rows, loaded, chain):
     expected = rows if loaded is None else by_hand(rows, "select", *loaded)
     for step in chain:
         expected = by_hand(expected, *step)
+    # Some input must have each column that is named.
+    other = save(tmp_path / "other.jsonl", [dict.fromkeys([*SCHEMA.names, "absent"])])
     for suffix in TYPED_SUFFIXES:
         path = save(tmp_path / f"a.{suffix}", rows, SCHEMA)
-        source = Dataset.from_list([path]).load_file(loaded)
+        source = Dataset.from_list([path, other]).load_file(loaded)
         # Nothing can be pushed down past a user's function.
         opaque = source.map(dict) if "json" in suffix else source.map_batches(lambda batch: batch)
         for dataset in (source, opaque):
             for name, *arguments in chain:
                 dataset = getattr(dataset, name)(*arguments)
-            assert comparable(results(dataset)) == comparable(expected), suffix
+            assert comparable(shards_of(dataset)[0]) == comparable(expected), suffix
 
 
 @pytest.mark.parametrize("suffix", TYPED_SUFFIXES)

@@ -238,7 +238,7 @@ class Dataset:
         )
 
     def select(self, *columns: str) -> "Dataset":
-        """Keep these keys, in this order. Absent ones are left out."""
+        """Keep these keys, in this order. A record may lack some, but not all the inputs."""
         return self._then(ops.SelectOp(column_names(columns)))
 
     def take_per_shard(self, n: int) -> "Dataset":
@@ -300,7 +300,7 @@ class Dataset:
         )
 
     def deduplicate(self, key: Function | Expr, num_output_shards: int | None = None) -> "Dataset":
-        """Keep the first item of each key. Each output shard is in the input's order."""
+        """Keep the first item of each key, and all whose key is null, in the input's order."""
         count = _shard_count("num_output_shards", num_output_shards)
         return self._then(ops.DeduplicateOp(_function(key), count))
 
@@ -326,8 +326,9 @@ class Dataset:
     ) -> "Dataset":
         """Join shard i with shard i. Both must be sorted by key, as `group_by` leaves them.
 
-        `combiner(left, right)` gets None for a missing right. By default dicts merge, and the
-        right wins.
+        It is an error if a key lies in different shards on the two sides. A null key matches
+        nothing. `combiner(left, right)` gets None for a missing right. By default dicts merge, and
+        the right wins.
         """
         require_choice("how", how, Literal["inner", "left"])
         if not isinstance(right, Dataset):

@@ -32,7 +32,7 @@ _READER_FORMATS: list[tuple[object, Format]] = [
 def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
     """Go through the steps from last to first, and give each loader the hints gathered so far."""
     hints, result = ReadHints(needs_arrow=ends_in_arrow), []
-    for step in map(_as_loader, reversed(steps)):
+    for step in map(as_loader, reversed(steps)):
         match step:
             case FilterOp(Expr() as expr):
                 hints = hints.before_filter(expr)
@@ -55,7 +55,7 @@ def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
     return tuple(reversed(result))
 
 
-def _as_loader(step: Op) -> Op:
+def as_loader(step: Op) -> Op:
     """Turn a `flat_map` of one of our readers into a loader, which keeps the data in Arrow."""
     for reader, name in _READER_FORMATS:
         if isinstance(step, FlatMapOp) and step.fn is reader:

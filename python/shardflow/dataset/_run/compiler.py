@@ -5,6 +5,7 @@ import warnings
 from shardflow._text import count_noun, printable
 from shardflow.dataset._plan import ops
 from shardflow.dataset._plan.listing import list_source, split_large_files
+from shardflow.dataset._plan.used_columns import used_columns
 from shardflow.dataset._run.output_checks import require_safe_outputs
 from shardflow.dataset._run.stages import (
     ItemStage,
@@ -25,7 +26,9 @@ def compile_pipeline(dataset: ops.Pipeline) -> Stage:
     return stage
 
 
-def _build_stages(dataset: ops.Pipeline, writes: dict[ops.Op, WriteStage]) -> Stage:
+def _build_stages(
+    dataset: ops.Pipeline, writes: dict[ops.Op, WriteStage], join_key: ops.Function | None = None
+) -> Stage:
     """`writes` has the writes built so far, as one write may be on both sides of a join."""
     listing = list_source(dataset.source)
     for index, op in enumerate(dataset.operations):
@@ -35,7 +38,7 @@ def _build_stages(dataset: ops.Pipeline, writes: dict[ops.Op, WriteStage]) -> St
             else:
                 message = "approx_shard_bytes cuts files only for a loader that follows the source"
                 warnings.warn(message, ShardflowWarning, stacklevel=2)
-    stage: Stage = ItemStage(listing)
+    stage: Stage = ItemStage(listing, used_columns(dataset.operations, join_key))
     for op in dataset.operations:
         match op:
             case ops.ReshardOp():
@@ -45,7 +48,7 @@ def _build_stages(dataset: ops.Pipeline, writes: dict[ops.Op, WriteStage]) -> St
             case ops.ReduceOp() | ops.CountOp():
                 stage = ReduceStage(op, stage)
             case ops.JoinOp():
-                stage = JoinStage(op, stage, _build_stages(op.right, writes))
+                stage = JoinStage(op, stage, _build_stages(op.right, writes, op.right_key))
             case ops.WriteOp():
                 stage = WriteStage(op, stage, duplicate_of=writes.get(op))
                 writes.setdefault(op, stage)

@@ -23,7 +23,6 @@ from shardflow.dataset._run.module_state import capture_module_state
 from shardflow.dataset._run.steps import Program
 from shardflow.dataset._run.task import PipelineTask, ShardInfo, WorkerContext
 from shardflow.dataset._run.task_runner import Sink, TaskArguments, TaskReport, TaskRunner
-from shardflow.dataset._shuffle.join_check import MissedMatchDetector
 from shardflow.errors import ShardError, ShardflowError, ShardflowWarning
 
 # Keeps a job with many shards from flooding the terminal.
@@ -67,7 +66,6 @@ class Execution(contextlib.ExitStack):
         self._reads: InputStamps = {}
         self._num_warnings = 0
         self._differing_globals: set[str] = set()
-        self._missed_matches = MissedMatchDetector()
 
     def digest(self, *values: object) -> str:
         """Digest the user's values. If one cannot be inspected, return a random digest."""
@@ -110,7 +108,7 @@ class Execution(contextlib.ExitStack):
             with contextlib.closing(reports):
                 for shard, report in reports:
                     values[shard] = report.value
-                    self._record(shard, report)
+                    self._record(report)
                     show_progress(title, num_skipped + len(values), work.num_shards)
         except TaskFailed as failed:
             raise self._shard_error(
@@ -134,7 +132,7 @@ class Execution(contextlib.ExitStack):
             except Exception as error:
                 raise self._shard_error(work, shard, error, 1) from error
             finally:
-                self._warn(task.warnings + self._missed_matches.check(shard, task.unmatched_keys))
+                self._warn(task.warnings)
 
     def _task_runner(self, work: StageWork, sink: Sink) -> TaskRunner:
         modules = {} if self.executor.shares_memory else capture_module_state(work.program, sink)
@@ -155,9 +153,9 @@ class Execution(contextlib.ExitStack):
             option_scopes=scope_options(),
         )
 
-    def _record(self, shard: int, report: TaskReport) -> None:
+    def _record(self, report: TaskReport) -> None:
         self.counters.update(report.counters)
-        self._warn(report.warnings + self._missed_matches.check(shard, report.unmatched_keys))
+        self._warn(report.warnings)
         if report.reads is None or self._reads is None:
             self._reads = None
         else:

@@ -8,7 +8,6 @@ import functools
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from shardflow._rows.chunks import Chunk, Chunks, is_batch, iter_items
@@ -18,15 +17,16 @@ from shardflow.dataset._plan.inputs import InputShard, open_input
 from shardflow.dataset._plan.listing import SourceListing
 from shardflow.dataset._plan.optimiser import optimised
 from shardflow.dataset._plan.output_patterns import stem_of
+from shardflow.dataset._plan.used_columns import UsedColumns
 from shardflow.dataset._resume.digest import digest
 from shardflow.dataset._resume.receipts import Origin
+from shardflow.dataset._run.column_check import require_columns
 from shardflow.dataset._run.execution import Execution, StageWork
 from shardflow.dataset._run.steps import Opener, Program
 from shardflow.dataset._run.task import running_task
 from shardflow.dataset._run.task_runner import Sink, TaskArguments
-from shardflow.dataset._shuffle import keyed, reshard, spill
-from shardflow.dataset._shuffle.join import MergeJoin
-from shardflow.dataset._shuffle.join_check import UnmatchedKeys
+from shardflow.dataset._shuffle import join_check, keyed, reshard, spill
+from shardflow.dataset._shuffle.join import MergeJoin, StoredSide, key_items, load_side, store_side
 from shardflow.errors import InputError
 
 
@@ -136,9 +136,9 @@ class SourceStage(Stage):
 class ItemStage(SourceStage):
     """The first stage of a `Dataset`, in which each item of the source is a shard."""
 
-    def __init__(self, listing: SourceListing) -> None:
+    def __init__(self, listing: SourceListing, used: UsedColumns | None = None) -> None:
         super().__init__(listing, len(listing.inputs), open_input)
-        self._inputs = listing.inputs
+        self._inputs, self._used = listing.inputs, used
         self._origins: list[Origin] = []
         self._provenances: list[str] = []
 
@@ -148,6 +148,11 @@ class ItemStage(SourceStage):
     def input_provenances(self, execution: Execution) -> list[str]:
         self._identify_inputs(execution)
         return self._provenances
+
+    def require_columns(self, execution: Execution) -> None:
+        # A plan has only a share of the dataset, and a rare column may lie in another share.
+        if self._used and not self.listing.is_plan:
+            require_columns(self._used, self._inputs, execution)
 
     def origin(self, execution: Execution, index: int) -> Origin | None:
         return self.origins(execution)[index]
@@ -217,15 +222,28 @@ class KeyedStage(AllToAllStage):
         super().__init__(op, num_shards, self._shuffle.receive, parent)
 
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
-        folder = execution.scratch_folder()
-        files = self._parent.run_all(execution, "shuffle", self._shuffle.send, folder)
-        if groups := spill.plan_merges(files):
-            files = _merge_spill_files(execution, groups)
-        paths = defaultdict(list)
-        for file in files:
-            for partition in file.partitions:
-                paths[partition].append(file.path)
-        return [keyed.ShufflePartition(n, paths[n], folder) for n in range(self.num_shards)]
+        folder, send = execution.scratch_folder(), functools.partial(_send, self._shuffle)
+        files = self._parent.run_all(execution, "shuffle", send, folder)
+        return _gather(execution, files, self.num_shards)
+
+
+def _send(
+    shuffle: keyed.GroupByShuffle | keyed.DeduplicateShuffle, chunks: Chunks, folder: str
+) -> spill.PartitionedFile:
+    return shuffle.send(chunks, folder, running_task().info.shard_idx)
+
+
+def _gather(
+    execution: Execution, files: list[spill.PartitionedFile], num_partitions: int
+) -> list[keyed.ShufflePartition]:
+    if groups := spill.plan_merges(files):
+        files = _merge_spill_files(execution, groups)
+    paths = defaultdict(list)
+    for file in files:
+        for partition in file.partitions:
+            paths[partition].append(file.path)
+    folder = execution.scratch_folder()
+    return [keyed.ShufflePartition(n, paths[n], folder) for n in range(num_partitions)]
 
 
 def _merge_spill_files(
@@ -276,7 +294,11 @@ def _reduce_values(reducer: ops.Function, values: list[Any]) -> Chunks:
 
 
 class JoinStage(Stage):
-    """The stage after a join. Each task runs the steps of both sides, so neither side is stored."""
+    """The stage after a join. A single shard runs the steps of both sides itself.
+
+    With more, both sides are stored first, so that their keys are known to line up before any item
+    is given or written.
+    """
 
     def __init__(self, op: ops.JoinOp, left: Stage, right: Stage) -> None:
         if left.num_shards != right.num_shards:
@@ -285,11 +307,26 @@ class JoinStage(Stage):
                 f"{right.num_shards}; give both sides' group_by the same num_output_shards"
             )
         self._join = MergeJoin(op.left_key, op.right_key, op.combiner, op.how == "left")
-        opener = _JoinOpener(left.program(), right.program(), self._join, join_id=id(self))
+        opener: Opener = functools.partial(_join_stored, self._join)
+        if left.num_shards == 1:
+            opener = functools.partial(_join_directly, self._join, left.program(), right.program())
         super().__init__(f"JoinOp(how={op.how!r})", left.num_shards, opener, [left, right])
 
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
-        return list(zip(*(side.opener_arguments(execution) for side in self.parents), strict=True))
+        if self.num_shards == 1:
+            return [[side.opener_arguments(execution)[0] for side in self.parents]]
+        folder, keys = execution.scratch_folder(), (self._join.left_key, self._join.right_key)
+        left, right = (
+            side.run_all(execution, "join", functools.partial(_store_side, key, name), folder)
+            for side, key, name in zip(self.parents, keys, ("left", "right"), strict=True)
+        )
+        partitions = _gather(execution, [side.keys for side in left + right], self.num_shards)
+        work = StageWork(Program(join_check.receive_keys), self.num_shards)
+        tasks = [TaskArguments(each.number, each, None) for each in partitions]
+        missed = execution.run("check join", work, join_check.find_missed_match, tasks)
+        if message := next(filter(None, map(missed.get, sorted(missed))), None):
+            raise InputError(message)
+        return [(one.items, other.items) for one, other in zip(left, right, strict=True)]
 
     def input_provenances(self, execution: Execution) -> list[str]:
         join = execution.digest(self._join)
@@ -303,15 +340,16 @@ class JoinStage(Stage):
         return self.parents[0].stem(index)
 
 
-@dataclass(frozen=True)
-class _JoinOpener:
-    left: Program
-    right: Program
-    merge_join: MergeJoin
-    join_id: int
+def _store_side(key: ops.Function, side: str, chunks: Chunks, folder: str) -> StoredSide:
+    info = running_task().info
+    return store_side(key_items(chunks, key, side), side, info.shard_idx, info.total_shards, folder)
 
-    def __call__(self, arguments: tuple[Any, Any]) -> Chunks:
-        left, right = self.left(arguments[0]), self.right(arguments[1])
-        unmatched = UnmatchedKeys(self.join_id)
-        running_task().unmatched_keys.append(unmatched)
-        return iter([Chunk(self.merge_join.join(left, right, unmatched))])
+
+def _join_stored(join: MergeJoin, files: Sequence[spill.PartitionedFile]) -> Chunks:
+    yield Chunk(join.join(*map(load_side, files)))
+
+
+def _join_directly(join: MergeJoin, left: Program, right: Program, arguments: list[Any]) -> Chunks:
+    lefts = key_items(left(arguments[0]), join.left_key, "left")
+    rights = key_items(right(arguments[1]), join.right_key, "right")
+    return iter([Chunk(join.join(lefts, rights))])

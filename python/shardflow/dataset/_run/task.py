@@ -1,11 +1,10 @@
 """One task of a pipeline, and what a user's functions can see of it."""
 
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from shardflow._rows.task import Task, current_task
-from shardflow.dataset._shuffle.join_check import UnmatchedKeys
 from shardflow.errors import InputError
 
 
@@ -39,7 +38,6 @@ class PipelineTask(Task):
 
     info: ShardInfo
     context: WorkerContext
-    unmatched_keys: list[UnmatchedKeys] = field(default_factory=list)
 
 
 def running_task() -> PipelineTask:

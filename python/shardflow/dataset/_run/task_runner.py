@@ -13,7 +13,6 @@ from shardflow.dataset._run.module_state import ModuleState, find_differing_glob
 from shardflow.dataset._run.shared_folders import require_shared_scratch
 from shardflow.dataset._run.steps import Program
 from shardflow.dataset._run.task import PipelineTask, ShardInfo, WorkerContext
-from shardflow.dataset._shuffle.join_check import UnmatchedKeys
 
 # Consumes a shard's chunks, given an argument of its own. Its return value goes to the driver.
 Sink = Callable[[Chunks, Any], Any]
@@ -34,7 +33,6 @@ class TaskReport(NamedTuple):
     value: Any
     counters: Counter[str]
     warnings: list[str]
-    unmatched_keys: list[UnmatchedKeys]
     reads: InputStamps
     # The user's globals that have another value in the worker than in the driver.
     differing_globals: list[str]
@@ -70,6 +68,4 @@ class TaskRunner:
         with using_scopes(self.option_scopes), task.running():
             value = self.sink(self.program(arguments.for_opener), arguments.for_sink)
             task.require_fit_to_commit()
-        return TaskReport(
-            value, task.counters, task.warnings, task.unmatched_keys, task.reads, differing_globals
-        )
+        return TaskReport(value, task.counters, task.warnings, task.reads, differing_globals)

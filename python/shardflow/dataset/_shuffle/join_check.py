@@ -1,77 +1,52 @@
-"""Warns when the two sides of a join have an equal key in different shards, so it is not matched.
+"""Proves that no key is in one shard on the left of a join and in another on the right.
 
-Each task samples the keys that it could not match, and the driver looks for a key that one shard
-reports on the left and another on the right.
+Each side's tasks send their distinct keys through a shuffle of their own, which brings together all
+the places of one key.
 """
 
-import zlib
-from dataclasses import dataclass, field
+import itertools
+import operator
+from collections.abc import Iterable
 from typing import Any
 
-from shardflow.dataset._shuffle.keys import NormalKey, key_id
+from shardflow._rows.chunks import Chunk, Chunks, iter_items
+from shardflow.dataset._shuffle import spill
+from shardflow.dataset._shuffle.keyed import ShufflePartition
+from shardflow.dataset._shuffle.keys import NormalKey, key_id, partition_of
 
-# A task sends the driver at most twice this many keys for each side.
-_SAMPLE_SIZE = 256
-# Bounds the keys that the driver holds.
-_MAX_REMEMBERED_KEYS = 500_000
-
-
-class KeySample:
-    """Keeps the keys with the smallest hashes, so that every shard prefers the same ones."""
-
-    def __init__(self) -> None:
-        # The text to show for each key, by its hash and id.
-        self.keys: dict[tuple[int, bytes], str] = {}
-        self._max_hash = 1 << 32
-
-    def add(self, normal: NormalKey, key: Any) -> None:
-        identifier = key_id(normal)
-        if (key_hash := zlib.crc32(identifier)) <= self._max_hash:
-            self.keys[key_hash, identifier] = f"{key!r:.80}"
-            if len(self.keys) >= 2 * _SAMPLE_SIZE:
-                self.keys = dict(sorted(self.keys.items())[:_SAMPLE_SIZE])
-                self._max_hash = max(self.keys)[0]
+_first = operator.itemgetter(0)
 
 
-@dataclass
-class UnmatchedKeys:
-    """Samples of the keys that had no match in one shard of one join."""
-
-    # Tells the join from the job's other joins.
-    join_id: int
-    left: KeySample = field(default_factory=KeySample)
-    right: KeySample = field(default_factory=KeySample)
-    # False if a later step stopped reading the join before its end.
-    is_complete: bool = False
+def send_keys(
+    keys: Iterable[NormalKey], side: str, shard: int, num_partitions: int, folder: str
+) -> spill.PartitionedFile:
+    """The entries are the key's id, its side, its shard, and the text to show for it."""
+    entries = ((key_id(key), side, shard, f"{_readable(key)!r:.80}") for key in keys)
+    pairs = ((partition_of(entry[0], num_partitions), entry) for entry in entries)
+    return spill.write_partitions(pairs, folder)
 
 
-class MissedMatchDetector:
-    """Compares the samples in the driver, and gives at most one warning for each join."""
+def receive_keys(partition: ShufflePartition) -> Chunks:
+    yield Chunk(spill.external_sort(partition.entries(), _first, partition.scratch_folder))
 
-    def __init__(self) -> None:
-        # The shard that reported each key, by the join, whether on the left, and the key's id.
-        self._shard_of: dict[tuple[int, bool, bytes], int] = {}
-        self._reported_joins: set[int] = set()
 
-    def check(self, shard: int, joins: list[UnmatchedKeys]) -> list[str]:
-        """Take in one shard's samples, and return any new warnings."""
-        messages = []
-        for unmatched in (each for each in joins if each.is_complete):
-            messages += self._check_side(shard, unmatched.join_id, unmatched.left, is_left=True)
-            messages += self._check_side(shard, unmatched.join_id, unmatched.right, is_left=False)
-        return messages
+def find_missed_match(chunks: Chunks, _: None) -> str | None:
+    """Describe the first key whose items would not all meet."""
+    for _, group in itertools.groupby(iter_items(chunks), _first):
+        places = list(group)
+        if len(places) > 1:
+            left = [shard for _, side, shard, _ in places if side == "left"]
+            right = [shard for _, side, shard, _ in places if side == "right"]
+            for one, other in itertools.product(left, right):
+                if one != other:
+                    return (
+                        f"the join would miss matches: {places[0][-1]} is in shard {one} on the "
+                        f"left and shard {other} on the right; group_by the join's key on both "
+                        "sides, with the same num_output_shards"
+                    )
+    return None
 
-    def _check_side(self, shard: int, join: int, sample: KeySample, *, is_left: bool) -> list[str]:
-        messages = []
-        for (_, identifier), key in sample.keys.items():
-            other = self._shard_of.get((join, not is_left, identifier))
-            if other is not None and join not in self._reported_joins:
-                self._reported_joins.add(join)
-                left, right = (shard, other) if is_left else (other, shard)
-                messages.append(
-                    f"the join has missed matches: {key} is in shard {left} on the left and "
-                    f"shard {right} on the right; group_by the join's key on both sides"
-                )
-            if len(self._shard_of) < _MAX_REMEMBERED_KEYS:
-                self._shard_of[join, is_left, identifier] = shard
-        return messages
+
+def _readable(key: NormalKey) -> Any:
+    parts = tuple(_readable(part) if isinstance(part, tuple) else part for part in key[1:])
+    return parts[0] if len(parts) == 1 else parts

@@ -16,6 +16,7 @@ from shardflow.dataset._plan.ops import DeduplicateOp, Function, GroupByOp
 from shardflow.dataset._shuffle import spill
 from shardflow.dataset._shuffle.keys import (
     NormalKey,
+    is_null,
     key_id,
     normalize_key,
     normalize_sort_value,
@@ -48,7 +49,7 @@ class GroupByShuffle:
     op: GroupByOp
     num_partitions: int
 
-    def send(self, chunks: Chunks, folder: str) -> PartitionedFile:
+    def send(self, chunks: Chunks, folder: str, _shard: int) -> PartitionedFile:
         pairs = ((self.op.key(item), item) for item in iter_items(chunks))
         combined = pairs if self.op.combiner is None else _combine(self.op.combiner, pairs)
         return spill.write_partitions(self._entries(combined), folder)
@@ -107,17 +108,19 @@ class DeduplicateShuffle:
     op: DeduplicateOp
     num_partitions: int
 
-    def send(self, chunks: Chunks, folder: str) -> PartitionedFile:
-        return spill.write_partitions(self._entries(chunks), folder)
+    def send(self, chunks: Chunks, folder: str, shard: int) -> PartitionedFile:
+        return spill.write_partitions(self._entries(chunks, shard), folder)
 
     def receive(self, partition: ShufflePartition) -> Chunks:
         yield Chunk(pickle.loads(entry[-1]) for entry in _first_of_each_key(partition))
 
-    def _entries(self, chunks: Chunks) -> Iterator[tuple[int, Entry]]:
+    def _entries(self, chunks: Chunks, shard: int) -> Iterator[tuple[int, Entry]]:
         """Drop what duplicates can be seen within the shard, so that they are not moved."""
         seen: set[bytes] = set()
-        for item in iter_items(chunks):
-            key = key_id(normalize_key(self.op.key(item)))
+        for position, item in enumerate(iter_items(chunks)):
+            normal = normalize_key(self.op.key(item))
+            # A null key equals nothing, so the item gets an id that no other has.
+            key = b"n%d %d" % (shard, position) if is_null(normal) else key_id(normal)
             if key not in seen:
                 if len(seen) < _MAX_SEEN_KEYS:
                     seen.add(key)

@@ -27,6 +27,7 @@ NormalKey = tuple[Any, ...]
 
 # A longer key is replaced by its digest, which bounds the memory of a set of key ids.
 _MAX_UNHASHED_BYTES = 32
+_NULL = (0,)
 
 
 def normalize_key(key: Any) -> NormalKey:
@@ -40,7 +41,7 @@ def normalize_key(key: Any) -> NormalKey:
         return _normalize_numpy(key)
     match key:
         case None:
-            return (0,)
+            return _NULL
         case str():
             return (3, str.__str__(key))
         case numbers.Integral():
@@ -80,6 +81,16 @@ def normalize_key(key: Any) -> NormalKey:
         f"a {type(key).__name__} cannot be a key, as it has no hash that is the same in every "
         "process; use text, numbers, bytes, dates, or tuples of them"
     )
+
+
+def has_null(normal: NormalKey) -> bool:
+    """Return whether a key is None, or a tuple with None in it. In a join, it equals nothing."""
+    return normal == _NULL or (normal[0] == 5 and _NULL in normal)
+
+
+def is_null(normal: NormalKey) -> bool:
+    """Return whether a key is None, or a tuple of only None. It is then no item's duplicate."""
+    return has_null(normal) and all(part == _NULL for part in normal[1:])
 
 
 def normalize_sort_value(value: Any) -> NormalKey:

@@ -1,0 +1,70 @@
+"""A column that no input has is an error, before any work."""
+
+import os
+
+import pytest
+from pipelines import TYPED_SUFFIXES, execute, results, save
+from support import write
+
+from shardflow.dataset import Context, Dataset, col
+from shardflow.dataset.readers import load_file
+from shardflow.errors import InputError, ShardError, ShardflowWarning
+
+MISTAKES = {
+    "filter": lambda files: files.load_file().filter(col("ur1") == "a"),
+    "select": lambda files: files.flat_map(load_file).filter(bool).select("id", "ur1"),
+    "columns": lambda files: files.load_file(columns=["ur1"]),
+    "deduplicate": lambda files: files.load_file().reshard(2).deduplicate(col("ur1")),
+    "group_by": lambda files: files.load_file().group_by(col("ur1"), reducer=max),
+    "left": lambda f: f.load_file().sorted_merge_join(f.load_file(), col("ur1"), col("id")),
+    "right": lambda f: f.load_file().sorted_merge_join(f.load_file(), col("id"), col("ur1")),
+}
+
+
+@pytest.mark.parametrize("suffix", TYPED_SUFFIXES)
+@pytest.mark.parametrize("step", MISTAKES)
+def test_a_mistyped_column(step, suffix, cli):
+    for number in range(6):
+        save(f"d/{number}.{suffix}", [{"id": number, "url": "a"}])
+    dataset = MISTAKES[step](Dataset.from_files("d"))
+    with pytest.raises(
+        InputError, match="no input has a column 'ur1'; the nearest names are 'url'"
+    ):
+        results(dataset.write_jsonl("out/{shard}.jsonl"))
+    assert not os.path.exists("out")
+
+
+def test_workers_and_iteration_refuse_too(cli):
+    save("d/a.jsonl", [{"id": 1}])
+    dataset = Dataset.from_files("d").load_file().select("text")
+    for run in (list, Context(max_workers=2).execute):
+        with pytest.raises(InputError, match="their columns include 'id'"):
+            run(dataset)
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_one_row_of_one_input_is_enough(suffix, cli):
+    for number in range(6):
+        save(f"d/{number}.{suffix}", [{"id": 1}])
+    save("d/last.jsonl", [{"id": 1}] * 5000 + [{"rare": 2}])
+    assert results(Dataset.from_files("d").load_file().filter(col("rare") == 2)) == [{"rare": 2}]
+
+
+def test_columns_that_are_not_the_files_own(cli):
+    save("d/lang=en/a.jsonl", [{"id": 1}])
+    loaded = Dataset.from_files("d").load_file(include_file_paths=True, file_path_column="path")
+    assert results(loaded.select("lang", "path")) == [{"lang": "en", "path": "d/lang=en/a.jsonl"}]
+    assert results(loaded.map(lambda _: {"new": 1}).select("new")) == [{"new": 1}]
+
+
+def test_inputs_with_no_rows_are_no_mistake(cli):
+    assert results(Dataset.from_list([write("a.jsonl", "")]).load_file().select("id")) == []
+
+
+def test_the_search_hides_no_damage_and_counts_none_twice(cli):
+    files = Dataset.from_list([write("a.jsonl", 'bad\n{"id": 1}\n')])
+    with pytest.raises(ShardError, match="line 1"):
+        results(files.load_file().select("id"))
+    with pytest.warns(ShardflowWarning) as caught:
+        result = execute(files.load_file(on_error="skip").select("id"))
+    assert (result.counters["shardflow/records_skipped"], len(caught)) == (1, 1)
