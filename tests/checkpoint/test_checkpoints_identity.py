@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from planning import saved, shard
+from support import write
 
 from shardflow import Checkpoint, ShardManifest, plan_epoch, remaining_records
 from shardflow.errors import InputError, ShardflowWarning
@@ -181,3 +182,14 @@ def test_other_ambiguous_names(records, root, name):
     checkpoint = Checkpoint.open("c.json", ShardManifest(records, root=root))
     with pytest.raises(InputError, match="ambiguous"):
         checkpoint.mark_processed(name)
+
+
+def test_row_marks_are_refused_once_the_rows_are_counted_differently(cli):
+    write("d/a.csv", "a,b\nw,x\ny,z\n")
+    cli("index", "d", "--no-header", "-o", "old.json")
+    cli("index", "d", "-o", "new.json")
+    cli("mark", "--manifest", "old.json", "--checkpoint", "c.json", "--rows", "0:2", "d/a.csv")
+    line = ["checkpoint", "--manifest", "new.json", "--checkpoint", "c.json"]
+    cli(*line, code=1).assert_refused("a.csv", "3 rows, not 2")
+    cli("mark", "--manifest", "old.json", "--checkpoint", "c.json", "--rows", "2:3", "d/a.csv")
+    cli(*line, "--exit-code")

@@ -133,7 +133,8 @@ def test_a_shard_that_its_listing_contradicts(name, cli):
     listed = cli("ls", "--manifest", "m.json", "--problem", "inconsistent", "--format", "paths")
     assert listed.out == f"d/{name}\n"
     cli("verify", "--manifest", "m.json", "--strict", code=2)
-    for dataset in (Dataset.from_manifest("m.json"), Dataset.from_files("d")):
+    patterns = ("d", f"d/{{shard.00000.mds,{name}}}")
+    for dataset in (Dataset.from_manifest("m.json"), *map(Dataset.from_files, patterns)):
         with pytest.raises(FormatError, match=r"index\.json"):
             list(dataset.load_file())
     cli("convert", "d", "out/a.jsonl", code=1).assert_refused(name, "index.json")

@@ -126,3 +126,17 @@ def test_a_missing_checkpoint_is_empty_with_a_warning(cli):
 def test_a_checkpoint_saved_as_utf_16(tmp_path):
     path = write(tmp_path / "c.json", '{\r\n"processed": ["é"]}'.encode("utf-16"))
     assert Checkpoint.load(path) == Checkpoint({"é"})
+
+
+@pytest.mark.parametrize("name", ["m.json", "m.parquet"])
+def test_keys_of_the_user_s_own_that_have_since_got_a_meaning(name, cli):
+    write("d/a.jsonl")
+    old = cli("index", "d").json
+    del old["count_version"]
+    old |= {"missing": "none", "total_tokens": 7}
+    old["records"][0] |= {"role": {"split": "train"}, "token_count": 1.5, "table_format": "csv"}
+    cli("merge", write("old.json", json.dumps(old)), "-o", name)
+    cli("plan", "--manifest", name, "--seed", 0)
+    assert cli("merge", name).json == old
+    loaded = load_manifest(name)
+    assert (len(loaded.records), loaded.to_dict()) == (1, old)

@@ -140,7 +140,12 @@ def test_a_bad_option(options, tmp_path):
 
 @pytest.mark.parametrize(
     "content",
-    ['{"0": "a", "1": "b"}', '{"v": 1, "data": ["a"]}', '{"n": 1, "data": {"rows": [{"a": 1}]}}'],
+    [
+        '{"2": "a", "1": "b"}',
+        '{"id": {"0": 1}, "text": {"0": "a"}}',
+        '{"v": 1, "data": ["a"]}',
+        '{"n": 1, "data": {"rows": [{"a": 1}]}}',
+    ],
 )
 def test_other_objects_that_may_hold_many_rows(content, cli):
     write("d/a.json", content)
@@ -160,6 +165,8 @@ def test_one_line_among_longer_files_is_a_row_whatever_it_holds(cli):
     assert cli("index", "d", "--part", "0/3").json["total_rows"] == 1
     assert results(Dataset.from_files("d").load_file()) == [row] * 4
     assert list(shardflow.RowStream("m.json", seed=0)) == [row] * 4
+    cli("convert", "d", "out/a.jsonl")
+    assert rows_in("out") == [row] * 4
 
 
 @pytest.mark.parametrize("flags", ["--no-header", "--tokens uint16", "--as-companion b.csv"])

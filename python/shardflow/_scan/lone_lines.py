@@ -22,10 +22,14 @@ DOUBT = "(--field .)"
 _MAX_NEIGHBOURS = 16
 _PEEK_BYTES = 4 << 20
 
+# The keys of records, each with the kind of its value. pandas writes columns under the same
+# keys as its rows have, so the keys alone would not do.
+_Keys = set[tuple[str, type]]
+
 
 def rows_among_lines(paths: Iterable[str], locate: Callable[[str], str] = str) -> list[str]:
-    """Return the files that are one line, with keys that JSON Lines in their folder have too."""
-    keys_by_folder: dict[str, set[str]] = {}
+    """Return the files that are one line, with keys and types that JSON Lines beside them have."""
+    keys_by_folder: dict[str, _Keys] = {}
     found = []
     for path in paths:
         folder = os.path.dirname(redact_url(locate(path)) if is_url(locate(path)) else locate(path))
@@ -38,7 +42,7 @@ def rows_among_lines(paths: Iterable[str], locate: Callable[[str], str] = str) -
     return found
 
 
-def _keys_of_lines(folder: str) -> set[str]:
+def _keys_of_lines(folder: str) -> _Keys:
     """Return the keys in the first of the folder's `.json` files that have several lines."""
     if is_url(folder) and not remote_store(folder).backend.can_list:
         return set()
@@ -48,9 +52,9 @@ def _keys_of_lines(folder: str) -> set[str]:
     return {key for records in files if len(records) > 1 for record in records for key in record}
 
 
-def _first_records(path: str) -> list[list[str]]:
+def _first_records(path: str) -> list[_Keys]:
     """Return the keys of each of the first lines, up to one that is not a whole object."""
-    records: list[list[str]] = []
+    records: list[_Keys] = []
     try:
         with store_for(path).open(path) as file, contextlib.suppress(DamageError, FormatError):
             reader, text = RecordReader(file, redact_url(path), "txt", NO_OPTIONS), b""
@@ -59,7 +63,13 @@ def _first_records(path: str) -> list[list[str]]:
             for line in text.split(b"\n", 1000)[:1000]:
                 if not isinstance(record := _json.loads(line), dict):
                     break
-                records.append(list(record))
+                records.append(
+                    {(key, _kind(value)) for key, value in record.items() if value is not None}
+                )
     except OSError as error:
         raise_if_fatal(error)
     return records
+
+
+def _kind(value: object) -> type:
+    return type(value) if isinstance(value, dict | list) else object

@@ -192,6 +192,14 @@ class JobProgress:
         return paths
 
     def _apply(self, mark: Mark, shards: list[_ListedShard]) -> None:
+        count = shards[0].row_count if shards else None
+        is_recounted = None not in (mark.row_count, count) and mark.row_count != count
+        if is_recounted and mark.edges and not mark.finished:
+            raise InputError(
+                f"rows of {shards[0].stored_path} were marked when it was counted as "
+                f"{mark.row_count:,} rows, not {count:,}, so their numbers now mean other rows; "
+                "finish the job with the manifest and the release that began it, or begin again"
+            )
         for shard in shards:
             index = shard.manifest_index
             if mark.path is not None:

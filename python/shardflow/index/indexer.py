@@ -2,6 +2,7 @@
 
 import functools
 import os
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -36,7 +37,7 @@ _LONE_OBJECT = (
     "one JSON object among shards of another format counts as a row; if it only describes the "
     "data, say so with as_companion= (--as-companion)"
 )
-_INDEX_LEFT_OUT = (
+INDEX_LEFT_OUT = (
     "its rows depend on its .idx, which `verify` will not check unless you index it too"
 )
 
@@ -194,7 +195,7 @@ class Indexer:
     def _warn_about_scan(self, table: Table, outcome: ScanOutcome) -> None:
         for message in describe_problems(table):
             self._warn(message)
-        doubts = {_LONE_OBJECT: _lone_objects(table), _INDEX_LEFT_OUT: self._without_index(table)}
+        doubts = {_LONE_OBJECT: _lone_objects(table), INDEX_LEFT_OUT: self._without_index(table)}
         for note, paths in (outcome.notes | {k: v for k, v in doubts.items() if v}).items():
             unnamed = len(paths) - _MAX_PATHS_IN_NOTE
             others = f" and {count_noun(unnamed, 'other')}" if unnamed > 0 else ""
@@ -216,7 +217,11 @@ class Indexer:
         keys = (*FormatOptions._fields, "as_shard", "as_companion")
         old, new = previous.selection or {}, self._template.selection or {}
         if dropped := [key for key in keys if key in old and key not in new]:
-            flags = ", ".join(f"--{key.replace('_', '-')} {old[key]!r}" for key in dropped)
+            flags = " ".join(
+                f"--{key.replace('_', '-')} {shlex.quote(str(value))}"
+                for key in dropped
+                for value in (old[key] if isinstance(old[key], list) else [old[key]])
+            )
             flags = flags.replace("--header False", "--no-header").replace(
                 "--header True", "--header"
             )

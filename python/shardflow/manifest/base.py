@@ -224,6 +224,8 @@ class _CopyFinder:
 
     def _ambiguity_error(self, first: Base, second: Base) -> InputError:
         one, other = self._as_base_dir(first), self._as_base_dir(second)
+        if one == other:  # One of them is that folder itself, under another name.
+            one, other = self._data_folder(first), self._data_folder(second)
         fault = f"its shards could be those in {one} or in {other}"
         return InputError(f"{self._file}: {fault}; {_REMEDY}")
 

@@ -59,7 +59,8 @@ class ShardTotals(NamedTuple):
                 raise FormatError(f"{stated}, but the {entries} add up to {total}")
 
 
-_KEYS = {*_TYPES, *ShardTotals._fields, "fingerprint", "companion_count", "total_tokens"}
+_LATER_KEYS = ("companion_count", "missing", "total_tokens")
+_KEYS = {*_TYPES, *ShardTotals._fields, "fingerprint", *_LATER_KEYS}
 
 
 @dataclass
@@ -143,6 +144,9 @@ class ShardManifest:
     @classmethod
     def _from_parts(cls, data: Mapping[str, Any], table: Table | None) -> "ShardManifest":
         """Build a manifest from a file's keys. `table`, if given, replaces its `records`."""
+        # In a manifest from before these keys had a meaning, they are the user's own.
+        own = {} if "count_version" in data else {k: data[k] for k in _LATER_KEYS if k in data}
+        data = {key: value for key, value in data.items() if key not in own}
         require_types(data, _TYPES)
         schemas = data.get("schemas") or {}
         for schema in schemas.values():
@@ -162,7 +166,7 @@ class ShardManifest:
             part=data.get("part"),
             missing=list(data.get("missing") or ()),
             count_version=data.get("count_version"),
-            extra={key: data[key] for key in data.keys() - _KEYS},
+            extra={key: data[key] for key in data.keys() - _KEYS} | own,
         )
         if table is not None:
             manifest = manifest._with_table(table)
@@ -213,8 +217,8 @@ class ShardManifest:
         """Return all the keys of its file but `records`."""
         keys = ("root", "selection", "schemas", "part", "missing", "count_version")
         optional, table = {key: getattr(self, key) for key in keys}, self._table()
-        optional["companion_count"] = len(table.companion_rows())
-        has_tokens = bool(table.rows_with_field("token_count"))
+        optional["companion_count"] = self.count_version and len(table.companion_rows())
+        has_tokens = self.count_version is not None and bool(table.rows_with_field("token_count"))
         return {
             **self.extra,
             **{key: value for key, value in optional.items() if value},

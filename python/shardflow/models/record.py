@@ -24,13 +24,12 @@ _TYPES: Types = {
     "compression": (str, NULL),
     "problem": (dict, NULL),
     "schema_id": (str, NULL),
-    "role": (str, NULL),
-    "token_count": (int, NULL),
-    "table_format": (str, NULL),
 }
-# These keys have simple values, and are left out of a file where they are None.
+# These keys are left out of a file where they are None. The types of the last three are not
+# checked, as a user may have given an older manifest such keys. Only our values have a meaning.
 OPTIONAL_KEYS = ("compression", "schema_id", "role", "token_count", "table_format")
-RECORD_KEYS = {*_TYPES, "shard_id"}
+RECORD_KEYS = {*_TYPES, *OPTIONAL_KEYS, "shard_id"}
+TABLE_FORMATS = ("delta", "iceberg", "hudi")
 
 _SLICE_KEYS = {"row_start", "row_end", "repeated"}
 _SLICE_TYPES: Types = {"row_start": (int,), "row_end": (int,), "row_count": (int,)}

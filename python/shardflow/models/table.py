@@ -42,14 +42,14 @@ def from_records(records: Sequence[ShardRecord], *, whole: bool) -> Table:
     Unless `whole`, leave out `metadata` and `extra`, which need not be JSON until they are saved.
     """
     indented = functools.cache(lambda compact: _json.dumps(json.loads(compact)))
-    quoted = functools.cache(lambda name: "" if name is None else json.dumps(name))
+    quoted = functools.lru_cache(typed=True)(lambda v: "" if v is None else json.dumps(v))
 
     def to_json(value: object) -> str:
         return "{}" if value == {} else indented(json.dumps(value))
 
     values = {key: [getattr(r, key) for r in records] for key in ("media_type", *OPTIONAL_KEYS)}
     fields = {
-        key: list(map(quoted, column))
+        key: [to_json(v) if isinstance(v, dict | list) else quoted(v) for v in column]
         for key, column in values.items()
         if column.count(None) < len(column)
     }

@@ -19,7 +19,7 @@ from shardflow._threads import in_background
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import ShardTotals
-from shardflow.models.record import slice_of
+from shardflow.models.record import TABLE_FORMATS, slice_of
 from shardflow.models.table import Table, to_records
 from shardflow.planner.options import PlanOptions, Strategy
 from shardflow.planner.worker_plan import WorkerPlan
@@ -161,7 +161,7 @@ def assign_shards(
     of the shards that the checkpoint was made for.
     """
     table = manifest._table()
-    require_plannable(to_records(table.take(table.rows_with_field("table_format")[:1])))
+    require_plannable(to_records(table.take(table.rows_with_field("table_format"))))
     fingerprint = in_background(table.fingerprint)
     finished = FinishedWork()
     if checkpoint is not None:
@@ -273,7 +273,7 @@ def _read_checkpoint(
 
 def require_plannable(records: Sequence[ShardRecord]) -> None:
     for record in records:
-        if record.table_format:
+        if record.table_format in TABLE_FORMATS:
             raise InputError(f"{record.path}: {why_not_read(record.table_format)}")
 
 

@@ -22,7 +22,7 @@ ExportFormat = Literal["sha256sum", "b3sum", "csv", "jsonl", "in-toto", "croissa
 
 _CSV_COLUMNS = (
     *("path", "size_bytes", "sha256", "blake3", "row_count", "media_type", "compression"),
-    *("schema_id", "problem", "problem_detail", "metadata"),
+    *("schema_id", "problem", "problem_detail", "metadata", "role", "token_count"),
 )
 # A spreadsheet takes a cell that begins with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -80,8 +80,9 @@ def _checksums(manifest: ShardManifest, digest: str) -> Iterator[str]:
 def _csv(manifest: ShardManifest) -> Iterator[str]:
     def cells(record: ShardRecord) -> list[object]:
         problem = record.problem or {}
-        values = [getattr(record, key) for key in _CSV_COLUMNS[:-3]]
+        values = [getattr(record, key) for key in _CSV_COLUMNS[:-5]]
         values += [problem.get("kind"), problem.get("detail"), json.dumps(record.metadata)]
+        values += [record.role, record.token_count]
         return [_escape_cell(value) if isinstance(value, str) else value for value in values]
 
     yield ",".join(_CSV_COLUMNS) + "\r\n"

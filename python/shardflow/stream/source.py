@@ -84,7 +84,13 @@ class RowSource:
         """Parse one state or a list of them, and refuse any of another dataset or seed."""
         states, shards = parse_states(given), self.shards
         for state in states:
-            if (state.fingerprint, state.total_rows) != (shards.fingerprint, shards.total_rows):
+            if state.fingerprint == shards.fingerprint and state.total_rows != shards.total_rows:
+                raise InputError(
+                    f"the state is of the same files, but counted as {state.total_rows:,} rows, "
+                    f"not {shards.total_rows:,}; finish the epoch with the manifest and the "
+                    "release that began it, or begin it again"
+                )
+            if state.fingerprint != shards.fingerprint:
                 raise InputError(
                     f"the state is of another dataset: {state.total_rows:,} rows with the "
                     f"fingerprint {state.fingerprint!r:.66}, not {shards.total_rows:,} with "

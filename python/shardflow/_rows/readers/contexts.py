@@ -9,7 +9,7 @@ from shardflow._rows.task import FileContext
 from shardflow.errors import FormatError
 from shardflow.models import ShardRecord
 from shardflow.models.format_options import FormatOptions
-from shardflow.models.record import INCONSISTENT
+from shardflow.models.record import INCONSISTENT, TABLE_FORMATS
 
 ContextOf = Callable[[ShardRecord], FileContext]
 
@@ -28,7 +28,7 @@ def manifest_contexts(
 
 def require_readable(record: ShardRecord) -> None:
     """Raise for a fault that lies in the file's folder, which its reader cannot see."""
-    if record.table_format:
+    if record.table_format in TABLE_FORMATS:
         raise FormatError(f"{record.path}: {why_not_read(record.table_format)}")
     if record.problem and record.problem["kind"] == INCONSISTENT:
         raise FormatError(f"{record.path}: {record.problem['detail']}")

@@ -72,7 +72,8 @@ def resolve_glob(
         if path not in layout.companions or path in named or os.path.basename(path) in spelled
     }
     for path, entry in shards.items():
-        if path not in named and (reason := layout.why_not_read(path, entry.size)):
+        # Braces name files too, but only a file that is asked for alone is taken as it is.
+        if named != {path} and (reason := layout.why_not_read(path, entry.size)):
             raise FormatError(f"{redact_url(entry.path)}: {reason}")
     if not (shards or glob.empty_glob_ok):
         raise MissingInputError(

@@ -44,7 +44,7 @@ def index_inputs(
     # Workers import this module, but do not index.
     from shardflow._scan.arguments import add_paths
     from shardflow._scan.inputs import Inputs
-    from shardflow.index.indexer import Indexer, IndexOptions
+    from shardflow.index.indexer import INDEX_LEFT_OUT, Indexer, IndexOptions
 
     entries = resolve_glob(source)
     stamps = {e.path: e._stamp or store_for(e.path).stamp(e.path) for e in entries}
@@ -81,7 +81,8 @@ def index_inputs(
             f"{_why_uncounted(unread[0], notes)}; --exclude leaves files out"
         )
     for message in messages:
-        warnings.warn(message, ShardflowWarning, stacklevel=2)
+        if INDEX_LEFT_OUT not in message:  # This manifest is not kept.
+            warnings.warn(message, ShardflowWarning, stacklevel=2)
     if not (counted := [record for record in records if record.row_count is not None]):
         raise InputError(f"{source.pattern}: no file that matches is of a format that has records")
     contexts = {entry.path: FileContext(options, entry._partition) for entry in entries}

@@ -81,7 +81,7 @@ class RowOffsets:
     def _inner_offsets(self) -> Generator[RowOffset, None, None]:
         """Yield strictly increasing offsets that lie strictly between the file's two ends."""
         last, end = RowOffset(0, 0), self._end
-        if self._is_tokens:
+        if self._is_tokens or end.rows < 2:
             return
         with open_shard(self._request) as shard:
             for offset in _read_offsets(shard, end.size):

@@ -81,7 +81,7 @@ impl Observer for Document {
             let (is_array, is_field) = (first_byte == b'[', self.field.as_ref() == Some(&name));
             let is_conversation = CONVERSATION_KEYS.contains(&&*name) && !is_field;
             // pandas writes a Series as an object whose keys are the rows' numbers.
-            self.may_hide_rows |= !self.has_members && name == "0";
+            self.may_hide_rows |= !self.has_members && name.parse::<u64>().is_ok();
             self.is_in_data = name == DATA_KEY && first_byte == b'{';
             self.has_members = true;
             self.has_scalars |= is_conversation || !matches!(first_byte, b'[' | b'{');
