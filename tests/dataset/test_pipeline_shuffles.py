@@ -125,6 +125,8 @@ def test_keys_are_equal_as_in_python():
         [{"a": 1, "b": 2}, {"b": 2, "a": 1}],
         [frozenset("abc"), set("cba")],
         [noon, noon.astimezone(dt.timezone(dt.timedelta(hours=3)))],
+        [noon.timetz(), dt.time(15, tzinfo=dt.timezone(dt.timedelta(hours=3)))],
+        [noon.time()],
         [noon.replace(tzinfo=None)],
         [Colour.RED],
     ]

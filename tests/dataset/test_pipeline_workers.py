@@ -231,6 +231,7 @@ SETTINGS = """
 LIMIT, SEEN, _model = 1, {}, None
 class Rule:
     factor = 1
+RULE = Rule()
 def limited(n):
     global _model
     _model = _model or object()
@@ -245,10 +246,11 @@ def limited(n):
         ("settings.LIMIT = 5", "settings.limited", "settings.LIMIT"),
         ("settings.LIMIT = 5", "lambda n: settings.LIMIT", "settings.LIMIT"),
         ("settings.Rule.factor = 5", "lambda n: settings.limited(n)", "settings.Rule"),
+        ("settings.RULE.factor = 5", "lambda n: settings.RULE.factor", "settings.RULE"),
         ("settings._model = 5", "settings.limited", None),
     ],
 )
-def test_a_module_changed_at_run_time_is_reported_and_not_trusted(change, function, named):
+def test_a_module_changed_at_run_time_is_refused(change, function, named):
     write("settings.py", SETTINGS)
     script = f"""
         import settings
@@ -261,8 +263,42 @@ def test_a_module_changed_at_run_time_is_reported_and_not_trusted(change, functi
                 print(len(context.execute(dataset).counters))
     """
     done = python(script)
-    assert done.stdout.split() == (["0", "0"] if named else ["0", "1"]), done.stderr
+    assert done.stdout.split() == ([] if named else ["0", "1"]), done.stderr
     assert f"have another {named} than" in done.stderr if named else not done.stderr
+
+
+def test_cached_functions_of_the_script():
+    script = """
+        import functools
+        from shardflow import Context, Dataset
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+        @functools.lru_cache(1)
+        def model():
+            return object()
+        def step(n):
+            return fibonacci(n), model() is model()
+        for function in (fibonacci, step):
+            print(Context(1).execute(Dataset.from_list([80]).map(function)).results)
+    """
+    assert output_of(script) == "[23416728348467685]\n[(23416728348467685, True)]"
+
+
+def test_a_field_s_type_is_part_of_the_job():
+    script = """
+        import dataclasses
+        from shardflow import Context, Dataset
+        @dataclasses.dataclass
+        class Row:
+            x: TYPE
+        def cast(n):
+            return {"x": dataclasses.fields(Row)[0].type(n)}
+        dataset = Dataset.from_list([1]).map(cast).write_jsonl("a.jsonl", skip_existing=True)
+        print(len(Context(1).execute(dataset).counters), open("a.jsonl").read())
+    """
+    runs = [output_of(script.replace("TYPE", name)) for name in ("int", "int", "float")]
+    assert runs == ['0 {"x":1}', '1 {"x":1}', '0 {"x":1.0}']
 
 
 def test_kept_workers_follow_the_environment_and_a_reload():

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import io
+import operator
 import pickle
 import socket
+import sys
 import traceback
 import weakref
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from shardflow.errors import InputError
 
 # A shorter message is joined to its length, to be sent in one call. A longer one is not copied.
 _MAX_JOINED_BYTES = 1 << 16
+_CachedFunction = type(functools.cache(len))
 
 # For each class that has been pickled by value, whether this process is the one that defined it.
 _is_defined_here: "weakref.WeakKeyDictionary[type, bool]" = weakref.WeakKeyDictionary()
@@ -28,12 +31,26 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """
 
     def reducer_override(self, value: Any) -> Any:
+        if type(value) is _CachedFunction and not _is_importable(value):
+            # pickle would send only its name.
+            return _cache_again, (value.__wrapped__, value.cache_parameters())
         reduced = super().reducer_override(value)
         # The sixth item of a reduction is the function that sets the object's state.
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) == 6:
             _is_defined_here.setdefault(value, True)
             return (*reduced[:5], functools.partial(_set_class_state, reduced[5]))
         return reduced
+
+
+def _is_importable(function: Any) -> bool:
+    module, name = function.__module__, getattr(function, "__qualname__", "<")
+    with contextlib.suppress(AttributeError, KeyError):
+        return module != "__main__" and operator.attrgetter(name)(sys.modules[module]) is function
+    return False
+
+
+def _cache_again(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _set_class_state(set_state: Callable[[type, Any], object], cls: type, state: Any) -> None:

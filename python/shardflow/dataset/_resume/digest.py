@@ -8,8 +8,10 @@ code, and varies with line numbers and the order of sets.
 import contextlib
 import copyreg
 import functools
+import inspect
 import logging
 import pickle
+import re
 import struct
 import sys
 import threading
@@ -34,7 +36,7 @@ _OPAQUE_TYPES = (
     *(logging.Logger, types.GetSetDescriptorType, types.MemberDescriptorType),
     *(type(threading.Lock()), type(threading.RLock()), threading.local),
 )
-# These attributes of a class say nothing about what it does.
+# These attributes of a class say nothing about what it does, or are digested in another form.
 _IGNORED_CLASS_ATTRIBUTES = (
     *("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "_abc_impl"),
     *("__slotnames__", "__annotations__", "__dataclass_fields__", "__dataclass_params__"),
@@ -105,6 +107,7 @@ class Digester:
                 return _by_name(value.__module__, value.__qualname__)
             case type():
                 own = {k: v for k, v in vars(value).items() if k not in _IGNORED_CLASS_ATTRIBUTES}
+                own["__annotations__"] = _field_types(value)
                 return (value.__qualname__, value.__bases__, own, self.follow_references(value, []))
             case property():
                 return (value.fget, value.fset)
@@ -131,6 +134,11 @@ class Digester:
         captured = [cell for cell in cells if not is_user_module(cell)]
         used_globals = self.follow_references(function, references_of(function))
         return (function.__code__, defaults, captured, vars(function), used_globals)
+
+
+def _field_types(cls: type) -> str:
+    """Spell a class's annotations, from which a dataclass or a model may take its behaviour."""
+    return re.sub(" at 0x[0-9a-f]+", "", repr(inspect.get_annotations(cls)))
 
 
 def _exporting_library(method: Any) -> str | None:

@@ -65,7 +65,6 @@ class Execution(contextlib.ExitStack):
         self._scratch_folder: str | None = None
         self._reads: InputStamps = {}
         self._num_warnings = 0
-        self._differing_globals: set[str] = set()
 
     def digest(self, *values: object) -> str:
         """Digest the user's values. If one cannot be inspected, return a random digest."""
@@ -160,13 +159,6 @@ class Execution(contextlib.ExitStack):
             self._reads = None
         else:
             self._reads |= report.reads
-        if new := sorted(set(report.differing_globals) - self._differing_globals):
-            self._differing_globals.update(new)
-            message = (
-                f"the workers import modules afresh, and so have another {', '.join(new[:5])} than "
-                "this process; pass such values in a closure, or with Context.put"
-            )
-            self._warn([message])
 
     def _warn(self, messages: list[str]) -> None:
         for message in messages:

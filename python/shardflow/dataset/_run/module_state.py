@@ -14,6 +14,7 @@ from typing import Any
 
 from shardflow.dataset._resume.digest import Digester
 from shardflow.dataset._resume.references import Reference, assigned_globals, is_user_module
+from shardflow.errors import InputError
 
 # The digest of each global, by its module and name.
 ModuleState = dict[tuple[str, str], bytes]
@@ -63,9 +64,15 @@ def capture_module_state(*values: object) -> ModuleState:
     return {name: digest for name, digest in state.items() if name not in assigned}
 
 
-def find_differing_globals(state: ModuleState) -> list[str]:
-    """In a worker, return the dotted names of the globals that are not as the driver has them."""
-    return [".".join(name) for name, digest in state.items() if _imported_digest(*name) != digest]
+def require_same_globals(state: ModuleState) -> None:
+    """In a worker, raise if a global is not as the driver has it, as the rows would differ too."""
+    differing = [".".join(name) for name in sorted(state) if _imported_digest(*name) != state[name]]
+    if differing:
+        raise InputError(
+            f"the workers import modules afresh, and so have another {', '.join(differing[:5])} "
+            "than the script; pass such values in a closure or with Context.put, or use "
+            "executor='inline'"
+        )
 
 
 @functools.cache

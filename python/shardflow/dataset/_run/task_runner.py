@@ -9,7 +9,7 @@ from shardflow._rows.chunks import Chunks
 from shardflow._rows.task import InputStamps
 from shardflow._storage.options import OptionScopes, using_scopes
 from shardflow._storage.overwrite import OutputGuard
-from shardflow.dataset._run.module_state import ModuleState, find_differing_globals
+from shardflow.dataset._run.module_state import ModuleState, require_same_globals
 from shardflow.dataset._run.shared_folders import require_shared_scratch
 from shardflow.dataset._run.steps import Program
 from shardflow.dataset._run.task import PipelineTask, ShardInfo, WorkerContext
@@ -34,8 +34,6 @@ class TaskReport(NamedTuple):
     counters: Counter[str]
     warnings: list[str]
     reads: InputStamps
-    # The user's globals that have another value in the worker than in the driver.
-    differing_globals: list[str]
 
 
 @dataclass(kw_only=True)
@@ -56,9 +54,8 @@ class TaskRunner:
 
     def __call__(self, arguments: TaskArguments) -> TaskReport:
         require_shared_scratch(self.scratch_folder)
-        differing_globals = find_differing_globals(self.driver_modules)
-        # If a global differs, the driver's digest of the steps does not describe what runs here.
-        reads = None if differing_globals else self.earlier_reads
+        require_same_globals(self.driver_modules)
+        reads = self.earlier_reads
         task = PipelineTask(
             info=ShardInfo(arguments.shard, self.num_shards),
             context=self.context,
@@ -68,4 +65,4 @@ class TaskRunner:
         with using_scopes(self.option_scopes), task.running():
             value = self.sink(self.program(arguments.for_opener), arguments.for_sink)
             task.require_fit_to_commit()
-        return TaskReport(value, task.counters, task.warnings, task.reads, differing_globals)
+        return TaskReport(value, task.counters, task.warnings, task.reads)

@@ -62,6 +62,10 @@ def normalize_key(key: Any) -> NormalKey:
             return (9, key.isoformat())
         case datetime.date():
             return (10, key.isoformat())
+        case datetime.time() if (offset := key.utcoffset()) is not None:
+            seconds = 3600 * key.hour + 60 * key.minute + key.second
+            in_utc = datetime.timedelta(0, seconds, key.microsecond) - offset
+            return (17, *normalize_key(in_utc)[1:], getattr(key, "nanosecond", 0))
         case datetime.time():
             return (11, key.isoformat())
         case datetime.timedelta():
