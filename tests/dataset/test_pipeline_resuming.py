@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from support import output_of, write
 import shardflow
 from shardflow._storage.atomic import AtomicFile, temp_path_for
 from shardflow.dataset import Context, Dataset, col, counters, worker_context
+from shardflow.dataset._resume.receipts import receipt_path
 from shardflow.dataset.readers import load_file
 from shardflow.errors import InputError, ShardError, ShardflowWarning
 
@@ -361,3 +363,37 @@ def test_a_dead_jobs_drafts_go_whatever_their_names():
         live.flush()
         run()
         assert (dead.exists(), os.path.exists(live.path)) == (False, True)
+
+
+SHUFFLES = {
+    "group_by": lambda rows, key: rows.group_by(key, reducer=lambda _, group: group),
+    "deduplicate": lambda rows, key: rows.deduplicate(lambda row: (key(row), row["id"])),
+    "reshard": lambda rows, key: rows.map_shard(lambda all, _: sorted(all, key=key)).reshard(3),
+}
+
+
+@pytest.mark.parametrize("name", SHUFFLES)
+@pytest.mark.parametrize("is_random", [True, False])
+def test_kept_and_new_outputs_come_from_one_shuffle(name, is_random):
+    rows = Dataset.from_list([0, 1, 2, 3]).flat_map(
+        lambda n: ({"id": n * 100 + i} for i in range(100))
+    )
+    key = (lambda _: os.urandom(4)) if is_random else (lambda row: row["id"])
+    job = SHUFFLES[name](rows, key).write_jsonl("out/{shard}.jsonl", skip_existing=True)
+
+    def skipped():
+        counters = execute(job).counters
+        assert sorted(row["id"] for row in rows_in("out")) == list(range(400))
+        return counters.get("shardflow/shards_skipped", 0)
+
+    assert skipped() == 0
+    count = skipped()
+    shutil.copytree("out", "first")
+    os.remove("out/1.jsonl")
+    assert skipped() == (0 if is_random else count - 1)
+
+    # A kill while the outputs are being replaced leaves some of each shuffle.
+    os.remove("first/1.jsonl")
+    os.remove(receipt_path("first/1.jsonl"))
+    shutil.copytree("first", "out", dirs_exist_ok=True)
+    assert skipped() == (0 if is_random else count)

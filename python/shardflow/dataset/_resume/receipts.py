@@ -56,6 +56,8 @@ class Receipt:
     lineage: Lineage
     written: WriteResult
     reads: InputStamps
+    # Outputs that came through a shuffle belong together only if this digest of it is the same.
+    shuffle: str
 
     def save_pending(self) -> None:
         self._write(_PENDING_SUFFIX)
@@ -71,6 +73,7 @@ class Receipt:
             "version": _VERSION,
             "name": os.path.basename(self.path),
             "reads": self.reads,
+            "shuffle": self.shuffle,
             "lineage": asdict(self.lineage),
             "written": asdict(self.written),
         }
@@ -186,6 +189,6 @@ def _load_receipt(path: str) -> Receipt | None:
         rows, reads = data["lineage"]["rows"], data["reads"]
         lineage = Lineage(**data["lineage"] | {"rows": rows and tuple(rows)})
         stamps = reads and {name: Stamp(*stamp) for name, stamp in reads.items()}
-        return Receipt(output, lineage, written, stamps)
+        return Receipt(output, lineage, written, stamps, str(data.get("shuffle")))
     except (ValueError, KeyError, TypeError, AttributeError):
         return None

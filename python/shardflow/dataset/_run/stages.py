@@ -40,6 +40,7 @@ class Stage(ABC):
         self.steps: list[ops.Op] = []
         # Set by the next stage, if its sink takes Arrow batches as they are.
         self.ends_in_arrow = False
+        self._arguments: Sequence[Any] | None = None
 
     @abstractmethod
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
@@ -48,6 +49,20 @@ class Stage(ABC):
     @abstractmethod
     def input_provenances(self, execution: Execution) -> list[str]:
         """Return the provenance of each shard as the opener gives it, before the steps."""
+
+    def arguments(self, execution: Execution) -> Sequence[Any]:
+        """Return the opener's arguments, running earlier stages only the first time."""
+        if self._arguments is None:
+            self._arguments = self.opener_arguments(execution)
+        return self._arguments
+
+    def shuffle_digest(self, execution: Execution) -> str:
+        """Run the shuffles that deal out this stage's items, and digest what they dealt.
+
+        The same inputs and steps may deal other items, if a step uses chance. The result is empty
+        if there is no such shuffle.
+        """
+        return ""
 
     def origin(self, execution: Execution, index: int) -> Origin | None:
         """Return the one input that a shard comes from, or None if it may come from several."""
@@ -85,7 +100,7 @@ class Stage(ABC):
         self, execution: Execution, title: str, sink: Sink, sink_arguments: dict[int, Any]
     ) -> dict[int, Any]:
         """Run the shards that have an argument for the sink, the largest first."""
-        arguments = self.opener_arguments(execution) if sink_arguments else []
+        arguments = self.arguments(execution) if sink_arguments else []
         order = sorted(sink_arguments, key=self.shard_size, reverse=True)
         tasks = [TaskArguments(index, arguments[index], sink_arguments[index]) for index in order]
         return execution.run(title, self.work(), sink, tasks)
@@ -192,6 +207,12 @@ class AllToAllStage(Stage):
     def __init__(self, op: ops.Op, num_shards: int, opener: Opener, parent: Stage) -> None:
         super().__init__(repr(op), num_shards, opener, [parent])
         self._op, self._parent = op, parent
+        # Those of the parent's spill files, once they are written.
+        self._checksums: list[int] = []
+
+    def shuffle_digest(self, execution: Execution) -> str:
+        self.arguments(execution)
+        return digest(self._checksums)
 
     def input_provenances(self, execution: Execution) -> list[str]:
         combined = execution.digest(self._parent.provenances(execution), self._op, self.num_shards)
@@ -206,6 +227,7 @@ class ReshardStage(AllToAllStage):
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
         folder = execution.scratch_folder()
         files = self._parent.run_all(execution, "reshard", reshard.write_spill, folder)
+        self._checksums = [file.checksum for file in files]
         return reshard.split_evenly(files, self.num_shards)
 
 
@@ -224,6 +246,7 @@ class KeyedStage(AllToAllStage):
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
         folder, send = execution.scratch_folder(), functools.partial(_send, self._shuffle)
         files = self._parent.run_all(execution, "shuffle", send, folder)
+        self._checksums = [file.checksum for file in files]
         return _gather(execution, files, self.num_shards)
 
 
@@ -314,7 +337,7 @@ class JoinStage(Stage):
 
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
         if self.num_shards == 1:
-            return [[side.opener_arguments(execution)[0] for side in self.parents]]
+            return [[side.arguments(execution)[0] for side in self.parents]]
         folder, keys = execution.scratch_folder(), (self._join.left_key, self._join.right_key)
         left, right = (
             side.run_all(execution, "join", functools.partial(_store_side, key, name), folder)
@@ -332,6 +355,9 @@ class JoinStage(Stage):
         join = execution.digest(self._join)
         pairs = zip(*(side.provenances(execution) for side in self.parents), strict=True)
         return [digest(left, right, join) for left, right in pairs]
+
+    def shuffle_digest(self, execution: Execution) -> str:
+        return "".join(side.shuffle_digest(execution) for side in self.parents)
 
     def label(self, index: int) -> str | None:
         return self.parents[0].label(index)

@@ -75,6 +75,7 @@ class _FileSink:
     format: OutputFormat
     schema: Any
     markers: MarkerFiles
+    shuffle: str
 
     def __call__(self, chunks: Chunks, output: _ShardOutput) -> Receipt:
         path, lineage, task = output.path, output.lineage, running_task()
@@ -82,10 +83,11 @@ class _FileSink:
 
         def before_commit(written: WriteResult) -> None:
             require_as_found(path, output.old_stamp, lineage.provenance)
-            Receipt(path, lineage, written, task.reads).save_pending()
+            Receipt(path, lineage, written, task.reads, self.shuffle).save_pending()
 
         task.before_commit[path] = before_commit
-        receipt = Receipt(path, lineage, write(self.format, chunks, path, self.schema), task.reads)
+        written = write(self.format, chunks, path, self.schema)
+        receipt = Receipt(path, lineage, written, task.reads, self.shuffle)
         receipt.save()
         return receipt
 
@@ -161,20 +163,25 @@ class WriteStage(Stage):
 
         # Find out which shards need no task.
         receipts = self._find_finished(lineages) if op.skip_existing else {}
+        shuffle = ""
+        if len(receipts) < self.num_shards or len({r.shuffle for r in receipts.values()}) > 1:
+            self._prepare_folders(execution, lineages[0])
+            # Beside the outputs of a shuffle that came out otherwise, new ones would lose some
+            # items and repeat others.
+            shuffle = self._parent.shuffle_digest(execution)
+            receipts = {n: receipt for n, receipt in receipts.items() if receipt.shuffle == shuffle}
         unfinished = {
             index: self._shard_output(index, lineage)
             for index, lineage in enumerate(lineages)
             if index not in receipts
         }
-        if unfinished:
-            self._prepare_folders(execution, next(iter(unfinished.values())).lineage)
-            if op.skip_existing:
-                receipts |= self._reuse_other_names(unfinished)
+        if unfinished and op.skip_existing:
+            receipts |= self._reuse_other_names(unfinished, shuffle)
         if receipts:
             execution.counters[SHARDS_SKIPPED_COUNTER] += len(receipts)
 
         to_write = {index: output for index, output in unfinished.items() if index not in receipts}
-        receipts |= self._run_tasks(execution, to_write)
+        receipts |= self._run_tasks(execution, to_write, shuffle)
 
         # Every input has been read, so the old files can go.
         staged = [(n, receipt) for n, receipt in receipts.items() if receipt.path != self.paths[n]]
@@ -230,7 +237,9 @@ class WriteStage(Stage):
         if self.origin(execution, 0) is None:
             save_origins(self.paths, lineage.origin, self._all_origins(execution))
 
-    def _reuse_other_names(self, outputs: dict[int, _ShardOutput]) -> dict[int, Receipt]:
+    def _reuse_other_names(
+        self, outputs: dict[int, _ShardOutput], shuffle: str
+    ) -> dict[int, Receipt]:
         """Find shards that are finished but staged, or that a new input has renumbered."""
         by_provenance = {each.lineage.provenance: each for each in self.existing.receipts.values()}
         reused: dict[int, Receipt] = {}
@@ -242,7 +251,7 @@ class WriteStage(Stage):
             receipt = matching_receipt(path, old_stamp) if old_stamp and is_staged else None
             if receipt is None or receipt.lineage.provenance != lineage.provenance:
                 receipt = by_provenance.get(lineage.provenance)
-            if receipt is None or not receipt.reads_are_unchanged():
+            if receipt is None or receipt.shuffle != shuffle or not receipt.reads_are_unchanged():
                 continue
             if receipt.path == path:
                 reused[index] = receipt
@@ -258,12 +267,12 @@ class WriteStage(Stage):
         return reused
 
     def _run_tasks(
-        self, execution: Execution, outputs: dict[int, _ShardOutput]
+        self, execution: Execution, outputs: dict[int, _ShardOutput], shuffle: str
     ) -> dict[int, Receipt]:
         paths = [output.path for output in outputs.values()]
         try:
             with marker_files([] if execution.executor.shares_files else paths) as markers:
-                sink = _FileSink(self.op.format, self.op.schema, markers)
+                sink = _FileSink(self.op.format, self.op.schema, markers, shuffle)
                 return self._parent.run_shards(execution, "write", sink, outputs)
         except BaseException:
             # Staged outputs are kept only if the next run will be able to use them.

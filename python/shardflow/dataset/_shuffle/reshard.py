@@ -13,6 +13,7 @@ class OrderedFile(NamedTuple):
 
     path: str
     num_items: int
+    checksum: int
 
 
 class ItemRange(NamedTuple):
@@ -32,7 +33,7 @@ def write_spill(chunks: Chunks, folder: str) -> OrderedFile:
                 if len(frame):
                     count += len(frame)
                     writer.add(count - 1, (frame, path))
-    return OrderedFile(writer.path, count)
+    return OrderedFile(writer.path, count, writer.checksum)
 
 
 def _frames(items: Iterable[Any]) -> Iterator[list[bytes]]:

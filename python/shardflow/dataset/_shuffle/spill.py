@@ -11,6 +11,7 @@ import os
 import pickle
 import struct
 import tempfile
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
@@ -44,6 +45,7 @@ class PartitionedFile(NamedTuple):
     # The partitions that have any entries in it.
     partitions: list[int]
     size: int
+    checksum: int
 
 
 def serialize(value: object) -> bytes:
@@ -64,6 +66,8 @@ class SpillWriter:
         self._file: IO[bytes] | None = None
         self._stack = contextlib.ExitStack()
         self._index: list[tuple[int, int, int]] = []
+        # A CRC of the frames and their numbers, by which a later run can tell if it wrote the same.
+        self.checksum = 0
 
     def __enter__(self) -> "SpillWriter":
         return self
@@ -80,10 +84,12 @@ class SpillWriter:
         data = serialize(frame)
         self._index.append((number, self._file.tell(), len(data)))
         self._file.write(data)
+        self.checksum = zlib.crc32(data, zlib.crc32(b"%d " % number, self.checksum))
 
     def describe(self) -> PartitionedFile:
         partitions = sorted({number for number, _, _ in self._index})
-        return PartitionedFile(self.path, partitions, sum(size for _, _, size in self._index))
+        size = sum(size for _, _, size in self._index)
+        return PartitionedFile(self.path, partitions, size, self.checksum)
 
 
 def read_frames(path: str, first: int = 0, last: int | None = None) -> Iterator[tuple[int, Any]]:
