@@ -189,14 +189,15 @@ def raw_collection():
 
 
 def raw_collection_times_ten():
-    """Each file ten times over, and in `.jsonl.zst` with the texts of each copy made different."""
+    """Each file ten times over. The copies have other ids in Parquet, and other texts in zstd."""
 
     def make(draft):
         for path in sorted(raw_collection().glob("*.parquet")):
             table = pq.read_table(path)
             with pq.ParquetWriter(draft / path.name, table.schema) as writer:
-                for _ in range(10):
-                    writer.write_table(table)
+                for copy in range(10):
+                    ids = pa.array(table["id"].to_numpy() * 10 + copy)
+                    writer.write_table(table.set_column(0, "id", ids))
         for path in sorted(raw_collection().glob("*.gz")):
             (draft / path.name).write_bytes(path.read_bytes() * 10)
         for path in sorted(raw_collection().glob("*.zst")):
@@ -204,7 +205,20 @@ def raw_collection_times_ten():
             copies = (lines.replace(b'"text": "', b'"text": "%d ' % n) for n in range(10))
             (draft / path.name).write_bytes(b"".join(zstandard.compress(c, 1) for c in copies))
 
-    return made("raw-collection-x10", make)
+    return made("raw-collection-tenfold", make)
+
+
+def scores_for(collection):
+    """Beside a collection, a score for nine in ten of its ids, in another order and other files."""
+
+    def make(draft):
+        ids = np.unique(pq.read_table(sorted(collection.glob("*.parquet")), columns=["id"])["id"])
+        rng = np.random.default_rng(0)
+        for n, part in enumerate(np.array_split(rng.permutation(ids)[: len(ids) * 9 // 10], 5)):
+            table = pa.table({"id": part, "score": rng.random(len(part))})
+            pq.write_table(table, draft / f"{n}.parquet")
+
+    return made(f"{collection.name}-scores", make)
 
 
 def small_files(count):

@@ -43,6 +43,27 @@ def duckdb_copy(columns, suffix, output):
     return job
 
 
+def duckdb_query(query):
+    def job(data, out):
+        import duckdb
+
+        # The same compression as ours. Its default is Snappy, which makes a much larger file.
+        target = f"'{out}/all.parquet' (COMPRESSION zstd, COMPRESSION_LEVEL 1)"
+        duckdb.sql("SET enable_progress_bar = false")
+        duckdb.sql(f"COPY ({query.format(data=data)}) TO {target}")
+
+    return job
+
+
+def join_scores(data, out):
+    from shardflow.dataset import Context, Dataset
+
+    documents, scores = (
+        Dataset.from_files(f"{folder}/*.parquet").load_file() for folder in (data, f"{data}-scores")
+    )
+    Context().execute(documents.join(scores, "id").write_parquet(f"{out}/{{shard:05}}.parquet"))
+
+
 def loop_counting_words(data, out):
     import glob
     import json
@@ -87,6 +108,14 @@ JOBS = {
             .deduplicate(lambda record: record["text"])
             .write_jsonl(f"{out}.jsonl")
         )
+    ),
+    "shuffle": ours(
+        lambda files, col, out: files("parquet").shuffle(0).write_parquet(f"{out}.parquet")
+    ),
+    "join": join_scores,
+    "duckdb-shuffle": duckdb_query("FROM '{data}/*.parquet' ORDER BY random()"),
+    "duckdb-join": duckdb_query(
+        "FROM '{data}/*.parquet' JOIN '{data}-scores/*.parquet' USING (id)"
     ),
     "polars-to-lines": polars_to_lines,
     "polars-to-parquet": polars_to_parquet,

@@ -55,7 +55,7 @@ def summary(folder):
 
 def test_parquet_to_lines(jobs, report):
     (ours, polars, duck), _ = jobs("to-lines", "polars-to-lines", "duckdb-to-lines", rounds=11)
-    report("time over Polars'", ours / polars, "x", at_most=1.25)
+    report("time over Polars'", ours / polars, "x", at_most=1.1)
     report("time over DuckDB's", ours / duck, "x")
     report("time", ours, "s")
 
@@ -69,7 +69,7 @@ def test_parquet_to_gzip(jobs, report):
 
 def test_gzip_to_parquet(jobs, report):
     (ours, polars, duck), _ = jobs("to-parquet", "polars-to-parquet", "duckdb-to-parquet")
-    report("time over Polars'", ours / polars, "x", at_most=1.25)
+    report("time over Polars'", ours / polars, "x", at_most=1.1)
     report("time over DuckDB's", ours / duck, "x")
     report("time", ours, "s")
 
@@ -88,7 +88,16 @@ def test_deduplicate(jobs, report):
     report("time", ours, "s")
 
 
-@pytest.mark.parametrize("job", ["to-lines", "to-parquet", "deduplicate"])
+@pytest.mark.parametrize("job", ["shuffle", "join"])
+def test_across_shards(job, jobs, report):
+    corpus.scores_for(corpus.raw_collection())
+    (ours, duck), ((_, our_bytes), (_, their_bytes)) = jobs(job, f"duckdb-{job}", rounds=5)
+    report("time over DuckDB's", ours / duck, "x", at_most=1.5)
+    report("size over DuckDB's", our_bytes / their_bytes, "x")
+    report("time", ours, "s")
+
+
+@pytest.mark.parametrize("job", ["to-lines", "to-parquet", "deduplicate", "shuffle", "join"])
 def test_ten_times_the_size(job, benchmark, report, tmp_path):
     """Each file, and so each partition of a shuffle, is ten times as large."""
 
@@ -99,6 +108,8 @@ def test_ten_times_the_size(job, benchmark, report, tmp_path):
         return time.perf_counter() - started, peak
 
     larger = corpus.raw_collection_times_ten()
+    for collection in (corpus.raw_collection(), larger):
+        corpus.scores_for(collection)
     seconds, peak = run(corpus.raw_collection())
     seconds_at_ten, peak_at_ten = benchmark.pedantic(run, [larger], rounds=1)
     shutil.rmtree(tmp_path / "out")

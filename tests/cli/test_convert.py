@@ -1,7 +1,9 @@
 """`shardflow convert`."""
 
+import gzip
 import os
 import random
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -9,6 +11,8 @@ import pyarrow.parquet as pq
 import pytest
 from pipelines import needs_vortex, rows_in, save
 from support import needs_linux, write
+
+import shardflow
 
 
 def rows(start, count, width=100):
@@ -45,9 +49,9 @@ def test_convert_makes_even_shards_of_all_rows_in_order(suffix, cli):
 
 def test_convert_picks_columns(cli):
     write("raw/a.csv", "Sales in March\n\nid,text,other\n1,x,y\n")
-    outcome = cli("convert", "raw/*", "out/a.jsonl", "--columns", "text, id", "--columns", "none")
+    outcome = cli("convert", "raw/*", "out/a.jsonl", "--columns", "text, id", "--columns", "id")
     assert Path("out/a.jsonl").read_text() == '{"text":"x","id":"1"}\n'
-    assert outcome.err.count("title row") == outcome.err.count("have no 'none'") == 1
+    assert outcome.err.count("title row") == 1
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,8 @@ def test_convert_picks_columns(cli):
         (["raw/a*", "out/a.csv"], "must end in"),
         (["raw/a*", "out/{stem}.jsonl"], "no stem"),
         (["raw/a*", "out/a.jsonl", "--shard-size", "100"], "put {shard} in the pattern"),
-        (["raw/a*", "out/a.parquet", "--columns", "txt"], "none of the columns 'txt'"),
+        (["raw/a*", "out/a.parquet", "--columns", "id,txt"], "no input has a column 'txt'"),
+        (["raw/a*", "out/a.jsonl", "--as-json", "id"], "for Parquet and Vortex"),
         (["raw/a*", "raw/a.jsonl"], "one of the inputs"),
         (["raw/a*", "out/a.jsonl", "--manifest", "raw/cut.jsonl"], "looks like a shard"),
         (["raw/*.jsonl", "out/a.jsonl"], "cannot read the records of raw/cut.jsonl"),
@@ -115,13 +120,99 @@ def test_convert_finds_a_column_of_a_small_table(cli):
     assert rows_in("out") == [{"late": None}] * 15 + [{"late": 1}]
 
 
-def test_convert_warns_of_what_no_record_holds(cli):
-    os.makedirs("raw/id=1/lang=en")
-    table = pa.table({"id": [1]}, metadata={"huggingface": "{}"})
-    pq.write_table(table, "raw/id=1/lang=en/a.parquet")
-    warnings = cli("convert", "raw/**/*.parquet", "out/a.parquet").err
-    assert rows_in("out") == [{"id": 1, "lang": "en"}]
-    assert "Hugging Face's features" in warnings
+def test_convert_takes_one_pattern_of_each_kind(cli):
+    assert "one PATTERN and one OUTPUT_PATTERN" in cli("convert", "a.jsonl", code=2).err
+    assert "in quotes" in cli("convert", "a.jsonl", "b.jsonl", "out.parquet", code=2).err
+    assert "alone" in cli("convert", "--from-manifest", "m.json", "a", "b.jsonl", code=2).err
+
+
+def files_below(folder):
+    return sorted(str(p.relative_to(folder)) for p in Path(folder).rglob("*.parquet"))
+
+
+def test_dir_keeps_partitions_apart_and_otherwise_they_are_columns(cli):
+    save("raw/year=1/lang=de/a.jsonl", rows(0, 300))
+    save("raw/year=1/lang=en/a.jsonl", rows(300, 2))
+    save("raw/year=1/top.jsonl", rows(302, 1))
+    cli("convert", "raw", "flat/a.parquet")
+    assert rows_in("flat")[300] == rows(300, 1)[0] | {"year": 1, "lang": "en"}
+
+    line = ["convert", "raw", "out/{dir}/{shard}-of-{total}.parquet", "--shard-size", "20kB"]
+    cli(*line, "--manifest", "m.json")
+    de = ["lang=de/0-of-2.parquet", "lang=de/1-of-2.parquet"]
+    assert files_below("out") == ["0-of-1.parquet", *de, "lang=en/0-of-1.parquet"]
+    assert pq.read_schema("out/lang=en/0-of-1.parquet").names == ["id", "text", "year"]
+    cli("verify", "--manifest", "m.json", "--strict")
+    assert cli(*line).json["shards_already_done"] == 4
+
+    shutil.rmtree("raw/year=1/lang=en")
+    cli(*line, code=1).assert_refused("in the way")
+    cli(*line, "--overwrite")
+    assert files_below("out") == ["0-of-1.parquet", *de]
+
+
+@pytest.mark.parametrize(
+    ("names", "dir_helps"),
+    [
+        (["train/a.jsonl", "test/a.jsonl"], True),
+        (["c4-train-0.jsonl", "c4-validation-0.jsonl"], False),
+        (["data/easy-00000-of-00001.jsonl", "data/hard-00000-of-00001.jsonl"], False),
+        (["easy/data.arrows.arrow", "hard/data.arrows.arrow"], True),
+    ],
+)
+def test_splits_are_not_mixed(names, dir_helps, cli):
+    for name in names:
+        save(f"raw/{name}", rows(0, 2))
+    if "arrow" in names[0]:
+        write("raw/dataset_dict.json", "{}")
+    pattern = "raw/**/*" + Path(names[0]).suffix
+    outcome = cli("convert", pattern, "out/a.parquet", code=1)
+    outcome.assert_refused("several splits", "--merge-splits")
+    assert ("{dir}" in outcome.err) == dir_helps
+    cli("convert", pattern, "apart/{dir}/a.parquet", code=0 if dir_helps else 1)
+    assert cli("convert", pattern, "all/a.parquet", "--merge-splits").json["total_rows"] == 4
+    assert cli("convert", pattern, "one/a.parquet", "--include", names[0]).json["total_rows"] == 2
+
+
+def test_names_that_only_look_like_splits(cli):
+    for name in ("split=train/a", "split=test/a", "latest", "contest/values", "train", "training"):
+        save(f"raw/{name}.jsonl", rows(0, 1))
+    assert cli("convert", "raw", "out/a.parquet").json["total_rows"] == 6
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "blake3"])
+def test_convert_from_a_manifest(algorithm, cli):
+    write("raw/k=1/a.csv", "1;x\n")
+    write("raw/k=2/b.csv", "2;y\n")
+    write("raw/README.md", "A card")
+    cli("index", "raw", "-o", "m.json", "--no-header", "--delimiter", ";", "--hash", algorithm)
+    write("raw/later.csv", "3;z\n")
+    line = ["convert", "--from-manifest", "m.json"]
+    cli(*line, "out/a.jsonl", "--manifest", "out.json")
+    assert [list(row.values()) for row in rows_in("out")] == [["1", "x", 1], ["2", "y", 2]]
+    source, result = map(shardflow.load_manifest, ("m.json", "out.json"))
+    assert result.extra["input_fingerprints"] == [source.fingerprint]
+    assert cli(*line, "part/a.jsonl", "--exclude", "/k=1").json["total_rows"] == 1
+
+    write("raw/k=2/b.csv", "2;Y\n")
+    assert "k=2/b.csv: it is not what the manifest" in cli(*line, "out/a.jsonl", code=1).err
+    os.remove("raw/k=2/b.csv")
+    assert "Missing shard" in cli(*line, "out/a.jsonl", code=1).err
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_convert_skips_bad_records(suffix, cli):
+    write("raw/a.jsonl", '{"a": "1"}\nnot JSON\n{"a": "\\ud83d"}\n{"a": "2"}\n{"a": "cut')
+    write("raw/b.csv", "a,b\n3,x\n4,x,y,z\n5,x\n")
+    line = ["convert", "raw", f"out/{{shard}}.{suffix}"]
+    cli(*line, code=1)
+    for _ in range(2):
+        summary = cli(*line, "--on-error", "skip").json
+        assert summary["rows_skipped"] == (3 if suffix == "jsonl" else 4)
+    assert [row["a"] for row in rows_in("out") if row["a"] != "\ud83d"] == list("1235")
+
+    write("raw/c.jsonl.gz", gzip.compress(b'{"a": "1"}\n' * 99)[:-9])
+    assert "raw/c.jsonl.gz" in cli(*line, "--on-error", "skip", code=1).err
 
 
 @pytest.mark.parametrize(
@@ -131,7 +222,7 @@ def test_convert_warns_of_what_no_record_holds(cli):
 def test_convert_names_the_input_that_it_cannot_sample(records, options, cli):
     save("raw/a.jsonl", records)
     outcome = cli("convert", "raw/*", "out/a.parquet", *options, code=1)
-    assert outcome.err.splitlines()[-1].startswith("error: raw/a.jsonl: ")
+    assert outcome.err.splitlines()[-1].count("raw/a.jsonl") == 1
     assert "parquet" not in outcome.err
 
 

@@ -13,6 +13,7 @@ from support import write
 
 import shardflow
 from shardflow.dataset import Context, Dataset
+from shardflow.dataset._plan.listing import list_source
 from shardflow.dataset._plan.sources import GlobSource
 from shardflow.dataset.convert import ConvertOptions, convert_files, index_inputs
 from shardflow.dataset.readers import load_file
@@ -221,7 +222,7 @@ def test_an_input_that_is_replaced_during_convert(is_same):
     save("in/a.jsonl", rows(100, 200))
     save("new.jsonl", rows(100 if is_same else 300, 200))
     shutil.copystat("in/a.jsonl", "new.jsonl")
-    inputs = index_inputs(GlobSource("in/*"), FormatOptions(), lambda *_: None)
+    inputs = index_inputs(list_source(GlobSource("in/*")), FormatOptions(), lambda *_: None)
     options = ConvertOptions(output_pattern="out/{shard}.jsonl", shard_size=2000)
 
     def replace_input(done, _):

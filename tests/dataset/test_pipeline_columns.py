@@ -17,6 +17,8 @@ MISTAKES = {
     "deduplicate": lambda files: files.load_file().reshard(2).deduplicate(col("ur1")),
     "group_by": lambda files: files.load_file().group_by(col("ur1"), reducer=max),
     "left": lambda f: f.load_file().sorted_merge_join(f.load_file(), col("ur1"), col("id")),
+    "join": lambda f: f.load_file().shuffle(0).join(f.load_file(), "ur1", right_on="id"),
+    "anti": lambda f: f.load_file().join(f.load_file(), "id", "anti", right_on="ur1"),
     "right": lambda f: f.load_file().sorted_merge_join(f.load_file(), col("id"), col("ur1")),
 }
 
@@ -68,3 +70,29 @@ def test_the_search_hides_no_damage_and_counts_none_twice(cli):
     with pytest.warns(ShardflowWarning) as caught:
         result = execute(files.load_file(on_error="skip").select("id"))
     assert (result.counters["shardflow/records_skipped"], len(caught)) == (1, 1)
+
+
+MADE = {
+    "items": lambda: Dataset.from_list([{"id": 1, "url": "a"}, {"id": 2}]),
+    "map": lambda: Dataset.from_list(range(3)).map(lambda n: {"id": n, "url": "a"}),
+    "concat": lambda: MADE["items"]().concat(MADE["map"]()),
+    "join": lambda: MADE["items"]().join(MADE["map"]().select("id"), "id"),
+    "batches": lambda: MADE["map"]().map_batches(lambda batch: batch),
+}
+
+
+@pytest.mark.parametrize("source", MADE)
+def test_a_mistyped_column_of_records_that_steps_made(source, cli):
+    made = MADE[source]()
+    for dataset in (made.deduplicate(col("ur1")), made.filter(col("ur1") == "a")):
+        job = dataset.write_jsonl("out/{shard}.jsonl", skip_existing=True, manifest="m.json")
+        # What the first run has finished must not hide the mistake from the second.
+        for run, what in [(list, dataset), (results, dataset), (results, job), (results, job)]:
+            with pytest.raises(InputError, match="column 'ur1'; the nearest names are 'url'"):
+                run(what)
+    assert not os.path.exists("m.json")
+
+
+def test_a_column_is_not_missed_in_rows_that_were_never_read():
+    rows = Dataset.from_list([0]).flat_map(lambda _: [{"id": 1}, {"rare": 2}])
+    assert results(rows.take_per_shard(1).select("rare")) == [{}]

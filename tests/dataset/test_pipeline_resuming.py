@@ -318,12 +318,34 @@ def test_another_jobs_shuffled_outputs_are_kept():
     assert sorted(row["file"] for row in rows_in("out")) == list("aa")
 
 
-def test_a_renamed_input_does_not_double_its_rows_unannounced():
+@pytest.mark.parametrize("pattern", ["out/{stem}.jsonl", "out/{stem}/x-{shard}.jsonl"])
+@pytest.mark.parametrize("is_renamed", [False, True])
+def test_the_output_of_an_input_that_has_gone_is_in_the_way(pattern, is_renamed):
     add("a")
-    run("{stem}.jsonl")
-    os.rename("in/a.jsonl", "in/b.jsonl")
-    with pytest.warns(ShardflowWarning, match=r"out/a\.jsonl, of an earlier run"):
-        run("{stem}.jsonl")
+    add("b")
+    dataset = Dataset.from_files("in/*").load_file()
+    execute(dataset.write_jsonl(pattern))
+    os.rename("in/b.jsonl", "in/c.jsonl" if is_renamed else "gone.jsonl")
+    with pytest.raises(InputError, match=r"out/b.* is in the way"):
+        execute(dataset.write_jsonl(pattern))
+    with pytest.warns(ShardflowWarning, match="removed 1 other file"):
+        written = execute(dataset.write_jsonl(pattern, overwrite=True)).results
+    assert sorted(map(str, Path("out").rglob("*.jsonl"))) == written
+
+
+def test_plans_share_a_folder_until_an_input_goes():
+    def write_shares():
+        manifest = shardflow.build_manifest(["in"])
+        for worker in range(2):
+            write_share(manifest, worker, 2, "{stem}.jsonl", "round-robin")
+
+    for name in "abcde":  # Each time, the dataset has another fingerprint.
+        add(name)
+        write_shares()
+    assert len(rows_in("out")) == len(rows_in("in"))
+    os.remove("in/c.jsonl")
+    with pytest.raises(InputError, match=r"out/c\.jsonl is in the way"):
+        write_shares()
 
 
 def write_share(manifest, worker, count, pattern, strategy="rows"):

@@ -83,7 +83,7 @@ def test_steps_keep_the_order_of_shards_and_items():
         lambda items, info: [(info.shard_idx, info.total_shards, len([*items]))]
     )
     assert results(placed) == [(0, 3, 2), (1, 3, 0), (2, 3, 3)]
-    selected = one_shard([{"a": 1, "b": 2, "c": 3}, {}]).select("c", "absent", "a")
+    selected = one_shard([{"a": 1, "b": 2, "c": 3}, {}]).select("c", "a")
     assert [list(row.items()) for row in results(selected)] == [[("c", 3), ("a", 1)], []]
 
 

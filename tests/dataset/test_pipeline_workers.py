@@ -193,7 +193,8 @@ def test_ctrl_c_leaves_no_partial_output_and_no_process(stalled_job):
     os.killpg(job.pid, signal.SIGINT)
     assert job.communicate(timeout=60)[1].count(b"KeyboardInterrupt") == 1
     wait_for(lambda: not any(map(is_alive, others)))
-    assert (sorted(os.listdir("out")), os.listdir("spill")) == ([".shardflow", "0.jsonl"], [])
+    assert sorted(os.listdir("out")) == [".shardflow", "0.jsonl"]
+    assert [name[:15] for name in os.listdir("spill")] == [".shardflow-kept"]
 
 
 def test_two_attempts_write_one_output_and_one_is_killed(stalled_job):

@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines import TYPED_SUFFIXES, results, save, shards_of
 
+from shardflow._rows.expr.nodes import referenced_columns
 from shardflow.dataset import Dataset, col, lit
 from shardflow.dataset.expr import to_pyarrow_expr
-from shardflow.errors import ShardError
+from shardflow.errors import InputError, ShardError
 
 a, b = col("a"), col("b")
 
@@ -143,8 +144,12 @@ def comparable(rows):
 def test_formats_and_plans_agree(tmp_path, rows, loaded, chain):
     rows = pa.Table.from_pylist(rows, SCHEMA).to_pylist()  # with the keys in one order
     expected = rows if loaded is None else by_hand(rows, "select", *loaded)
-    for step in chain:
-        expected = by_hand(expected, *step)
+    kept, is_sound = loaded, True
+    for name, *arguments in chain:
+        expected = by_hand(expected, name, *arguments)
+        used = referenced_columns(*arguments) if name == "filter" else arguments
+        is_sound &= kept is None or name == "take_per_shard" or set(used) <= set(kept)
+        kept = arguments if name == "select" else kept
     # Some input must have each column that is named.
     other = save(tmp_path / "other.jsonl", [dict.fromkeys([*SCHEMA.names, "absent"])])
     for suffix in TYPED_SUFFIXES:
@@ -155,7 +160,12 @@ def test_formats_and_plans_agree(tmp_path, rows, loaded, chain):
         for dataset in (source, opaque):
             for name, *arguments in chain:
                 dataset = getattr(dataset, name)(*arguments)
-            assert comparable(shards_of(dataset)[0]) == comparable(expected), suffix
+            if is_sound:
+                assert comparable(shards_of(dataset)[0]) == comparable(expected), suffix
+            else:
+                with pytest.raises(InputError, match=r"selection drops it|no record has"):
+                    results(dataset)
+                break
 
 
 @pytest.mark.parametrize("suffix", TYPED_SUFFIXES)
@@ -164,8 +174,8 @@ def test_known_faults_of_pushdown(suffix, tmp_path):
     dataset = Dataset.from_list([save(tmp_path / f"a.{suffix}", rows, group=1)]).load_file()
     assert results(dataset.filter((a > 1) & (b < 2))) == [rows[1]]
     assert results(dataset.filter(a != 1)) == [rows[1], rows[3]]
-    assert results(dataset.select("b").filter(a > 1)) == []
-    assert len(results(dataset.select("b").filter(a.is_null()))) == 4
+    with pytest.raises(InputError, match="'a' is used after a selection drops it; it keeps 'b'"):
+        results(dataset.select("b").filter(a > 1))
     with pytest.raises(ShardError, match="cannot be applied to 1 and 'x'"):
         results(dataset.filter(a < "x"))
 

@@ -38,7 +38,7 @@ def test_every_way_of_reading_gives_the_counted_rows(name, cli):
     assert sorted(texts(row for share in shares for row in share)) == sorted(rows)
     streams = [shardflow.RowStream(manifest, seed=0, rank=n, world_size=2) for n in range(2)]
     assert sorted(texts(row for stream in streams for row in stream)) == sorted(rows)
-    assert cli("convert", "d", "out/{shard}.parquet").err == "" or name == "save_to_disk"
+    assert cli("convert", "d", "out/{shard}.parquet", "--merge-splits").err == ""
     assert len(rows_in("out")) == len(
         cli("head", "--manifest", "m.json", "-n", 99).out.split("\n")[1:]
     )

@@ -24,6 +24,16 @@ class Chunk(NamedTuple):
     rows: Rows
     # The file that they came from, if that is still known.
     path: str | None = None
+    # For rows that have been Arrow's and are now dicts, the schema that they had.
+    earlier_schema: Any = None
+
+    def schema(self) -> Any:
+        """Return the Arrow schema that the rows have or last had, or None."""
+        return self.rows.schema if is_batch(self.rows) else self.earlier_schema
+
+    def with_rows(self, rows: Rows) -> "Chunk":
+        """Return a chunk of rows that are some of this one's, or some of their columns."""
+        return Chunk(rows, self.path, self.schema())
 
 
 Chunks = Iterator[Chunk]

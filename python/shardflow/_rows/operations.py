@@ -97,6 +97,17 @@ def select_columns(rows: Rows, columns: Sequence[str]) -> Rows:
     )
 
 
+def fill_columns(rows: Rows, columns: Sequence[str]) -> Rows:
+    """Give records exactly these columns, in this order. One that they lack is null."""
+    if not is_batch(rows):
+        return ({name: row.get(name) for name in columns} for row in rows)
+    import pyarrow as pa
+
+    for name in sorted(set(columns).difference(rows.schema.names)):
+        rows = rows.append_column(name, pa.nulls(rows.num_rows))
+    return rows.select(columns)
+
+
 def add_path_column(rows: Rows, column: str, path: str) -> Rows:
     """Add a column that holds `path` in every row."""
 

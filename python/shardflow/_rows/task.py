@@ -20,6 +20,7 @@ from shardflow._storage.stamp import Stamp
 from shardflow.errors import ShardflowWarning
 from shardflow.models.format_options import NO_OPTIONS, FormatOptions
 
+RECORDS_SKIPPED_COUNTER = "shardflow/records_skipped"
 # Bounds the warnings that one task sends to the driver.
 _MAX_WARNINGS = 20
 

@@ -8,14 +8,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import BinaryIO, TypeVar
 
 from shardflow._native import expose_mapped_writes
+from shardflow._storage import scratch
 from shardflow._storage.atomic import (
     AtomicFile,
     remove_stale_temp_files,
     sync_folder,
     temp_path_for,
-    try_lock,
 )
-from shardflow._storage.paths import name_digest
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.store import Store
 from shardflow_native import blake3_file, sha256_file
@@ -95,31 +94,11 @@ class LocalStore(Store):
     def remove_stale_temp_files(self, paths: Collection[str]) -> None:
         remove_stale_temp_files(paths)
 
-    @contextlib.contextmanager
-    def scratch_folder(self, parent: str) -> Iterator[str]:
-        """Also remove the scratch folders that killed jobs on this host have left there.
+    def scratch_folder(self, parent: str) -> contextlib.AbstractContextManager[str]:
+        return scratch.scratch_folder(parent)
 
-        A live job holds a lock on the file "owner" in its folder.
-        """
-        import shutil
-        import tempfile
-
-        parent = os.path.abspath(parent)
-        prefix = f".shardflow-spill-{name_digest(os.uname().nodename)[:8]}-"
-        os.makedirs(parent, exist_ok=True)
-        for old in (os.path.join(parent, n) for n in os.listdir(parent) if n.startswith(prefix)):
-            with contextlib.suppress(OSError), open(os.path.join(old, "owner"), "r+") as owner:
-                if try_lock(owner.fileno()):
-                    shutil.rmtree(old)
-        folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
-        try:
-            # The file gets its name only once it is locked, so that no other job sees it unlocked.
-            with open(os.path.join(folder, "claim"), "w") as owner:
-                try_lock(owner.fileno())
-                os.rename(owner.name, os.path.join(folder, "owner"))
-                yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def lasting_folder(self, parent: str, name: str) -> contextlib.AbstractContextManager[str]:
+        return scratch.lasting_folder(parent, name)
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
         return list(map(work, items))

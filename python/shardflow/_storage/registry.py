@@ -27,3 +27,11 @@ def scratch_folder(parent: str | None) -> contextlib.AbstractContextManager[str]
 
     parent = parent or tempfile.gettempdir()
     return store_for(parent).scratch_folder(parent)
+
+
+def lasting_folder(parent: str | None, name: str) -> contextlib.AbstractContextManager[str]:
+    """Like `scratch_folder`, for files that are to outlast a failure. See `Store`."""
+    import tempfile
+
+    parent = parent or tempfile.gettempdir()
+    return store_for(parent).lasting_folder(parent, name)

@@ -72,6 +72,10 @@ class Store(ABC):
         """Make a new folder below `parent`, and remove it and its files at the end of the block."""
 
     @abstractmethod
+    def lasting_folder(self, parent: str, name: str) -> AbstractContextManager[str]:
+        """Like `scratch_folder`, but after a failure its files stay for the next of this name."""
+
+    @abstractmethod
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Return `work(item)` for each item, in order. A remote store runs them in threads."""
 

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from shardflow.dataset._dataset import Dataset
     from shardflow.dataset._plan.glob import FileEntry, resolve_glob
     from shardflow.dataset._plan.ops import (
+        ConcatOp,
         CountOp,
         DeduplicateOp,
         FilterOp,
         FlatMapOp,
         GroupByOp,
+        HashJoinOp,
         JoinOp,
         LoadFileOp,
         MapBatchesOp,
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
         ReduceOp,
         ReshardOp,
         SelectOp,
+        ShuffleOp,
         TakePerShardOp,
         WindowByOp,
         WindowOp,
@@ -39,6 +42,7 @@ else:
     )
 
 __all__ = [
+    "ConcatOp",
     "Context",
     "CountOp",
     "Dataset",
@@ -49,6 +53,7 @@ __all__ = [
     "FlatMapOp",
     "GlobSource",
     "GroupByOp",
+    "HashJoinOp",
     "InputFileSpec",
     "JoinOp",
     "LoadFileOp",
@@ -59,6 +64,7 @@ __all__ = [
     "ReshardOp",
     "SelectOp",
     "ShardInfo",
+    "ShuffleOp",
     "TakePerShardOp",
     "WindowByOp",
     "WindowOp",

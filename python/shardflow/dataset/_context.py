@@ -19,7 +19,7 @@ from shardflow.dataset._plan.storage_options import resolve_scopes
 from shardflow.dataset._run.compiler import compile_pipeline, describe_stages
 from shardflow.dataset._run.execution import Execution, StageProgress
 from shardflow.dataset._run.output_checks import require_replaceable
-from shardflow.dataset._run.stages import ItemStage, Stage
+from shardflow.dataset._run.stages import SourceStage, Stage
 from shardflow.dataset._run.writing import WriteStage
 from shardflow.models import ShardManifest
 
@@ -152,7 +152,7 @@ class Context:
             try:
                 require_replaceable(last, execution)
                 for stage in last.walk():
-                    if isinstance(stage, ItemStage):
+                    if isinstance(stage, SourceStage):
                         stage.require_columns(execution)
                 yield execution
             finally:

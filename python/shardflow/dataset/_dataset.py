@@ -1,14 +1,17 @@
 """`Dataset`, which records a source and the operations on it. `Context` runs them."""
 
+import operator
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from shardflow._arguments import column_names, require_choice, require_count
-from shardflow._rows.expr.nodes import Expr
+from shardflow._rows.expr.nodes import ColumnExpr, Expr
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import OnError
+from shardflow._rows.writers.options import WriteOptions, table_options, token_options
 from shardflow._rows.writers.registry import OutputFormat
 from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions, using_scopes
@@ -24,6 +27,7 @@ from shardflow.dataset._plan.sources import (
     PlanSource,
     Verify,
 )
+from shardflow.errors import InputError
 from shardflow.models.format_options import FormatKeywords, format_options
 
 if TYPE_CHECKING:
@@ -33,6 +37,7 @@ if TYPE_CHECKING:
     from shardflow.planner import WorkerPlan
 
 OutputPattern = StrPath | Callable[[int, int], StrPath]
+Key = str | Iterable[str] | Expr | Function
 
 _PATH_COLUMN = "__file_path"
 
@@ -304,6 +309,47 @@ class Dataset:
         count = _shard_count("num_output_shards", num_output_shards)
         return self._then(ops.DeduplicateOp(_function(key), count))
 
+    def shuffle(self, seed: int, num_output_shards: int | None = None) -> "Dataset":
+        """Put all the items in a random order, which depends only on the seed and the input."""
+        if isinstance(seed, bool) or not hasattr(seed, "__index__"):
+            raise TypeError(f"seed must be a whole number, not {seed!r:.80}")
+        count = _shard_count("num_output_shards", num_output_shards)
+        return self._then(ops.ShuffleOp(operator.index(seed), count))
+
+    def concat(self, *others: "Dataset") -> "Dataset":
+        """Put the shards of other datasets after this one's."""
+        if not isinstance(self, Dataset):
+            raise TypeError("write first.concat(second), or Dataset.concat(*datasets)")
+        return self._then(ops.ConcatOp(tuple(map(_require_dataset, others))))
+
+    def join(
+        self,
+        right: "Dataset",
+        on: Key,
+        how: ops.JoinKind = "inner",
+        *,
+        right_on: Key | None = None,
+        suffix: str = "_right",
+        num_output_shards: int | None = None,
+    ) -> "Dataset":
+        """Match records by key. The sides may have any shards, in any order.
+
+        Args:
+            on: A column's name, a list of names, an expression, or a function that gives the key.
+                A null key matches nothing.
+            how: `inner` gives each matching pair, merged. `left` also gives the records that match
+                nothing, with None in the right side's columns. `anti` gives only those, unchanged.
+            right_on: The right side's key, if it differs.
+            suffix: Is added to a column of the right side whose name the left side has too.
+            num_output_shards: By default, as many as the left side has.
+        """
+        require_choice("how", how, ops.JoinKind)
+        keys = _join_key(on), _join_key(on if right_on is None else right_on)
+        count = _shard_count("num_output_shards", num_output_shards)
+        if how == "anti" and isinstance(keys[1], tuple):
+            right = _require_dataset(right).select(*keys[1])  # No other column need be read.
+        return self._then(ops.HashJoinOp(_require_dataset(right), *keys, how, suffix, count))
+
     def reduce(self, local_reducer: Function, global_reducer: Function | None = None) -> "Dataset":
         """Reduce each shard to a value, and those values to one item.
 
@@ -331,11 +377,11 @@ class Dataset:
         the right wins.
         """
         require_choice("how", how, Literal["inner", "left"])
-        if not isinstance(right, Dataset):
-            raise TypeError(f"the right side must be a Dataset, not {right!r:.80}")
         combine = None if combiner is None else _function(combiner)
         return self._then(
-            ops.JoinOp(right, _function(left_key), _function(right_key), combine, how)
+            ops.JoinOp(
+                _require_dataset(right), _function(left_key), _function(right_key), combine, how
+            )
         )
 
     # Writing
@@ -370,13 +416,22 @@ class Dataset:
         schema: Any = None,
         skip_existing: bool = False,
         *,
+        as_json: Iterable[str] = (),
+        on_error: OnError = "raise",
         overwrite: bool = False,
         manifest: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
-        """Like `write_jsonl`. Without a `pyarrow.Schema`, each file's own is inferred."""
+        """Like `write_jsonl`. All the files get one schema.
+
+        Args:
+            schema: A `pyarrow.Schema`. By default, one is inferred that loses nothing.
+            as_json: Store these columns as JSON text, which can hold values of mixed types.
+            on_error: `skip` drops each record that no table could hold, and counts and reports it.
+        """
+        options = table_options(schema, as_json, on_error)
         return self._write(
-            "parquet", pattern, schema, skip_existing, overwrite, manifest, storage_options
+            "parquet", pattern, options, skip_existing, overwrite, manifest, storage_options
         )
 
     def write_vortex(
@@ -385,13 +440,41 @@ class Dataset:
         schema: Any = None,
         skip_existing: bool = False,
         *,
+        as_json: Iterable[str] = (),
+        on_error: OnError = "raise",
         overwrite: bool = False,
         manifest: StrPath | None = None,
         storage_options: StorageOptions | None = None,
     ) -> "Dataset":
         """Like `write_parquet`."""
+        options = table_options(schema, as_json, on_error)
         return self._write(
-            "vortex", pattern, schema, skip_existing, overwrite, manifest, storage_options
+            "vortex", pattern, options, skip_existing, overwrite, manifest, storage_options
+        )
+
+    def write_tokens(
+        self,
+        pattern: OutputPattern,
+        skip_existing: bool = False,
+        *,
+        column: str = "tokens",
+        dtype: Any = "int32",
+        overwrite: bool = False,
+        manifest: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
+    ) -> "Dataset":
+        """Like `write_jsonl`, for Megatron's `.bin` with its `.idx`. Each item is one sequence.
+
+        Args:
+            pattern: Names the `.bin`. That suffix is added to text that has none.
+            column: Has each record's tokens. An item may also be a list or an array of them.
+            dtype: A name such as `uint16`, or NumPy's type. A token that does not fit is an error.
+        """
+        if not callable(pattern) and not re.search(r"\.\w+$", text := os.fspath(pattern)):
+            pattern = f"{text}.bin"
+        options = token_options(column, dtype)
+        return self._write(
+            "tokens", pattern, options, skip_existing, overwrite, manifest, storage_options
         )
 
     def write_binary(
@@ -415,7 +498,7 @@ class Dataset:
         self,
         format: OutputFormat,
         pattern: OutputPattern,
-        schema: Any,
+        options: WriteOptions,
         skip_existing: bool,
         overwrite: bool,
         manifest: StrPath | None,
@@ -424,7 +507,7 @@ class Dataset:
         op = ops.WriteOp(
             format,
             _checked_pattern(pattern),
-            _checked_schema(schema),
+            options,
             skip_existing=skip_existing,
             manifest=_normalize_path(manifest),
             storage_options=storage_options,
@@ -454,15 +537,9 @@ def _checked_pattern(pattern: OutputPattern) -> ops.Pattern:
     if callable(pattern):
         return pattern
     text = normalize_url(os.fspath(pattern))
-    pattern_fields(text)  # It raises if the pattern cannot be filled in.
+    if "dir" in pattern_fields(text):
+        raise InputError(f"{text}: only `convert` takes {{dir}}; write each folder in its own job")
     return text
-
-
-def _checked_schema(schema: Any) -> Any:
-    # The name is compared so that pyarrow need not be imported.
-    if schema is not None and type(schema).__name__ != "Schema":
-        raise TypeError(f"schema must be a pyarrow.Schema, not {schema!r:.80}")
-    return schema
 
 
 def _normalize_path(value: Any) -> Any:
@@ -475,6 +552,22 @@ def _function(value: object) -> Function:
         return value.evaluate
     if not callable(value):
         raise TypeError(f"a function is needed, not {value!r:.80}")
+    return value
+
+
+def _join_key(key: Key) -> ops.JoinKey:
+    if isinstance(key, ColumnExpr):
+        return (key.name,)
+    if isinstance(key, Expr) or callable(key):
+        return _function(key)
+    if not (names := column_names([key] if isinstance(key, str) else key)):
+        raise InputError("a join needs at least one column to match")
+    return names
+
+
+def _require_dataset(value: object) -> Dataset:
+    if not isinstance(value, Dataset):
+        raise TypeError(f"a Dataset is needed, not {value!r:.80}")
     return value
 
 

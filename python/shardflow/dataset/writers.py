@@ -9,7 +9,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from shardflow._rows.chunks import Chunk
+from shardflow._rows.readers.request import OnError
 from shardflow._rows.task import current_task, eager_target
+from shardflow._rows.writers.options import WriteOptions, table_options
 from shardflow._rows.writers.registry import OutputFormat, require_fitting_name, write
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.overwrite import OutputGuard
@@ -31,10 +33,17 @@ def write_parquet_file(
     path: StrPath,
     schema: Any = None,
     *,
+    as_json: Iterable[str] = (),
+    on_error: OnError = "raise",
     storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
-    """Write Parquet. Unless a `pyarrow.Schema` is given, one is inferred that loses nothing."""
-    return _write_file("parquet", records, path, schema, storage_options)
+    """Write Parquet. Unless a `pyarrow.Schema` is given, one is inferred that loses nothing.
+
+    `Dataset.write_parquet` describes `as_json` and `on_error`.
+    """
+    return _write_file(
+        "parquet", records, path, table_options(schema, as_json, on_error), storage_options
+    )
 
 
 def write_vortex_file(
@@ -42,10 +51,14 @@ def write_vortex_file(
     path: StrPath,
     schema: Any = None,
     *,
+    as_json: Iterable[str] = (),
+    on_error: OnError = "raise",
     storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
-    """Write Vortex. `schema` is as for `write_parquet_file`."""
-    return _write_file("vortex", records, path, schema, storage_options)
+    """Write Vortex. The arguments are as for `write_parquet_file`."""
+    return _write_file(
+        "vortex", records, path, table_options(schema, as_json, on_error), storage_options
+    )
 
 
 def write_binary_file(
@@ -59,8 +72,8 @@ def _write_file(
     output_format: OutputFormat,
     records: Iterable[Any],
     path: StrPath,
-    schema: Any,
-    options: StorageOptions | None,
+    options: WriteOptions,
+    storage_options: StorageOptions | None,
 ) -> dict[str, Any]:
     name = normalize_url(os.fspath(path))
     require_fitting_name(output_format, name)
@@ -69,8 +82,8 @@ def _write_file(
     guard.refuse(task.declared if task else ())
     token = eager_target.set(guard)
     try:
-        with using_options(options):
-            written = write(output_format, [Chunk(records)], name, schema)
+        with using_options(storage_options):
+            written = write(output_format, [Chunk(records)], name, options)
     finally:
         eager_target.reset(token)
     return {"path": name, "count": written.count}

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shardflow._rows.arrays.widen import type_family
+from shardflow._rows.arrays.widen import EMPTY_MAP, type_family
 from shardflow._rows.errors import UnwritableError, storing_column
 from shardflow._rows.values.arrow_types import is_list
 
@@ -61,6 +61,10 @@ def cast_array(array: Any, target: Any, column: str) -> Any:
             children = dict(zip((f.name for f in old), array.flatten(), strict=True))
             arrays = _cast_fields(children, len(array), target, f"{column}.")
             return pa.StructArray.from_arrays(arrays, fields=list(target), mask=array.is_null())
+        if (old, target) == (pa.struct([]), EMPTY_MAP) or (
+            old == EMPTY_MAP and pa.types.is_struct(target)
+        ):
+            return _cast_empty_dicts(array, target, column)
         if pa.types.is_map(old) and pa.types.is_map(target):
             return _cast_maps(array, target, column)
         if is_list(old) and is_list(target):
@@ -73,7 +77,8 @@ def cast_array(array: Any, target: Any, column: str) -> Any:
 
 def _cast_fields(arrays: dict[str, Any], length: int, fields: Any, prefix: str) -> list[Any]:
     """Return an array for each field of a schema or a struct, in their order."""
-    if extra := arrays.keys() - {field.name for field in fields}:
+    unknown = arrays.keys() - {field.name for field in fields}
+    if extra := [name for name in unknown if arrays[name].null_count < length]:
         raise UnwritableError(
             f"the column {prefix + min(extra)!r} is not in the schema; add it, or drop it"
         )
@@ -93,6 +98,16 @@ def _cast_maps(array: Any, target: Any, column: str) -> Any:
     keys = cast_array(maps.keys, target.key_type, f"{column}[key]")
     items = cast_array(maps.items, target.item_type, f"{column}[]")
     return pa.MapArray.from_arrays(maps.offsets, keys, items, target, mask=maps.is_null())
+
+
+def _cast_empty_dicts(array: Any, target: Any, column: str) -> Any:
+    """Cast to or from the map type that stands for a struct with no fields in Parquet."""
+    if target == EMPTY_MAP:
+        return pa.array([None if row is None else [] for row in array.to_pylist()], target)
+    rows = [None if pairs is None else dict(pairs) for pairs in array.to_pylist()]
+    if any(rows):
+        raise TypeError(f"it holds {array.type}, not {target}")
+    return cast_array(pa.array(rows, pa.struct([])), target, column)
 
 
 def _cast_scalars(array: Any, target: Any) -> Any:

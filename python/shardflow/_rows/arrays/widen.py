@@ -4,8 +4,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardflow._rows.arrays.features import FITS_SIGNED_KEY
 from shardflow._rows.errors import UnwritableError, storing_column
-from shardflow._rows.values.arrow_types import is_list
+from shardflow._rows.values.arrow_types import is_list, rewrite_schema, rewrite_type
 
 # The type of a map column that has had no entry so far. It widens to any other map.
 EMPTY_MAP = pa.map_(pa.string(), pa.null())
@@ -70,7 +71,7 @@ def widen_type(old: Any, new: Any, column: str) -> Any:
             return pa.unify_schemas(schemas, promote_options="permissive").field(0).type
     if families == {"integer", "float"}:
         return pa.float64()
-    raise UnwritableError(f"the column {column!r} holds both {old} and {new}; give it one type")
+    raise UnwritableError(f"the column {column!r} holds both {old} and {new}")
 
 
 def widen_fields(old: Any, new: Any, prefix: str) -> list[Any]:
@@ -79,6 +80,32 @@ def widen_fields(old: Any, new: Any, prefix: str) -> list[Any]:
     merged = []
     for name, field in (before | after).items():
         first, second = (side.get(name, pa.field(name, pa.null())) for side in (before, after))
-        dtype = widen_type(first.type, second.type, prefix + name)
-        merged.append(field.with_type(dtype).with_nullable(first.nullable or second.nullable))
+        sides = (first, second)
+        typed = [each for each in sides if not pa.types.is_null(each.type)] or [field]
+        types = [
+            _signed_type(each) if typed[0].type != typed[-1].type else each.type for each in sides
+        ]
+        dtype = widen_type(types[0], types[1], prefix + name)
+        # Metadata such as a feature stays only if it is true of all the values.
+        one, other = (each.metadata or {} for each in (typed[0], typed[-1]))
+        shared = {key: value for key, value in one.items() if other.get(key) == value}
+        metadata = shared if shared and typed[0].type == typed[-1].type else None
+        merged.append(pa.field(name, dtype, first.nullable or second.nullable, metadata))
     return merged
+
+
+def _signed_type(field: Any) -> Any:
+    if FITS_SIGNED_KEY not in (field.metadata or ()):
+        return field.type
+    return rewrite_type(field.type, lambda dtype: pa.int64() if dtype == pa.uint64() else dtype)
+
+
+def widen_dictionaries(schema: Any) -> Any:
+    """Give dictionaries indices of at least 32 bits, for when many batches are to share one."""
+
+    def widen_index(dtype: Any) -> Any:
+        if pa.types.is_dictionary(dtype) and dtype.index_type.bit_width < 32:
+            return pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered)
+        return dtype
+
+    return rewrite_schema(schema, widen_index)

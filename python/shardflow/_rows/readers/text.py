@@ -3,6 +3,7 @@
 Native code splits the file into records, or into cells, and this module parses each record.
 """
 
+import contextlib
 import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,14 +12,14 @@ from typing import Any, TypeVar
 import msgspec
 
 from shardflow._rows.chunks import Rows
+from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.shard import OpenShard, open_shard
-from shardflow._rows.task import note, update_counter
+from shardflow._rows.task import RECORDS_SKIPPED_COUNTER, note, update_counter
 from shardflow._text import count_noun
 
 T = TypeVar("T")
 
 _NOT_UTF8 = 'is not UTF-8; give the encoding, as in encoding="cp1252" (--encoding cp1252)'
-_SKIPPED_COUNTER = "shardflow/records_skipped"
 # Bounds how many parsed records are held at one time.
 _RECORDS_PER_CHUNK = 4096
 
@@ -28,6 +29,18 @@ def read_json(shard: OpenShard) -> Iterator[Rows]:
     return _read_records(
         shard, msgspec.json.Decoder().decode, lambda text: json.loads(text.decode())
     )
+
+
+def find_json_line(request: ReadRequest, matches: Callable[[Any], bool]) -> int | None:
+    """Return the line of the first record that matches, or None, as for a file that is not JSON."""
+    with open_shard(request) as shard:
+        is_json = shard.native.media_type in ("application/x-ndjson", "application/json")
+        while is_json and (taken := shard.native.take(_RECORDS_PER_CHUNK)) and taken[0]:
+            for text, line in zip(*taken, strict=True):
+                with contextlib.suppress(ValueError, RecursionError):
+                    if matches(json.loads(text)):
+                        return line
+    return None
 
 
 def read_lines(shard: OpenShard) -> Iterator[Rows]:
@@ -117,7 +130,7 @@ def _read_records(
                         yield rows
                         raise request.fault(cause) from None
                     first_error, dropped = first_error or cause, dropped + 1
-                    update_counter(_SKIPPED_COUNTER)
+                    update_counter(RECORDS_SKIPPED_COUNTER)
         yield rows
     if dropped:
         records = count_noun(dropped, "bad record")

@@ -18,8 +18,8 @@ from shardflow._storage.registry import store_for
 
 # The magic number, the version, the code of the tokens' type, and the numbers of sequences and of
 # documents. Each sequence's length follows, and then each one's offset in the `.bin`.
-_HEADER = struct.Struct("<9sQBQQ")
-_TYPE_BY_CODE = dict(enumerate(("u1", "i1", "<i2", "<i4", "<i8", "<f8", "<f4", "<u2"), 1))
+HEADER = struct.Struct("<9sQBQQ")
+TYPE_BY_CODE = dict(enumerate(("u1", "i1", "<i2", "<i4", "<i8", "<f8", "<f4", "<u2"), 1))
 # These bound the entries of the index, and the tokens, that are held at one time.
 _ENTRIES_PER_READ = 1 << 16
 _CHUNK_BYTES = 1 << 20
@@ -62,19 +62,17 @@ class _Inconsistent(Exception):
 
 
 def _read_sequences(request: ReadRequest, index: IO[bytes], tokens: IO[bytes]) -> Iterator[Rows]:
-    _, version, code, count, documents = _HEADER.unpack(_read_at(index, 0, _HEADER.size))
-    extra = index.seek(0, 2) - _HEADER.size - 12 * count - 8 * documents
-    if version != 1 or code not in _TYPE_BY_CODE or extra not in (0, count):
+    _, version, code, count, documents = HEADER.unpack(_read_at(index, 0, HEADER.size))
+    extra = index.seek(0, 2) - HEADER.size - 12 * count - 8 * documents
+    if version != 1 or code not in TYPE_BY_CODE or extra not in (0, count):
         raise _Inconsistent
-    dtype, size = np.dtype(_TYPE_BY_CODE[code]), tokens.seek(0, 2)
+    dtype, size = np.dtype(TYPE_BY_CODE[code]), tokens.seek(0, 2)
 
     def edges(start: int, stop: int) -> Any:
         """Return the offset of each of these sequences, and of the end of the last."""
-        lengths = np.frombuffer(
-            _read_at(index, _HEADER.size + 4 * start, 4 * (stop - start)), "<i4"
-        )
+        lengths = np.frombuffer(_read_at(index, HEADER.size + 4 * start, 4 * (stop - start)), "<i4")
         # The next sequence's offset is read too, to check the last one's length.
-        at, wanted = _HEADER.size + 4 * count + 8 * start, min(stop + 1, count) - start
+        at, wanted = HEADER.size + 4 * count + 8 * start, min(stop + 1, count) - start
         offsets = np.frombuffer(_read_at(index, at, 8 * wanted), "<i8")
         offsets = np.append(offsets, size) if stop == count else offsets
         sizes = lengths.astype(np.int64) * dtype.itemsize

@@ -13,8 +13,8 @@ from shardflow._native import encode_json_lines
 from shardflow._rows.chunks import to_dicts
 from shardflow._rows.errors import NoPythonValueError
 from shardflow._rows.values.arrow import array_to_list
-from shardflow._rows.writers.batching import require_distinct_names
 from shardflow._rows.writers.encoding import JsonColumn, encode_json, number_column
+from shardflow._rows.writers.schemas import require_distinct_names
 
 # The indices of an Arrow array's buffers.
 _VALIDITY, _VALUES_OR_OFFSETS, _TEXT = range(3)

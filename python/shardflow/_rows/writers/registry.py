@@ -12,10 +12,12 @@ from typing import Any, Literal
 from shardflow._native import format_from_suffix
 from shardflow._rows.chunks import Chunk
 from shardflow._rows.errors import UnwritableError
+from shardflow._rows.writers.options import WriteOptions
 from shardflow._rows.writers.output import WriteResult
+from shardflow._scan import megatron
 from shardflow.errors import InputError
 
-OutputFormat = Literal["jsonl", "parquet", "vortex", "binary"]
+OutputFormat = Literal["jsonl", "parquet", "vortex", "binary", "tokens"]
 
 # The formats that have a schema.
 TABLE_FORMATS = ("parquet", "vortex")
@@ -35,7 +37,7 @@ _UNSUPPORTED_SUFFIXES = {
 
 
 def _writer_for(
-    output_format: OutputFormat, schema: Any
+    output_format: OutputFormat, options: Any
 ) -> Callable[[Iterable[Chunk], str], WriteResult]:
     """Import only the writer that is needed, since each loads a large library."""
     match output_format:
@@ -50,25 +52,36 @@ def _writer_for(
         case "parquet":
             from shardflow._rows.writers.tables import write_parquet
 
-            return functools.partial(write_parquet, schema=schema)
+            return functools.partial(write_parquet, options=options)
         case "vortex":
             from shardflow._rows.writers.tables import write_vortex
 
-            return functools.partial(write_vortex, schema=schema)
+            return functools.partial(write_vortex, options=options)
+        case "tokens":
+            from shardflow._rows.writers.tokens import write_megatron
+
+            return functools.partial(write_megatron, options=options)
 
 
 def write(
-    output_format: OutputFormat, chunks: Iterable[Chunk], path: str, schema: Any
+    output_format: OutputFormat, chunks: Iterable[Chunk], path: str, options: WriteOptions
 ) -> WriteResult:
-    """Write one file atomically. `schema` is a `pyarrow.Schema` for a table format, or None."""
+    """Write one file atomically, with the options of its format."""
     try:
-        return _writer_for(output_format, schema)(chunks, path)
+        return _writer_for(output_format, options)(chunks, path)
     except UnwritableError as error:
         raise InputError(f"{path}: {error}") from error.__cause__
 
 
+def files_of(output_format: OutputFormat, path: str) -> list[str]:
+    """Return all the files that `write` makes for this path, in the order in which they appear."""
+    return [path, megatron.index_of(path)] if output_format == "tokens" else [path]
+
+
 def require_fitting_name(output_format: OutputFormat, path: str) -> None:
     """Refuse a suffix that would mislead a reader about the file's format or compression."""
+    if output_format == "tokens" and not path.endswith(".bin"):
+        raise InputError(f"{path}: Megatron's tokens must be named .bin; its .idx goes beside it")
     media_type, compression = format_from_suffix(path)
     if media_type and media_type not in MEDIA_TYPES.get(output_format, [media_type]):
         raise InputError(f"{path}: the suffix is that of {media_type}, not of {output_format}")

@@ -52,7 +52,7 @@ def _encode_chunks(chunks: Iterable[Chunk]) -> Iterator[_JsonLines]:
         size = 0
         return joined
 
-    for rows, path in chunks:
+    for rows, path, _ in chunks:
         for item in [rows] if is_batch(rows) or isinstance(rows, NativeColumns) else rows:
             if type(item) is not dict and (encoded := _encode_columnar(item, path)):
                 if lines:

@@ -5,6 +5,7 @@ temporary file of pickled batches, and are written from there. Vortex is always 
 Parquet is written directly, and is spooled and written again only if the schema does widen.
 """
 
+import base64
 import contextlib
 import dataclasses
 import itertools
@@ -18,21 +19,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shardflow._rows.arrays.cast import cast_batch
-from shardflow._rows.arrays.widen import widen_fields
+from shardflow._rows.arrays.features import same_columns, with_stored_features
+from shardflow._rows.arrays.widen import EMPTY_MAP
 from shardflow._rows.chunks import Chunk, compact_batch
+from shardflow._rows.column_types import serialize_schema
 from shardflow._rows.errors import UnwritableError
 from shardflow._rows.readers.registry import read_chunks
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.vortex import import_vortex
 from shardflow._rows.values.arrow_types import rewrite_schema
-from shardflow._rows.writers.batching import require_distinct_names, to_record_batches
-from shardflow._rows.writers.output import OutputFile, WriteResult
+from shardflow._rows.writers.batching import Batcher
+from shardflow._rows.writers.blame import Culprit
+from shardflow._rows.writers.options import TableOptions
+from shardflow._rows.writers.output import OutputFile, TableFacts, WriteResult
+from shardflow._rows.writers.schemas import empty_structs
 from shardflow._scan.system_errors import system_error
 from shardflow._scan.vortex import schema_columns
 
 # A row group is held in memory until it reaches either size.
 _ROW_GROUP_BYTES = 32 << 20
 _ROW_GROUP_ROWS = 1 << 20
+# Pickles and files count their rows by their columns, so this stands in while rows have none.
+_STAND_IN = pa.field("_", pa.null())
 
 
 class _NestingLimit(NamedTuple):
@@ -65,48 +73,42 @@ class _PassResult(NamedTuple):
     unwritten: _RowGroup | None
 
 
-def write_parquet(chunks: Iterable[Chunk], path: str, schema: Any = None) -> WriteResult:
-    schema = None if schema is None else _storable_schema(schema)
-    batches = _with_depth_check(to_record_batches(chunks, schema), schema, _PARQUET_NESTING)
-    groups = _gather_row_groups(batches, schema)
-    first = next(groups)
-    # If a filter dropped every row, a column that Parquet cannot hold is no reason to fail.
-    if not first.rows and _find_empty_struct(first.schema):
-        first.schema = pa.schema(f for f in first.schema if not _find_empty_struct([f]))
+def write_parquet(chunks: Iterable[Chunk], path: str, options: TableOptions) -> WriteResult:
+    batcher = Batcher(options)
+    batches = _with_depth_check(batcher.batches(chunks), batcher.schema, _PARQUET_NESTING)
+    groups = _gather_row_groups(batches, lambda: batcher.schema)
+
+    def commit(output: OutputFile, count: int, schema: Any) -> WriteResult:
+        unstorable = {
+            column: _describe_empty_dict(column, batcher.empty_dicts.get(column))
+            for column in (empty_structs(schema) if count else ())
+        }
+        return output.commit(count, table=_table_facts(batcher, schema, options, unstorable))
+
     with tempfile.TemporaryFile() as spool:
         # The first pass uses the schema of the first row group, and is usually the only one.
         with OutputFile(path) as output:
-            count = 0
-            unwritten: _RowGroup | None = first
-            if not _find_empty_struct(first.schema):
-                count, unwritten = _write_row_groups(
-                    output, first.schema, itertools.chain([first], groups)
-                )
+            first = next(groups)
+            schema, groups = first.schema, itertools.chain([first], groups)
+            count, unwritten = _write_row_groups(output, schema, groups)
             if unwritten is None:
-                return output.commit(count)
-            del first
+                return commit(output, count, schema)
             written: Iterable[Any] = ()
             if count:
                 output.finish()
                 written = read_chunks(ReadRequest(path=output.temp_file.path, format="parquet"))
-            remaining = itertools.chain([unwritten], groups)
-            rest = (batch for group in remaining for batch in group.batches)
-            schema = _write_spool(itertools.chain(written, rest), spool, unwritten.schema)
-        if column := _find_empty_struct(schema):
-            raise UnwritableError(
-                f"Parquet cannot hold the column {column!r}, as it is always an empty dict; drop it"
-            )
+            rest = (b for group in itertools.chain([unwritten], groups) for b in group.batches)
+            schema = _write_spool(itertools.chain(written, rest), spool, batcher)
         with OutputFile(path) as output:
-            groups = _gather_row_groups(_read_spool(spool), schema)
-            return output.commit(_write_row_groups(output, schema, groups).rows)
+            groups = _gather_row_groups(_read_spool(spool), lambda: schema)
+            return commit(output, _write_row_groups(output, schema, groups).rows, schema)
 
 
-def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> WriteResult:
-    vortex = import_vortex(path)
-    schema = None if schema is None else _storable_schema(schema)
+def write_vortex(chunks: Iterable[Chunk], path: str, options: TableOptions) -> WriteResult:
+    vortex, batcher = import_vortex(path), Batcher(options)
     with tempfile.TemporaryFile() as spool, OutputFile(path) as output:
-        batches = _with_depth_check(to_record_batches(chunks, schema), schema, _VORTEX_NESTING)
-        schema = _write_spool(batches, spool, schema)
+        batches = _with_depth_check(batcher.batches(chunks), batcher.schema, _VORTEX_NESTING)
+        schema = _write_spool(batches, spool, batcher)
         # Each batch is first cast here, because Vortex would hide an error raised by its input.
         count = sum(cast_batch(batch, schema).num_rows for batch in _read_spool(spool))
         batches = (cast_batch(batch, schema) for batch in _read_spool(spool))
@@ -118,7 +120,26 @@ def write_vortex(chunks: Iterable[Chunk], path: str, schema: Any = None) -> Writ
         with _translating_errors("Vortex", schema, try_schema):
             vortex.io.write(pa.RecordBatchReader.from_batches(schema, batches), temp_path)
         output.scan_temp_file()
-        return output.commit(count, schema_columns(vortex.open(temp_path).dtype.to_arrow_schema()))
+        columns = schema_columns(vortex.open(temp_path).dtype.to_arrow_schema())
+        return output.commit(count, columns, table=_table_facts(batcher, schema, options, {}))
+
+
+def _table_facts(
+    batcher: Batcher, schema: Any, options: TableOptions, unstorable: dict[str, str]
+) -> TableFacts:
+    """Describe a file that has this schema, or raise if it must not be kept as it is."""
+    needed = batcher.schema or pa.schema([])
+    if len(schema) > len(needed):
+        unstorable = {"": "the records have no columns, so a table could not count them"}
+    if unstorable and not options.is_provisional:
+        raise UnwritableError(next(iter(unstorable.values())))
+    texts = (base64.b64encode(serialize_schema(each)).decode() for each in (needed, schema))
+    return TableFacts(next(texts), next(texts), unstorable)
+
+
+def _describe_empty_dict(column: str, culprit: Culprit | None) -> str:
+    cause = f"Parquet cannot hold the column {column!r}, as it is always an empty dict"
+    return culprit.describe(cause) if culprit else f"{cause}; drop it"
 
 
 def _with_depth_check(batches: Iterable[Any], schema: Any, limit: _NestingLimit) -> Iterator[Any]:
@@ -147,40 +168,21 @@ def _check_depth(schema: Any, limit: _NestingLimit) -> None:
         pending += [(column, dtype.field(n).type, depth) for n in range(dtype.num_fields)]
 
 
-def _gather_row_groups(batches: Iterable[Any], schema: Any) -> Iterator[_RowGroup]:
-    """Yield the batches in row groups. There is always one, even if it is empty."""
-    group = _RowGroup(schema)
+def _gather_row_groups(batches: Iterable[Any], schema: Callable[[], Any]) -> Iterator[_RowGroup]:
+    """Yield the batches in row groups. There is always one, even if it is empty.
+
+    `schema` gives one that holds all the batches so far, or None before the first.
+    """
+    group = _RowGroup(schema())
     for batch in batches:
         if group.size >= _ROW_GROUP_BYTES or group.rows >= _ROW_GROUP_ROWS:
             yield group
-            group = _RowGroup(group.schema)
-        group.schema = _widen_schema(group.schema, batch.schema)
+            group = _RowGroup(None)
+        group.schema = schema()
         group.batches.append(batch)
         group.size, group.rows = group.size + batch.nbytes, group.rows + batch.num_rows
     group.schema = pa.schema([]) if group.schema is None else group.schema
     yield group
-
-
-def _widen_schema(schema: Any, other: Any) -> Any:
-    """Return a schema that holds both. `schema` is None before the first batch."""
-    if schema is None:
-        # pandas and Hugging Face describe the columns in the metadata, which steps may make untrue.
-        return _storable_schema(other.remove_metadata())
-    if schema == other:
-        return schema
-    return pa.schema(widen_fields(schema, _storable_schema(other), ""), schema.metadata)
-
-
-def _storable_schema(schema: Any) -> Any:
-    """Check the names, and widen dictionary indices, since many batches will share a dictionary."""
-
-    def widen_index(dtype: Any) -> Any:
-        if pa.types.is_dictionary(dtype) and dtype.index_type.bit_width < 32:
-            return pa.dictionary(pa.int32(), dtype.value_type, dtype.ordered)
-        return dtype
-
-    require_distinct_names(schema)
-    return rewrite_schema(schema, widen_index)
 
 
 @contextlib.contextmanager
@@ -216,34 +218,38 @@ def _try_parquet_schema(schema: Any) -> None:
 
 def _write_row_groups(output: OutputFile, schema: Any, groups: Iterable[_RowGroup]) -> _PassResult:
     """Write a complete Parquet file, but stop at the first group that does not fit the schema."""
-    count = 0
-    with _translating_errors("Parquet", schema, _try_parquet_schema):
-        writer = pq.ParquetWriter(output, schema, compression="zstd", write_page_checksum=True)
+    count, stored = 0, with_stored_features(rewrite_schema(schema, _storable_in_parquet))
+    with _translating_errors("Parquet", stored, _try_parquet_schema):
+        writer = pq.ParquetWriter(output, stored, compression="zstd", write_page_checksum=True)
     with writer:
         for group in groups:
-            if group.schema != schema or (group.rows and not len(schema)):
+            if not same_columns(group.schema, schema) or (group.rows and not len(schema)):
                 return _PassResult(count, group)
             if group.rows:
                 table = pa.Table.from_batches(
-                    [cast_batch(b, schema) for b in group.batches], schema
+                    [cast_batch(b, stored) for b in group.batches], stored
                 )
                 group.batches.clear()
-                with _translating_errors("Parquet", schema, _try_parquet_schema):
+                with _translating_errors("Parquet", stored, _try_parquet_schema):
                     writer.write_table(table, row_group_size=group.rows)
                 count += group.rows
     return _PassResult(count, None)
 
 
-def _write_spool(batches: Iterable[Any], file: IO[bytes], schema: Any) -> Any:
-    """Pickle the batches into the file, and return a schema that holds them all."""
+def _storable_in_parquet(dtype: Any) -> Any:
+    """Until it is known if a dict ever has a key, an empty map stands in for it."""
+    return EMPTY_MAP if dtype == pa.struct([]) else dtype
+
+
+def _write_spool(batches: Iterable[Any], file: IO[bytes], batcher: Batcher) -> Any:
+    """Pickle the batches into the file, and return the schema to write them with."""
     rows = 0
     for batch in batches:
-        schema = _widen_schema(schema, batch.schema)
         rows += batch.num_rows
+        if not batch.num_columns:
+            batch = batch.append_column(_STAND_IN, pa.nulls(batch.num_rows))
         pickle.dump(compact_batch(batch), file, pickle.HIGHEST_PROTOCOL)
-    if rows and not len(schema):
-        raise UnwritableError("the records have no columns, so a table could not count them")
-    return pa.schema([]) if schema is None else schema
+    return batcher.schema or pa.schema([_STAND_IN] if rows else [])
 
 
 def _read_spool(file: IO[bytes]) -> Iterator[Any]:
@@ -251,15 +257,3 @@ def _read_spool(file: IO[bytes]) -> Iterator[Any]:
     file.seek(0)
     while file.tell() < size:
         yield pickle.load(file)
-
-
-def _find_empty_struct(fields: Any, prefix: str = "") -> str | None:
-    """Return the path of a struct with no fields, which Parquet cannot store, or None."""
-    for field in fields:
-        dtype = field.type
-        if pa.types.is_struct(dtype) and not dtype.num_fields:
-            return prefix + str(field.name)
-        children = map(dtype.field, range(dtype.num_fields))
-        if found := _find_empty_struct(children, f"{prefix}{field.name}."):
-            return found
-    return None

@@ -120,9 +120,19 @@ class RemoteStore(Store):
         try:
             yield folder
         finally:
-            with contextlib.suppress(OSError):
-                names = self.names(folder, deep=True)
-                self.each(self.remove, [f"{folder}/{name}" for name in names])
+            self._empty(folder)
+
+    @contextlib.contextmanager
+    def lasting_folder(self, parent: str, name: str) -> Iterator[str]:
+        folder = f"{parent.rstrip('/')}/.shardflow/kept-{name}"
+        self.prepare(f"{folder}/spill")
+        yield folder
+        self._empty(folder)
+
+    def _empty(self, folder: str) -> None:
+        with contextlib.suppress(OSError):
+            names = self.names(folder, deep=True)
+            self.each(self.remove, [f"{folder}/{name}" for name in names])
 
     def each(self, work: Callable[[T], U], items: Iterable[T]) -> list[U]:
         results = dict(concurrently(work, list(items), MAX_REQUESTS))

@@ -1,6 +1,6 @@
 """`shardflow convert`."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -10,6 +10,7 @@ from shardflow._scan.selection import Filters
 from shardflow._storage.file_kinds import FileKind
 from shardflow._text import count_noun
 from shardflow.cli._console import emit
+from shardflow.cli._inputs import open_base, open_manifest, warn_if_missing
 from shardflow.cli._options import (
     AsShard,
     Delimiter,
@@ -30,14 +31,21 @@ from shardflow.cli._progress import Meter
 
 
 def command(
-    pattern: Annotated[str, Argument(metavar="PATTERN", help="The files to read, in quotes.")],
-    output_pattern: Annotated[
-        str,
+    patterns: Annotated[
+        list[str],
         Argument(
-            metavar="OUTPUT_PATTERN",
-            help="With {shard}, and perhaps {total}. The suffix picks format and compression.",
+            metavar="[PATTERN] OUTPUT_PATTERN",
+            help="The files to read, in quotes, and the names to write, with {shard} and perhaps "
+            "{total} and {dir}. The suffix picks format and compression.",
         ),
     ],
+    from_manifest: Annotated[
+        str | None,
+        Option(metavar="FILE", help="Read this manifest's shards, in place of PATTERN."),
+    ] = None,
+    base_dir: Annotated[
+        str | None, Option(metavar="FOLDER", help="Where that manifest's shards are.")
+    ] = None,
     columns: Annotated[
         list[str] | None,
         Option(metavar="A,B", help="Keep these columns, in this order. May be repeated."),
@@ -48,6 +56,17 @@ def command(
             metavar="SIZE", parser=parse_size, help="About the most that an output takes on disk."
         ),
     ] = "256MB",  # type: ignore[assignment]
+    as_json: Annotated[
+        list[str] | None,
+        Option(metavar="A,B", help="Store these columns as JSON text. May be repeated."),
+    ] = None,
+    on_error: Annotated[
+        Literal["raise", "skip"],
+        Option(help="skip drops the records that cannot be read or stored, and counts them."),
+    ] = "raise",
+    merge_splits: Annotated[
+        bool, Option("--merge-splits", help="Let train, validation and test rows share outputs.")
+    ] = False,
     manifest: Annotated[
         str | None, Option(metavar="FILE", help="Save the manifest of the outputs here.")
     ] = None,
@@ -78,16 +97,30 @@ def command(
 
     Example: shardflow convert 'raw/**/*.jsonl.gz' 'clean/{shard:05d}.parquet' --manifest clean.json
     """
-    from shardflow.dataset import GlobSource
-    from shardflow.dataset.convert import ConvertOptions, convert_files, index_inputs
+    from shardflow.dataset._plan.listing import list_manifest, list_source
+    from shardflow.dataset._plan.sources import GlobSource
+    from shardflow.dataset.convert import (
+        ConvertOptions,
+        convert_files,
+        index_inputs,
+        require_splits_apart,
+    )
 
-    names = _parse_columns(columns or [])
+    _check_sources(patterns, from_manifest, base_dir)
+    if from_manifest is not None and (hidden is not None or as_shard):
+        raise typer.BadParameter(
+            "it has settled what is a shard, so --hidden and --as-shard do not apply",
+            param_hint="--from-manifest",
+        )
     if shard_size < 1:
         raise typer.BadParameter("must be at least 1 byte", param_hint="--shard-size")
     options = ConvertOptions(
-        output_pattern=output_pattern,
+        output_pattern=patterns[-1],
         shard_size=shard_size,
-        columns=names,
+        columns=_parse_names(columns, "--columns") or None,
+        as_json=_parse_names(as_json, "--as-json"),
+        on_error=on_error,
+        merge_splits=merge_splits,
         manifest=manifest,
         overwrite=overwrite,
         workers=workers,
@@ -95,8 +128,15 @@ def command(
     filters = Filters.of(hidden, include=include, exclude=exclude, as_shard=as_shard)
     format = parse_format_options(header, delimiter, skip_rows, escape, encoding, field, tokens)
 
+    if from_manifest is None:
+        listing = list_source(GlobSource(patterns[0], filters=filters))
+    else:
+        loaded = open_manifest(from_manifest)
+        warn_if_missing(from_manifest, loaded)
+        listing = list_manifest(loaded, open_base(loaded, base_dir), "size", filters)
+    require_splits_apart(listing, options)
     with Meter("Indexing") as meter:
-        inputs = index_inputs(GlobSource(pattern, filters=filters), format, meter)
+        inputs = index_inputs(listing, format, meter, on_error)
     if manifest is not None:
         # The write decides on other files, which --overwrite may replace.
         never = {FileKind.SHARD, FileKind.CHECKPOINT, FileKind.CHECKPOINT_LOG}
@@ -109,6 +149,7 @@ def command(
     summary = {
         "fingerprint": outputs.fingerprint,
         "input_count": len(inputs.manifest.records),
+        **({"rows_skipped": result.rows_skipped} if on_error == "skip" else {}),
         "shard_count": shard_count,
         "shards_already_done": result.shards_already_done,
         "total_rows": outputs.total_rows,
@@ -117,9 +158,19 @@ def command(
     emit(_json.dumps(summary))
 
 
-def _parse_columns(values: list[str]) -> tuple[str, ...] | None:
-    """Split each value of `--columns` at its commas, and drop repeated names."""
-    names = tuple(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
+def _check_sources(patterns: list[str], from_manifest: str | None, base_dir: str | None) -> None:
+    if from_manifest is not None and len(patterns) > 1:
+        raise typer.BadParameter("give OUTPUT_PATTERN alone", param_hint="--from-manifest")
+    if from_manifest is None and len(patterns) != 2:
+        quotes = "; put the patterns in quotes, so that the shell leaves them" * (len(patterns) > 2)
+        raise typer.BadParameter(f"give one PATTERN and one OUTPUT_PATTERN{quotes}")
+    if from_manifest is None and base_dir is not None:
+        raise typer.BadParameter("it needs --from-manifest", param_hint="--base-dir")
+
+
+def _parse_names(values: list[str] | None, option: str) -> tuple[str, ...]:
+    """Split each value at its commas, and drop repeated names."""
+    names = tuple(dict.fromkeys(n.strip() for value in values or () for n in value.split(",")))
     if "" in names:
-        raise typer.BadParameter("a name is empty", param_hint="--columns")
-    return names or None
+        raise typer.BadParameter("a name is empty", param_hint=option)
+    return names

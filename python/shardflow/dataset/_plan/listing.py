@@ -1,7 +1,8 @@
 """Lists the shards of each kind of source."""
 
+import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from shardflow._rows.readers.contexts import ContextOf, manifest_contexts
 from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.readers.request import InputFileSpec
 from shardflow._rows.task import FileContext
+from shardflow._scan.selection import Filters, input_folder
 from shardflow._threads import concurrently
 from shardflow.dataset._plan.glob import resolve_glob
 from shardflow.dataset._plan.inputs import ExpectedFile, InputShard
@@ -83,14 +85,23 @@ def _list_glob(source: GlobSource) -> SourceListing:
 
 def _list_manifest(source: ManifestSource) -> SourceListing:
     manifest = load_valid_manifest(source.manifest)
+    return list_manifest(manifest, base_of(manifest, source.base_dir), source.verify)
+
+
+def list_manifest(
+    manifest: ShardManifest, base: Base, verify: Verify, filters: Filters | None = None
+) -> SourceListing:
     context_of = manifest_contexts(
         manifest._format_options(), types_of_manifest(manifest), manifest.root
     )
-    records = manifest._records_at(range(len(manifest._table())))
-    base = base_of(manifest, source.base_dir)
+    table = manifest._table()
+    rows: Sequence[int] = range(len(table))
+    if filters is not None:
+        filters = replace(filters, below=input_folder(manifest.selection, table))
+        rows = list(itertools.compress(rows, filters.admit(table.column("path"))))
     return SourceListing(
-        f"from_manifest(verify={source.verify!r})",
-        inputs_from_records(records, base, source.verify, context_of),
+        f"from_manifest(verify={verify!r})",
+        inputs_from_records(manifest._records_at(rows), base, verify, context_of),
         manifest.fingerprint,
         protected_paths=(manifest._file,) if manifest._file else (),
     )

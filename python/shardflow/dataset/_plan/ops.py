@@ -6,6 +6,7 @@ from typing import Any, Literal, Protocol
 
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.readers.loader import Loader
+from shardflow._rows.writers.options import WriteOptions
 from shardflow._rows.writers.registry import OutputFormat
 from shardflow._storage.options import StorageOptions
 
@@ -58,6 +59,13 @@ class FilterOp(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SelectOp(Op):
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FillColumnsOp(Op):
+    """Like `SelectOp`, but a column that a record lacks is added as null. `convert` uses it."""
+
     columns: tuple[str, ...]
 
 
@@ -143,10 +151,52 @@ class JoinOp(Op):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class ShuffleOp(Op):
+    seed: int
+    num_output_shards: int | None = None
+
+
+# The names of a join's key columns, or a function that gives the key.
+JoinKey = tuple[str, ...] | Function
+JoinKind = Literal["inner", "left", "anti"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HashJoinOp(Op):
+    right: Pipeline = field(repr=False)
+    on: JoinKey
+    right_on: JoinKey
+    how: JoinKind = "inner"
+    suffix: str = "_right"
+    num_output_shards: int | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConcatOp(Op):
+    others: tuple[Pipeline, ...]
+
+
+def other_pipelines(op: Op) -> tuple[Pipeline, ...]:
+    """Return the datasets that an operation takes besides its own."""
+    if isinstance(op, JoinOp | HashJoinOp):
+        return (op.right,)
+    return op.others if isinstance(op, ConcatOp) else ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WatchColumnsOp(Op):
+    """Notes whether the rows have the columns that later steps name. The compiler adds it."""
+
+    # Tells it from the others of its job.
+    number: int
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class WriteOp(Op):
     format: OutputFormat
     pattern: Pattern
-    schema: Any = None
+    options: WriteOptions = field(default=None, repr=False)
     skip_existing: bool = False
     manifest: str | None = None
     storage_options: StorageOptions | None = field(default=None, repr=False)

@@ -19,6 +19,7 @@ from shardflow.dataset._plan.ops import (
     Op,
     SelectOp,
     TakePerShardOp,
+    WatchColumnsOp,
 )
 
 _READER_FORMATS: list[tuple[object, Format]] = [
@@ -29,9 +30,12 @@ _READER_FORMATS: list[tuple[object, Format]] = [
 ]
 
 
-def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
-    """Go through the steps from last to first, and give each loader the hints gathered so far."""
-    hints, result = ReadHints(needs_arrow=ends_in_arrow), []
+def optimised(steps: Sequence[Op], ends_in_arrow: bool, keeps_types: bool) -> tuple[Op, ...]:
+    """Go through the steps from last to first, and give each loader the hints gathered so far.
+
+    With `keeps_types`, the rows will end in a table, so their Arrow types matter even as dicts.
+    """
+    hints, result = ReadHints(needs_arrow=ends_in_arrow or keeps_types), []
     for step in map(as_loader, reversed(steps)):
         match step:
             case FilterOp(Expr() as expr):
@@ -40,6 +44,8 @@ def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
                 hints = hints.before_select(columns)
             case TakePerShardOp():  # Skipping rows before it would change which rows it takes.
                 hints = replace(hints, filters=())
+            case WatchColumnsOp():
+                pass
             case LoadFileOp(loader, columns, _, path_column):
                 if loader.whole_groups:  # Each batch is an item, so it must keep all of its rows.
                     hints = replace(hints, filters=())
@@ -50,7 +56,7 @@ def optimised(steps: Sequence[Op], ends_in_arrow: bool) -> tuple[Op, ...]:
                 step = replace(step, loader=replace(loader, hints=hints))
                 hints = ReadHints(needs_arrow=hints.needs_arrow)
             case _:
-                hints = ReadHints(needs_arrow=isinstance(step, MapBatchesOp))
+                hints = ReadHints(needs_arrow=keeps_types or isinstance(step, MapBatchesOp))
         result.append(step)
     return tuple(reversed(result))
 

@@ -3,7 +3,8 @@
 import os
 import re
 import string
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from shardflow._native import format_from_suffix
@@ -13,7 +14,9 @@ from shardflow.dataset._plan.ops import Pattern
 from shardflow.errors import InputError
 
 # The fields that a pattern may have, each with a value for trying out its format specification.
-_SAMPLE_FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name"}
+_SAMPLE_FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name", "dir": "a"}
+# What the fields match, other than the numbers. As in a glob, a hidden name is not matched.
+_FIELD_REGEXES = {"basename": "shard_([0-9]+)", "stem": r"(?!(?<![^/])\.)[^/]+", "dir": "(?:.*)"}
 
 
 def pattern_fields(pattern: str) -> set[str]:
@@ -24,22 +27,31 @@ def pattern_fields(pattern: str) -> set[str]:
             raise ValueError(f"there is no {{{min(unknown)}}}")
         pattern.format_map(_SAMPLE_FIELDS)
     except (ValueError, KeyError, IndexError) as error:
-        known = ", ".join(f"{{{name}}}" for name in _SAMPLE_FIELDS)
+        known = "{shard}, {total} and {basename}; {stem} in a pipeline; and {dir} in `convert`"
         raise InputError(f"{pattern}: {error}; a pattern may have {known}") from None
     return fields
 
 
-def fill_pattern(pattern: Pattern, total: int, stem: Callable[[int], str | None]) -> list[str]:
-    """Return each shard's output path. `stem` gives the `{stem}` of a shard, if it has one."""
+def fill_pattern(
+    pattern: Pattern, folders: Sequence[str], stem: Callable[[int], str | None]
+) -> list[str]:
+    """Return each shard's output path.
+
+    `folders` has the `{dir}` of each shard, and the shards of each are numbered from 0. `stem`
+    gives the `{stem}` of a shard, if it has one.
+    """
     if callable(pattern):
-        return [normalize_url(os.fspath(pattern(index, total))) for index in range(total)]
+        return [normalize_url(os.fspath(pattern(n, len(folders)))) for n in range(len(folders))]
     needs_stem = "stem" in pattern_fields(pattern)
-    paths = []
-    for index in range(total):
-        name = stem(index) if needs_stem else ""
+    totals, numbers, paths = Counter(folders), Counter[str](), []
+    for index, folder in enumerate(folders):
+        name, number = stem(index) if needs_stem else "", numbers[folder]
         if name is None:
             raise InputError(f"{pattern}: {{stem}} needs each shard to come from one file")
-        paths.append(pattern.format(shard=index, total=total, basename=f"shard_{index}", stem=name))
+        numbers[folder] += 1
+        values = {"shard": number, "total": totals[folder], "basename": f"shard_{number}"}
+        template = pattern if folder else re.sub(r"(?<![^/])\{dir\}/", "", pattern)
+        paths.append(template.format(**values, stem=name, dir=folder))
     return paths
 
 
@@ -53,8 +65,8 @@ def stem_of(path: str) -> str:
     return stem if re.fullmatch(r"\.[A-Za-z][A-Za-z0-9]*", suffix) else name
 
 
-class NumberedFiles(NamedTuple):
-    """Describes every path that a pattern could give, for any number of shards."""
+class PatternFiles(NamedTuple):
+    """Describes every path that a pattern could give, for any inputs and any number of shards."""
 
     # Matches those paths, and some others.
     glob: str
@@ -62,9 +74,9 @@ class NumberedFiles(NamedTuple):
     matches: Callable[[str], bool]
 
 
-def numbered_files(pattern: str) -> NumberedFiles | None:
-    """Return None if the pattern has no fields, or takes its names from the inputs."""
-    if not (fields := pattern_fields(pattern)) or "stem" in fields:
+def pattern_files(pattern: str) -> PatternFiles | None:
+    """Return None if the pattern has no fields."""
+    if not pattern_fields(pattern):
         return None
     glob, regex, format_specs = "", "", []
     normalized = pattern if is_url(pattern) else normalize_path(pattern)
@@ -72,14 +84,18 @@ def numbered_files(pattern: str) -> NumberedFiles | None:
         glob += escape_glob(literal)
         regex += re.escape(literal)
         if name is not None:
-            glob += "?*"
-            regex += "shard_([0-9]+)" if name == "basename" else "([0-9]+)"
-            format_specs.append("" if name == "basename" else spec or "")
+            glob += "\0" if name == "dir" else "?*"
+            regex += _FIELD_REGEXES.get(name, "([0-9]+)")
+            if name not in ("stem", "dir"):
+                format_specs.append("" if name == "basename" else spec or "")
+    # `{dir}` may stand for several folders, or for none.
+    glob = re.sub(r"(?s)[^/]*\0.*", "**/*", glob)
+    compiled = re.compile(re.sub(r"(?<![^/])\(\?:\.\*\)/", "(?:.*/)?", regex), re.DOTALL)
 
     def matches(path: str) -> bool:
-        if not (match := re.fullmatch(regex, path)):
+        if not (match := compiled.fullmatch(path)):
             return False
         numbers = zip(match.groups(), format_specs, strict=True)
         return all(format(int(digits), spec) == digits for digits, spec in numbers)
 
-    return NumberedFiles(glob, matches)
+    return PatternFiles(glob, matches)

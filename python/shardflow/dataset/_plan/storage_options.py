@@ -88,11 +88,11 @@ def _job_scopes(
 
 
 def _with_joined(dataset: ops.Pipeline) -> Iterator[ops.Pipeline]:
-    """Yield the dataset, and every dataset that is joined into it."""
+    """Yield the dataset, and every dataset that is joined or appended to it."""
     yield dataset
     for op in dataset.operations:
-        if isinstance(op, ops.JoinOp):
-            yield from _with_joined(op.right)
+        for other in ops.other_pipelines(op):
+            yield from _with_joined(other)
 
 
 def _options_of(source: object) -> StorageOptions | None:

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from shardflow._rows.writers.registry import files_of
 from shardflow._storage.paths import local_name, locate
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
@@ -18,7 +19,7 @@ from shardflow._storage.urls import redact_url
 from shardflow._text import count_noun
 from shardflow.dataset._plan.glob import list_matches
 from shardflow.dataset._plan.ops import WriteOp
-from shardflow.dataset._plan.output_patterns import numbered_files, pattern_fields
+from shardflow.dataset._plan.output_patterns import pattern_fields, pattern_files
 from shardflow.dataset._resume.receipts import (
     Origin,
     Receipt,
@@ -73,10 +74,10 @@ class OverwritePolicy:
         """`job_outputs` has the canonical path of every file that any write of the job makes."""
         candidates = self._leftover_candidates()
         others = [path for path in candidates if self._store.canonical(path) not in job_outputs]
-        existing, paths = ExistingFiles(), [*self._paths, *others]
+        existing, paths, ours = ExistingFiles(), [*self._paths, *others], set(self._paths)
         found = self._store.each(_stamp_and_receipt, paths)
         for path, (stamp, receipt) in zip(paths, found, strict=True):
-            if stamp is not None:
+            if stamp is not None and (path in ours or not self._is_for_another_plan(path, receipt)):
                 existing.stamps[path] = stamp
                 if receipt is not None:
                     existing.receipts[path] = receipt
@@ -112,19 +113,31 @@ class OverwritePolicy:
 
     def _leftover_candidates(self) -> list[str]:
         """Return the files that a reader of the pattern would take for part of this result."""
-        if not self._paths:
-            return []
-        if isinstance(self._op.pattern, str) and (numbered := numbered_files(self._op.pattern)):
-            return list(filter(numbered.matches, list_matches(numbered.glob)))
-        # With other patterns, such as `{stem}`, several jobs can share a folder. So a file counts
-        # only if it would repeat some of this job's rows.
-        paths = (
-            receipt.path
-            for receipt in receipts_beside(self._paths)
-            if receipt.lineage.pattern == self._pattern_digest
-            and (self._overlaps(receipt) or self._is_own(receipt))
+        pattern = self._op.pattern
+        if isinstance(pattern, str):
+            described = filter(None, map(pattern_files, files_of(self._op.format, pattern)))
+            return [p for each in described for p in list_matches(each.glob) if each.matches(p)]
+        # What a function could give is known only from the receipts.
+        return list(
+            dict.fromkeys(
+                receipt.path
+                for receipt in receipts_beside(self._paths)
+                if receipt.lineage.pattern == self._pattern_digest
+            )
         )
-        return list(dict.fromkeys(paths))
+
+    def _is_for_another_plan(self, path: str, receipt: Receipt | None) -> bool:
+        """Return whether a file that fits the pattern is another worker's, and may stay."""
+        pattern = self._op.pattern
+        is_numbered = isinstance(pattern, str) and "stem" not in pattern_fields(pattern)
+        if self._plan_fingerprint is None or is_numbered:
+            return False
+        # That worker may be replacing the file just now, or may be about to mend it.
+        receipt = receipt or last_receipt(path)
+        if receipt is None or self._overlaps(receipt) or self._is_own(receipt):
+            return False
+        source = receipt.lineage.source
+        return self._is_from_same_dataset(receipt) or (source is not None and _may_exist(source))
 
     def _is_own(self, receipt: Receipt) -> bool:
         origin = Origin(receipt.lineage.origin, receipt.lineage.rows)
@@ -191,18 +204,6 @@ def warn_of_removals(existing: ExistingFiles) -> None:
         warnings.warn(message, ShardflowWarning, stacklevel=2)
 
 
-def warn_of_duplicates(op: WriteOp, receipts: list[Receipt]) -> None:
-    """Warn of an older file with the same bytes as an output, as renaming an input leaves one."""
-    if isinstance(op.pattern, str) and "stem" not in pattern_fields(op.pattern):
-        return
-    contents = {(r.lineage.pattern, r.written.sha256) for r in receipts if r.written.count}
-    for other in receipts_beside(receipt.path for receipt in receipts):
-        is_duplicate = (other.lineage.pattern, other.written.sha256) in contents
-        if is_duplicate and _stamp_and_receipt(other.path)[1]:
-            message = f"{other.path}, of an earlier run, has the same rows as an output; remove it"
-            warnings.warn(message, ShardflowWarning, stacklevel=2)
-
-
 def require_as_found(path: str, old_stamp: Stamp | None, provenance: str | None = None) -> None:
     """Raise if a file has appeared or changed since the job began.
 
@@ -222,6 +223,13 @@ def stamp_if_present(path: str) -> Stamp | None:
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
         return store_for(path).stamp(path)
     return None
+
+
+def _may_exist(path: str) -> bool:
+    try:
+        return stamp_if_present(path) is not None
+    except OSError:
+        return True
 
 
 def _stamp_and_receipt(path: str) -> tuple[Stamp | None, Receipt | None]:

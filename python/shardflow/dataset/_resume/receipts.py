@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from shardflow._rows.task import InputStamps
-from shardflow._rows.writers.output import WriteResult
+from shardflow._rows.writers.output import TableFacts, WriteResult
 from shardflow._storage.paths import name_digest
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
@@ -47,6 +47,8 @@ class Lineage:
     pattern: str
     # The fingerprint of the whole dataset, if the input was one worker's plan of it.
     shared_out: str | None
+    # The path of its input, if it has just one and that is a file.
+    source: str | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ class Receipt:
     reads: InputStamps
     # Outputs that came through a shuffle belong together only if this digest of it is the same.
     shuffle: str
+    # Which of the columns that the steps name its rows had. See `_run/column_watch.py`.
+    sightings: dict[str, list[str] | None]
 
     def save_pending(self) -> None:
         self._write(_PENDING_SUFFIX)
@@ -74,19 +78,11 @@ class Receipt:
             "name": os.path.basename(self.path),
             "reads": self.reads,
             "shuffle": self.shuffle,
+            "sightings": self.sightings,
             "lineage": asdict(self.lineage),
             "written": asdict(self.written),
         }
         _save_json(receipt_path(self.path, suffix), data)
-
-    def reads_are_unchanged(self) -> bool:
-        """Return whether the files that steps chose to read are all known, and as they were."""
-        try:
-            return self.reads is not None and all(
-                store_for(path).lasting_stamp(path) == stamp for path, stamp in self.reads.items()
-            )
-        except OSError:
-            return False
 
     def with_stamp(self, stamp: Stamp) -> "Receipt":
         return replace(self, written=replace(self.written, stamp=stamp))
@@ -97,6 +93,16 @@ class Receipt:
         if not isinstance(listed, list):
             return [Origin(self.lineage.origin, self.lineage.rows)]
         return [Origin(name, rows and tuple(rows)) for name, rows in listed]
+
+
+def reads_are_unchanged(reads: InputStamps) -> bool:
+    """Return whether the files that steps chose to read are all known, and as they were."""
+    try:
+        return reads is not None and all(
+            store_for(path).lasting_stamp(path) == stamp for path, stamp in reads.items()
+        )
+    except OSError:
+        return False
 
 
 def receipt_path(output: str, suffix: str = _FINAL_SUFFIX) -> str:
@@ -185,10 +191,21 @@ def _load_receipt(path: str) -> Receipt | None:
         output = os.path.join(output_folder, os.path.basename(data["name"]))
         if data["version"] != _VERSION or receipt_path(output, suffix) != path:
             return None
-        written = WriteResult(**data["written"] | {"stamp": Stamp(*data["written"]["stamp"])})
+        written = _parse_result(data["written"])
         rows, reads = data["lineage"]["rows"], data["reads"]
         lineage = Lineage(**data["lineage"] | {"rows": rows and tuple(rows)})
         stamps = reads and {name: Stamp(*stamp) for name, stamp in reads.items()}
-        return Receipt(output, lineage, written, stamps, str(data.get("shuffle")))
+        sightings = dict(data.get("sightings", {}))
+        return Receipt(output, lineage, written, stamps, str(data.get("shuffle")), sightings)
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
+
+
+def _parse_result(data: dict[str, Any]) -> WriteResult:
+    table, index = data.get("table"), data.get("index")
+    nested: dict[str, Any] = {
+        "table": table and TableFacts(**table),
+        "index": index and _parse_result(index),
+    }
+    nested["stamp"] = Stamp(*data["stamp"])
+    return WriteResult(**data | nested)

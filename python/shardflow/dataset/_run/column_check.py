@@ -4,30 +4,34 @@ Usually the first rows of the first file have every column. Only if they do not 
 searched, by the workers. A file with a schema is then read no further than its first rows.
 """
 
-import difflib
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 from shardflow._rows.chunks import Chunk, Chunks, NativeColumns, is_batch, iter_items
-from shardflow._rows.readers.loader import as_spec
+from shardflow._rows.readers.loader import Loader, as_spec
 from shardflow._rows.readers.request import ReadHints
 from shardflow._rows.task import Task
 from shardflow.dataset._plan.inputs import InputShard
-from shardflow.dataset._plan.used_columns import UsedColumns
+from shardflow.dataset._plan.used_columns import suggest_names
 from shardflow.dataset._run.execution import Execution, StageWork
 from shardflow.dataset._run.steps import Program
 from shardflow.dataset._run.task_runner import TaskArguments
 from shardflow.errors import InputError, ShardflowError
 
 _FIRST_ROWS = 100
-_MAX_NAMES_SHOWN = 8
 
 # The columns that a file was seen to have. None means that it has no rows.
 _Seen = set[str] | None
 
 
+class UsedColumns(NamedTuple):
+    loader: Loader
+    names: frozenset[str]
+
+
 def require_columns(used: UsedColumns, inputs: list[InputShard], execution: Execution) -> None:
-    if not inputs or any(shard.path is None for shard in inputs):
+    if not (inputs and used.names):
         return
     absent = used.names - (_columns_in(inputs[0], used, _FIRST_ROWS) or set())
     with_rows, start = None, 0
@@ -43,7 +47,8 @@ def require_columns(used: UsedColumns, inputs: list[InputShard], execution: Exec
         start = shards.stop
     if absent and with_rows:
         known = _columns_in(with_rows, used._replace(names=frozenset()), _FIRST_ROWS)
-        raise InputError(_describe(min(absent), sorted(known or ())))
+        hint = suggest_names(min(absent), sorted(known or ()))
+        raise InputError(f"no input has a column {min(absent)!r}{hint}")
 
 
 def _open(shard: InputShard) -> Chunks:
@@ -80,12 +85,3 @@ def _columns_in(shard: InputShard, used: UsedColumns, limit: int | None = None) 
     except (ShardflowError, OSError):
         return set(used.names)  # It may have any of them. The job will report the fault.
     return seen
-
-
-def _describe(name: str, known: list[str]) -> str:
-    by_folded = {each.casefold(): each for each in known}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded)
-    shown = [by_folded[each] for each in nearest] or known[:_MAX_NAMES_SHOWN]
-    lead = "the nearest names are" if nearest else "their columns include"
-    hint = f"; {lead} {', '.join(f'{each!r:.80}' for each in shown)}" if shown else ""
-    return f"no input has a column {name!r}{hint}"

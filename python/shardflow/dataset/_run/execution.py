@@ -19,6 +19,7 @@ from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import scratch_folder
 from shardflow._text import count_noun, printable
 from shardflow.dataset._resume.digest import digest
+from shardflow.dataset._run.column_watch import ColumnSightings, add_sightings, require_sighted
 from shardflow.dataset._run.module_state import capture_module_state
 from shardflow.dataset._run.steps import Program
 from shardflow.dataset._run.task import PipelineTask, ShardInfo, WorkerContext
@@ -64,6 +65,7 @@ class Execution(contextlib.ExitStack):
         self.why_not_resumable: str | None = None
         self._scratch_folder: str | None = None
         self._reads: InputStamps = {}
+        self._sightings: ColumnSightings = {}
         self._num_warnings = 0
 
     def digest(self, *values: object) -> str:
@@ -91,6 +93,13 @@ class Execution(contextlib.ExitStack):
         self.output_paths.difference_update(replaced_paths)
         # Later stages depend on the digests of the written files, not on what went into them.
         self._reads = {}
+
+    def require_columns_found(self, skipped: Iterable[ColumnSightings] = ()) -> None:
+        """Call this when a stage is complete, with what its skipped shards saw when they ran."""
+        for sightings in skipped:
+            add_sightings(self._sightings, sightings)
+        require_sighted(self._sightings)
+        self._sightings = {}
 
     def run(
         self, title: str, work: StageWork, sink: Sink, tasks: Sequence[TaskArguments]
@@ -132,6 +141,8 @@ class Execution(contextlib.ExitStack):
                 raise self._shard_error(work, shard, error, 1) from error
             finally:
                 self._warn(task.warnings)
+            add_sightings(self._sightings, task.sightings)
+        self.require_columns_found()
 
     def _task_runner(self, work: StageWork, sink: Sink) -> TaskRunner:
         modules = {} if self.executor.shares_memory else capture_module_state(work.program, sink)
@@ -155,6 +166,7 @@ class Execution(contextlib.ExitStack):
     def _record(self, report: TaskReport) -> None:
         self.counters.update(report.counters)
         self._warn(report.warnings)
+        add_sightings(self._sightings, report.sightings)
         if report.reads is None or self._reads is None:
             self._reads = None
         else:

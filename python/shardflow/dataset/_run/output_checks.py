@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 
 from shardflow._rows.task import eager_target
+from shardflow._rows.writers.registry import files_of
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.registry import store_for
 from shardflow._storage.urls import is_url, redact_url
@@ -58,7 +59,8 @@ def _refuse_inputs(last: Stage, guard: OutputGuard) -> None:
 def _outputs(last: Stage) -> Iterator[tuple[str, str]]:
     """Yield the purpose and the path of each file that the job writes."""
     for stage in _writes(last):
-        yield from ((f"shard {index}", path) for index, path in enumerate(stage.paths))
+        for index, path in enumerate(stage.paths):
+            yield from ((f"shard {index}", each) for each in files_of(stage.op.format, path))
         if stage.op.manifest is not None:
             yield "the manifest", stage.op.manifest
 

@@ -2,6 +2,7 @@
 
 import os
 
+from shardflow._scan.megatron import index_of
 from shardflow._scan.options import ScanOptions
 from shardflow._scan.outcome import register_schema
 from shardflow._scan.roots import default_root, folder_namer
@@ -11,6 +12,7 @@ from shardflow._storage.urls import is_url
 from shardflow.dataset._resume.receipts import Receipt
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import COUNT_VERSION
+from shardflow.models.record import COMPANION
 
 
 def build_output_manifest(
@@ -20,8 +22,10 @@ def build_output_manifest(
     root = default_root({os.path.dirname(receipt.path) for receipt in receipts})
     manifest = ShardManifest([], root=root and stored_name(root), count_version=COUNT_VERSION)
     name_folder = folder_namer(root)
-    for receipt in receipts:
-        path, written, schema = receipt.path, receipt.written, receipt.written.schema
+    files = [(receipt.path, receipt.written, None) for receipt in receipts]
+    indexes = [(index_of(path), each.index, COMPANION) for path, each, _ in files if each.index]
+    for path, written, role in [*files, *indexes]:
+        schema = None if role else written.schema
         folder, name = os.path.split(path if root or is_url(path) else os.path.normpath(path))
         record = ShardRecord(
             os.path.join(name_folder(folder), stored_name(name)),
@@ -31,6 +35,8 @@ def build_output_manifest(
             written.media_type,
             compression=written.compression,
             problem=written.problem,
+            token_count=written.token_count,
+            role=role,
             schema_id=None if schema is None else register_schema(schema, manifest.schemas),
         )
         manifest.records.append(record)

@@ -5,23 +5,28 @@ user's function for the end of the data, whereas a generator turns it into an er
 """
 
 import copy
+import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from shardflow._rows.chunks import Chunk, Chunks, Rows, is_batch, iter_items, to_items
+from shardflow._rows.chunks import Chunk, Chunks, is_batch
+from shardflow._rows.column_types import select_fields, transform_chunk, transform_shard
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.operations import (
     add_path_column,
+    fill_columns,
     filter_by_expr,
     filter_by_function,
     select_columns,
 )
-from shardflow._rows.readers.loader import as_spec
+from shardflow._rows.readers.loader import Loader, as_spec
+from shardflow._rows.writers.options import TableOptions
 from shardflow._storage.urls import redact_url
 from shardflow.dataset._plan import ops
-from shardflow.dataset._run.task import running_task
+from shardflow.dataset._run.column_watch import watch_columns
+from shardflow.dataset._run.task import ShardInfo, running_task
 from shardflow.errors import InputError
 
 # Makes a shard's first chunks from the argument of its task.
@@ -35,25 +40,27 @@ class Program:
     opener: Opener
     steps: tuple[ops.Op, ...] = ()
 
-    def __call__(self, argument: Any) -> Chunks:
+    def __call__(self, argument: Any, info: ShardInfo | None = None) -> Chunks:
+        """`info` is needed only for a shard that has another number than its task."""
         chunks = self.opener(argument)
         for step in self.steps:
-            chunks = _apply(step, chunks)
+            chunks = _apply(step, chunks, info or running_task().info)
         return chunks
 
 
-def _apply(step: ops.Op, chunks: Chunks) -> Chunks:
+def _apply(step: ops.Op, chunks: Chunks, info: ShardInfo) -> Chunks:
     match step:
-        case ops.MapOp(fn):
-            return (Chunk(_mapped(fn, to_items(*chunk)), chunk.path) for chunk in chunks)
-        case ops.FlatMapOp(fn):
-            return (Chunk(_flattened(fn, to_items(*chunk)), chunk.path) for chunk in chunks)
+        case ops.MapOp(fn) | ops.FlatMapOp(fn):
+            each = functools.partial(_mapped if isinstance(step, ops.MapOp) else _flattened, fn)
+            return (new for chunk in chunks for new in transform_chunk(chunk, each))
         case ops.FilterOp(Expr() as expr):
-            return _per_chunk(chunks, lambda rows: filter_by_expr(rows, expr))
+            return (chunk.with_rows(filter_by_expr(chunk.rows, expr)) for chunk in chunks)
         case ops.FilterOp(predicate) if callable(predicate):
-            return (Chunk(filter_by_function(rows, predicate, path), path) for rows, path in chunks)
+            return (c.with_rows(filter_by_function(c.rows, predicate, c.path)) for c in chunks)
         case ops.SelectOp(columns):
-            return _per_chunk(chunks, lambda rows: select_columns(rows, columns))
+            return (_selected(chunk, columns) for chunk in chunks)
+        case ops.FillColumnsOp(columns):
+            return (chunk.with_rows(fill_columns(chunk.rows, columns)) for chunk in chunks)
         case ops.LoadFileOp():
             return _load(step, chunks)
         case ops.TakePerShardOp(n):
@@ -61,12 +68,13 @@ def _apply(step: ops.Op, chunks: Chunks) -> Chunks:
         case ops.MapBatchesOp(fn):
             return _map_batches(fn, chunks)
         case ops.WindowOp(size):
-            return _per_shard(chunks, lambda stream: _windows(stream, size))
+            return transform_shard(chunks, lambda stream: _windows(stream, size))
         case ops.WindowByOp(fn, initial_state):
-            return _per_shard(chunks, lambda stream: _windows_by(stream, fn, initial_state))
+            return transform_shard(chunks, lambda stream: _windows_by(stream, fn, initial_state))
         case ops.MapShardOp(fn):
-            info = running_task().info
-            return _per_shard(chunks, lambda stream: fn(stream, info))
+            return transform_shard(chunks, lambda stream: fn(stream, info))
+        case ops.WatchColumnsOp():
+            return watch_columns(step, chunks, running_task().sightings)
     raise TypeError(f"{step!r} is not a step")
 
 
@@ -78,27 +86,9 @@ def _flattened(fn: ops.Function, stream: Iterable[Any]) -> Iterator[Any]:
     return (new for item in stream for new in fn(item))
 
 
-def _per_chunk(chunks: Chunks, transform: Callable[[Rows], Rows]) -> Chunks:
-    return (Chunk(transform(rows), path) for rows, path in chunks)
-
-
-def _per_shard(chunks: Chunks, transform: Callable[[Iterator[Any]], Iterable[Any]]) -> Chunks:
-    """Transform all of a shard's items as one stream.
-
-    The results keep their source path only as long as every item so far came from the same file.
-    """
-    paths: set[str | None] = set()
-
-    def noting_paths() -> Chunks:
-        for chunk in chunks:
-            paths.add(chunk.path)
-            yield chunk
-
-    def common_path(_: object) -> str | None:
-        return next(iter(paths)) if len(paths) == 1 else None
-
-    for path, group in itertools.groupby(transform(iter_items(noting_paths())), common_path):
-        yield Chunk(group, path)
+def _selected(chunk: Chunk, columns: Sequence[str]) -> Chunk:
+    schema = select_fields(chunk.earlier_schema, columns)
+    return Chunk(select_columns(chunk.rows, columns), chunk.path, schema)
 
 
 def _windows(stream: Iterable[Any], size: int) -> Iterator[list[Any]]:
@@ -135,54 +125,63 @@ def _take(remaining: int, chunks: Chunks) -> Chunks:
             remaining -= batch.num_rows
             yield Chunk(batch, chunk.path)
         else:
-            yield Chunk(limited(chunk.rows), chunk.path)
+            yield chunk.with_rows(limited(chunk.rows))
 
 
 def _load(step: ops.LoadFileOp, chunks: Chunks) -> Chunks:
     """Replace each path by its file's records. Items that are already records pass through."""
 
-    def with_columns(rows: Rows, path: str | None) -> Chunk:
+    def with_columns(chunk: Chunk) -> Chunk:
         if step.columns is not None:
-            rows = select_columns(rows, step.columns)
+            chunk = _selected(chunk, step.columns)
         if step.path_column is not None:
-            if path is None:
+            if chunk.path is None:
                 raise InputError(
                     "these records no longer have one source file; "
                     "ask for include_file_paths where they are loaded"
                 )
-            rows = add_path_column(rows, step.path_column, path)
-        return Chunk(rows, path)
+            chunk = chunk.with_rows(add_path_column(chunk.rows, step.path_column, chunk.path))
+        return chunk
 
-    for rows, path in chunks:
-        if is_batch(rows):
-            yield with_columns(rows, path)
+    for chunk in chunks:
+        if is_batch(chunk.rows):
+            yield with_columns(chunk)
             continue
         for is_loaded, group in itertools.groupby(
-            rows, lambda x: isinstance(x, dict) or is_batch(x)
+            chunk.rows, lambda x: isinstance(x, dict) or is_batch(x)
         ):
             if is_loaded:
-                yield with_columns(group, path)
-                continue
-            for item in group:
-                spec = as_spec(item)
-                if spec is None:
-                    raise InputError(f"a loader needs paths or records, not {item!r:.80}")
-                for loaded in step.loader.load(spec):
-                    # In batch mode, the batch itself is the item.
-                    items = [loaded] if step.loader.whole_groups else loaded
-                    yield with_columns(items, redact_url(spec.path))
+                yield with_columns(chunk.with_rows(group))
+            else:
+                yield from (with_columns(c) for item in group for c in _read(step.loader, item))
+
+
+def _read(loader: Loader, item: Any) -> Chunks:
+    spec = as_spec(item)
+    if spec is None:
+        raise InputError(f"a loader needs paths or records, not {item!r:.80}")
+    for rows in loader.load(spec):
+        if loader.whole_groups:  # The batch itself is the item.
+            rows = [rows]
+        elif loader.hints.needs_arrow and is_batch(rows):
+            from shardflow._rows.arrays.features import tag_features
+
+            rows = tag_features(rows)
+        yield Chunk(rows, redact_url(spec.path))
 
 
 def _map_batches(fn: ops.Function, chunks: Chunks) -> Chunks:
     import pyarrow as pa
 
-    from shardflow._rows.writers.batching import to_record_batches
+    from shardflow._rows.arrays.features import carry_features
+    from shardflow._rows.writers.batching import Batcher
 
     for path, group in itertools.groupby(chunks, lambda chunk: chunk.path):
-        for batch in to_record_batches(group):
+        for batch in Batcher(TableOptions(), is_one_table=False).batches(group):
             if batch.num_rows:
                 result = fn(batch)
                 if not isinstance(result, pa.RecordBatch | pa.Table):
                     raise InputError(f"map_batches needs a RecordBatch back, not {result!r:.80}")
+                result = carry_features(batch, result)
                 for part in [result] if is_batch(result) else result.to_batches():
                     yield Chunk(part, path)

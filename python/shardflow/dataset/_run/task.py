@@ -1,10 +1,11 @@
 """One task of a pipeline, and what a user's functions can see of it."""
 
 import pickle
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from shardflow._rows.task import Task, current_task
+from shardflow.dataset._run.column_watch import ColumnSightings
 from shardflow.errors import InputError
 
 
@@ -38,6 +39,7 @@ class PipelineTask(Task):
 
     info: ShardInfo
     context: WorkerContext
+    sightings: ColumnSightings = field(default_factory=dict)
 
 
 def running_task() -> PipelineTask:

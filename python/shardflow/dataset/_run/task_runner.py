@@ -9,6 +9,7 @@ from shardflow._rows.chunks import Chunks
 from shardflow._rows.task import InputStamps
 from shardflow._storage.options import OptionScopes, using_scopes
 from shardflow._storage.overwrite import OutputGuard
+from shardflow.dataset._run.column_watch import ColumnSightings
 from shardflow.dataset._run.module_state import ModuleState, require_same_globals
 from shardflow.dataset._run.shared_folders import require_shared_scratch
 from shardflow.dataset._run.steps import Program
@@ -34,6 +35,7 @@ class TaskReport(NamedTuple):
     counters: Counter[str]
     warnings: list[str]
     reads: InputStamps
+    sightings: ColumnSightings
 
 
 @dataclass(kw_only=True)
@@ -65,4 +67,4 @@ class TaskRunner:
         with using_scopes(self.option_scopes), task.running():
             value = self.sink(self.program(arguments.for_opener), arguments.for_sink)
             task.require_fit_to_commit()
-        return TaskReport(value, task.counters, task.warnings, task.reads)
+        return TaskReport(value, task.counters, task.warnings, task.reads, task.sightings)

@@ -9,9 +9,10 @@ import operator
 import pickle
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from shardflow._rows.chunks import Chunk, Chunks, iter_items
+from shardflow._rows.column_types import NO_SCHEMA, ChangeDetector, SchemaLog, common_schema
 from shardflow.dataset._plan.ops import DeduplicateOp, Function, GroupByOp
 from shardflow.dataset._shuffle import spill
 from shardflow.dataset._shuffle.keys import (
@@ -22,24 +23,12 @@ from shardflow.dataset._shuffle.keys import (
     normalize_sort_value,
     partition_of,
 )
-from shardflow.dataset._shuffle.spill import Entry, PartitionedFile, serialize
+from shardflow.dataset._shuffle.spill import Entry, Partition, Spilled, serialize
 
 # Bounds the set of keys that deduplication holds in memory. Any further keys are sorted on disk.
 _MAX_SEEN_KEYS = 1_000_000
 
 _first = operator.itemgetter(0)
-
-
-class ShufflePartition(NamedTuple):
-    """Where to find the items of one output shard."""
-
-    number: int
-    # The spill files that have some of them.
-    paths: list[str]
-    scratch_folder: str
-
-    def entries(self) -> Iterator[Entry]:
-        return spill.read_partition(self.paths, self.number)
 
 
 @dataclass(frozen=True)
@@ -49,13 +38,18 @@ class GroupByShuffle:
     op: GroupByOp
     num_partitions: int
 
-    def send(self, chunks: Chunks, folder: str, _shard: int) -> PartitionedFile:
-        pairs = ((self.op.key(item), item) for item in iter_items(chunks))
-        combined = pairs if self.op.combiner is None else _combine(self.op.combiner, pairs)
-        return spill.write_partitions(self._entries(combined), folder)
+    def send(self, chunks: Chunks, prefix: str, _shard: int) -> Spilled:
+        log = SchemaLog()
+        pairs = ((self.op.key(item), item) for item in iter_items(log.watch(chunks)))
+        if self.op.combiner is None:
+            return Spilled((spill.write_partitions(self._entries(pairs), prefix),), log.schemas)
+        file = spill.write_partitions(self._entries(_combine(self.op.combiner, pairs)), prefix)
+        # What the combiner gives is not compared with what it was given.
+        return Spilled((file,), log.schemas | {NO_SCHEMA})
 
-    def receive(self, partition: ShufflePartition) -> Chunks:
-        yield Chunk(self._reduce_groups(partition))
+    def receive(self, partition: Partition) -> Chunks:
+        detector = ChangeDetector(common_schema(partition.schemas))
+        return detector.outputs(self._reduce_groups(partition, detector), None)
 
     def _entries(self, pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[int, Entry]]:
         sort_by = self.op.sort_by
@@ -65,14 +59,14 @@ class GroupByShuffle:
             partition = partition_of(key_id(normal), self.num_partitions)
             yield partition, (normal, sort_value, serialize((key, item)))
 
-    def _reduce_groups(self, partition: ShufflePartition) -> Iterator[Any]:
+    def _reduce_groups(self, partition: Partition, detector: ChangeDetector) -> Iterator[Any]:
         order = operator.itemgetter(0, 1)
         entries = spill.external_sort(partition.entries(), order, partition.scratch_folder)
         for _, group in itertools.groupby(entries, _first):
             pairs = (pickle.loads(entry[-1]) for entry in group)
             key, first_item = next(pairs)
             items = itertools.chain([first_item], (item for _, item in pairs))
-            yield from _reduce(self.op.reducer, key, items)
+            yield from _reduce(self.op.reducer, key, iter(detector.inputs(items)))
 
 
 def _combine(combiner: Function, pairs: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
@@ -108,11 +102,14 @@ class DeduplicateShuffle:
     op: DeduplicateOp
     num_partitions: int
 
-    def send(self, chunks: Chunks, folder: str, shard: int) -> PartitionedFile:
-        return spill.write_partitions(self._entries(chunks, shard), folder)
+    def send(self, chunks: Chunks, prefix: str, shard: int) -> Spilled:
+        log = SchemaLog()
+        file = spill.write_partitions(self._entries(log.watch(chunks), shard), prefix)
+        return Spilled((file,), log.schemas)
 
-    def receive(self, partition: ShufflePartition) -> Chunks:
-        yield Chunk(pickle.loads(entry[-1]) for entry in _first_of_each_key(partition))
+    def receive(self, partition: Partition) -> Chunks:
+        items = (pickle.loads(entry[-1]) for entry in _first_of_each_key(partition))
+        yield Chunk(items, None, common_schema(partition.schemas))
 
     def _entries(self, chunks: Chunks, shard: int) -> Iterator[tuple[int, Entry]]:
         """Drop what duplicates can be seen within the shard, so that they are not moved."""
@@ -127,7 +124,7 @@ class DeduplicateShuffle:
                 yield partition_of(key, self.num_partitions), (key, serialize(item))
 
 
-def _first_of_each_key(partition: ShufflePartition) -> Iterator[Entry]:
+def _first_of_each_key(partition: Partition) -> Iterator[Entry]:
     seen: set[bytes] = set()
     unseen = (entry for entry in partition.entries() if entry[0] not in seen)
     for entry in itertools.islice(unseen, _MAX_SEEN_KEYS):

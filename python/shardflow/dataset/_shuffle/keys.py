@@ -147,3 +147,9 @@ def key_id(normal: NormalKey) -> bytes:
 def partition_of(identifier: bytes, num_partitions: int) -> int:
     # A CRC's bits follow patterns in the keys, so they are mixed by Fibonacci hashing.
     return (zlib.crc32(identifier) * 0x9E3779B1 & 0xFFFFFFFF) * num_partitions >> 32
+
+
+def readable_key(normal: NormalKey) -> Any:
+    """Return something like the key that had this normal form, for a message."""
+    parts = tuple(readable_key(part) if isinstance(part, tuple) else part for part in normal[1:])
+    return parts[0] if len(parts) == 1 else parts

@@ -4,16 +4,10 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from shardflow._rows.chunks import Chunk, Chunks, compact_batch, is_batch
+from shardflow._rows.chunks import Chunk, Chunks, compact_batch, is_batch, to_items
+from shardflow._rows.column_types import SchemaLog, SchemaSet, common_schema, union
 from shardflow.dataset._shuffle import spill
-
-
-class OrderedFile(NamedTuple):
-    """A spill file that holds one shard's items in order."""
-
-    path: str
-    num_items: int
-    checksum: int
+from shardflow.dataset._shuffle.spill import Spilled
 
 
 class ItemRange(NamedTuple):
@@ -24,16 +18,21 @@ class ItemRange(NamedTuple):
     stop: int
 
 
-def write_spill(chunks: Chunks, folder: str) -> OrderedFile:
-    """Write a shard's items, with each frame filed under the index of its last item."""
-    count = 0
-    with spill.SpillWriter(folder) as writer:
-        for rows, path in chunks:
-            for frame in [compact_batch(rows)] if is_batch(rows) else _frames(rows):
+def write_spill(chunks: Chunks, prefix: str) -> Spilled:
+    """Write a shard's items, with each frame filed under the index of its last item.
+
+    The summary is their number.
+    """
+    count, log = 0, SchemaLog()
+    with spill.SpillWriter(prefix) as writer:
+        for rows, path, schema in log.watch(chunks):
+            # The pickle of a batch with no columns would lose its number of rows.
+            is_whole = is_batch(rows) and rows.num_columns
+            for frame in [compact_batch(rows)] if is_whole else _frames(to_items(rows)):
                 if len(frame):
                     count += len(frame)
-                    writer.add(count - 1, (frame, path))
-    return OrderedFile(writer.path, count, writer.checksum)
+                    writer.add(count - 1, Chunk(frame, path, schema))
+    return Spilled((writer.describe(is_partitioned=False),), log.schemas, count)
 
 
 def _frames(items: Iterable[Any]) -> Iterator[list[bytes]]:
@@ -48,23 +47,35 @@ def _frames(items: Iterable[Any]) -> Iterator[list[bytes]]:
     yield frame
 
 
-def read_spill(parts: list[tuple[str, ItemRange]]) -> Chunks:
-    """Yield a range of the items of each of these spill files."""
-    for spill_path, (_, start, stop) in parts:
-        for last, (frame, path) in spill.read_frames(spill_path, start):
-            first = last + 1 - len(frame)
-            wanted = frame[max(0, start - first) : min(len(frame), stop - first)]
-            yield Chunk(wanted if is_batch(wanted) else map(pickle.loads, wanted), path)
+class ShardParts(NamedTuple):
+    """The items of one output shard: a range of each of some spill files."""
+
+    parts: list[tuple[str, ItemRange]]
+    # A shard with no items still has the columns of these.
+    schemas: SchemaSet
+
+
+def read_spill(shard: ShardParts) -> Chunks:
+    if not shard.parts:
+        yield Chunk([], None, common_schema(shard.schemas))
+    for spill_path, (_, start, stop) in shard.parts:
+        for last, chunk in spill.read_frames(spill_path, start):
+            first = last + 1 - len(chunk.rows)
+            wanted = chunk.rows[max(0, start - first) : min(len(chunk.rows), stop - first)]
+            yield chunk._replace(rows=wanted if is_batch(wanted) else map(pickle.loads, wanted))
             if last + 1 >= stop:
                 break
 
 
-def split_evenly(files: list[OrderedFile], num_shards: int) -> list[list[tuple[str, ItemRange]]]:
-    """Return the argument of `read_spill` for each shard. Their counts differ by at most one."""
-    counts = [file.num_items for file in files]
+def split_evenly(sent: list[Spilled], num_shards: int) -> list[ShardParts]:
+    """Return shards whose counts differ by at most one."""
+    counts, schemas = [each.summary for each in sent], union(each.schemas for each in sent)
     size, num_larger = divmod(sum(counts), num_shards)
     shards = split_into_ranges(counts, [size + (n < num_larger) for n in range(num_shards)])
-    return [[(files[part.file_index].path, part) for part in shard] for shard in shards]
+    return [
+        ShardParts([(sent[part.file_index].files[0].path, part) for part in shard], schemas)
+        for shard in shards
+    ]
 
 
 def split_into_ranges(counts: Sequence[int], shard_sizes: Iterable[int]) -> list[list[ItemRange]]:

@@ -16,6 +16,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, NamedTuple
 
+from shardflow._rows.column_types import SchemaSet
 from shardflow._storage.registry import store_for
 from shardflow._storage.urls import is_url
 
@@ -38,14 +39,58 @@ _INDEX_ROW = struct.Struct("<QQQ")
 Entry = tuple[Any, ...]
 
 
-class PartitionedFile(NamedTuple):
-    """A spill file whose frames are filed by partition."""
+class SpillFile(NamedTuple):
+    """Describes a spill file. If its size is 0, there is no file."""
 
     path: str
-    # The partitions that have any entries in it.
-    partitions: list[int]
+    # The bytes of each partition that has any, if the frames are filed by partition.
+    partitions: dict[int, int]
     size: int
+    # A CRC of the file, by which a later run can tell if it wrote the same.
     checksum: int
+
+    def is_intact(self) -> bool:
+        checksum = 0
+        with contextlib.suppress(FileNotFoundError), store_for(self.path).open(self.path) as file:
+            while piece := file.read(1 << 20):
+                checksum = zlib.crc32(piece, checksum)
+        return checksum == self.checksum
+
+
+class Spilled(NamedTuple):
+    """What a task that ends in a shuffle returns."""
+
+    files: tuple[SpillFile, ...]
+    # Those of the rows that it was given.
+    schemas: SchemaSet
+    # Anything else that the kind of shuffle needs to know.
+    summary: Any = None
+
+
+class Partition(NamedTuple):
+    """Where to find the items of one output shard."""
+
+    number: int
+    # The spill files that have some of them.
+    paths: list[str]
+    size: int
+    scratch_folder: str
+    schemas: SchemaSet = frozenset()
+
+    def entries(self) -> Iterator[Entry]:
+        return read_partition(self.paths, self.number)
+
+
+def gather_partitions(
+    files: Iterable[SpillFile], count: int, scratch_folder: str, schemas: SchemaSet
+) -> list[Partition]:
+    paths: list[list[str]] = [[] for _ in range(count)]
+    sizes = [0] * count
+    for file in files:
+        for number, size in file.partitions.items():
+            paths[number].append(file.path)
+            sizes[number] += size
+    return [Partition(n, paths[n], sizes[n], scratch_folder, schemas) for n in range(count)]
 
 
 def serialize(value: object) -> bytes:
@@ -59,37 +104,43 @@ def serialize(value: object) -> bytes:
 
 
 class SpillWriter:
-    """Writes a new spill file in a `with` block. If no frame is added, no file is made."""
+    """Writes a new spill file in a `with` block. If no frame is added, no file is made.
 
-    def __init__(self, folder: str) -> None:
-        self.path = os.path.join(folder, os.urandom(12).hex())
+    The file's path is `prefix` and then a random name. So are those of the functions below.
+    """
+
+    def __init__(self, prefix: str) -> None:
+        self._path = prefix + os.urandom(12).hex()
         self._file: IO[bytes] | None = None
         self._stack = contextlib.ExitStack()
         self._index: list[tuple[int, int, int]] = []
-        # A CRC of the frames and their numbers, by which a later run can tell if it wrote the same.
-        self.checksum = 0
+        self._size = self._checksum = 0
 
     def __enter__(self) -> "SpillWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._stack:
-            if self._file is not None:
-                self._file.writelines(_INDEX_ROW.pack(*row) for row in sorted(self._index))
-                self._file.write(len(self._index).to_bytes(8, "little"))
+            if self._index:
+                self._write(b"".join(_INDEX_ROW.pack(*row) for row in sorted(self._index)))
+                self._write(len(self._index).to_bytes(8, "little"))
 
     def add(self, number: int, frame: object) -> None:
-        if self._file is None:
-            self._file = self._stack.enter_context(store_for(self.path).create(self.path))
-        data = serialize(frame)
-        self._index.append((number, self._file.tell(), len(data)))
-        self._file.write(data)
-        self.checksum = zlib.crc32(data, zlib.crc32(b"%d " % number, self.checksum))
+        data, offset = serialize(frame), self._size
+        self._write(data)
+        self._index.append((number, offset, len(data)))
 
-    def describe(self) -> PartitionedFile:
-        partitions = sorted({number for number, _, _ in self._index})
-        size = sum(size for _, _, size in self._index)
-        return PartitionedFile(self.path, partitions, size, self.checksum)
+    def describe(self, *, is_partitioned: bool = True) -> SpillFile:
+        partitions: defaultdict[int, int] = defaultdict(int)
+        for number, _, size in self._index if is_partitioned else ():
+            partitions[number] += size
+        return SpillFile(self._path, dict(partitions), self._size, self._checksum)
+
+    def _write(self, data: bytes) -> None:
+        if self._file is None:
+            self._file = self._stack.enter_context(store_for(self._path).create(self._path))
+        self._file.write(data)
+        self._size, self._checksum = self._size + len(data), zlib.crc32(data, self._checksum)
 
 
 def read_frames(path: str, first: int = 0, last: int | None = None) -> Iterator[tuple[int, Any]]:
@@ -117,12 +168,12 @@ def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
     return data
 
 
-def write_partitions(entries: Iterable[tuple[int, Entry]], folder: str) -> PartitionedFile:
+def write_partitions(entries: Iterable[tuple[int, Entry]], prefix: str) -> SpillFile:
     """Write pairs of a partition and an entry to a new spill file."""
     buffers: defaultdict[int, list[Entry]] = defaultdict(list)
     sizes: defaultdict[int, int] = defaultdict(int)
     total = 0
-    with SpillWriter(folder) as writer:
+    with SpillWriter(prefix) as writer:
         for partition, entry in entries:
             size = len(entry[-1]) + ENTRY_OVERHEAD_BYTES
             buffers[partition].append(entry)
@@ -144,7 +195,7 @@ def read_partition(paths: Iterable[str], partition: int) -> Iterator[Entry]:
             yield from frame
 
 
-def plan_merges(files: list[PartitionedFile]) -> list[list[str]]:
+def plan_merges(files: list[SpillFile]) -> list[list[str]]:
     """Group the paths of consecutive small files, if merging them would save time.
 
     Without merging, a shuffle's time grows with its input shards times its output shards.
@@ -152,7 +203,7 @@ def plan_merges(files: list[PartitionedFile]) -> list[list[str]]:
     opens = sum(len(file.partitions) for file in files)
     if opens < _MIN_OPENS_TO_MERGE or sum(file.size for file in files) > opens * _OPEN_COST_BYTES:
         return []
-    groups: list[list[PartitionedFile]] = [[]]
+    groups: list[list[SpillFile]] = [[]]
     size = 0
     for file in files:
         if groups[-1] and size + file.size > BUFFER_BYTES // 2:
@@ -165,10 +216,10 @@ def plan_merges(files: list[PartitionedFile]) -> list[list[str]]:
     return [[file.path for file in group if file.partitions] for group in groups]
 
 
-def merge_files(paths: Iterable[str], folder: str) -> PartitionedFile:
+def merge_files(paths: Iterable[str], prefix: str) -> SpillFile:
     frames = (pair for path in paths for pair in read_frames(path))
     entries = ((partition, entry) for partition, frame in frames for entry in frame)
-    return write_partitions(entries, folder)
+    return write_partitions(entries, prefix)
 
 
 def external_sort(

@@ -1,20 +1,23 @@
 """Finds a conversion's inputs, and counts their rows."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.registry import why_no_records
-from shardflow._rows.task import FileContext
+from shardflow._rows.readers.request import InputFileSpec, OnError
+from shardflow._rows.task import RECORDS_SKIPPED_COUNTER, FileContext, Task
 from shardflow._scan.options import ScanOptions
+from shardflow._scan.patterns import normalize_path
 from shardflow._scan.selection import Filters
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, join_url, redact_url
 from shardflow._text import count_noun
-from shardflow.dataset._plan.glob import resolve_glob
-from shardflow.dataset._plan.sources import GlobSource
+from shardflow.dataset._plan.listing import SourceListing
 from shardflow.errors import FormatError, InputError, ShardflowWarning
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.format_options import FormatOptions
@@ -25,9 +28,9 @@ ByteProgress = Callable[[int, int], None]
 
 
 class IndexedInputs(NamedTuple):
-    """The shards that a pattern matched."""
+    """The shards that a pattern matched, or that a manifest lists."""
 
-    pattern: str
+    listing: SourceListing
     # The stamp that each file had before it was indexed, and how to read it, by path.
     stamps: dict[str, Stamp]
     contexts: dict[str, FileContext]
@@ -38,21 +41,35 @@ class IndexedInputs(NamedTuple):
 
 
 def index_inputs(
-    source: GlobSource, options: FormatOptions, progress: ByteProgress
+    listing: SourceListing,
+    options: FormatOptions,
+    progress: ByteProgress,
+    on_error: OnError = "raise",
 ) -> IndexedInputs:
-    """Index the shards that match. One with no count is refused before any is converted."""
+    """Index the shards. One that has no count, or is not as its manifest says, is refused."""
     # Workers import this module, but do not index.
     from shardflow._scan.arguments import add_paths
     from shardflow._scan.inputs import Inputs
     from shardflow.index.indexer import INDEX_LEFT_OUT, Indexer, IndexOptions
 
-    entries = resolve_glob(source)
-    stamps = {e.path: e._stamp or store_for(e.path).stamp(e.path) for e in entries}
+    # These are the paths as the records will spell them.
+    shards = {s.item if is_url(s.item) else normalize_path(s.item): s for s in listing.inputs}
+    if not shards:
+        raise InputError("there is no shard to convert")
+    stamps = {
+        path: shard.listed_stamp
+        or store_for(path).require_size(path, shard.size if shard.expected else None)
+        for path, shard in shards.items()
+    }
+    first = listing.inputs[0]
+    options = options.over((first.context or FileContext()).options)
     add_paths(inputs := Inputs(), stamps)
     # The scan cache is trusted only for objects, whose version proves that they are unchanged. A
     # local file can be written through a memory mapping without a change to its times.
-    use_cache = is_url(entries[0].path)
-    filters, scan = Filters(as_shard=("*",)), ScanOptions(format=options)
+    use_cache = is_url(str(first.item))
+    is_blake3 = first.expected is not None and first.expected.algorithm == "blake3"
+    filters = Filters(as_shard=("*",))
+    scan = ScanOptions(hash="blake3" if is_blake3 else "sha256", format=options)
     messages: list[str] = []
     indexer = Indexer(
         inputs,
@@ -73,6 +90,18 @@ def index_inputs(
             for record in records
         ]
 
+    contexts = {
+        path: FileContext(options, (shard.context or FileContext()).partition)
+        for path, shard in shards.items()
+    }
+    for record in records:
+        expected = shards[record.path].expected
+        if expected and getattr(record, expected.algorithm) != expected.digest:
+            cause = "it is not what the manifest records"
+            raise FormatError(f"Checksum mismatch for {redact_url(record.path)}: {cause}")
+    if on_error == "skip":
+        records = [_counted_by_reading(record, contexts[record.path]) for record in records]
+
     # An empty file of no known format has no rows to lose.
     if unread := [r for r in records if r.row_count is None and (r.size_bytes or r.problem)]:
         more = f" and {count_noun(len(unread) - 1, 'other')}" if len(unread) > 1 else ""
@@ -84,11 +113,22 @@ def index_inputs(
         if INDEX_LEFT_OUT not in message:  # This manifest is not kept.
             warnings.warn(message, ShardflowWarning, stacklevel=2)
     if not (counted := [record for record in records if record.row_count is not None]):
-        raise InputError(f"{source.pattern}: no file that matches is of a format that has records")
-    contexts = {entry.path: FileContext(options, entry._partition) for entry in entries}
+        raise InputError(
+            f"{listing.glob or 'the manifest'}: no file is of a format that has records"
+        )
     return IndexedInputs(
-        source.pattern, stamps, contexts, ShardManifest(counted, schemas=manifest.schemas)
+        listing, stamps, contexts, ShardManifest(counted, schemas=manifest.schemas)
     )
+
+
+def _counted_by_reading(record: ShardRecord, context: FileContext) -> ShardRecord:
+    """Count a damaged file's good and bad records, if a reader that skips can get to its end."""
+    if record.row_count is None and record.problem:
+        with contextlib.suppress(FormatError), (task := Task(reads=None)).running():
+            rows = Loader(on_error="skip").load_records(InputFileSpec(record.path), context)
+            count = sum(1 for _ in rows) + task.counters[RECORDS_SKIPPED_COUNTER]
+            return replace(record, row_count=count, problem=None)
+    return record
 
 
 def _why_uncounted(record: ShardRecord, notes: Mapping[str, list[str]]) -> str:

@@ -7,10 +7,10 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from shardflow._rows.chunks import Chunks
-from shardflow._rows.operations import select_columns
+from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
 from shardflow._rows.task import FileContext
 from shardflow._rows.writers.registry import TABLE_FORMATS
@@ -18,40 +18,63 @@ from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow.dataset._plan.inputs import InputShard, open_input
 from shardflow.dataset._plan.listing import SourceListing, inputs_from_records
-from shardflow.dataset._plan.ops import MAX_SHARDS, LoadFileOp, MapBatchesOp, WriteOp
+from shardflow.dataset._plan.ops import MAX_SHARDS, FillColumnsOp, LoadFileOp, WriteOp
 from shardflow.dataset._resume.digest import digest
 from shardflow.dataset._resume.receipts import Origin
+from shardflow.dataset._run.column_check import UsedColumns, require_columns
 from shardflow.dataset._run.execution import Execution
 from shardflow.dataset._run.output_checks import require_safe_outputs
 from shardflow.dataset._run.stages import SourceStage
+from shardflow.dataset._run.steps import Opener
 from shardflow.dataset._run.writing import WriteStage
 from shardflow.dataset._shuffle.reshard import ItemRange, split_into_ranges
+from shardflow.dataset.convert._folders import output_folders, without_folder_columns
 from shardflow.dataset.convert._indexing import IndexedInputs
+from shardflow.dataset.convert._options import ConvertOptions
 from shardflow.dataset.convert._row_offsets import RowOffsets
-from shardflow.dataset.convert._sampling import LOADER, InputSampler
+from shardflow.dataset.convert._sampling import InputSampler
 from shardflow.errors import InputError, ShardflowWarning
 from shardflow.manifest.base import Base
 from shardflow.models import ShardRecord
 
 
-def plan_conversion(
-    inputs: IndexedInputs, op: WriteOp, columns: tuple[str, ...] | None, shard_size: int
-) -> WriteStage:
+def plan_conversion(inputs: IndexedInputs, op: WriteOp, options: ConvertOptions) -> WriteStage:
     """Return the last stage of the job, with its output paths checked."""
-    manifest = inputs.manifest
-    records = [record for record in manifest.records if record.row_count]
-    sampler = InputSampler(op, columns, inputs.contexts)
-    output_sizes = sampler.estimate_output_sizes(records)
-    in_schemas = {column["name"] for schema in manifest.schemas.values() for column in schema}
-    known_columns = sampler.seen_columns | in_schemas
-    if columns and records:
-        _check_columns(columns, known_columns.intersection(columns))
-    if b"huggingface" in sampler.seen_metadata_keys:
-        _warn("the outputs will lack Hugging Face's features, such as the names of class labels")
+    columns, folders = options.columns, output_folders(inputs.contexts, options)
+    contexts = without_folder_columns(inputs.contexts, folders)
+    # Every output format needs records with columns.
+    loader = Loader(token_column="tokens", on_error=options.on_error)
 
-    num_shards = max(1, math.ceil(sum(output_sizes) / shard_size))
+    records = [record for record in inputs.manifest.records if record.row_count]
+    sizes = InputSampler(loader, op, columns, contexts).estimate_output_sizes(records)
+    groups: dict[str, list[tuple[ShardRecord, float]]] = {} if records else {"": []}
+    for record, size in zip(records, sizes, strict=True):
+        groups.setdefault(folders[record.path], []).append((record, size))
+    shards: list[_Shard] = []
+    for folder, group in groups.items():
+        cut = _cut(group, options.shard_size, inputs._replace(contexts=contexts), len(shards))
+        shards += (_Shard(folder, parts) for parts in cut)
+
+    source = _RowRangeStage(shards, inputs, loader, columns)
+    source.steps.append(LoadFileOp(replace(loader, keeps_place=True), columns))
+    if columns and op.format in TABLE_FORMATS:
+        source.steps.append(FillColumnsOp(columns))
+    stage = WriteStage(op, source)
+    require_safe_outputs(stage)
+    return stage
+
+
+def _cut(
+    group: list[tuple[ShardRecord, float]], shard_size: int, inputs: IndexedInputs, earlier: int
+) -> list[list[InputShard]]:
+    """Cut files, each with its likely size in the outputs, into the parts of each shard.
+
+    `earlier` is the number of shards that other folders have.
+    """
+    records, sizes = [record for record, _ in group], [size for _, size in group]
+    num_shards = max(1, math.ceil(sum(sizes) / shard_size))
     row_counts = [record.row_count or 0 for record in records]
-    if min(num_shards, sum(row_counts)) > MAX_SHARDS:
+    if earlier + min(num_shards, sum(row_counts)) > MAX_SHARDS:
         raise InputError(f"that size would make more than {MAX_SHARDS:,} shards")
     files = inputs_from_records(
         records,
@@ -60,19 +83,11 @@ def plan_conversion(
         lambda record: inputs.contexts[record.path],
         check_row_counts=True,
     )
-    ranges = split_into_ranges(
-        row_counts, _rows_per_shard(records, output_sizes, num_shards, inputs.contexts)
-    )
-    shards = [[_part_of(files[r.file_index], r, inputs.stamps) for r in shard] for shard in ranges]
-
-    source = _RowRangeStage(shards, inputs, columns)
-    source.steps.append(LoadFileOp(replace(LOADER, keeps_place=True), columns))
-    if columns and op.format in TABLE_FORMATS:
-        present = tuple(name for name in columns if name in known_columns)
-        source.steps.append(MapBatchesOp(functools.partial(_add_null_columns, columns, present)))
-    stage = WriteStage(op, source)
-    require_safe_outputs(stage)
-    return stage
+    rows = _rows_per_shard(records, sizes, num_shards, inputs.contexts)
+    return [
+        [_part_of(files[part.file_index], part, inputs.stamps) for part in shard]
+        for shard in split_into_ranges(row_counts, rows)
+    ]
 
 
 def _rows_per_shard(
@@ -105,31 +120,15 @@ def _part_of(file: InputShard, rows: ItemRange, stamps: dict[str, Stamp]) -> Inp
     return replace(file, item=spec, pinned_stamp=stamps[file.item])
 
 
-def _check_columns(columns: tuple[str, ...], found: set[str]) -> None:
-    missing = ", ".join(repr(name) for name in columns if name not in found)
-    if missing and not found:
-        raise InputError(f"the records have none of the columns {missing}; `head` shows them")
-    if missing:
-        _warn(f"the first records have no {missing}")
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, ShardflowWarning, stacklevel=3)
-
-
-def _add_null_columns(columns: tuple[str, ...], present: tuple[str, ...], batch: Any) -> Any:
-    """Add those of `present` that a batch lacks, as a table cannot hold rows with no columns."""
-    import pyarrow as pa
-
-    for name in present:
-        if batch.schema.get_field_index(name) < 0:
-            batch = batch.append_column(name, pa.nulls(batch.num_rows))
-    return select_columns(batch, columns)
-
-
 def _open_parts(parts: list[InputShard]) -> Chunks:
     for part in parts:
         yield from open_input(part)
+
+
+class _Shard(NamedTuple):
+    # What `{dir}` stands for.
+    folder: str
+    parts: list[InputShard]
 
 
 class _RowRangeStage(SourceStage):
@@ -138,26 +137,41 @@ class _RowRangeStage(SourceStage):
     lists_all_inputs = True
 
     def __init__(
-        self, shards: list[list[InputShard]], inputs: IndexedInputs, columns: tuple[str, ...] | None
+        self,
+        shards: list[_Shard],
+        inputs: IndexedInputs,
+        loader: Loader,
+        columns: tuple[str, ...] | None,
     ) -> None:
         listing = SourceListing(
             "convert",
-            [part for parts in shards for part in parts],
-            inputs.manifest.fingerprint,
-            glob=inputs.pattern,
-            protected_paths=tuple(inputs.stamps),
+            [part for shard in shards for part in shard.parts],
+            inputs.listing.fingerprint or inputs.manifest.fingerprint,
+            glob=inputs.listing.glob,
+            protected_paths=(*inputs.stamps, *inputs.listing.protected_paths),
         )
-        super().__init__(listing, len(shards), _open_parts)
-        self._shards, self._columns = shards, columns
+        super().__init__(listing, len(shards))
+        self._shards, self._loader, self._columns = shards, loader, columns
+
+    def opener(self) -> Opener:
+        return _open_parts
 
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
-        return self._shards
+        return [shard.parts for shard in self._shards]
+
+    def require_columns(self, execution: Execution) -> None:
+        files = {part.path: replace(part, item=part.path) for part in self.listing.inputs}
+        used = UsedColumns(self._loader, frozenset(self._columns or ()))
+        require_columns(used, list(files.values()), execution)
+
+    def folder(self, index: int) -> str:
+        return self._shards[index].folder
 
     def input_provenances(self, execution: Execution) -> list[str]:
         # The files have just been hashed, so stamps are left out: a touched file is still done.
         return [
             digest([(part.item, part.expected, part.context) for part in parts])
-            for parts in self._shards
+            for _, parts in self._shards
         ]
 
     def origins(self, execution: Execution) -> list[Origin]:
@@ -167,6 +181,6 @@ class _RowRangeStage(SourceStage):
         return [Origin(digest(store_for(path).canonical(path), self._columns)) for path in paths]
 
     def label(self, index: int) -> str | None:
-        if not (parts := self._shards[index]):
+        if not (parts := self._shards[index].parts):
             return None
         return parts[0].label() + (", and on" if len(parts) > 1 else "")

@@ -6,11 +6,13 @@ import tempfile
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from shardflow._rows.chunks import Chunk, Rows, is_batch
 from shardflow._rows.readers.loader import Loader
 from shardflow._rows.readers.request import InputFileSpec
-from shardflow._rows.task import FileContext
+from shardflow._rows.task import FileContext, Task
+from shardflow._rows.writers.options import TableOptions
 from shardflow._rows.writers.registry import write
 from shardflow.dataset._plan.ops import WriteOp
 from shardflow.dataset.convert._row_offsets import RowOffsets
@@ -19,21 +21,20 @@ from shardflow.models import ShardRecord
 
 # Bounds the time that sampling takes. The largest files of a kind are the ones that are sampled.
 _FILES_PER_KIND = 3
-# Every output format needs records with columns.
-LOADER = Loader(token_column="tokens")
 
 
 class InputSampler:
-    """Samples the inputs of one conversion, and remembers which columns it has met in them."""
+    """Samples the inputs of one conversion."""
 
     def __init__(
-        self, op: WriteOp, columns: Sequence[str] | None, contexts: Mapping[str, FileContext]
+        self,
+        loader: Loader,
+        op: WriteOp,
+        columns: Sequence[str] | None,
+        contexts: Mapping[str, FileContext],
     ) -> None:
-        self._contexts = contexts
-        self._op, self._columns = op, None if columns is None else list(columns)
-        self.seen_columns: set[str] = set()
-        # The keys in the metadata of the samples' Arrow schemas.
-        self.seen_metadata_keys: set[bytes] = set()
+        self._loader, self._op, self._contexts = loader, op, contexts
+        self._columns = None if columns is None else list(columns)
 
     def estimate_output_sizes(self, records: list[ShardRecord]) -> list[float]:
         """Return the bytes that each file's rows are likely to take in the outputs."""
@@ -43,8 +44,6 @@ class InputSampler:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ShardflowWarning)  # Indexing has already given them.
             ratios = {kind: self._size_ratio(files) for kind, files in by_kind.items()}
-            if self._columns and not self.seen_columns:
-                self._search_for_columns(records)
         return [record.size_bytes * ratios[_kind(record)] for record in records]
 
     def _size_ratio(self, records: list[ShardRecord]) -> float:
@@ -63,42 +62,32 @@ class InputSampler:
 
     def _written_size(self, sample: Iterable[Rows], source: str) -> int:
         chunks = (Chunk(rows, source) for rows in sample)
+        options = self._op.options
+        if isinstance(options, TableOptions):
+            options = replace(options, is_provisional=True)
+        # The task tells the writer how to read the file again, to find the line of a bad record.
+        task = Task(contexts={source: self._contexts[source]}, reads=None)
         with tempfile.TemporaryDirectory() as folder:
             path = os.path.join(folder, os.path.basename(str(self._op.pattern)))
             try:
-                return write(self._op.format, chunks, path, None).stamp.size
+                with task.running():
+                    return write(self._op.format, chunks, path, options).stamp.size
             except InputError as error:
                 # Name the input, as the temporary file would mean nothing to the user.
                 cause = str(error).removeprefix(f"{path}: ").removeprefix(f"{source}: ")
-                raise InputError(f"{source}: {cause}") from None
-
-    def _search_for_columns(self, records: list[ShardRecord]) -> None:
-        """Read the files that have no fixed schema until one of the wanted columns appears."""
-        for record in (record for record in records if record.schema_id is None):
-            for _ in self._load(InputFileSpec(record.path, columns=self._columns)):
-                return
+                raise InputError(cause if source in cause else f"{source}: {cause}") from None
 
     def _load(self, spec: InputFileSpec) -> Iterator[Rows]:
         """Yield the file's batches of rows, except those that have none of the wanted columns."""
-        for loaded in LOADER.load(spec, self._contexts[spec.path]):
+        for loaded in self._loader.load(spec, self._contexts[spec.path]):
             try:
                 rows: Rows = loaded if is_batch(loaded) else list(loaded)
             except InputError as error:
                 raise InputError(f"{spec.path}: {error}") from None
-            names = _column_names(rows)
-            self.seen_columns.update(names)
-            if is_batch(rows):
-                self.seen_metadata_keys.update(rows.schema.metadata or ())
-            if names or self._columns is None:
+            if self._columns is None or (rows.num_columns if is_batch(rows) else any(rows)):
                 yield rows
 
 
 def _kind(record: ShardRecord) -> tuple[str | None, ...]:
     """Files of one kind are assumed to grow or shrink by the same ratio."""
     return record.media_type, record.compression, record.schema_id
-
-
-def _column_names(rows: Rows) -> set[str]:
-    if is_batch(rows):
-        return set(rows.schema.names)
-    return {name for row in rows if isinstance(row, dict) for name in row}

@@ -5,16 +5,23 @@ import itertools
 import operator
 import pickle
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-from shardflow._rows.chunks import Chunks, iter_items
+from shardflow._rows.chunks import Chunk, Chunks, iter_items
+from shardflow._rows.column_types import (
+    NO_SCHEMA,
+    SchemaLog,
+    SchemaSet,
+    common_schema,
+    serialize_schema,
+)
 from shardflow.dataset._plan.ops import Function
 from shardflow.dataset._shuffle import spill
-from shardflow.dataset._shuffle.join_check import send_keys
 from shardflow.dataset._shuffle.keys import NormalKey, has_null, normalize_key
-from shardflow.dataset._shuffle.spill import PartitionedFile
+from shardflow.dataset._shuffle.merge_join_check import send_keys
+from shardflow.dataset._shuffle.spill import Spilled, SpillFile
 from shardflow.errors import InputError
 
 _first = operator.itemgetter(0)
@@ -25,13 +32,6 @@ class KeyedItem(NamedTuple):
 
     key: NormalKey | None
     item: Any
-
-
-class StoredSide(NamedTuple):
-    """One shard of one side, on disk."""
-
-    items: PartitionedFile
-    keys: PartitionedFile
 
 
 def key_items(chunks: Chunks, key_of: Function, side: str) -> Iterator[KeyedItem]:
@@ -51,21 +51,26 @@ def key_items(chunks: Chunks, key_of: Function, side: str) -> Iterator[KeyedItem
         yield KeyedItem(normal, item)
 
 
+class StoredSide(NamedTuple):
+    """One shard of one side, on disk."""
+
+    items: SpillFile
+    schemas: SchemaSet
+
+
 def store_side(
-    keyed: Iterable[KeyedItem], side: str, shard: int, num_shards: int, folder: str
-) -> StoredSide:
-    entries = ((0, (key, spill.serialize(item))) for key, item in keyed)
-    items = spill.write_partitions(entries, folder)
+    chunks: Chunks, key_of: Function, side: str, shard: int, num_shards: int, prefix: str
+) -> Spilled:
+    """The first file has the items, and the second their distinct keys."""
+    log = SchemaLog()
+    keyed = key_items(log.watch(chunks), key_of, side)
+    items = spill.write_partitions(((0, (k, spill.serialize(item))) for k, item in keyed), prefix)
     keys = filter(None, (key for key, _ in _entries(items)))
     distinct = (key for key, _ in itertools.groupby(keys))
-    return StoredSide(items, send_keys(distinct, side, shard, num_shards, folder))
+    return Spilled((items, send_keys(distinct, side, shard, num_shards, prefix)), log.schemas)
 
 
-def load_side(items: PartitionedFile) -> Iterator[KeyedItem]:
-    return (KeyedItem(key, pickle.loads(data)) for key, data in _entries(items))
-
-
-def _entries(file: PartitionedFile) -> Iterator[spill.Entry]:
+def _entries(file: SpillFile) -> Iterator[spill.Entry]:
     return spill.read_partition([file.path] if file.partitions else [], 0)
 
 
@@ -78,7 +83,31 @@ class MergeJoin:
     combiner: Function | None
     keeps_unmatched: bool
 
-    def join(self, left: Iterable[KeyedItem], right: Iterable[KeyedItem]) -> Iterator[Any]:
+    def join_stored(self, sides: Sequence[StoredSide]) -> Chunks:
+        left, right = (
+            (KeyedItem(key, pickle.loads(data)) for key, data in _entries(side.items))
+            for side in sides
+        )
+        yield Chunk(self._join(left, right), None, self._schema(*(s.schemas for s in sides)))
+
+    def join_chunks(self, left: Chunks, right: Chunks) -> Chunks:
+        logs = SchemaLog(), SchemaLog()
+        joined = self._join(
+            key_items(logs[0].watch(left), self.left_key, "left"),
+            key_items(logs[1].watch(right), self.right_key, "right"),
+        )
+        for schemas, items in itertools.groupby(joined, lambda _: [log.schemas for log in logs]):
+            yield Chunk(items, None, self._schema(*schemas))
+
+    def _schema(self, left: SchemaSet, right: SchemaSet) -> Any:
+        """Return what is known of the joined records' columns."""
+        # A user's combiner, or a right side of unknown columns, may replace any value.
+        if self.combiner or NO_SCHEMA in right:
+            return common_schema(left | right | {NO_SCHEMA})
+        known = [schema for schema in map(common_schema, (left, right)) if schema is not None]
+        return common_schema(frozenset(map(serialize_schema, known)))
+
+    def _join(self, left: Iterable[KeyedItem], right: Iterable[KeyedItem]) -> Iterator[Any]:
         combine = self.combiner or _merge_dicts
         rights = itertools.groupby(((key, item) for key, item in right if key), _first)
         other = next(rights, None)

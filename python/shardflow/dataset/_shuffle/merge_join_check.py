@@ -7,26 +7,24 @@ the places of one key.
 import itertools
 import operator
 from collections.abc import Iterable
-from typing import Any
 
 from shardflow._rows.chunks import Chunk, Chunks, iter_items
 from shardflow.dataset._shuffle import spill
-from shardflow.dataset._shuffle.keyed import ShufflePartition
-from shardflow.dataset._shuffle.keys import NormalKey, key_id, partition_of
+from shardflow.dataset._shuffle.keys import NormalKey, key_id, partition_of, readable_key
 
 _first = operator.itemgetter(0)
 
 
 def send_keys(
-    keys: Iterable[NormalKey], side: str, shard: int, num_partitions: int, folder: str
-) -> spill.PartitionedFile:
+    keys: Iterable[NormalKey], side: str, shard: int, num_partitions: int, prefix: str
+) -> spill.SpillFile:
     """The entries are the key's id, its side, its shard, and the text to show for it."""
-    entries = ((key_id(key), side, shard, f"{_readable(key)!r:.80}") for key in keys)
+    entries = ((key_id(key), side, shard, f"{readable_key(key)!r:.80}") for key in keys)
     pairs = ((partition_of(entry[0], num_partitions), entry) for entry in entries)
-    return spill.write_partitions(pairs, folder)
+    return spill.write_partitions(pairs, prefix)
 
 
-def receive_keys(partition: ShufflePartition) -> Chunks:
+def receive_keys(partition: spill.Partition) -> Chunks:
     yield Chunk(spill.external_sort(partition.entries(), _first, partition.scratch_folder))
 
 
@@ -45,8 +43,3 @@ def find_missed_match(chunks: Chunks, _: None) -> str | None:
                         "sides, with the same num_output_shards"
                     )
     return None
-
-
-def _readable(key: NormalKey) -> Any:
-    parts = tuple(_readable(part) if isinstance(part, tuple) else part for part in key[1:])
-    return parts[0] if len(parts) == 1 else parts

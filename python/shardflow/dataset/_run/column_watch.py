@@ -1,0 +1,70 @@
+"""Finds a mistyped column among records that steps have made, and that no file could show.
+
+Each task notes which of the named columns its rows had. The driver raises once all the shards of
+the stage have run, if some had rows and none had the column.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from shardflow._rows.chunks import Chunk, Chunks, NativeColumns, is_batch
+from shardflow.dataset._plan.ops import WatchColumnsOp
+from shardflow.dataset._plan.used_columns import suggest_names
+from shardflow.errors import InputError
+
+# The key is a watch's number, a colon, and a column's name. The value is None if the column may be
+# there, and otherwise some of the names that the rows had. A shard with no rows adds no entry.
+ColumnSightings = dict[str, list[str] | None]
+
+_MAX_OTHER_NAMES = 50
+
+
+def watch_columns(op: WatchColumnsOp, chunks: Chunks, sightings: ColumnSightings) -> Chunks:
+    """Pass the chunks on. Once every column has been seen, their rows are not looked at."""
+    absent = set(op.names)
+    others: dict[str, None] | None = None
+
+    def see(names: Any) -> None:
+        nonlocal others
+        if others is None:
+            # A later step may stop reading, so nothing is known to be absent until the end.
+            sightings.update(dict.fromkeys(f"{op.number}:{name}" for name in op.names))
+            others = {}
+        absent.difference_update([name for name in absent if name in names])
+        if len(others) < _MAX_OTHER_NAMES:
+            others.update(dict.fromkeys(map(str, itertools.islice(names, _MAX_OTHER_NAMES))))
+
+    def watching(items: Iterable[Any]) -> Iterator[Any]:
+        for item in items:
+            if absent:
+                see(item if isinstance(item, dict) else op.names)
+            yield item
+
+    for chunk in chunks:
+        if is_batch(chunk.rows):
+            if absent and (chunk.rows.num_columns or chunk.rows.num_rows):
+                see(chunk.rows.schema.names)
+        elif isinstance(chunk.rows, NativeColumns):
+            see(chunk.rows.columns)
+        elif absent:
+            chunk = Chunk(watching(chunk.rows), chunk.path, chunk.earlier_schema)
+        yield chunk
+    if others is not None:
+        sightings.update({f"{op.number}:{name}": list(others) for name in absent})
+
+
+def add_sightings(total: ColumnSightings, sightings: ColumnSightings) -> None:
+    for key, others in sightings.items():
+        known = total.get(key, [])
+        if others is None or known is None:
+            total[key] = None
+        else:
+            total[key] = list(dict.fromkeys(known + others))[:_MAX_OTHER_NAMES]
+
+
+def require_sighted(total: ColumnSightings) -> None:
+    for key, others in sorted(total.items()):
+        if others is not None:
+            name = key.partition(":")[2]
+            raise InputError(f"no record has a column {name!r}{suggest_names(name, others)}")
