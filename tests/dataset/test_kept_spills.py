@@ -59,7 +59,7 @@ SHUFFLES = {
     "reshard": lambda ds: ds.reshard(2),
     "deduplicate": lambda ds: ds.deduplicate(col("id")),
     "two": lambda ds: sorted_by_id(ds).map(logged).shuffle(0),
-    "join": lambda ds: ds.join(ds, "id"),
+    "join": lambda ds: ds.join(ds, "id", num_output_shards=2),
     "merge join": lambda ds: ds.sorted_merge_join(ds, col("id"), col("id")),
 }
 

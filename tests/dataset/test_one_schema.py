@@ -217,6 +217,7 @@ UNCHANGING = {
     "shuffle dicts": lambda ds: ds.map(dict).concat(ds).shuffle(0),
     "join": lambda ds: ids(ds).join(ds.filter(col("id") > 3), "id", "left"),
     "join dicts": lambda ds: ids(ds).map(dict).join(ds.map(dict), "id"),
+    "partitioned join": lambda ds: ids(ds).join(ds.map(dict), "id", "left", num_output_shards=30),
     "merge join": lambda ds: ds.sorted_merge_join(ids(ds), col("id"), col("id")),
     "one merge join": lambda ds: (
         ids(ds).reshard(1).sorted_merge_join(ds.reshard(1), col("id"), col("id"))

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines import execute, one_shard, results, rows_in, save, shards_of
 
-from shardflow.dataset import Context, Dataset, col
-from shardflow.dataset._shuffle import blocks, hash_join, spill
-from shardflow.errors import InputError, ShardError
+from shardflow.dataset import Context, Dataset
+from shardflow.dataset._shuffle import blocks, join_lookup, spill
+from shardflow.errors import InputError, ShardError, ShardflowError
 
 pytestmark = pytest.mark.usefixtures("cli")
 
@@ -26,7 +26,7 @@ def memory(request, monkeypatch):
         monkeypatch.setattr(spill, "BUFFER_BYTES", 1500)
         monkeypatch.setattr(spill, "_MIN_OPENS_TO_MERGE", 4)
         monkeypatch.setattr(blocks, "OUTPUT_BYTES", 300)
-        monkeypatch.setattr(hash_join, "_PAIRS_PER_STEP", 3)
+        monkeypatch.setattr(join_lookup, "_PAIRS_PER_STEP", 3)
 
 
 def numbers(shards, size):
@@ -137,21 +137,35 @@ def test_join_on_a_function():
     left, right = one_shard([{"w": "A"}, {"w": "B"}]), one_shard([{"w": "a"}])
     assert results(left.join(right, lambda row: row["w"].lower())) == [{"w": "A", "w_right": "a"}]
     assert results(one_shard("AB").join(one_shard("a"), str.lower, "anti")) == ["B"]
-    with pytest.raises(InputError, match="every item must be a dict"):
-        results(one_shard("AB").join(one_shard("a"), str.lower))
-    with pytest.raises(ShardError, match="needs records that are dicts"):
-        results(one_shard("AB").join(right, "w"))
+    for key, how in ((str.lower, "inner"), ("w", "anti")):
+        with pytest.raises(ShardError, match="needs records that are dicts"):
+            results(one_shard("AB").join(right, key, how, right_on="w"))
 
 
-def test_a_join_that_could_only_go_wrong_is_refused():
-    left = one_shard([{"id": 1, "x": 1, "x_right": 1}])
-    with pytest.raises(
-        InputError, match="never match: the left side has 1, and the right side '1'"
-    ):
-        results(left.join(one_shard([{"id": "1"}]), col("id"), "anti"))
-    with pytest.raises(InputError, match="'x_right' is taken too"):
-        results(left.join(left, "id"))
-    assert len(results(left.join(left, "id", suffix="2"))[0]) == 5
+@pytest.mark.parametrize("count", [1, 2], ids=["broadcast", "partitioned"])
+def test_keys_that_share_a_hash(count, monkeypatch):
+    monkeypatch.setattr(blocks, "mix", lambda crcs: crcs % 3)
+    left, right = (one_shard({"id": n} for n in [*range(0, 60, step), None]) for step in (2, 3))
+    joined = results(left.join(right, "id", num_output_shards=count))
+    assert sorted(row["id"] for row in joined) == list(range(0, 60, 6))
+
+
+@pytest.mark.parametrize("count", [None, 3], ids=["broadcast", "partitioned"])
+def test_a_join_that_could_only_go_wrong_is_refused(count):
+    def joined(left, right, *how, **options):
+        sides = (Dataset.from_list(side) for side in (left, right))
+        return results(
+            next(sides).join(next(sides), "id", *how, num_output_shards=count, **options)
+        )
+
+    with pytest.raises(ShardflowError, match="the left side has 1, and the right side '1'"):
+        joined([{"id": "1"}, {"id": 1}], [{"id": "1"}], "anti")
+    rows = [{"id": 1, "x": 1, "x_right": 1}]
+    with pytest.raises(ShardflowError, match="'x_right' is taken too"):
+        joined(rows, rows)
+    assert len(joined(rows, rows, suffix="2")[0]) == 5
+    with pytest.raises(InputError, match="'x', and so have only some records"):
+        joined([{"id": 1, "x": 1}, {"id": 2}], [{"id": 1, "x": 2}], "left")
 
 
 def test_join_with_an_empty_side():

@@ -13,14 +13,13 @@ from typing import Any
 
 import pyarrow as pa
 
+from shardflow._rows.arrays import flat
 from shardflow._rows.arrays.cast import cast_array
 from shardflow._rows.arrays.column_limit import ColumnLimit
 from shardflow._rows.arrays.widen import EMPTY_MAP, widen_type
 from shardflow._rows.errors import UnwritableError, storing_column
 from shardflow._rows.values.arrow_types import is_list
 from shardflow._rows.values.types import Map, split_nanos
-
-_SIMPLE_TYPES = {bool: pa.bool_(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
 def build_array(
@@ -63,11 +62,15 @@ def collect_keys(records: Sequence[dict[Any, Any]], column: str, limit: ColumnLi
 def _of_one_class(
     cls: type, values: Sequence[Any], column: str, target: Any, limit: ColumnLimit
 ) -> Any:
-    if cls in _SIMPLE_TYPES:
-        return pa.array(values, _SIMPLE_TYPES[cls])
+    if cls is str:
+        return flat.build_text(values)
+    if cls is bytes:
+        return flat.build_bytes(values, pa.binary())
+    if cls in (bool, float):
+        return flat.build_numbers(values, "bool" if cls is bool else "float64")
     if cls is int:
         try:
-            return pa.array(values, pa.int64())
+            return flat.build_numbers(values, "int64")
         except OverflowError:
             if target is not None and pa.types.is_decimal(target):
                 return pa.array(values, target)
@@ -122,8 +125,8 @@ def _build_structs(values: Sequence[Any], column: str, target: Any, limit: Colum
 
 def _build_lists(values: Sequence[Any], column: str, target: Any, limit: ColumnLimit) -> Any:
     inner = target.value_type if target is not None and is_list(target) else None
-    flat = list(itertools.chain.from_iterable(filter(None, values)))
-    items = build_array(flat, f"{column}[]", inner, limit)
+    joined = list(itertools.chain.from_iterable(filter(None, values)))
+    items = build_array(joined, f"{column}[]", inner, limit)
     return pa.ListArray.from_arrays(_offsets(values), items, mask=_null_mask(values))
 
 
@@ -150,12 +153,11 @@ def _build_maps(values: Sequence[Any], column: str, target: Any, limit: ColumnLi
 
 
 def _offsets(values: Sequence[Any]) -> Any:
-    sizes = (len(value) if value else 0 for value in values)
-    return pa.array([0, *itertools.accumulate(sizes)], pa.int32())
+    return flat.build_offsets([len(value) if value else 0 for value in values])
 
 
 def _null_mask(values: Sequence[Any]) -> Any:
-    return pa.array([value is None for value in values], pa.bool_())
+    return flat.build_numbers([value is None for value in values], "bool")
 
 
 def _build_times(cls: type, values: Sequence[Any]) -> Any:

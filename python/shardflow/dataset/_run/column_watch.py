@@ -1,4 +1,4 @@
-"""Finds a mistyped column among records that steps have made, and that no file could show.
+"""Finds the mistakes about columns that only the records of a whole stage can show.
 
 Each task notes which of the named columns its rows had. The driver raises once all the shards of
 the stage have run, if some had rows and none had the column.
@@ -13,8 +13,9 @@ from shardflow.dataset._plan.ops import WatchColumnsOp
 from shardflow.dataset._plan.used_columns import suggest_names
 from shardflow.errors import InputError
 
-# The key is a watch's number, a colon, and a column's name. The value is None if the column may be
-# there, and otherwise some of the names that the rows had. A shard with no rows adds no entry.
+# A key is a kind, a watch's number and a column's name, with colons between. For the kind `column`,
+# the value is None if the column may be there, and otherwise some of the names that the rows had.
+# For `clash`, see `note_clash`. A shard with no rows adds no entry.
 ColumnSightings = dict[str, list[str] | None]
 
 _MAX_OTHER_NAMES = 50
@@ -29,7 +30,7 @@ def watch_columns(op: WatchColumnsOp, chunks: Chunks, sightings: ColumnSightings
         nonlocal others
         if others is None:
             # A later step may stop reading, so nothing is known to be absent until the end.
-            sightings.update(dict.fromkeys(f"{op.number}:{name}" for name in op.names))
+            sightings.update(dict.fromkeys(f"column:{op.number}:{name}" for name in op.names))
             others = {}
         absent.difference_update([name for name in absent if name in names])
         if len(others) < _MAX_OTHER_NAMES:
@@ -51,7 +52,7 @@ def watch_columns(op: WatchColumnsOp, chunks: Chunks, sightings: ColumnSightings
             chunk = Chunk(watching(chunk.rows), chunk.path, chunk.earlier_schema)
         yield chunk
     if others is not None:
-        sightings.update({f"{op.number}:{name}": list(others) for name in absent})
+        sightings.update({f"column:{op.number}:{name}": list(others) for name in absent})
 
 
 def add_sightings(total: ColumnSightings, sightings: ColumnSightings) -> None:
@@ -63,8 +64,18 @@ def add_sightings(total: ColumnSightings, sightings: ColumnSightings) -> None:
             total[key] = list(dict.fromkeys(known + others))[:_MAX_OTHER_NAMES]
 
 
+def note_clash(sightings: ColumnSightings, number: int, name: str, is_taken: bool) -> None:
+    """Note whether a join's left records have a column of the same name as one of the right's."""
+    add_sightings(sightings, {f"clash:{number}:{name}": [str(is_taken)]})
+
+
 def require_sighted(total: ColumnSightings) -> None:
-    for key, others in sorted(total.items()):
-        if others is not None:
-            name = key.partition(":")[2]
-            raise InputError(f"no record has a column {name!r}{suggest_names(name, others)}")
+    for key, seen in sorted(total.items()):
+        kind, _, name = key.split(":", 2)
+        if kind == "column" and seen is not None:
+            raise InputError(f"no record has a column {name!r}{suggest_names(name, seen)}")
+        if kind == "clash" and len(seen or ()) > 1:
+            raise InputError(
+                f"a join's right side has a column {name!r}, and so have only some records of its "
+                "left side, so their values could not be told apart; drop or rename one of them"
+            )

@@ -74,7 +74,8 @@ class _Compiler:
             case ops.JoinOp():
                 return MergeJoinStage(op, stage, self.build(op.right, op.right_key))
             case ops.HashJoinOp():
-                return HashJoinStage(op, stage, self.build(op.right, op.right_on))
+                right = self.build(op.right, op.right_on)
+                return HashJoinStage(op, stage, right, next(self._watch_numbers))
             case ops.ConcatOp():
                 return ConcatStage([stage, *map(self.build, op.others)])
             case ops.WriteOp():

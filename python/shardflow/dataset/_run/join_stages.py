@@ -2,74 +2,115 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from shardflow._rows.chunks import Chunks
+from shardflow._rows.column_types import SchemaSet
 from shardflow.dataset._plan import ops
 from shardflow.dataset._plan.inputs import InputShard
 from shardflow.dataset._resume.digest import digest
+from shardflow.dataset._run.column_watch import note_clash
 from shardflow.dataset._run.execution import Execution, StageWork
 from shardflow.dataset._run.shuffle_stages import AllToAllStage, gather
 from shardflow.dataset._run.stages import Stage
 from shardflow.dataset._run.steps import Opener, Program
 from shardflow.dataset._run.task import ShardInfo, running_task
 from shardflow.dataset._run.task_runner import TaskArguments
-from shardflow.dataset._shuffle import merge_join_check
-from shardflow.dataset._shuffle.join_layout import JoinLayout, plan_layout
+from shardflow.dataset._shuffle import merge_join_check, spill
+from shardflow.dataset._shuffle.join_sides import RightSide
 from shardflow.dataset._shuffle.merge_join import MergeJoin, StoredSide, store_side
 from shardflow.dataset._shuffle.spill import Partition, Spilled
 from shardflow.errors import InputError
 
 
 class HashJoinStage(AllToAllStage):
-    def __init__(self, op: ops.HashJoinOp, left: Stage, right: Stage) -> None:
+    """The right side is spilled first. Its size then decides whether the left side must be too."""
+
+    def __init__(self, op: ops.HashJoinOp, left: Stage, right: Stage, number: int) -> None:
+        """`number` tells this join from the job's other watches of columns."""
         # The right side is digested through its stage, and not as a dataset.
-        self._join = replace(op, right=None)  # type: ignore[arg-type]
+        self._join, self._number = replace(op, right=None), number  # type: ignore[arg-type]
         super().__init__(self._join, op.num_output_shards or left.num_shards, left, right)
         left.ends_in_arrow = right.ends_in_arrow = True
+        self._broadcast: _BroadcastJoin | None = None
 
     def opener(self) -> Opener:
-        return _receive_sides
+        return self._broadcast or functools.partial(_join_partitions, self._number)
 
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:
-        op, count = self._join, self.num_shards
+        op, count, (left, right) = self._join, self.num_shards, self.parents
         if not count:
             return []
-        senders = (
-            functools.partial(_send_side, op.on, count, keeps_nulls=op.how != "inner"),
-            functools.partial(_send_side, op.right_on, count, keeps_rows=op.how != "anti"),
-        )
-        left, right = (
-            self._spill(execution, side, "join", send)
-            for side, send in zip(self.parents, senders, strict=True)
-        )
-        layout = plan_layout(op, [s.summary for s in left], [s.summary for s in right])
-        pairs = zip(gather(execution, left, count), gather(execution, right, count), strict=True)
-        return [(layout, *pair) for pair in pairs]
+        send = functools.partial(_send_side, op.right_on, op.how, False, count)
+        sent = self._spill(execution, right, "join", send)
+        added = RightSide.of(op, [each.summary for each in sent])
+        rights = gather(execution, sent, count)
+        if count == left.num_shards and sum(each.size for each in rights) <= spill.BUFFER_BYTES:
+            arguments = left.arguments(execution)  # This settles its program, if it is a join too.
+            paths = list(dict.fromkeys(path for each in rights for path in each.paths))
+            self._broadcast = _BroadcastJoin(
+                self._number, op.on, added, paths, rights[0].schemas, left.program()
+            )
+            return [(ShardInfo(n, count), each) for n, each in enumerate(arguments)]
+        send = functools.partial(_send_side, op.on, op.how, True, count)
+        sent = self._spill(execution, left, "join", send)
+        for each in sent:
+            added.require_comparable(each.summary.examples)
+        return [(added, *pair) for pair in zip(gather(execution, sent, count), rights, strict=True)]
+
+    def shuffle_digest(self, execution: Execution) -> str:
+        return super().shuffle_digest(execution) + self.parents[0].shuffle_digest(execution)
+
+    def label(self, index: int) -> str | None:
+        return self.parents[0].label(index) if self._broadcast else None
 
 
-# These two import NumPy and pyarrow in the workers only.
+# These import NumPy and pyarrow in the workers only.
 def _send_side(
-    key: ops.JoinKey,
-    num_shards: int,
-    chunks: Chunks,
-    prefix: str,
-    *,
-    keeps_rows: bool = True,
-    keeps_nulls: bool = False,
+    key: ops.JoinKey, how: str, is_left: bool, num_shards: int, chunks: Chunks, prefix: str
 ) -> Spilled:
-    from shardflow.dataset._shuffle.hash_join import Sender
+    from shardflow.dataset._shuffle.join_keys import KeyedSide
 
-    shard = running_task().info.shard_idx
-    sender = Sender(key, shard, keeps_rows=keeps_rows, keeps_nulls=keeps_nulls)
-    return sender.send(chunks, num_shards, prefix)
+    side = KeyedSide(key, how, running_task().info.shard_idx, is_left=is_left)
+    return side.send(chunks, num_shards, prefix)
 
 
-def _receive_sides(shard: tuple[JoinLayout, Partition, Partition]) -> Chunks:
-    from shardflow.dataset._shuffle.hash_join import Receiver
+def _join_partitions(number: int, shard: tuple[RightSide, Partition, Partition]) -> Chunks:
+    from shardflow.dataset._shuffle.hash_join import Matcher
 
-    return Receiver(*shard).receive()
+    added, left, right = shard
+    observe = functools.partial(note_clash, running_task().sightings, number)
+    return Matcher(added, right.schemas, observe).join_partitions(left, right)
+
+
+@dataclass
+class _BroadcastJoin:
+    """Runs a shard of the left side, and joins it. A worker loads the right side only once."""
+
+    number: int
+    key: ops.JoinKey
+    added: RightSide
+    right_paths: list[str]
+    right_schemas: SchemaSet
+    left: Program
+
+    def __call__(self, shard: tuple[ShardInfo, Any]) -> Chunks:
+        from shardflow.dataset._shuffle.hash_join import Matcher
+        from shardflow.dataset._shuffle.join_keys import KeyedSide
+
+        info, argument = shard
+        observe = functools.partial(note_clash, running_task().sightings, self.number)
+        side = KeyedSide(self.key, self.added.how, info.shard_idx, is_left=True)
+        return Matcher(self.added, self.right_schemas, observe).join_broadcast(
+            side, self.left(argument, info), self._lookup, info.total_shards
+        )
+
+    @functools.cached_property
+    def _lookup(self) -> Any:
+        from shardflow.dataset._shuffle.hash_join import load_whole_side
+
+        return load_whole_side(self.right_paths)
 
 
 class MergeJoinStage(Stage):

@@ -46,7 +46,7 @@ class Stage(ABC):
 
     @abstractmethod
     def opener(self) -> Opener:
-        """Return the function that makes a shard's first chunks."""
+        """Return the function that makes a shard's first chunks. It may depend on `arguments`."""
 
     @abstractmethod
     def opener_arguments(self, execution: Execution) -> Sequence[Any]:

@@ -9,6 +9,7 @@ again, and the parts are in the order of their hashes.
 """
 
 import contextlib
+import functools
 import math
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from shardflow._rows.arrays import flat
 from shardflow._rows.arrays.cast import cast_batch
 from shardflow._rows.arrays.widen import widen_dictionaries
 from shardflow._rows.chunks import Chunk, is_batch, to_dicts
@@ -48,15 +50,28 @@ class Block:
     def __len__(self) -> int:
         return len(self.hashes)
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         keys = 0 if self.keys is None else self.keys.nbytes
         return int(self.rows.nbytes + keys + _ROW_OVERHEAD_BYTES * len(self))
 
+    @functools.cached_property
+    def row_sizes(self) -> Any:
+        """About each row's bytes, so that copies of a long row can be made a few at a time."""
+        sizes, rest = np.zeros(len(self), np.int64), self.size
+        for column in self.rows.columns:
+            if column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+                dtype = "int32" if column.type in (pa.string(), pa.binary()) else "int64"
+                offsets = np.frombuffer(column.buffers()[1], dtype, column.offset + len(self) + 1)
+                sizes += np.diff(offsets[column.offset :])
+                rest -= column.nbytes
+        return sizes + rest // len(self)
+
     def take(self, indices: Any) -> "Block":
+        taken = flat.from_numpy(indices)
         # Arrow does not count the rows of a batch that has no columns.
-        rows = self.rows.take(indices) if self.rows.num_columns else no_columns(len(indices))
-        keys = None if self.keys is None else self.keys.take(indices)
+        rows = self.rows.take(taken) if self.rows.num_columns else no_columns(len(indices))
+        keys = None if self.keys is None else self.keys.take(taken)
         return Block(rows, self.is_pickled, self.hashes[indices], keys)
 
     def items(self) -> Iterator[Any]:
@@ -74,7 +89,7 @@ class Block:
 
 
 def no_columns(num_rows: int) -> Any:
-    return pa.record_batch({"": pa.nulls(num_rows)}).select([])
+    return pa.RecordBatch.from_arrays([pa.nulls(num_rows)], [""]).select([])
 
 
 def mix(values: Any) -> Any:
@@ -82,6 +97,13 @@ def mix(values: Any) -> Any:
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         values = (values ^ (values >> np.uint64(shift))) * np.uint64(factor)
     return (values ^ (values >> np.uint64(31))) >> np.uint64(64 - _HASH_BITS)
+
+
+def split_hashes(hashes: Any, count: int) -> tuple[Any, Any]:
+    """Return each row's partition, of this many, and its hash there."""
+    scaled = hashes * np.uint64(count)
+    partitions = (scaled >> np.uint64(_HASH_BITS)).astype(np.uint32)
+    return partitions, scaled & np.uint64((1 << _HASH_BITS) - 1)
 
 
 def to_batches(chunk: Chunk, see: Callable[[Any], object] | None = None) -> Iterator[Any]:
@@ -106,7 +128,7 @@ def to_batches(chunk: Chunk, see: Callable[[Any], object] | None = None) -> Iter
 
 
 def _batch_of_pickles(pickles: list[bytes]) -> Any:
-    return pa.record_batch({"pickle": pa.array(pickles, pa.large_binary())})
+    return pa.RecordBatch.from_arrays([flat.build_bytes(pickles, pa.large_binary())], ["pickle"])
 
 
 def concatenate(blocks: Sequence[Block]) -> Block:
@@ -152,9 +174,8 @@ def scatter(blocks: Iterable[Block], count: int, prefix: str) -> SpillFile:
     size = min(count * spill.FRAME_BYTES, spill.BUFFER_BYTES // 2)
     with spill.SpillWriter(prefix) as writer:
         for block in coalesce(blocks, size, only_alike=True):
-            scaled = block.hashes * np.uint64(count)
-            partitions = (scaled >> np.uint64(_HASH_BITS)).astype(np.uint32)
-            block = replace(block, hashes=scaled & np.uint64((1 << _HASH_BITS) - 1))
+            partitions, hashes = split_hashes(block.hashes, count)
+            block = replace(block, hashes=hashes)
             order = partitions.argsort(kind="stable")
             numbers, starts = np.unique(partitions[order], return_index=True)
             for number, indices in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
@@ -176,13 +197,17 @@ def _to_entry(block: Block) -> spill.Entry:
     return block.is_pickled, block.keys is not None, block.hashes.tobytes(), data
 
 
+def from_entry(entry: spill.Entry) -> Block:
+    is_pickled, has_keys, hashes, data = entry
+    rows, keys = pa.ipc.open_stream(data).read_next_batch(), None
+    if has_keys:
+        last = rows.num_columns - 1
+        rows, keys = rows.select(range(last)), rows.column(last)
+    return Block(rows, is_pickled, np.frombuffer(hashes, np.uint64), keys)
+
+
 def read_blocks(partition: Partition) -> Iterator[Block]:
-    for is_pickled, has_keys, hashes, data in partition.entries():
-        rows, keys = pa.ipc.open_stream(data).read_next_batch(), None
-        if has_keys:
-            last = rows.num_columns - 1
-            rows, keys = rows.select(range(last)), rows.column(last)
-        yield Block(rows, is_pickled, np.frombuffer(hashes, np.uint64), keys)
+    return map(from_entry, partition.entries())
 
 
 @contextlib.contextmanager

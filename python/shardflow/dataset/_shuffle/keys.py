@@ -14,6 +14,7 @@ import os
 import types
 import uuid
 import zlib
+from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
 from hashlib import sha256
@@ -92,6 +93,11 @@ def has_null(normal: NormalKey) -> bool:
     return normal == _NULL or (normal[0] == 5 and _NULL in normal)
 
 
+def key_kind(normal: NormalKey) -> object:
+    """Return a value that is the same for any two keys that are equal."""
+    return (5, *(part[0] for part in normal[1:])) if normal[0] == 5 else normal[0]
+
+
 def is_null(normal: NormalKey) -> bool:
     """Return whether a key is None, or a tuple of only None. It is then no item's duplicate."""
     return has_null(normal) and all(part == _NULL for part in normal[1:])
@@ -142,6 +148,11 @@ def key_id(normal: NormalKey) -> bytes:
     if len(data) > _MAX_UNHASHED_BYTES:
         return (b"T" if is_text else b"O") + sha256(data).digest()[:20]
     return (b"t" if is_text else b"o") + data
+
+
+def integer_ids(keys: Iterable[int]) -> list[bytes | None]:
+    """Return what `key_id` would for integers of up to 64 bits, several times as fast."""
+    return [b"o(1, %d)" % key for key in keys]
 
 
 def partition_of(identifier: bytes, num_partitions: int) -> int:
