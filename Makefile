@@ -9,7 +9,7 @@ CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
 TORCH_TESTS := tests/services/test_torch.py tests/services/test_accelerate.py
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: install demo test-rust test test-services lint check dist test-dist bench bench-ci fuzz clean
+.PHONY: install demo test-rust test test-services test-hub lint check dist test-dist bench bench-ci fuzz clean
 
 $(VENV)/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -60,6 +60,10 @@ test-services: install $(VENV)/.group-services $(SERVICES)/.ready
 	$(CONFINED) $(BIN)/pytest tests/services $(addprefix --ignore=,$(TORCH_TESTS))
 	$(CONFINED) env LD_LIBRARY_PATH=$(SERVICES)/lib PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 \
 		$(SERVICES)/bin/python -m pytest $(TORCH_TESTS)
+
+# It downloads a tokenizer from the Hugging Face Hub.
+test-hub: install $(VENV)/.group-examples
+	$(BIN)/pytest tests/hub
 
 lint: install $(VENV)/.group-lint
 	$(BIN)/ruff check

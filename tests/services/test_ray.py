@@ -85,6 +85,21 @@ def corpus():
     return Dataset.from_files("in/*").load_file(include_file_paths=True)
 
 
+def test_shuffle_join_concat_and_the_writers_give_the_bytes_of_a_local_run(cluster):
+    rows = corpus().map(meeting())
+    halves = Dataset.from_list(range(0, 300, 2)).reshard(2).map(lambda n: {"id": n, "half": n / 2})
+    small = rows.join(halves, "id", "anti")  # broadcast
+    mixed = rows.join(halves, "id", num_output_shards=3).concat(small)
+    tokens = mixed.shuffle(1).map(meeting()).map(lambda row: [row["id"]])
+    for folder, context in [("local", Context(2)), ("ray", on_ray())]:
+        with context:
+            table = context.execute(mixed.write_parquet(folder + "/{shard}.parquet", None, True))
+            context.execute(tokens.write_tokens(folder + "/{shard}.bin", True))
+        assert (table.manifest.total_rows, len(table.manifest.schemas)) == (1800, 1)
+    assert contents("ray") == contents("local")
+    assert os.listdir("spill") == []
+
+
 def test_outputs_progress_and_counters_are_those_of_a_local_run(cluster, capfd):
     def summary(word, rows):
         counters.pipeline.update_counter("words", 1)

@@ -20,6 +20,7 @@ from support import DATA, json_lines, write
 import shardflow
 from shardflow import Checkpoint, Context, Dataset, RowStream, col
 from shardflow._storage.registry import remote_store
+from shardflow.dataset import counters
 from shardflow.dataset.readers import load_file, load_zip_members
 from shardflow.dataset.writers import write_jsonl_file
 from shardflow.errors import ShardError, StoreError
@@ -214,6 +215,30 @@ def test_every_format_streams_and_resumes(s3, tmp_path, suffix):
         stream.load_state_dict(first.state_dict())
         seen += ids(stream)
     assert sorted(seen) == list(range(20))
+
+
+def test_a_failed_job_keeps_its_shuffle_in_the_store_and_ends_as_one_table(bucket, tmp_path):
+    def counted(n):
+        counters.pipeline.update_counter("made", 1)
+        return {"n": n or 0.5}
+
+    def gate(row):
+        assert not os.path.exists(failing)
+        return row
+
+    failing, spill = write(tmp_path / "fail"), f"{bucket.url}/spill"
+    rows = Dataset.from_list(range(6)).map(counted).shuffle(0).map(gate)
+    job = rows.write_parquet(f"{bucket.url}/out/{{shard}}.parquet", skip_existing=True)
+    with Context(spill_dir=spill) as context:
+        with pytest.raises(ShardError):
+            context.execute(job)
+        failing.unlink()
+        result = context.execute(job)
+        context.execute(rows.map(lambda _: [1, 2]).write_tokens(f"{bucket.url}/t/{{shard}}.bin"))
+    assert ("made" in result.counters, len(result.manifest.schemas)) == (False, 1)
+    assert result.manifest.records == shardflow.build_manifest([f"{bucket.url}/out"]).records
+    assert shardflow.build_manifest([f"{bucket.url}/t"]).total_tokens == 12
+    assert remote_store(spill).names(spill, deep=True) == []
 
 
 def test_a_pipeline_gives_the_same_bytes_and_resumes(bucket, tmp_path):
