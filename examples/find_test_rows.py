@@ -3,8 +3,9 @@
     python examples/find_test_rows.py examples/data/train examples/data/test.csv build/checked \\
         --column question
 
-Two texts count as the same if they differ only in letter case, spacing and punctuation. The rows
-that are found go to `found/`, with their file and the test set's text, and the rest to `clean/`.
+Those two sets share no row. Two texts count as the same if they differ only in letter case, spacing
+and punctuation. The rows that are found go to `found/`, with their file and the test set's text,
+and the rest to `clean/`.
 """
 
 import argparse

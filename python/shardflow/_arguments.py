@@ -22,10 +22,10 @@ def column_names(columns: object) -> tuple[str, ...]:
     """Return the names in order, without repeats."""
     if isinstance(columns, str) or not hasattr(columns, "__iter__"):
         raise TypeError(f"columns must be a list of names, not {columns!r}")
-    names = tuple(dict.fromkeys(columns))
+    names = tuple(columns)
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"a column's name must be text: {names!r}")
-    return names
+    return tuple(dict.fromkeys(names))
 
 
 def require_choice(name: str, value: object, choices: object) -> None:

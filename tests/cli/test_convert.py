@@ -59,6 +59,7 @@ def test_convert_picks_columns(cli):
     [
         (["none/*", "out/a.jsonl"], "no file matches"),
         (["raw/*.md", "out/a.jsonl"], "raw/card.md: it has no records"),
+        (["raw/a*", "out/{dir}_a.jsonl"], "{dir} stands for folders"),
         (["raw/a*", "out/a.csv"], "must end in"),
         (["raw/a*", "out/{stem}.jsonl"], "no stem"),
         (["raw/a*", "out/a.jsonl", "--shard-size", "100"], "put {shard} in the pattern"),
@@ -123,6 +124,8 @@ def test_convert_finds_a_column_of_a_small_table(cli):
 def test_convert_takes_one_pattern_of_each_kind(cli):
     assert "one PATTERN and one OUTPUT_PATTERN" in cli("convert", "a.jsonl", code=2).err
     assert "in quotes" in cli("convert", "a.jsonl", "b.jsonl", "out.parquet", code=2).err
+    inputs = [save(f"{name}.jsonl", rows(0, 1)) for name in "ab"]
+    assert "a second input" in cli("convert", *inputs, "--overwrite", code=2).err
     assert "alone" in cli("convert", "--from-manifest", "m.json", "a", "b.jsonl", code=2).err
 
 
@@ -178,6 +181,10 @@ def test_names_that_only_look_like_splits(cli):
     for name in ("split=train/a", "split=test/a", "latest", "contest/values", "train", "training"):
         save(f"raw/{name}.jsonl", rows(0, 1))
     assert cli("convert", "raw", "out/a.parquet").json["total_rows"] == 6
+    line = ["convert", "raw/split=*/*", "--columns"]
+    cli(*line, "id", "ids/a.parquet", code=1).assert_refused("several splits")
+    cli(*line, "id,split", "apart/{dir}/a.jsonl")
+    assert Path("apart/split=test/a.jsonl").read_text() == '{"id":0,"split":"test"}\n'
 
 
 @pytest.mark.parametrize("algorithm", ["sha256", "blake3"])

@@ -150,6 +150,12 @@ def test_a_value_that_parquet_cannot_hold(kind, num_files, cli):
         assert (counters, len(rows_in("out"))) == ({"shardflow/records_skipped": 1}, 49 + num_files)
 
 
+def test_a_record_that_is_no_dict(cli):
+    write("a.jsonl", '{"a": 1}\nnull\n[1, 2]\n')
+    cli("convert", "a.jsonl", "b.parquet", code=1).assert_refused("line 2", "--on-error skip")
+    assert cli("convert", "a.jsonl", "b.parquet", "--on-error", "skip").json["rows_skipped"] == 2
+
+
 def test_skipping_does_not_choose_between_records_that_disagree():
     with pytest.raises(InputError, match="holds both int64 and string: a record has 'a'"):
         write_parquet_file([{"x": 1}] * 99 + [{"x": "a"}], "a.parquet", on_error="skip")
@@ -168,6 +174,10 @@ COLUMNS = {
     "vector": (pa.list_(pa.float16(), 2), lambda n: np.array([n, 0.1], np.float16)),
     "text": (pa.large_string(), str),
     "kind": (pa.dictionary(pa.int32(), pa.string()), str),
+    "level": (
+        pa.dictionary(pa.int32(), pa.string(), True),
+        lambda n: ["lo", "mid", "hi"][n % 10 % 3],
+    ),
     "when": (pa.timestamp("ms", "+00:00"), lambda n: dt.datetime(2020, 1, 1 + n)),
     "price": (pa.decimal128(12, 2), Decimal),
     "meta": (pa.struct({"a": pa.int16()}), lambda n: {"a": n}),
@@ -232,6 +242,8 @@ def test_columns_that_no_step_changed(step, typed):
     assert the_schema() == pq.read_schema("in/0.parquet")
     assert (features(), list(the_schema().metadata)) == (FEATURES, [b"huggingface"])
     assert repr(rows_in("out")) == repr(results(dataset))
+    for chunk in filter(len, pq.read_table("out")["level"].drop_null().chunks):
+        assert chunk.dictionary.to_pylist() == ["lo", "mid", "hi"]
 
 
 def relabel_in_place(row):

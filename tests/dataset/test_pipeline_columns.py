@@ -2,10 +2,12 @@
 
 import os
 
+import pyarrow as pa
 import pytest
 from pipelines import TYPED_SUFFIXES, execute, results, save
 from support import write
 
+import shardflow
 from shardflow.dataset import Context, Dataset, col
 from shardflow.dataset.readers import load_file
 from shardflow.errors import InputError, ShardError, ShardflowWarning
@@ -96,3 +98,50 @@ def test_a_mistyped_column_of_records_that_steps_made(source, cli):
 def test_a_column_is_not_missed_in_rows_that_were_never_read():
     rows = Dataset.from_list([0]).flat_map(lambda _: [{"id": 1}, {"rare": 2}])
     assert results(rows.take_per_shard(1).select("rare")) == [{}]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
+def test_a_mistyped_field(suffix, cli):
+    save(f"d/a.{suffix}", [{"m": None}, {"m": {"in": {"lang": "en"}}}])
+    loaded = Dataset.from_files("d").load_file()
+    for dataset in (loaded, loaded.map(dict)):
+        assert len(results(dataset.filter(col("m")["in"]["lang"] == "en"))) == 1
+        with pytest.raises(
+            InputError, match=r"'m'\['in'\]\['lnag'\]; the nearest names are 'lang'"
+        ):
+            results(dataset.deduplicate(col("m")["in"]["lnag"]))
+
+
+def test_a_map_may_have_any_key(cli):
+    save("a.parquet", [{"m": {"a": 1}}], pa.schema({"m": pa.map_(pa.string(), pa.int8())}))
+    loaded = Dataset.from_files("a.parquet").load_file()
+    for dataset in (loaded, loaded.map(dict)):
+        assert results(dataset.filter(col("m")["b"] == 1)) == []
+
+
+def test_a_plan_is_held_to_its_files_schemas(cli):
+    def selected(suffix):
+        manifest = shardflow.build_manifest([save(f"a.{suffix}", [{"id": 1}])])
+        plan = shardflow.build_worker_plan(manifest, seed=0, worker_id=0, worker_count=1)
+        return results(Dataset.from_plan(plan).load_file().select("idd"))
+
+    assert selected("jsonl") == [{}]
+    with pytest.raises(InputError, match="nearest names are 'id'"):
+        selected("parquet")
+
+
+def test_the_columns_that_writers_name(cli):
+    loaded = Dataset.from_list([save("a.parquet", [{"meta": [1]}])]).load_file()
+    for job in (
+        loaded.write_parquet("b.parquet", as_json=["mtea"]),
+        loaded.write_tokens("b", column="mtea"),
+    ):
+        with pytest.raises(InputError, match="no input has a column 'mtea'"):
+            execute(job)
+    cli("convert", "a.parquet", "c/b.parquet", "--as-json", "mtea", code=1).assert_refused("'meta'")
+
+
+def test_a_key_function_that_returns_an_expression():
+    with pytest.raises(ShardError, match=r"returned col\('id'\)"):
+        results(MADE["items"]().deduplicate(lambda _: col("id")))
+    assert len(results(MADE["items"]().deduplicate("id"))) == 2

@@ -370,3 +370,17 @@ def test_a_missing_ray_names_its_extra():
 def test_an_address_is_not_ignored():
     with pytest.raises(InputError, match="an address is for the executor 'ray'"):
         Context(address="127.0.0.1:6379")
+
+
+def test_a_changed_global_of_a_module_that_the_function_imports_itself():
+    write("config.py", "LIMIT = 100\n")
+    script = """
+        import config
+        from shardflow import Context, Dataset
+        def is_small(n):
+            from config import LIMIT
+            return n < LIMIT
+        config.LIMIT = 5
+        Context(1).execute(Dataset.from_list([7]).filter(is_small))
+    """
+    assert "another config.LIMIT" in python(script).stderr

@@ -158,8 +158,13 @@ def test_a_join_that_could_only_go_wrong_is_refused(count):
             next(sides).join(next(sides), "id", *how, num_output_shards=count, **options)
         )
 
-    with pytest.raises(ShardflowError, match="the left side has 1, and the right side '1'"):
-        joined([{"id": "1"}, {"id": 1}], [{"id": "1"}], "anti")
+    for right in ([{"id": "1"}], [{"id": 2}, {"id": "1"}]):
+        with pytest.raises(
+            ShardflowError, match=r"has 1 \(number\), and the right side '1' \(text"
+        ):
+            joined([{"id": 1}], right, "anti")
+    with pytest.raises(ShardError, match="number on the left, and text on the right"):
+        results(one_shard([1]).sorted_merge_join(one_shard("1"), abs, str))
     rows = [{"id": 1, "x": 1, "x_right": 1}]
     with pytest.raises(ShardflowError, match="'x_right' is taken too"):
         joined(rows, rows)

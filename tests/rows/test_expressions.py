@@ -89,6 +89,7 @@ def joined(parts, symbols):
     )
 
 
+FULL_ROW = dict.fromkeys([*SCHEMA.names, "absent"]) | {"s": {"a": None, "t": None}}
 number_columns = st.sampled_from([a, a, b, col("f"), col("g"), col("s")["a"], col("absent")])
 numbers = st.recursive(
     number_columns | (integers | floats | st.just(2**70)).map(lit),
@@ -151,7 +152,7 @@ def test_formats_and_plans_agree(tmp_path, rows, loaded, chain):
         is_sound &= kept is None or name == "take_per_shard" or set(used) <= set(kept)
         kept = arguments if name == "select" else kept
     # Some input must have each column that is named.
-    other = save(tmp_path / "other.jsonl", [dict.fromkeys([*SCHEMA.names, "absent"])])
+    other = save(tmp_path / "other.jsonl", [FULL_ROW])
     for suffix in TYPED_SUFFIXES:
         path = save(tmp_path / f"a.{suffix}", rows, SCHEMA)
         source = Dataset.from_list([path, other]).load_file(loaded)
@@ -163,7 +164,7 @@ def test_formats_and_plans_agree(tmp_path, rows, loaded, chain):
             if is_sound:
                 assert comparable(shards_of(dataset)[0]) == comparable(expected), suffix
             else:
-                with pytest.raises(InputError, match=r"selection drops it|no record has"):
+                with pytest.raises(InputError, match=r"has dropped|no record has"):
                     results(dataset)
                 break
 
@@ -174,7 +175,7 @@ def test_known_faults_of_pushdown(suffix, tmp_path):
     dataset = Dataset.from_list([save(tmp_path / f"a.{suffix}", rows, group=1)]).load_file()
     assert results(dataset.filter((a > 1) & (b < 2))) == [rows[1]]
     assert results(dataset.filter(a != 1)) == [rows[1], rows[3]]
-    with pytest.raises(InputError, match="'a' is used after a selection drops it; it keeps 'b'"):
+    with pytest.raises(InputError, match="dropped the column 'a'; it keeps 'b'"):
         results(dataset.select("b").filter(a > 1))
     with pytest.raises(ShardError, match="cannot be applied to 1 and 'x'"):
         results(dataset.filter(a < "x"))

@@ -11,7 +11,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from shardflow._rows.chunks import Chunk, Chunks, to_items
+from shardflow._rows.chunks import Chunk, Chunks, is_batch, to_items
 from shardflow._rows.errors import UnwritableError
 
 # The distinct schemas of some rows, serialised.
@@ -30,14 +30,20 @@ class SchemaLog:
         self.schemas: SchemaSet = frozenset()
 
     def watch(self, chunks: Iterable[Chunk]) -> Chunks:
-        last = None
+        last, has_rows = None, False
         for chunk in chunks:
             schema = chunk.schema()
+            # A reader begins with an empty batch, which knows less than those that have rows.
+            if is_batch(chunk.rows) and not chunk.rows.num_rows:
+                if not has_rows:
+                    self.schemas = frozenset([serialize_schema(schema.remove_metadata())])
+                yield chunk
+                continue
             if schema is None or last is None or not schema.equals(last, check_metadata=True):
                 stored = NO_SCHEMA if schema is None else serialize_schema(schema.remove_metadata())
-                if stored not in self.schemas:
-                    self.schemas = union([self.schemas, frozenset([stored])])
-            last = schema
+                if not has_rows or stored not in self.schemas:
+                    self.schemas = union([self.schemas] * has_rows + [frozenset([stored])])
+            last, has_rows = schema, True
             yield chunk
 
 

@@ -282,7 +282,7 @@ class Dataset:
 
     def group_by(
         self,
-        key: Function | Expr,
+        key: str | Expr | Function,
         *,
         reducer: Function,
         sort_by: Function | Expr | None = None,
@@ -296,7 +296,7 @@ class Dataset:
         """
         return self._then(
             ops.GroupByOp(
-                _function(key),
+                _key_function(key),
                 _function(reducer),
                 None if sort_by is None else _function(sort_by),
                 _shard_count("num_output_shards", num_output_shards),
@@ -304,10 +304,12 @@ class Dataset:
             )
         )
 
-    def deduplicate(self, key: Function | Expr, num_output_shards: int | None = None) -> "Dataset":
+    def deduplicate(
+        self, key: str | Expr | Function, num_output_shards: int | None = None
+    ) -> "Dataset":
         """Keep the first item of each key, and all whose key is null, in the input's order."""
         count = _shard_count("num_output_shards", num_output_shards)
-        return self._then(ops.DeduplicateOp(_function(key), count))
+        return self._then(ops.DeduplicateOp(_key_function(key), count))
 
     def shuffle(self, seed: int, num_output_shards: int | None = None) -> "Dataset":
         """Put all the items in a random order, which depends only on the seed and the input."""
@@ -553,6 +555,10 @@ def _function(value: object) -> Function:
     if not callable(value):
         raise TypeError(f"a function is needed, not {value!r:.80}")
     return value
+
+
+def _key_function(key: str | Expr | Function) -> Function:
+    return _function(ColumnExpr(key) if isinstance(key, str) else key)
 
 
 def _join_key(key: Key) -> ops.JoinKey:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from shardflow._rows.values.arrow_types import rewrite_type, walk_type
 
 _STORED_KEY, _TAG_KEY = b"huggingface", b"shardflow.feature"
+_CATEGORIES_KEY = b"shardflow.categories"
 # A field has this key too if its uint64 values would all fit an int64, so that it can still widen
 # to take a negative one.
 FITS_SIGNED_KEY = b"shardflow.fits_signed"
@@ -21,18 +22,27 @@ FITS_SIGNED_KEY = b"shardflow.fits_signed"
 _PLAIN_KINDS = {b"Value", b"Sequence", b"List", b"LargeList"}
 
 
-def tag_features(batch: Any) -> Any:
-    """Move the features of a batch that was read from a file to its fields."""
-    tags = _parse_features((batch.schema.metadata or {}).get(_STORED_KEY))
-    if not (tags and batch.num_columns):
+def tag_columns(batch: Any) -> Any:
+    """Put what a file says of its columns' values into the fields of a batch from it."""
+    features = _parse_features((batch.schema.metadata or {}).get(_STORED_KEY))
+    if not features and not any(getattr(each, "ordered", False) for each in batch.schema.types):
         return batch
-    fields = [
-        each.with_metadata((each.metadata or {}) | {_TAG_KEY: tags[each.name]})
-        if each.name in tags
-        else each
-        for each in batch.schema
-    ]
-    return pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields))
+    fields = []
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        tags = {_TAG_KEY: features[field.name]} if field.name in features else {}
+        if getattr(field.type, "ordered", False) and len(column.dictionary):
+            tags[_CATEGORIES_KEY] = (
+                pa.record_batch([column.dictionary], [""]).serialize().to_pybytes()
+            )
+        fields.append(field.with_metadata((field.metadata or {}) | tags) if tags else field)
+    return pa.RecordBatch.from_arrays(batch.columns, schema=pa.schema(fields)) if fields else batch
+
+
+def categories_of(field: Any) -> Any:
+    """Return the values of an ordered dictionary in their order, or None if that is not known."""
+    if (stored := (field.metadata or {}).get(_CATEGORIES_KEY)) is None:
+        return None
+    return pa.ipc.read_record_batch(stored, pa.schema([("", field.type.value_type)])).column(0)
 
 
 @functools.lru_cache(maxsize=8)
@@ -47,7 +57,7 @@ def _parse_features(stored: bytes | None) -> dict[str, bytes]:
 def with_stored_features(schema: Any) -> Any:
     """Return the schema to write, in which the tags are where `datasets` looks for them."""
     features = {each.name: json.loads(tag) for each in schema if (tag := feature_of(each))}
-    fields = [without_keys(each, _TAG_KEY, FITS_SIGNED_KEY) for each in schema]
+    fields = [without_keys(each, _TAG_KEY, _CATEGORIES_KEY, FITS_SIGNED_KEY) for each in schema]
     stored = {_STORED_KEY: json.dumps({"info": {"features": features}})} if features else {}
     return pa.schema(fields, stored | (schema.metadata or {}) or None)
 

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from shardflow._rows.arrays.cast import cast_array
-from shardflow._rows.arrays.features import FITS_SIGNED_KEY, without_keys
+from shardflow._rows.arrays.features import FITS_SIGNED_KEY, categories_of, without_keys
 from shardflow._rows.arrays.widen import EMPTY_MAP, type_family
 from shardflow._rows.errors import UnwritableError
 from shardflow._rows.values.arrow_types import is_list, rewrite_type, walk_type
@@ -23,14 +23,25 @@ def restore_types(batch: Any, earlier: Any) -> Any:
         field = by_name.get(fields[index].name)
         with contextlib.suppress(UnwritableError, pa.ArrowException):
             if field is not None and _may_fit(array, field.type):
-                dtype = rewrite_type(field.type, _unordered)
-                arrays[index] = cast_array(array, dtype, field.name)
+                arrays[index] = _cast_back(array, field)
+                dtype = arrays[index].type
                 is_nullable = field.nullable or array.null_count > 0
                 field = without_keys(field, FITS_SIGNED_KEY)
                 if _has_uint64(dtype) and not _has_uint64(array.type):
                     field = field.with_metadata((field.metadata or {}) | {FITS_SIGNED_KEY: b""})
                 fields[index] = field.with_type(dtype).with_nullable(is_nullable)
     return pa.RecordBatch.from_arrays(arrays, schema=pa.schema(fields)) if arrays else batch
+
+
+def _cast_back(array: Any, field: Any) -> Any:
+    if (categories := categories_of(field)) is not None:
+        import pyarrow.compute as pc
+
+        indices = pc.index_in(cast_array(array, categories.type, field.name), categories)
+        if indices.null_count == array.null_count:
+            indices = indices.cast(field.type.index_type)
+            return pa.DictionaryArray.from_arrays(indices, categories, ordered=True)
+    return cast_array(array, rewrite_type(field.type, _unordered), field.name)
 
 
 def _has_uint64(dtype: Any) -> bool:

@@ -57,6 +57,8 @@ def widen_type(old: Any, new: Any, column: str) -> Any:
         item = widen_type(old.value_type, new.value_type, f"{column}[]")
         is_large = pa.types.is_large_list(old) or pa.types.is_large_list(new)
         return pa.large_list(item) if is_large else pa.list_(item)
+    if pa.types.is_dictionary(old) and pa.types.is_dictionary(new):
+        return pa.dictionary(pa.int32(), widen_type(old.value_type, new.value_type, column))
     if pa.types.is_dictionary(old) or pa.types.is_dictionary(new):
         old, new = (t.value_type if pa.types.is_dictionary(t) else t for t in (old, new))
         return widen_type(old, new, column)

@@ -11,7 +11,6 @@ import pyarrow as pa
 from shardflow._rows.arrays.build import build_array, collect_keys
 from shardflow._rows.arrays.cast import cast_batch
 from shardflow._rows.arrays.column_limit import ColumnLimit
-from shardflow._rows.arrays.features import same_columns
 from shardflow._rows.arrays.restore import restore_types
 from shardflow._rows.chunks import Chunk, FilteredRows, Rows, is_batch, to_dicts
 from shardflow._rows.errors import UnwritableError
@@ -19,7 +18,7 @@ from shardflow._rows.readers.arrow import empty_batch
 from shardflow._rows.task import RECORDS_SKIPPED_COUNTER, note, update_counter
 from shardflow._rows.values.python import to_python
 from shardflow._rows.values.types import SCALAR_TYPES, Map
-from shardflow._rows.writers.blame import Culprit, Record, find_culprit
+from shardflow._rows.writers.blame import Culprit, Record, describe_bad_record, find_culprit
 from shardflow._rows.writers.encoding import encode_json
 from shardflow._rows.writers.options import TableOptions
 from shardflow._rows.writers.schemas import (
@@ -75,7 +74,11 @@ class Batcher:
                     yield from self._flush()
                     yield self._take_batch(item, path)
                     continue
-                records.append(_copy_record(item, self._options.as_json))
+                try:
+                    records.append(_copy_record(item, self._options.as_json))
+                except UnwritableError as error:
+                    self._skip_or_raise(error, item, path)
+                    continue
                 paths.append(path)
                 if len(records) >= self._batch_rows:
                     yield from self._flush()
@@ -87,6 +90,14 @@ class Batcher:
             update_counter(RECORDS_SKIPPED_COUNTER, self._num_skipped)
             skipped = count_noun(self._num_skipped, "record")
             note(f"skipped {skipped} that a table cannot hold; the first: {self._first_skipped}")
+
+    def _skip_or_raise(self, error: UnwritableError, item: Any, path: str | None) -> None:
+        if not self._is_one_table:
+            raise error
+        if self._options.on_error == "raise":
+            raise UnwritableError(describe_bad_record(error, item, path)) from None
+        self._first_skipped = self._first_skipped or f"{path or 'a step'}: {error}"
+        self._num_skipped += 1
 
     def _take_batch(self, batch: Any, path: str | None) -> Any:
         for name in self._options.as_json:
@@ -187,7 +198,7 @@ class Batcher:
 
 
 def _same_or_none(one: Any, other: Any) -> bool:
-    return one is other if one is None or other is None else same_columns(one, other)
+    return one is other if one is None or other is None else one.equals(other, check_metadata=True)
 
 
 def _as_json(value: Any) -> str | None:

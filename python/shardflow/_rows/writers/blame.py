@@ -13,6 +13,8 @@ from shardflow.errors import ShardflowError
 
 Record = dict[str, Any]
 
+_SKIP_REMEDY = 'drop such records with on_error="skip" (--on-error skip)'
+
 
 class Culprit(NamedTuple):
     """A value that cannot be stored."""
@@ -24,25 +26,27 @@ class Culprit(NamedTuple):
 
     def describe(self, cause: object, *, may_skip: bool = False) -> str:
         """Return a message with the cause, the place, and the options that get past it."""
-        line = self._find_line()
-        place = f"{self.path}, line {line}" if line else f"a record from {self.path}"
-        where = f"{place if self.path else 'a record'} has {self.value!r:.80}"
-        skip = ', or drop such records with on_error="skip" (--on-error skip)' if may_skip else ""
-        return f"{cause}: {where}; {as_json_remedy(self.column)}{skip}"
+        place = _find_place(
+            self.path, self.value, lambda r: r.get(self.column) if isinstance(r, dict) else None
+        )
+        skip = f", or {_SKIP_REMEDY}" if may_skip else ""
+        return f"{cause}: {place} has {self.value!r:.80}; {as_json_remedy(self.column)}{skip}"
 
-    def _find_line(self) -> int | None:
-        """Search the file, so that no step has to carry line numbers for the sake of an error."""
-        if self.path is not None:
-            with contextlib.suppress(ShardflowError, OSError):
-                wanted = encode_json(self.value)
 
-                def has_value(record: Any) -> bool:
-                    return (
-                        isinstance(record, dict) and encode_json(record.get(self.column)) == wanted
-                    )
+def describe_bad_record(cause: object, record: Any, path: str | None) -> str:
+    place = f" ({_find_place(path, record, lambda whole: whole)})" if path else ""
+    return f"{cause}{place}; {_SKIP_REMEDY}"
 
-                return find_json_line(Loader().request(InputFileSpec(self.path)), has_value)
-        return None
+
+def _find_place(path: str | None, value: Any, part_of: Callable[[Any], Any]) -> str:
+    """Search the file, so that no step has to carry line numbers for the sake of an error."""
+    if path is None:
+        return "a record"
+    with contextlib.suppress(ShardflowError, OSError):
+        request, wanted = Loader().request(InputFileSpec(path)), encode_json(value)
+        if line := find_json_line(request, lambda record: encode_json(part_of(record)) == wanted):
+            return f"{path}, line {line}"
+    return f"a record from {path}"
 
 
 def as_json_remedy(column: str) -> str:

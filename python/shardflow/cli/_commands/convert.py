@@ -1,5 +1,6 @@
 """`shardflow convert`."""
 
+import os
 from typing import Annotated, Literal
 
 import typer
@@ -164,8 +165,22 @@ def _check_sources(patterns: list[str], from_manifest: str | None, base_dir: str
     if from_manifest is None and len(patterns) != 2:
         quotes = "; put the patterns in quotes, so that the shell leaves them" * (len(patterns) > 2)
         raise typer.BadParameter(f"give one PATTERN and one OUTPUT_PATTERN{quotes}")
+    if from_manifest is None and _look_expanded(*patterns):
+        raise typer.BadParameter(
+            f"{patterns[1]} looks like a second input; put PATTERN in quotes, and give "
+            "OUTPUT_PATTERN after it"
+        )
     if from_manifest is None and base_dir is not None:
         raise typer.BadParameter("it needs --from-manifest", param_hint="--base-dir")
+
+
+def _look_expanded(first: str, second: str) -> bool:
+    """Return whether both could be the matches of one wildcard, and we did not write the second."""
+    from shardflow.dataset._resume.receipts import last_receipt
+
+    kinds = {(os.path.dirname(each), os.path.splitext(each)[1]) for each in (first, second)}
+    are_files = first != second and os.path.isfile(first) and os.path.isfile(second)
+    return are_files and len(kinds) == 1 and last_receipt(second) is None
 
 
 def _parse_names(values: list[str] | None, option: str) -> tuple[str, ...]:

@@ -16,7 +16,7 @@ from shardflow.errors import InputError
 # The fields that a pattern may have, each with a value for trying out its format specification.
 _SAMPLE_FIELDS = {"shard": 0, "total": 1, "basename": "shard_0", "stem": "name", "dir": "a"}
 # What the fields match, other than the numbers. As in a glob, a hidden name is not matched.
-_FIELD_REGEXES = {"basename": "shard_([0-9]+)", "stem": r"(?!(?<![^/])\.)[^/]+", "dir": "(?:.*)"}
+_FIELD_REGEXES = {"basename": "shard_([0-9]+)", "stem": r"(?!(?<![^/])\.)[^/]+", "dir": "\0"}
 
 
 def pattern_fields(pattern: str) -> set[str]:
@@ -50,7 +50,7 @@ def fill_pattern(
             raise InputError(f"{pattern}: {{stem}} needs each shard to come from one file")
         numbers[folder] += 1
         values = {"shard": number, "total": totals[folder], "basename": f"shard_{number}"}
-        template = pattern if folder else re.sub(r"(?<![^/])\{dir\}/", "", pattern)
+        template = pattern if folder else pattern.replace("{dir}/", "")
         paths.append(template.format(**values, stem=name, dir=folder))
     return paths
 
@@ -89,8 +89,8 @@ def pattern_files(pattern: str) -> PatternFiles | None:
             if name not in ("stem", "dir"):
                 format_specs.append("" if name == "basename" else spec or "")
     # `{dir}` may stand for several folders, or for none.
-    glob = re.sub(r"(?s)[^/]*\0.*", "**/*", glob)
-    compiled = re.compile(re.sub(r"(?<![^/])\(\?:\.\*\)/", "(?:.*/)?", regex), re.DOTALL)
+    glob, regex = glob.replace("\0", "**"), regex.replace("\0/", "(?:.*/)?")
+    compiled = re.compile(regex, re.DOTALL)
 
     def matches(path: str) -> bool:
         if not (match := compiled.fullmatch(path)):

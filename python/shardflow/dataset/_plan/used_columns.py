@@ -1,13 +1,12 @@
 """Works out which columns a pipeline names, and which step should have provided each."""
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from shardflow._rows.expr.nodes import Expr, referenced_columns
+from shardflow._rows.expr.nodes import Expr
+from shardflow._rows.writers.options import TableOptions, TokenOptions
 from shardflow.dataset._plan import ops
+from shardflow.dataset._plan.column_paths import describe_absent, paths_in, top_level
 from shardflow.errors import InputError
-
-_MAX_NAMES_SHOWN = 8
 
 # The records that leave these have no column that they did not come with.
 ADDING_NO_COLUMN = (
@@ -25,8 +24,8 @@ def used_columns(
 ) -> frozenset[str]:
     """Return the columns that a step's records need, up to the next step that may add some.
 
-    `producer` is None for the source. `last_key` is the key of a join that takes the result of
-    `following` as its right side.
+    They are paths, as `column_paths` spells them. `producer` is None for the source. `last_key` is
+    the key of a join that takes the result of `following` as its right side.
     """
     load = producer if isinstance(producer, ops.LoadFileOp) else None
     added = {load.path_column} if load and load.path_column else set()
@@ -35,11 +34,9 @@ def used_columns(
     kept = names | added if load and load.columns is not None else None
 
     def use(used: set[str]) -> None:
-        if kept is not None and (dropped := used - kept):
-            hint = suggest_names(min(dropped), sorted(kept), "it keeps")
-            raise InputError(
-                f"the column {min(dropped)!r} is used after a selection drops it{hint}"
-            )
+        if kept is not None and (dropped := set(map(top_level, used)) - kept):
+            absent = describe_absent(min(dropped), sorted(kept), "it keeps")
+            raise InputError(f"a selection has dropped the column {absent}")
         names.update(used)
 
     for op in following:
@@ -65,6 +62,10 @@ def _columns_named(op: ops.Op) -> set[str]:
             return _columns_of(op.left_key)
         case ops.HashJoinOp():
             return _columns_of(op.on)
+        case ops.WriteOp(options=TableOptions(as_json=names)):
+            return set(names)
+        case ops.WriteOp(options=TokenOptions(column=name)):
+            return {name}
     return set()
 
 
@@ -73,13 +74,4 @@ def _columns_of(key: object) -> set[str]:
         return set(key)
     # An expression that stands for a function is kept as its `evaluate`.
     expr = getattr(key, "__self__", key)
-    return referenced_columns(expr) if isinstance(expr, Expr) else set()
-
-
-def suggest_names(name: str, known: Iterable[str], lead: str = "their columns include") -> str:
-    """Return the end of a message about a column that is not among these."""
-    by_folded = {each.casefold(): each for each in known}
-    nearest = difflib.get_close_matches(name.casefold(), by_folded)
-    shown = [by_folded[each] for each in nearest] or list(by_folded.values())[:_MAX_NAMES_SHOWN]
-    lead = "the nearest names are" if nearest else lead
-    return f"; {lead} {', '.join(f'{each!r:.80}' for each in shown)}" if shown else ""
+    return paths_in(expr) if isinstance(expr, Expr) else set()

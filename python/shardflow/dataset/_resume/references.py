@@ -79,7 +79,19 @@ def references_of(function: types.FunctionType) -> list[Reference]:
                 break
             reference = Reference(module.__name__, attribute, vars(module)[attribute], True)
         found[reference.module, reference.name, reference.is_attribute] = reference
-    return list(found.values())
+    return [*found.values(), *_imported_in_body(function.__code__)]
+
+
+def _imported_in_body(code: types.CodeType) -> Iterator[Reference]:
+    """Yield the members that a function may use of the user's modules that it imports itself.
+
+    A module that the script has not imported cannot have been changed by it, and is left alone.
+    """
+    instructions = list(_instructions(code))
+    names = {i.argval for i in instructions if i.opname in (*_ATTRIBUTE_LOADS, "IMPORT_FROM")}
+    for instruction in (each for each in instructions if each.opname == "IMPORT_NAME"):
+        if (module := sys.modules.get(instruction.argval)) and is_user_module(module):
+            yield from (member for member in members_of(module) if member.name in names)
 
 
 def assigned_globals(function: types.FunctionType) -> set[tuple[str, str]]:

@@ -12,8 +12,8 @@ from shardflow._rows.chunks import Chunk, Chunks, NativeColumns, is_batch, iter_
 from shardflow._rows.readers.loader import Loader, as_spec
 from shardflow._rows.readers.request import ReadHints
 from shardflow._rows.task import Task
+from shardflow.dataset._plan.column_paths import describe_absent, paths_of, top_level
 from shardflow.dataset._plan.inputs import InputShard
-from shardflow.dataset._plan.used_columns import suggest_names
 from shardflow.dataset._run.execution import Execution, StageWork
 from shardflow.dataset._run.steps import Program
 from shardflow.dataset._run.task_runner import TaskArguments
@@ -28,6 +28,8 @@ _Seen = set[str] | None
 class UsedColumns(NamedTuple):
     loader: Loader
     names: frozenset[str]
+    # Set for a worker's plan. A rare key may lie in another share, so only schemas count.
+    is_share: bool = False
 
 
 def require_columns(used: UsedColumns, inputs: list[InputShard], execution: Execution) -> None:
@@ -46,9 +48,10 @@ def require_columns(used: UsedColumns, inputs: list[InputShard], execution: Exec
                 absent, with_rows = absent - seen, with_rows or inputs[start + n]
         start = shards.stop
     if absent and with_rows:
-        known = _columns_in(with_rows, used._replace(names=frozenset()), _FIRST_ROWS)
-        hint = suggest_names(min(absent), sorted(known or ()))
-        raise InputError(f"no input has a column {min(absent)!r}{hint}")
+        known = _columns_in(with_rows, used, _FIRST_ROWS, reads_all=True)
+        raise InputError(
+            f"no input has a column {describe_absent(min(absent), sorted(known or ()))}"
+        )
 
 
 def _open(shard: InputShard) -> Chunks:
@@ -59,28 +62,34 @@ def _search(used: UsedColumns, chunks: Chunks, _: None) -> _Seen:
     return _columns_in(next(iter_items(chunks)), used)
 
 
-def _columns_in(shard: InputShard, used: UsedColumns, limit: int | None = None) -> _Seen:
-    """Read until the named columns are all found. With no names, find every column."""
+def _columns_in(
+    shard: InputShard, used: UsedColumns, limit: int | None = None, *, reads_all: bool = False
+) -> _Seen:
+    """Read until the named columns are all found. With `reads_all`, find the others too."""
     spec = as_spec(shard.item)
     seen: _Seen = None
     assert spec
     if limit is not None:
         stop = (spec.row_start or 0) + limit
         spec = replace(spec, row_end=stop if spec.row_end is None else min(stop, spec.row_end))
-    hints = ReadHints(columns=used.names or None, needs_arrow=False)
+    hints = ReadHints(
+        columns=None if reads_all else frozenset(map(top_level, used.names)), needs_arrow=False
+    )
     loader = replace(used.loader, hints=hints, whole_groups=False)
     try:
         # This task takes the warnings and counters, which the job itself will give.
         with Task(reads=None).running():
             for rows in loader.load(spec, shard.context):
                 if is_batch(rows):
-                    return set(rows.schema.names)
+                    return paths_of(rows.schema, used.names)
                 if isinstance(rows, NativeColumns):
                     return set(rows.columns)
+                if used.is_share:
+                    return set(used.names)
                 for row in rows:
                     seen = seen or set()
-                    seen.update(row if isinstance(row, dict) else used.names)
-                    if used.names and used.names <= seen:
+                    seen.update(paths_of(row, used.names) if isinstance(row, dict) else used.names)
+                    if used.names <= seen:
                         return seen
     except (ShardflowError, OSError):
         return set(used.names)  # It may have any of them. The job will report the fault.

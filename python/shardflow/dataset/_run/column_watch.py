@@ -4,13 +4,13 @@ Each task notes which of the named columns its rows had. The driver raises once 
 the stage have run, if some had rows and none had the column.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardflow._rows.chunks import Chunk, Chunks, NativeColumns, is_batch
+from shardflow._rows.values.types import Map
+from shardflow.dataset._plan.column_paths import describe_absent, paths_of
 from shardflow.dataset._plan.ops import WatchColumnsOp
-from shardflow.dataset._plan.used_columns import suggest_names
 from shardflow.errors import InputError
 
 # A key is a kind, a watch's number and a column's name, with colons between. For the kind `column`,
@@ -26,26 +26,27 @@ def watch_columns(op: WatchColumnsOp, chunks: Chunks, sightings: ColumnSightings
     absent = set(op.names)
     others: dict[str, None] | None = None
 
-    def see(names: Any) -> None:
+    def see(record_or_schema: Any) -> None:
         nonlocal others
         if others is None:
             # A later step may stop reading, so nothing is known to be absent until the end.
             sightings.update(dict.fromkeys(f"column:{op.number}:{name}" for name in op.names))
             others = {}
-        absent.difference_update([name for name in absent if name in names])
+        found = paths_of(record_or_schema, absent)
+        absent.difference_update(found)
         if len(others) < _MAX_OTHER_NAMES:
-            others.update(dict.fromkeys(map(str, itertools.islice(names, _MAX_OTHER_NAMES))))
+            others.update(dict.fromkeys(sorted(found)[:_MAX_OTHER_NAMES]))
 
     def watching(items: Iterable[Any]) -> Iterator[Any]:
         for item in items:
             if absent:
-                see(item if isinstance(item, dict) else op.names)
+                see(item if isinstance(item, dict) else dict.fromkeys(op.names, Map()))
             yield item
 
     for chunk in chunks:
         if is_batch(chunk.rows):
             if absent and (chunk.rows.num_columns or chunk.rows.num_rows):
-                see(chunk.rows.schema.names)
+                see(chunk.rows.schema)
         elif isinstance(chunk.rows, NativeColumns):
             see(chunk.rows.columns)
         elif absent:
@@ -73,7 +74,7 @@ def require_sighted(total: ColumnSightings) -> None:
     for key, seen in sorted(total.items()):
         kind, _, name = key.split(":", 2)
         if kind == "column" and seen is not None:
-            raise InputError(f"no record has a column {name!r}{suggest_names(name, seen)}")
+            raise InputError(f"no record has a column {describe_absent(name, seen)}")
         if kind == "clash" and len(seen or ()) > 1:
             raise InputError(
                 f"a join's right side has a column {name!r}, and so have only some records of its "

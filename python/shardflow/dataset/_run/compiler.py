@@ -41,25 +41,25 @@ class _Compiler:
 
         def used_after(index: int) -> frozenset[str]:
             producer = as_loader(operations[index]) if index >= 0 else None
-            names = used_columns(producer, operations[index + 1 :], join_key)
+            return used_columns(producer, operations[index + 1 :], join_key)
+
+        def watch_after(index: int) -> None:
             # A plan has only a share of the dataset, and a rare column may lie in another share.
-            return frozenset() if listing.is_plan else names
+            if (names := used_after(index)) and not listing.is_plan:
+                watch = ops.WatchColumnsOp(next(self._watch_numbers), tuple(sorted(names)))
+                stage.steps.append(watch)
 
         # The files of a loader that follows the source can be searched before the job starts.
         first, searched = as_loader(operations[0]) if operations else None, None
         if isinstance(first, ops.LoadFileOp) and all(shard.path for shard in listing.inputs):
-            searched = UsedColumns(first.loader, used_after(0))
+            searched = UsedColumns(first.loader, used_after(0), listing.is_plan)
         stage: Stage = ItemStage(listing, searched)
-        self._watch(stage, used_after(-1))
+        watch_after(-1)
         for index, op in enumerate(operations):
             stage = self._append(stage, op)
             if not isinstance(op, ADDING_NO_COLUMN) and not (searched and index == 0):
-                self._watch(stage, used_after(index))
+                watch_after(index)
         return stage
-
-    def _watch(self, stage: Stage, names: frozenset[str]) -> None:
-        if names:
-            stage.steps.append(ops.WatchColumnsOp(next(self._watch_numbers), tuple(sorted(names))))
 
     def _append(self, stage: Stage, op: ops.Op) -> Stage:
         match op:

@@ -164,9 +164,9 @@ def _read(loader: Loader, item: Any) -> Chunks:
         if loader.whole_groups:  # The batch itself is the item.
             rows = [rows]
         elif loader.hints.needs_arrow and is_batch(rows):
-            from shardflow._rows.arrays.features import tag_features
+            from shardflow._rows.arrays.features import tag_columns
 
-            rows = tag_features(rows)
+            rows = tag_columns(rows)
         yield Chunk(rows, redact_url(spec.path))
 
 

@@ -40,7 +40,7 @@ class KeyedSide:
         self._keeps_nulls = is_left and how != "inner"
         self._columns: dict[Any, None] = {}
         self.log = SchemaLog()
-        self.examples: dict[object, str] = {}
+        self.examples: dict[str, str] = {}
         # The keys of the items that have been pickled, and are not yet in a block.
         self._pending: list[NormalKey] = []
 

@@ -13,7 +13,7 @@ class SideSummary(NamedTuple):
 
     columns: tuple[Any, ...]
     # The text of one key of each `key_kind`, null ones apart.
-    examples: dict[object, str]
+    examples: dict[str, str]
 
 
 class RightSide(NamedTuple):
@@ -22,7 +22,7 @@ class RightSide(NamedTuple):
     how: JoinKind
     columns: tuple[Any, ...]
     suffix: str
-    examples: dict[object, str]
+    examples: dict[str, str]
 
     @classmethod
     def of(cls, op: HashJoinOp, shards: Sequence[SideSummary]) -> "RightSide":
@@ -32,10 +32,12 @@ class RightSide(NamedTuple):
         examples = {kind: text for shard in shards for kind, text in shard.examples.items()}
         return cls(op.how, tuple(name for name in names if name not in keys), op.suffix, examples)
 
-    def require_comparable(self, left: Mapping[object, str]) -> None:
-        """Raise if no key of a shard of the left side is of a kind that could match."""
-        if left and self.examples and left.keys().isdisjoint(self.examples):
-            raise InputError(
-                f"the join's keys can never match: the left side has {min(left.values())}, and the "
-                f"right side {min(self.examples.values())}; give them one type with `map`"
-            )
+    def require_comparable(self, left: Mapping[str, str]) -> None:
+        """Raise if some keys of the left side are of another type than some of the right's."""
+        for one, other in itertools.product(sorted(left), sorted(self.examples)):
+            if one != other:
+                raise InputError(
+                    "the join's keys differ in type, so they would miss matches: the left side has "
+                    f"{left[one]} ({one}), and the right side {self.examples[other]} ({other}); "
+                    "give them one type with `map`"
+                )

@@ -20,6 +20,7 @@ from fractions import Fraction
 from hashlib import sha256
 from typing import Any
 
+from shardflow._rows.expr.nodes import Expr
 from shardflow.errors import InputError
 
 # A number for the kind of key, and then the values that order keys of that kind. The numbers feed
@@ -29,6 +30,11 @@ NormalKey = tuple[Any, ...]
 # A longer key is replaced by its digest, which bounds the memory of a set of key ids.
 _MAX_UNHASHED_BYTES = 32
 _NULL = (0,)
+# By the number of the kind. NaN has one of its own.
+_KIND_NAMES = (
+    *("null", "number", "number", "text", "bytes", "tuple", "set", "dict", "time with a zone"),
+    *("time with no zone", "date", "time of day", "duration", "UUID", "path", "enum", "dataclass"),
+)
 
 
 def normalize_key(key: Any) -> NormalKey:
@@ -77,6 +83,8 @@ def normalize_key(key: Any) -> NormalKey:
             return (13, key.int)
         case os.PathLike():
             return (14, *os.fsdecode(key).split(os.sep))
+        case Expr():
+            raise InputError(f"a key function returned {key!r}; give that in place of the function")
         case enum.Enum():
             return (15, type(key).__qualname__, normalize_key(key.value))
     if dataclasses.is_dataclass(key) and not isinstance(key, type):
@@ -93,9 +101,11 @@ def has_null(normal: NormalKey) -> bool:
     return normal == _NULL or (normal[0] == 5 and _NULL in normal)
 
 
-def key_kind(normal: NormalKey) -> object:
-    """Return a value that is the same for any two keys that are equal."""
-    return (5, *(part[0] for part in normal[1:])) if normal[0] == 5 else normal[0]
+def key_kind(normal: NormalKey) -> str:
+    """Return the name of a key's type, which is the same for any two keys that are equal."""
+    if normal[0] == 5:
+        return f"({', '.join(_KIND_NAMES[part[0]] for part in normal[1:])})"
+    return _KIND_NAMES[normal[0]]
 
 
 def is_null(normal: NormalKey) -> bool:

@@ -19,7 +19,7 @@ from shardflow._rows.column_types import (
 )
 from shardflow.dataset._plan.ops import Function
 from shardflow.dataset._shuffle import spill
-from shardflow.dataset._shuffle.keys import NormalKey, has_null, normalize_key
+from shardflow.dataset._shuffle.keys import NormalKey, has_null, key_kind, normalize_key
 from shardflow.dataset._shuffle.merge_join_check import send_keys
 from shardflow.dataset._shuffle.spill import Spilled, SpillFile
 from shardflow.errors import InputError
@@ -109,6 +109,8 @@ class MergeJoin:
 
     def _join(self, left: Iterable[KeyedItem], right: Iterable[KeyedItem]) -> Iterator[Any]:
         combine = self.combiner or _merge_dicts
+        kinds: tuple[set[str], set[str]] = set(), set()
+        left, right = _noting_kinds(left, kinds[0]), _noting_kinds(right, kinds[1])
         rights = itertools.groupby(((key, item) for key, item in right if key), _first)
         other = next(rights, None)
         matched_key = None
@@ -125,6 +127,18 @@ class MergeJoin:
                     yield combine(item, None)
         # Reading the right side to its end checks that it is sorted, and so that it hides no match.
         collections.deque(rights, maxlen=0)
+        if all(kinds) and kinds[0].isdisjoint(kinds[1]):
+            raise InputError(
+                f"the join's keys can never match: their type is {min(kinds[0])} on the left, and "
+                f"{min(kinds[1])} on the right; give them one type with `map`"
+            )
+
+
+def _noting_kinds(keyed: Iterable[KeyedItem], kinds: set[str]) -> Iterator[KeyedItem]:
+    for each in keyed:
+        if each.key:
+            kinds.add(key_kind(each.key))
+        yield each
 
 
 def _replayable(items: Iterable[Any], file: IO[bytes]) -> Callable[[], Iterator[Any]]:

@@ -44,10 +44,10 @@ def _absolute(path: str) -> str:
 
 
 def without_folder_columns(
-    contexts: Mapping[str, FileContext], folders: Mapping[str, str]
+    contexts: Mapping[str, FileContext], folders: Mapping[str, str], wanted: Iterable[str]
 ) -> dict[str, FileContext]:
-    """Drop the partition columns that the outputs' own folders will give."""
-    kept = infer_types(set(folders.values()), "")
+    """Drop the partition columns that the outputs' folders will give, unless they are named."""
+    kept = infer_types(set(folders.values()), "").keys() - wanted
     return {
         path: replace(each, partition=tuple(c for c in each.partition if c.name not in kept))
         for path, each in contexts.items()
@@ -63,7 +63,7 @@ def require_splits_apart(listing: SourceListing, options: ConvertOptions) -> Non
     saved = _saved_splits(relative)
     examples: defaultdict[str, dict[str, str]] = defaultdict(dict)
     for path, name in relative.items():
-        if split := saved.get(os.path.dirname(path)) or _split_in_name(path, name):
+        if split := saved.get(os.path.dirname(path)) or _split_in_name(path, name, options.columns):
             examples[folders[path]].setdefault(split, name)
     for splits in (splits for splits in examples.values() if len(splits) > 1):
         one, other, *_ = splits.values()
@@ -84,9 +84,12 @@ def _saved_splits(paths: Iterable[str]) -> dict[str, str]:
     return {each: os.path.basename(each) for each in folders if os.path.dirname(each) in saved}
 
 
-def _split_in_name(path: str, relative: str) -> str | None:
+def _split_in_name(path: str, relative: str, columns: tuple[str, ...] | None) -> str | None:
     # A folder such as `split=test` becomes a column, so its rows can still be told apart.
-    names = "/".join(name for name in relative.lower().split("/") if "=" not in name)
+    parts = (name.partition("=") for name in relative.split("/"))
+    names = "/".join(
+        value or key for key, _, value in parts if not value or key not in (columns or [key])
+    ).lower()
     if match := re.fullmatch(_HUB_FILE, _absolute(path)):
         return match[1]
     return next(filter(None, map(_SPLIT_WORDS.get, re.findall("[a-z]+", names))), None)

@@ -1,5 +1,6 @@
 """What a conversion is to write."""
 
+import re
 from dataclasses import dataclass
 
 from shardflow._native import format_from_suffix
@@ -33,6 +34,8 @@ class ConvertOptions:
         pattern = self.output_pattern
         if "stem" in pattern_fields(pattern):
             raise InputError(f"{pattern}: an output may hold several inputs, so it has no stem")
+        if re.search(r"[^/]\{dir|\{dir(?!\}/)", pattern):
+            raise InputError(f"{pattern}: {{dir}} stands for folders, as in out/{{dir}}/a.parquet")
         if self.output_format() not in TABLE_FORMATS and self.as_json:
             raise InputError("--as-json is for Parquet and Vortex; JSON Lines can hold any value")
 

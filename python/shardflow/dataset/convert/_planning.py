@@ -41,7 +41,7 @@ from shardflow.models import ShardRecord
 def plan_conversion(inputs: IndexedInputs, op: WriteOp, options: ConvertOptions) -> WriteStage:
     """Return the last stage of the job, with its output paths checked."""
     columns, folders = options.columns, output_folders(inputs.contexts, options)
-    contexts = without_folder_columns(inputs.contexts, folders)
+    contexts = without_folder_columns(inputs.contexts, folders, columns or ())
     # Every output format needs records with columns.
     loader = Loader(token_column="tokens", on_error=options.on_error)
 
@@ -56,6 +56,7 @@ def plan_conversion(inputs: IndexedInputs, op: WriteOp, options: ConvertOptions)
         shards += (_Shard(folder, parts) for parts in cut)
 
     source = _RowRangeStage(shards, inputs, loader, columns)
+    source.json_columns = frozenset(options.as_json)
     source.steps.append(LoadFileOp(replace(loader, keeps_place=True), columns))
     if columns and op.format in TABLE_FORMATS:
         source.steps.append(FillColumnsOp(columns))
@@ -135,6 +136,7 @@ class _RowRangeStage(SourceStage):
     """A source in which each shard is row ranges of one or more files, end to end."""
 
     lists_all_inputs = True
+    json_columns: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -161,7 +163,7 @@ class _RowRangeStage(SourceStage):
 
     def require_columns(self, execution: Execution) -> None:
         files = {part.path: replace(part, item=part.path) for part in self.listing.inputs}
-        used = UsedColumns(self._loader, frozenset(self._columns or ()))
+        used = UsedColumns(self._loader, frozenset(self._columns or ()) | self.json_columns)
         require_columns(used, list(files.values()), execution)
 
     def folder(self, index: int) -> str:
