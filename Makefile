@@ -9,7 +9,7 @@ CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
 TORCH_TESTS := tests/services/test_torch.py tests/services/test_accelerate.py
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: install demo test-rust test test-services test-hub lint check dist test-dist bench bench-ci fuzz clean
+.PHONY: install demo test-rust test test-arm test-services test-hub lint check dist test-dist bench bench-ci fuzz clean
 
 $(VENV)/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -43,6 +43,17 @@ test-rust:
 
 test: install test-rust $(VENV)/.group-test $(VENV)/bin/b3sum
 	$(BIN)/pytest
+
+# It needs Debian's qemu-user and gcc-aarch64-linux-gnu. Rust's library for Arm comes from conda-forge.
+ARM := aarch64-unknown-linux-gnu
+build/arm/bin/cargo:
+	$(CONDA) create --yes --quiet --prefix $(abspath build/arm) --override-channels --channel conda-forge \
+		rust=1.94 rust-std-$(ARM)=1.94
+
+test-arm: build/arm/bin/cargo
+	PATH="$(abspath build/arm/bin):$$PATH" cargo test --locked --package shardflow-sha256 --target $(ARM) \
+		--target-dir build/arm/target --config 'target.$(ARM).linker="aarch64-linux-gnu-gcc"' \
+		--config 'target.$(ARM).runner="qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu"'
 
 # MinIO, PyTorch and the rest come from conda-forge, in an environment whose Python also sees all that .venv has.
 $(SERVICES)/.ready: tests/services/packages.txt | $(VENV)/.tools

@@ -182,7 +182,7 @@ def scan(
     hash: _Hash = "sha256",
     rows: bool = True,
     threads: int | None = None,
-    io: Literal["auto", "mmap", "read"] = "auto",
+    io: Literal["auto", "direct", "mmap", "read"] = "auto",
     progress: Callable[[int, int], object] | None = None,
     io_depth: int | None = None,
     deep: bool = False,

@@ -337,7 +337,7 @@ def test_plans_share_a_folder_until_an_input_goes():
     def write_shares():
         manifest = shardflow.build_manifest(["in"])
         for worker in range(2):
-            write_share(manifest, worker, 2, "{stem}.jsonl", "shuffle")
+            write_share(manifest, worker, 2, "out/{stem}.jsonl", "shuffle")
 
     for name in "abcde":  # Each time, the dataset has another fingerprint.
         add(name)

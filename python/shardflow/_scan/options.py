@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from shardflow._storage.listing import ObjectListing
 
 Hash = Literal["sha256", "blake3", "both"]
-IoMode = Literal["auto", "mmap", "read"]
+IoMode = Literal["auto", "direct", "mmap", "read"]
 # Called with the bytes done and the bytes in all.
 ProgressCallback = Callable[[int, int], object]
 ExecutorName = Literal["local", "ray"]

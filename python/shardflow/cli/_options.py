@@ -40,7 +40,7 @@ Threads = Annotated[
     ),
 ]
 Io = Annotated[
-    Literal["auto", "mmap", "read"],
+    Literal["auto", "direct", "mmap", "read"],
     Option(help="auto maps large files on local disks and reads the rest."),
 ]
 IoDepth = Annotated[

@@ -1,6 +1,7 @@
 //! Scans a single stream or file on the calling thread, without the scheduler or the cache.
 
 use std::path::Path;
+use std::time::Duration;
 
 use shardflow_sha256::{Digest, Engine};
 
@@ -10,7 +11,7 @@ use crate::formats::{self, ParquetFooter, Tail};
 use crate::hashing::{Hashers, Hashes};
 use crate::options::ReadOptions;
 use crate::problem::Problem;
-use crate::source::{Access, Source, require_regular};
+use crate::source::{Access, Cold, Source, require_regular};
 use crate::task::Cancel;
 
 /// The result of reading one shard.
@@ -98,7 +99,7 @@ const PIECE_BYTES: usize = 128 << 10;
 
 fn open(path: &Path) -> Result<Source, FileError> {
     require_regular(path.metadata()?)?;
-    Source::open(path, Access { guard: None, window: PIECE_BYTES })
+    Source::open(path, Access { guard: None, window: PIECE_BYTES, cold: Cold::Cache })
 }
 
 /// The number of LF bytes in a file.
@@ -106,7 +107,7 @@ pub fn count_newlines(path: &Path, cancel: &Cancel) -> Result<u64, FileError> {
     let mut source = open(path)?;
     let mut count = 0;
     loop {
-        source.load()?;
+        source.load(Duration::ZERO)?;
         let bytes = source.available();
         count += memchr::memchr_iter(b'\n', bytes).count() as u64;
         source.consume(bytes.len());

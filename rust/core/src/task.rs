@@ -55,7 +55,7 @@ impl<T> Drop for Task<T> {
     }
 }
 
-fn worker_thread() -> thread::Builder {
+pub(crate) fn worker_thread() -> thread::Builder {
     thread::Builder::new().name("shardflow".into())
 }
 

@@ -89,9 +89,10 @@ pub fn read_options(rows: bool, deep: bool, format: &FormatOptions) -> PyResult<
 fn io_mode(name: &str) -> PyResult<IoMode> {
     match name {
         "auto" => Ok(IoMode::Auto),
+        "direct" => Ok(IoMode::Direct),
         "mmap" => Ok(IoMode::Mmap),
         "read" => Ok(IoMode::Read),
-        _ => invalid(format!("io must be 'auto', 'mmap' or 'read', not {name:?}")),
+        _ => invalid(format!("io must be 'auto', 'direct', 'mmap' or 'read', not {name:?}")),
     }
 }
 

@@ -82,6 +82,16 @@ pub trait Decoder: Send + Sync {
     /// sink stops it, call again with the rest of `input`, even if that is empty, to continue.
     fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure>;
 
+    /// Passes on any output that is still to come, once the input has ended.
+    fn flush(&mut self, _: Sink) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Whether a new decoder would treat a member that came next just as this one would.
+    fn is_between_members(&self) -> bool {
+        false
+    }
+
     /// Fails unless the input ended between members.
     fn finish(&mut self) -> Result<(), Problem>;
 }

@@ -140,6 +140,10 @@ impl<M: Member + 'static> Decoder for Members<M> {
         }
     }
 
+    fn is_between_members(&self) -> bool {
+        !self.in_member && self.zeros == 0
+    }
+
     fn finish(&mut self) -> Result<(), Problem> {
         if self.in_member { Err(self.codec.truncated()) } else { Ok(()) }
     }

@@ -7,15 +7,23 @@ mod encoder;
 mod gzip;
 mod lz4;
 mod members;
+mod parallel;
 mod xz;
 mod zstd;
 
 use codec::is_skippable_frame;
 pub use codec::{Codec, Cost, Decoder, DecoderSize};
 pub use encoder::Encoder;
+pub use parallel::Parallel;
 
 pub static CODECS: &[&Codec] =
     &[&gzip::CODEC, &zstd::CODEC, &xz::CODEC, &bzip2::CODEC, &lz4::CODEC];
+
+/// Returns a decoder that uses this many other threads, for a file that begins with `head`.
+pub fn parallel_decoder(codec: &'static Codec, head: &[u8], threads: usize) -> Box<dyn Decoder> {
+    xz::block_decoder(head, threads)
+        .unwrap_or_else(|| Parallel::boxed(codec, (codec.decoder)(), threads))
+}
 
 /// Finds the codec of a file that begins with `head`. The codec that the name claims only needs its
 /// magic number to match; any other must match its stricter signature.

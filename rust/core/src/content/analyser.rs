@@ -10,7 +10,7 @@ use super::name::NameClaim;
 use super::not_data;
 use super::payload::{self, Payload};
 use super::tail::TailAccess;
-use crate::codecs::{self, Codec, Decoder, DecoderSize};
+use crate::codecs::{self, Codec, Decoder, DecoderSize, Parallel};
 use crate::error::{Failure, FileError};
 use crate::formats::{self, Column, Count, Tail};
 use crate::options::{Depth, ReadOptions};
@@ -51,6 +51,8 @@ pub struct Analyser {
     /// Set if the file's name disagrees with its compression.
     misnamed: Option<Problem>,
     stage: Stage,
+    /// The threads to decompress on, if not the caller's.
+    threads: Option<usize>,
 }
 
 pub(super) enum Stage {
@@ -73,7 +75,7 @@ impl Analyser {
         tail_access: TailAccess,
     ) -> Analyser {
         let stage = Stage::Sniffing(Head::default());
-        Analyser { claim, options, tail_access, codec: None, misnamed: None, stage }
+        Analyser { claim, options, tail_access, codec: None, misnamed: None, stage, threads: None }
     }
 
     pub fn update(&mut self, bytes: &[u8], on_output: OnOutput) {
@@ -85,18 +87,41 @@ impl Analyser {
                 }
             }
             Stage::Plain(payload) => payload.update(bytes),
-            Stage::Compressed(decoder, payload) => {
-                let mut abandoned = false;
-                let decoded = decoder.feed(&mut { bytes }, &mut |output, size| {
-                    payload.update(output);
-                    abandoned = !on_output(size);
-                    !abandoned
-                });
-                if decoded.is_err() || abandoned {
-                    self.stage = Stage::Done(decoded.err());
-                }
-            }
+            Stage::Compressed(..) => self.decode(Some(bytes), on_output),
             Stage::Done(_) => {}
+        }
+    }
+
+    /// From now on, decompresses on this many other threads. `flush` must then end the input.
+    pub fn decode_in_parallel(&mut self, threads: usize) {
+        if self.threads.is_none() {
+            self.threads = Some(threads);
+            if let (Stage::Compressed(decoder, _), Some(codec)) = (&mut self.stage, self.codec) {
+                let so_far = std::mem::replace(decoder, (codec.decoder)());
+                *decoder = Parallel::boxed(codec, so_far, threads);
+            }
+        }
+    }
+
+    /// Counts the output that other threads have yet to give.
+    pub fn flush(&mut self, on_output: OnOutput) {
+        self.decode(None, on_output);
+    }
+
+    fn decode(&mut self, bytes: Option<&[u8]>, on_output: OnOutput) {
+        let Stage::Compressed(decoder, payload) = &mut self.stage else { return };
+        let mut abandoned = false;
+        let mut sink = |output: &[u8], size| {
+            payload.update(output);
+            abandoned = !on_output(size);
+            !abandoned
+        };
+        let decoded = match bytes {
+            Some(mut bytes) => decoder.feed(&mut bytes, &mut sink),
+            None => decoder.flush(&mut sink),
+        };
+        if decoded.is_err() || abandoned {
+            self.stage = Stage::Done(decoded.err());
         }
     }
 
@@ -182,7 +207,9 @@ impl Analyser {
                     return Ok(Stage::Done(None));
                 }
                 let payload = Payload::new(claim, self.options.clone(), TailAccess::Streamed);
-                return Ok(Stage::Compressed((found.decoder)(), payload));
+                let parallel = |threads| codecs::parallel_decoder(found, head, threads);
+                let decoder = self.threads.map_or_else(found.decoder, parallel);
+                return Ok(Stage::Compressed(decoder, payload));
             }
             (None, Some(claimed)) => self.misnamed = diagnose_missing_signature(head, claimed)?,
             (None, None) => {}

@@ -5,6 +5,7 @@
 
 mod open_file;
 mod options;
+mod sample;
 mod schedule;
 mod semaphore;
 mod stat;

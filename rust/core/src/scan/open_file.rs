@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::options::ScanOptions;
 use crate::cache::{Cache, Journal, Key, ResumePoint};
@@ -88,13 +88,17 @@ impl<'a> OpenFile<'a> {
         self.early_end.is_some() || self.source.remaining() == 0
     }
 
-    /// Loads the next window of the file.
-    pub fn load(&mut self) {
-        match self.source.load() {
-            // Only now is it certain that the last window was read without a fault.
-            Ok(()) => _ = self.save_resume_point(),
-            Err(error) => self.early_end = Some(FileEnd::Read(Err(error))),
+    /// Loads the next window if the last is used up. Returns false if it has not come in time.
+    pub fn load(&mut self, timeout: Duration) -> bool {
+        if self.source.available().is_empty() && self.early_end.is_none() {
+            match self.source.load(timeout) {
+                // Only now is it certain that the last window was read without a fault.
+                Ok(true) => _ = self.save_resume_point(),
+                Ok(false) => return false,
+                Err(error) => self.early_end = Some(FileEnd::Read(Err(error))),
+            }
         }
+        true
     }
 
     /// Saves the state in the cache, if the offset is suitable and enough time has passed.

@@ -115,14 +115,17 @@ impl<'a, T> Schedule<'a, T> {
         !(self.unopened.is_empty() && self.parked.is_empty())
     }
 
-    /// Returns the next turn, or None if other workers hold every job that may be open.
-    pub fn take(&mut self) -> Option<Turn<T>> {
-        let openable = self.unopened.len().min(self.open_limit.saturating_sub(self.open));
+    /// Returns the next turn, or None if other workers hold every job that may be open. At most
+    /// `max_new` of its jobs are unopened, except that one may always be if no other is open.
+    pub fn take(&mut self, max_new: usize) -> Option<Turn<T>> {
+        let max_open = self.open.saturating_add(max_new).clamp(1, self.open_limit);
+        let openable = self.unopened.len().min(max_open.saturating_sub(self.open));
         let free_workers = self.workers - self.busy_workers;
         let share = (self.parked.len() + openable).div_ceil(free_workers);
 
         let limit = share.min(self.fastest().lanes);
-        let mut chosen: Vec<Queued<T>> = (0..limit).map_while(|_| self.pop_most_urgent()).collect();
+        let mut chosen: Vec<Queued<T>> =
+            (0..limit).map_while(|_| self.pop_most_urgent(max_open)).collect();
         if chosen.is_empty() {
             return None;
         }
@@ -187,8 +190,8 @@ impl<'a, T> Schedule<'a, T> {
     /// Takes the next job. While many files are unopened, the open ones are finished first, which
     /// keeps reads long and sequential. Near the end all files take turns, so that no file is left
     /// to run alone.
-    fn pop_most_urgent(&mut self) -> Option<Queued<T>> {
-        let may_open = self.open < self.open_limit;
+    fn pop_most_urgent(&mut self, max_open: usize) -> Option<Queued<T>> {
+        let may_open = self.open < max_open;
         let prefer_unopened = match (self.parked.peek(), self.unopened.last()) {
             (None, _) => true,
             (Some(parked), Some(unopened)) => unopened > parked && self.is_near_the_end(unopened),

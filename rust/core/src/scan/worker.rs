@@ -4,20 +4,23 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use shardflow_sha256::KernelSpeed;
 
 use super::open_file::{FileEnd, OpenFile, Outcome, ResumePoints};
 use super::options::{Progress, ScanOptions};
+use super::sample::{self, Coldness};
 use super::schedule::{self, Job, Schedule, Turn};
 use super::semaphore::Semaphore;
 use super::stat::FileStat;
 use crate::cache::Cache;
+use crate::codecs::DecoderSize;
 use crate::content::{self, Analyser};
 use crate::error::FileError;
 use crate::formats::Column;
-use crate::source::{Access, Source};
+use crate::source::{Access, Cold, IoMode, MIN_LARGE_BYTES, ReadPool, Source};
 use crate::sys::{self, FaultGuard};
 use crate::task::{CANCEL_POLL, Cancel, in_parallel, lock};
 
@@ -44,6 +47,10 @@ const SHARED_WINDOW_PER_THREAD: usize = 8 << 20;
 const MAX_SHARED_WINDOW: usize = 64 << 20;
 /// The scheduler's rough estimate for BLAKE3, which fills a core with a single stream.
 const BLAKE3_SPEEDS: &[KernelSpeed] = &[KernelSpeed { kernel: "blake3", lanes: 1, nanos: 0.25 }];
+/// How many reads of cold files wait on a local disk at once, unless there are more threads.
+const COLD_IO_DEPTH: usize = 16;
+/// How many files a turn may add while the disk has time to spare.
+const GROWTH_PER_TURN: usize = 2;
 /// After this many consecutive failures for lack of a descriptor, the file is reported as failed.
 const MAX_OPEN_ATTEMPTS: usize = 100;
 
@@ -79,6 +86,10 @@ struct Workers<'a> {
     storage: Semaphore,
     guard: Option<Arc<FaultGuard>>,
     window: usize,
+    reads: Arc<ReadPool>,
+    coldness: Coldness,
+    /// The number of files that workers have taken and not yet begun to read.
+    opening: AtomicUsize,
     decoder_memory: AtomicU64,
     failed_opens: AtomicUsize,
     /// The threads that share one file's BLAKE3, once there are fewer files than threads.
@@ -90,7 +101,16 @@ impl ScanPass<'_> {
     pub fn run(&self, outcomes: &mut [Outcome]) -> Vec<(FileStat, u64)> {
         let options = self.options;
         let remote = self.files.iter().any(|file| file.remote);
-        let io_depth = options.io_depth.unwrap_or(sys::default_io_depth(options.threads, remote));
+        let coldness = match options.io {
+            IoMode::Auto => sample::coldness(self.paths, self.files),
+            IoMode::Direct => Coldness { small: false, large: true },
+            IoMode::Mmap | IoMode::Read => Coldness::default(),
+        };
+        let usual_depth = sys::default_io_depth(options.threads, remote);
+        let cold_depth = options.io_depth.unwrap_or(usual_depth.max(COLD_IO_DEPTH));
+        // Opening a cold file waits for the disk too, so small ones need many workers.
+        let io_depth =
+            if coldness.small { cold_depth } else { options.io_depth.unwrap_or(usual_depth) };
         let worker_count = options.threads.max(io_depth).min(self.files.len()).max(1);
         let speeds = if options.hashes.sha256() { options.engine.speeds() } else { BLAKE3_SPEEDS };
         let open_limit = self.open_limit.clamp(1, schedule::max_open(speeds, worker_count));
@@ -112,6 +132,9 @@ impl ScanPass<'_> {
             storage: Semaphore::new(io_depth, worker_count),
             guard: any_mapped.then(|| Arc::new(FaultGuard::install())),
             window: (1 << (WINDOW_BUDGET / open_limit).ilog2()).clamp(MIN_WINDOW, MAX_WINDOW),
+            reads: Arc::new(ReadPool::new(cold_depth)),
+            coldness,
+            opening: AtomicUsize::new(0),
             decoder_memory: AtomicU64::new(0),
             failed_opens: AtomicUsize::new(0),
             pool: OnceLock::new(),
@@ -161,7 +184,8 @@ impl<'a> Workers<'a> {
             schedule.give_back(turn);
         }
         while !self.pass.cancel.is_set() {
-            let turn = schedule.take();
+            let turn = schedule.take(self.max_new_files());
+            self.opening.fetch_add(turn.as_ref().map_or(0, |turn| self.unopened(turn)), Relaxed);
             if self.sleepers.load(Relaxed) > 0 {
                 if schedule.is_drained() {
                     self.changed.notify_all();
@@ -180,8 +204,25 @@ impl<'a> Workers<'a> {
         None
     }
 
+    /// A file is opened only while the disk has time to spare. So a slow one is given a file or two
+    /// at a time, in long reads, and a fast one as many as it takes to keep the cores busy.
+    fn max_new_files(&self) -> usize {
+        match self.reads.is_saturated(self.opening.load(Relaxed)) {
+            true => 0,
+            false if self.coldness.large => GROWTH_PER_TURN,
+            false => usize::MAX,
+        }
+    }
+
+    /// Counts the turn's unopened files that are expected to keep the disk busy.
+    fn unopened(&self, turn: &OpenTurn) -> usize {
+        let is_new = |job: &&OpenJob| job.state.is_none() && job.remaining >= MIN_LARGE_BYTES;
+        if self.coldness.large { turn.jobs.iter().filter(is_new).count() } else { 0 }
+    }
+
     /// Advances the jobs together until the turn is over or one of them ends and frees a lane.
     fn run_turn(&self, turn: &mut OpenTurn<'a>, ended: &mut impl FnMut(usize, FileEnd)) {
+        let opening = self.unopened(turn);
         let (pool, unfinished, jobs) = (self.pool_for(turn), turn.unfinished, &mut turn.jobs);
         jobs.retain_mut(|job| match self.open(job) {
             Ok(()) => true,
@@ -196,12 +237,26 @@ impl<'a> Workers<'a> {
         let mut lanes: Vec<&mut OpenFile> =
             jobs.iter_mut().filter_map(|job| job.state.as_deref_mut()).collect();
         let step = if decoding { TURN_BYTES } else { STEP_BYTES / lanes.len().next_power_of_two() };
+        let threads = self.pass.options.threads;
+        if let [file] = &mut lanes[..]
+            && decoding
+            && unfinished < threads
+            && file.source.remaining() > TURN_BYTES as u64
+        {
+            file.analyser.decode_in_parallel(threads.div_ceil(unfinished));
+        }
+        if opening > 0 {
+            lanes.iter_mut().for_each(|file| _ = self.load(file, Duration::ZERO));
+            self.opening.fetch_sub(opening, Relaxed);
+        }
         for _ in 0..TURN_BYTES / step {
             if let (Some(pool), [file]) = (pool, &mut lanes[..]) {
                 self.shared_step(file, pool, unfinished);
                 break;
             }
-            self.step(&mut lanes, step);
+            if !self.step(&mut lanes, step) {
+                break;
+            }
             if self.pass.cancel.is_set() || lanes.iter().any(|file| file.has_ended()) {
                 break;
             }
@@ -234,6 +289,12 @@ impl<'a> Workers<'a> {
         let access = Access {
             guard: self.guard.as_ref().filter(|_| mapped).cloned(),
             window: if uses_small_reads { LOCAL_READ_BYTES } else { self.window },
+            cold: match options.io {
+                IoMode::Direct => Cold::Always(self.reads.clone()),
+                IoMode::Auto if mapped => Cold::Bypass(self.reads.clone()),
+                IoMode::Auto if !file.remote => Cold::Evict,
+                _ => Cold::Cache,
+            },
         };
         let opened = {
             let _permit = self.storage.acquire();
@@ -272,16 +333,22 @@ impl<'a> Workers<'a> {
         Ok(())
     }
 
-    fn load_if_used_up(&self, file: &mut OpenFile) {
-        if file.source.available().is_empty() {
+    fn load(&self, file: &mut OpenFile, timeout: Duration) -> bool {
+        !file.source.available().is_empty() || {
             let _permit = self.storage.acquire();
-            file.load();
+            file.load(timeout)
         }
     }
 
-    /// Hashes up to `step` bytes of each file, then counts the same bytes.
-    fn step(&self, lanes: &mut [&mut OpenFile], step: usize) {
-        lanes.iter_mut().for_each(|file| self.load_if_used_up(file));
+    /// Hashes up to `step` bytes of each file that has some, then counts the same bytes. If none
+    /// has any, it waits for one instead. Returns false if that wait was in vain.
+    fn step(&self, lanes: &mut [&mut OpenFile], step: usize) -> bool {
+        let ready = lanes.iter_mut().map(|file| self.load(file, Duration::ZERO)).filter(|is| *is);
+        if ready.count() == 0 {
+            let tickets = lanes.iter_mut().map(|file| (file.source.ticket(), file));
+            let soonest = tickets.min_by_key(|(ticket, _)| *ticket);
+            return soonest.is_some_and(|(_, file)| self.load(file, CANCEL_POLL));
+        }
         let _permit = self.cpu.acquire();
         self.pass.options.engine.update(
             lanes
@@ -294,16 +361,17 @@ impl<'a> Workers<'a> {
             if let Some(tree) = &mut hashers.blake3 {
                 tree.update(piece);
             }
-            self.count(piece, source.size(), analyser, reserved, early_end);
+            self.count(piece, source, analyser, reserved, early_end);
             source.consume(piece.len());
         }
+        true
     }
 
     /// Returns a thread pool if the turn is one long file, BLAKE3 is wanted, and cores would
     /// otherwise be idle.
     fn pool_for(&self, turn: &OpenTurn) -> Option<&ThreadPool> {
         let ScanOptions { hashes, threads, .. } = *self.pass.options;
-        let is_long = matches!(&turn.jobs[..], [job] if job.remaining > TURN_BYTES as u64);
+        let is_long = matches!(&turn.jobs[..], [job] if job.remaining > TURN_BYTES as u64 && job.decoding.is_none());
         let start = || ThreadPoolBuilder::new().num_threads(threads).build().ok();
         (hashes.blake3() && is_long && turn.unfinished < threads)
             .then(|| self.pool.get_or_init(start).as_ref())?
@@ -314,14 +382,14 @@ impl<'a> Workers<'a> {
     fn shared_step(&self, file: &mut OpenFile, pool: &ThreadPool, unfinished: usize) {
         let threads = pool.current_num_threads() / unfinished;
         file.source.share((SHARED_WINDOW_PER_THREAD * threads).min(MAX_SHARED_WINDOW));
-        self.load_if_used_up(file);
+        self.load(file, CANCEL_POLL);
         let OpenFile { source, hashers, analyser, reserved, early_end, .. } = file;
         let window = source.available();
         let tree = hashers.blake3.as_mut().expect("a pool is only for BLAKE3");
         pool.install(|| {
             tree.update_in_parallel(window, |piece| {
                 self.pass.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
-                self.count(piece, source.size(), analyser, reserved, early_end);
+                self.count(piece, source, analyser, reserved, early_end);
             });
         });
         source.consume(window.len());
@@ -331,17 +399,21 @@ impl<'a> Workers<'a> {
     fn count(
         &self,
         piece: &[u8],
-        size: u64,
+        source: &Source,
         analyser: &mut Analyser,
         reserved: &mut u64,
         early_end: &mut Option<FileEnd>,
     ) {
-        analyser.update(piece, &mut |decoder| {
-            if !self.reserve(reserved, decoder.expected(size)) {
+        let mut on_output = |decoder: DecoderSize| {
+            if !self.reserve(reserved, decoder.expected(source.size())) {
                 *early_end = Some(FileEnd::Deferred(decoder.window));
             }
             early_end.is_none() && !self.pass.cancel.is_set()
-        });
+        };
+        analyser.update(piece, &mut on_output);
+        if piece.len() as u64 == source.remaining() {
+            analyser.flush(&mut on_output);
+        }
     }
 
     /// Raises a file's reservation to `needed`. Returns false if that exceeds the decoder budget.

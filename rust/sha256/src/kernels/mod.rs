@@ -5,6 +5,8 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+mod armv8;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -71,6 +73,18 @@ impl Kernel {
                 });
             }
         }
+        #[cfg(all(target_arch = "aarch64", target_endian = "little"))]
+        if std::arch::is_aarch64_feature_detected!("sha2") {
+            // With one lane, `sha2` already uses these instructions.
+            kernels.push(Kernel {
+                name: "armv8",
+                widths: &[
+                    (2, armv8::compress::<2>),
+                    (3, armv8::compress::<3>),
+                    (4, armv8::compress::<4>),
+                ],
+            });
+        }
         kernels.push(Kernel { name: "sha2", widths: &[(1, portable)] });
         kernels
     }
@@ -80,7 +94,7 @@ impl Kernel {
         Self::available().into_iter().find(|kernel| kernel.name == name)
     }
 
-    /// `avx512`, `avx2`, `sha-ni-avx512`, `sha-ni` or `sha2`.
+    /// `avx512`, `avx2`, `sha-ni-avx512`, `sha-ni`, `armv8` or `sha2`.
     pub fn name(&self) -> &'static str {
         self.name
     }

@@ -46,7 +46,7 @@ fn simulate(
     let mut hashed = 0;
     loop {
         while running.len() < workers
-            && let Some(mut turn) = schedule.take()
+            && let Some(mut turn) = schedule.take(usize::MAX)
         {
             let count = turn.jobs.len();
             let bytes = turn.jobs.iter().map(|job| job.remaining).min().unwrap().min(2 * MIB);
