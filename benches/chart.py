@@ -6,13 +6,15 @@ from html import escape
 from pathlib import Path
 
 WORKLOADS = {
-    "test_index[128x32MiB]": "128 files of 32 MiB",
-    "test_index[300-log-normal]": "300 files of mixed sizes",
-    "test_index[6x256MiB]": "6 files of 256 MiB",
-    "test_index[1x1GiB]": "One file of 1 GiB",
-    "test_index_small_files": "200,000 files of 4 KiB",
+    "test_cold[128x32MiB]": "On disk: 128 files of 32 MiB",
+    "test_cold[larger-than-memory]": "On disk: 1.3 times the memory",
+    "test_index_small_files[evicted]": "On disk: 200,000 files of 4 KiB",
+    "test_index[128x32MiB]": "Cached: 128 files of 32 MiB",
+    "test_index[300-log-normal]": "Cached: 300 files of mixed sizes",
+    "test_index[1x1GiB]": "Cached: one file of 1 GiB",
+    "test_index_small_files[cached]": "Cached: 200,000 files of 4 KiB",
 }
-WIDTH, LEFT, TOP, ROW, LONGEST = 640, 180, 62, 26, 390
+WIDTH, LEFT, TOP, ROW, LONGEST = 680, 230, 62, 26, 390
 
 
 def chart(results):
@@ -21,7 +23,7 @@ def chart(results):
     machine = results["machine_info"]
     scale, bottom = LONGEST / max(1, *ratios.values()), TOP + ROW * len(ratios)
     title = "shardflow index: times as fast as rhash --sha256 on every core"
-    method = f"{machine['processor']}; {machine['cores']} cores; warm page cache; medians"
+    method = f"{machine['processor']}; {machine['cores']} cores; medians"
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {bottom + 28}" '
         f'width="{WIDTH}" font-family="sans-serif" font-size="13" fill="#1c2330">',

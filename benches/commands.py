@@ -33,10 +33,21 @@ def on_every_core(command, data, stdout):
     assert [process.wait() for process in running] == [0] * len(running)
 
 
+def require_peer(program, package):
+    if shutil.which(program) is None:
+        pytest.fail(f"{program} is the peer: `apt-get install {package}`", pytrace=False)
+
+
+def start_up(folder):
+    """Index a tiny file, which takes as long as any run needs to start."""
+    shardflow(
+        "index", Path(__file__).parents[1] / "examples/data/test.csv", "-o", folder / "tiny.json"
+    )
+
+
 def rhash(data):
     """Return a file of its output, which is left unparsed while the clock runs."""
-    if shutil.which("rhash") is None:
-        pytest.fail("rhash is the peer: install it, as with `apt-get install rhash`", pytrace=False)
+    require_peer("rhash", "rhash")
     output = tempfile.TemporaryFile("a+")  # noqa: SIM115
     on_every_core(["rhash", "-r", "--sha256"], data, output)
     return output
@@ -48,10 +59,6 @@ def assert_agrees(manifest, checksums, digest="sha256"):
         expected = {Path(line[66:].rstrip()).name: line[:64] for line in checksums}
     records = json.loads(manifest.read_text())["records"]
     assert {Path(record["path"]).name: record[digest] for record in records} == expected
-
-
-def cat(data):
-    on_every_core(["cat"], data, subprocess.DEVNULL)
 
 
 def peak_megabytes(*arguments, program=SHARDFLOW):

@@ -6,9 +6,12 @@ import gzip
 import hashlib
 import io
 import json
+import math
 import os
+import pydoc_data.topics
 import random
 import shutil
+import subprocess
 from pathlib import Path
 
 import layouts
@@ -67,6 +70,17 @@ def csv_lines():
     return [line(n, text, n % 2) for n, text in enumerate(documents())]
 
 
+def prose():
+    """The chapters of Python's language reference."""
+    return [text.encode() for text in pydoc_data.topics.topics.values()]
+
+
+@functools.cache
+def source_code():
+    """The modules of Python's standard library."""
+    return [path.read_bytes() for path in sorted(Path(os.__file__).parent.glob("*.py"))]
+
+
 def fill(lines, size, seed):
     """About `size` bytes of the lines, shuffled, with none twice in a compressor's window."""
     lines = random.Random(seed).sample(lines, len(lines))
@@ -119,6 +133,8 @@ MAKERS = {
     "jsonl": lambda size, seed: fill(json_lines(), size, seed),
     "ndjson": lambda size, seed: fill(short_lines(), size, seed),
     "jsonl.gz": lambda size, seed: gzip.compress(fill(json_lines(), size, seed), 6, mtime=0),
+    "prose.txt.gz": lambda size, seed: gzip.compress(fill(prose(), size, seed), 6, mtime=0),
+    "code.txt.gz": lambda size, seed: gzip.compress(fill(source_code(), size, seed), 6, mtime=0),
     "jsonl.zst": lambda size, seed: zstandard.compress(fill(json_lines(), size, seed), 3),
     "csv": lambda size, seed: b'"id","text","label"\r\n' + fill(csv_lines(), size, seed),
     "parquet": parquet,
@@ -137,7 +153,10 @@ WORKLOADS = {
     "1x1GiB": ("jsonl", [1024 * MIB]),
     "zstd": ("jsonl.zst", [32 * MIB] * 16),
     "gzip": ("jsonl.gz", [32 * MIB] * 16),
+    "gzip-prose": ("prose.txt.gz", [32 * MIB] * 16),
+    "gzip-code": ("code.txt.gz", [32 * MIB] * 16),
     "parquet": ("parquet", [20 * MIB] * 32),
+    "128xParquet": ("parquet", [32 * MIB] * 128),
     "csv": ("csv", [32 * MIB] * 64),
     "16x32MiB": ("jsonl", [32 * MIB] * 16),
     "short-lines": ("ndjson", [256 * MIB]),
@@ -161,6 +180,38 @@ def made(name, make):
         draft.rename(final)
         os.sync()
     return final
+
+
+def larger_than_memory():
+    """Copies of files of 32 MiB, 1.3 times the memory in all, in a multiple of 32 files."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+    count = 32 * math.ceil(1.3 * memory / (32 * 32 * MIB))
+
+    def make(draft):
+        sources = files_in(folder("128x32MiB"))
+        for n in range(count):
+            shutil.copyfile(sources[n % len(sources)], draft / f"{n:05}.jsonl")
+
+    return made(f"{count}x32MiB", make)
+
+
+def lone_files():
+    """512 MiB of JSON Lines as one file, in several ways. The xz has an eighth of it."""
+
+    def make(draft):
+        text = b"".join(Path(path).read_bytes() for path in files_in(folder("16x32MiB")))
+        parts = [text[start : start + 4 * MIB] for start in range(0, len(text), 4 * MIB)]
+        compress = zstandard.ZstdCompressor(3, write_checksum=True).compress
+        (draft / "frames.jsonl.zst").write_bytes(b"".join(map(compress, parts)))
+        (draft / "one.jsonl.zst").write_bytes(compress(text))
+        members = (Path(path).read_bytes() for path in files_in(folder("gzip")))
+        (draft / "members.jsonl.gz").write_bytes(b"".join(members))
+        (draft / "one.jsonl.gz").write_bytes(gzip.compress(text, 1, mtime=0))
+        eighth = text[: text.index(b"\n", len(text) // 8) + 1]
+        blocks = subprocess.check_output(["xz", "-1", "-T2"], input=eighth)
+        (draft / "blocks.jsonl.xz").write_bytes(blocks)
+
+    return made("lone-files", make)
 
 
 def fresh_documents(seed):
@@ -285,6 +336,10 @@ def folder(workload):
 
 
 def evict(data):
-    for path in data.iterdir():
-        with path.open("rb") as file:
+    for path in files_in(data):
+        with open(path, "rb", buffering=0) as file:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def files_in(data):
+    return sorted(os.path.join(top, name) for top, _, names in os.walk(data) for name in names)

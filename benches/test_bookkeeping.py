@@ -17,11 +17,16 @@ from shardflow.models.table import Table
 MILLION = 1_000_000
 
 
-def test_index_small_files(race, report, tmp_path):
+@pytest.mark.parametrize("state", ["cached", "evicted"])
+def test_index_small_files(state, race, report, tmp_path):
     data, manifest = corpus.small_files(200_000), tmp_path / "m.json"
-    ours, peer = race(lambda: shardflow("index", data, "-o", manifest), lambda: rhash(data))
+    ours, peer = race(
+        lambda: shardflow("index", data, "-o", manifest),
+        lambda: rhash(data),
+        **({"before": lambda: corpus.evict(data), "rounds": 3} if state == "evicted" else {}),
+    )
     assert_agrees(manifest, rhash(data))
-    report("times as fast as rhash", peer / ours, "x", at_least=1)
+    report("times as fast as rhash", peer / ours, "x", at_least=1.3 if state == "cached" else 1.5)
     report("time", ours, "s")
     report("peak memory", peak_megabytes("index", data), "MB")
 

@@ -8,7 +8,16 @@ from pathlib import Path
 
 import corpus
 import pytest
-from commands import CORES, SHARDFLOW, assert_agrees, cat, peak_megabytes, quietly, rhash, shardflow
+from commands import (
+    CORES,
+    SHARDFLOW,
+    assert_agrees,
+    peak_megabytes,
+    quietly,
+    rhash,
+    shardflow,
+    start_up,
+)
 
 from shardflow_native import _native, kernels
 
@@ -61,35 +70,19 @@ def test_index(workload, race, report, tmp_path):
         report("share of the kernel's rate", share, "x", at_least=0.9)
 
 
-def test_index_cold(race, report, tmp_path):
-    data, manifest = corpus.folder("128x32MiB"), tmp_path / "m.json"
-    ours, peer, reading = race(
-        lambda: shardflow("index", data, "-o", manifest),
-        lambda: rhash(data),
-        lambda: cat(data),
-        before=lambda: corpus.evict(data),
-        rounds=5,
-    )
-    assert_agrees_with_rhash(manifest, data)
-    # Meeting either target is enough.
-    report("times as fast as rhash", peer / ours, "x", at_least=1.5)
-    report("or: time over cat's", ours / reading, "x", at_most=1.15)
-    report("rate", size_of(data) / ours / 1e9, "GB/s")
-
-
 @pytest.mark.parametrize("workload", ["1x1GiB", "128x32MiB"])
 def test_blake3(workload, race, report, tmp_path):
     data, manifest, sums = corpus.folder(workload), tmp_path / "m.json", tmp_path / "sums"
     b3sum = [SHARDFLOW.with_name("b3sum"), *data.iterdir()]
-    ours, peer, start_up = race(
+    ours, peer, starting = race(
         lambda: shardflow("index", data, "--hash", "blake3", "-o", manifest),
         lambda: quietly(*b3sum),
-        lambda: shardflow("index", ROOT / "examples/data/test.csv", "-o", tmp_path / "tiny.json"),
+        lambda: start_up(tmp_path),
         rounds=21,
     )
     sums.write_bytes(subprocess.check_output(b3sum))
     assert_agrees(manifest, sums.open(), "blake3")
-    report("time less start-up over b3sum's", (ours - start_up) / peer, "x", at_most=1.25)
+    report("time less start-up over b3sum's", (ours - starting) / peer, "x", at_most=1.25)
     report("rate", size_of(data) / ours / 1e9, "GB/s")
     report("peak memory", peak_megabytes("index", data, "--hash", "blake3"), "MB", at_most=300)
 

@@ -31,6 +31,13 @@ def test_sha256(ratio, tmp_path):
     assert_agrees(manifest, rhash(data))
 
 
+def test_cold(ratio, tmp_path):
+    data, manifest = corpus.folder("64x32MiB"), tmp_path / "m.json"
+    jobs = (lambda: shardflow("index", data, "-o", manifest), lambda: rhash(data))
+    ratio("rhash", *jobs, before=lambda: corpus.evict(data), rounds=5)
+    assert_agrees(manifest, rhash(data))
+
+
 def test_small_files(ratio, tmp_path):
     data, manifest = corpus.small_files(50_000), tmp_path / "m.json"
     ratio("rhash", lambda: shardflow("index", data, "-o", manifest), lambda: rhash(data), rounds=7)

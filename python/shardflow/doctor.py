@@ -1,7 +1,10 @@
 """Checks that this installation works, and that a folder's shards are undamaged."""
 
+import contextlib
 import os
 import tempfile
+import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,10 +12,12 @@ from typing import Any
 from shardflow import _json, _native
 from shardflow._scan.arguments import add_paths
 from shardflow._scan.inputs import Inputs
-from shardflow._storage.paths import StrPath
+from shardflow._storage.paths import StrPath, local_name
+from shardflow._storage.urls import is_url
 from shardflow._text import count_noun, markdown_table, markdown_text, readable_size
 from shardflow.errors import UnreadableError
 from shardflow.index.indexer import Indexer, IndexOptions, describe_problems
+from shardflow.models.table import Table
 from shardflow_native import kernels, scan
 
 __all__ = ["DoctorCheck", "diagnostics_to_json", "diagnostics_to_markdown", "run_diagnostics"]
@@ -20,6 +25,16 @@ __all__ = ["DoctorCheck", "diagnostics_to_json", "diagnostics_to_markdown", "run
 # NIST's long example message and its published digest.
 _MESSAGE = b"a" * 1_000_000
 _DIGEST = "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0"
+
+
+_SAMPLE_FILES = 32
+_METHODS = {
+    "cached": "in the page cache, and read from there",
+    "direct": "not cached, and read without filling the page cache",
+    "evicting": "not cached, and read through the page cache, as direct reads are refused",
+    "mapped": "read through the page cache, as the file system cannot say what is cached",
+    "remote": "on a network or FUSE file system, and read many at a time through the page cache",
+}
 
 
 @dataclass(frozen=True)
@@ -80,18 +95,36 @@ def _check_data(folder: str) -> Iterator[DoctorCheck]:
     messages: list[str] = []
     indexer = Indexer(inputs, IndexOptions(), messages.append)
     try:
-        manifest = indexer.scan(indexer.find()).manifest
+        files = indexer.find()
+        method, started = _describe_reading(folder, files), time.perf_counter()
+        manifest = indexer.scan(files).manifest
     except UnreadableError as error:
         for path, cause in error.failures:
             yield DoctorCheck("data", False, f"cannot read {path}: {cause}")
         return
-    table = manifest._table()
+    table, seconds = manifest._table(), time.perf_counter() - started
     found = f"{count_noun(len(table), 'shard')}, {readable_size(manifest.total_size_bytes)}"
     yield DoctorCheck("data", len(table) > 0, f"{folder}: {found}")
+    if len(table):
+        rate = readable_size(round(manifest.total_size_bytes / seconds))
+        yield DoctorCheck("reading", True, f"{method}; indexed at {rate}/s, in {seconds:.2f} s")
     problems = set(describe_problems(table))
     for message in messages:
         damaged = message in problems
         yield DoctorCheck("shard" if damaged else "note", not damaged, message)
+
+
+def _describe_reading(folder: str, files: Table) -> str:
+    """Say how a sample of the files will be read. Call it before they are."""
+    if is_url(folder):
+        return "downloaded from the store, and hashed as they arrive"
+    sample = files.take(range(0, len(files), len(files) // _SAMPLE_FILES + 1)).column("path")
+    methods = Counter[str]()
+    for path in sample:
+        with contextlib.suppress(OSError):  # The scan reports it.
+            methods[_native.read_method(local_name(path))] += 1
+    parts = (f"{count} {_METHODS[method]}" for method, count in methods.most_common())
+    return f"of {count_noun(methods.total(), 'sampled file')}, {'; '.join(parts)}"
 
 
 def diagnostics_to_json(checks: Iterable[DoctorCheck]) -> str:

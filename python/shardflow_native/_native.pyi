@@ -203,7 +203,8 @@ def scan(
         hash: The digests to compute. Idle threads help with the BLAKE3 of a large file.
         rows: False to hash without decompressing or counting.
         threads: The most threads that compute at once; by default, the cores allowed.
-        io: `auto` maps large files on local disks and reads the rest.
+        io: `auto` maps what is cached, and reads the rest past the page cache. `direct` reads all
+            past it, and `mmap` and `read` all through it.
         progress: Called on this thread with bytes done and bytes in all, about twenty times a
             second and once at the end. An exception from it stops the scan.
         io_depth: The most threads that wait on storage at once; by default `threads`, and at
@@ -236,6 +237,9 @@ def count_newlines(path: _Path) -> int:
 
 def parquet_footer(path: _Path) -> ParquetFooter:
     """Read only the footer. Raise ValueError if it is missing, damaged or encrypted."""
+
+def read_method(path: _Path) -> Literal["cached", "direct", "evicting", "mapped", "remote"]:
+    """Find out how `io="auto"` would read a file now. `ReadMethod` in Rust explains each."""
 
 def kernels() -> list[str]:
     """Return the SHA-256 kernels that this CPU can run. `SHARDFLOW_KERNEL=name` forces one."""

@@ -23,7 +23,7 @@ def test_published_vectors(tmp_path):
         assert stream("a", data, [1000], hash="blake3").blake3 == case["hash"][:64]
 
 
-@pytest.mark.parametrize("io", ["mmap", "read"])
+@pytest.mark.parametrize("io", ["direct", "mmap", "read"])
 @pytest.mark.parametrize("threads", [1, 4])
 def test_files_alone_and_together_at_every_boundary(io, threads, tmp_path):
     edges = [1, 256 << 10, 512 << 10, 2 * MIB, 32 * MIB]

@@ -49,7 +49,7 @@ def test_nist_vectors(tmp_path):
     assert [sha256_file(path) for path in paths] == expected
 
 
-@pytest.mark.parametrize("io", ["mmap", "read"])
+@pytest.mark.parametrize("io", ["direct", "mmap", "read"])
 def test_every_padding_and_window_boundary(io, tmp_path):
     sizes = [edge + offset for edge in EDGES for offset in OFFSETS if edge + offset >= 0]
     assert_digests(tmp_path, [*sizes, *range(200)], io=io)
@@ -64,7 +64,7 @@ near_an_edge = st.builds(
 @given(
     sizes=st.lists(near_an_edge | st.integers(0, 300_000), max_size=40),
     threads=st.integers(1, 3),
-    io=st.sampled_from(["auto", "mmap", "read"]),
+    io=st.sampled_from(["auto", "direct", "mmap", "read"]),
     io_depth=st.sampled_from([None, 1, 7]),
 )
 def test_unequal_batches(sizes, threads, io, io_depth, tmp_path):

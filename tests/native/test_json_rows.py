@@ -157,7 +157,7 @@ def test_a_last_line_longer_than_any_buffer(ending, tmp_path):
     assert facts(stream("a.jsonl", data, [5 * MIB])) == facts(result)
 
 
-@pytest.mark.parametrize("io", ["mmap", "read"])
+@pytest.mark.parametrize("io", ["direct", "mmap", "read"])
 def test_line_breaks_on_every_side_of_a_window_edge(io, tmp_path):
     paths = [
         write(tmp_path / f"{n}.jsonl", b'"' + b"x" * (2 * MIB - n) + b'"\r\n\n \n1\n2')

@@ -70,7 +70,7 @@ def test_parquet_footer(tmp_path):
     "options",
     [
         {"hash": "md5"},
-        {"io": "direct"},
+        {"io": "uring"},
         {"threads": 0},
         {"threads": 10**6},
         {"io_depth": -1},

@@ -36,7 +36,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize("io", ["mmap", "read"])
+@pytest.mark.parametrize("io", ["direct", "mmap", "read"])
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_file_that_changes_gets_no_digest(change, io, tmp_path):
     script = f"""
@@ -172,6 +172,7 @@ def test_default_threads_follow_affinity():
 def test_io_decides_whether_a_large_file_is_mapped(io, mapped, tmp_path):
     path, seen = sparse(tmp_path / "a.bin", 1024 * MIB), []
     maps = Path("/proc/self/maps")
+    scan([path], io="read")  # It is now cached.
     scan([path], io=io, progress=lambda *_: seen.append(str(path) in maps.read_text()))
     assert any(seen) == mapped
 

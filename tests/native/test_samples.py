@@ -18,7 +18,7 @@ def expected_of(row):
     return int(row["row_count"]) if row["row_count"] else None, row.get("problem") or None
 
 
-@pytest.mark.parametrize("io", ["mmap", "read"])
+@pytest.mark.parametrize("io", ["direct", "mmap", "read"])
 def test_cases_through_the_command(io, cli):
     records = cli("index", DATA / "cases/files", "--io", io).json["records"]
     found = {r["path"]: (r["row_count"], r.get("problem", {}).get("kind")) for r in records}

@@ -41,7 +41,7 @@ Threads = Annotated[
 ]
 Io = Annotated[
     Literal["auto", "direct", "mmap", "read"],
-    Option(help="auto maps large files on local disks and reads the rest."),
+    Option(help="auto maps what is cached, and reads the rest past the page cache."),
 ]
 IoDepth = Annotated[
     int | None,
@@ -49,7 +49,7 @@ IoDepth = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Reads waiting at once. Default: the threads; 32 or more for network storage.",
+        help="Reads waiting at once. Default: 16 or more; 32 or more for network storage.",
     ),
 ]
 Executor = Annotated[

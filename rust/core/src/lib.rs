@@ -32,6 +32,8 @@ mod varint;
 mod walk;
 
 pub use cache::{BUILD, CacheOptions};
+#[cfg(feature = "fuzzing")]
+pub use codecs::assert_gzip_agrees;
 pub use compressor::Compressor;
 pub use content::Summary;
 pub use error::{Failure, FileError, try_copy};
@@ -47,7 +49,7 @@ pub use records::{
 pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};
-pub use source::{IoMode, expose_mapped_writes};
+pub use source::{IoMode, ReadMethod, expose_mapped_writes, read_method};
 pub use sys::{default_threads, prefer_huge_pages};
 pub use task::{Cancel, Task};
 pub use walk::{Bookkeeping, Filters, Listing, NameSet, Root, Skip, match_exactly, walk};

@@ -11,7 +11,8 @@ use crate::formats::{self, ParquetFooter, Tail};
 use crate::hashing::{Hashers, Hashes};
 use crate::options::ReadOptions;
 use crate::problem::Problem;
-use crate::source::{Access, Cold, Source, require_regular};
+use crate::source::{Access, Cold, Source};
+use crate::stamp::require_regular;
 use crate::task::Cancel;
 
 /// The result of reading one shard.

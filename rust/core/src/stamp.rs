@@ -4,6 +4,18 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
+use crate::error::FileError;
+
+/// Fails for anything but a regular file. Call it before `Source::open`, because opening a device
+/// can have side effects.
+pub fn require_regular(metadata: Metadata) -> Result<Metadata, FileError> {
+    match metadata.file_type() {
+        kind if kind.is_file() => Ok(metadata),
+        kind if kind.is_dir() => Err(FileError::from_errno(libc::EISDIR)),
+        _ => Err(FileError::NotRegular),
+    }
+}
+
 /// The size, inode and times of a file. The change time detects a writer that restores the
 /// modification time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -43,7 +43,7 @@ mod _native {
     #[pymodule_export]
     use super::scan::{
         blake3_file, count_newlines, default_threads, expose_mapped_writes, kernel_speeds, kernels,
-        parquet_footer, scan, sha256_file, sha256_hex,
+        parquet_footer, read_method, scan, sha256_file, sha256_hex,
     };
     #[pymodule_export]
     use super::scan_result::{ParquetFooter, ScanResult};

@@ -6,7 +6,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString};
 use sha2::{Digest as _, Sha256};
-use shardflow_core::{self as core, Task};
+use shardflow_core::{self as core, ReadMethod, Task};
 
 use crate::convert::named_tuple;
 use crate::errors::{file_failure, os_error};
@@ -101,6 +101,17 @@ pub fn parquet_footer(py: Python<'_>, path: PathBuf) -> PyResult<ParquetFooter> 
 #[pyfunction]
 pub fn expose_mapped_writes(py: Python<'_>, path: PathBuf) -> PyResult<bool> {
     py.detach(|| core::expose_mapped_writes(&path)).map_err(|error| os_error(&path, &error))
+}
+
+#[pyfunction]
+pub fn read_method(py: Python<'_>, path: PathBuf) -> PyResult<&'static str> {
+    Ok(match py.detach(|| core::read_method(&path)).map_err(|error| os_error(&path, &error))? {
+        ReadMethod::Cached => "cached",
+        ReadMethod::Direct => "direct",
+        ReadMethod::Evicting => "evicting",
+        ReadMethod::Mapped => "mapped",
+        ReadMethod::Remote => "remote",
+    })
 }
 
 #[pyfunction]

@@ -11,7 +11,11 @@ from shardflow.doctor import diagnostics_to_json, diagnostics_to_markdown, run_d
 
 def command(
     data_dir: Annotated[
-        str | None, typer.Option(metavar="DIR", help="Also read these shards and report problems.")
+        str | None,
+        typer.Option(
+            metavar="DIR",
+            help="Also read these shards, and report how, how fast, and any problems.",
+        ),
     ] = None,
     output_format: Format = "markdown",
 ) -> None:

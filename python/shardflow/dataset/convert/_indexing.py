@@ -69,7 +69,8 @@ def index_inputs(
     use_cache = is_url(str(first.item))
     is_blake3 = first.expected is not None and first.expected.algorithm == "blake3"
     filters = Filters(as_shard=("*",))
-    scan = ScanOptions(hash="blake3" if is_blake3 else "sha256", format=options)
+    # The files are about to be read again, so they go through the page cache.
+    scan = ScanOptions(hash="blake3" if is_blake3 else "sha256", format=options, io="read")
     messages: list[str] = []
     indexer = Indexer(
         inputs,

@@ -16,7 +16,7 @@ pub static CODEC: Codec = Codec {
         matches!(head, [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
             if rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17\x72\x45\x38\x50\x90"))
     },
-    cost: Cost { nanos: 100.0, contention: 0.03 },
+    cost: Cost { nanos: 100.0, contention: 0.03, saving: 0.0 },
     decoder: || Members::boxed(&CODEC, Bzip2(None)),
     encoder: super::encoder::bzip2,
 };

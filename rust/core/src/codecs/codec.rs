@@ -1,5 +1,7 @@
 //! The interface that every codec implements.
 
+use std::any::Any;
+
 use super::encoder::Encoder;
 use crate::error::Failure;
 use crate::problem::Problem;
@@ -29,6 +31,8 @@ pub struct Cost {
     /// The fraction by which each other file on the same core slows this decoder, by evicting its
     /// history from the CPU's cache.
     pub contention: f64,
+    /// The fraction of the time that is saved by each other file that is decoded in step with it.
+    pub saving: f64,
 }
 
 impl Codec {
@@ -77,7 +81,7 @@ impl DecoderSize {
 pub type Sink<'a> = &'a mut dyn FnMut(&[u8], DecoderSize) -> bool;
 
 /// A decompressor that has its input pushed to it.
-pub trait Decoder: Send + Sync {
+pub trait Decoder: Any + Send + Sync {
     /// Decodes all of `input`, and passes the output to `sink` in pieces of bounded size. If the
     /// sink stops it, call again with the rest of `input`, even if that is empty, to continue.
     fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure>;

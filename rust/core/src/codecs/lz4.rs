@@ -18,7 +18,7 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &[],
     magic: b"\x04\x22\x4d\x18",
     signature: |head| head.starts_with(CODEC.magic) || head.starts_with(LEGACY_MAGIC),
-    cost: Cost { nanos: 1.6, contention: 0.05 },
+    cost: Cost { nanos: 1.6, contention: 0.05, saving: 0.0 },
     decoder: || Box::new(Lz4 { buffer: PartBuffer::new(4), ..Lz4::default() }),
     encoder: super::encoder::lz4,
 };

@@ -21,6 +21,44 @@ pub enum Padding {
     AfterAnyMember,
 }
 
+/// What lies after a member, before the next one.
+pub struct Gap {
+    codec: &'static Codec,
+    padding: Padding,
+    zeros: usize,
+}
+
+impl Gap {
+    pub fn new(codec: &'static Codec, padding: Padding) -> Gap {
+        Gap { codec, padding, zeros: 0 }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.zeros == 0
+    }
+
+    /// Checks and skips any zeros. Returns true if what follows them may be another member.
+    pub fn skip(&mut self, input: &mut &[u8]) -> Result<bool, Problem> {
+        let zeros = input.iter().take_while(|byte| **byte == 0).count();
+        (self.zeros, *input) = (self.zeros + zeros, &input[zeros..]);
+        let allowed = match self.padding {
+            Padding::AtTheEnd if input.is_empty() => MAX_PADDING_BYTES,
+            Padding::AfterAnyMember => MAX_PADDING_BYTES,
+            _ => 0,
+        };
+        let name = self.codec.name;
+        if self.zeros > allowed {
+            return Err(Problem::zero_filled(format_args!("the {name} stream")));
+        }
+        let Some(next) = input.first() else { return Ok(false) };
+        if *next != self.codec.magic[0] && !SKIPPABLE_FIRST_BYTE.contains(next) {
+            return Err(Problem::corrupt(format_args!("other data follows the {name} stream")));
+        }
+        self.zeros = 0;
+        Ok(true)
+    }
+}
+
 /// The progress made by one call to a library's decoder.
 pub struct Step {
     pub consumed: usize,
@@ -63,8 +101,7 @@ pub struct Members<M> {
     in_member: bool,
     /// Whether the decoder may give more without more input.
     holds_output: bool,
-    /// The zeros since the last member.
-    zeros: usize,
+    gap: Gap,
     produced: u64,
     output: Vec<u8>,
 }
@@ -76,29 +113,10 @@ impl<M: Member + 'static> Members<M> {
             member,
             in_member: false,
             holds_output: false,
-            zeros: 0,
+            gap: Gap::new(codec, M::PADDING),
             produced: 0,
             output: Vec::new(),
         })
-    }
-
-    /// Checks the zeros that follow a member, and the byte after them if it has arrived.
-    fn check_gap(&self, next: Option<&u8>) -> Result<(), Problem> {
-        let allowed = match M::PADDING {
-            Padding::AtTheEnd if next.is_none() => MAX_PADDING_BYTES,
-            Padding::AfterAnyMember => MAX_PADDING_BYTES,
-            _ => 0,
-        };
-        let name = self.codec.name;
-        if self.zeros > allowed {
-            return Err(Problem::zero_filled(format_args!("the {name} stream")));
-        }
-        match next {
-            Some(byte) if *byte != self.codec.magic[0] && !SKIPPABLE_FIRST_BYTE.contains(byte) => {
-                Err(Problem::corrupt(format_args!("other data follows the {name} stream")))
-            }
-            _ => Ok(()),
-        }
     }
 }
 
@@ -112,13 +130,9 @@ impl<M: Member + 'static> Decoder for Members<M> {
         self.output.resize(room, 0);
         loop {
             if !self.in_member {
-                let zeros = input.iter().take_while(|byte| **byte == 0).count();
-                (self.zeros, *input) = (self.zeros + zeros, &input[zeros..]);
-                self.check_gap(input.first())?;
-                if input.is_empty() {
+                if !self.gap.skip(input)? {
                     return Ok(());
                 }
-                self.zeros = 0;
                 self.member.start()?;
                 self.in_member = true;
             }
@@ -141,7 +155,7 @@ impl<M: Member + 'static> Decoder for Members<M> {
     }
 
     fn is_between_members(&self) -> bool {
-        !self.in_member && self.zeros == 0
+        !self.in_member && self.gap.is_empty()
     }
 
     fn finish(&mut self) -> Result<(), Problem> {

@@ -3,6 +3,7 @@
 
 mod bzip2;
 mod codec;
+mod deflate;
 mod encoder;
 mod gzip;
 mod lz4;
@@ -13,7 +14,11 @@ mod zstd;
 
 use codec::is_skippable_frame;
 pub use codec::{Codec, Cost, Decoder, DecoderSize};
+pub use deflate::MAX_STREAMS;
 pub use encoder::Encoder;
+#[cfg(feature = "fuzzing")]
+pub use gzip::assert_gzip_agrees;
+pub use gzip::{Gzip, GzipLane, decode_in_step};
 pub use parallel::Parallel;
 
 pub static CODECS: &[&Codec] =

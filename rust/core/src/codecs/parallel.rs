@@ -88,9 +88,9 @@ impl Parallel {
     ) -> Box<dyn Decoder> {
         let limits = Limits {
             run_bytes: 1 << 20,
-            piece_bytes: 256 << 10,
+            piece_bytes: 1 << 20,
             input_ahead: (threads * (16 << 20)).min(256 << 20),
-            pieces_ahead: (2048 / threads).clamp(16, 128),
+            pieces_ahead: (512 / threads).clamp(4, 32),
         };
         Parallel::with_limits(codec, decoder, threads, limits)
     }

@@ -13,7 +13,7 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &["txz"],
     magic: b"\xfd7zXZ\0",
     signature: |head| head.starts_with(CODEC.magic),
-    cost: Cost { nanos: 40.0, contention: 0.03 },
+    cost: Cost { nanos: 40.0, contention: 0.03, saving: 0.0 },
     decoder: || Members::boxed(&CODEC, Xz { stream: None, threads: 1 }),
     encoder: super::encoder::xz,
 };

@@ -13,7 +13,7 @@ pub static CODEC: Codec = Codec {
     tar_suffixes: &["tzst"],
     magic: b"\x28\xb5\x2f\xfd",
     signature: |head| head.starts_with(CODEC.magic),
-    cost: Cost { nanos: 4.0, contention: 0.03 },
+    cost: Cost { nanos: 4.0, contention: 0.03, saving: 0.0 },
     decoder: || Members::boxed(&CODEC, Zstd(None)),
     encoder: super::encoder::zstd,
 };

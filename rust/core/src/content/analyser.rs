@@ -10,7 +10,7 @@ use super::name::NameClaim;
 use super::not_data;
 use super::payload::{self, Payload};
 use super::tail::TailAccess;
-use crate::codecs::{self, Codec, Decoder, DecoderSize, Parallel};
+use crate::codecs::{self, Codec, Decoder, DecoderSize, Gzip, GzipLane, Parallel};
 use crate::error::{Failure, FileError};
 use crate::formats::{self, Column, Count, Tail};
 use crate::options::{Depth, ReadOptions};
@@ -90,6 +90,46 @@ impl Analyser {
             Stage::Compressed(..) => self.decode(Some(bytes), on_output),
             Stage::Done(_) => {}
         }
+    }
+
+    /// Takes as much of each piece as can be decoded in step with others, which is faster, and
+    /// returns how much that was. `update` must be given the rest, even if it is empty.
+    pub fn update_in_step(
+        pieces: Vec<(&mut Analyser, &[u8])>,
+        goes_on: &dyn Fn() -> bool,
+    ) -> Vec<usize> {
+        let (mut analysers, mut inputs): (Vec<_>, Vec<_>) = pieces.into_iter().unzip();
+        let lengths: Vec<usize> = inputs.iter().map(|input| input.len()).collect();
+        let mut gzips = Vec::new();
+        for (index, (analyser, input)) in analysers.iter_mut().zip(&mut inputs).enumerate() {
+            if matches!(analyser.stage, Stage::Sniffing(_)) && input.starts_with(b"\x1f\x8b") {
+                let head = input.split_off(..input.len().min(HEAD_BYTES)).unwrap_or_default();
+                analyser.update(head, &mut |_| true);
+            }
+            if let Stage::Compressed(decoder, payload) = &mut analyser.stage
+                && let Some(gzip) = Gzip::of(decoder.as_mut())
+            {
+                let sink = move |output: &[u8], _| {
+                    payload.update(output);
+                    goes_on()
+                };
+                gzips.push((index, gzip, input, sink));
+            }
+        }
+        let indices: Vec<usize> = gzips.iter().map(|(index, ..)| *index).collect();
+        let lanes = gzips.iter_mut().map(|(_, decoder, input, sink)| GzipLane {
+            decoder,
+            input,
+            sink,
+            failure: None,
+        });
+        let mut lanes: Vec<GzipLane> = lanes.collect();
+        codecs::decode_in_step(&mut lanes);
+        let failures: Vec<Option<Failure>> = lanes.into_iter().map(|lane| lane.failure).collect();
+        for (index, failure) in indices.into_iter().zip(failures).filter(|(_, f)| f.is_some()) {
+            analysers[index].stage = Stage::Done(failure);
+        }
+        lengths.into_iter().zip(inputs).map(|(length, rest)| length - rest.len()).collect()
     }
 
     /// From now on, decompresses on this many other threads. `flush` must then end the input.

@@ -13,7 +13,7 @@ use std::collections::BinaryHeap;
 
 use shardflow_sha256::KernelSpeed;
 
-use crate::codecs::Cost;
+use crate::codecs::{Cost, MAX_STREAMS};
 
 /// The unfinished part of one file. `state` is None until a worker has opened the file.
 pub struct Job<T> {
@@ -79,6 +79,18 @@ pub struct Schedule<'a, T> {
 /// The most open files that a schedule can use: one for each lane, and as many again waiting.
 pub fn max_open(speeds: &[KernelSpeed], workers: usize) -> usize {
     2 * workers * speeds[speeds.len() - 1].lanes
+}
+
+/// Adds the width at which files are best decoded in step, which no kernel may have. They are then
+/// hashed by a narrower one.
+pub fn with_decoding_width(speeds: &[KernelSpeed]) -> Vec<KernelSpeed> {
+    let mut widths = speeds.to_vec();
+    let index = speeds.partition_point(|speed| speed.lanes <= MAX_STREAMS);
+    if let Some(narrower) = speeds[..index].last().filter(|speed| speed.lanes < MAX_STREAMS) {
+        let nanos = MAX_STREAMS as f64 / narrower.rate(MAX_STREAMS);
+        widths.insert(index, KernelSpeed { lanes: MAX_STREAMS, nanos, ..*narrower });
+    }
+    widths
 }
 
 impl<'a, T> Schedule<'a, T> {
@@ -258,13 +270,15 @@ impl<'a, T> Schedule<'a, T> {
     where
         T: 'j,
     {
-        let (mut width, mut decoding, mut contention) = (0, 0.0, 0.0);
+        let (mut width, mut decoding, mut contention, mut saving) = (0, 0.0, 0.0, 0.0);
         for cost in jobs.take(speed.lanes).map(|queued| queued.job.decoding.unwrap_or_default()) {
             width += 1;
             decoding += cost.nanos;
             contention += cost.nanos * cost.contention;
+            saving += cost.nanos * cost.saving;
         }
-        let nanos = speed.nanos + decoding + contention * (width - 1) as f64;
+        let saved = saving * (width.min(MAX_STREAMS) - 1) as f64;
+        let nanos = speed.nanos + decoding + contention * (width - 1) as f64 - saved;
         Estimate {
             width,
             nanos,

@@ -7,8 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::FileError;
-use crate::source::require_regular;
-use crate::stamp::Stamp;
+use crate::stamp::{Stamp, require_regular};
 use crate::sys;
 use crate::task::{Cancel, Task, map_in_parallel};
 

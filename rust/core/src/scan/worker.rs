@@ -112,20 +112,23 @@ impl ScanPass<'_> {
         let io_depth =
             if coldness.small { cold_depth } else { options.io_depth.unwrap_or(usual_depth) };
         let worker_count = options.threads.max(io_depth).min(self.files.len()).max(1);
-        let speeds = if options.hashes.sha256() { options.engine.speeds() } else { BLAKE3_SPEEDS };
-        let open_limit = self.open_limit.clamp(1, schedule::max_open(speeds, worker_count));
 
-        let jobs = self.files.iter().enumerate().map(|(index, file)| Job {
+        let job = |(index, file): (usize, &FileStat)| Job {
             index,
             remaining: file.stamp.size,
             decoding: content::decode_cost(&self.paths[file.index], options.read.depth),
             state: None,
-        });
+        };
+        let jobs: Vec<OpenJob> = self.files.iter().enumerate().map(job).collect();
+        let speeds = if options.hashes.sha256() { options.engine.speeds() } else { BLAKE3_SPEEDS };
+        let in_step = jobs.iter().any(|job| job.decoding.is_some_and(|cost| cost.saving > 0.0));
+        let speeds = &if in_step { schedule::with_decoding_width(speeds) } else { speeds.to_vec() };
+        let open_limit = self.open_limit.clamp(1, schedule::max_open(speeds, worker_count));
         let any_mapped =
             self.files.iter().any(|file| options.io.maps(file.stamp.size, file.remote));
         let workers = Workers {
             pass: self,
-            schedule: Mutex::new(Schedule::new(speeds, worker_count, open_limit, jobs.collect())),
+            schedule: Mutex::new(Schedule::new(speeds, worker_count, open_limit, jobs)),
             changed: Condvar::new(),
             sleepers: AtomicUsize::new(0),
             cpu: Semaphore::new(options.threads, worker_count),
@@ -355,14 +358,21 @@ impl<'a> Workers<'a> {
                 .iter_mut()
                 .filter_map(|lane| Some((lane.hashers.sha256.as_mut()?, lane.source.peek(step)))),
         );
-        for lane in lanes {
+        let mut decoded = Vec::new();
+        if step == TURN_BYTES {
+            let pieces = lanes.iter_mut().map(|lane| (&mut lane.analyser, lane.source.peek(step)));
+            decoded = Analyser::update_in_step(pieces.collect(), &|| !self.pass.cancel.is_set());
+        }
+        for (index, lane) in lanes.iter_mut().enumerate() {
             let OpenFile { source, hashers, analyser, reserved, early_end, .. } = &mut **lane;
             let piece = source.peek(step);
             if let Some(tree) = &mut hashers.blake3 {
                 tree.update(piece);
             }
-            self.count(piece, source, analyser, reserved, early_end);
-            source.consume(piece.len());
+            let (done, rest) = (decoded.get(index).copied().unwrap_or(0), piece.len());
+            source.consume(done);
+            self.count(source.peek(rest - done), source, analyser, reserved, early_end);
+            source.consume(rest - done);
         }
         true
     }

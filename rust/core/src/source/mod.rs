@@ -3,10 +3,11 @@
 //! What the page cache holds is mapped, or copied if it is small. The rest is read past the cache,
 //! by the threads of `pool`, so that a scan evicts nothing and never waits for just one file.
 
+mod method;
 mod pool;
 mod stream;
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -15,9 +16,10 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::{Failure, FileError};
 use crate::formats::Tail;
-use crate::stamp::Stamp;
+use crate::stamp::{Stamp, require_regular};
 use crate::sys::{self, Buffer, FaultGuard, Mapping};
 use crate::task::lock;
+pub use method::{ReadMethod, read_method};
 pub(crate) use pool::ReadPool;
 use stream::{DirectStream, Next};
 
@@ -103,16 +105,6 @@ pub(crate) struct Source {
     /// Whether several threads read each window. If so, they fault its pages in themselves, in
     /// parallel.
     shared: bool,
-}
-
-/// Fails for anything but a regular file. Call it before `Source::open`, because opening a device
-/// can have side effects.
-pub(crate) fn require_regular(metadata: Metadata) -> Result<Metadata, FileError> {
-    match metadata.file_type() {
-        kind if kind.is_file() => Ok(metadata),
-        kind if kind.is_dir() => Err(FileError::from_errno(libc::EISDIR)),
-        _ => Err(FileError::NotRegular),
-    }
 }
 
 /// Tries to ensure that any later write to the file, even through a mapping, changes its stamp.

@@ -131,7 +131,7 @@ fn open_files_stay_within_the_limit() {
 #[test]
 fn slow_or_crowded_decoders_get_few_lanes_and_few_open_files() {
     let run = |nanos, contention| {
-        simulate(&with_avx512(), 2, 64, &[8 * MIB; 128], Cost { nanos, contention })
+        simulate(&with_avx512(), 2, 64, &[8 * MIB; 128], Cost { nanos, contention, saving: 0.0 })
     };
     assert_eq!(run(0.0, 0.0).widest, 16);
     assert!((2..=4).contains(&run(3.0, 0.01).widest));
@@ -141,7 +141,7 @@ fn slow_or_crowded_decoders_get_few_lanes_and_few_open_files() {
 
 #[test]
 fn long_compressed_files_are_finished_one_after_another() {
-    let cost = Cost { nanos: 6.0, contention: 0.0 };
+    let cost = Cost { nanos: 6.0, contention: 0.0, saving: 0.0 };
     let run = simulate(&with_avx512(), 1, 64, &[2048 * MIB; 8], cost);
     assert!(run.max_open <= 2, "{}", run.max_open);
 }
