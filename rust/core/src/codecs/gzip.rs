@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use flate2::Crc;
+use crc_fast::{CrcAlgorithm, Digest};
 
 use super::codec::{Codec, Cost, Decoder, DecoderSize, Sink};
 use super::deflate::{self, Inflater, MAX_STREAMS, Next, Stop};
@@ -49,8 +49,10 @@ pub struct Gzip {
     part: Part,
     gap: Gap,
     /// That of the header so far, and then that of the member's output.
-    crc: Crc,
+    crc: Digest,
+    /// The output of all members, and of those before this one.
     produced: u64,
+    produced_before: u64,
 }
 
 /// A file's share of `decode_in_step`.
@@ -86,7 +88,14 @@ pub fn decode_in_step(lanes: &mut [GzipLane]) {
 impl Gzip {
     fn new() -> Gzip {
         let gap = Gap::new(&CODEC, Padding::AtTheEnd);
-        Gzip { inflater: Inflater::new(), part: Part::Gap, gap, crc: Crc::new(), produced: 0 }
+        Gzip {
+            inflater: Inflater::new(),
+            part: Part::Gap,
+            gap,
+            crc: Digest::new(CrcAlgorithm::Crc32IsoHdlc),
+            produced: 0,
+            produced_before: 0,
+        }
     }
 
     /// Returns the decoder as what it is, if it is gzip's.
@@ -154,6 +163,7 @@ impl Gzip {
         let order = [HAS_EXTRA, HAS_NAME, HAS_COMMENT, HAS_CRC];
         let Some(field) = order.into_iter().find(|field| flags & field != 0) else {
             self.crc.reset();
+            self.produced_before = self.produced;
             self.inflater.start(&[], 0);
             return Ok(Part::Body);
         };
@@ -167,7 +177,7 @@ impl Gzip {
             self.crc.update(&value.to_le_bytes());
             return Ok(Part::Extra(flags ^ field, value.into()));
         }
-        if value == self.crc.sum() as u16 { Ok(Part::Fields(0)) } else { Err(Stop::Damaged) }
+        if value == self.crc.finalize() as u16 { Ok(Part::Fields(0)) } else { Err(Stop::Damaged) }
     }
 
     fn skip_header_bytes(&mut self, input: &mut &[u8], count: usize) -> Result<usize, Stop> {
@@ -179,7 +189,8 @@ impl Gzip {
     fn read_trailer(&mut self, input: &mut &[u8]) -> Result<Part, Stop> {
         self.inflater.cursor.parse(input, |bits| {
             bits.skip_to_byte();
-            let is_sound = bits.take(32)? == self.crc.sum() && bits.take(32)? == self.crc.amount();
+            let (crc, size) = (self.crc.finalize(), self.produced - self.produced_before);
+            let is_sound = bits.take(32)? == crc as u32 && bits.take(32)? == size as u32;
             if is_sound { Ok(Part::Gap) } else { Err(Stop::Damaged) }
         })
     }

@@ -9,6 +9,7 @@ mod sample;
 mod schedule;
 mod semaphore;
 mod stat;
+mod step;
 mod worker;
 
 use std::io;

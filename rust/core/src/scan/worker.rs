@@ -1,23 +1,21 @@
-//! The worker threads of a scan, which take turns from the schedule and read, hash and count.
+//! The worker threads of a scan, which take turns from the schedule, and open and close files.
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use shardflow_sha256::KernelSpeed;
 
 use super::open_file::{FileEnd, OpenFile, Outcome, ResumePoints};
 use super::options::{Progress, ScanOptions};
 use super::sample::{self, Coldness};
 use super::schedule::{self, Job, Schedule, Turn};
-use super::semaphore::Semaphore;
 use super::stat::FileStat;
+use super::step::Stepper;
 use crate::cache::Cache;
-use crate::codecs::DecoderSize;
-use crate::content::{self, Analyser};
+use crate::content;
 use crate::error::FileError;
 use crate::formats::Column;
 use crate::source::{Access, Cold, IoMode, MIN_LARGE_BYTES, ReadPool, Source};
@@ -37,14 +35,6 @@ const MIN_WINDOW: usize = 256 << 10;
 /// The size of a plain read from a local disk. It is small so that the copy is still in the CPU's
 /// cache when it is hashed.
 pub const LOCAL_READ_BYTES: usize = 64 << 10;
-/// The bytes hashed across all lanes before they are counted, while still in the CPU's cache.
-const STEP_BYTES: usize = 256 << 10;
-/// How far each file advances before the worker returns to the schedule. Short turns keep the files
-/// in step, but each takes the schedule's lock.
-const TURN_BYTES: usize = 2 << 20;
-/// When several threads hash one file, its window has this many bytes for each, up to the maximum.
-const SHARED_WINDOW_PER_THREAD: usize = 8 << 20;
-const MAX_SHARED_WINDOW: usize = 64 << 20;
 /// The scheduler's rough estimate for BLAKE3, which fills a core with a single stream.
 const BLAKE3_SPEEDS: &[KernelSpeed] = &[KernelSpeed { kernel: "blake3", lanes: 1, nanos: 0.25 }];
 /// How many reads of cold files wait on a local disk at once, unless there are more threads.
@@ -80,20 +70,14 @@ struct Workers<'a> {
     changed: Condvar,
     /// The number of workers that are waiting on `changed`.
     sleepers: AtomicUsize,
-    /// Limits the workers that hash or decode at once.
-    cpu: Semaphore,
-    /// Limits the workers that wait for I/O at once.
-    storage: Semaphore,
+    stepper: Stepper<'a>,
     guard: Option<Arc<FaultGuard>>,
     window: usize,
     reads: Arc<ReadPool>,
     coldness: Coldness,
     /// The number of files that workers have taken and not yet begun to read.
     opening: AtomicUsize,
-    decoder_memory: AtomicU64,
     failed_opens: AtomicUsize,
-    /// The threads that share one file's BLAKE3, once there are fewer files than threads.
-    pool: OnceLock<Option<ThreadPool>>,
 }
 
 impl ScanPass<'_> {
@@ -131,16 +115,13 @@ impl ScanPass<'_> {
             schedule: Mutex::new(Schedule::new(speeds, worker_count, open_limit, jobs)),
             changed: Condvar::new(),
             sleepers: AtomicUsize::new(0),
-            cpu: Semaphore::new(options.threads, worker_count),
-            storage: Semaphore::new(io_depth, worker_count),
+            stepper: Stepper::new(options, self.cancel, self.budget, io_depth, worker_count),
             guard: any_mapped.then(|| Arc::new(FaultGuard::install())),
             window: (1 << (WINDOW_BUDGET / open_limit).ilog2()).clamp(MIN_WINDOW, MAX_WINDOW),
             reads: Arc::new(ReadPool::new(cold_depth)),
             coldness,
             opening: AtomicUsize::new(0),
-            decoder_memory: AtomicU64::new(0),
             failed_opens: AtomicUsize::new(0),
-            pool: OnceLock::new(),
         };
 
         let mut deferred = Vec::new();
@@ -226,7 +207,7 @@ impl<'a> Workers<'a> {
     /// Advances the jobs together until the turn is over or one of them ends and frees a lane.
     fn run_turn(&self, turn: &mut OpenTurn<'a>, ended: &mut impl FnMut(usize, FileEnd)) {
         let opening = self.unopened(turn);
-        let (pool, unfinished, jobs) = (self.pool_for(turn), turn.unfinished, &mut turn.jobs);
+        let (unfinished, jobs) = (turn.unfinished, &mut turn.jobs);
         jobs.retain_mut(|job| match self.open(job) {
             Ok(()) => true,
             Err(end) => {
@@ -235,35 +216,14 @@ impl<'a> Workers<'a> {
             }
         });
 
-        // After a pause, a decoder's history has left the CPU's cache, so decoders take long steps.
-        let decoding = jobs.iter().any(|job| job.decoding.is_some());
+        let decodes = jobs.iter().any(|job| job.decoding.is_some());
         let mut lanes: Vec<&mut OpenFile> =
             jobs.iter_mut().filter_map(|job| job.state.as_deref_mut()).collect();
-        let step = if decoding { TURN_BYTES } else { STEP_BYTES / lanes.len().next_power_of_two() };
-        let threads = self.pass.options.threads;
-        if let [file] = &mut lanes[..]
-            && decoding
-            && unfinished < threads
-            && file.source.remaining() > TURN_BYTES as u64
-        {
-            file.analyser.decode_in_parallel(threads.div_ceil(unfinished));
-        }
         if opening > 0 {
-            lanes.iter_mut().for_each(|file| _ = self.load(file, Duration::ZERO));
+            lanes.iter_mut().for_each(|file| _ = self.stepper.load(file, Duration::ZERO));
             self.opening.fetch_sub(opening, Relaxed);
         }
-        for _ in 0..TURN_BYTES / step {
-            if let (Some(pool), [file]) = (pool, &mut lanes[..]) {
-                self.shared_step(file, pool, unfinished);
-                break;
-            }
-            if !self.step(&mut lanes, step) {
-                break;
-            }
-            if self.pass.cancel.is_set() || lanes.iter().any(|file| file.has_ended()) {
-                break;
-            }
-        }
+        self.stepper.advance(&mut lanes, decodes, unfinished);
 
         let mut advanced = 0;
         jobs.retain_mut(|job| {
@@ -300,7 +260,7 @@ impl<'a> Workers<'a> {
             },
         };
         let opened = {
-            let _permit = self.storage.acquire();
+            let _permit = self.stepper.storage.acquire();
             OpenFile::open(path, access, options, cache.filter(|_| !file.in_memory), file.remote)
         };
         let is_as_assumed = |source: &Source| {
@@ -336,116 +296,13 @@ impl<'a> Workers<'a> {
         Ok(())
     }
 
-    fn load(&self, file: &mut OpenFile, timeout: Duration) -> bool {
-        !file.source.available().is_empty() || {
-            let _permit = self.storage.acquire();
-            file.load(timeout)
-        }
-    }
-
-    /// Hashes up to `step` bytes of each file that has some, then counts the same bytes. If none
-    /// has any, it waits for one instead. Returns false if that wait was in vain.
-    fn step(&self, lanes: &mut [&mut OpenFile], step: usize) -> bool {
-        let ready = lanes.iter_mut().map(|file| self.load(file, Duration::ZERO)).filter(|is| *is);
-        if ready.count() == 0 {
-            let tickets = lanes.iter_mut().map(|file| (file.source.ticket(), file));
-            let soonest = tickets.min_by_key(|(ticket, _)| *ticket);
-            return soonest.is_some_and(|(_, file)| self.load(file, CANCEL_POLL));
-        }
-        let _permit = self.cpu.acquire();
-        self.pass.options.engine.update(
-            lanes
-                .iter_mut()
-                .filter_map(|lane| Some((lane.hashers.sha256.as_mut()?, lane.source.peek(step)))),
-        );
-        let mut decoded = Vec::new();
-        if step == TURN_BYTES {
-            let pieces = lanes.iter_mut().map(|lane| (&mut lane.analyser, lane.source.peek(step)));
-            decoded = Analyser::update_in_step(pieces.collect(), &|| !self.pass.cancel.is_set());
-        }
-        for (index, lane) in lanes.iter_mut().enumerate() {
-            let OpenFile { source, hashers, analyser, reserved, early_end, .. } = &mut **lane;
-            let piece = source.peek(step);
-            if let Some(tree) = &mut hashers.blake3 {
-                tree.update(piece);
-            }
-            let (done, rest) = (decoded.get(index).copied().unwrap_or(0), piece.len());
-            source.consume(done);
-            self.count(source.peek(rest - done), source, analyser, reserved, early_end);
-            source.consume(rest - done);
-        }
-        true
-    }
-
-    /// Returns a thread pool if the turn is one long file, BLAKE3 is wanted, and cores would
-    /// otherwise be idle.
-    fn pool_for(&self, turn: &OpenTurn) -> Option<&ThreadPool> {
-        let ScanOptions { hashes, threads, .. } = *self.pass.options;
-        let is_long = matches!(&turn.jobs[..], [job] if job.remaining > TURN_BYTES as u64 && job.decoding.is_none());
-        let start = || ThreadPoolBuilder::new().num_threads(threads).build().ok();
-        (hashes.blake3() && is_long && turn.unfinished < threads)
-            .then(|| self.pool.get_or_init(start).as_ref())?
-    }
-
-    /// Processes a whole window. BLAKE3 runs on many threads, and SHA-256 and counting follow it in
-    /// order.
-    fn shared_step(&self, file: &mut OpenFile, pool: &ThreadPool, unfinished: usize) {
-        let threads = pool.current_num_threads() / unfinished;
-        file.source.share((SHARED_WINDOW_PER_THREAD * threads).min(MAX_SHARED_WINDOW));
-        self.load(file, CANCEL_POLL);
-        let OpenFile { source, hashers, analyser, reserved, early_end, .. } = file;
-        let window = source.available();
-        let tree = hashers.blake3.as_mut().expect("a pool is only for BLAKE3");
-        pool.install(|| {
-            tree.update_in_parallel(window, |piece| {
-                self.pass.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
-                self.count(piece, source, analyser, reserved, early_end);
-            });
-        });
-        source.consume(window.len());
-    }
-
-    /// Counts a piece of a file, and defers the file if its decoder exceeds the memory budget.
-    fn count(
-        &self,
-        piece: &[u8],
-        source: &Source,
-        analyser: &mut Analyser,
-        reserved: &mut u64,
-        early_end: &mut Option<FileEnd>,
-    ) {
-        let mut on_output = |decoder: DecoderSize| {
-            if !self.reserve(reserved, decoder.expected(source.size())) {
-                *early_end = Some(FileEnd::Deferred(decoder.window));
-            }
-            early_end.is_none() && !self.pass.cancel.is_set()
-        };
-        analyser.update(piece, &mut on_output);
-        if piece.len() as u64 == source.remaining() {
-            analyser.flush(&mut on_output);
-        }
-    }
-
-    /// Raises a file's reservation to `needed`. Returns false if that exceeds the decoder budget.
-    fn reserve(&self, reserved: &mut u64, needed: u64) -> bool {
-        /// Decoder windows up to this size are ordinary, and are not counted against the budget.
-        const UNCOUNTED_BYTES: u64 = 16 << 20;
-        if needed <= UNCOUNTED_BYTES.max(*reserved) {
-            return true;
-        }
-        let extra = needed - std::mem::replace(reserved, needed);
-        self.decoder_memory.fetch_add(extra, Relaxed) + extra <= self.pass.budget
-    }
-
     fn finish(&self, file: OpenFile) -> FileEnd {
-        if file.reserved > 0 {
-            self.decoder_memory.fetch_sub(file.reserved, Relaxed);
-        }
+        self.stepper.release(&file);
         // A cancelled decoder leaves a wrong count, which must not reach the cache.
         if self.pass.cancel.is_set() {
             return FileEnd::Read(Err(FileError::from_errno(libc::ECANCELED)));
         }
-        let _permit = self.storage.acquire();
+        let _permit = self.stepper.storage.acquire();
         file.finish(self.pass.options)
     }
 }

@@ -8,7 +8,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::tables::{LITERAL, Symbol, Tables, value_of};
+use super::tables::{LITERAL, MAX_DISTANCE, Symbol, Tables, value_of};
 
 /// The most symbols of one stream between two checks of its bounds.
 const BURST: usize = 64;
@@ -57,12 +57,14 @@ fn bursts<const N: usize>(lanes: &mut [Lane; N]) {
         if count == 0 {
             return;
         }
+        let is_full = lanes.iter().all(|lane| lane.filled >= MAX_DISTANCE);
         let mut heads = lanes.each_mut().map(Head::of);
         // SAFETY: every lane has the input and the room for `count` symbols.
         let is_whole = unsafe {
             match &mut heads[..] {
                 [head] => head.burst_alone(count),
-                _ => burst_in_step(&mut heads, count),
+                _ if is_full => burst_in_step::<N, true>(&mut heads, count),
+                _ => burst_in_step::<N, false>(&mut heads, count),
             }
         };
         for (lane, head) in lanes.iter_mut().zip(heads) {
@@ -97,13 +99,16 @@ struct Head<'a> {
 }
 
 #[inline(always)]
-unsafe fn burst_in_step<const N: usize>(heads: &mut [Head; N], count: usize) -> bool {
+unsafe fn burst_in_step<const N: usize, const IS_FULL: bool>(
+    heads: &mut [Head; N],
+    count: usize,
+) -> bool {
     // This is unrolled by hand, and has no closure, which would not get the caller's CPU features.
     macro_rules! step {
         ($($lane:literal)*) => {$(
             if let Some(head) = heads.get_mut($lane) {
                 // SAFETY: each lane decodes `count` symbols, which the caller has checked for.
-                if !unsafe { head.common_symbol() || head.rare_symbol() } {
+                if !unsafe { head.common_symbol::<IS_FULL>() || head.rare_symbol() } {
                     return false;
                 }
             }
@@ -143,9 +148,9 @@ impl<'a> Head<'a> {
     }
 
     /// Decodes a literal or a short match with no branch on which it is. Returns false, having done
-    /// nothing, for any other symbol.
+    /// nothing, for any other symbol. `IS_FULL` promises a history that any distance is within.
     #[inline(always)]
-    unsafe fn common_symbol(&mut self) -> bool {
+    unsafe fn common_symbol<const IS_FULL: bool>(&mut self) -> bool {
         let Tables { lengths, distances, literals, .. } = self.tables;
         // SAFETY: there is input for a symbol, and slack after it.
         let bits = unsafe { load(self.at / 8) } >> (self.at % 8);
@@ -156,7 +161,7 @@ impl<'a> Head<'a> {
         let second = distances[rest as usize % distances.len()];
         let second = select_unpredictable(is_literal, 1 << 16, second);
         let (length, distance) = (value_of(first, bits), value_of(second, rest));
-        if length.wrapping_sub(1) >= WORD || distance < length || distance > self.history() {
+        if length.wrapping_sub(1) >= distance.min(WORD) || !IS_FULL && distance > self.history() {
             return false;
         }
         let literal = literals[index..].as_ptr();
@@ -230,7 +235,7 @@ impl<'a> Head<'a> {
     unsafe fn burst_alone(&mut self, count: usize) -> bool {
         let Tables { lengths, distances, literals, .. } = self.tables;
         // SAFETY: each round decodes one symbol of up to 48 bits and 258 bytes, or else up to three
-        // literals of 11 bits, and loads eight bytes from where it began.
+        // literals of 10 bits, and loads eight bytes from where it began.
         unsafe {
             let mut bits = load(self.at / 8) >> (self.at % 8);
             for _ in 0..count {
@@ -252,7 +257,7 @@ impl<'a> Head<'a> {
                     }
                     continue;
                 }
-                // With the tables' short codes a match takes at most 38 bits, and leaves 19.
+                // With the tables' short codes a match takes at most 37 bits, and leaves 20.
                 let rest = bits >> (first & 63);
                 let second = distances[rest as usize % distances.len()];
                 let (length, distance) = (value_of(first, bits), value_of(second, rest));

@@ -13,8 +13,7 @@ use tables::{Symbol, Tables};
 
 /// The most streams that it pays to decode in step.
 pub const MAX_STREAMS: usize = 3;
-/// How far back a match can reach.
-const HISTORY_BYTES: usize = 32 << 10;
+const HISTORY_BYTES: usize = tables::MAX_DISTANCE;
 /// The output is handed on in pieces of about this size, while it is in the CPU's cache.
 const PIECE_BYTES: usize = 96 << 10;
 

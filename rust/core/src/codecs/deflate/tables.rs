@@ -2,9 +2,12 @@
 
 use super::bits::{Bits, Stop};
 
-/// Codes of up to this many bits are found in one look-up.
-pub const LENGTH_BITS: u32 = 11;
+/// Codes of up to this many bits are found in one look-up. With more, three streams' tables crowd
+/// the CPU's cache, and prose took 4% longer.
+pub const LENGTH_BITS: u32 = 10;
 pub const DISTANCE_BITS: u32 = 9;
+/// How far back a match can reach.
+pub const MAX_DISTANCE: usize = 32 << 10;
 /// Marks a literal's entry.
 pub const LITERAL: u32 = 1 << 15;
 const MAX_CODE_BITS: usize = 15;
