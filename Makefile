@@ -108,7 +108,7 @@ bench-ci: install $(VENV)/.group-bench-ci
 	$(BIN)/pytest benches/ci --quiet --benchmark-quiet --benchmark-json=build/bench-ci.json
 	$(BIN)/python benches/ci/judge.py build/bench-ci.json build/bench-ci.md
 
-# Needs `cargo install cargo-fuzz` and a C++ compiler. FUZZ='60 tar csv' sets seconds and targets.
+# Needs `cargo install --locked cargo-fuzz` and a C++ compiler. FUZZ='60 tar csv' sets seconds and targets.
 FUZZ ?= 300
 fuzz:
 	rust/fuzz/run $(FUZZ)

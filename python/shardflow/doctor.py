@@ -104,10 +104,13 @@ def _check_data(folder: str) -> Iterator[DoctorCheck]:
         return
     table, seconds = manifest._table(), time.perf_counter() - started
     found = f"{count_noun(len(table), 'shard')}, {readable_size(manifest.total_size_bytes)}"
+    if not len(table):
+        found = "no files to index; name a folder that holds shards"
     yield DoctorCheck("data", len(table) > 0, f"{folder}: {found}")
     if len(table):
         rate = readable_size(round(manifest.total_size_bytes / seconds))
-        yield DoctorCheck("reading", True, f"{method}; indexed at {rate}/s, in {seconds:.2f} s")
+        speed = f"the whole folder was read in {seconds:.2f} s, at {rate}/s"
+        yield DoctorCheck("reading", True, f"{method}; {speed}")
     problems = set(describe_problems(table))
     for message in messages:
         damaged = message in problems

@@ -58,7 +58,7 @@ def test_help(name, cli):
         ["nonsense"],
         ["index"],
         ["index", ".", "--threads", "0"],
-        ["index", ".", "--io", "direct"],
+        ["index", ".", "--io", "uring"],
         ["index", ".", "--part", "2/2"],
         ["index", ".", "--meta", "a=\udcff"],
         ["verify", "--manifest", MANIFEST, "--sample", "0"],

@@ -5,12 +5,15 @@ import hashlib
 import mmap
 import os
 import random
+import tempfile
 
 import blake3
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from support import CODECS, MIB, json_lines, needs_linux, python, write
 
-from shardflow_native import _native, scan
+from shardflow_native import _native, count_newlines, scan
 
 pytestmark = needs_linux
 
@@ -125,3 +128,22 @@ def test_doctor_says_how_a_folder_is_read(cli, tmp_path):
     (detail,) = (check["detail"] for check in checks if check["name"] == "reading")
     assert ("1 in the page cache" in detail, "1 not cached" in detail) == (True, True)
     assert "B/s" in detail
+
+
+def test_counting_newlines_leaves_a_file_cold(tmp_path):
+    path = evict(write(tmp_path / "a.txt", b"line\n" * (8 * MIB)))
+    assert (count_newlines(path), cached_bytes(path) < 2 * MIB) == (8 * MIB, True)
+
+
+def test_decoding_parquet_pages_leaves_a_file_cold(cli, tmp_path):
+    path, rows = tmp_path / "a.parquet", [random.Random(n).randbytes(MIB) for n in range(24)]
+    pq.write_table(pa.table({"a": rows}), path, write_page_checksum=False)
+    assert cli("index", evict(path), "--deep").json["total_rows"] == 24
+    assert cached_bytes(path) < 2 * MIB
+
+
+def test_the_holes_of_a_file_in_tmpfs_stay_holes():
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
+        file.truncate(8 * MIB)
+        assert scan([file.name])[0].sha256 == hashlib.sha256(bytes(8 * MIB)).hexdigest()
+        assert os.fstat(file.fileno()).st_blocks == 0

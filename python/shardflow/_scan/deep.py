@@ -2,11 +2,12 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 
 from shardflow._executors.version_check import source_digest
-from shardflow._native import UNCHECKED_PAGES, default_threads
-from shardflow._scan.options import CacheSettings, ScanOptions
+from shardflow._native import UNCHECKED_PAGES, default_threads, read_method
+from shardflow._scan.options import CacheSettings, IoMode, ScanOptions
 from shardflow._scan.outcome import FileFailure, ScanOutcome
 from shardflow._scan.parquet_pages import Verdict, decode_pages
 from shardflow._scan.remote.cache import SETTLING_NANOS, ScanCache
@@ -41,7 +42,8 @@ def decode_unchecked_files(
         """Also return whether the file has surely not changed since it was hashed."""
         path = locate(base, records[row].path)
         try:
-            verdict = decode_pages(path, records[row].compression)
+            with _leaving_cold(path, options.io):
+                verdict = decode_pages(path, records[row].compression)
             return verdict, os.stat(path).st_ctime_ns < started - SETTLING_NANOS
         except OSError as error:
             return error, False
@@ -66,6 +68,16 @@ def decode_unchecked_files(
         elif verdict.note:
             outcome.notes[verdict.note].append(records[row].path)
     outcome.replace_records(damaged)
+
+
+@contextlib.contextmanager
+def _leaving_cold(path: str, io: IoMode) -> Iterator[None]:
+    """Drop a file from the page cache again, if the scan itself kept it out of there."""
+    was_cold = io in ("auto", "direct") and read_method(path) in ("direct", "evicting")
+    yield
+    if was_cold:
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _key(record: ShardRecord) -> str:

@@ -1,7 +1,7 @@
 //! Scans a single stream or file on the calling thread, without the scheduler or the cache.
 
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
 
 use shardflow_sha256::{Digest, Engine};
 
@@ -11,9 +11,10 @@ use crate::formats::{self, ParquetFooter, Tail};
 use crate::hashing::{Hashers, Hashes};
 use crate::options::ReadOptions;
 use crate::problem::Problem;
-use crate::source::{Access, Cold, Source};
+use crate::source::{Access, Cold, MIN_LARGE_BYTES, ReadPool, Source};
 use crate::stamp::require_regular;
-use crate::task::Cancel;
+use crate::sys;
+use crate::task::{CANCEL_POLL, Cancel};
 
 /// The result of reading one shard.
 #[derive(Clone, Debug, PartialEq)]
@@ -98,17 +99,19 @@ impl Scanner {
 /// Small enough to stay in the CPU's cache between being hashed and being counted.
 const PIECE_BYTES: usize = 128 << 10;
 
-fn open(path: &Path) -> Result<Source, FileError> {
+fn open(path: &Path, cold: Cold) -> Result<Source, FileError> {
     require_regular(path.metadata()?)?;
-    Source::open(path, Access { guard: None, window: PIECE_BYTES, cold: Cold::Cache })
+    Source::open(path, Access { guard: None, window: PIECE_BYTES, cold })
 }
 
 /// The number of LF bytes in a file.
 pub fn count_newlines(path: &Path, cancel: &Cancel) -> Result<u64, FileError> {
-    let mut source = open(path)?;
+    let bypasses = path.metadata()?.len() >= MIN_LARGE_BYTES && !sys::is_remote(path);
+    let cold = if bypasses { Cold::Bypass(Arc::new(ReadPool::new(2))) } else { Cold::Cache };
+    let mut source = open(path, cold)?;
     let mut count = 0;
     loop {
-        source.load(Duration::ZERO)?;
+        source.load(CANCEL_POLL)?;
         let bytes = source.available();
         count += memchr::memchr_iter(b'\n', bytes).count() as u64;
         source.consume(bytes.len());
@@ -143,7 +146,7 @@ pub fn check_parquet(end: &[u8], size: u64) -> Result<(), Failure> {
 
 /// Reads only the footer of a Parquet file.
 pub fn parquet_footer(path: &Path) -> Result<ParquetFooter, Failure> {
-    let source = open(path)?;
+    let source = open(path, Cold::Cache)?;
     let footer = formats::parquet_footer(&source);
     source.close()?;
     footer

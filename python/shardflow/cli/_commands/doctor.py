@@ -14,7 +14,7 @@ def command(
         str | None,
         typer.Option(
             metavar="DIR",
-            help="Also read these shards, and report how, how fast, and any problems.",
+            help="Also read every file in this folder, and report how, how fast, and any problems.",
         ),
     ] = None,
     output_format: Format = "markdown",

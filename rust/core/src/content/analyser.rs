@@ -134,7 +134,7 @@ impl Analyser {
 
     /// From now on, decompresses on this many other threads. `flush` must then end the input.
     pub fn decode_in_parallel(&mut self, threads: usize) {
-        if self.threads.is_none() {
+        if self.threads.is_none() && crate::sys::has_spare_memory() {
             self.threads = Some(threads);
             if let (Stage::Compressed(decoder, _), Some(codec)) = (&mut self.stage, self.codec) {
                 let so_far = std::mem::replace(decoder, (codec.decoder)());

@@ -7,6 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::FileError;
+use crate::source::{IoMode, MIN_LARGE_BYTES};
 use crate::stamp::{Stamp, require_regular};
 use crate::sys;
 use crate::task::{Cancel, Task, map_in_parallel};
@@ -20,6 +21,20 @@ pub struct FileStat {
     pub device: u64,
     pub remote: bool,
     pub in_memory: bool,
+    /// Whether it takes less space than its size.
+    pub sparse: bool,
+}
+
+impl FileStat {
+    pub(super) fn is_mapped(&self, io: IoMode) -> bool {
+        match io {
+            // In tmpfs, a hole that is read through a mapping takes memory from then on.
+            IoMode::Auto if self.remote || self.in_memory && self.sparse => false,
+            IoMode::Auto => self.stamp.size >= MIN_LARGE_BYTES,
+            IoMode::Mmap => true,
+            IoMode::Direct | IoMode::Read => false,
+        }
+    }
 }
 
 /// Chooses how many requests to have in flight, from the file system of the first path.
@@ -48,16 +63,17 @@ pub fn stat_files(
     cancel: &Cancel,
 ) -> (Vec<FileStat>, Vec<(usize, FileError)>) {
     let found = map_in_parallel(indices, io_depth, cancel, |index| {
-        regular_metadata(&paths[*index]).map(|file| (Stamp::of(&file), file.dev()))
+        regular_metadata(&paths[*index]).map(|file| (Stamp::of(&file), file.dev(), file.blocks()))
     });
     let (mut files, mut failed) = (Vec::with_capacity(found.len()), Vec::new());
     let mut devices: HashMap<u64, (bool, bool), foldhash::fast::FixedState> = HashMap::default();
     for (&index, found) in indices.iter().zip(found) {
         match found {
-            Ok((stamp, device)) => {
+            Ok((stamp, device, blocks)) => {
                 let kind = || (sys::is_remote(&paths[index]), sys::is_in_memory(&paths[index]));
                 let (remote, in_memory) = *devices.entry(device).or_insert_with(kind);
-                files.push(FileStat { index, stamp, device, remote, in_memory });
+                let sparse = blocks < stamp.size / 512;
+                files.push(FileStat { index, stamp, device, remote, in_memory, sparse });
             }
             Err(error) => failed.push((index, error)),
         }

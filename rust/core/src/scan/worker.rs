@@ -108,8 +108,7 @@ impl ScanPass<'_> {
         let in_step = jobs.iter().any(|job| job.decoding.is_some_and(|cost| cost.saving > 0.0));
         let speeds = &if in_step { schedule::with_decoding_width(speeds) } else { speeds.to_vec() };
         let open_limit = self.open_limit.clamp(1, schedule::max_open(speeds, worker_count));
-        let any_mapped =
-            self.files.iter().any(|file| options.io.maps(file.stamp.size, file.remote));
+        let any_mapped = self.files.iter().any(|file| file.is_mapped(options.io));
         let workers = Workers {
             pass: self,
             schedule: Mutex::new(Schedule::new(speeds, worker_count, open_limit, jobs)),
@@ -247,7 +246,7 @@ impl<'a> Workers<'a> {
         let ScanPass { options, files, paths, cache, resume_points, assumed_small, .. } = self.pass;
         let file = files[job.index];
         let path = &paths[file.index];
-        let mapped = options.io.maps(file.stamp.size, file.remote);
+        let mapped = file.is_mapped(options.io);
         let uses_small_reads = !(mapped || file.remote || job.decoding.is_some());
         let access = Access {
             guard: self.guard.as_ref().filter(|_| mapped).cloned(),

@@ -44,16 +44,6 @@ pub(crate) const MIN_LARGE_BYTES: u64 = 256 << 10;
 /// still spends most of its time reading.
 const READ_AHEAD_BYTES: u64 = 4 << 20;
 
-impl IoMode {
-    pub(crate) fn maps(self, size: u64, remote: bool) -> bool {
-        match self {
-            IoMode::Auto => size >= MIN_LARGE_BYTES && !remote,
-            IoMode::Mmap => true,
-            IoMode::Direct | IoMode::Read => false,
-        }
-    }
-}
-
 /// How one file is to be read.
 pub(crate) struct Access {
     /// Present if the file is to be mapped.

@@ -61,6 +61,7 @@ struct Queue {
     threads: Vec<JoinHandle<()>>,
     idle: usize,
     tickets: u64,
+    /// If memory is short there is none, and no thread either. Each caller then reads for itself.
     slab: Option<Arc<Slab>>,
     is_closed: bool,
 }
@@ -109,11 +110,10 @@ impl ReadPool {
         let wanted = (1 << share.ilog2()).min(rest.next_power_of_two()).min(aligned);
 
         let mut queue = lock(&self.shared.queue);
-        let slab = match &queue.slab {
-            Some(slab) => slab,
-            None => queue.slab.insert(Slab::new(BUDGET)?),
-        };
-        let buffer = match slab.lend(wanted.max(Slab::UNIT)) {
+        if queue.tickets == 0 && sys::has_spare_memory() {
+            queue.slab = Slab::new(BUDGET).ok();
+        }
+        let buffer = match queue.slab.as_ref().and_then(|slab| slab.lend(wanted.max(Slab::UNIT))) {
             Some(buffer) => buffer,
             None if is_needed => Slab::new(Slab::UNIT)?.lend(Slab::UNIT).expect("a new slab"),
             None => return Ok(None),
@@ -124,7 +124,8 @@ impl ReadPool {
         queue.tickets += 1;
         let pending = Pending { length, ticket: queue.tickets, reply };
 
-        if queue.idle <= queue.requests.len() && queue.threads.len() < self.max_threads {
+        let max_threads = if queue.slab.is_some() { self.max_threads } else { 0 };
+        if queue.idle <= queue.requests.len() && queue.threads.len() < max_threads {
             let shared = self.shared.clone();
             queue.threads.extend(worker_thread().spawn(move || shared.serve()).ok());
         }

@@ -17,3 +17,9 @@ pub fn open_file_budget() -> usize {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     (limit / 2).clamp(1, 4096) as usize
 }
+
+/// Whether `ulimit -v`, or a strict overcommit policy, leaves room for buffers that only add speed.
+/// Without it they would take the memory that the work itself needs.
+pub fn has_spare_memory() -> bool {
+    memmap2::MmapOptions::new().len(1 << 30).no_reserve_swap().map_anon().is_ok()
+}
