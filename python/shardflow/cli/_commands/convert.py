@@ -32,7 +32,7 @@ from shardflow.cli._progress import Meter
 
 
 def command(
-    patterns: Annotated[
+    paths: Annotated[
         list[str],
         Argument(
             metavar="[PATTERN] OUTPUT_PATTERN",
@@ -107,7 +107,7 @@ def command(
         require_splits_apart,
     )
 
-    _check_sources(patterns, from_manifest, base_dir)
+    _check_sources(paths, from_manifest, base_dir)
     if from_manifest is not None and (hidden is not None or as_shard):
         raise typer.BadParameter(
             "it has settled what is a shard, so --hidden and --as-shard do not apply",
@@ -116,7 +116,7 @@ def command(
     if shard_size < 1:
         raise typer.BadParameter("must be at least 1 byte", param_hint="--shard-size")
     options = ConvertOptions(
-        output_pattern=patterns[-1],
+        output_pattern=paths[-1],
         shard_size=shard_size,
         columns=_parse_names(columns, "--columns") or None,
         as_json=_parse_names(as_json, "--as-json"),
@@ -130,7 +130,7 @@ def command(
     format = parse_format_options(header, delimiter, skip_rows, escape, encoding, field, tokens)
 
     if from_manifest is None:
-        listing = list_source(GlobSource(patterns[0], filters=filters))
+        listing = list_source(GlobSource(paths[0], filters=filters))
     else:
         loaded = open_manifest(from_manifest)
         warn_if_missing(from_manifest, loaded)
@@ -159,15 +159,15 @@ def command(
     emit(_json.dumps(summary))
 
 
-def _check_sources(patterns: list[str], from_manifest: str | None, base_dir: str | None) -> None:
-    if from_manifest is not None and len(patterns) > 1:
+def _check_sources(paths: list[str], from_manifest: str | None, base_dir: str | None) -> None:
+    if from_manifest is not None and len(paths) > 1:
         raise typer.BadParameter("give OUTPUT_PATTERN alone", param_hint="--from-manifest")
-    if from_manifest is None and len(patterns) != 2:
-        quotes = "; put the patterns in quotes, so that the shell leaves them" * (len(patterns) > 2)
+    if from_manifest is None and len(paths) != 2:
+        quotes = "; put the patterns in quotes, so that the shell leaves them" * (len(paths) > 2)
         raise typer.BadParameter(f"give one PATTERN and one OUTPUT_PATTERN{quotes}")
-    if from_manifest is None and _look_expanded(*patterns):
+    if from_manifest is None and _look_expanded(*paths):
         raise typer.BadParameter(
-            f"{patterns[1]} looks like a second input; put PATTERN in quotes, and give "
+            f"{paths[1]} looks like a second input; put PATTERN in quotes, and give "
             "OUTPUT_PATTERN after it"
         )
     if from_manifest is None and base_dir is not None:
