@@ -91,10 +91,10 @@ def test_a_lack_of_memory_is_neither_recorded_nor_cached(cli, suffix, pack):
 
 @pytest.mark.parametrize("room", [48, 140, 200])
 @pytest.mark.parametrize("names", [["a.jsonl", "b.jsonl"], ["a.jsonl.zst"]], ids=["plain", "lone"])
-def test_buffers_that_only_add_speed_give_way(names, room):
+def test_buffers_that_only_add_speed_give_way(names, room, tmp_path):
     lines = b"".join(b'"%s"\n' % os.urandom(511).hex().encode() for _ in range(1024))
     data = CODECS["zst"][1](lines) if len(names) == 1 else lines
-    paths = [write(name, data * 100) for name in names]
+    paths = [write(tmp_path / name, data * 100) for name in names]
     done = capped_command(room, "index", *paths, "--io", "direct", "--threads", "4")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["total_rows"] == 102_400 * len(names)
