@@ -221,6 +221,11 @@ impl Table {
         let name = |row| table.path(row).rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         py.detach(|| {
             // Most patterns match nothing, which one search of all the paths shows far sooner.
+            // Listing the paths' bytes costs as much as a few searches, and rules most of them out.
+            if patterns.len() > 8 {
+                let occurs = table.path_alphabet();
+                patterns.retain(|p| longest_literal(p).bytes().all(|b| occurs[usize::from(b)]));
+            }
             patterns.retain(|pattern| table.may_contain(longest_literal(pattern).as_bytes()));
             if patterns.is_empty() {
                 return Vec::new();

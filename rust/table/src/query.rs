@@ -37,6 +37,13 @@ impl Table {
         memchr::memmem::find(self.paths.all_bytes(), text).is_some()
     }
 
+    /// Whether each byte value occurs in some path.
+    pub fn path_alphabet(&self) -> [bool; 256] {
+        let mut occurs = [false; 256];
+        self.paths.all_bytes().iter().for_each(|byte| occurs[usize::from(*byte)] = true);
+        occurs
+    }
+
     /// The rows whose path has this text in it.
     pub fn rows_containing(&self, text: &[u8]) -> Vec<usize> {
         let finder = memchr::memmem::Finder::new(text);
