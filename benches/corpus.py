@@ -5,6 +5,7 @@ import functools
 import gzip
 import hashlib
 import io
+import itertools
 import json
 import math
 import os
@@ -93,7 +94,8 @@ def parquet(size, seed):
     texts = random.Random(seed).sample(documents(), len(documents()))
 
     def encode(count):
-        table = pa.table({"id": range(count), "text": texts[:count], "label": [0] * count})
+        repeated = list(itertools.islice(itertools.cycle(texts), count))
+        table = pa.table({"id": range(count), "text": repeated, "label": [0] * count})
         sink = io.BytesIO()
         pq.write_table(table, sink, row_group_size=1000)
         return sink.getvalue()
