@@ -39,7 +39,7 @@ def lasting_folder(parent: str, name: str) -> Iterator[str]:
     """If a live job has the folder, or others could write to it, give a scratch folder instead."""
     import shutil
 
-    folder = os.path.join(_prepare(parent), f".shardflow-kept-{os.getuid()}-{name}")
+    folder = os.path.join(_prepare(parent), _kept_prefix() + name)
     with contextlib.suppress(FileExistsError):
         os.mkdir(folder, 0o700)
     # Its name can be guessed, and what is in it will be unpickled.
@@ -69,13 +69,17 @@ def _spill_prefix() -> str:
     return f".shardflow-spill-{name_digest(os.uname().nodename)[:8]}-"
 
 
+def _kept_prefix() -> str:
+    return f".shardflow-kept-{os.getuid()}-"
+
+
 def _prepare(parent: str) -> str:
     """Make the parent, remove the folders in it that no job will use, and return its full path."""
     import shutil
 
     parent = os.path.abspath(parent)
     os.makedirs(parent, exist_ok=True)
-    spill, kept = _spill_prefix(), f".shardflow-kept-{os.getuid()}-"
+    spill, kept = _spill_prefix(), _kept_prefix()
     for name in (name for name in os.listdir(parent) if name.startswith((spill, kept))):
         folder = os.path.join(parent, name)
         with contextlib.suppress(OSError), open(os.path.join(folder, OWNER_FILE), "r+") as owner:

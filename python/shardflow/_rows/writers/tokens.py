@@ -50,8 +50,12 @@ def _sequences(rows: Any, source: str | None, column: str) -> Iterable[tuple[Any
         from shardflow._rows.values.arrow_types import is_list
 
         lists = rows.column(column)
-        if is_list(lists.type) and not lists.null_count and not lists.flatten().null_count:
-            yield lists.flatten().to_numpy(zero_copy_only=False), lists.value_lengths().to_pylist()
+        if (
+            is_list(lists.type)
+            and not lists.null_count
+            and not (flat := lists.flatten()).null_count
+        ):
+            yield flat.to_numpy(zero_copy_only=False), lists.value_lengths().to_pylist()
             return
     for item in to_items(rows, source):
         if isinstance(item, dict) and column not in item:

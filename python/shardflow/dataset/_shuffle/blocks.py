@@ -106,25 +106,15 @@ def split_hashes(hashes: Any, count: int) -> tuple[Any, Any]:
     return partitions, scaled & np.uint64((1 << _HASH_BITS) - 1)
 
 
-def to_batches(chunk: Chunk, see: Callable[[Any], object] | None = None) -> Iterator[Any]:
-    """Yield a chunk's rows as they go into blocks. `see` is shown each item that is pickled."""
+def to_batches(chunk: Chunk, see: Callable[[Any], Any] | None = None) -> Iterator[Any]:
+    """Yield a chunk's rows as they go into blocks. Items that are pickled pass through `see`."""
     if is_batch(chunk.rows):
         if chunk.rows.num_rows:
             batch = without_views(chunk.rows.replace_schema_metadata())
             yield cast_batch(batch, widen_dictionaries(batch.schema))
         return
-    # Each item is pickled at once, as a user's function may reuse the object for the next one.
-    pickles, size = [], 0
-    for item in chunk.rows:
-        if see:
-            see(item)
-        pickles.append(data := spill.serialize(item))
-        size += len(data) + spill.ENTRY_OVERHEAD_BYTES
-        if size >= OUTPUT_BYTES:
-            yield _batch_of_pickles(pickles)
-            pickles, size = [], 0
-    if pickles:
-        yield _batch_of_pickles(pickles)
+    items = chunk.rows if see is None else (see(item) for item in chunk.rows)
+    yield from map(_batch_of_pickles, spill.serialize_in_runs(items, OUTPUT_BYTES))
 
 
 def _batch_of_pickles(pickles: list[bytes]) -> Any:

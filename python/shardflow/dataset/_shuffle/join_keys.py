@@ -69,7 +69,7 @@ class KeyedSide:
                 block = block.take(np.flatnonzero([each is not None for each in ids]))
             yield block
 
-    def _see(self, item: Any) -> None:
+    def _see(self, item: Any) -> Any:
         key = self._key
         if not isinstance(item, dict):
             if self._is_merged or not callable(key):
@@ -83,6 +83,7 @@ class KeyedSide:
         else:
             value = item.get(key[0]) if len(key) == 1 else tuple(map(item.get, key))
         self._pending.append(normalize_key(value))
+        return item
 
     def _ids_of(self, batch: Any, path: str | None) -> list[bytes | None]:
         if callable(self._key):

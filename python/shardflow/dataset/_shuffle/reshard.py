@@ -1,8 +1,8 @@
 """The shuffle for `reshard`, which keeps the items in order and cuts them in new places."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from shardflow._rows.chunks import Chunk, Chunks, compact_batch, is_batch, to_items
 from shardflow._rows.column_types import SchemaLog, SchemaSet, common_schema, union
@@ -28,23 +28,16 @@ def write_spill(chunks: Chunks, prefix: str) -> Spilled:
         for rows, path, schema in log.watch(chunks):
             # The pickle of a batch with no columns would lose its number of rows.
             is_whole = is_batch(rows) and rows.num_columns
-            for frame in [compact_batch(rows)] if is_whole else _frames(to_items(rows)):
+            frames = (
+                [compact_batch(rows)]
+                if is_whole
+                else spill.serialize_in_runs(to_items(rows), spill.FRAME_BYTES)
+            )
+            for frame in frames:
                 if len(frame):
                     count += len(frame)
                     writer.add(count - 1, Chunk(frame, path, schema))
     return Spilled((writer.describe(is_partitioned=False),), log.schemas, count)
-
-
-def _frames(items: Iterable[Any]) -> Iterator[list[bytes]]:
-    # Each item is pickled at once, as a user's function may reuse the object for the next one.
-    frame, size = [], 0
-    for item in items:
-        frame.append(spill.serialize(item))
-        size += len(frame[-1]) + spill.ENTRY_OVERHEAD_BYTES
-        if size >= spill.FRAME_BYTES:
-            yield frame
-            frame, size = [], 0
-    yield frame
 
 
 class ShardParts(NamedTuple):

@@ -103,6 +103,20 @@ def serialize(value: object) -> bytes:
         return dumps(value)
 
 
+def serialize_in_runs(items: Iterable[Any], run_bytes: int) -> Iterator[list[bytes]]:
+    """Yield the items' pickles in lists of about this size, without reading past a list's end."""
+    # Each item is pickled at once, as a user's function may reuse the object for the next one.
+    run, size = [], 0
+    for item in items:
+        run.append(data := serialize(item))
+        size += len(data) + ENTRY_OVERHEAD_BYTES
+        if size >= run_bytes:
+            yield run
+            run, size = [], 0
+    if run:
+        yield run
+
+
 class SpillWriter:
     """Writes a new spill file in a `with` block. If no frame is added, no file is made.
 

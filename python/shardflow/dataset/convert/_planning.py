@@ -55,8 +55,8 @@ def plan_conversion(inputs: IndexedInputs, op: WriteOp, options: ConvertOptions)
         cut = _cut(group, options.shard_size, inputs._replace(contexts=contexts), len(shards))
         shards += (_Shard(folder, parts) for parts in cut)
 
-    source = _RowRangeStage(shards, inputs, loader, columns)
-    source.json_columns = frozenset(options.as_json)
+    used = UsedColumns(loader, frozenset([*(columns or ()), *options.as_json]))
+    source = _RowRangeStage(shards, inputs, used, columns)
     source.steps.append(LoadFileOp(replace(loader, keeps_place=True), columns))
     if columns and op.format in TABLE_FORMATS:
         source.steps.append(FillColumnsOp(columns))
@@ -136,13 +136,12 @@ class _RowRangeStage(SourceStage):
     """A source in which each shard is row ranges of one or more files, end to end."""
 
     lists_all_inputs = True
-    json_columns: frozenset[str] = frozenset()
 
     def __init__(
         self,
         shards: list[_Shard],
         inputs: IndexedInputs,
-        loader: Loader,
+        used: UsedColumns,
         columns: tuple[str, ...] | None,
     ) -> None:
         listing = SourceListing(
@@ -153,7 +152,7 @@ class _RowRangeStage(SourceStage):
             protected_paths=(*inputs.stamps, *inputs.listing.protected_paths),
         )
         super().__init__(listing, len(shards))
-        self._shards, self._loader, self._columns = shards, loader, columns
+        self._shards, self._used, self._columns = shards, used, columns
 
     def opener(self) -> Opener:
         return _open_parts
@@ -163,8 +162,7 @@ class _RowRangeStage(SourceStage):
 
     def require_columns(self, execution: Execution) -> None:
         files = {part.path: replace(part, item=part.path) for part in self.listing.inputs}
-        used = UsedColumns(self._loader, frozenset(self._columns or ()) | self.json_columns)
-        require_columns(used, list(files.values()), execution)
+        require_columns(self._used, list(files.values()), execution)
 
     def folder(self, index: int) -> str:
         return self._shards[index].folder
