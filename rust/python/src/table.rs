@@ -220,12 +220,12 @@ impl Table {
         let table = &self.inner;
         let name = |row| table.path(row).rsplit(|byte| *byte == b'/').next().unwrap_or_default();
         py.detach(|| {
-            // Most patterns match nothing, which one search of all the paths shows far sooner.
-            // Listing the paths' bytes costs as much as a few searches, and rules most of them out.
+            // Listing the paths' bytes costs as much as a few searches, and rules most patterns out.
             if patterns.len() > 8 {
                 let occurs = table.path_alphabet();
                 patterns.retain(|p| longest_literal(p).bytes().all(|b| occurs[usize::from(b)]));
             }
+            // Most patterns match nothing, which one search of all the paths shows far sooner.
             patterns.retain(|pattern| table.may_contain(longest_literal(pattern).as_bytes()));
             if patterns.is_empty() {
                 return Vec::new();

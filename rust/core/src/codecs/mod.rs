@@ -9,6 +9,8 @@ mod gzip;
 mod lz4;
 mod members;
 mod parallel;
+#[cfg(test)]
+mod random;
 mod xz;
 mod zstd;
 

@@ -61,7 +61,7 @@ impl Drop for Joined {
 
 /// A `Decoder` whose output comes later than its input, and must be ended with `flush`.
 pub struct Parallel {
-    /// It is never locked, and only makes the decoder `Sync`.
+    /// Only one thread ever locks it. It is there to make the decoder `Sync`.
     state: Mutex<State>,
 }
 

@@ -88,9 +88,9 @@ impl<'a> OpenFile<'a> {
         self.early_end.is_some() || self.source.remaining() == 0
     }
 
-    /// Loads the next window if the last is used up. Returns false if it has not come in time.
+    /// Loads the next window, once the last is used up. Returns false if it has not come in time.
     pub fn load(&mut self, timeout: Duration) -> bool {
-        if self.source.available().is_empty() && self.early_end.is_none() {
+        if self.early_end.is_none() {
             match self.source.load(timeout) {
                 // Only now is it certain that the last window was read without a fault.
                 Ok(true) => _ = self.save_resume_point(),

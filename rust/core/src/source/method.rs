@@ -1,4 +1,4 @@
-//! Says how `IoMode::Auto` would read a file, for `doctor`.
+//! Says how `IoMode::Auto` would read a file.
 
 use std::fs::File;
 use std::io::ErrorKind;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::error::FileError;
 use crate::stamp::require_regular;
-use crate::sys::{self, Slab};
+use crate::sys::{self, Buffer};
 
 /// How the bytes of a large file are fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,7 +36,7 @@ pub fn read_method(path: &Path) -> Result<ReadMethod, FileError> {
         let can_tell = refusal.is_none_or(|error| error.kind() == ErrorKind::WouldBlock);
         return Ok(if can_tell { ReadMethod::Cached } else { ReadMethod::Mapped });
     }
-    let mut buffer = Slab::new(Slab::UNIT)?.lend(Slab::UNIT).expect("a new slab");
+    let mut buffer = Buffer::new()?;
     let direct = sys::open_direct(path).and_then(|file| file.read_at(&mut buffer, 0));
     Ok(if direct.is_ok() { ReadMethod::Direct } else { ReadMethod::Evicting })
 }

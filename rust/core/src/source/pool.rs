@@ -115,7 +115,7 @@ impl ReadPool {
         }
         let buffer = match queue.slab.as_ref().and_then(|slab| slab.lend(wanted.max(Slab::UNIT))) {
             Some(buffer) => buffer,
-            None if is_needed => Slab::new(Slab::UNIT)?.lend(Slab::UNIT).expect("a new slab"),
+            None if is_needed => Buffer::new()?,
             None => return Ok(None),
         };
         let (length, (sender, reply)) = (buffer.len().min(rest), sync_channel(1));

@@ -6,9 +6,11 @@
 
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use memmap2::{MmapOptions, MmapRaw};
+
+use crate::task::lock;
 
 /// Memory whose pages exist only once they have been used.
 pub struct Slab {
@@ -41,7 +43,7 @@ impl Slab {
 
     /// Lends the first free piece of this size, which is a power of two, or else a smaller one.
     pub fn lend(self: &Arc<Slab>, size: usize) -> Option<Buffer> {
-        let mut lent = self.lent.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut lent = lock(&self.lent);
         let halves = std::iter::successors(Some(size / Slab::UNIT), |count| Some(count / 2));
         let units = halves.take_while(|count| *count > 0).find_map(|count| {
             let index = lent.chunks_exact(count).position(|piece| !piece.contains(&true))?;
@@ -53,6 +55,11 @@ impl Slab {
 }
 
 impl Buffer {
+    /// Returns a buffer of the smallest size, in a slab of its own.
+    pub fn new() -> io::Result<Buffer> {
+        Ok(Slab::new(Slab::UNIT)?.lend(Slab::UNIT).expect("a new slab has room"))
+    }
+
     fn raw(&self) -> *mut [u8] {
         let start = self.slab.map.as_mut_ptr().wrapping_add(self.units.start * Slab::UNIT);
         std::ptr::slice_from_raw_parts_mut(start, self.units.len() * Slab::UNIT)
@@ -77,8 +84,7 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let mut lent = self.slab.lent.lock().unwrap_or_else(PoisonError::into_inner);
-        lent[self.units.clone()].fill(false);
+        lock(&self.slab.lent)[self.units.clone()].fill(false);
     }
 }
 

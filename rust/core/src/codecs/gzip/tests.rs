@@ -75,11 +75,8 @@ pub fn assert_gzip_agrees(files: &[&[u8]], piece: usize) {
 fn agrees_with_zlib_on_sound_cut_and_damaged_files() {
     use std::io::Write;
 
-    let mut state = 1u64;
-    let mut below = move |limit: usize| {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (state >> 33) as usize % limit
-    };
+    let mut random = crate::codecs::random::Random(1);
+    let mut below = |limit| random.below(limit);
     for round in 0..150 {
         let mut file = || {
             let (mut text, length) = (vec![0], if round % 15 == 0 { 300_000 } else { below(9000) });

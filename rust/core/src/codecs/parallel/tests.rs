@@ -3,17 +3,9 @@
 use super::*;
 use crate::Compressor;
 use crate::codecs::CODECS;
+use crate::codecs::random::Random;
 
 const TINY: Limits = Limits { run_bytes: 40, piece_bytes: 64, input_ahead: 900, pieces_ahead: 3 };
-
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
-        (self.0 >> 33) as usize % limit
-    }
-}
 
 fn member(codec: &Codec, bytes: &[u8]) -> Vec<u8> {
     let name = format!("a.{}", codec.suffixes[0]);
