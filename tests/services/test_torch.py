@@ -1,5 +1,6 @@
 """`shardflow.torch`, with real loaders, workers and ranks."""
 
+import gc
 import itertools
 import json
 import os
@@ -19,6 +20,10 @@ from shardflow.errors import InputError, ShardflowWarning
 from shardflow.torch import RowDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:'set_vital'")
+
+# A worker must not collect an earlier test's loader. Its finaliser raises there, pytest's hook for
+# that imports, and Python 3.11 fails an import that is interrupted by another.
+os.register_at_fork(after_in_child=gc.freeze)
 
 SIZES = [70, 1, 0, 1, 24]
 ALL = list(range(96))
