@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from shardflow._storage.remote.http import HttpBackend
 from shardflow.cli import run
 from shardflow_native import kernels
 
@@ -77,6 +78,8 @@ def pytest_configure():
         # These tests need no network, but a cloud URL would set a client looking for credentials.
         os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
         sys.addaudithook(refuse_the_network)
+        # The extension's own sockets raise no event, but it asks for these settings first.
+        HttpBackend.http_settings = lambda _: refuse_the_network("socket.getaddrinfo", ())
 
 
 def refuse_the_network(event, arguments):

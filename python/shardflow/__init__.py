@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from shardflow._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from shardflow._sync import SyncResult, sync_manifest
     from shardflow.checkpoint import Checkpoint
     from shardflow.dataset import (
         Context,
@@ -54,6 +55,7 @@ __all__ = [
     "ShardManifest",
     "ShardRecord",
     "ShardSlice",
+    "SyncResult",
     "WorkerPlan",
     "ZephyrContext",
     "build_manifest",
@@ -72,6 +74,7 @@ __all__ = [
     "remaining_records",
     "run_diagnostics",
     "save_manifest",
+    "sync_manifest",
     "validate_manifest",
     "verify_manifest",
     "worker_context",
@@ -90,6 +93,7 @@ _MODULES = (
     "stream",
     "index",
     "doctor",
+    "_sync",
 )
 
 if not TYPE_CHECKING:

@@ -41,6 +41,13 @@ def in_background(work: Callable[[], T]) -> Callable[[], T]:
     return wait
 
 
+def map_in_threads(work: Callable[[T], U], items: Sequence[T]) -> list[U]:
+    """Map quick calls that may wait on a network, such as `stat`, many chunks at a time."""
+    chunks = [items[start : start + 256] for start in range(0, len(items), 256)]
+    found = dict(concurrently(lambda chunk: list(map(work, chunk)), chunks, 32))
+    return [each for number in range(len(chunks)) for each in found[number]]
+
+
 def concurrently(
     work: Callable[[T], U],
     items: Sequence[T],

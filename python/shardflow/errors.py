@@ -12,6 +12,7 @@ __all__ = [
     "ShardflowError",
     "ShardflowWarning",
     "StoreError",
+    "SyncError",
     "UnreadableError",
 ]
 
@@ -65,6 +66,21 @@ class MissingInputError(UnreadableError, FileNotFoundError):
 
 class StoreError(ShardflowError, OSError):
     """A store cannot be used at all: it does not answer, refuses the login, or lacks the bucket."""
+
+
+class SyncError(ShardflowError):
+    """A sync has copied all that it could, but some files are still missing or wrong.
+
+    `failures` maps each path to the reason, and `result` is the whole `SyncResult`.
+    """
+
+    def __init__(self, failures: dict[str, str], result: object) -> None:
+        super().__init__(failures, result)
+        self.failures, self.result = failures, result
+
+    def __str__(self) -> str:
+        (path, reason), more = next(iter(self.failures.items())), len(self.failures) - 1
+        return f"{path}: {reason}" + (f" (and {more} more)" if more else "")
 
 
 class ShardError(ShardflowError, RuntimeError):

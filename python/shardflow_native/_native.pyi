@@ -130,6 +130,10 @@ class ScanResult:
     def error(self) -> OSError | None:
         """Why the file could not be read. A file that changes during the scan gets one too."""
 
+    @property
+    def _version(self) -> str | None:
+        """The strong version of the object that was read."""
+
 @final
 class ParquetFooter:
     @property
@@ -596,26 +600,96 @@ def decompress(name: str, data: bytes, limit: int) -> bytes:
 def prefer_huge_pages(buffer: bytes) -> None:
     """Ask the system to back a large buffer with huge pages."""
 
-# ---- downloads.rs ----
+# ---- download.rs ----
+
+class _Entry(Protocol):
+    @property
+    def url(self) -> str: ...
+    @property
+    def size(self) -> int | None: ...
+    @property
+    def version(self) -> str | None: ...
 
 @final
-class Sha256:
-    @staticmethod
-    def update_all(lanes: Sequence[tuple[Sha256, bytes]]) -> None:
-        """Add the bytes to each hash, running the hashes side by side in SIMD lanes."""
+class Connections:
+    """The connections to a `Backend`'s store. A forked child must make its own."""
 
-    def hexdigest(self) -> str: ...
+    def __new__(cls, backend: object) -> Connections: ...
+    def probe(self, url: str, name: str) -> tuple[int | None, str | None, bool]:
+        """Request one byte. Return the size, the version, and whether the server heeds ranges."""
 
 @final
-class RowCounter:
-    """A `Scanner` that leaves the SHA-256 to the caller, and keeps no bytes for a footer."""
+class Download:
+    """A range of an object, all of one version. Errors call it `name`.
 
-    def __new__(cls, name: str, options: _Options) -> RowCounter: ...
-    def update(self, bytes: bytes) -> int:
-        """Take the next bytes, and return how much memory the decompressor holds."""
+    It resumes after a broken connection. If the object changes, it raises `OSError` with ESTALE.
+    """
 
-    def finish(self, size: int, read_tail: Callable[[int], bytes]) -> ScanResult:
-        """`read_tail(n)` must return the last `n` bytes of the object."""
+    def __new__(
+        cls, connections: Connections, entry: _Entry, name: str, start: int, stop: int | None
+    ) -> Download: ...
+    @property
+    def size(self) -> int | None:
+        """The size of the whole object, once a reply has told it."""
+
+    @property
+    def version(self) -> str | None: ...
+    @property
+    def position(self) -> int: ...
+    def read(self, limit: int) -> bytes:
+        """Return `limit` bytes, unless the range ends first. With 0, only send the request."""
+
+    def again(self) -> Download:
+        """Return a new download of the same range and version."""
+
+    def require_same(self, other: Download) -> None:
+        """Raise unless the two have returned the same bytes."""
+
+    def close(self) -> None: ...
+
+def scan_footer(
+    name: str, options: _Options, head: bytes, size: int, read: Callable[[int, int], bytes]
+) -> ScanResult:
+    """Count a format that has a footer, with no digest. `read` takes an offset and a length."""
+
+# ---- scan_each.rs ----
+
+class _Observer(Protocol):
+    @property
+    def copies(self) -> bool: ...
+    def copy_of(self, index: int) -> object:
+        """Return None, or where to copy the bytes: `path`, `target`, `size` and `is_lasting`."""
+
+    def ended(self, index: int, result: ScanResult) -> None: ...
+
+def scan_each(
+    inputs: tuple[object, Sequence[tuple[_Entry, str, int, bool]]] | Sequence[str],
+    options: _Options,
+    observer: _Observer,
+    progress: Callable[[int, int], object] | None,
+    cache: _CacheSettings | None,
+) -> tuple[list[ScanResult], int, str | None]:
+    """Scan paths, or a backend's objects, each with its name, its likely size and `has_ranges`.
+
+    Returns the results, how many came from the cache, and why that could not be written.
+    """
+
+# ---- result_cache.rs ----
+
+@final
+class ResultCache:
+    """The scans' cache. A key is a name, a size, and a text that changes when the bytes do."""
+
+    def __new__(cls, settings: _CacheSettings, options: _Options) -> ResultCache: ...
+    def look_up(self, wanted: Sequence[tuple[str, int, str]]) -> list[ScanResult | None]: ...
+    def record(self, results: Sequence[tuple[tuple[str, int, str], object]]) -> None:
+        """Write `FileResult`s at once, so that they outlast a kill."""
+
+    def close(self) -> str | None:
+        """End a job that has run to completion, and return why the cache could not be written."""
+
+    def discard(self) -> None:
+        """End the job, and forget all its results."""
 
 # ---- reader.rs ----
 

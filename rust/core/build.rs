@@ -19,7 +19,9 @@ fn add(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
     env!("CARGO_PKG_VERSION").hash(&mut hasher);
-    for source in ["src", "../sha256/src", "../table/src", "../python/src", "../../Cargo.lock"] {
+    for source in
+        ["src", "../http/src", "../sha256/src", "../table/src", "../python/src", "../../Cargo.lock"]
+    {
         add(Path::new(source), &mut hasher)?;
         println!("cargo::rerun-if-changed={source}");
     }

@@ -61,7 +61,7 @@ def require_no_cycle(source):
     graph.prepare()
 
 
-@pytest.mark.parametrize("crate", ["sha256", "core", "table", "python"])
+@pytest.mark.parametrize("crate", ["sha256", "core", "http", "table", "python"])
 def test_no_modules_depend_on_each_other(crate):
     source = REPOSITORY / "rust" / crate / "src"
     assert (source / "lib.rs").is_file()

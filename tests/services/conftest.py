@@ -4,7 +4,7 @@ import os
 
 import pytest
 import servers
-from fake_stores import AZURE_KEY, FakeStores
+from fake_stores import FakeStores
 
 
 def pytest_configure():
@@ -42,10 +42,6 @@ def gcs(gcs_endpoint, monkeypatch):
 def fake(monkeypatch):
     """One set of objects, served as S3, GCS, Azure, the Hub and a web site."""
     with FakeStores() as stores:
-        settings = {"STORAGE_EMULATOR_HOST": stores.endpoint, "HF_ENDPOINT": stores.endpoint}
-        settings["AZURE_STORAGE_CONNECTION_STRING"] = (
-            f"AccountName=account;AccountKey={AZURE_KEY};BlobEndpoint={stores.endpoint}/account"
-        )
-        for name, value in (servers.s3_environment(stores.endpoint) | settings).items():
+        for name, value in stores.environment().items():
             monkeypatch.setenv(name, value)
         yield stores

@@ -1,6 +1,7 @@
 """Gives S3's, GCS's, Azure's and the Hub's documented replies, in pages, and fails to order."""
 
 import base64
+import bisect
 import gzip
 import hashlib
 import hmac
@@ -11,6 +12,9 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, quote_plus, unquote, urlsplit
 from xml.sax.saxutils import escape
+
+import google_crc32c
+from servers import s3_environment
 
 COMMIT = "c0" * 20
 PAGE = 400
@@ -24,6 +28,7 @@ class Request:
     query: dict
     headers: dict
     body: bytes
+    port: int
     is_listing: bool = False
     sent: int = 0
 
@@ -42,12 +47,14 @@ class FakeStores(ThreadingHTTPServer):
 
     request_queue_size = 512
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__(("127.0.0.1", 0), Handler)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, True, do_handshake_on_connect=False)
         self.objects, self.requests, self.meddle = {}, [], lambda request, reply: None
         self.commit, self.gzip_encoded = COMMIT, set()
         self.folders, self.blocks, self.writing = set(), {}, threading.Lock()
-        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.endpoint = f"http{'s' * bool(tls)}://127.0.0.1:{self.server_port}"
         self.urls = {
             "s3": "s3://bucket",
             "gcs": "gs://bucket",
@@ -57,6 +64,15 @@ class FakeStores(ThreadingHTTPServer):
         }
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
+    def environment(self):
+        """What leads each client here."""
+        azure = f"AccountName=account;AccountKey={AZURE_KEY};BlobEndpoint={self.endpoint}/account"
+        return s3_environment(self.endpoint) | {
+            "STORAGE_EMULATOR_HOST": self.endpoint,
+            "HF_ENDPOINT": self.endpoint,
+            "AZURE_STORAGE_CONNECTION_STRING": azure,
+        }
+
     def __exit__(self, *_):
         self.shutdown()
         self.socket.close()
@@ -64,21 +80,25 @@ class FakeStores(ThreadingHTTPServer):
     def handle_error(self, *_):
         """Clients hang up on replies that they no longer need."""
 
+    def receive(self, file, length):
+        return file.read(length)
+
     def downloads(self):
         return [r for r in self.requests if r.method == "GET" and not r.is_listing and r.sent]
 
     def answer(self, request):
         for pattern, method in [
             (r"/bucket/?", self.s3_list),
-            (r"/(?:bucket|site|cdn)/(.+)", self.content),
+            (r"/bucket/(.+)", self.xml_api),
+            (r"/(?:site|cdn)/(.+)", self.content),
+            (r"/upload/storage/v1/b/bucket/o", self.gcs_upload),
             (r"/storage/v1/b/bucket/o", self.gcs_list),
             (r"/storage/v1/b/bucket/o/(.+)", self.gcs_about),
             (r"/download/storage/v1/b/bucket/o/(.+)", self.gcs_content),
             (r"/account/([^/]+)/?(.*)", self.azure),
-            (r"/api/datasets/owner/name/revision/(?:main|refs/convert/parquet)", self.hub_revision),
-            (rf"/api/datasets/owner/name/tree/{self.commit}/?(.*)", self.hub_tree),
-            (rf"/api/datasets/owner/name/paths-info/{self.commit}", self.hub_about),
-            (rf"/datasets/owner/name/resolve/{self.commit}/(.+)", self.hub_content),
+            (r"/api/\w+/owner/name/revision/(?:main|refs/convert/parquet)", self.hub_revision),
+            (rf"/api/\w+/owner/name/tree/{self.commit}/?(.*)", self.hub_tree),
+            (rf"/(?:datasets/)?owner/name/resolve/(?:main|{self.commit})/(.+)", self.hub_content),
         ]:
             if found := re.fullmatch(pattern, request.path, re.DOTALL):
                 return method(request, *found.groups())
@@ -90,10 +110,63 @@ class FakeStores(ThreadingHTTPServer):
     def generation(self, key):
         return str(int(self.tag(key)[:12], 16))
 
-    def page(self, request, prefix, token):
+    def page(self, request, prefix, token, first=""):
+        """A token is the key that the page begins at, in hex."""
         request.is_listing = True
-        keys, start = sorted(k for k in self.objects if k.startswith(prefix)), int(token or 0)
-        return keys[start : start + PAGE], start + PAGE if keys[start + PAGE :] else None
+        keys = sorted(k for k in self.objects.copy() if k.startswith(prefix))
+        start = bisect.bisect_left(keys, bytes.fromhex(token).decode() if token else first)
+        following = keys[start + PAGE : start + PAGE + 1]
+        return keys[start : start + PAGE], following[0].encode().hex() if following else None
+
+    def xml_api(self, request, key):
+        """Objects in S3, and GCS's uploads in parts, which have the same form."""
+        query = request.query
+        if request.method in ("GET", "HEAD"):
+            return self.content(request, key)
+        if request.method == "DELETE":
+            if "uploadId" not in query:
+                self.objects.pop(key, None)
+            return Reply(204)
+        if "uploads" in query:
+            space = 'xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
+            name = "InitiateMultipartUploadResult"
+            return Reply(200, f"<{name} {space}><UploadId>1</UploadId></{name}>".encode())
+        if request.method == "POST":
+            numbers = re.findall(r"<PartNumber>(\d+)", request.body.decode())
+            self.objects[key] = b"".join(self.blocks.pop((key, n)) for n in numbers)
+            name = "CompleteMultipartUploadResult"
+            return Reply(200, f'<{name}><ETag>"{self.tag(key)}"</ETag></{name}>'.encode())
+        if not has_right_checksum(request):
+            return Reply(400, b"<Error><Code>BadDigest</Code></Error>")
+        if "partNumber" in query:
+            self.blocks[key, query["partNumber"]] = request.body
+        elif request.headers.get("if-none-match") == "*" and key in self.objects:
+            return Reply(412, b"<Error><Code>PreconditionFailed</Code></Error>")
+        else:
+            self.objects[key] = request.body
+        return Reply(200, headers={"ETag": f'"{hashlib.md5(request.body).hexdigest()}"'})
+
+    def gcs_upload(self, request):
+        """In one request, or in a resumable session of two."""
+        if request.query["uploadType"] == "resumable" and request.method == "POST":
+            about = json.loads(request.body)
+            self.blocks[about["name"]] = about
+            query = f"uploadType=resumable&name={quote(about['name'], safe='')}"
+            return Reply(200, headers={"Location": f"{self.endpoint}{request.path}?{query}"})
+        if request.method == "PUT":
+            about, data = self.blocks.pop(request.query["name"]), request.body
+        else:
+            boundary = re.search('boundary="(.*)"', request.headers["content-type"])[1]
+            parts = request.body.split(f"--{boundary}".encode())[1:3]
+            about, data = (part.partition(b"\r\n\r\n")[2][:-2] for part in parts)
+            about = json.loads(about)
+        if about.get("crc32c") != crc32c(data):
+            return Reply(400)
+        with self.writing:
+            if request.query.get("ifGenerationMatch") == "0" and about["name"] in self.objects:
+                return Reply(412)
+            self.objects[about["name"]] = data
+            return as_json(self.gcs_item(about["name"]))
 
     def content(self, request, key):
         if key not in self.objects:
@@ -111,9 +184,8 @@ class FakeStores(ThreadingHTTPServer):
 
     def s3_list(self, request):
         query = request.query
-        keys, following = self.page(
-            request, query.get("prefix", ""), query.get("continuation-token")
-        )
+        token, first = query.get("continuation-token"), query.get("start-after", "") + "\0"
+        keys, following = self.page(request, query.get("prefix", ""), token, first)
         items = "".join(
             f"<Contents><Key>{quote_plus(key)}</Key><Size>{len(self.objects[key])}</Size>"
             f"<ETag>&quot;{self.tag(key)}&quot;</ETag></Contents>"
@@ -134,7 +206,9 @@ class FakeStores(ThreadingHTTPServer):
 
     def gcs_list(self, request):
         query = request.query
-        keys, following = self.page(request, query.get("prefix", ""), query.get("pageToken"))
+        keys, following = self.page(
+            request, query.get("prefix", ""), query.get("pageToken"), query.get("startOffset", "")
+        )
         page = {
             "items": list(map(self.gcs_item, keys)),
             "nextPageToken": following and str(following),
@@ -142,7 +216,12 @@ class FakeStores(ThreadingHTTPServer):
         return as_json({name: value for name, value in page.items() if value})
 
     def gcs_about(self, request, key):
-        return as_json(self.gcs_item(key)) if key in self.objects else Reply(404)
+        if key not in self.objects:
+            return Reply(404)
+        if request.method == "DELETE":
+            del self.objects[key]
+            return Reply(204)
+        return as_json(self.gcs_item(key))
 
     def gcs_content(self, request, key):
         if key not in self.objects:
@@ -179,7 +258,9 @@ class FakeStores(ThreadingHTTPServer):
     def azure_list(self, request):
         query = request.query
         with self.writing:
-            keys, following = self.page(request, query.get("prefix", ""), query.get("marker"))
+            keys, following = self.page(
+                request, query.get("prefix", ""), query.get("marker"), query.get("startFrom", "")
+            )
             items = "".join(
                 f"<Blob><Name>{escape(key)}</Name><Properties><Etag>{self.tag(key)}</Etag>"
                 f"<Content-Length>{len(self.objects[key])}</Content-Length>"
@@ -188,10 +269,13 @@ class FakeStores(ThreadingHTTPServer):
                 for key in keys
             )
         page = f"<Blobs>{items}</Blobs><NextMarker>{following or ''}</NextMarker>"
-        return Reply(200, f"\ufeff<EnumerationResults>{page}</EnumerationResults>".encode())
+        page = f"\ufeff<EnumerationResults>{page}</EnumerationResults>"
+        return Reply(200, page.encode(), {"Content-Type": "application/xml"})
 
     def azure_put(self, request, key):
         data, step = request.body, request.query.get("comp")
+        if step != "blocklist" and not has_right_checksum(request):
+            return azure_error(400, "Md5Mismatch")
         if step == "block":
             self.blocks[request.query["blockid"]] = data
             return Reply(201)
@@ -205,7 +289,7 @@ class FakeStores(ThreadingHTTPServer):
         return Reply(201, headers={"ETag": f'"{self.tag(key)}"'})
 
     def hub_revision(self, request):
-        return as_json({"sha": self.commit})
+        return as_json({"id": "owner/name", "sha": self.commit})
 
     def hub_item(self, key):
         data = self.objects[key]
@@ -215,7 +299,9 @@ class FakeStores(ThreadingHTTPServer):
             "size": len(data),
             "oid": hashlib.sha1(data).hexdigest(),
         }
-        large = {"lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data)}}
+        large = {
+            "lfs": {"oid": hashlib.sha256(data).hexdigest(), "size": len(data), "pointerSize": 130}
+        }
         return item | (large if key.endswith((".parquet", ".gz")) else {})
 
     def hub_tree(self, request, folder):
@@ -226,24 +312,47 @@ class FakeStores(ThreadingHTTPServer):
             reply.headers["Link"] = f'<{address}>; rel="next"'
         return reply if keys else Reply(404, headers={"X-Error-Code": "EntryNotFound"})
 
-    def hub_about(self, request):
-        keys = parse_qs(request.body.decode())["paths"]
-        return as_json([self.hub_item(key) for key in keys if key in self.objects])
-
     def hub_content(self, request, key):
-        if key not in self.objects or "lfs" not in self.hub_item(key):
-            return self.content(request, key)
+        if key not in self.objects:
+            return Reply(404, headers={"X-Error-Code": "EntryNotFound"})
+        item, headers = self.hub_item(key), {"X-Repo-Commit": self.commit}
+        if "lfs" not in item:
+            reply = self.content(request, key)
+            reply.headers |= headers | {"ETag": f'"{item["oid"]}"'}
+            return reply
+        headers |= {"X-Linked-ETag": f'"{item["lfs"]["oid"]}"', "X-Linked-Size": item["size"]}
         # Another name for this server stands for the Hub's delivery network.
-        elsewhere = f"http://localhost:{self.server_port}/cdn/{quote(key)}?Signature=signed-1234"
-        return Reply(302, headers={"Location": elsewhere})
+        host = self.endpoint.replace("127.0.0.1", "localhost")
+        elsewhere = f"{host}/cdn/{quote(key)}?Signature=signed-1234"
+        return Reply(302, headers=headers | {"Location": elsewhere})
 
 
 def azure_error(status, code):
     return Reply(status, headers={"x-ms-error-code": code})
 
 
+def crc32c(data):
+    return base64.b64encode(google_crc32c.Checksum(data).digest()).decode()
+
+
+def has_right_checksum(request):
+    """An upload with no checksum fails too."""
+    md5 = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+    given = request.headers.get("content-md5") or request.headers.get("x-goog-hash")
+    return given in (md5, f"crc32c={crc32c(request.body)}")
+
+
+def azure_signature(text):
+    proof = hmac.digest(base64.b64decode(AZURE_KEY), text.encode(), "sha256")
+    return base64.b64encode(proof).decode()
+
+
 def is_signed_for_azure(request):
-    """With the shared key, the token `granted` or the signature `granted`."""
+    """With the shared key, a SAS for reading, the token `granted` or the signature `granted`."""
+    if (query := request.query).get("sp") == "r" and request.method == "GET":
+        query = query | {"path": "/blob/account/" + request.path.split("/")[2]}
+        fields = "sp st se path si sip spr sv sr snapshot ses rscc rscd rsce rscl rsct"
+        return query["sig"] == azure_signature("\n".join(query.get(n, "") for n in fields.split()))
     headers = {k: v for k, v in request.headers.items() if (k, v) != ("content-length", "0")}
     fixed = "content-encoding content-language content-length content-md5 content-type date"
     fixed += " if-modified-since if-match if-none-match if-unmodified-since range"
@@ -251,8 +360,8 @@ def is_signed_for_azure(request):
     text += "".join(f"{k}:{headers[k]}\n" for k in sorted(headers) if k.startswith("x-ms-"))
     text += f"/account{quote(request.path)}"
     text += "".join(f"\n{k}:{request.query[k]}" for k in sorted(request.query))
-    proof = hmac.digest(base64.b64decode(AZURE_KEY), f"{request.method}\n{text}".encode(), "sha256")
-    logins = (f"SharedKey account:{base64.b64encode(proof).decode()}", "Bearer granted")
+    proof = azure_signature(f"{request.method}\n{text}")
+    logins = (f"SharedKey account:{proof}", "Bearer granted")
     return headers.get("authorization") in logins or request.query.get("sig") == "granted"
 
 
@@ -269,9 +378,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         parts, headers = urlsplit(self.path), {k.lower(): v for k, v in self.headers.items()}
-        query = {name: values[0] for name, values in parse_qs(parts.query).items()}
-        body = self.rfile.read(int(headers.get("content-length", 0)))
-        request = Request(self.command, unquote(parts.path), query, headers, body)
+        query = {name: values[0] for name, values in parse_qs(parts.query, True).items()}
+        body = self.server.receive(self.rfile, int(headers.get("content-length", 0)))
+        request = Request(
+            self.command, unquote(parts.path), query, headers, body, self.client_address[1]
+        )
         reply = self.server.answer(request)
         reply = self.server.meddle(request, reply) or reply
         sent = b"" if self.command == "HEAD" else reply.body[: reply.cut]
@@ -280,7 +391,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         self.send_response(reply.status)
         for name, value in {"Content-Length": len(reply.body), **reply.headers}.items():
-            self.send_header(name, str(value))
+            if value is not None:
+                self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(sent)
         self.close_connection = reply.cut is not None

@@ -53,6 +53,23 @@ def web_server(folder):
     return running(command, port)
 
 
+@contextlib.contextmanager
+def rclone_server(protocol, folder):
+    """Gives the URL of the folder, with a login."""
+    port, login = free_port(), ["--user", KEY, "--pass", SECRET, "--dir-cache-time", "0s"]
+    command = ["rclone", "-q", "serve", protocol, folder, "--addr", f"127.0.0.1:{port}", *login]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            while True:
+                assert server.poll() is None, f"{command} has ended"
+                with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                    break
+                time.sleep(0.05)
+            yield f"{protocol}://{KEY}:{SECRET}@127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
 def s3_environment(endpoint):
     return {"AWS_ENDPOINT_URL": endpoint, "AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
 

@@ -23,9 +23,8 @@ from servers import free_port
 from support import json_lines, parquet_bytes, python, write
 
 import shardflow
-from shardflow._storage.remote import azure, backend
+from shardflow._storage.remote import backend, http
 from shardflow.dataset.readers import InputFileSpec, load_file
-from shardflow.dataset.writers import write_jsonl_file
 from shardflow.errors import InputError, StoreError
 
 LISTED = ["s3", "gcs", "azure", "hub"]
@@ -298,7 +297,7 @@ def test_an_empty_object_beside_a_folder_stands_for_it(cli, fake, kind):
     cli("index", url, "-o", "m.json")
     cli("verify", "--manifest", "m.json", "--strict")
 
-    fake.objects["c"] = b"data"
+    fake.objects["c"], fake.commit = b"data", "d1" * 20
     assert (cli("index", url).paths, cli("index", f"{url}/").paths) == (["c"], names)
     cli("index", f"{url}/a.jsonl/", code=1).assert_refused("No such file")
 
@@ -314,9 +313,9 @@ def test_another_build_reuses_nothing(fake):
     def index(build):
         script = f"import shardflow_native._native as n; n.BUILD += {build!r}; "
         script += "import shardflow.cli as c; c.main()"
-        return python(script, "index", "gs://bucket/d", "--update").stderr
+        return python(script, "index", fake.urls["hub"], "--update", "--trust-store").stderr
 
-    fake.objects = {"d/a.jsonl": b"1\n"}
+    fake.objects = {"a.parquet": parquet_bytes({"n": [1]})}
     assert ["1 reused" in index(build) for build in ("", "", "mended")] == [False, True, False]
 
 
@@ -403,7 +402,7 @@ def test_a_local_copy_is_verified_against_the_hub_with_no_second_download(cli, f
     write("copy/b.jsonl.gz", gzip.compress(b"2\n"))
     cli("verify", "--manifest", "m.json", "--base-dir", "copy", code=2)
     again = cli("index", "hf://datasets/owner/name", "--update")
-    assert ("0 reused" in again.err, "sha256_reported" in again.out) == (True, False)
+    assert ("2 hashed, 1 reused" in again.err, "sha256_reported" in again.out) == (True, False)
 
 
 def test_a_hidden_digest_is_not_taken(cli, fake):
@@ -457,7 +456,7 @@ def test_an_unreachable_endpoint_is_one_line(cli, fake, url, option):
 
 
 def test_a_silent_endpoint_is_given_three_tries(fake, monkeypatch):
-    monkeypatch.setattr(backend, "READ_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(http, "READ_TIMEOUT_SECONDS", 0.2)
     tries = []
     fake.meddle = lambda *_: tries.append(1) or time.sleep(1)
     with pytest.raises(StoreError, match="cannot reach"):
@@ -492,7 +491,7 @@ def test_no_login_or_signature_is_kept_or_shown(cli, fake, cache_folder):
     shown += [caught.value, caught.value.__cause__, shardflow.Dataset.from_files(good).explain()]
     for place in (".", cache_folder):
         for parent, _, names in os.walk(place):
-            shown += [open(os.path.join(parent, name)).read() for name in names]  # noqa: SIM115
+            shown += [Path(parent, name).read_bytes() for name in names]
     assert [each for each in shown if "hunter2" in str(each)] == []
     assert [r.path for r in shardflow.load_manifest("m.json").records] == ["a b.jsonl", "bad.jsonl"]
 
@@ -616,13 +615,6 @@ def test_azure_logins(cli, fake):
     failed.assert_refused("cannot reach")
     failed = cli("index", "abfs://bucket@127.0.0.1/d", "--storage-option=anon=true", code=1)
     failed.assert_refused("not one of Azure's hosts")
-
-
-def test_a_large_upload_to_azure_goes_in_blocks(fake, monkeypatch):
-    monkeypatch.setattr(azure, "_BLOCK_BYTES", 1000)
-    write_jsonl_file(range(1000), "az://bucket/a.jsonl")
-    assert sum(request.query.get("comp") == "block" for request in fake.requests) == 4
-    assert list(load_file("az://bucket/a.jsonl")) == list(range(1000))
 
 
 def test_a_forked_child_has_connections_of_its_own(fake):

@@ -74,10 +74,9 @@ def test_a_manifests_options_are_for_its_root(cli, fake, gcs, form, monkeypatch)
         "remote file": Dataset.from_manifest(f"{HUB}/meta/m.json", **given),
         "plan": Dataset.from_plan("plan.json", **given),
     }[form]
-    # This endpoint takes no uploads, but notes what it is sent.
+    # This endpoint notes what it is sent.
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", fake.endpoint)
-    with pytest.raises(StoreError, match="no such bucket"):
-        Context().execute(source.load_file().write_jsonl("gs://bucket/out/{shard}.jsonl"))
+    Context().execute(source.load_file().write_jsonl("gs://bucket/out/{shard}.jsonl"))
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", gcs.endpoint)
     job = source.load_file().reshard(2).write_jsonl(f"{gcs.url}/out/{{shard}}.jsonl")
     assert Context(spill_dir=f"{gcs.url}/spill").execute(job).manifest.total_rows == 1

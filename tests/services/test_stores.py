@@ -160,8 +160,7 @@ def test_credentials_from_options_and_profiles_stay_secret(cli, s3, monkeypatch)
     assert cli("index", url, "--storage-option=profile=team").json == good.json
 
 
-def test_minio_accepts_the_direct_requests(s3, monkeypatch):
-    """A wrong signature would cost only speed, as botocore then asks again."""
+def test_minio_accepts_the_extensions_signatures(s3, monkeypatch):
     names = sorted(["a b.txt", "c+d.txt", "e%20f.txt", "g?h#i.txt", "j/日本~*.txt", "k=l&m.txt"])
     for name in names:
         s3.put(f"d/{name}", name.encode())
@@ -169,7 +168,9 @@ def test_minio_accepts_the_direct_requests(s3, monkeypatch):
     monkeypatch.setattr(BaseClient, "_make_api_call", lambda *a: calls.append(a[1]) or call(*a))
     records = shardflow.build_manifest(f"{s3.url}/d").records
     assert [(r.path, r.size_bytes) for r in records] == [(n, len(n.encode())) for n in names]
-    assert ("ListObjectsV2" in calls, "GetObject" in calls) == (True, False)
+    calls.clear()
+    shardflow.build_manifest(f"{s3.url}/d", io_depth=1)
+    assert calls.count("GetObject") == 1  # to learn the route
 
 
 def test_options_reach_every_call_and_worker_and_no_other(s3, monkeypatch, tmp_path):
@@ -288,8 +289,8 @@ def test_convert_and_a_large_upload(cli, s3, monkeypatch):
         "convert", f"{s3.url}/raw/*", f"{s3.url}/clean/{{shard}}.parquet", "--shard-size=4kB"
     )
     assert (made.json["total_rows"], made.json["shard_count"] > 1) == (3000, True)
-    monkeypatch.setattr("shardflow._storage.remote.s3._MAX_SINGLE_PUT_BYTES", 1 << 20)
-    monkeypatch.setattr("shardflow._storage.remote.s3._PART_BYTES", 5 << 20)
+    monkeypatch.setattr("shardflow._storage.remote.bucket.MAX_SINGLE_UPLOAD_BYTES", 1 << 20)
+    monkeypatch.setattr("shardflow._storage.remote.bucket.PART_BYTES", 5 << 20)
     rows = [os.urandom(1 << 20).hex() for _ in range(6)]
     write_jsonl_file(rows, f"{s3.url}/large.jsonl")
     assert s3.client.head_object(Bucket=s3.name, Key="large.jsonl")["ETag"].endswith('-3"')

@@ -20,6 +20,10 @@ ExecutorName = Literal["local", "ray"]
 # A file that must not be read, such as the output: its status, or its URL.
 Excluded = os.stat_result | str | None
 
+# On a network file system, a file this new could change again and keep its times, so its result
+# is not cached.
+SETTLING_NANOS = 3_000_000_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScanOptions:
@@ -61,7 +65,7 @@ class CacheSettings(NamedTuple):
     """Where a scan records its results, so that a later `--update` can skip unchanged files."""
 
     folder: str
-    # An absolute folder that holds all the files.
+    # An absolute folder, or a bucket, that holds all the files.
     scope: str
     # A hash of the inputs and options. A finished scan replaces earlier results of the same job.
     job: str

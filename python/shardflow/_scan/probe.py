@@ -23,7 +23,9 @@ class Probe(NamedTuple):
     def locate(self, path: str) -> str:
         """Return a path or URL to open. Only the listing has an object's URL with its signature."""
         local = locate(self.base, path)
-        return getattr(self.objects and self.objects.known(local), "url", local)
+        if self.objects is None:
+            return local
+        return getattr(self.objects.known(local), "url", None) or self.objects.with_login(local)
 
     def existing(self, paths: Sequence[str]) -> list[str]:
         """Return those of these paths that are files."""

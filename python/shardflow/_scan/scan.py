@@ -58,7 +58,7 @@ def scan_files(
     if UNCHECKED_PAGES in outcome.notes:
         from shardflow._scan.deep import decode_unchecked_files
 
-        decode_unchecked_files(outcome, files.base, options, cache, started)
+        decode_unchecked_files(outcome, Probe(files.base, files.objects), options, cache, started)
     return outcome
 
 

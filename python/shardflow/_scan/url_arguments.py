@@ -11,7 +11,8 @@ from shardflow._scan.patterns import expand_braces, has_wildcard, literal_start
 from shardflow._scan.system_errors import raise_if_fatal
 from shardflow._storage.listing import ObjectListing, require_some_access
 from shardflow._storage.registry import remote_store
-from shardflow._storage.remote.backend import ObjectInfo, not_found_error
+from shardflow._storage.remote.backend import ObjectInfo
+from shardflow._storage.remote.errors import not_found_error
 from shardflow._storage.urls import bucket_of, is_web, redact_url
 from shardflow.errors import InputError
 

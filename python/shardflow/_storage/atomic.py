@@ -33,10 +33,11 @@ class AtomicFile:
     """A file that appears under its name whole or not at all.
 
     Use it in a `with` block, and call `commit` to keep what was written. Until then, the bytes are
-    in the temporary file `path`. The file keeps the mode of the one that it replaces.
+    in the temporary file `path`. The file keeps the mode of the one that it replaces. Without
+    `keeps_mode` it is no more public than that one, but can be opened again for writing.
     """
 
-    def __init__(self, target: str, *, syncs: bool = True) -> None:
+    def __init__(self, target: str, *, syncs: bool = True, keeps_mode: bool = True) -> None:
         self._target, self._syncs, self._unsynced = target, syncs, 0
         self._wait_for_sync: Callable[[], None] = lambda: None
         self.path = temp_path_for(target)
@@ -47,7 +48,8 @@ class AtomicFile:
             self._file = open(self.path, "xb")  # noqa: SIM115
         try_lock(self._file.fileno())
         with contextlib.suppress(OSError):
-            os.fchmod(self._file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+            mode = stat.S_IMODE(os.stat(target).st_mode)
+            os.fchmod(self._file.fileno(), mode if keeps_mode else mode & 0o666 | 0o600)
 
     def __enter__(self: Self) -> Self:
         return self
@@ -73,6 +75,11 @@ class AtomicFile:
     def flush(self) -> None:
         with errors_naming(self._target):
             self._file.flush()
+
+    def sync(self) -> None:
+        self.flush()
+        with errors_naming(self._target):
+            os.fsync(self._file.fileno())
 
     def commit(self, *, durably: bool = True) -> Stamp:
         """Move the file into place. Without `durably`, a power cut may lose it."""

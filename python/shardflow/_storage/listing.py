@@ -6,8 +6,9 @@ import errno
 from collections.abc import Iterable, Sequence
 
 from shardflow._storage.registry import remote_store
-from shardflow._storage.remote.backend import ObjectInfo, not_found_error
-from shardflow._storage.urls import bucket_of, redact_url
+from shardflow._storage.remote.backend import ObjectInfo
+from shardflow._storage.remote.errors import not_found_error
+from shardflow._storage.urls import bucket_of, is_web, redact_url
 from shardflow.errors import InputError, StoreError
 
 
@@ -20,6 +21,17 @@ class ObjectListing:
         self._errors: dict[str, OSError] = {}
         # For each URL prefix that has been listed, the sorted URLs of its files.
         self._listed: dict[str, list[str]] = {}
+        # Each host that was named with a login, by its name without one.
+        self._logins: dict[str, str] = {}
+
+    def with_login(self, url: str) -> str:
+        """Give a redacted URL the login that its host was first named with, as in sftp://me:pw@."""
+        if is_web(url) or url.startswith("zip://"):
+            return url
+        host = bucket_of(url)
+        if "@" in host and host != redact_url(host):
+            self._logins.setdefault(redact_url(host), host)
+        return self._logins.get(host, host) + url[len(host) :] if self._logins else url
 
     def under(self, folder: str, prefix: str = "") -> list[str]:
         """Return the relative paths of the files below a folder that start with `prefix`."""
@@ -29,7 +41,7 @@ class ObjectListing:
             (names for listed, names in self._listed.items() if start.startswith(listed)), None
         )
         if urls is None:
-            listing = remote_store(folder).backend.list(folder, prefix, deep=True)
+            listing = remote_store(folder).backend.list(self.with_login(folder), prefix, deep=True)
             found = {
                 url: each for each in listing if (url := redact_url(each.url)).startswith(start)
             }
@@ -56,7 +68,7 @@ class ObjectListing:
 
             def fetch(url: str) -> ObjectInfo | OSError:
                 try:
-                    return store.entry(url)
+                    return store.entry(self.with_login(url))
                 except OSError as error:
                     if isinstance(error, StoreError):
                         raise

@@ -20,7 +20,7 @@ StorageOptions = Mapping[str, Any]
 # The schemes of each kind of store that has several, with fsspec's own name for it first.
 _ALIASES = (("s3", "s3a"), ("gcs", "gs"), ("https", "http"), ("abfs", "az", "abfss"))
 # With these schemes, each host is a separate store with its own logins.
-_PER_HOST_SCHEMES = ("https", "http", "ftp", "sftp", "ssh", "smb", "webhdfs")
+PER_HOST_SCHEMES = ("https", "http", "ftp", "sftp", "ssh", "smb", "webhdfs")
 _NON_SECRET_HEADERS = {"accept", "accept-language", "user-agent"}
 
 
@@ -36,8 +36,8 @@ class _Recipient(NamedTuple):
 class ScopedOptions:
     """One `storage_options` argument, and the stores that it is for.
 
-    The options are divided into sections. Those nested under a scheme or a host, as in
-    `{"hf": {"token": ...}}`, are for that scheme or host. The rest, in the section "", are bound
+    The options are divided into sections. Those nested under a scheme, a host or a bucket, as in
+    `{"hf": {"token": ...}}`, are for that alone. The rest, in the section "", are bound
     to the first store that asks for them. If a second store asks for a secret, that is an error.
 
     Args:
@@ -81,14 +81,15 @@ class ScopedOptions:
     def select(self, url: str) -> dict[str, Any] | None:
         """Return the options for this URL's store, if any, and bind them to that store."""
         aliases = scheme_aliases(scheme := url.partition(":")[0])
-        name = _section_key(url) if scheme in _PER_HOST_SCHEMES else f"{aliases[0]}://"
-        keys = [key for key in ("", *aliases, name) if key in self._sections]
+        name = _section_key(url) if scheme in PER_HOST_SCHEMES else f"{aliases[0]}://"
+        places = dict.fromkeys(("", *aliases, name, _section_key(url)))
+        keys = [key for key in places if key in self._sections]
         keys = [key for key in keys if self._bind(key, _Recipient(aliases[0], name))]
         return {k: v for key in keys for k, v in self._sections[key].items()} if keys else None
 
     def _bind(self, key: str, store: _Recipient) -> bool:
         """Return whether this store gets the section `key`. Raise if that is ambiguous."""
-        options, is_per_host = self._sections[key], store.scheme in _PER_HOST_SCHEMES
+        options, is_per_host = self._sections[key], store.scheme in PER_HOST_SCHEMES
         has_secret = any(_may_be_secret(*option) for option in options.items())
         # Several kinds of store take a "token". Any other option is refused by the wrong kind.
         suits_several = key != store.name if is_per_host else not key and "token" in options

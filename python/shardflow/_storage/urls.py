@@ -19,12 +19,15 @@ def normalize_url(path: str) -> str:
     """Return a URL in the form used inside shardflow, to which a name can be added with a slash.
 
     `file://PATH` becomes `PATH`, and fsspec's `zip://NAME::ARCHIVE` becomes `zip://ARCHIVE!/NAME`.
+    A model on the Hub loses its `models/`.
     """
     if not is_url(path):
         return path
     scheme, _, rest = path.partition("://")
     if (scheme := scheme.lower()) == "file":
         return rest
+    if scheme == "hf":
+        rest = rest.removeprefix("models/")
     if scheme == "zip" and "::" in rest and not re.search("!(/|$)", rest):
         name, _, archive = rest.partition("::")
         archive = normalize_url(archive)

@@ -12,6 +12,7 @@ from shardflow._storage.remote.store import RemoteStore
 from shardflow._storage.urls import redact_url
 from shardflow.checkpoint._log_format import SINGLE_LINE
 from shardflow.checkpoint._log_store import CLAIM, LogStore
+from shardflow.errors import StoreError
 
 T = TypeVar("T")
 
@@ -76,7 +77,7 @@ class ObjectLogStore(LogStore):
 
     def release(self, generation: str) -> None:
         if self.claimed() == generation:
-            self._store.remove(self.locate(CLAIM))
+            self.delete("", CLAIM)
 
     def generations(self) -> set[str]:
         return {name.partition("/")[0] for name in self._list(self._logs_folder)} - {CLAIM}
@@ -117,7 +118,13 @@ class ObjectLogStore(LogStore):
             self.delete(generation, old)
 
     def delete(self, generation: str, name: str) -> None:
-        self._store.remove(self.locate(generation, name))
+        try:
+            self._store.remove(self.locate(generation, name))
+        except PermissionError:
+            # A claim that stayed would hand these marks to a later checkpoint of the same name.
+            folder = redact_url(os.path.dirname(self._logs_folder))
+            lack = f"a checkpoint needs the right to delete objects below {folder}/"
+            raise StoreError(f"{self.name}: {lack}, which these credentials lack") from None
 
     def _list(self, folder: str) -> list[str]:
         store = self._store

@@ -14,7 +14,7 @@ from shardflow.errors import ShardflowWarning
 
 # Each is a module in `_commands` with a function `command`. `--help` lists them in this order.
 _COMMANDS = (
-    *("index", "merge", "inspect", "ls", "verify", "diff", "report", "export"),
+    *("index", "merge", "inspect", "ls", "verify", "sync", "diff", "report", "export"),
     *("plan", "mark", "checkpoint", "head", "convert", "schema", "doctor"),
 )
 

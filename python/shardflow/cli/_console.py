@@ -25,6 +25,10 @@ def emit(text: str) -> None:
     emit_pieces(encoded([text]))
 
 
+def emit_paths(paths: Iterable[str]) -> None:
+    emit_pieces(encoded(f"{printable(path)}\n" for path in paths), b"")
+
+
 def emit_pieces(chunks: Iterable[bytes], ending: bytes = b"\n") -> None:
     """Print a result, stopping quietly if the reader closes the pipe, as `head` does."""
     if sys.stdout is None:

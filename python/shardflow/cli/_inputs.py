@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from shardflow._storage.documents import open_document
 from shardflow._text import count_noun, strip_bom
 from shardflow.cli._console import error, say, warn
-from shardflow.errors import FormatError, InputError
+from shardflow.errors import FormatError, InputError, prefix_input_errors
 from shardflow.manifest.files import load_manifest
 from shardflow.manifest.validate import SUPPORTED_VERSIONS, validate_manifest
 from shardflow.models import SCHEMA_VERSION, ShardManifest
@@ -55,6 +55,15 @@ def open_base(manifest: ShardManifest, base_dir: str | None, *, to_check: bool =
     if base_dir is None and base.folder != os.curdir:
         say(f"root: {base.name}")
     return base
+
+
+def read_planned_rows(manifest: ShardManifest, path: str) -> list[int]:
+    from shardflow.manifest.verify import find_planned_rows
+    from shardflow.planner.files import load_plans
+
+    plans = load_plans(path)
+    with prefix_input_errors(path):
+        return find_planned_rows(manifest, (record for plan in plans for record in plan.records))
 
 
 def warn_if_part(path: str, manifest: ShardManifest, warn: Callable[[str], None] = warn) -> None:

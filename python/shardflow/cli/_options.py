@@ -8,6 +8,7 @@ from typer import Option
 
 from shardflow.errors import InputError
 from shardflow.models.format_options import FormatOptions, TokenType
+from shardflow.models.part import Part
 
 Format = Annotated[Literal["json", "markdown"], Option("--format", help="How to print the result.")]
 FormatOrTable = Annotated[
@@ -49,7 +50,7 @@ IoDepth = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Reads waiting at once. Default: 16 or more; 32 or more for network storage.",
+        help="Reads waiting at once. Default: 16 or more; 32 for network disks; 64 for stores.",
     ),
 ]
 Executor = Annotated[
@@ -131,6 +132,15 @@ def parse_format_options(
         ).checked()
     except InputError as error:
         raise typer.BadParameter(f"--{error}") from None
+
+
+def parse_part(text: str | None) -> Part | None:
+    if text is None:
+        return None
+    numbers = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
+    if numbers is None or int(numbers[1]) >= int(numbers[2]):
+        raise typer.BadParameter(f"{text!r} is not I/N, with I from 0 to N-1", param_hint="--part")
+    return Part(int(numbers[1]), int(numbers[2]))
 
 
 def parse_size(text: str) -> int:

@@ -12,7 +12,10 @@ from shardflow._storage.options import scope_options, using_scopes
 from shardflow._storage.urls import is_url
 
 # Under a key like these, a value stays text even if it looks like a number.
-_TEXT_KEYS = re.compile("key|secret|token|pass|headers|name|id$", re.IGNORECASE)
+_TEXT_KEYS = re.compile(
+    "key|secret|token|pass|headers|name|id$|profile|project|user|account|requester_pays",
+    re.IGNORECASE,
+)
 # These parameters may hold a URL that is never opened, so it does not say which store is meant.
 _NOT_OPENED = ("storage_option", "shards", "patterns", "include", "exclude", "name", "failed")
 

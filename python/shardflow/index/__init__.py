@@ -12,10 +12,11 @@ from shardflow._scan.selection import Filters
 from shardflow._storage.options import StorageOptions, using_options
 from shardflow._storage.paths import StrPath
 from shardflow.errors import ShardflowWarning
-from shardflow.index.indexer import Indexer, IndexOptions, Part
+from shardflow.index.indexer import Indexer, IndexOptions
 from shardflow.models import ShardManifest
 from shardflow.models.format_options import FormatKeywords, format_options
 from shardflow.models.manifest import describe_missing
+from shardflow.models.part import Part
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

@@ -27,6 +27,7 @@ from shardflow.index.changes import Changes, find_changes
 from shardflow.models import ShardManifest
 from shardflow.models.format_options import FormatOptions
 from shardflow.models.manifest import COUNT_VERSION, version_for
+from shardflow.models.part import Part
 from shardflow.models.table import Table, parse_field, to_records
 
 # With up to this many files, each is opened once before any is hashed, so that a missing
@@ -45,13 +46,6 @@ INDEX_LEFT_OUT = (
 PreviousManifest = Callable[[], ShardManifest | None]
 
 
-class Part(NamedTuple):
-    """Share `number` of `total`, counted from 0, when several runs divide the files."""
-
-    number: int
-    total: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class IndexOptions:
     """How to build a manifest. `build_manifest` documents the options."""
@@ -68,8 +62,8 @@ class IndexOptions:
     part: Part | None = None
 
     def __post_init__(self) -> None:
-        if (part := self.part) is not None and not 0 <= part.number < part.total:
-            raise InputError(f"there is no part {part.number} of {part.total}; they count from 0")
+        if self.part is not None:
+            self.part.of(())  # refuses a part that does not exist
 
 
 class IndexResult(NamedTuple):
@@ -182,7 +176,7 @@ class Indexer:
             "hash": self._options.scan.hash,
             "metadata": dict(self._options.metadata),
         }
-        return self.all_files.take(range(part.number, len(self.all_files), part.total))
+        return self.all_files.take(part.of(range(len(self.all_files))))
 
     def _fail_or_skip(self, unreadable: Reasons) -> None:
         failures = sorted(set(unreadable))

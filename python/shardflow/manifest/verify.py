@@ -29,6 +29,7 @@ from shardflow.manifest.checksums import OTHER_DIGESTS
 from shardflow.manifest.validate import find_faults
 from shardflow.models import ShardManifest, ShardRecord
 from shardflow.models.manifest import COUNT_VERSION, digests_of, require_manifest
+from shardflow.models.part import Part
 from shardflow.models.record import COMPANION
 from shardflow.models.table import Table, to_records
 
@@ -51,6 +52,7 @@ def verify_manifest(
     hash: Hash | None = None,
     quick: bool = False,
     strict: bool = False,
+    part: tuple[int, int] | None = None,
     threads: int | None = None,
     io: IoMode = "auto",
     io_depth: int | None = None,
@@ -72,6 +74,7 @@ def verify_manifest(
         strict: Also recount rows, and fail on problems, on files that the manifest lacks, and on
             those that it names as missing. Where only the rules of counting have changed since the
             manifest was made, that is a `ShardflowWarning`.
+        part: `(i, n)` checks only share `i` of `n`, counted from 0.
         executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
     """
     require_manifest(manifest)
@@ -83,6 +86,7 @@ def verify_manifest(
         quick=quick,
         strict=strict,
         find_extra_files=strict,
+        part=None if part is None else Part(*part),
     )
     with using_options(storage_options):
         base = base_of(manifest, base_dir, to_check=True)
@@ -112,6 +116,8 @@ class VerifyOptions:
     find_extra_files: bool = False
     # Check only the records in these rows of the manifest.
     rows: Sequence[int] | None = None
+    # What concerns the whole dataset, such as extra files, is checked by the first part alone.
+    part: Part | None = None
     sample: Sample | None = None
 
 
@@ -203,10 +209,12 @@ class Verifier:
 
         # The search comes first, because a store's listing saves a request for each object.
         objects = self.base.new_listing()
-        extra = self._find_extra_files(all_records, objects) if options.find_extra_files else None
+        is_first = options.part is None or options.part.number == 0
+        is_searched = options.find_extra_files and is_first
+        extra = self._find_extra_files(all_records, objects) if is_searched else None
         outcome = self._read_files(table, scan, objects, progress)
         findings += self._compare(table, outcome, keys)
-        for each in self.manifest.missing if options.rows is None else ():
+        for each in self.manifest.missing if options.rows is None and is_first else ():
             path, owner = each["path"], each["expected_by"]
             message = f"Incomplete dataset: it was indexed without {path}, which {owner} expects"
             findings.append(Finding(path, "incomplete", message, fails=options.strict))
@@ -229,6 +237,8 @@ class Verifier:
     def _select_records(self, table: Table) -> tuple[Table, Sample | None]:
         """Return the records to check, and the sample with its seed filled in."""
         rows, sample = self.options.rows, self.options.sample
+        if part := self.options.part:
+            rows = part.of(range(len(table)) if rows is None else rows)
         if sample is not None:
             import random
 
@@ -297,7 +307,11 @@ class Verifier:
             add_digests(outcome, files, self._other_digests, scan, progress)
         outcome.table = outcome.table.rebased("", self.base.prefix)
         # If every object is missing, the bucket itself may be, which is an error and not drift.
-        if objects and [number for _, number, _ in outcome.failures] == [errno.ENOENT] * len(table):
+        if (
+            objects
+            and len(table)
+            and [number for _, number, _ in outcome.failures] == [errno.ENOENT] * len(table)
+        ):
             from shardflow._storage.listing import require_bucket
 
             require_bucket(folder)

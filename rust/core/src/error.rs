@@ -13,6 +13,10 @@ pub enum FileError {
     Os(Arc<io::Error>),
     /// The file was written to, cut or extended meanwhile, so a digest might mix two versions.
     Changed,
+    /// An object changed in a way that reading it from its start may get past.
+    Replaced,
+    /// An error that the caller's `Store` or `Observer` gave, which only the caller can interpret.
+    Caller(Arc<dyn std::error::Error + Send + Sync>),
     /// A FIFO, socket or device, which might never end.
     NotRegular,
     /// A link whose target is missing.
@@ -39,7 +43,7 @@ impl FileError {
             FileError::Os(error) => error.raw_os_error().unwrap_or(libc::EINVAL),
             FileError::DanglingLink => libc::ENOENT,
             FileError::TooManyLinkPaths => libc::ELOOP,
-            FileError::Changed => libc::EIO,
+            FileError::Changed | FileError::Replaced | FileError::Caller(_) => libc::EIO,
             FileError::Excluded => libc::EEXIST,
             FileError::NotRegular => libc::EINVAL,
         }
@@ -65,7 +69,8 @@ impl fmt::Display for FileError {
                 let text = error.to_string();
                 out.write_str(text.split(" (os error").next().unwrap_or(&text))
             }
-            FileError::Changed => out.write_str("changed while reading"),
+            FileError::Changed | FileError::Replaced => out.write_str("changed while reading"),
+            FileError::Caller(error) => error.fmt(out),
             FileError::TooManyLinkPaths => out.write_str(
                 "its folders link to each other, so the same files would be listed many times \
                 over; remove or exclude the links, which `find -type l -xtype d` lists",

@@ -5,9 +5,9 @@
 //! the work of a scan on bytes that the caller supplies, and [`Reader`] splits a shard into
 //! records.
 //!
-//! In a scan, `scan` schedules the files and `source` reads them. Each piece goes to `hashing` and
-//! to `content`, which decompresses it with `codecs` and counts its rows with `formats`. The result
-//! is stored in `cache`.
+//! In a scan, `scan` schedules the files and `source` reads them, or `remote` downloads them.
+//! Each piece goes to `hashing` and to `content`, which decompresses it with `codecs` and counts
+//! its rows with `formats`. The result is stored in `cache`.
 
 mod cache;
 mod codecs;
@@ -21,6 +21,8 @@ mod options;
 mod part_buffer;
 mod problem;
 mod records;
+mod remote;
+mod result_cache;
 mod scan;
 mod scanner;
 mod simd;
@@ -46,10 +48,14 @@ pub use problem::{Problem, ProblemKind};
 pub use records::{
     Batch, Feature, Input, ReadError, Reader, Records, format_from_suffix, parse_example,
 };
-pub use scan::{Outcome, Progress, ScanOptions, Scanned, scan, sizes};
+pub use remote::{Download, ObjectInfo, Reply, Store};
+pub use result_cache::{ResultCache, Versioned};
+pub use scan::{
+    Object, Observer, Outcome, Progress, ScanOptions, Scanned, Sink, scan, scan_objects, sizes,
+};
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};
 pub use source::{IoMode, ReadMethod, expose_mapped_writes, read_method};
-pub use sys::{default_threads, prefer_huge_pages};
+pub use sys::{default_threads, prefer_huge_pages, start_writeback};
 pub use task::{Cancel, Task};
 pub use walk::{Bookkeeping, Filters, Listing, NameSet, Root, Skip, match_exactly, walk};

@@ -20,6 +20,14 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
+    /// The kind that has this name in a manifest.
+    pub fn named(name: &str) -> Option<ProblemKind> {
+        use ProblemKind::*;
+        [Truncated, Corrupt, LfsPointer, NotData, WrongExtension]
+            .into_iter()
+            .find(|k| k.name() == name)
+    }
+
     /// The name in a manifest.
     pub fn name(self) -> &'static str {
         match self {

@@ -11,7 +11,7 @@ use crate::formats::{self, ParquetFooter, Tail};
 use crate::hashing::{Hashers, Hashes};
 use crate::options::ReadOptions;
 use crate::problem::Problem;
-use crate::source::{Access, Cold, MIN_LARGE_BYTES, ReadPool, Source};
+use crate::source::{Access, Cold, Input, MIN_LARGE_BYTES, ReadPool, Source};
 use crate::stamp::require_regular;
 use crate::sys;
 use crate::task::{CANCEL_POLL, Cancel};
@@ -27,6 +27,8 @@ pub struct Report {
     pub blake3: Option<Digest>,
     /// The format, the row count and any problem.
     pub summary: Summary,
+    /// The strong version of the object that was read. A file has none.
+    pub version: Option<Box<str>>,
 }
 
 /// Scans bytes that the caller supplies, with the same result as for a file of that name.
@@ -35,31 +37,19 @@ pub struct Scanner {
     size: u64,
     hashers: Hashers,
     analyser: Analyser,
-    decoder_memory: u64,
 }
 
 impl Scanner {
     /// Starts a stream. Only the suffixes of `name` are used.
     pub fn new(name: &Path, hashes: Hashes, engine: Engine, options: &ReadOptions) -> Scanner {
         let analyser = Analyser::new(name, options, TailAccess::Streamed);
-        Scanner { engine, size: 0, hashers: Hashers::new(hashes), analyser, decoder_memory: 0 }
+        Scanner { engine, size: 0, hashers: Hashers::new(hashes), analyser }
     }
 
-    /// For a caller that computes any SHA-256 itself, and ends with [`Scanner::finish_with`].
-    pub fn without_sha256(
-        name: &Path,
-        blake3: bool,
-        engine: Engine,
-        options: &ReadOptions,
-    ) -> Self {
+    /// For a caller that wants no digest, and ends with [`Scanner::finish_with`].
+    pub fn counting_only(name: &Path, engine: Engine, options: &ReadOptions) -> Self {
         let analyser = Analyser::new(name, options, TailAccess::Seekable);
-        let hashers = Hashers { sha256: None, blake3: blake3.then(Box::default) };
-        Scanner { engine, size: 0, hashers, analyser, decoder_memory: 0 }
-    }
-
-    /// The bytes of history that the decompressor currently holds.
-    pub fn decoder_memory(&self) -> u64 {
-        self.decoder_memory
+        Scanner { engine, size: 0, hashers: Hashers { sha256: None, blake3: None }, analyser }
     }
 
     /// Takes the next bytes, in pieces of any size.
@@ -70,10 +60,7 @@ impl Scanner {
             if let Some(tree) = &mut self.hashers.blake3 {
                 tree.update(piece);
             }
-            self.analyser.update(piece, &mut |size| {
-                self.decoder_memory = size.window.min(size.produced);
-                true
-            });
+            self.analyser.update(piece, &mut |_| true);
         }
     }
 
@@ -92,7 +79,7 @@ impl Scanner {
     fn report(self, tail: Option<&dyn Tail>) -> Result<Report, FileError> {
         let summary = self.analyser.finish(tail)?;
         let (sha256, blake3) = self.hashers.finish(&self.engine);
-        Ok(Report { size: self.size, sha256, blake3, summary })
+        Ok(Report { size: self.size, sha256, blake3, summary, version: None })
     }
 }
 
@@ -146,7 +133,7 @@ pub fn check_parquet(end: &[u8], size: u64) -> Result<(), Failure> {
 
 /// Reads only the footer of a Parquet file.
 pub fn parquet_footer(path: &Path) -> Result<ParquetFooter, Failure> {
-    let source = open(path, Cold::Cache)?;
+    let mut source = open(path, Cold::Cache)?;
     let footer = formats::parquet_footer(&source);
     source.close()?;
     footer

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
@@ -95,6 +95,33 @@ pub(crate) fn map_in_parallel<I: Sync, T: Send>(
         }
     });
     results.into_iter().map_while(|result| result).collect()
+}
+
+/// Counts events, so that a thread can wait for one that it has not seen.
+#[derive(Default)]
+pub(crate) struct Signal {
+    count: Mutex<u64>,
+    raised: Condvar,
+}
+
+impl Signal {
+    pub fn count(&self) -> u64 {
+        *lock(&self.count)
+    }
+
+    pub fn raise(&self) {
+        *lock(&self.count) += 1;
+        self.raised.notify_one();
+    }
+
+    pub fn raise_for_all(&self) {
+        *lock(&self.count) += 1;
+        self.raised.notify_all();
+    }
+
+    pub fn wait_past(&self, seen: u64, timeout: Duration) {
+        drop(self.raised.wait_timeout_while(lock(&self.count), timeout, |count| *count == seen));
+    }
 }
 
 /// How long a waiting worker sleeps before it looks at `Cancel` again.

@@ -1,6 +1,7 @@
 //! Translates the errors of the Rust crates into Python exceptions. No other module does.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyValueError};
 use pyo3::prelude::*;
@@ -13,7 +14,32 @@ pyo3::create_exception!(shardflow_native, DamageError, PyValueError);
 
 /// A file could not be read. Python picks the subclass, such as `FileNotFoundError`, by `errno`.
 pub fn os_error(path: &Path, error: &FileError) -> PyErr {
+    if let FileError::Caller(raised) = error
+        && let Some(raised) = raised.downcast_ref::<PyErr>()
+    {
+        return Python::attach(|py| raised.clone_ref(py));
+    }
     PyOSError::new_err((error.errno(), error.to_string(), LocalPath(path.to_owned())))
+}
+
+/// As `os_error`, but a changed object has ESTALE, which tells a reader that it may begin again.
+pub fn download_error(name: &Path, error: &FileError) -> PyErr {
+    match error {
+        FileError::Changed => {
+            PyOSError::new_err((libc::ESTALE, error.to_string(), LocalPath(name.to_owned())))
+        }
+        _ => os_error(name, error),
+    }
+}
+
+/// Carries a Python exception through the core. `os_error` gives it back.
+pub fn caller_error(error: PyErr) -> FileError {
+    let is_stale =
+        |py: Python<'_>| -> PyResult<bool> { error.value(py).getattr("errno")?.eq(libc::ESTALE) };
+    match Python::try_attach(is_stale) {
+        Some(Ok(true)) => FileError::Changed,
+        _ => FileError::Caller(Arc::new(error)),
+    }
 }
 
 /// A file could not be read (`OSError`), or is damaged (`ValueError`).

@@ -3,8 +3,9 @@
 //! `_native.pyi` documents everything that Python sees. It has a section for each module that
 //! exports something, under the same name.
 
+mod callbacks;
 mod convert;
-mod downloads;
+mod download;
 mod errors;
 mod format_options;
 mod manifest;
@@ -12,10 +13,13 @@ mod options;
 mod parquet_pages;
 mod plan;
 mod reader;
+mod result_cache;
 mod scan;
+mod scan_each;
 mod scan_result;
 mod scan_table;
 mod scanner;
+mod store;
 mod table;
 mod task;
 mod walk;
@@ -24,7 +28,7 @@ mod writer;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
-    use super::downloads::{RowCounter, Sha256};
+    use super::download::{Connections, Download, scan_footer};
     #[pymodule_export]
     use super::errors::DamageError;
     #[pymodule_export]
@@ -41,10 +45,14 @@ mod _native {
     #[pymodule_export]
     use super::reader::{RecordReader, format_from_suffix, parse_example};
     #[pymodule_export]
+    use super::result_cache::ResultCache;
+    #[pymodule_export]
     use super::scan::{
         blake3_file, count_newlines, default_threads, expose_mapped_writes, kernel_speeds, kernels,
         parquet_footer, read_method, scan, sha256_file, sha256_hex,
     };
+    #[pymodule_export]
+    use super::scan_each::scan_each;
     #[pymodule_export]
     use super::scan_result::{ParquetFooter, ScanResult};
     #[pymodule_export]

@@ -33,6 +33,7 @@ impl Options {
             cache: None,
             listed: false,
             excluded: None,
+            observer: None,
         })
     }
 

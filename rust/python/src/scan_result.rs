@@ -37,6 +37,8 @@ pub struct ScanResult {
     note: Option<String>,
     #[pyo3(get)]
     error: Option<Py<PyBaseException>>,
+    #[pyo3(get, name = "_version")]
+    version: Option<String>,
 }
 
 #[pymethods]
@@ -96,6 +98,7 @@ impl<'py> ResultBuilder<'py> {
             problem: None,
             note: None,
             error: None,
+            version: None,
         };
         Ok(match outcome {
             Err(error) => {
@@ -116,6 +119,7 @@ impl<'py> ResultBuilder<'py> {
                     .transpose()?,
                 problem: report.summary.problem,
                 note: report.summary.note,
+                version: report.version.map(Into::into),
                 ..blank
             },
         })

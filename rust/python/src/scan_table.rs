@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use shardflow_core::{self as core, CacheOptions, Column, FileError, Outcome, Report, ScanOptions};
+use shardflow_core::{self as core, Column, FileError, Outcome, Report, ScanOptions};
 use shardflow_table::json::quoted;
 use shardflow_table::{self as table, TableBuilder};
 
 use crate::options::Options;
+use crate::result_cache::CacheSettings;
 use crate::table::Table;
 use crate::task::{run_scan, wait};
 
@@ -28,14 +29,6 @@ pub struct FileSet {
 struct FileId {
     st_dev: u64,
     st_ino: u64,
-}
-
-#[derive(FromPyObject)]
-pub struct CacheSettings {
-    folder: PathBuf,
-    scope: PathBuf,
-    job: String,
-    reuse: bool,
 }
 
 #[pyclass(frozen, get_all, module = "shardflow_native")]
@@ -84,12 +77,7 @@ pub fn scan_table(
     cache: Option<CacheSettings>,
 ) -> PyResult<TableScan> {
     let options = ScanOptions {
-        cache: cache.map(|CacheSettings { folder, scope, job, reuse }| CacheOptions {
-            folder,
-            scope,
-            job,
-            reuse,
-        }),
+        cache: cache.map(Into::into),
         excluded: files.excluded.map(|file| (file.st_dev, file.st_ino)),
         listed: files.just_listed,
         ..options.to_core()?

@@ -1,4 +1,4 @@
-"""Divides a scan into batches of files, and runs them on an executor's workers."""
+"""Divides a scan into batches of files, and runs them on a cluster's workers."""
 
 import contextlib
 import itertools
@@ -30,8 +30,8 @@ _Target = tuple[Any, int]
 
 def scan_in_batches(
     targets: Sequence[_Target], options: ScanOptions
-) -> Generator[tuple[int, FileResult], None, None]:
-    """Yield the index and the result of each target, as its batch ends."""
+) -> Generator[dict[int, FileResult], None, None]:
+    """Yield the results of each batch as it ends, by the indexes of their targets."""
     executor = create_executor(options.executor, options.threads, options.address)
     with contextlib.closing(executor):
         batches = cut([size for _, size in targets], executor.width())
@@ -40,7 +40,7 @@ def scan_in_batches(
         try:
             with contextlib.closing(run_tasks(executor, scanner, tasks, _MAX_ATTEMPTS)) as done:
                 for number, results in done:
-                    yield from zip(batches[number], results, strict=True)
+                    yield dict(zip(batches[number], results, strict=True))
         except TaskFailed as failure:
             if isinstance(failure.error, ShardflowError):
                 raise failure.error from None
@@ -82,10 +82,14 @@ class _BatchScanner:
 
     def __call__(self, targets: list[_Target]) -> list[FileResult]:
         if not isinstance(targets[0][0], str):
-            from shardflow._scan.remote.downloads import scan_objects
+            from shardflow._scan.remote.objects import Target, scan_objects
 
             with using_scopes(self.scopes):
-                return [result for _, result in sorted(scan_objects(targets, self.options))]
+                results = scan_objects([Target(*each) for each in targets], self.options)[0]
+                return [
+                    FileResult.from_native(each).with_pages_decoded(entry.url)
+                    for each, (entry, _) in zip(results, targets, strict=True)
+                ]
         names = ("hash", "rows", "deep", "threads", "io", "io_depth")
         keywords = {name: getattr(self.options, name) for name in names}
         found = scan([path for path, _ in targets], **keywords, **self.options.format.given())

@@ -4,29 +4,30 @@ import contextlib
 import errno
 import os
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from shardflow._executors.version_check import source_digest
-from shardflow._native import TableScan, default_threads
-from shardflow._scan.options import CacheSettings, FileSet, ProgressCallback, ScanOptions
-from shardflow._scan.remote.cache import SETTLING_NANOS, ScanCache
+from shardflow._native import ResultCache, TableScan
+from shardflow._scan.options import (
+    SETTLING_NANOS,
+    CacheSettings,
+    FileSet,
+    ProgressCallback,
+    ScanOptions,
+)
+from shardflow._scan.remote.objects import Target, scan_objects
 from shardflow._scan.remote.results import FileResult, results_table
 from shardflow._scan.system_errors import raise_if_fatal
 from shardflow._storage.listing import ObjectListing, require_some_access
 from shardflow._storage.paths import locate
 from shardflow._storage.registry import remote_store
 from shardflow._storage.remote.backend import ObjectInfo
-from shardflow._storage.urls import bucket_of, is_url, redact_url
-from shardflow._threads import concurrently
+from shardflow._storage.urls import bucket_of, redact_url
+from shardflow._threads import concurrently, map_in_threads
 from shardflow.errors import ShardflowError
 from shardflow.models.table import Table
 
-# Past either limit, one interpreter is the bottleneck, and starting more processes pays.
-_SINGLE_PROCESS_OBJECTS = 500
-_SINGLE_PROCESS_BYTES = 8 << 30
-# If the first this many objects are all denied, the credentials are blamed and the scan stops.
-_MAX_DENIALS = 100
 _EXCLUDED = FileResult(error=(errno.EEXIST, "left out"))
 
 
@@ -66,72 +67,128 @@ def scan_remotely(
     settings: CacheSettings | None,
 ) -> TableScan:
     """Do what the native `scan_table` does, for objects in a store or on a cluster."""
-    paths, base, in_store = files.table.column("path"), files.base, files.objects is not None
     found = _pending_objects(files, files.objects) if files.objects else _pending_files(files)
-    known = {row: each for row, each in enumerate(found) if isinstance(each, FileResult)}
-    unread = {row: each for row, each in enumerate(found) if isinstance(each, _PendingFile)}
-    cache = settings and _open_cache(settings, base, options)
-    cached: dict[str, FileResult] = {}
-    if cache and settings and settings.reuse:
-        cached = cache.look_up({f.key: (f.version, f.size) for f in unread.values() if f.version})
-        known |= {row: cached[file.key] for row, file in unread.items() if file.key in cached}
-    reused = len(cached)
-
-    rows = sorted(unread.keys() - known.keys(), key=lambda row: -unread[row].size)
-    total, done, reported = sum(unread[row].size for row in rows), 0, 0
-    errors: list[int | None] = []
-
-    def report(count: int) -> None:
-        nonlocal reported
-        if progress and count > reported:
-            progress(min(reported := count, total), total)
-
-    with contextlib.ExitStack() as stack:
-        scan = _start_scan(
-            [(unread[row].target, unread[row].size) for row in rows], options, report
+    scan = _Scan(found, options, progress)
+    if settings and files.objects:
+        settings = settings._replace(
+            scope=remote_store(files.base).backend.lasting(bucket_of(files.base))
         )
-        stack.callback(scan.close)
-        if cache:
-            stack.callback(cache.close)
-        for index, result in scan:
-            file = unread[rows[index]]
-            if not in_store:
-                _require_same_file(file, result)
-                result = result._replace(version=file.version)
-            elif options.executor != "local":
-                _require_same_object(file, result)
-            known[rows[index]] = result
-            if cache and result.version and not result.error:
-                cache.add(file.key, cached.setdefault(file.key, result))
-            errors.append(result.error and result.error[0])
-            if in_store and len(errors) == min(_MAX_DENIALS, len(paths)):
-                require_some_access(base, errors)
-            report(done := done + file.size)
-        if cache:
-            cache.compact(cached)
-    if progress:
-        progress(total, total)
-    table = results_table(paths, [known[row] for row in range(len(paths))])
-    return TableScan(table, reused, cache.error if cache else None)
-
-
-def _start_scan(
-    targets: list[tuple[Any, int]], options: ScanOptions, on_progress: Callable[[int], None]
-) -> Generator[tuple[int, FileResult], None, None]:
-    """Scan in batches on a cluster or a pool of processes, or else in this process."""
-    is_large = (
-        len(targets) > _SINGLE_PROCESS_OBJECTS
-        or sum(size for _, size in targets) > _SINGLE_PROCESS_BYTES
+    if options.trust_store:
+        scan.take_reported(settings)
+    if options.executor == "local":
+        scan.download(settings)
+    else:
+        scan.run_on_cluster(settings)
+    results = [scan.results[row] for row in range(len(found))]
+    if files.objects:
+        require_some_access(files.base, (each.error and each.error[0] for each in results))
+    return TableScan(
+        results_table(files.table.column("path"), results), scan.reused, scan.cache_error
     )
-    use_pool = is_large and len(targets) > 1 and (options.threads or default_threads()) > 1
-    # No other process can see fsspec's memory: files.
-    if options.executor != "local" or (use_pool and not targets[0][0].url.startswith("memory:")):
+
+
+class _Scan:
+    """Each public method finds the results of some of the files that are still unread."""
+
+    def __init__(
+        self,
+        found: list[_PendingFile | FileResult],
+        options: ScanOptions,
+        progress: ProgressCallback | None,
+    ) -> None:
+        self.results = {row: each for row, each in enumerate(found) if isinstance(each, FileResult)}
+        self.reused = 0
+        self.cache_error: str | None = None
+        self._unread = {
+            row: each for row, each in enumerate(found) if isinstance(each, _PendingFile)
+        }
+        self._options, self._progress = options, progress or (lambda done, total: None)
+
+    def download(self, settings: CacheSettings | None) -> None:
+        targets = [Target(file.target, file.size) for file in self._unread.values()]
+        among = len(self._unread) + len(self.results)
+        results, reused, error = scan_objects(
+            targets, self._options, self._progress, settings, among=among
+        )
+        self.results |= zip(self._unread, map(FileResult.from_native, results), strict=True)
+        self.reused, self.cache_error = self.reused + reused, self.cache_error or error
+
+    def take_reported(self, settings: CacheSettings | None) -> None:
+        from shardflow._scan.remote.reported import reported_result
+        from shardflow._storage.remote.store import MAX_REQUESTS
+
+        def batches() -> Iterable[dict[int, FileResult]]:
+            rows, entries = list(self._unread), [file.target for file in self._unread.values()]
+            width = self._options.io_depth or MAX_REQUESTS
+            found = concurrently(
+                lambda entry: reported_result(entry, self._options), entries, width
+            )
+            return ({rows[index]: result} for index, result in found if result)
+
+        self._collect(batches, settings, reported=True)
+
+    def run_on_cluster(self, settings: CacheSettings | None) -> None:
         from shardflow._scan.remote.batches import scan_in_batches
 
-        return scan_in_batches(targets, options)
-    from shardflow._scan.remote.downloads import scan_objects
+        def batches() -> Iterator[dict[int, FileResult]]:
+            rows, files = list(self._unread), list(self._unread.values())
+            total, done = sum(file.size for file in files), 0
+            targets = [(file.target, file.size) for file in files]
+            with contextlib.closing(scan_in_batches(targets, self._options)) as scan:
+                for batch in scan:
+                    yield {rows[n]: _checked(files[n], result) for n, result in batch.items()}
+                    self._progress(done := done + sum(files[n].size for n in batch), total)
 
-    return scan_objects(targets, options, on_progress)
+        self._collect(batches, settings, reported=False)
+
+    def _collect(
+        self,
+        batches: Callable[[], Iterable[Mapping[int, FileResult]]],
+        settings: CacheSettings | None,
+        *,
+        reported: bool,
+    ) -> None:
+        """Take what the cache has, and then the results of `batches`, which are added to it."""
+        # These depend on Python code too, and a reported digest must not pass for a read one.
+        kind = f"{'reported' if reported else 'cluster'}{source_digest()[:16]}"
+        cache = settings and ResultCache(
+            settings._replace(job=settings.job + kind[0]), self._options
+        )
+        wanted = {
+            row: (f.key, f.size, f"{kind} {f.version}")
+            for row, f in self._unread.items()
+            if f.version
+        }
+        for row, found in (
+            zip(wanted, cache.look_up([*wanted.values()]), strict=True) if cache else ()
+        ):
+            if found:
+                self.results[row] = FileResult.from_native(found)._replace(
+                    sha256_reported=reported or None
+                )
+                self.reused += 1
+                del self._unread[row]
+        for batch in batches():
+            self.results |= batch
+            read = [(self._unread.pop(row).key, result) for row, result in batch.items()]
+            if cache:
+                cache.record(
+                    [
+                        ((key, r.size_bytes or 0, f"{kind} {r.version}"), r)
+                        for key, r in read
+                        if r.version and not r.error
+                    ]
+                )
+        self.cache_error = self.cache_error or (cache.close() if cache else None)
+
+
+def _checked(file: _PendingFile, result: FileResult) -> FileResult:
+    """Return a node's result, once it is sure to be of the file that this machine means."""
+    if isinstance(file.target, str):
+        _require_same_file(file, result)
+        return result._replace(version=file.version)
+    _require_same_object(file, result)
+    return result
 
 
 def _require_same_file(file: _PendingFile, found: FileResult) -> None:
@@ -173,18 +230,14 @@ def _require_same_object(file: _PendingFile, found: FileResult) -> None:
     )
 
 
-def _open_cache(settings: CacheSettings, base: str, options: ScanOptions) -> ScanCache:
-    store = remote_store(base).backend.lasting(bucket_of(base)) if is_url(base) else ""
-    settings_key = [options.hash, options.rows, options.deep, options.format, options.trust_store]
-    return ScanCache(settings.folder, store, settings.job, [source_digest(), *settings_key])
-
-
 def _pending_objects(files: FileSet, objects: ObjectListing) -> list[_PendingFile | FileResult]:
     """Return each object to read, or its result if it is excluded or known to fail."""
     table, backend = files.table, remote_store(files.base).backend
     found: list[_PendingFile | FileResult] = []
     for path, size in zip(table.column("path"), table.column("size_bytes"), strict=True):
-        entry = objects.known(url := locate(files.base, path)) or ObjectInfo(url, None, None)
+        entry = objects.known(url := locate(files.base, path)) or ObjectInfo(
+            objects.with_login(url), None, None
+        )
         if redact_url(url) == files.excluded:
             found.append(_EXCLUDED)
         elif isinstance(entry, OSError):
@@ -216,7 +269,4 @@ def _pending_files(files: FileSet) -> list[_PendingFile | FileResult]:
             absolute, absolute, status.st_size, version if is_settled else None, file_stamp(status)
         )
 
-    # Each `stat` may wait on the network, so many chunks run at once.
-    chunks = [paths[start : start + 256] for start in range(0, len(paths), 256)]
-    found = dict(concurrently(lambda chunk: list(map(stat_file, chunk)), chunks, 32))
-    return [each for number in range(len(chunks)) for each in found[number]]
+    return map_in_threads(stat_file, paths)

@@ -48,6 +48,7 @@ class FileResult(NamedTuple):
             problem=found.problem,
             note=found.note,
             token_count=found.token_count,
+            version=found._version,
         )
 
     @classmethod

@@ -1,22 +1,15 @@
-"""Reads objects, resuming after a broken connection and never mixing two versions of one."""
+"""An object as a seekable file, which never mixes two versions of it."""
 
 import contextlib
 import errno
-import hashlib
 import io
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import IO, Any, TypeVar
 
-from shardflow._storage.remote.backend import (
-    Backend,
-    ObjectInfo,
-    RangePastEndError,
-    ResponseBody,
-    TransientError,
-    changed_error,
-)
+from shardflow._native import Download
+from shardflow._storage.remote.backend import Backend, ObjectInfo
 
 T = TypeVar("T")
 
@@ -29,124 +22,7 @@ _MAX_PREFETCH_BYTES = 1 << 30
 _MAX_READS = 3
 
 
-class Download:
-    """Reads a range of an object from start to end, with retries.
-
-    All its bytes are of the version in `entry` or, if that has none, of the first response. A time
-    or a weak ETag cannot show that two responses are of one version. So after a broken connection,
-    such a range is requested from its start, and the bytes already read must come again unchanged.
-    """
-
-    def __init__(
-        self, backend: Backend, entry: ObjectInfo, start: int = 0, stop: int | None = None
-    ) -> None:
-        self.entry, self.position, self._start, self._stop = entry, start, start, stop
-        self._backend = backend
-        self._body: ResponseBody | None = None
-        self._is_at_end = False
-        # The hash of the bytes returned so far. It is kept only if the version cannot be trusted.
-        self._returned_hash = hashlib.sha256()
-
-    def read(self, limit: int) -> bytes:
-        """Return up to `limit` bytes. The result is empty only at the end of the range."""
-        return self._backend.retrying(self.entry.url, lambda: self._attempt(limit))
-
-    def begin(self) -> None:
-        """Send the request, so that `entry` has the size and the version."""
-        self._backend.retrying(self.entry.url, lambda: self._attempt(0))
-
-    def read_all(self) -> bytes:
-        with contextlib.closing(self):
-            return b"".join(iter(lambda: self.read(16 * _READ_BYTES), b""))
-
-    def again(self) -> Iterator[bytes]:
-        """Yield the range from its start again, and raise if the bytes already read differ."""
-        seen, left = hashlib.sha256(), self.position - self._start
-        download = Download(self._backend, self.entry, self._start, self._stop)
-        with contextlib.closing(download):
-            while piece := download.read(_READ_BYTES):
-                seen.update(piece[:left])
-                left = max(0, left - len(piece))
-                yield piece
-        if not self.entry.is_versioned and seen.digest() != self._returned_hash.digest():
-            raise changed_error(self.entry.url)
-
-    def close(self) -> None:
-        body, self._body = self._body, None
-        if body:
-            body.close()
-
-    @property
-    def _remaining(self) -> int | None:
-        ends = [end for end in (self._stop, self.entry.size) if end is not None]
-        return max(0, min(ends) - self.position) if ends else None
-
-    def _attempt(self, limit: int) -> bytes:
-        try:
-            if self._body is None and self._remaining != 0 and not self._is_at_end:
-                self._open()
-            if self._body is None or (left := self._remaining) == 0 or not limit:
-                return b""
-            data = self._body.read(limit if left is None else min(limit, left))
-            if not data and self.entry.size is not None:
-                raise TransientError("the reply was cut short")
-        except BaseException:
-            with contextlib.suppress(OSError):
-                self.close()
-            raise
-        self.position += len(data)
-        if not self.entry.is_versioned:
-            self._returned_hash.update(data)
-        if not data:
-            self.entry, self._is_at_end = self.entry._replace(size=self.position), True
-        if self._remaining == 0:
-            self.close()
-        return data
-
-    def _open(self) -> None:
-        known = self.entry
-        start = self.position if known.is_versioned else self._start
-        try:
-            body = self._backend.get(known.url, start, self._stop, known.version)
-        except RangePastEndError:
-            self._update_entry(self._backend.stat(known.url))
-            if self._remaining != 0:
-                raise changed_error(known.url) from None
-            return
-        self._body = body
-        self._update_entry(body.entry)
-        if body.start > start:
-            raise TransientError("the reply is of another range")
-        if self._remaining == 0 and start == self.position:
-            return
-        # Skip what precedes the range, and then check what has been returned before.
-        for _ in _next_bytes(body, start - body.start):
-            pass
-        seen = hashlib.sha256()
-        for piece in _next_bytes(body, self.position - start):
-            seen.update(piece)
-        if seen.digest() != self._returned_hash.digest():
-            raise changed_error(known.url)
-
-    def _update_entry(self, found: ObjectInfo) -> None:
-        """Check and keep a response's size and version, because some servers ignore If-Match."""
-        known = self.entry
-        is_resized = None not in (known.size, found.size) and known.size != found.size
-        if is_resized or known.version not in (None, found.version):
-            raise changed_error(known.url)
-        size = known.size if found.size is None else found.size
-        self.entry = known._replace(url=found.url, size=size, version=found.version)
-
-
-def _next_bytes(body: ResponseBody, count: int) -> Iterator[bytes]:
-    while count:
-        if not (piece := body.read(min(count, _READ_BYTES))):
-            raise TransientError("the reply was cut short")
-        count -= len(piece)
-        yield piece
-
-
-def retry_if_replaced(read: Callable[[], T]) -> T:
+def _retry_if_replaced(read: Callable[[], T]) -> T:
     """Call `read`, and call it again a few times if the object is replaced meanwhile."""
     for _ in range(_MAX_READS - 1):
         try:
@@ -161,10 +37,10 @@ def with_size(backend: Backend, entry: ObjectInfo) -> ObjectInfo:
     """Return the entry with its size, reading the whole object if the server does not give it."""
     if entry.size is not None:
         return entry
-    with contextlib.closing(Download(backend, entry)) as download:
-        while download.read(_READ_BYTES):
-            pass
-    return download.entry
+    download = backend.download(entry)
+    while download.read(_READ_BYTES):
+        pass
+    return entry._replace(size=download.size, version=download.version)
 
 
 class RemoteFile(io.RawIOBase):
@@ -180,9 +56,14 @@ class RemoteFile(io.RawIOBase):
     """
 
     def __init__(
-        self, backend: Backend, url: str, *, whole: bool = False, has_checksums: bool = False
+        self,
+        backend: Backend,
+        entry: ObjectInfo,
+        *,
+        whole: bool = False,
+        has_checksums: bool = False,
     ) -> None:
-        self._backend, self._entry, self._is_whole = backend, ObjectInfo(url, None, None), whole
+        self._backend, self._entry, self._is_whole = backend, entry, whole
         self._position = self._sequential_start = 0
         self._download: Download | None = None
         self._tail = b""
@@ -191,7 +72,7 @@ class RemoteFile(io.RawIOBase):
         self._single_response: Download | None = None
         self._copy: IO[bytes] | None = None
         # The last error of a read. Callers check it when a library reports that as a corrupt file.
-        self.failure: OSError | MemoryError | None = None
+        self.failure: BaseException | None = None
 
     def readable(self) -> bool:
         return True
@@ -222,21 +103,24 @@ class RemoteFile(io.RawIOBase):
 
     def read(self, size: int | None = -1) -> bytes:
         left = 1 << 62 if size is None or size < 0 else size
-        pieces = []
+        pieces, start = [], self._position
         try:
             while left and (piece := self._read_some(left)):
                 pieces.append(piece)
                 self._position += len(piece)
                 left -= len(piece)
             return b"".join(pieces)
-        except (OSError, MemoryError) as error:
+        except BaseException as error:
+            self._end_download()
+            self._position = start
             self.failure = error
             raise
 
     def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        data = self.read(len(view))
-        view[: len(data)] = data
+        # Vortex fails if a view outlives the call, as it would in the frames of an old exception.
+        with memoryview(buffer) as whole, whole.cast("B") as view:
+            data = self.read(len(view))
+            view[: len(data)] = data
         return len(data)
 
     def close(self) -> None:
@@ -255,24 +139,27 @@ class RemoteFile(io.RawIOBase):
         if self._download is None and size is not None and start >= size - _TAIL_BYTES:
             first = max(0, size - _TAIL_BYTES)
             if start < size and not self._tail:
-                self._tail = Download(self._backend, self._entry, first).read_all()
+                self._tail = self._backend.download(self._entry, first).read(_TAIL_BYTES)
             return self._tail[start - first : start - first + limit]
         if is_new := self._download is None:
-            length = max(limit, min(16 * (start - self._sequential_start), _MAX_RANGE_BYTES))
-            stop = None if self._is_whole else start + length
-            self._download = Download(self._backend, self._entry, start, stop)
+            length = max(limit, 16 * (start - self._sequential_start))
+            stop = None if self._is_whole else start + min(length, _MAX_RANGE_BYTES)
+            self._download = self._backend.download(self._entry, start, stop)
         assert self._download
         if not is_known:
-            self._download.begin()
-            self._entry = self._download.entry
+            self._download.read(0)
+            self._learn_from(self._download)
             if self._needs_single_response:
                 self._end_download()
                 return self._read_unversioned(limit)
         data = self._download.read(min(limit, 16 * _READ_BYTES))
-        self._entry = self._download.entry
+        self._learn_from(self._download)
         if not data:
             self._end_download()
         return data if data or is_new else self._read_some(limit)
+
+    def _learn_from(self, download: Download) -> None:
+        self._entry = self._entry._replace(size=download.size, version=download.version)
 
     @property
     def _needs_single_response(self) -> bool:
@@ -280,28 +167,29 @@ class RemoteFile(io.RawIOBase):
 
     def _read_unversioned(self, limit: int) -> bytes:
         if self._single_response is None:
-            self._single_response = Download(self._backend, self._entry._replace(version=None))
+            self._single_response = self._backend.download(self._entry._replace(version=None))
             if self._is_whole and 0 < (self._entry.size or 0) <= _MAX_PREFETCH_BYTES:
                 # Nothing has been returned yet, so any one version will do.
-                fresh = Download(self._backend, ObjectInfo(self._entry.url, None, None))
-                retry_if_replaced(lambda: self._make_copy(fresh))
+                fresh = self._backend.download(ObjectInfo(self._entry.url, None, None))
+                _retry_if_replaced(lambda: self._make_copy(fresh))
         if self._copy is None and self._position != self._single_response.position:
             self._single_response.close()
-            self._single_response.entry = self._single_response.entry._replace(
-                size=self._entry.size
-            )
             self._make_copy(self._single_response)
         if self._copy is not None:
             return os.pread(self._copy.fileno(), min(limit, 16 * _READ_BYTES), self._position)
         data = self._single_response.read(min(limit, 16 * _READ_BYTES))
-        if self._single_response.entry.size is not None:
-            self._entry = self._entry._replace(size=self._single_response.entry.size)
+        if self._single_response.size is not None:
+            self._entry = self._entry._replace(size=self._single_response.size)
         return data
 
     def _make_copy(self, download: Download) -> None:
+        """Copy the whole object, which must begin with the bytes that `download` has returned."""
         with contextlib.ExitStack() as stack:
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            copy.writelines(download.again())
+            copy, again = stack.enter_context(tempfile.TemporaryFile()), download.again()
+            while piece := again.read(min(_READ_BYTES, download.position - again.position)):
+                copy.write(piece)
+            download.require_same(again)
+            copy.writelines(iter(lambda: again.read(_READ_BYTES), b""))
             copy.flush()
             self._copy, self._entry = copy, self._entry._replace(size=copy.tell())
             stack.pop_all()

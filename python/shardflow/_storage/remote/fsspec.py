@@ -4,16 +4,18 @@ import contextlib
 import itertools
 import math
 import os
+import threading
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from hashlib import sha256
-from typing import IO, Any
+from typing import Any
 
-from shardflow._storage.options import StorageOptions
-from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import Backend, ObjectInfo, ResponseBody
-from shardflow._storage.urls import redact_url
+from shardflow._storage.atomic import temp_path_for
+from shardflow._storage.options import PER_HOST_SCHEMES, StorageOptions
+from shardflow._storage.remote import errors
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo
+from shardflow._storage.urls import bucket_of, redact_url
 from shardflow.errors import InputError, StoreError
 
 _BLOCK_BYTES = 4 << 20
@@ -21,32 +23,38 @@ _BLOCK_BYTES = 4 << 20
 _MTIME_RESOLUTION_SECONDS = 2.0
 # The keys under which file systems report a version, and a modification time.
 _VERSION_KEYS = ("etag", "ETag", "generation")
-_TIME_KEYS = ("mtime", "last_modified", "LastModified", "created")
+_TIME_KEYS = ("mtime", "last_modified", "LastModified", "created", "modify")
+# Servers limit the logins that one client may have at once.
+_MAX_LOGINS = 4
 
 
 class FsspecBackend(Backend):
     known_options = None
     can_write = True
 
-    def __init__(self, bucket: str, options: StorageOptions) -> None:
+    def __init__(self, scheme: str, options: StorageOptions) -> None:
         import fsspec
 
         super().__init__(options)
-        self.name, self._secrets = bucket.partition(":")[0], list(_string_values(options))
+        self.name, self._secrets = scheme, list(_string_values(options))
         try:
-            fsspec.get_filesystem_class(self.name)
+            self._kind = fsspec.get_filesystem_class(self.name)
         except ImportError as error:
             raise StoreError(f"{self.name}://: {error}") from None
         except ValueError:
             raise InputError(f"{self.name}:// is not a kind of store that fsspec knows") from None
-        uncached = {"skip_instance_cache": True, "use_listings_cache": False}
-        with self._translating_errors(bucket):
-            self._fs = fsspec.core.url_to_fs(bucket, **uncached | dict(options))[0]
+        self._options = {"skip_instance_cache": True, **options}
+        # A file system of this kind is one connection, which only one thread can use at a time.
+        self._is_per_host = scheme in PER_HOST_SCHEMES
+        self._logins = (
+            threading.Semaphore(_MAX_LOGINS) if self._is_per_host else contextlib.nullcontext()
+        )
+        self._idle: dict[str, Any] = {}
 
     def stat(self, url: str) -> ObjectInfo:
         return _entry(url, self._info(url))
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
+    def get(self, url: str, start: int, stop: int | None) -> Body:
         info, buffered = self._info(url), memoryview(b"")
         if (entry := _entry(url, info)).size is None:
             raise StoreError(f"{redact_url(url)}: the store does not say how large it is")
@@ -60,7 +68,7 @@ class FsspecBackend(Backend):
             piece, buffered = buffered[:limit], buffered[limit:]
             return bytes(piece)
 
-        return ResponseBody(entry, start, read, lambda: None)
+        return Body(entry.size, entry.version, start, read)
 
     def _blocks(
         self, entry: ObjectInfo, start: int, end: int, unsafe_seconds: float
@@ -73,12 +81,12 @@ class FsspecBackend(Backend):
 
         def block(first: int) -> bytes:
             last = min(end, first + _BLOCK_BYTES)
-            with self._translating_errors(entry.url):
-                data: bytes = self._fs.cat_file(self._fs_path(entry.url), start=first, end=last)
+            with self._file_system(entry.url) as fs:
+                data: bytes = fs.cat_file(self._fs_path(entry.url), start=first, end=last)
             if self.stat(entry.url) != entry:
-                raise backend.changed_error(entry.url)
+                raise errors.changed_error(entry.url)
             if len(data) != last - first:
-                raise backend.TransientError("the reply was cut short")
+                raise errors.TransientError("the reply was cut short")
             return data
 
         starts, deadline = range(start, end, _BLOCK_BYTES), time.monotonic() + unsafe_seconds
@@ -87,18 +95,18 @@ class FsspecBackend(Backend):
         for first in starts:
             data = block(first)
             if first in digests and digests[first] != sha256(data).digest():
-                raise backend.changed_error(entry.url)
+                raise errors.changed_error(entry.url)
             yield data
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         """Walk the folders here, because fsspec's `find` skips one that it cannot list."""
-        self._fs.invalidate_cache()
         root, pending = os.path.join(self._fs_path(folder), ""), [(folder, self._fs_path(folder))]
         while pending:
             url, fs_path = pending.pop()
             try:
-                with self._translating_errors(url):
-                    found = self._fs.ls(fs_path, detail=True)
+                with self._file_system(url) as fs:
+                    fs.invalidate_cache()
+                    found = fs.ls(fs_path, detail=True)
             except FileNotFoundError:
                 if url == folder:
                     return
@@ -114,30 +122,60 @@ class FsspecBackend(Backend):
                     elif deep:
                         pending.append((below, name))
 
-    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
-        with self._translating_errors(url):
-            if if_absent:
-                file.seek(0)
-                self._fs.pipe_file(self._fs_path(url), file.read(), mode="create")
+    def put(self, url: str, path: str, *, if_absent: bool) -> ObjectInfo:
+        with self._file_system(url) as fs:
+            target = self._fs_path(url)
+            if self._is_per_host:
+                # Such a server has real folders, and shows a file while it is being written.
+                _make_folders(fs, os.path.dirname(target))
+                if if_absent and fs.exists(target):
+                    raise FileExistsError
+                fs.put_file(path, temporary := temp_path_for(target, is_locked=False))
+                fs.mv(temporary, target)
+            elif if_absent:
+                with open(path, "rb") as file:
+                    fs.pipe_file(target, file.read(), mode="create")
             else:
-                self._fs.put_file(file.name, self._fs_path(url))
+                fs.put_file(path, target)
         return self.retrying(url, lambda: self.stat(url))
 
     def remove(self, url: str) -> None:
-        with self._translating_errors(url):
-            self._fs.rm_file(self._fs_path(url))
+        with self._file_system(url) as fs:
+            fs.rm_file(self._fs_path(url))
 
     def _info(self, url: str) -> Mapping[str, Any]:
-        with self._translating_errors(url):
-            self._fs.invalidate_cache()
-            info: Mapping[str, Any] = self._fs.info(self._fs_path(url))
+        with self._file_system(url) as fs:
+            fs.invalidate_cache()
+            info: Mapping[str, Any] = fs.info(self._fs_path(url))
         if info["type"] != "file":
-            raise backend.not_found_error(url)
+            raise errors.not_found_error(url)
         return info
 
     def _fs_path(self, url: str) -> str:
-        fs_path: str = self._fs._strip_protocol(url)
+        fs_path: str = self._kind._strip_protocol(url)
         return fs_path
+
+    @contextlib.contextmanager
+    def _file_system(self, url: str) -> Iterator[Any]:
+        """Lend a file system for this URL's host and login. It connects only when it is needed."""
+        import fsspec
+
+        with self._logins, self._translating_errors(url):
+            idle = self._idle.setdefault(bucket_of(url), [])
+            try:
+                fs = idle.pop() if self._is_per_host else idle[0]
+            except IndexError:
+                fs = fsspec.core.url_to_fs(bucket_of(url), **self._options)[0]
+            is_sound = False
+            try:
+                yield fs
+                is_sound = True
+            except FileNotFoundError:
+                is_sound = True
+                raise
+            finally:
+                if is_sound and (self._is_per_host or not idle):
+                    idle.append(fs)
 
     @contextlib.contextmanager
     def _translating_errors(self, url: str) -> Iterator[None]:
@@ -145,21 +183,33 @@ class FsspecBackend(Backend):
         try:
             yield
         except FileNotFoundError:
-            raise backend.not_found_error(url) from None
+            raise errors.not_found_error(url) from None
         except FileExistsError:
-            raise backend.exists_error(url) from None
+            raise errors.exists_error(url) from None
         except Exception as error:
             status = getattr(error, "status_code", None) or getattr(error, "status", None)
             if isinstance(error, PermissionError) or status in (401, 403):
-                raise backend.denied_error(
+                raise errors.denied_error(
                     url, type(error).__name__, is_login=status == 401
                 ) from None
             message = f"{type(error).__name__}: {error}".splitlines()[0]
             for secret in self._secrets:
                 message = message.replace(secret, "...")
             is_outage = isinstance(error, ConnectionError | TimeoutError)
-            kind = backend.StoreUnavailableError if is_outage else StoreError
+            kind = errors.StoreUnavailableError if is_outage else StoreError
             raise kind(f"{redact_url(url)}: {message}") from None
+
+
+def _make_folders(fs: Any, folder: str) -> None:
+    """fsspec's own `makedirs` does nothing over FTP."""
+    if folder.strip("/") and not fs.isdir(folder):
+        _make_folders(fs, os.path.dirname(folder))
+        try:
+            fs.mkdir(folder, create_parents=False)
+        except Exception:
+            fs.invalidate_cache()
+            if not fs.isdir(folder):  # another thread may have made it
+                raise
 
 
 def _entry(url: str, info: Mapping[str, Any]) -> ObjectInfo:

@@ -8,11 +8,14 @@ from typing import Any
 from shardflow._storage.options import options_for, scheme_aliases
 from shardflow._storage.remote.backend import Backend
 from shardflow._storage.remote.store import RemoteStore
-from shardflow._storage.urls import bucket_of, normalize_url, redact_url
+from shardflow._storage.urls import normalize_url, redact_url
 from shardflow.errors import InputError
 
 # A backend is made again if an environment variable with one of these prefixes changes.
-_VARIABLE_PREFIXES = ("AWS_", "AZURE_", "FSSPEC_", "GOOGLE_", "HF_", "STORAGE_EMULATOR_")
+_VARIABLE_PREFIXES = (
+    *("AWS_", "AZURE_", "FSSPEC_", "GOOGLE_", "HF_", "STORAGE_EMULATOR_"),
+    *("CURL_CA_", "REQUESTS_CA_", "SSL_CERT_", "HTTP", "http", "NO_PROXY", "no_proxy"),
+)
 _LOGIN_IN_URL = r"^\w+://[^/:@]*:[^/]*@|[?&](sig|Signature|X-(Amz|Goog)-Signature)="
 # These take their credentials only from options and the environment.
 _CLOUD_SCHEMES = ("s3", "gcs", "abfs", "hf")
@@ -34,18 +37,16 @@ def store_for_url(url: str) -> RemoteStore:
         )
     options = {} if scheme == "zip" else dict(options_for(url))
     variables = [os.environ[key] + key for key in os.environ if key.startswith(_VARIABLE_PREFIXES)]
-    # One of our backends serves all its buckets, but an fsspec file system may be tied to a host.
-    is_ours = scheme in (*_CLOUD_SCHEMES, "https", "zip")
-    key = (scheme if is_ours else bucket_of(url), options, variables)
+    key = (scheme, options, variables)
     with _lock:
         backend = next((cached for its_key, cached in _cache if its_key == key), None)
         if backend is None:
-            backend = _create_backend(scheme, url, options)
+            backend = _create_backend(scheme, options)
             _cache[:] = [(key, backend), *_cache[: _MAX_CACHED - 1]]
     return RemoteStore(backend)
 
 
-def _create_backend(scheme: str, url: str, options: dict[str, Any]) -> Backend:
+def _create_backend(scheme: str, options: dict[str, Any]) -> Backend:
     """Import only the backend that is needed, as most need an optional package."""
     match scheme:
         case "s3":
@@ -75,7 +76,7 @@ def _create_backend(scheme: str, url: str, options: dict[str, Any]) -> Backend:
         case _:
             from shardflow._storage.remote.fsspec import FsspecBackend
 
-            return FsspecBackend(bucket_of(url), options)
+            return FsspecBackend(scheme, options)
 
 
 def _fsspec_config(scheme: str, backend: type[Backend]) -> dict[str, Any]:

@@ -3,45 +3,52 @@
 import base64
 import contextlib
 import errno
-import functools
+import hashlib
 import os
-from collections.abc import Iterator
-from typing import IO, Any
-from urllib.parse import urlsplit
+import re
+import threading
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote, urlsplit
 
 from shardflow._storage.options import StorageOptions
-from shardflow._storage.remote import backend
-from shardflow._storage.remote.backend import (
-    Backend,
-    ObjectInfo,
-    ResponseBody,
-    TransientError,
-    bucket_and_key,
-)
+from shardflow._storage.remote import bucket, errors, http
+from shardflow._storage.remote.backend import ObjectInfo, bucket_and_key
+from shardflow._storage.remote.pages import Page
 from shardflow._storage.urls import bucket_of
 from shardflow.errors import InputError, StoreError
 
 try:
     import botocore.session
-    import urllib3
     from botocore import UNSIGNED, exceptions
     from botocore.config import Config
-
-    from shardflow._storage.remote.s3_direct import DirectGetter
 except ImportError:
-    raise backend.missing_extra_error("s3://", "s3") from None
+    raise errors.missing_extra_error("s3://", "s3") from None
 
-# Only an object that is sent in one piece can have a SHA-256 of the whole.
-_MAX_SINGLE_PUT_BYTES = 1 << 30
-_PART_BYTES = 64 << 20
-_MAX_PARTS = 10_000
-_RETRYABLE_CODES = ("RequestTimeout", "SlowDown", "InternalError", "ConditionalRequestConflict")
-_BAD_LOGIN_CODES = ("ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "SignatureDoesNotMatch")
+_OPERATIONS = (
+    *("GetObject", "HeadObject", "ListObjectsV2", "PutObject", "DeleteObject"),
+    *("CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"),
+)
+_LOGIN_NAMES = {
+    "key": "aws_access_key_id",
+    "secret": "aws_secret_access_key",
+    "token": "aws_session_token",
+}
+_PLAIN_SIGNATURE = re.compile(r"AWS4-HMAC-SHA256 Credential=[^,]*/\d{8}/([^/]+)/s3/aws4_request,")
+_SIGNATURE_HEADERS = ("authorization", "x-amz-content-sha256", "x-amz-date", "x-amz-security-token")
+# The name of an S3 Express bucket ends in this.
+_EXPRESS = "--x-s3"
+
+_dry_run = threading.local()
 
 
-class S3Backend(Backend):
+class _NotSent(Exception):
+    """Its argument is the request that botocore was about to send."""
+
+
+class S3Backend(bucket.BucketBackend):
     name = "S3"
-    can_write = True
     known_options = (
         *("anon", "client_kwargs", "config_kwargs", "endpoint_url", "key", "profile"),
         *("region_name", "requester_pays", "s3_additional_kwargs", "secret", "token", "use_ssl"),
@@ -49,73 +56,125 @@ class S3Backend(Backend):
 
     def __init__(self, options: StorageOptions) -> None:
         super().__init__(options)
+        self._options = options
+        self.renew_login()
+        self._extra = {"RequestPayer": "requester"} if options.get("requester_pays") else {}
+        self._extra |= options.get("s3_additional_kwargs", {})
+        for name in self._extra:
+            if not any(name in self._parameters(operation) for operation in _OPERATIONS):
+                raise InputError(
+                    f"s3://: s3_additional_kwargs has {name!r}, which no request takes"
+                )
+
+    def renew_login(self) -> None:
+        """Make a new client, because botocore reads a file of credentials only once."""
+        options = self._options
         config = {
-            "connect_timeout": backend.CONNECT_TIMEOUT_SECONDS,
-            "read_timeout": backend.READ_TIMEOUT_SECONDS,
-            "max_pool_connections": backend.MAX_CONNECTIONS,
+            "connect_timeout": http.CONNECT_TIMEOUT_SECONDS,
+            "read_timeout": http.READ_TIMEOUT_SECONDS,
+            "max_pool_connections": bucket.MAX_CONNECTIONS,
             "retries": {"total_max_attempts": 1},
-            # Many compatible stores refuse botocore's default checksums, and we hash anyway.
+            # Many compatible stores refuse botocore's default checksums, so uploads have an MD5.
             "request_checksum_calculation": "when_required",
             "response_checksum_validation": "when_required",
             **({"signature_version": UNSIGNED} if options.get("anon") else {}),
         }
-        names = {"key": "aws_access_key_id", "secret": "aws_secret_access_key"}
-        names |= {"token": "aws_session_token"}
-        names |= {name: name for name in ("endpoint_url", "region_name", "use_ssl")}
-        client = {theirs: options[ours] for ours, theirs in names.items() if ours in options}
+        names = _LOGIN_NAMES | {name: name for name in ("endpoint_url", "region_name", "use_ssl")}
+        arguments = {theirs: options[ours] for ours, theirs in names.items() if ours in options}
+        arguments |= options.get("client_kwargs", {})
         try:
-            self._client = botocore.session.Session(profile=options.get("profile")).create_client(
-                "s3",
-                config=Config(**config | options.get("config_kwargs", {})),
-                **client | options.get("client_kwargs", {}),
+            session = botocore.session.Session(
+                profile=options.get("profile") and str(options["profile"])
+            )
+            # botocore's own parser of times is most of the cost of a listing.
+            session.get_component("response_parser_factory").set_parser_defaults(
+                timestamp_parser=_time
+            )
+            client = session.create_client(
+                "s3", config=Config(**config | options.get("config_kwargs", {})), **arguments
             )
         except (exceptions.BotoCoreError, TypeError, ValueError) as error:
             raise InputError(f"s3://: {error}") from None
-        self._extra_arguments = (
-            {"RequestPayer": "requester"} if options.get("requester_pays") else {}
-        )
-        self._extra_arguments |= options.get("s3_additional_kwargs", {})
-        self._direct = DirectGetter(self._client)
+        if arguments.get(_LOGIN_NAMES["key"]) is not None:
+            session.set_credentials(*map(arguments.get, _LOGIN_NAMES.values()))
+        client.meta.events.register("before-send.s3.GetObject", _stop_dry_run)
+        self._verify = arguments.get("verify", session.get_config_variable("ca_bundle"))
+        self._session, self._client = session, client
 
-    def stat(self, url: str) -> ObjectInfo:
+    def http_settings(self) -> http.HttpSettings:
+        config, verify = self._client.meta.config, self._verify
+        own = config.client_cert
+        return http.HttpSettings(
+            http.authorities(None if isinstance(verify, bool) else verify and os.fspath(verify)),
+            config.connect_timeout or http.CONNECT_TIMEOUT_SECONDS,
+            config.read_timeout or http.READ_TIMEOUT_SECONDS,
+            verifies=verify is not False,
+            identity=(own, own) if isinstance(own, str) else own and (own[0], own[1]),
+        )
+
+    def proxy(self, scheme: str, host: str) -> str | None:
+        if (proxies := self._client.meta.config.proxies) is None:
+            return super().proxy(scheme, host)
+        return http.with_scheme(proxies[scheme]) if proxies.get(scheme) else None
+
+    def route(self, url: str) -> http.Route:
+        """Copy the request that botocore would send, as it knows the regions and the endpoints."""
+        _dry_run.is_on = True
+        try:
+            self._call(url, "get_object")
+        except _NotSent as stopped:
+            (request,) = stopped.args
+        finally:
+            _dry_run.is_on = False
+        headers = {
+            k.lower(): v.decode() if isinstance(v, bytes) else v for k, v in request.headers.items()
+        }
+        signature, key = headers.get("authorization"), quote(bucket_and_key(url)[1])
+        plain = _PLAIN_SIGNATURE.match(signature or "")
+        if not request.url.endswith(f"/{key}") or (signature and not plain):
+            # Such as S3 Express, which has sessions of its own. botocore then signs each request.
+            return http.Route(url, request.url, "etag", headers)
+        headers = {
+            k: v
+            for k, v in headers.items()
+            if k.startswith("x-amz-") and k not in _SIGNATURE_HEADERS
+        }
+        signer = None
+        if plain:
+            login = self._session.get_credentials().get_frozen_credentials()
+            signer = (login.access_key, login.secret_key, plain[1])
+            headers |= {"x-amz-security-token": login.token} if login.token else {}
+        return http.Route(
+            f"{bucket_of(url)}/", request.url.removesuffix(key), "etag", headers, signer=signer
+        )
+
+    def refusal(self, url: str, status: int, headers: Mapping[str, str], body: bytes) -> Exception:
+        if status in (301, 302, 307) or (status == 400 and re.search(b"(?i)region", body)):
+            # The bucket may be in another region, which botocore finds and remembers.
+            with contextlib.suppress(Exception):
+                self.head(url)
+            return errors.TransientError(f"HTTP {status}")
+        return super().refusal(url, status, headers, body)
+
+    def head(self, url: str) -> ObjectInfo:
         found = self._call(url, "head_object")
         return ObjectInfo(url, found["ContentLength"], found.get("ETag"))
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
-        span = backend.range_header(start, stop)
-        if not self._extra_arguments and (body := self._direct.get(url, span, version)):
-            return body
-        found = self._call(url, "get_object", Range=span, IfMatch=version)
-        self._direct.learn(*bucket_and_key(url))
-        first, size = backend.parse_content_range(
-            found.get("ContentRange"), found.get("ContentLength")
+    def page(self, folder: str, prefix: str, deep: bool, token: str | None, start: str) -> Page:
+        if bucket_and_key(folder)[0].endswith(_EXPRESS):
+            # Its keys have no order to start in, and its prefixes must be whole folders.
+            if start:
+                return Page([], None)
+            prefix = prefix[: prefix.rfind("/") + 1]
+        asked = {"Prefix": prefix, "Delimiter": None if deep else "/", "StartAfter": start or None}
+        found = self._call(folder, "list_objects_v2", ContinuationToken=token, **asked)
+        token = None if found.get("IsTruncated") is False else found.get("NextContinuationToken")
+        if not token and found.get("IsTruncated") is not False:
+            raise StoreError(f"{folder}: the listing breaks off; is this an S3 endpoint?")
+        top, items = bucket_of(folder), found.get("Contents", ())
+        return Page(
+            [ObjectInfo(f"{top}/{i['Key']}", i["Size"], i.get("ETag")) for i in items], token
         )
-
-        def read(limit: int) -> bytes:
-            try:
-                data: bytes = found["Body"].read(limit)
-            except (exceptions.BotoCoreError, urllib3.exceptions.HTTPError, OSError):
-                raise TransientError("the reply was cut short") from None
-            return data
-
-        return ResponseBody(
-            ObjectInfo(url, size, found.get("ETag")), first, read, found["Body"].close
-        )
-
-    def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
-        key = os.path.join(bucket_and_key(folder)[1], "")
-        bucket_url, token = bucket_of(folder), None
-        asked = {"Prefix": key + prefix, "Delimiter": None if deep else "/"}
-        while True:
-            page = self._retried(folder, "list_objects_v2", ContinuationToken=token, **asked)
-            self._direct.learn(bucket_and_key(folder)[0], "")
-            for item in page.get("Contents", ()):
-                yield ObjectInfo(f"{bucket_url}/{item['Key']}", item["Size"], item.get("ETag"))
-            if page.get("IsTruncated") is False:
-                return
-            token, before = page.get("NextContinuationToken"), token
-            if token in (None, before):
-                raise StoreError(f"{folder}: the listing breaks off; is this an S3 endpoint?")
 
     def reported_sha256(self, entry: ObjectInfo) -> str | None:
         found = self._retried(
@@ -126,72 +185,104 @@ class S3Backend(Backend):
         is_whole = found.get("ChecksumType") != "COMPOSITE" and "-" not in found.get("ETag", "")
         return base64.b64decode(checksum).hex() if is_whole and len(checksum) == 44 else None
 
-    def put(self, url: str, file: IO[bytes], size: int, *, if_absent: bool) -> ObjectInfo:
-        def attempt() -> Any:
-            file.seek(0)
-            condition = "*" if if_absent else None
-            return self._call(url, "put_object", Body=file, IfNoneMatch=condition)
-
+    def put_whole(self, url: str, data: bytes, if_absent: bool) -> str | None:
         try:
-            is_small = size <= _MAX_SINGLE_PUT_BYTES
-            found = self.retrying(url, attempt) if is_small else self._put_parts(url, file, size)
+            found = self._call(
+                url, "put_object", IfNoneMatch="*" if if_absent else None, **self._body(url, data)
+            )
         except OSError as error:
-            raise backend.exists_error(url) if error.errno == errno.ESTALE else error from None
-        return ObjectInfo(url, size, found.get("ETag"))
+            if if_absent and error.errno == errno.EPROTO:
+                lack = (
+                    "the store lacks conditional writes (If-None-Match), which a checkpoint needs"
+                )
+                raise StoreError(f"{url}: {lack}; {error.strerror}") from None
+            raise
+        version: str | None = found.get("ETag")
+        return version
 
-    def remove(self, url: str) -> None:
-        self._call(url, "delete_object")
+    def put_in_parts(self, url: str, path: str) -> str | None:
+        upload = self._retried(
+            url, "create_multipart_upload", ChecksumAlgorithm=self._algorithm(url)
+        )["UploadId"]
 
-    def _put_parts(self, url: str, file: IO[bytes], size: int) -> Any:
-        upload = self._retried(url, "create_multipart_upload")["UploadId"]
-        parts: Any = []
-        send = functools.partial(self._retried, url, UploadId=upload)
+        def send(number: int, data: bytes) -> dict[str, Any]:
+            sent = self._call(
+                url, "upload_part", UploadId=upload, PartNumber=number, **self._body(url, data)
+            )
+            names = ("ETag", f"Checksum{str(self._algorithm(url)).upper()}")
+            return {"PartNumber": number} | {name: sent[name] for name in names if name in sent}
+
         try:
-            file.seek(0)
-            while data := file.read(max(_PART_BYTES, size // _MAX_PARTS + 1)):
-                number = {"PartNumber": len(parts) + 1}
-                parts.append(number | {"ETag": send("upload_part", Body=data, **number)["ETag"]})
-            return send("complete_multipart_upload", MultipartUpload={"Parts": parts})
+            parts = {"Parts": [*self.send_parts(url, path, send).values()]}
+            found = self._retried(
+                url, "complete_multipart_upload", UploadId=upload, MultipartUpload=parts
+            )
         except BaseException:
             with contextlib.suppress(Exception):
                 self._call(url, "abort_multipart_upload", UploadId=upload)
             raise
+        version: str | None = found.get("ETag")
+        return version
+
+    def remove(self, url: str) -> None:
+        self._call(url, "delete_object")
+
+    def _algorithm(self, url: str) -> str | None:
+        """Return the checksum that botocore is to compute, or None for an MD5."""
+        is_express = bucket_and_key(url)[0].endswith(_EXPRESS)
+        return self._extra.get("ChecksumAlgorithm", "CRC32" if is_express else None)
+
+    def _body(self, url: str, data: bytes) -> dict[str, Any]:
+        if algorithm := self._algorithm(url):
+            return {"Body": data, "ChecksumAlgorithm": algorithm}
+        md5 = hashlib.md5(data, usedforsecurity=False).digest()
+        return {"Body": data, "ContentMD5": base64.b64encode(md5).decode()}
+
+    def _parameters(self, operation: str) -> Any:
+        return self._client.meta.service_model.operation_model(operation).input_shape.members
 
     def _retried(self, url: str, method: str, **arguments: Any) -> Any:
         return self.retrying(url, lambda: self._call(url, method, **arguments))
 
     def _call(self, url: str, method: str, **arguments: Any) -> Any:
-        (bucket, key), meta = bucket_and_key(url), self._client.meta
-        known = meta.service_model.operation_model(meta.method_to_api_mapping[method]).input_shape
-        if "Key" in known.members and not key:
-            raise backend.not_found_error(url)
-        given = {"Bucket": bucket, "Key": key, **self._extra_arguments, **arguments}
+        (name, key), client = bucket_and_key(url), self._client
+        known = self._parameters(client.meta.method_to_api_mapping[method])
+        if "Key" in known and not key:
+            raise errors.not_found_error(url)
+        given = {"Bucket": name, "Key": key, **self._extra, **arguments}
         try:
-            return getattr(self._client, method)(
-                **{k: v for k, v in given.items() if v is not None and k in known.members}
+            return getattr(client, method)(
+                **{k: v for k, v in given.items() if v is not None and k in known}
             )
         except exceptions.ClientError as error:
-            raise _translate_error(url, error.response) from None
+            code, about = (
+                error.response.get("Error", {}).get("Code"),
+                error.response.get("ResponseMetadata", {}),
+            )
+            status = about.get("HTTPStatusCode", 0)
+            found = errors.error_for_status(url, status, code or "", about.get("HTTPHeaders", {}))
+            # The reply to a HEAD has no code, so an expired token is a bare 400.
+            raise errors.StaleLoginError(found) if code == "400" else found from None
         except exceptions.NoCredentialsError:
             remedy = "for a public bucket, set the storage option anon=true"
             raise StoreError(f"{url}: no credentials were found; {remedy}") from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
-            if "CERTIFICATE_VERIFY_FAILED" in str(error):
-                raise StoreError(f"{url}: the server's certificate is not trusted") from None
-            host = urlsplit(meta.endpoint_url).netloc.rpartition("@")[2]
-            raise TransientError(f"{host} does not answer", is_unanswered=True) from None
+            raise errors.connection_error(
+                url, urlsplit(client.meta.endpoint_url).netloc, error
+            ) from None
         except (exceptions.IncompleteReadError, botocore.parsers.ResponseParserError):
-            raise TransientError("the reply was cut short, or is not S3's") from None
+            raise errors.TransientError("the reply was cut short, or is not S3's") from None
         except exceptions.BotoCoreError as error:
             raise StoreError(f"{url}: {' '.join(str(error).split())}") from None
 
 
-def _translate_error(url: str, reply: dict[str, Any]) -> Exception:
-    code, metadata = reply.get("Error", {}).get("Code", ""), reply.get("ResponseMetadata", {})
-    if code in _BAD_LOGIN_CODES:
-        return StoreError(f"{url}: access is denied ({code}); check the credentials")
-    retry_after = metadata.get("HTTPHeaders", {}).get("retry-after")
-    error = backend.error_for_status(url, metadata.get("HTTPStatusCode", 0), code, retry_after)
-    if code in _RETRYABLE_CODES and not isinstance(error, TransientError):
-        return TransientError(code)
-    return error
+def _stop_dry_run(request: Any, **_: Any) -> None:
+    if getattr(_dry_run, "is_on", False):
+        raise _NotSent(request)
+
+
+def _time(text: Any) -> Any:
+    try:
+        return datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except (AttributeError, ValueError):
+        return botocore.utils.parse_timestamp(text)

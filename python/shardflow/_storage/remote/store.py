@@ -15,7 +15,7 @@ from shardflow._storage.atomic import (
     temp_path_for,
 )
 from shardflow._storage.remote.backend import Backend, ObjectInfo
-from shardflow._storage.remote.download import Download, RemoteFile, with_size
+from shardflow._storage.remote.download import RemoteFile, with_size
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.store import Store
 from shardflow._storage.urls import normalize_url, redact_url
@@ -60,15 +60,15 @@ class RemoteStore(Store):
         self, path: str, *, whole: bool = False
     ) -> contextlib.AbstractContextManager[BinaryIO]:
         """With `whole`, fetch the object in one response instead of in ranges."""
-        return cast(BinaryIO, RemoteFile(self.backend, normalize_url(path), whole=whole))
+        entry = self.backend.entry_to_read(normalize_url(path))
+        return cast(BinaryIO, RemoteFile(self.backend, entry, whole=whole))
 
     def digest(self, path: str, algorithm: str) -> str:
         from shardflow_native import Scanner
 
         scanner = Scanner("", hash=cast(Any, algorithm), rows=False)
-        entry = ObjectInfo(normalize_url(path), None, None)
-        with contextlib.closing(Download(self.backend, entry)) as download:
-            while piece := download.read(_READ_BYTES):
+        with self.open(path) as file:
+            while piece := file.read(_READ_BYTES):
                 scanner.update(piece)
         return str(getattr(scanner.finish(), algorithm))
 
@@ -93,7 +93,7 @@ class RemoteStore(Store):
         with tempfile.NamedTemporaryFile() as file:
             yield file
             file.flush()
-            self.backend.put(normalize_url(path), file, file.tell(), if_absent=False)
+            self.backend.put(normalize_url(path), file.name, if_absent=False)
 
     def names(self, folder: str, *, deep: bool = False) -> list[str]:
         """With `deep`, also return the relative paths of the files in subfolders."""
@@ -154,10 +154,11 @@ class AtomicUpload(AtomicFile):
 
     def commit(self, *, durably: bool = True, if_absent: bool = False) -> Stamp:
         """Upload the object. With `if_absent`, raise `FileExistsError` if there is one already."""
+        return stamp_of(self.upload(if_absent=if_absent))
+
+    def upload(self, *, if_absent: bool = False) -> ObjectInfo:
         self.flush()
-        with open(self.path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            return stamp_of(self._backend.put(self._url, file, size, if_absent=if_absent))
+        return self._backend.put(self._url, self.path, if_absent=if_absent)
 
 
 def _staging_path() -> str:

@@ -6,20 +6,16 @@ import lzma
 import os
 import struct
 import threading
+import weakref
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from shardflow._storage.local import LocalStore
-from shardflow._storage.remote.backend import (
-    Backend,
-    ObjectInfo,
-    ResponseBody,
-    changed_error,
-    not_found_error,
-)
+from shardflow._storage.remote.backend import Backend, Body, ObjectInfo
 from shardflow._storage.remote.download import RemoteFile
+from shardflow._storage.remote.errors import changed_error, not_found_error
 from shardflow._storage.remote.store import RemoteStore
 from shardflow._storage.urls import is_url, normalize_url, redact_url, split_zip
 from shardflow.errors import FormatError, StoreError
@@ -56,7 +52,7 @@ class ZipBackend(Backend):
     def stat(self, url: str) -> ObjectInfo:
         return self._member(url).entry
 
-    def get(self, url: str, start: int, stop: int | None, version: str | None) -> ResponseBody:
+    def get(self, url: str, start: int, stop: int | None) -> Body:
         (entry, member), archive = self._member(url), split_zip(url)[0]
         with _translating_errors(url), contextlib.ExitStack() as stack:
             if member.flag_bits & 1:
@@ -73,14 +69,15 @@ class ZipBackend(Backend):
             if first and self._member(url).entry != entry:
                 raise changed_error(url)
             source = file if first else zipfile.ZipExtFile(file, "r", member)
-            closer = stack.pop_all()
+            opened = stack.pop_all()
 
         def read(limit: int) -> bytes:
             with _translating_errors(url):
                 data: bytes = source.read(limit)
             return data
 
-        return ResponseBody(entry, first, read, closer.close)
+        weakref.finalize(read, opened.close)
+        return Body(entry.size, entry.version, first, read)
 
     def list(self, folder: str, prefix: str, *, deep: bool) -> Iterator[ObjectInfo]:
         archive, inside = split_zip(folder)
@@ -96,9 +93,11 @@ class ZipBackend(Backend):
 
     def _open(self, archive: str) -> Any:
         if not is_url(archive):
-            return LocalStore().open(archive)
+            return open(archive, "rb", buffering=0)
         backend = self._remote_store(archive).backend
-        return RemoteFile(backend, normalize_url(archive), has_checksums=True)
+        return RemoteFile(
+            backend, backend.entry_to_read(normalize_url(archive)), has_checksums=True
+        )
 
     def _directory(self, archive: str) -> dict[str, _Member]:
         remote = self._remote_store(archive) if is_url(archive) else None

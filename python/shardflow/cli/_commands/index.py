@@ -36,12 +36,13 @@ from shardflow.cli._options import (
     Threads,
     Tokens,
     parse_format_options,
+    parse_part,
 )
 from shardflow.cli._output import Destination
 from shardflow.cli._progress import Meter
 from shardflow.errors import InputError, prefix_input_errors
 from shardflow.index.changes import Changes, align_paths
-from shardflow.index.indexer import Indexer, IndexOptions, IndexResult, Part, PreviousManifest
+from shardflow.index.indexer import Indexer, IndexOptions, IndexResult, PreviousManifest
 from shardflow.models.manifest import describe_missing
 from shardflow.models.table import Table
 
@@ -185,7 +186,7 @@ def command(
         allow_empty=allow_empty,
         cache=not no_cache,
         update=update,
-        part=None if part is None else _parse_part(part),
+        part=parse_part(part),
     )
 
     meter = Meter("Indexing")
@@ -318,13 +319,6 @@ def _print_changes(changes: Changes) -> None:
             say(f"{kind}: {path}")
         if len(paths) > _MAX_CHANGES_LISTED:
             say(f"{kind}: and {len(paths) - _MAX_CHANGES_LISTED:,} more")
-
-
-def _parse_part(text: str) -> Part:
-    numbers = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
-    if numbers is None or int(numbers[1]) >= int(numbers[2]):
-        raise typer.BadParameter(f"{text!r} is not I/N, with I from 0 to N-1", param_hint="--part")
-    return Part(int(numbers[1]), int(numbers[2]))
 
 
 def _parse_metadata(pairs: list[str]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Option
@@ -10,9 +10,9 @@ from typer import Option
 from shardflow._scan.options import Hash, ScanOptions
 from shardflow._storage.urls import is_url
 from shardflow._text import count_noun
-from shardflow.cli._console import DRIFT, emit, warn
-from shardflow.cli._inputs import open_base, warn_if_missing, warn_if_part
-from shardflow.cli._options import Address, Executor, FormatOrTable, Io, IoDepth, Threads
+from shardflow.cli._console import DRIFT, emit, emit_paths, error, warn
+from shardflow.cli._inputs import open_base, read_planned_rows, warn_if_missing, warn_if_part
+from shardflow.cli._options import Address, Executor, Io, IoDepth, Threads, parse_part
 from shardflow.cli._progress import Meter
 from shardflow.errors import prefix_input_errors
 from shardflow.manifest.checksums import load_manifest_or_checksums
@@ -21,9 +21,7 @@ from shardflow.manifest.verify import (
     Verifier,
     VerifyOptions,
     VerifyResult,
-    find_planned_rows,
 )
-from shardflow.models import ShardManifest
 from shardflow.reports.verification import (
     verification_json,
     verification_markdown,
@@ -53,10 +51,16 @@ def command(
     plan: Annotated[
         str | None, Option(metavar="FILE", help="Check only the shards in this plan.")
     ] = None,
+    part: Annotated[
+        str | None, Option(metavar="I/N", help="Check only share I of N, from 0.")
+    ] = None,
     hash: Annotated[
         Hash | None, Option(help="The digest to compare. Default: the faster that there is.")
     ] = None,
-    output_format: FormatOrTable = "json",
+    output_format: Annotated[
+        Literal["json", "markdown", "table", "paths"],
+        Option("--format", help="How to print the result. paths lists the files that fail."),
+    ] = "json",
     threads: Threads = None,
     io: Io = "auto",
     io_depth: IoDepth = None,
@@ -80,6 +84,7 @@ def command(
         strict=strict,
         # A worker may have been given only its share, in a folder with other files.
         find_extra_files=plan is None,
+        part=parse_part(part),
         sample=None if sample is None else Sample(sample, seed),
     )
 
@@ -91,7 +96,7 @@ def command(
     if not (is_url(base.name) or os.path.isdir(base.name)):
         warn(f"{base.name} is not a folder; say where the data is with --base-dir")
     if plan is not None:
-        options = replace(options, rows=_read_planned_rows(loaded, plan))
+        options = replace(options, rows=read_planned_rows(loaded, plan))
     with Meter("Verifying") as meter, prefix_input_errors(manifest):
         result = Verifier(loaded, base, options).run(meter)
 
@@ -114,17 +119,14 @@ def command(
         raise typer.Exit(DRIFT)
 
 
-def _read_planned_rows(manifest: ShardManifest, path: str) -> list[int]:
-    from shardflow.planner.files import load_plans
-
-    plans = load_plans(path)
-    with prefix_input_errors(path):
-        return find_planned_rows(manifest, (record for plan in plans for record in plan.records))
-
-
 def _print_result(result: VerifyResult, output_format: str) -> None:
     if output_format == "json":
         emit(verification_json(result))
+    elif output_format == "paths":
+        failed = [finding for finding in result.findings if finding.fails]
+        emit_paths(sorted({finding.path for finding in failed if finding.path is not None}))
+        for message in (finding.message for finding in failed if finding.path is None):
+            error(message)
     elif output_format == "markdown":
         emit(verification_markdown(result))
     else:

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use shardflow_sha256::Digest;
 
-use crate::codecs::CODECS;
-use crate::content::{OTHER_MEDIA_TYPE, Summary};
-use crate::formats::{Column, FORMATS};
+use crate::content::Summary;
+use crate::formats::Column;
 use crate::hashing::SavedHashers;
 use crate::problem::Problem;
 use crate::scanner::Report;
@@ -100,7 +99,7 @@ impl ReportBatch {
             move |Entry { key, size, digests, rows, tokens, shared_index }| {
                 let summary = Summary { rows, tokens, ..summaries.get(shared_index)?.clone()? };
                 let [sha256, blake3] = digests.map(|digest| digest.map(Digest));
-                Some((key, Report { size, sha256, blake3, summary }))
+                Some((key, Report { size, sha256, blake3, summary, version: None }))
             },
         )
     }
@@ -119,19 +118,8 @@ impl SharedSummary {
 
     /// Returns None if the summary names a format or codec that this build does not have.
     fn summary(self) -> Option<Summary> {
-        let mut media_types = FORMATS.iter().map(|f| f.media_type).chain([OTHER_MEDIA_TYPE]);
-        let compression = match self.compression {
-            Some(name) => Some(CODECS.iter().find(|codec| codec.name == name)?.name),
-            None => None,
-        };
-        Some(Summary {
-            media_type: media_types.find(|known| *known == self.media_type)?,
-            compression,
-            rows: None,
-            tokens: None,
-            columns: self.columns.map(Arc::from),
-            problem: self.problem,
-            note: self.note,
-        })
+        let blank = Summary::named(&self.media_type, self.compression.as_deref())?;
+        let columns = self.columns.map(Arc::from);
+        Some(Summary { columns, problem: self.problem, note: self.note, ..blank })
     }
 }

@@ -88,7 +88,7 @@ impl Journal {
 
     /// Writes what is pending, without `fsync`. Killing the process loses nothing that was written,
     /// and a power cut only means that files are read again.
-    fn flush(&self) {
+    pub fn flush(&self) {
         let (batches, resume_points) = {
             let Pending { batches, resume_points, resume_points_changed } =
                 &mut *lock(&self.pending);

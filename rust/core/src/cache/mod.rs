@@ -42,8 +42,8 @@ pub struct CacheOptions {
 }
 
 /// The cache as one scan sees it: the logs that existed at its start, and its own journal.
-pub(crate) struct Cache<'a> {
-    options: &'a CacheOptions,
+pub(crate) struct Cache {
+    options: CacheOptions,
     /// A hash of the build and the read options, on which every result depends.
     salt: Key,
     working_folder: PathBuf,
@@ -60,12 +60,12 @@ pub(crate) struct CacheHits {
     pub resume_points: HashMap<usize, ResumePoint>,
 }
 
-impl<'a> Cache<'a> {
-    pub fn open(options: &'a CacheOptions, read: &ReadOptions) -> Cache<'a> {
+impl Cache {
+    pub fn open(options: &CacheOptions, read: &ReadOptions) -> Cache {
         // Another build may count rows differently.
         let salt = short_hash(format!("{BUILD} {read:?}").as_bytes());
         Cache {
-            options,
+            options: options.clone(),
             salt,
             working_folder: std::env::current_dir().unwrap_or_default().join(""),
             logs: folder::list(&options.folder),
@@ -87,6 +87,15 @@ impl<'a> Cache<'a> {
         text.extend(prefix);
         text.extend(path);
         short_hash(&text)
+    }
+
+    /// The key for one version of an object, or of anything else whose version is a text.
+    pub fn versioned_key(&self, name: &Path, size: u64, version: &str) -> Key {
+        let lengths = [size, version.len() as u64].map(u64::to_le_bytes);
+        let name = name.as_os_str().as_bytes();
+        short_hash(
+            &[b"text", &self.salt[..], lengths.as_flattened(), version.as_bytes(), name].concat(),
+        )
     }
 
     /// Finds the cached reports and resume points for these keys. Later logs override earlier ones,
@@ -153,6 +162,15 @@ impl<'a> Cache<'a> {
             let _ = fs::remove_file(&file.path);
         }
         Ok(())
+    }
+
+    /// Removes all that this job has recorded, now or earlier.
+    pub fn discard(self) {
+        let _ = self.journal.close();
+        let logs = folder::list(&self.options.folder);
+        for log in logs.iter().filter(|log| log.belongs_to(&self.options.job)) {
+            let _ = fs::remove_file(&log.path);
+        }
     }
 
     pub fn trim(&self) {

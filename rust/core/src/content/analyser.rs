@@ -10,9 +10,9 @@ use super::name::NameClaim;
 use super::not_data;
 use super::payload::{self, Payload};
 use super::tail::TailAccess;
-use crate::codecs::{self, Codec, Decoder, DecoderSize, Gzip, GzipLane, Parallel};
+use crate::codecs::{self, CODECS, Codec, Decoder, DecoderSize, Gzip, GzipLane, Parallel};
 use crate::error::{Failure, FileError};
-use crate::formats::{self, Column, Count, Tail};
+use crate::formats::{self, Column, Count, FORMATS, Tail};
 use crate::options::{Depth, ReadOptions};
 use crate::problem::Problem;
 
@@ -35,8 +35,28 @@ pub struct Summary {
     pub note: Option<String>,
 }
 
+impl Summary {
+    /// Starts a summary. Returns None if this build has no such format or codec.
+    pub fn named(media_type: &str, compression: Option<&str>) -> Option<Summary> {
+        let mut media_types = FORMATS.iter().map(|f| f.media_type).chain([OTHER_MEDIA_TYPE]);
+        let compression = match compression {
+            Some(name) => Some(CODECS.iter().find(|codec| codec.name == name)?.name),
+            None => None,
+        };
+        Some(Summary {
+            media_type: media_types.find(|known| *known == media_type)?,
+            compression,
+            rows: None,
+            tokens: None,
+            columns: None,
+            problem: None,
+            note: None,
+        })
+    }
+}
+
 /// The media type of every format whose rows we do not count.
-pub const OTHER_MEDIA_TYPE: &str = "application/octet-stream";
+const OTHER_MEDIA_TYPE: &str = "application/octet-stream";
 
 /// Called with the decoder's memory use after each piece of output. Returning false abandons the
 /// file, and its summary must then be discarded.
@@ -178,7 +198,7 @@ impl Analyser {
     }
 
     /// Brings a new analyser to the saved state, given the file's first bytes.
-    pub fn restore(mut self, head: &[u8; HEAD_BYTES], saved: &[u8]) -> Option<Analyser> {
+    pub fn restore(mut self, head: &[u8], saved: &[u8]) -> Option<Analyser> {
         self.update(head, &mut |_| true);
         if let Stage::Plain(payload) = &mut self.stage {
             payload.restore(saved)?;

@@ -1,8 +1,11 @@
 //! Hashes and counts a batch of files on every core.
 //!
 //! A scan finds the files' sizes (`stat`), takes what it can from the cache, and reads the rest in
-//! one or more passes. In a pass, the threads of `worker` take files from the `schedule`.
+//! one or more passes. In a pass, the threads of `worker` take files from the `schedule`. `files`
+//! opens those on a disk, and `objects` those in a store.
 
+mod files;
+mod objects;
 mod open_file;
 mod options;
 mod sample;
@@ -22,22 +25,13 @@ use crate::error::FileError;
 use crate::stamp::Stamp;
 use crate::sys;
 use crate::task::{Cancel, Task, map_in_parallel};
-pub use open_file::Outcome;
+use files::{FilePass, LOCAL_READ_BYTES};
+pub use objects::{Object, scan_objects};
 use open_file::ResumePoints;
-pub use options::{Progress, ScanOptions};
+pub use options::{Observer, Outcome, Progress, ScanOptions, Scanned, Sink};
 use stat::FileStat;
 pub use stat::sizes;
-use worker::{DECODER_BUDGET, LOCAL_READ_BYTES, ScanPass};
-
-/// The results of a scan.
-pub struct Scanned {
-    /// One outcome for each path, in the same order.
-    pub outcomes: Vec<Outcome>,
-    /// How many of them came from the cache.
-    pub reused: usize,
-    /// Why the cache could not be written.
-    pub cache_error: Option<io::Error>,
-}
+use worker::DECODER_BUDGET;
 
 /// Starts scanning the files in the background.
 pub fn scan(
@@ -81,12 +75,7 @@ impl<'a> Scan<'a> {
             cache.trim();
             cache.journal.flush_during(|| self.read_all(Some(&cache)));
         }
-        let report = |&(key, index): &(Key, usize)| {
-            (key, self.outcomes[index].as_ref().expect("a reused report"))
-        };
-        let finished = !self.cancel.is_set();
-        let cache_error = finished.then(|| cache.close(reused.iter().map(report)).err()).flatten();
-        Scanned { outcomes: self.outcomes, reused: reused.len(), cache_error }
+        Scanned::closing(cache, self.outcomes, &reused, self.cancel)
     }
 
     /// Calls `stat` on the paths at these indices. Returns the files to read, and stores an error
@@ -143,7 +132,7 @@ impl<'a> Scan<'a> {
             let guesses: Vec<_> =
                 indices.iter().map(|&index| FileStat { index, ..typical }).collect();
             self.progress.total.store(typical.stamp.size * guesses.len() as u64, Relaxed);
-            let pass = ScanPass { assumed_small: true, ..self.pass(&guesses, cache, &none) };
+            let pass = FilePass { assumed_small: true, ..self.pass(&guesses, cache, &none) };
             indices = pass.run(&mut self.outcomes).iter().map(|(file, _)| file.index).collect();
             indices.sort_unstable();
         }
@@ -182,7 +171,7 @@ impl<'a> Scan<'a> {
         if let Some(largest) = deferred.iter().map(|(_, memory)| *memory).max() {
             let files: Vec<FileStat> = deferred.into_iter().map(|(file, _)| file).collect();
             let open_limit = (DECODER_BUDGET / largest) as usize;
-            ScanPass { open_limit, budget: u64::MAX, ..self.pass(&files, cache, resume_points) }
+            FilePass { open_limit, budget: u64::MAX, ..self.pass(&files, cache, resume_points) }
                 .run(&mut self.outcomes);
         }
         self.progress.done.store(total, Relaxed);
@@ -191,15 +180,15 @@ impl<'a> Scan<'a> {
     fn pass<'r>(
         &self,
         files: &'r [FileStat],
-        cache: Option<&'r Cache<'r>>,
+        cache: Option<&'r Cache>,
         resume_points: &'r ResumePoints,
-    ) -> ScanPass<'r>
+    ) -> FilePass<'r>
     where
         'a: 'r,
     {
         let Scan { paths, options, progress, cancel, .. } = *self;
         let (open_limit, budget) = (sys::open_file_budget(), DECODER_BUDGET);
-        ScanPass {
+        FilePass {
             paths,
             files,
             options,

@@ -2,22 +2,18 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use super::options::ScanOptions;
+use super::options::{Outcome, ScanOptions, Sink};
 use crate::cache::{Cache, Journal, Key, ResumePoint};
 use crate::content::{Analyser, HEAD_BYTES, TailAccess};
-use crate::error::FileError;
 use crate::hashing::Hashers;
 use crate::scanner::Report;
-use crate::source::{Access, Source};
+use crate::source::Input;
 
 /// Resume points are saved only at multiples of this offset. It is a multiple of every window size
 /// that a scan starts with, and of BLAKE3's subtree size.
 const RESUME_POINT_SPACING: u64 = 2 << 20;
-
-/// The report on one file, or why it could not be read.
-pub type Outcome = Result<Report, FileError>;
 
 /// Resume points, by the index of their file's path.
 pub type ResumePoints = HashMap<usize, ResumePoint>;
@@ -30,42 +26,70 @@ pub enum FileEnd {
     Deferred(u64),
 }
 
+/// Where a file's result is to be recorded.
+#[derive(Clone, Copy)]
+pub enum CacheEntry<'a> {
+    File(&'a Cache, Key),
+    /// An object's key depends on the version that is read, which may not be the `listed` one.
+    Object {
+        cache: &'a Cache,
+        name: &'a Path,
+        listed: Option<Key>,
+    },
+}
+
+impl<'a> CacheEntry<'a> {
+    /// The journal and the key, if they are known before the reading ends.
+    fn at_start(self) -> Option<(&'a Journal, Key)> {
+        match self {
+            CacheEntry::File(cache, key) => Some((&cache.journal, key)),
+            CacheEntry::Object { cache, listed, .. } => Some((&cache.journal, listed?)),
+        }
+    }
+
+    fn record(self, report: &Report) {
+        match (self, &report.version) {
+            (CacheEntry::File(cache, key), _) => cache.journal.record(key, report),
+            (CacheEntry::Object { cache, name, .. }, Some(version)) => {
+                cache.journal.record(cache.versioned_key(name, report.size, version), report);
+            }
+            (CacheEntry::Object { .. }, None) => {}
+        }
+    }
+}
+
 /// An open file, with its hash states and its row counter.
 pub struct OpenFile<'a> {
-    pub source: Source,
+    pub source: Box<dyn Input>,
+    /// Gets each window as it is loaded.
+    pub copy: Option<Sink>,
     pub hashers: Hashers,
     pub analyser: Analyser,
     /// The bytes of the decoder budget that this file has reserved.
     pub reserved: u64,
     /// Set if reading has stopped before the last byte.
     pub early_end: Option<FileEnd>,
-    /// Where to record the result. None if there is no cache, or if the file could change without
-    /// its stamp changing.
-    cache_entry: Option<(&'a Journal, Key)>,
+    cache_entry: Option<CacheEntry<'a>>,
     last_saved: Option<Instant>,
 }
 
 impl<'a> OpenFile<'a> {
-    pub fn open(
-        path: &Path,
-        access: Access,
+    pub fn new(
+        source: Box<dyn Input>,
+        name: &Path,
         options: &ScanOptions,
-        cache: Option<&'a Cache>,
-        remote: bool,
-    ) -> Result<OpenFile<'a>, FileError> {
-        let source = Source::open(path, access)?;
-        let cache = cache.filter(|_| {
-            source.stamp().is_settled(SystemTime::now(), remote) && source.expose_mapped_writes()
-        });
-        Ok(OpenFile {
-            cache_entry: cache.map(|cache| (&cache.journal, cache.key(path, source.stamp()))),
+        cache_entry: Option<CacheEntry<'a>>,
+    ) -> OpenFile<'a> {
+        OpenFile {
             source,
+            copy: None,
             hashers: Hashers::new(options.hashes),
-            analyser: Analyser::new(path, &options.read, TailAccess::Seekable),
+            analyser: Analyser::new(name, &options.read, TailAccess::Seekable),
             reserved: 0,
             early_end: None,
+            cache_entry,
             last_saved: None,
-        })
+        }
     }
 
     /// Skips to where an earlier scan stopped, if that scan read this version of the file.
@@ -75,10 +99,10 @@ impl<'a> OpenFile<'a> {
         options: &ScanOptions,
         point: &ResumePoint,
     ) -> Option<()> {
-        self.cache_entry.filter(|(_, key)| *key == point.key)?;
+        self.cache_entry?.at_start().filter(|(_, key)| *key == point.key)?;
         let hashers = Hashers::restore(point.hashers.clone(), point.offset, options.hashes)?;
         let analyser = Analyser::new(path, &options.read, TailAccess::Seekable);
-        self.analyser = analyser.restore(&self.source.first::<HEAD_BYTES>()?, &point.analyser)?;
+        self.analyser = analyser.restore(&self.source.first(HEAD_BYTES)?, &point.analyser)?;
         self.hashers = hashers;
         self.source.skip_to(point.offset);
         Some(())
@@ -91,7 +115,11 @@ impl<'a> OpenFile<'a> {
     /// Loads the next window, once the last is used up. Returns false if it has not come in time.
     pub fn load(&mut self, timeout: Duration) -> bool {
         if self.early_end.is_none() {
-            match self.source.load(timeout) {
+            let loaded = self.source.load(timeout).and_then(|has_come| {
+                self.copy.as_mut().map_or(Ok(()), |copy| copy(self.source.available()))?;
+                Ok(has_come)
+            });
+            match loaded {
                 // Only now is it certain that the last window was read without a fault.
                 Ok(true) => _ = self.save_resume_point(),
                 Ok(false) => return false,
@@ -103,7 +131,7 @@ impl<'a> OpenFile<'a> {
 
     /// Saves the state in the cache, if the offset is suitable and enough time has passed.
     fn save_resume_point(&mut self) -> Option<()> {
-        let (journal, key) = self.cache_entry?;
+        let (journal, key) = self.cache_entry?.at_start()?;
         let offset = self.source.size() - self.source.remaining();
         if offset > 0
             && offset.is_multiple_of(RESUME_POINT_SPACING)
@@ -117,14 +145,15 @@ impl<'a> OpenFile<'a> {
     }
 
     pub fn finish(self, options: &ScanOptions) -> FileEnd {
-        let OpenFile { source, hashers, analyser, early_end, cache_entry, .. } = self;
+        let OpenFile { mut source, hashers, analyser, early_end, cache_entry, .. } = self;
         early_end.unwrap_or_else(|| {
             let (size, (sha256, blake3)) = (source.size(), hashers.finish(&options.engine));
-            let summary = analyser.finish(Some(&source));
+            let summary = analyser.finish(Some(&*source));
+            let version = source.version().map(Into::into);
             let summary = source.close().and(summary);
-            let outcome = summary.map(|summary| Report { size, sha256, blake3, summary });
-            if let (Some((journal, key)), Ok(report)) = (cache_entry, &outcome) {
-                journal.record(key, report);
+            let outcome = summary.map(|summary| Report { size, sha256, blake3, summary, version });
+            if let (Some(entry), Ok(report)) = (cache_entry, &outcome) {
+                entry.record(report);
             }
             FileEnd::Read(outcome)
         })

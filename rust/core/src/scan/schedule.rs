@@ -69,7 +69,9 @@ pub struct Schedule<'a, T> {
     unopened: Vec<Queued<T>>,
     /// Open jobs that are waiting for their next turn.
     parked: BinaryHeap<Queued<T>>,
-    /// The number of jobs that are parked or held by a worker.
+    /// Open jobs that get no turn, because their bytes have not come.
+    held_back: Vec<Queued<T>>,
+    /// The number of jobs that are parked, held back or with a worker.
     open: usize,
     open_limit: usize,
     /// The total work of all unfinished jobs.
@@ -107,8 +109,9 @@ impl<'a, T> Schedule<'a, T> {
             busy_workers: 0,
             unopened: Vec::new(),
             parked: BinaryHeap::new(),
+            held_back: Vec::new(),
             open: 0,
-            open_limit: open_limit.clamp(1, max_open(speeds, workers)),
+            open_limit: open_limit.max(1),
             work: 0,
         };
         schedule.unopened = jobs.into_iter().map(|job| schedule.queued(job)).collect();
@@ -125,6 +128,14 @@ impl<'a, T> Schedule<'a, T> {
     /// True if some job is waiting for a worker.
     pub fn has_waiting(&self) -> bool {
         !(self.unopened.is_empty() && self.parked.is_empty())
+    }
+
+    /// Keeps the open jobs that `is_stalled` from having turns, and lets all others have them.
+    pub fn hold_back(&mut self, mut is_stalled: impl FnMut(&mut T) -> bool) {
+        self.held_back.extend(self.parked.drain());
+        let can_run =
+            |queued: &mut Queued<T>| !queued.job.state.as_mut().is_some_and(&mut is_stalled);
+        self.parked.extend(self.held_back.extract_if(.., can_run));
     }
 
     /// Returns the next turn, or None if other workers hold every job that may be open. At most

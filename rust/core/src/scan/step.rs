@@ -11,7 +11,7 @@ use super::options::ScanOptions;
 use super::semaphore::Semaphore;
 use crate::codecs::DecoderSize;
 use crate::content::Analyser;
-use crate::source::Source;
+use crate::source::Input;
 use crate::task::{CANCEL_POLL, Cancel};
 
 /// The bytes hashed across all lanes before they are counted, while still in the CPU's cache.
@@ -103,13 +103,15 @@ impl<'a> Stepper<'a> {
     }
 
     /// Hashes up to `step` bytes of each file that has some, then counts the same bytes. If none
-    /// has any, it waits for one instead. Returns false if that wait was in vain.
+    /// has any, it first waits for one. Returns false if that wait was in vain.
     fn step(&self, lanes: &mut [&mut OpenFile], step: usize, decodes: bool) -> bool {
         let ready = lanes.iter_mut().map(|file| self.load(file, Duration::ZERO)).filter(|is| *is);
         if ready.count() == 0 {
             let tickets = lanes.iter_mut().map(|file| (file.source.ticket(), file));
             let soonest = tickets.min_by_key(|(ticket, _)| *ticket);
-            return soonest.is_some_and(|(_, file)| self.load(file, CANCEL_POLL));
+            if !soonest.is_some_and(|(_, file)| self.load(file, CANCEL_POLL)) {
+                return false;
+            }
         }
         // Files are decoded in step only while they all have input, so none is to run far ahead.
         let shortest = lanes.iter().map(|file| file.source.available().len()).min();
@@ -133,7 +135,7 @@ impl<'a> Stepper<'a> {
             }
             let (done, rest) = (decoded.get(index).copied().unwrap_or(0), piece.len());
             source.consume(done);
-            self.count(source.peek(rest - done), source, analyser, reserved, early_end);
+            self.count(source.peek(rest - done), &**source, analyser, reserved, early_end);
             source.consume(rest - done);
         }
         true
@@ -151,17 +153,18 @@ impl<'a> Stepper<'a> {
         pool.install(|| {
             tree.update_in_parallel(window, |piece| {
                 self.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
-                self.count(piece, source, analyser, reserved, early_end);
+                self.count(piece, &**source, analyser, reserved, early_end);
             });
         });
-        source.consume(window.len());
+        let count = window.len();
+        source.consume(count);
     }
 
     /// Counts a piece of a file, and defers the file if its decoder exceeds the memory budget.
     fn count(
         &self,
         piece: &[u8],
-        source: &Source,
+        source: &dyn Input,
         analyser: &mut Analyser,
         reserved: &mut u64,
         early_end: &mut Option<FileEnd>,

@@ -3,6 +3,7 @@
 //! What the page cache holds is mapped, or copied if it is small. The rest is read past the cache,
 //! by the threads of `pool`, so that a scan evicts nothing and never waits for just one file.
 
+mod input;
 mod method;
 mod pool;
 mod stream;
@@ -19,6 +20,7 @@ use crate::formats::Tail;
 use crate::stamp::{Stamp, require_regular};
 use crate::sys::{self, Buffer, FaultGuard, Mapping};
 use crate::task::lock;
+pub(crate) use input::Input;
 pub use method::{ReadMethod, read_method};
 pub(crate) use pool::ReadPool;
 use stream::{DirectStream, Next};
@@ -140,10 +142,6 @@ impl Source {
         })
     }
 
-    pub fn size(&self) -> u64 {
-        self.opened.size
-    }
-
     pub fn device(&self) -> u64 {
         self.device
     }
@@ -155,71 +153,6 @@ impl Source {
     /// Does what the function [`expose_mapped_writes`] does, for this open file.
     pub fn expose_mapped_writes(&self) -> bool {
         sys::expose_mapped_writes(&self.file, self.opened.is_recent(SystemTime::now()))
-    }
-
-    pub fn first<const N: usize>(&self) -> Option<[u8; N]> {
-        let mut bytes = [0; N];
-        self.file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
-    }
-
-    /// Starts at `offset`, which must be a multiple of the page size. Call it before any `load`.
-    pub fn skip_to(&mut self, offset: u64) {
-        (self.loaded, self.read_ahead_end) = (offset, offset);
-    }
-
-    /// From the next `load` on, uses windows of this size that several threads will read.
-    pub fn share(&mut self, window: usize) {
-        (self.access.window, self.shared) = (window, true);
-    }
-
-    pub fn remaining(&self) -> u64 {
-        self.size() - self.loaded + self.available().len() as u64
-    }
-
-    /// The bytes that are loaded and not yet consumed.
-    pub fn available(&self) -> &[u8] {
-        &self.window.bytes()[self.consumed..]
-    }
-
-    /// At most `limit` of the available bytes.
-    pub fn peek(&self, limit: usize) -> &[u8] {
-        let available = self.available();
-        &available[..limit.min(available.len())]
-    }
-
-    pub fn consume(&mut self, count: usize) {
-        self.consumed += count;
-    }
-
-    /// Replaces the consumed window with the next. The old one is released, so memory stays flat.
-    /// Returns false, leaving no bytes available, if the next has not come within the timeout.
-    pub fn load(&mut self, timeout: Duration) -> Result<bool, FileError> {
-        self.release()?;
-        // Windows end at multiples of their size, even if that has changed on the way.
-        let (offset, window) = (self.loaded, self.access.window as u64);
-        let length = (self.size() - offset).min(window - offset % window) as usize;
-        match self.stream().map(|stream| stream.next(offset, window, timeout)).transpose()? {
-            Some(Next::Waiting) => return Ok(false),
-            Some(Next::Arrived(buffer, count)) => self.window = Window::Direct(buffer, count),
-            Some(Next::Cached) | None if !self.load_from_cache(length)? => return Ok(false),
-            Some(Next::Cached) | None => {}
-        }
-        self.loaded += self.window.bytes().len() as u64;
-        Ok(true)
-    }
-
-    /// Orders the files that are waiting for bytes by how soon those are likely to come.
-    pub fn ticket(&mut self) -> Option<u64> {
-        self.stream()?.ticket()
-    }
-
-    /// Succeeds only if all that was read belongs to one version of the file.
-    pub fn close(mut self) -> Result<(), FileError> {
-        self.release()?;
-        if self.missed {
-            sys::drop_cached(&self.file, 0, 0);
-        }
-        self.require_unchanged()
     }
 
     fn stream(&mut self) -> Option<&mut DirectStream> {
@@ -300,6 +233,60 @@ impl Source {
     fn require_unchanged(&self) -> Result<(), FileError> {
         let unchanged = Stamp::of(&self.file.metadata()?) == self.opened;
         if unchanged { Ok(()) } else { Err(FileError::Changed) }
+    }
+}
+
+impl Input for Source {
+    fn first(&self, count: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; count];
+        self.file.read_exact_at(&mut bytes, 0).ok().map(|()| bytes)
+    }
+
+    fn skip_to(&mut self, offset: u64) {
+        (self.loaded, self.read_ahead_end) = (offset, offset);
+    }
+
+    fn share(&mut self, window: usize) {
+        (self.access.window, self.shared) = (window, true);
+    }
+
+    fn remaining(&self) -> u64 {
+        self.size() - self.loaded + self.available().len() as u64
+    }
+
+    fn available(&self) -> &[u8] {
+        &self.window.bytes()[self.consumed..]
+    }
+
+    fn consume(&mut self, count: usize) {
+        self.consumed += count;
+    }
+
+    fn load(&mut self, timeout: Duration) -> Result<bool, FileError> {
+        self.release()?;
+        // Windows end at multiples of their size, even if that has changed on the way.
+        let (offset, window) = (self.loaded, self.access.window as u64);
+        let length = (self.size() - offset).min(window - offset % window) as usize;
+        match self.stream().map(|stream| stream.next(offset, window, timeout)).transpose()? {
+            Some(Next::Waiting) => return Ok(false),
+            Some(Next::Arrived(buffer, count)) => self.window = Window::Direct(buffer, count),
+            Some(Next::Cached) | None if !self.load_from_cache(length)? => return Ok(false),
+            Some(Next::Cached) | None => {}
+        }
+        self.loaded += self.window.bytes().len() as u64;
+        Ok(true)
+    }
+
+    fn ticket(&mut self) -> Option<u64> {
+        self.stream()?.ticket()
+    }
+
+    fn close(&mut self) -> Result<(), FileError> {
+        self.release()?;
+        if self.missed {
+            sys::drop_cached(&self.file, 0, 0);
+        }
+        self.require_unchanged()
     }
 }
 

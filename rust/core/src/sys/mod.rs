@@ -16,4 +16,4 @@ pub use mapping::Mapping;
 pub use memory::prefer_huge_pages;
 pub use page_cache::{drop_cached, is_cold, open_direct, read_if_cached};
 pub use slab::{Buffer, Slab};
-pub use writeback::expose_mapped_writes;
+pub use writeback::{expose_mapped_writes, start_writeback};

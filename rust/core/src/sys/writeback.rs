@@ -1,4 +1,4 @@
-//! Makes writes through a shared mapping show in a file's times.
+//! Starts writeback, which also makes writes through a shared mapping show in a file's times.
 //!
 //! Linux updates the times at the first write to a clean page. Further writes to that page leave no
 //! trace until it has been written to disk, which makes it read-only again.
@@ -6,6 +6,22 @@
 #![allow(unsafe_code)]
 
 use std::fs::File;
+use std::ops::Range;
+
+/// Begins to write part of a file to the disk, without waiting. A later sync reports any failure.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub fn start_writeback(file: &File, part: Range<u64>) {
+    #[cfg(target_os = "linux")]
+    {
+        use std::os::fd::AsRawFd;
+
+        let (offset, length) = (part.start as i64, (part.end - part.start) as i64);
+        // SAFETY: the descriptor is open, and no memory is passed.
+        unsafe {
+            libc::sync_file_range(file.as_raw_fd(), offset, length, libc::SYNC_FILE_RANGE_WRITE)
+        };
+    }
+}
 
 /// Tries to ensure that every later write updates the file's times, and returns whether that
 /// succeeded. Call it before the file is read.

@@ -1,0 +1,97 @@
+"""`shardflow sync`: makes a folder or a bucket match a manifest."""
+
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from shardflow import _json
+from shardflow._scan.options import ScanOptions
+from shardflow._storage.paths import local_name
+from shardflow._sync.job import SyncOptions, SyncResult, run_sync
+from shardflow._text import count_noun, readable_size
+from shardflow.cli._console import DRIFT, emit, emit_paths, error, say
+from shardflow.cli._inputs import open_manifest, read_planned_rows, warn_if_missing
+from shardflow.cli._options import IoDepth, Manifest, Threads, parse_part
+from shardflow.cli._progress import Meter
+
+_MAX_LISTED = 20
+
+
+def command(
+    manifest: Manifest,
+    target: Annotated[str, Option("--to", metavar="DIR", help="The folder or URL to make match.")],
+    sources: Annotated[
+        list[str] | None,
+        Option(
+            "--from",
+            metavar="DIR",
+            help="Where to copy from. Repeat it for mirrors. Default: the root.",
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool,
+        Option("--overwrite", help="Replace a file that differs, instead of setting it aside."),
+    ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Write nothing, and list what would be copied.")
+    ] = False,
+    quick: Annotated[
+        bool, Option("--quick", help="Take a file in the target to be right if its size is.")
+    ] = False,
+    plan: Annotated[
+        str | None, Option(metavar="FILE", help="Sync only the shards in this plan.")
+    ] = None,
+    part: Annotated[
+        str | None, Option(metavar="I/N", help="Sync only share I of N, from 0.")
+    ] = None,
+    output_format: Annotated[
+        Literal["json", "paths"], Option("--format", help="paths lists the files that are copied.")
+    ] = "json",
+    threads: Threads = None,
+    io_depth: IoDepth = None,
+) -> None:
+    """Copy what a folder or bucket lacks or has wrong. Exits 2 if no source has a shard right.
+
+    Example: shardflow sync --manifest corpus.json --from s3://bucket/corpus --to /scratch/corpus
+    """
+    share = parse_part(part)
+    loaded = open_manifest(manifest)
+    if not (sources or loaded.root):
+        raise typer.BadParameter(
+            "the manifest has no root, so say where to copy from", param_hint="--from"
+        )
+    options = SyncOptions(
+        scan=ScanOptions(threads=threads, io_depth=io_depth),
+        overwrite=overwrite,
+        dry_run=dry_run,
+        quick=quick,
+        rows=None if plan is None else read_planned_rows(loaded, plan),
+        part=share,
+    )
+    with Meter("Syncing") as meter:
+        result = run_sync(
+            loaded, sources or [local_name(loaded.root or "")], target, options, meter
+        )
+
+    if output_format == "json":
+        emit(_json.dumps({"passed": not result.failed, "dry_run": dry_run, **result._asdict()}))
+    else:
+        emit_paths(result.copied)
+    warn_if_missing(manifest, loaded)
+    for path, place in list(result.set_aside.items())[:_MAX_LISTED]:
+        say(f"set aside: {path} is now {place}")
+    for path, reason in list(result.failed.items())[
+        : None if output_format == "paths" else _MAX_LISTED
+    ]:
+        error(f"{path}: {reason}")
+    meter.summarise(_outcome(result, dry_run), always=True)
+    if result.failed:
+        raise typer.Exit(DRIFT)
+
+
+def _outcome(result: SyncResult, dry_run: bool) -> str:
+    copied = f"{count_noun(len(result.copied), 'file')} ({readable_size(result.bytes_copied)})"
+    counts = {"replacing another": len(result.replaced), "failed": len(result.failed)}
+    parts = [f"{'Would copy' if dry_run else 'Copied'} {copied}", f"{result.unchanged:,} unchanged"]
+    return ", ".join([*parts, *(f"{count:,} {words}" for words, count in counts.items() if count)])
