@@ -1,7 +1,8 @@
 """MinIO and Ray on loopback. They share the cores with what is measured, and with its peer."""
 
-import json
+import contextlib
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,13 @@ import corpus
 import pytest
 import ray_cluster
 import servers
-from commands import CORES, assert_agrees, peak_megabytes, shardflow
+from commands import CORES, assert_agrees, peak_megabytes, quietly, shardflow
+
+WORKLOADS = {
+    "large": lambda: corpus.folder("64x32MiB"),
+    "one": lambda: corpus.folder("1GiB"),
+    "small": lambda: corpus.small_files(5000),
+}
 
 
 @pytest.fixture(scope="module")
@@ -20,45 +27,84 @@ def endpoint(tmp_path_factory):
         yield address
 
 
-@pytest.fixture
-def bucket(endpoint, monkeypatch):
-    settings = {"TYPE": "s3", "PROVIDER": "Minio", "ENDPOINT": endpoint, "ENV_AUTH": "true"}
-    rclone = {f"RCLONE_CONFIG_M_{name}": value for name, value in settings.items()}
-    for name, value in (servers.s3_environment(endpoint) | rclone).items():
-        monkeypatch.setenv(name, value)
-    return servers.S3Bucket(endpoint)
+@pytest.fixture(scope="module")
+def buckets(endpoint):
+    """Gives the bucket that holds a workload below `d`."""
+    made = {}
+
+    def holding(workload):
+        if workload not in made:
+            made[workload] = servers.S3Bucket(endpoint)
+            made[workload].upload(WORKLOADS[workload](), "d")
+            os.sync()
+        return made[workload].name
+
+    return holding
 
 
-def test_index_s3(bucket, race, report, tmp_path):
-    url, sums = bucket.upload(corpus.folder("64x32MiB"), "d"), tmp_path / "sums"
-    command = ["index", url, "-o", tmp_path / "m.json"]
-    os.sync()
+@contextlib.contextmanager
+def reaching(endpoint, delay, monkeypatch):
+    """Point us and rclone to MinIO, through a proxy if each request is to take longer."""
+    port = servers.free_port()
+    proxy = [Path(__file__).with_name("delaying_proxy.py"), port, endpoint.split(":")[2], delay]
+    far = servers.running([sys.executable, *map(str, proxy)], port, "/minio/health/live")
+    with far if delay else contextlib.nullcontext(endpoint) as address:
+        settings = {"TYPE": "s3", "PROVIDER": "Minio", "ENDPOINT": address, "ENV_AUTH": "true"}
+        rclone = {f"RCLONE_CONFIG_M_{name}": value for name, value in settings.items()}
+        for name, value in (servers.s3_environment(address) | rclone).items():
+            monkeypatch.setenv(name, value)
+        yield
+
+
+@pytest.mark.parametrize(
+    ("workload", "delay", "flags", "target"),
+    [
+        pytest.param("large", 0, [], 1.1, id="large"),
+        pytest.param("one", 0, [], None, id="one"),
+        pytest.param("small", 0, ["--checkers", "32"], 1, id="small"),
+        pytest.param("small", 0.03, ["--checkers", "64"], 1, id="small-far"),
+        pytest.param("large", 0.03, ["--checkers", "64"], 1, id="large-far"),
+    ],
+)
+def test_index_s3(
+    workload, delay, flags, target, endpoint, buckets, race, report, tmp_path, monkeypatch
+):
+    place, sums = f"{buckets(workload)}/d", tmp_path / "sums"
+    command = ["index", f"s3://{place}", "-o", tmp_path / "m.json"]
 
     def rclone():
-        peer = ["rclone", "-q", "hashsum", "sha256", "--download", f"m:{bucket.name}/d"]
+        peer = ["rclone", "-q", "hashsum", "sha256", "--download", *flags, f"m:{place}"]
         sums.write_bytes(subprocess.check_output(peer))
 
-    ours, theirs = race(lambda: shardflow(*command), rclone, rounds=7)
+    with reaching(endpoint, delay, monkeypatch):
+        ours, theirs = race(lambda: shardflow(*command), rclone, rounds=7)
+        report("peak memory", peak_megabytes(*command), "MB", at_most=1000)
     assert_agrees(tmp_path / "m.json", sums.open())
-    report("times as fast as rclone", theirs / ours, "x", at_least=1)
+    report("times as fast as rclone", theirs / ours, "x", at_least=target)
     report("time", ours, "s")
-    report("peak memory", peak_megabytes(*command), "MB", at_most=1000)
 
 
-def test_small_objects_far_away(bucket, race, report):
-    url, port = bucket.upload(corpus.small_files(2000), "d"), servers.free_port()
-    proxy = [
-        Path(__file__).with_name("delaying_proxy.py"),
-        port,
-        bucket.endpoint.split(":")[2],
-        0.03,
-    ]
-    with servers.running([sys.executable, *map(str, proxy)], port, "/minio/health/live") as far:
-        command = ["index", url, "--storage-option", f"endpoint_url={far}"]
-        (seconds,) = race(lambda: shardflow(*command), rounds=5)
-        found = json.loads(shardflow(*command))
-    assert found["records"] == json.loads(shardflow("index", corpus.small_files(2000)))["records"]
-    report("2,000 objects, 30 ms a request", seconds, "s", at_most=5)
+@pytest.mark.parametrize("workload", ["large", "small"])
+def test_sync_down(workload, endpoint, buckets, race, report, tmp_path, monkeypatch):
+    place, manifest, copy = f"{buckets(workload)}/d", tmp_path / "m.json", tmp_path / "copy"
+    shardflow("index", WORKLOADS[workload](), "-o", manifest)
+    command = ["sync", "--manifest", manifest, "--from", f"s3://{place}", "--to", copy]
+
+    def empty():
+        shutil.rmtree(copy, ignore_errors=True)
+        os.sync()
+
+    with reaching(endpoint, 0, monkeypatch):
+        peer = ["rclone", "-q", "copy", f"m:{place}", copy]
+        ours, theirs = race(
+            lambda: shardflow(*command), lambda: quietly(*peer), before=empty, rounds=7
+        )
+        shardflow("verify", "--manifest", manifest, "--base-dir", copy, "--strict")
+        empty()
+        report("peak memory", peak_megabytes(*command), "MB", at_most=1000)
+    empty()
+    report("times as fast as rclone copy", theirs / ours, "x", at_least=1)
+    report("time", ours, "s")
 
 
 def linked(data, folder, copies):

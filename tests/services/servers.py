@@ -56,7 +56,7 @@ def web_server(folder):
 @contextlib.contextmanager
 def rclone_server(protocol, folder):
     """Gives the URL of the folder, with a login."""
-    port, login = free_port(), ["--user", KEY, "--pass", SECRET, "--dir-cache-time", "0s"]
+    port, login = free_port(), ["--user", KEY, "--pass", SECRET]
     command = ["rclone", "-q", "serve", protocol, folder, "--addr", f"127.0.0.1:{port}", *login]
     with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
         try:

@@ -33,12 +33,10 @@ class FsspecBackend(Backend):
     can_write = True
 
     def __init__(self, scheme: str, options: StorageOptions) -> None:
-        import fsspec
-
         super().__init__(options)
         self.name, self._secrets = scheme, list(_string_values(options))
         try:
-            self._kind = fsspec.get_filesystem_class(self.name)
+            self._kind = _file_system_class(scheme)
         except ImportError as error:
             raise StoreError(f"{self.name}://: {error}") from None
         except ValueError:
@@ -155,17 +153,18 @@ class FsspecBackend(Backend):
         fs_path: str = self._kind._strip_protocol(url)
         return fs_path
 
+    def _connect(self, host: str) -> Any:
+        return self._kind(**self._kind._get_kwargs_from_urls(host) | self._options)
+
     @contextlib.contextmanager
     def _file_system(self, url: str) -> Iterator[Any]:
         """Lend a file system for this URL's host and login. It connects only when it is needed."""
-        import fsspec
-
         with self._logins, self._translating_errors(url):
             idle = self._idle.setdefault(bucket_of(url), [])
             try:
                 fs = idle.pop() if self._is_per_host else idle[0]
             except IndexError:
-                fs = fsspec.core.url_to_fs(bucket_of(url), **self._options)[0]
+                fs = self._connect(bucket_of(url))
             is_sound = False
             try:
                 yield fs
@@ -200,15 +199,30 @@ class FsspecBackend(Backend):
             raise kind(f"{redact_url(url)}: {message}") from None
 
 
+def _file_system_class(scheme: str) -> Any:
+    import fsspec
+
+    usual = fsspec.get_filesystem_class(scheme)
+    if usual.__module__ == "fsspec.implementations.ftp":
+        from shardflow._storage.remote.ftp import FtpFileSystem
+
+        return FtpFileSystem
+    if usual.__module__ == "fsspec.implementations.sftp":
+        from shardflow._storage.remote.sftp import SftpFileSystem
+
+        return SftpFileSystem
+    return usual
+
+
 def _make_folders(fs: Any, folder: str) -> None:
-    """fsspec's own `makedirs` does nothing over FTP."""
+    """Unlike fsspec's `makedirs`, this allows for another thread that makes the same folder."""
     if folder.strip("/") and not fs.isdir(folder):
         _make_folders(fs, os.path.dirname(folder))
         try:
             fs.mkdir(folder, create_parents=False)
         except Exception:
             fs.invalidate_cache()
-            if not fs.isdir(folder):  # another thread may have made it
+            if not fs.isdir(folder):
                 raise
 
 
