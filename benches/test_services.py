@@ -15,7 +15,7 @@ from commands import CORES, assert_agrees, peak_megabytes, quietly, shardflow
 
 WORKLOADS = {
     "large": lambda: corpus.folder("64x32MiB"),
-    "one": lambda: corpus.folder("1GiB"),
+    "one": lambda: corpus.folder("1x1GiB"),
     "small": lambda: corpus.small_files(5000),
 }
 
@@ -62,7 +62,8 @@ def reaching(endpoint, delay, monkeypatch):
         pytest.param("large", 0, [], 1.1, id="large"),
         pytest.param("one", 0, [], None, id="one"),
         pytest.param("small", 0, ["--checkers", "32"], 1, id="small"),
-        pytest.param("small", 0.03, ["--checkers", "64"], 1, id="small-far"),
+        # Without --transfers, rclone downloads four at a time, whatever its checkers.
+        pytest.param("small", 0.03, ["--checkers", "64", "--transfers", "64"], 1, id="small-far"),
         pytest.param("large", 0.03, ["--checkers", "64"], 1, id="large-far"),
     ],
 )

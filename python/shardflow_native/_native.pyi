@@ -657,8 +657,10 @@ def scan_footer(
 class _Observer(Protocol):
     @property
     def copies(self) -> bool: ...
+    @property
+    def hears_all(self) -> bool: ...
     def copy_of(self, index: int) -> object:
-        """Return None, or where to copy the bytes: `path`, `target`, `size` and `is_lasting`."""
+        """Return where to copy the bytes: `path`, `target`, `size` and `is_lasting`."""
 
     def ended(self, index: int, result: ScanResult) -> None: ...
 

@@ -26,12 +26,12 @@ class ObjectListing:
 
     def with_login(self, url: str) -> str:
         """Give a redacted URL the login that its host was first named with, as in sftp://me:pw@."""
-        if is_web(url) or url.startswith("zip://"):
+        if not (self._logins or "@" in url) or is_web(url) or url.startswith("zip://"):
             return url
         host = bucket_of(url)
         if "@" in host and host != redact_url(host):
             self._logins.setdefault(redact_url(host), host)
-        return self._logins.get(host, host) + url[len(host) :] if self._logins else url
+        return self._logins.get(host, host) + url[len(host) :]
 
     def under(self, folder: str, prefix: str = "") -> list[str]:
         """Return the relative paths of the files below a folder that start with `prefix`."""

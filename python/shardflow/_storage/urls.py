@@ -59,7 +59,7 @@ def redact_url(path: str) -> str:
         archive, name = split_zip(path)
         return f"{_ZIP}{redact_url(archive)}!{name and '/'}{name}"
     if not is_web(path):
-        return re.sub(r"(?<=://)[^/:@]*:[^/]*@", "", path, count=1)
+        return re.sub(r"(?<=://)[^/:@]*:[^/]*@", "", path, count=1) if "@" in path else path
     from urllib.parse import unquote
 
     plain = unquote(re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", path)[0], count=1))

@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import tempfile
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -103,6 +104,7 @@ class FolderTarget(Target):
         super().__init__(place, overwrite)
         self._real = os.path.realpath(self._folder)
         self._changed_folders: set[str] = set()
+        self._naming = threading.Lock()
         self._leaves = functools.cache(self._leaves_now)
         if os.path.lexists(self._folder) and not os.path.isdir(self._folder):
             raise NotADirectoryError(errno.ENOTDIR, "the target must be a folder", self._folder)
@@ -143,8 +145,13 @@ class FolderTarget(Target):
         return Copy(file.path, location, shard.size, True, file)
 
     def commit(self, shard: Shard, copy: Copy, before: Found | OSError) -> Committed:
-        location, aside = copy.target, None
         copy.file.sync()
+        # Two paths may be one file, so none may be named between another's check and its naming.
+        with self._naming:
+            return self._name(shard, copy, before)
+
+    def _name(self, shard: Shard, copy: Copy, before: Found | OSError) -> Committed:
+        location, aside = copy.target, None
         if os.path.lexists(location):
             status = os.lstat(location)
             if stat.S_ISDIR(status.st_mode):

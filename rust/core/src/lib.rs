@@ -56,6 +56,6 @@ pub use scan::{
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};
 pub use source::{IoMode, ReadMethod, expose_mapped_writes, read_method};
-pub use sys::{default_threads, prefer_huge_pages, start_writeback};
+pub use sys::{default_threads, drop_cached, prefer_huge_pages, start_writeback};
 pub use task::{Cancel, Task};
 pub use walk::{Bookkeeping, Filters, Listing, NameSet, Root, Skip, match_exactly, walk};

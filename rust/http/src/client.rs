@@ -91,6 +91,7 @@ impl Client {
             .timeout_per_write(Some(timeouts.read))
             .max_idle_connections(MAX_IDLE_CONNECTIONS)
             .max_idle_connections_per_host(MAX_IDLE_CONNECTIONS)
+            .input_buffer_size(256 << 10)
             .output_buffer_size(32 << 10)
             .build();
         let asked = host.clone();

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
@@ -17,8 +18,9 @@ use crate::scan_result::{ResultBuilder, ScanResult};
 use crate::store::Store;
 use crate::task::wait;
 
-/// A copy that is to last is sent to the disk in runs of this size, so that its sync is short.
-const WRITEBACK_BYTES: u64 = 8 << 20;
+/// A copy that is to last goes to the disk in runs of this size, and then leaves the page cache.
+/// So its sync is short, and it neither evicts other data nor pays for fresh pages.
+const WRITEBACK_BYTES: u64 = 1 << 20;
 
 #[derive(FromPyObject)]
 pub struct Object(Entry, PathBuf, u64, bool);
@@ -42,6 +44,10 @@ struct Observer {
     object: Py<PyAny>,
     callbacks: Arc<Callbacks>,
     names: Vec<PathBuf>,
+    copies: bool,
+    /// If not, it hears only of the failures and of the first success.
+    hears_all: bool,
+    has_succeeded: AtomicBool,
     /// The first exception that is to end the scan.
     raised: Arc<Mutex<Option<PyErr>>>,
 }
@@ -52,9 +58,11 @@ fn keep_first(raised: &Mutex<Option<PyErr>>, error: PyErr) {
 
 impl core::Observer for Observer {
     fn copy_of(&self, index: usize) -> Result<Option<Sink>, FileError> {
-        let copy: Option<Copy> =
+        if !self.copies {
+            return Ok(None);
+        }
+        let Copy { path, target, size, is_lasting } =
             self.callbacks.ask(&self.object, "copy_of", (index,)).map_err(caller_error)?;
-        let Some(Copy { path, target, size, is_lasting }) = copy else { return Ok(None) };
         let raised = self.raised.clone();
         // A failure to write says nothing about the source, and the next file would meet it too.
         let fail = move |error: std::io::Error| {
@@ -63,7 +71,7 @@ impl core::Observer for Observer {
             error
         };
         let mut file = File::options().write(true).truncate(true).open(path).map_err(&fail)?;
-        let (mut written, mut flushed) = (0, 0);
+        let (mut written, mut flushed, mut dropped) = (0, 0, 0);
         Ok(Some(Box::new(move |bytes| {
             written += bytes.len() as u64;
             if written > size {
@@ -71,13 +79,20 @@ impl core::Observer for Observer {
             }
             file.write_all(bytes).map_err(&fail)?;
             if is_lasting && written - flushed >= WRITEBACK_BYTES {
-                core::start_writeback(&file, std::mem::replace(&mut flushed, written)..written);
+                core::start_writeback(&file, flushed..written);
+                if dropped < flushed {
+                    core::drop_cached(&file, dropped, flushed - dropped);
+                }
+                (dropped, flushed) = (flushed, written);
             }
             Ok(())
         })))
     }
 
     fn ended(&self, index: usize, outcome: &Outcome) {
+        if outcome.is_ok() && !self.hears_all && self.has_succeeded.swap(true, Relaxed) {
+            return;
+        }
         let result = self
             .callbacks
             .run(|py| ResultBuilder::new(py).build(&self.names[index], outcome.clone()));
@@ -105,10 +120,14 @@ pub fn scan_each(
         Inputs::Files(paths) => paths.clone(),
     };
     let copies = observer.bind(py).getattr("copies")?.is_truthy()?;
+    let hears_all = observer.bind(py).getattr("hears_all")?.is_truthy()?;
     let observer = Arc::new(Observer {
         object: observer,
         callbacks: callbacks.clone(),
         names,
+        copies,
+        hears_all,
+        has_succeeded: AtomicBool::new(false),
         raised: raised.clone(),
     });
     let mut options = ScanOptions {

@@ -31,11 +31,13 @@ class Target(NamedTuple):
 class Observer:
     """Follows a scan file by file, on the scan's threads. `ended` may raise to stop the scan."""
 
-    # Whether `copy_of` may return a place.
+    # Whether `copy_of` is called.
     copies = False
+    # If not, `ended` is called only for the failures and the first success.
+    hears_all = True
 
     def copy_of(self, index: int) -> Any:
-        return None
+        raise NotImplementedError
 
     def ended(self, index: int, result: ScanResult) -> None:
         pass
@@ -44,10 +46,14 @@ class Observer:
 class _StoreWatch(Observer):
     """Ends a scan at the first failure that is the store's, and not one object's."""
 
-    def __init__(self, observer: Observer, url: str, count: int) -> None:
-        self._observer, self._url, self._limit = observer, url, min(_MAX_DENIALS, count)
+    def __init__(self, observer: Observer | None, url: str, count: int) -> None:
+        self._observer, self._url, self._limit = (
+            observer or Observer(),
+            url,
+            min(_MAX_DENIALS, count),
+        )
         self._errnos: list[int | None] = []
-        self.copies = observer.copies
+        self.copies, self.hears_all = self._observer.copies, observer is not None
 
     def copy_of(self, index: int) -> Any:
         return self._observer.copy_of(index)
@@ -86,7 +92,7 @@ def scan_objects(
         (entry, backend.lasting(entry.url), size, backend.has_ranges or entry.has_ranges)
         for entry, size in _with_versions_of_the_large(targets)
     ]
-    watch = _StoreWatch(observer or Observer(), url, among)
+    watch = _StoreWatch(observer, url, among)
     return scan_each((backend, objects), options, watch, progress, cache)
 
 

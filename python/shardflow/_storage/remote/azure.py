@@ -20,7 +20,7 @@ from shardflow.errors import InputError, StoreError
 
 try:
     import requests
-    from azure.core.exceptions import AzureError, DecodeError, HttpResponseError
+    from azure.core.exceptions import AzureError, DeserializationError, HttpResponseError
     from azure.storage import blob as sdk
 except ImportError:
     raise errors.missing_extra_error("az://", "azure") from None
@@ -167,11 +167,13 @@ class AzureBackend(bucket.BucketBackend):
     def _translating_errors(self, url: str) -> Iterator[None]:
         try:
             yield
+        except (DeserializationError, AttributeError):
+            raise errors.TransientError("the reply is not Azure's") from None
         except (AzureError, requests.RequestException) as error:
             reply = error.response if isinstance(error, HttpResponseError) else None
             if reply is not None and reply.status_code >= 300:
                 raise errors.error_for_status(url, reply.status_code, "", reply.headers) from None
-            if isinstance(error, HttpResponseError | DecodeError):
+            if isinstance(error, HttpResponseError):
                 raise errors.TransientError("the reply was cut short, or is not Azure's") from None
             raise errors.connection_error(
                 url, urlsplit(self._locate(url)[1]).netloc, error

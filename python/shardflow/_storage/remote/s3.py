@@ -8,9 +8,9 @@ import os
 import re
 import threading
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 from urllib.parse import quote, urlsplit
+from xml.etree import ElementTree
 
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.remote import bucket, errors, http
@@ -86,10 +86,6 @@ class S3Backend(bucket.BucketBackend):
             session = botocore.session.Session(
                 profile=options.get("profile") and str(options["profile"])
             )
-            # botocore's own parser of times is most of the cost of a listing.
-            session.get_component("response_parser_factory").set_parser_defaults(
-                timestamp_parser=_time
-            )
             client = session.create_client(
                 "s3", config=Config(**config | options.get("config_kwargs", {})), **arguments
             )
@@ -98,6 +94,7 @@ class S3Backend(bucket.BucketBackend):
         if arguments.get(_LOGIN_NAMES["key"]) is not None:
             session.set_credentials(*map(arguments.get, _LOGIN_NAMES.values()))
         client.meta.events.register("before-send.s3.GetObject", _stop_dry_run)
+        client.meta.events.register("before-parse.s3.ListObjectsV2", _parse_contents)
         self._verify = arguments.get("verify", session.get_config_variable("ca_bundle"))
         self._session, self._client = session, client
 
@@ -281,8 +278,15 @@ def _stop_dry_run(request: Any, **_: Any) -> None:
         raise _NotSent(request)
 
 
-def _time(text: Any) -> Any:
-    try:
-        return datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except (AttributeError, ValueError):
-        return botocore.utils.parse_timestamp(text)
+def _parse_contents(response_dict: Any, customized_response_dict: Any, **_: Any) -> None:
+    """Take the objects out of a page, as botocore's parser needs longer than their downloads."""
+    with contextlib.suppress(ElementTree.ParseError, ValueError):
+        page = ElementTree.fromstring(response_dict["body"])
+        space = page.tag[: page.tag.find("}") + 1]
+        items, key, size, tag = (space + name for name in ("Contents", "Key", "Size", "ETag"))
+        customized_response_dict["Contents"] = [
+            {"Key": i.findtext(key, ""), "Size": int(i.findtext(size, "")), "ETag": i.findtext(tag)}
+            for i in page.iterfind(items)
+        ]
+        page[:] = [child for child in page if child.tag != items]
+        response_dict["body"] = ElementTree.tostring(page)

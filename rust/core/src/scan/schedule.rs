@@ -138,6 +138,14 @@ impl<'a, T> Schedule<'a, T> {
         self.parked.extend(self.held_back.extract_if(.., can_run));
     }
 
+    /// Whether a short wait is likely to fill lanes that the jobs at hand would leave empty.
+    pub fn would_fill_lanes(&self, max_new: usize) -> bool {
+        let (lanes, free_workers) = (self.fastest().lanes, self.workers - self.busy_workers);
+        let may_open = max_new > 0 && !self.unopened.is_empty();
+        let is_short = (1..lanes * free_workers).contains(&self.parked.len());
+        is_short && !may_open && lanes > 1 && self.held_back.len() >= lanes
+    }
+
     /// Returns the next turn, or None if other workers hold every job that may be open. At most
     /// `max_new` of its jobs are unopened, except that one may always be if no other is open.
     pub fn take(&mut self, max_new: usize) -> Option<Turn<T>> {

@@ -81,7 +81,9 @@ impl<'a> Stepper<'a> {
         let step = if decodes { TURN_BYTES } else { STEP_BYTES / lanes.len().next_power_of_two() };
         for _ in 0..TURN_BYTES / step {
             let has_moved = self.step(lanes, step, decodes);
-            if !has_moved || self.cancel.is_set() || lanes.iter().any(|file| file.has_ended()) {
+            // A lane that has run dry costs as much as a full one, so it is given to another file.
+            let frees_lane = |file: &mut &mut OpenFile| file.has_ended() || !file.source.is_ready();
+            if !has_moved || self.cancel.is_set() || lanes.iter_mut().any(frees_lane) {
                 break;
             }
         }

@@ -21,6 +21,9 @@ use crate::task::{CANCEL_POLL, Cancel, Signal, in_parallel, lock};
 pub const DECODER_BUDGET: u64 = 3 << 30;
 /// The scheduler's rough estimate for BLAKE3, which fills a core with a single stream.
 const BLAKE3_SPEEDS: &[KernelSpeed] = &[KernelSpeed { kernel: "blake3", lanes: 1, nanos: 0.25 }];
+/// How long a worker waits for more downloads to have bytes. Each can buffer 10 ms at 100 MB/s.
+const GATHER_PAUSE: Duration = Duration::from_millis(1);
+const MAX_GATHER_PAUSES: usize = 5;
 /// After this many consecutive failures for lack of a descriptor, the file is reported as failed.
 const MAX_OPEN_ATTEMPTS: usize = 100;
 
@@ -164,12 +167,20 @@ impl<'s, 'a, S: Supply<'a>> Workers<'s, 'a, S> {
         if let Some(turn) = previous {
             schedule.give_back(turn);
         }
+        let mut pauses = 0..MAX_GATHER_PAUSES;
         while !self.cancel.is_set() {
             let seen = self.supply.arrivals().map(Signal::count);
+            let max_new = self.supply.max_new_files(self.opening.load(Relaxed));
             if seen.is_some() {
                 schedule.hold_back(|file| !file.source.is_ready());
+                if schedule.would_fill_lanes(max_new) && pauses.next().is_some() {
+                    drop(schedule);
+                    std::thread::sleep(GATHER_PAUSE);
+                    schedule = lock(&self.schedule);
+                    continue;
+                }
             }
-            let turn = schedule.take(self.supply.max_new_files(self.opening.load(Relaxed)));
+            let turn = schedule.take(max_new);
             self.opening.fetch_add(turn.as_ref().map_or(0, |turn| self.unopened(turn)), Relaxed);
             if self.sleepers.load(Relaxed) > 0 {
                 if schedule.is_drained() {
