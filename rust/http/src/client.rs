@@ -163,18 +163,18 @@ impl Client {
         })
     }
 
-    /// The lock is not held while the host is asked, which may take long or use this client.
+    /// The lock is held while the host is asked, so that many threads do not all ask.
     fn route_to(&self, url: &str) -> io::Result<Arc<Route>> {
-        let known = lock(&self.route).clone();
-        if let Some((route, made)) = known
+        let mut known = lock(&self.route);
+        if let Some((route, made)) = &*known
             && url.starts_with(&route.prefix)
             && made.elapsed() < FRESH_FOR
         {
-            return Ok(route);
+            return Ok(route.clone());
         }
         let route = Arc::new(self.host.route(url)?);
         if route.is_shared() {
-            *lock(&self.route) = Some((route.clone(), Instant::now()));
+            *known = Some((route.clone(), Instant::now()));
         }
         Ok(route)
     }
@@ -252,13 +252,14 @@ impl Client {
 
     fn proxy(&self, scheme: &str, host: &str) -> io::Result<Option<Proxy>> {
         let key = (scheme.to_owned(), host.to_owned());
-        if let Some(known) = lock(&self.proxies).get(&key) {
+        let mut proxies = lock(&self.proxies);
+        if let Some(known) = proxies.get(&key) {
             return Ok(known.clone());
         }
         let unusable = || Fault::Invalid("the proxy's address is not an HTTP or HTTPS address");
         let proxy =
             self.host.proxy(scheme, host)?.map(|text| parse_proxy(&text).ok_or_else(unusable));
-        Ok(lock(&self.proxies).entry(key).or_insert(proxy.transpose()?).clone())
+        Ok(proxies.entry(key).or_insert(proxy.transpose()?).clone())
     }
 }
 

@@ -49,9 +49,8 @@ impl Signer {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), part.as_bytes()).as_ref().to_vec()
         });
         let (key, signature) = (&self.key, HEXLOWER.encode(&signature));
-        let value = format!(
-            "AWS4-HMAC-SHA256 Credential={key}/{scope}, SignedHeaders={names}, Signature={signature}"
-        );
+        let login = format!("Credential={key}/{scope}, SignedHeaders={names}");
+        let value = format!("AWS4-HMAC-SHA256 {login}, Signature={signature}");
         headers.push(("authorization".into(), value));
     }
 }

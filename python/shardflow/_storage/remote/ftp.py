@@ -7,7 +7,7 @@ from fsspec.implementations.ftp import FTPFileSystem
 
 class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
     def cat_file(self, path: str, start: int, end: int) -> bytes:
-        """fsspec ends a range with ABOR, and then waits for a reply that some servers never send."""
+        """fsspec ends a range with ABOR, and waits for a reply that some servers never send."""
         self.ftp.voidcmd("TYPE I")
         with (
             self.ftp.transfercmd(f"RETR {path}", start or None) as line,

@@ -134,8 +134,8 @@ class HubBackend(http.HttpBackend):
         with self._translating_errors(url):
             found = hub.get_hf_file_metadata(
                 self._file_address(location),
-                self._token,
-                http.READ_TIMEOUT_SECONDS,
+                token=self._token,
+                timeout=http.READ_TIMEOUT_SECONDS,
                 endpoint=self._endpoint,
             )
         if not _is_commit(location.revision):

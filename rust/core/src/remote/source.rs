@@ -16,7 +16,9 @@ use crate::task::lock;
 
 /// The size of each request, where several fetch one object. S3's guide advises 8 to 16 MiB.
 pub const RANGE_BYTES: u64 = 8 << 20;
-/// How many pieces of an object that comes in one reply may wait to be hashed.
+/// The size of each, where they come in turn. The Hub refuses to send 50 GB in one reply.
+const LONG_RANGE_BYTES: u64 = 1 << 30;
+/// How many pieces of a long reply may wait to be hashed.
 const PIECES_AHEAD: usize = 4;
 
 /// An object that is being scanned.
@@ -26,8 +28,8 @@ pub struct ObjectSource {
     object: ObjectInfo,
     /// Stands in for a size that is not yet known.
     estimate: u64,
-    /// How many ranges to fetch at once. With 1, the object comes in one reply.
-    ranges: usize,
+    /// How many ranges to fetch at once. With None, the object comes in one reply.
+    ranges: Option<usize>,
     /// The mutex only lets threads share the window.
     downloads: Mutex<Downloads>,
     /// Where the last range that was requested ends. None before the first request.
@@ -50,13 +52,13 @@ struct Downloads {
 }
 
 impl ObjectSource {
-    /// More than one of `ranges` needs an object whose size and strong version are known.
+    /// `ranges` needs an object whose size and strong version are known.
     pub fn new(
         store: Arc<dyn Store>,
         pool: Arc<DownloadPool>,
         object: ObjectInfo,
         estimate: u64,
-        ranges: usize,
+        ranges: Option<usize>,
     ) -> ObjectSource {
         ObjectSource {
             store,
@@ -84,12 +86,15 @@ impl ObjectSource {
 
     fn request_more(&mut self) -> Result<(), FileError> {
         while self.requested.is_none_or(|end| end < self.size())
-            && self.downloads().running.len() < self.ranges
+            && self.downloads().running.len() < self.ranges.unwrap_or(1)
         {
             let start = self.requested.unwrap_or(self.loaded);
             let (stop, ahead) = match self.ranges {
-                1 => (None, PIECES_AHEAD),
-                _ => (Some(start + RANGE_BYTES), RANGE_BYTES as usize / PIECE_BYTES),
+                Some(1) if self.size() > LONG_RANGE_BYTES => {
+                    (Some(start + LONG_RANGE_BYTES), PIECES_AHEAD)
+                }
+                None | Some(1) => (None, PIECES_AHEAD),
+                Some(_) => (Some(start + RANGE_BYTES), RANGE_BYTES as usize / PIECE_BYTES),
             };
             let pieces = self.pool.start(self.download(start, stop), ahead)?;
             self.downloads().running.push_back(pieces);

@@ -18,8 +18,6 @@ use crate::task::{Cancel, Signal, Task};
 const IO_DEPTH: usize = 64;
 /// The most ranges of one object that are fetched at once.
 const MAX_RANGES: u64 = 16;
-/// An object this large always comes in ranges. The Hub refuses to send 50 GB in one reply.
-const MAX_SINGLE_REPLY_BYTES: u64 = 1 << 30;
 /// How often an object is begun again because it was replaced.
 const MAX_RESTARTS: usize = 3;
 
@@ -169,13 +167,12 @@ struct Downloads<'a> {
 
 impl Downloads<'_> {
     /// An object's share of half the requests is its share of the bytes that are left.
-    fn ranges_for(&self, object: &Object) -> usize {
+    fn ranges_for(&self, object: &Object) -> Option<usize> {
         let can_split = object.has_ranges && object.info.strong_version().is_some();
-        let Some(size) = object.info.size.filter(|_| can_split) else { return 1 };
+        let size = object.info.size.filter(|_| can_split)?;
         let left = self.unfinished_bytes.load(Relaxed).max(1);
         let share = (size as f64 / left as f64 * self.io_depth as f64 / 2.0).ceil() as u64;
-        let least = if size > MAX_SINGLE_REPLY_BYTES { 2 } else { 1 };
-        share.min(size / RANGE_BYTES).clamp(least, MAX_RANGES) as usize
+        Some(share.min(size / RANGE_BYTES).clamp(1, MAX_RANGES) as usize)
     }
 }
 

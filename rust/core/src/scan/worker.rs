@@ -40,7 +40,7 @@ pub trait Supply<'a>: Sync {
     /// Whether a file of this size counts as `opening`.
     fn keeps_storage_busy(&self, size: u64) -> bool;
 
-    /// If bytes come in no useful order, this tells when some have. Only ready files then get turns.
+    /// If bytes come in no useful order, this tells when some have. Only ready files get turns.
     fn arrivals(&self) -> Option<&Signal> {
         None
     }
