@@ -2,20 +2,28 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import ssl
+import subprocess
 import zipfile
 from dataclasses import dataclass
+from datetime import datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
+from urllib.parse import quote
 
 import fsspec
 import huggingface_hub
 import pytest
 import servers
 import trustme
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 from fake_stores import COMMIT, FakeStores
 from proxy import Proxy
-from support import json_lines, parquet_bytes, write
+from support import COMMAND, json_lines, parquet_bytes, write
 
 import shardflow
 from shardflow import Checkpoint, Dataset
@@ -34,6 +42,7 @@ FILES = {
     "a.jsonl": json_lines(30_000),
     "empty.jsonl": b"",
     "sub/b é+c.parquet": parquet_bytes({"n": [1, 2, 3]}),
+    "sub/deep/c.bin?x=1#y.txt": b"1\n",
     "sub/deep/c.bin": hashlib.shake_128(b"").digest(5 << 20),
 }
 
@@ -47,7 +56,7 @@ class Store:
 
     @property
     def all_files(self):
-        names = ",".join(FILES).replace(" ", "%20")
+        names = ",".join(map(quote, FILES))
         return self.url if self.can_list else f"{self.url}/{{{names}}}"
 
 
@@ -162,7 +171,7 @@ def test_writing(cli, store, monkeypatch, request):
         file.commit()
     remote_store(url).remove(f"{url}/empty.jsonl")
     repaired = cli(*command).json
-    assert (repaired["copied"], repaired["unchanged"]) == (["a.jsonl", "empty.jsonl"], 2)
+    assert (repaired["copied"], repaired["unchanged"]) == (["a.jsonl", "empty.jsonl"], 3)
     aside = url + repaired["set_aside"]["a.jsonl"].partition("/d2")[2]
     with remote_store(url).open(aside) as file:
         assert file.read() == FILES["a.jsonl"].upper()
@@ -170,6 +179,30 @@ def test_writing(cli, store, monkeypatch, request):
 
     Checkpoint.open(f"{url}/done.json").mark_processed("0" * 16)
     assert Checkpoint.load(f"{url}/done.json").processed == {"0" * 16}
+
+
+@pytest.mark.parametrize("protocol", ["ftp", "sftp"])
+def test_odd_passwords_and_names_on_a_file_server(cli, protocol, monkeypatch):
+    for name in ("a.jsonl", "folder.jsonl", "line\nbreak.jsonl"):
+        write(f"d/{name}")
+    write("served/folder.jsonl/mine")
+    cli("index", "d", "--root", "d", "-o", "m.json")
+    monkeypatch.setattr(servers, "SECRET", "hunter2/#?@")
+    with servers.rclone_server(protocol, "served") as raw:
+        sync = ["sync", "--manifest", "m.json", "--from", "d", "--to"]
+        refused = cli(*sync, raw, code=1)
+        done = subprocess.run(
+            [*COMMAND, *sync, raw.replace("/#", "%2F#")], capture_output=True, text=True
+        )
+    refused.assert_refused("%2F")
+    failed = ["folder.jsonl", *(["line\nbreak.jsonl"] if protocol == "ftp" else [])]
+    assert (done.returncode, list(json.loads(done.stdout)["failed"])) == (2, failed)
+    assert [
+        word
+        for word in ("hunter2", "Traceback")
+        if word in f"{refused} {done.stdout} {done.stderr}"
+    ] == []
+    assert len(contents("served")) == 4 - len(failed)
 
 
 @pytest.mark.parametrize("kind", OURS)
@@ -192,13 +225,6 @@ def test_a_server_that_is_not_trusted_gets_no_request(cli, kind, monkeypatch, au
 )
 def test_a_trusted_certificate_that_signs_itself(cli, monkeypatch, name, days, code):
     """This is what guides to MinIO have people make."""
-    from datetime import datetime, timedelta
-    from ipaddress import ip_address
-
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes, serialization
-    from cryptography.hazmat.primitives.asymmetric import ec
-
     key, subject = (
         ec.generate_private_key(ec.SECP256R1()),
         x509.Name.from_rfc4514_string("CN=store"),

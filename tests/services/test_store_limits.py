@@ -1,5 +1,6 @@
 """Quotas, logins that run out, slow lines, and stores that lack something."""
 
+import gzip
 import hashlib
 import itertools
 import json
@@ -286,8 +287,6 @@ def test_a_file_of_no_stated_size_and_one_from_a_server_with_ranges(cli, fake):
     def unsized(_, reply):
         reply.headers["Content-Length"], reply.cut = None, len(reply.body)
 
-    import gzip
-
     fake.objects = {
         "a.jsonl.gz": gzip.compress(json_lines(300_000), 0),
         "b.bin": bytes(1 << 20),
@@ -326,7 +325,8 @@ def test_ctrl_c_ends_a_download_that_is_stuck(cli, fake, command):
         finally:
             job.kill()
             over.set()
-    assert (job.returncode, b"Traceback" in err, list(Path().glob("copy/*"))) == (130, False, [])
+    left = [path for path in Path("copy").rglob("*") if path.is_file()]
+    assert (job.returncode, b"Traceback" in err, left) == (130, False, [])
 
 
 @pytest.mark.usefixtures("_no_pauses")
@@ -348,31 +348,29 @@ def test_sync_goes_on_to_the_next_mirror_and_between_two_accounts(cli, fake, s3)
     assert s3.keys() == ["up/0.jsonl", "up/3.jsonl", "up/4.jsonl"]
     assert cli(*command, "--from", "d").json["copied"] == ["1.jsonl", "2.jsonl"]
     cli(*command[:4], "--to", "copy", code=1).assert_refused("503")
-    cli(*command[:3], "--to", "s3://absent/d", code=1).assert_refused("no such bucket")
+    cli(*command[:3], "--to", "s3://absent/d", "--dry-run", code=1).assert_refused("no such bucket")
+    cli(*command[:3], "--from", f"{s3.url}/typo", "--to", "copy", code=1).assert_refused(
+        "typo: No such"
+    )
     assert servers.SECRET not in str(first)
 
 
-def test_an_interrupted_index_goes_on_inside_a_large_object(fake):
-    def meddle(request, _):
-        if request.headers.get("range", "").startswith(f"bytes={8 << 20}"):
-            time.sleep(1)
+def test_an_interrupted_index_goes_on_inside_a_large_object(fake, cache_folder):
+    def stall(request, _):
+        # A place to resume at is saved after half a second, and written within another.
+        start = request.headers.get("range", "").partition("-")[0]
+        over.wait({f"bytes={8 << 20}": 1, f"bytes={24 << 20}": 60}.get(start, 0))
 
-    def stop(done, _):
-        if done > 20 << 20 and time.monotonic() > started + 2.3:
+    def stop(*_):
+        if list(cache_folder.glob("*.open.shardflow-cache")):
             raise KeyboardInterrupt
 
-    def stall(request, reply):
-        meddle(request, reply)
-        if request.headers.get("range", "").startswith(f"bytes={24 << 20}"):
-            over.wait(10)
-
     over, data = threading.Event(), os.urandom(25 << 20)
-    fake.objects, fake.meddle, started = {"d/a.dat": data}, stall, time.monotonic()
+    fake.objects, fake.meddle = {"d/a.dat": data}, stall
     with pytest.raises(KeyboardInterrupt):
         shardflow.build_manifest("s3://bucket/d", update=True, progress=stop)
     over.set()
-    time.sleep(0.2)
-    fake.meddle, fake.requests = lambda *_: None, []
+    fake.requests = []
     (record,) = shardflow.build_manifest("s3://bucket/d", update=True).records
     assert record.sha256 == hashlib.sha256(data).hexdigest()
-    assert sum(request.sent for request in fake.downloads()) < 20 << 20
+    assert sum(request.sent for request in fake.downloads()) < 24 << 20

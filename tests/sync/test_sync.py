@@ -166,7 +166,17 @@ def test_two_paths_that_are_one_file_do_not_pass(cli, has_one):
     os.symlink("x", "copy/y")
     if has_one:
         write("copy/x/a", "1")
-    assert len(cli(*SYNC, code=2).json["failed"]) == 1
+    assert len(cli(*SYNC, "--overwrite", code=2).json["failed"]) == 2 - has_one
+    assert contents("copy/x") == ({"a": b"1"} if has_one else {})
+
+
+def test_a_link_to_a_shard_that_is_replaced_does_not_pass(cli):
+    write("d/a", "1")
+    write("d/b", "2")
+    cli("index", "d", "--root", "d", "-o", "m.json")
+    write("copy/b", "1")
+    os.symlink("b", "copy/a")
+    assert list(cli(*SYNC, code=2).json["failed"]) == ["a"]
 
 
 def test_room_is_checked_first(cli, manifest, monkeypatch):
@@ -250,15 +260,42 @@ def test_a_plan_brings_the_index_of_its_tokens(cli):
     }
 
 
-def test_the_indexed_folder_may_be_named_instead_of_its_parent(cli, manifest):
+def test_the_target_is_laid_out_as_verify_expects_or_is_refused(cli, manifest):
     cli("index", "d", "-o", "m.json")
     cli(*SYNC)
     assert contents("copy/d") == FILES
-    rot("d/a.jsonl")
-    assert cli(*SYNC[:3], "--from", "copy", "--to", "d", "--overwrite").json["copied"] == [
-        "d/a.jsonl"
-    ]
+    shutil.copytree("d", "renamed")
+    write("stray/s/b.jsonl", "9\n")
+    shutil.rmtree("d")
+    repair = [*SYNC[:3], "--from", "copy", "--overwrite", "--to"]
+    for flags in ([], ["--part", "1/4"]):
+        cli(*repair, "d", *flags, code=1).assert_refused("would go to", f"the target {os.getcwd()}")
+        for folder in ("renamed", "stray"):
+            cli(*repair, folder, *flags, code=1).assert_refused("put the manifest there")
+    assert contents("stray") == {"s/b.jsonl": b"9\n"}
+    cli(*repair, ".")
     assert contents("d") == FILES
+
+    os.remove("renamed/e.jsonl")
+    inside = ["--manifest", shutil.copy("m.json", "renamed")]
+    assert cli("sync", *inside, "--to", "renamed", "--part", "1/4").json["copied"] == ["d/e.jsonl"]
+    cli("verify", *inside, "--base-dir", "renamed", "--strict")
+
+
+def test_a_slip_in_the_target_is_refused(cli, manifest):
+    failed = cli(*SYNC[:-1], "sftp:/me:hunter2@host/d", code=1)
+    failed.assert_refused("lacks a slash")
+    cli(*SYNC[:-1], "memory://b//d", code=1).assert_refused("cannot be named")
+    cli(*SYNC, "--to", "second", code=2)
+    assert (sorted(os.listdir()), "hunter2" in failed.err) == (["d", "m.json"], False)
+
+
+def test_few_descriptors_are_enough(cli):
+    for n in range(400):
+        write(f"d/{n}.jsonl", json_lines(2000))
+    cli("index", "d", "--root", "d", "-o", "m.json")
+    limited = f"ulimit -n 64; exec {' '.join([*COMMAND, *SYNC])}"
+    assert subprocess.run(["sh", "-c", limited], capture_output=True).returncode == 0
 
 
 def test_absolute_paths_and_the_root(cli, manifest):

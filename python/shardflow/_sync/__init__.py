@@ -57,6 +57,8 @@ def sync_manifest(
     require_manifest(manifest)
     if faults := validate_manifest(manifest):
         raise FormatError(f"the manifest is not valid: {faults[0]}")
+    if plan is not None and not hasattr(plan, "records"):
+        raise TypeError("plan must be a WorkerPlan; `load_plan` reads one from a file")
     sources = [source] if isinstance(source, str | os.PathLike) else list(source)
     options = SyncOptions(
         scan=ScanOptions(threads=threads, io_depth=io_depth),
@@ -64,7 +66,7 @@ def sync_manifest(
         dry_run=dry_run,
         quick=quick,
         rows=None if plan is None else find_planned_rows(manifest, plan.records),
-        part=None if part is None else Part(*part),
+        part=Part.given(part),
     )
     with using_scopes(scope_options(storage_options, *sources, target)):
         result = run_sync(

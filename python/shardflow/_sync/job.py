@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,12 +17,22 @@ from shardflow._scan.selection import input_folder
 from shardflow._storage.registry import store_for
 from shardflow._storage.urls import is_url, normalize_url, redact_url
 from shardflow._sync.journal import Journal
-from shardflow._sync.places import OTHER_SIZE, Found, Place, Shard, describe
+from shardflow._sync.places import (
+    OTHER_SIZE,
+    Found,
+    Place,
+    Shard,
+    describe,
+    find_source,
+    find_target,
+)
 from shardflow._sync.targets import Committed, FolderTarget, StoreTarget, Target
 from shardflow._sync.transfer import SourceError, Transfer
 from shardflow.errors import InputError, ShardflowWarning, StoreError
+from shardflow.manifest.base import base_of
 from shardflow.models import ShardManifest
 from shardflow.models.part import Part
+from shardflow.models.table import Table
 from shardflow_native import ScanResult
 
 
@@ -64,6 +75,10 @@ def run_sync(
     if not (sources and all(sources) and target):
         raise InputError("a sync needs a source and a target, and neither may be empty")
     for place in (*sources, target):
+        if slip := re.match(r"(s3a?|gc?s|az|abfss?|hf|https?|s?ftp):/(?!/)", place, re.IGNORECASE):
+            raise InputError(
+                f"{slip[0]}... lacks a slash; for a folder of that name, begin with ./"
+            )
         store_for(normalize_url(place))  # so that a wrong option is refused before any work
     return _Job(manifest, target, options, progress).run(sources)
 
@@ -80,7 +95,10 @@ class _Job:
         self._shards = _chosen_shards(manifest, options)
         self._scan = replace(options.scan, rows=False, hash=_hash_for(self._shards))
         self._input_folder = input_folder(manifest.selection, manifest._table())
-        place = Place(target, self._shards, self._input_folder)
+        # Every part and plan must decide alike, so this looks at all the manifest's files.
+        is_all = options.rows is None and options.part is None
+        everything = self._shards if is_all else _as_shards(manifest._table())
+        place = find_target(base_of(manifest, target), everything, self._input_folder)
         self._target: Target = (StoreTarget if place.objects else FolderTarget)(
             place, options.overwrite
         )
@@ -128,8 +146,7 @@ class _Job:
         target, options = self._target, self._options
         self._refused = {shard: why for shard in self._shards if (why := target.refusal(shard))}
         shards = [shard for shard in self._shards if shard not in self._refused]
-        if not options.dry_run:
-            target.prepare(shards)
+        target.prepare(shards, options.dry_run)
         present: dict[Shard, Found] = {}
         for shard, found in zip(shards, target.place.look_up(shards), strict=True):
             if isinstance(found, Found) and found.size == shard.size:
@@ -149,13 +166,16 @@ class _Job:
             if shard.fault_in(result):
                 self._wanted[shard] = present.pop(shard)
         self._unchanged = present
+        for shard, other in target.aliases(shards).items():
+            if self._wanted.pop(shard, None) is not None:
+                self._refused[shard] = f"a link makes it the same file as {other.path}"
 
     def _try_source(self, source: str) -> OSError | None:
         """Copy what this source has right. Return its error if it fails as a whole."""
         name = redact_url(source)
         try:
             try:
-                place = Place(source, self._shards, self._input_folder)
+                place = find_source(source, self._shards, self._input_folder)
                 shards = self._usable_in(place, name)
             except OSError as error:
                 raise SourceError(error) from None
@@ -266,8 +286,7 @@ def _chosen_shards(manifest: ShardManifest, options: SyncOptions) -> list[Shard]
         rows = sorted({*rows, *table.find_rows("path", indexes)})
     if is_url(shared := table.common_folder()):
         raise InputError(f"{redact_url(shared)}: a URL belongs in the root, not in the paths")
-    chosen = table.take(rows)
-    shards = list(map(Shard, *map(chosen.column, ("path", "size_bytes", "sha256", "blake3"))))
+    shards = _as_shards(table.take(rows))
     if bare := next(
         (s for s in shards if s.size is None or s.size < 0 or not (s.sha256 or s.blake3)), None
     ):
@@ -275,6 +294,10 @@ def _chosen_shards(manifest: ShardManifest, options: SyncOptions) -> list[Shard]
             f"the manifest lacks the size or the digest of {bare.path}, so no copy can be checked"
         )
     return shards
+
+
+def _as_shards(table: Table) -> list[Shard]:
+    return list(map(Shard, *map(table.column, ("path", "size_bytes", "sha256", "blake3"))))
 
 
 def _hash_for(shards: Sequence[Shard]) -> Hash:

@@ -12,12 +12,13 @@ from shardflow._native import scan_each
 from shardflow._scan.options import ProgressCallback, ScanOptions
 from shardflow._scan.remote.objects import Observer, Target, scan_objects
 from shardflow._scan.system_errors import raise_if_fatal
-from shardflow._storage.listing import ObjectListing, require_bucket
 from shardflow._storage.registry import remote_store
 from shardflow._storage.remote.backend import ObjectInfo
 from shardflow._storage.remote.download import with_size
+from shardflow._storage.remote.errors import not_found_error
 from shardflow._storage.urls import is_url, normalize_url
 from shardflow._threads import map_in_threads
+from shardflow.errors import InputError
 from shardflow.manifest.base import Base
 from shardflow_native import ScanResult
 
@@ -71,11 +72,9 @@ def describe(error: OSError) -> str:
 class Place:
     """A folder or URL that a manifest's paths are below."""
 
-    def __init__(self, folder: str, shards: Sequence[Shard], input_folder: str) -> None:
-        folder = normalize_url(folder)
-        self.objects = ObjectListing() if is_url(folder) else None
-        self.base = Base(remote_store(folder).backend.pinned(folder) if self.objects else folder)
-        self.base = self._with_prefix(shards, input_folder)
+    def __init__(self, base: Base) -> None:
+        self.base = base
+        self.objects = base.new_listing()
 
     def look_up(self, shards: Sequence[Shard]) -> list[Found | OSError]:
         """Find the files' sizes and versions. A failure of the whole store is raised."""
@@ -114,32 +113,64 @@ class Place:
         return scan_objects(targets, options, progress, None, observer)[0]
 
     def require_exists(self) -> None:
-        """Raise if there is no such folder or bucket, which would make every file look missing."""
-        if self.objects:
-            require_bucket(self.base.folder or "")
-        else:
-            os.scandir(self.base.name).close()
+        """Raise if there is no such folder or prefix, which would make every file look missing."""
+        folder = self.base.folder or os.curdir
+        if self.objects is None:
+            os.scandir(folder).close()
+        elif (backend := remote_store(folder).backend).can_list:
+            with contextlib.suppress(PermissionError):
+                if next(backend.list(folder.rstrip("/"), "", deep=True), None) is None:
+                    raise not_found_error(folder)
 
-    def _with_prefix(self, shards: Sequence[Shard], input_folder: str) -> Base:
-        """Allow for a place that is itself the folder that was indexed, or a copy of it.
+    def has_any(self, shards: Sequence[Shard]) -> bool:
+        """Return whether any of a sample of these files is here, whatever it holds."""
+        sample = shards[:: math.ceil(len(shards) / _SAMPLE_SIZE) or 1]
+        safe = [shard for shard in sample if not self.base.refusal(shard.path)]
+        return any(isinstance(found, Found) for found in self.look_up(safe))
 
-        After `index data`, the paths begin with `data/`, but people name `data` and not its parent.
-        """
-        given = self.base
-        if not (input_folder and shards):
-            return given
-        sample = shards[:: math.ceil(len(shards) / _SAMPLE_SIZE)]
+    def without_leading_folders(self, input_folder: str) -> "list[Place]":
+        """Return this place as a stand-in for each leading part of the folder that was indexed."""
         ends = [index + 1 for index, char in enumerate(input_folder) if char == "/"]
-        for self.base in (given, *(given._replace(prefix=input_folder[:end]) for end in ends)):
-            safe = [shard for shard in sample if not self.base.refusal(shard.path)]
-            found = zip(safe, self.look_up(safe), strict=True)
-            # A name alone is too weak a sign to move every path by.
-            if any(
-                isinstance(f, Found) and (self.base is given or f.size == s.size) for s, f in found
-            ):
-                return self.base
-        is_outside = os.path.isabs(input_folder) and given.refusal(input_folder)
-        return given._replace(prefix=input_folder) if is_outside else given
+        return [Place(self.base._replace(prefix=input_folder[:end])) for end in ends]
+
+
+def find_source(folder: str, shards: Sequence[Shard], input_folder: str) -> Place:
+    """After `index data`, the paths begin with `data/`, but people name `data` and not its parent.
+
+    A guess does no harm here, because every byte is checked.
+    """
+    folder = normalize_url(folder)
+    given = Place(Base(remote_store(folder).backend.pinned(folder) if is_url(folder) else folder))
+    if not input_folder:
+        return given
+    places = [given, *given.without_leading_folders(input_folder)]
+    return next((place for place in places if place.has_any(shards)), given)
+
+
+def find_target(base: Base, shards: Sequence[Shard], input_folder: str) -> Place:
+    """Return the place where `verify` would look. Refuse one that the user seems not to mean."""
+    given = Place(base)
+    if not input_folder or base.prefix:
+        return given
+    if os.path.isabs(input_folder):
+        return Place(base._replace(prefix=input_folder)) if base.refusal(input_folder) else given
+    first = input_folder.partition("/")[0]
+    if given.has_any(shards) if given.objects else os.path.isdir(base.locate(first)):
+        return given
+    name = base.name.rstrip("/")
+    for place in given.without_leading_folders(input_folder):
+        prefix = place.base.prefix
+        if f"{name}/".endswith(f"/{prefix}"):
+            remedy = f"to have them in {name}, make the target {name[: -len(prefix)] or '/'}"
+        elif place.has_any(shards):
+            remedy = f"{name} has such files itself, so to repair those, put the manifest there"
+        else:
+            continue
+        fault = (
+            f"the manifest's paths begin with {prefix}, so the files would go to {name}/{prefix}"
+        )
+        raise InputError(f"{fault}; {remedy}")
+    return given
 
 
 def _stat(path: str) -> Found | OSError:

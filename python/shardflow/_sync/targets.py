@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import filecmp
 import functools
 import os
 import shutil
@@ -16,12 +17,14 @@ from typing import NamedTuple
 
 from shardflow._scan.cache import cache_folder
 from shardflow._storage.atomic import AtomicFile, remove_stale_temp_files, sync_folder
+from shardflow._storage.listing import require_bucket
 from shardflow._storage.paths import is_within, locate
 from shardflow._storage.registry import remote_store
 from shardflow._storage.remote.store import AtomicUpload
-from shardflow._storage.urls import redact_url
+from shardflow._storage.urls import bucket_of, redact_url
 from shardflow._sync.places import Found, Place, Shard
 from shardflow._text import readable_size
+from shardflow.errors import InputError
 
 # Uploads wait in the temporary folder in batches of at most this size, or else of one file.
 _MAX_BATCH_BYTES = 16 << 30
@@ -56,7 +59,8 @@ class Target(ABC):
     def __init__(self, place: Place, overwrite: bool) -> None:
         self.place, self._overwrite = place, overwrite
         self._folder = place.base.folder or os.curdir
-        self._run = f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(3).hex()}"
+        now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        self._aside_folder = f".shardflow/set-aside/{now}-{os.urandom(3).hex()}"
 
     @property
     @abstractmethod
@@ -70,12 +74,16 @@ class Target(ABC):
         return "its path is not a file's" if name in ("", ".") else None
 
     @abstractmethod
-    def prepare(self, shards: Sequence[Shard]) -> None:
-        """Fail now if the target cannot be written, and remove what a killed run has left."""
+    def prepare(self, shards: Sequence[Shard], dry_run: bool) -> None:
+        """Fail now if there can be no such target, and remove what a killed run has left."""
 
     @abstractmethod
     def require_room(self, wanted: Mapping[Shard, Found | OSError]) -> None:
         """Raise unless these shards fit. Each comes with what has its name now."""
+
+    def aliases(self, shards: Sequence[Shard]) -> dict[Shard, Shard]:
+        """Map each shard to one with other content that would be the same file."""
+        return {}
 
     def batches(self, shards: list[Shard]) -> Iterator[list[Shard]]:
         """Divide the shards, so that the unfinished copies of any two batches fit."""
@@ -90,10 +98,6 @@ class Target(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Make the names last, and tidy up."""
-
-    def _aside(self, shard: Shard) -> str:
-        below = os.path.relpath(self.place.base.locate(shard.path), self._folder)
-        return os.path.join(self._folder, ".shardflow", "set-aside", self._run, below)
 
 
 class FolderTarget(Target):
@@ -119,8 +123,12 @@ class FolderTarget(Target):
         folder = os.path.dirname(self.place.base.locate(shard.path))
         return _LINK_OUT if self._leaves(folder) else None
 
-    def prepare(self, shards: Sequence[Shard]) -> None:
-        os.makedirs(self._folder, exist_ok=True)
+    def prepare(self, shards: Sequence[Shard], dry_run: bool) -> None:
+        if dry_run:
+            return
+        # The journal would make its folders private, and so keep out a colleague's sync.
+        with contextlib.suppress(PermissionError):
+            os.makedirs(self.journal_folder, exist_ok=True)
         remove_stale_temp_files([self.place.base.locate(shard.path) for shard in shards])
 
     def require_room(self, wanted: Mapping[Shard, Found | OSError]) -> None:
@@ -137,6 +145,17 @@ class FolderTarget(Target):
             _require_room(
                 folder, sum(size for size, _ in sizes) - sum(freed_late), "the files to copy"
             )
+
+    def aliases(self, shards: Sequence[Shard]) -> dict[Shard, Shard]:
+        real = functools.cache(os.path.realpath)
+        found: dict[Shard, Shard] = {}
+        first_at: dict[tuple[str, str], Shard] = {}
+        for shard in shards:
+            folder, name = os.path.split(self.place.base.locate(shard.path))
+            first = first_at.setdefault((real(folder), name), shard)
+            if first[1:] != shard[1:]:
+                found |= {shard: first, first: shard}
+        return found
 
     def begin(self, shard: Shard) -> Copy:
         location = self.place.base.locate(shard.path)
@@ -161,11 +180,10 @@ class FolderTarget(Target):
                 if isinstance(before, FileNotFoundError):
                     return self._accept_if_same(copy)
             if not self._overwrite:
-                os.makedirs(
-                    self._inside(os.path.dirname(place := self._aside(shard))), exist_ok=True
-                )
-                os.rename(location, place)
-                aside = place
+                below = os.path.relpath(location, self._folder)
+                aside = os.path.join(self._folder, self._aside_folder, below)
+                os.makedirs(self._inside(os.path.dirname(aside)), exist_ok=True)
+                os.rename(location, aside)
         copy.file.commit(durably=False)
         self._changed_folders.add(os.path.dirname(location))
         return Committed(Found.of_file(os.stat(location)), aside)
@@ -184,8 +202,6 @@ class FolderTarget(Target):
 
     def _accept_if_same(self, copy: Copy) -> Committed:
         """Another run may have copied the file too. Or two paths may be one file on this disk."""
-        import filecmp
-
         found = Found.of_file(os.stat(copy.target))
         if not filecmp.cmp(copy.path, copy.target, shallow=False):
             raise FileExistsError(errno.EEXIST, "another file took its name meanwhile", copy.target)
@@ -207,13 +223,18 @@ class StoreTarget(Target):
         super().__init__(place, overwrite)
         self._store = remote_store(self._folder)
         self._store.backend.require_writable(self._folder)
+        below = self._folder.removeprefix(bucket_of(self._folder)).removesuffix("/")
+        if {"", ".", ".."} & set(below.split("/")[1:]):
+            raise InputError(f"{self._folder}: a folder in a store cannot be named '', . or ..")
 
     @property
     def journal_folder(self) -> str:
         return cache_folder()
 
-    def prepare(self, shards: Sequence[Shard]) -> None:
-        self._store.remove_stale_temp_files([])
+    def prepare(self, shards: Sequence[Shard], dry_run: bool) -> None:
+        require_bucket(self._folder)
+        if not dry_run:
+            self._store.remove_stale_temp_files([])
 
     def require_room(self, wanted: Mapping[Shard, Found | OSError]) -> None:
         old = (
@@ -244,7 +265,7 @@ class StoreTarget(Target):
         aside = None
         if not (self._overwrite or isinstance(before, FileNotFoundError)):
             below = shard.path.removeprefix(self.place.base.prefix)
-            aside = locate(self._folder, f".shardflow/set-aside/{self._run}/{below}")
+            aside = locate(self._folder, f"{self._aside_folder}/{below}")
             self._store.move(self.place.base.locate(shard.path), aside)
         assert isinstance(copy.file, AtomicUpload)
         return Committed(Found.of_object(copy.file.upload()), aside and redact_url(aside))

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import resource
 import threading
 from collections.abc import Callable, Mapping
 from queue import SimpleQueue
@@ -39,6 +40,8 @@ class Transfer(Observer):
         # Why this source's file is no use, and why the target cannot take a file from any source.
         self.faults: dict[Shard, str] = {}
         self.refusals: dict[Shard, str] = {}
+        descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._max_waiting = max(1, min(_MAX_WAITING, descriptors // 8))
         self._batch: list[Shard] = []
         self._unfinished: dict[Shard, Copy] = {}
         self._checked: set[Shard] = set()
@@ -91,7 +94,7 @@ class Transfer(Observer):
             self._discard(shard)
             return
         with self._changed:
-            self._changed.wait_for(lambda: self._error or len(self._checked) < _MAX_WAITING)
+            self._changed.wait_for(lambda: self._error or len(self._checked) < self._max_waiting)
             self._checked.add(shard)
         self._queue.put(shard)
 

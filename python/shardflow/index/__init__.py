@@ -98,7 +98,7 @@ def build_manifest(
         skip_unreadable=skip_unreadable,
         cache=cache or update,
         update=update,
-        part=None if part is None else Part(*part),
+        part=Part.given(part),
     )
     messages: list[str] = []
     with using_options(storage_options):

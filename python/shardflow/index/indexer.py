@@ -61,10 +61,6 @@ class IndexOptions:
     update: bool = False
     part: Part | None = None
 
-    def __post_init__(self) -> None:
-        if self.part is not None:
-            self.part.of(())  # refuses a part that does not exist
-
 
 class IndexResult(NamedTuple):
     manifest: ShardManifest

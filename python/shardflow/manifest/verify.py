@@ -86,7 +86,7 @@ def verify_manifest(
         quick=quick,
         strict=strict,
         find_extra_files=strict,
-        part=None if part is None else Part(*part),
+        part=Part.given(part),
     )
     with using_options(storage_options):
         base = base_of(manifest, base_dir, to_check=True)
@@ -175,7 +175,9 @@ def find_planned_rows(manifest: ShardManifest, planned: Iterable[ShardRecord]) -
     for record in planned:
         row = row_by_path.get(record.path)
         if row is None or shard_ids[row] != record.shard_id:
-            raise InputError(f"not a plan for this manifest, which lacks that {record.path}")
+            raise InputError(
+                f"not a plan for this manifest, where {record.path} is absent or has other content"
+            )
         rows.add(row)
     return sorted(rows)
 

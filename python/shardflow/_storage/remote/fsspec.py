@@ -1,15 +1,18 @@
 """The backend for every other scheme, through fsspec's file system for it."""
 
 import contextlib
+import errno
 import itertools
 import math
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
 from datetime import datetime
 from hashlib import sha256
 from typing import Any
+from urllib.parse import unquote
 
 from shardflow._storage.atomic import temp_path_for
 from shardflow._storage.options import PER_HOST_SCHEMES, StorageOptions
@@ -121,15 +124,23 @@ class FsspecBackend(Backend):
                         pending.append((below, name))
 
     def put(self, url: str, path: str, *, if_absent: bool) -> ObjectInfo:
+        target = self._fs_path(url)
         with self._file_system(url) as fs:
-            target = self._fs_path(url)
             if self._is_per_host:
                 # Such a server has real folders, and shows a file while it is being written.
                 _make_folders(fs, os.path.dirname(target))
+                if fs.isdir(target):
+                    raise IsADirectoryError
                 if if_absent and fs.exists(target):
                     raise FileExistsError
-                fs.put_file(path, temporary := temp_path_for(target, is_locked=False))
-                fs.mv(temporary, target)
+                temporary = temp_path_for(target, is_locked=False)
+                try:
+                    fs.put_file(path, temporary)
+                    fs.mv(temporary, target)
+                except Exception:
+                    with contextlib.suppress(Exception):
+                        fs.rm_file(temporary)
+                    raise
             elif if_absent:
                 with open(path, "rb") as file:
                     fs.pipe_file(target, file.read(), mode="create")
@@ -142,19 +153,33 @@ class FsspecBackend(Backend):
             fs.rm_file(self._fs_path(url))
 
     def _info(self, url: str) -> Mapping[str, Any]:
+        fs_path = self._fs_path(url)
         with self._file_system(url) as fs:
             fs.invalidate_cache()
-            info: Mapping[str, Any] = fs.info(self._fs_path(url))
+            info: Mapping[str, Any] = fs.info(fs_path)
         if info["type"] != "file":
             raise errors.not_found_error(url)
         return info
 
     def _fs_path(self, url: str) -> str:
-        fs_path: str = self._kind._strip_protocol(url)
+        """fsspec would parse the name as part of a URL, and so cut it at a question mark."""
+        host = bucket_of(url)
+        name = url[len(host) + 1 :]
+        top: str = self._kind._strip_protocol(f"{redact_url(host)}/x")[:-1]
+        fs_path = (top + name).rstrip("/") or top
+        is_kept = self._kind._strip_protocol(fs_path).rstrip("/").endswith(name.strip("/"))
+        if not is_kept or (self.name == "ftp" and re.search("[\r\n]", name)):
+            raise OSError(errno.EINVAL, f"{self.name} cannot take this name", redact_url(url))
         return fs_path
 
     def _connect(self, host: str) -> Any:
-        return self._kind(**self._kind._get_kwargs_from_urls(host) | self._options)
+        login, mark, address = host.partition("://")[2].rpartition("@")
+        if not (mark and self.name in ("ftp", "sftp", "ssh")):
+            return self._kind(**self._kind._get_kwargs_from_urls(host) | self._options)
+        # fsspec would neither undo a login's escapes, nor keep it out of its errors.
+        given = zip(("username", "password"), map(unquote, login.split(":", 1)), strict=False)
+        where = self._kind._get_kwargs_from_urls(f"{self.name}://{address}")
+        return self._kind(**where | dict(given) | self._options)
 
     @contextlib.contextmanager
     def _file_system(self, url: str) -> Iterator[Any]:
@@ -185,6 +210,8 @@ class FsspecBackend(Backend):
             raise errors.not_found_error(url) from None
         except FileExistsError:
             raise errors.exists_error(url) from None
+        except IsADirectoryError:
+            raise OSError(errno.EISDIR, "a folder has its name", redact_url(url)) from None
         except Exception as error:
             status = getattr(error, "status_code", None) or getattr(error, "status", None)
             if isinstance(error, PermissionError) or status in (401, 403):

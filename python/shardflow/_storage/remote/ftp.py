@@ -25,3 +25,10 @@ class FtpFileSystem(FTPFileSystem):  # type: ignore[misc]
         """fsspec sends a file in pieces, which a server that cannot resume an upload refuses."""
         with open(local, "rb") as file:
             self.ftp.storbinary(f"STOR {path}", file, self.blocksize)
+
+    def __del__(self) -> None:
+        # At exit, the modules that closing needs may be gone already.
+        try:  # noqa: SIM105
+            self.ftp.close()
+        except Exception:
+            pass

@@ -35,6 +35,8 @@ def store_for_url(url: str) -> RemoteStore:
         raise InputError(
             f"{shown}: give the login or signature as a storage option, not in the URL"
         )
+    if re.match(r"\w+://[^/:@\[]*:(?!\d*(/|$))[^/@]*/.*@", url):
+        raise InputError(f"{url.partition(':')[0]}://: write a slash in a password as %2F")
     options = {} if scheme == "zip" else dict(options_for(url))
     variables = [os.environ[key] + key for key in os.environ if key.startswith(_VARIABLE_PREFIXES)]
     key = (scheme, options, variables)

@@ -1,5 +1,6 @@
 """`shardflow sync`: makes a folder or a bucket match a manifest."""
 
+import os
 from typing import Annotated, Literal
 
 import typer
@@ -20,7 +21,9 @@ _MAX_LISTED = 20
 
 def command(
     manifest: Manifest,
-    target: Annotated[str, Option("--to", metavar="DIR", help="The folder or URL to make match.")],
+    targets: Annotated[
+        list[str], Option("--to", metavar="DIR", help="The folder or URL to make match.")
+    ],
     sources: Annotated[
         list[str] | None,
         Option(
@@ -56,11 +59,9 @@ def command(
     Example: shardflow sync --manifest corpus.json --from s3://bucket/corpus --to /scratch/corpus
     """
     share = parse_part(part)
+    if len(targets) > 1:
+        raise typer.BadParameter("a sync has one target", param_hint="--to")
     loaded = open_manifest(manifest)
-    if not (sources or loaded.root):
-        raise typer.BadParameter(
-            "the manifest has no root, so say where to copy from", param_hint="--from"
-        )
     options = SyncOptions(
         scan=ScanOptions(threads=threads, io_depth=io_depth),
         overwrite=overwrite,
@@ -71,7 +72,7 @@ def command(
     )
     with Meter("Syncing") as meter:
         result = run_sync(
-            loaded, sources or [local_name(loaded.root or "")], target, options, meter
+            loaded, sources or [local_name(loaded.root or os.curdir)], targets[0], options, meter
         )
 
     if output_format == "json":

@@ -187,7 +187,9 @@ impl<'a> Scan<'a> {
         'a: 'r,
     {
         let Scan { paths, options, progress, cancel, .. } = *self;
-        let (open_limit, budget) = (sys::open_file_budget(), DECODER_BUDGET);
+        // An observer may have a copy of each file, which is open twice.
+        let descriptors_each = if options.observer.is_some() { 3 } else { 1 };
+        let (open_limit, budget) = (sys::open_file_budget() / descriptors_each, DECODER_BUDGET);
         FilePass {
             paths,
             files,

@@ -105,8 +105,8 @@ impl ObjectScan<'_> {
         let total = unread.iter().map(left).fold(0, u64::saturating_add);
         progress.total.store(total, Relaxed);
 
-        // Each download has a socket, and may have a copy that is open twice.
-        let io_depth = options.io_depth.unwrap_or(IO_DEPTH).min(sys::open_file_budget() / 3).max(1);
+        // Each download has a socket, and two objects are open for it, whose copies are open twice.
+        let io_depth = options.io_depth.unwrap_or(IO_DEPTH).min(sys::open_file_budget() / 5).max(1);
         let pool = Arc::new(DownloadPool::new(io_depth));
         let (mut open_limit, mut budget) = (2 * io_depth, DECODER_BUDGET);
         let mut restarts = vec![0; self.objects.len()];
