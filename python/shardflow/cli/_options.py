@@ -50,7 +50,7 @@ IoDepth = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Reads waiting at once. Default: 16 or more; 32 for network disks; 64 for stores.",
+        help="Reads waiting at once. Default: 16 or more; 32 or more for network storage.",
     ),
 ]
 Executor = Annotated[

@@ -16,6 +16,9 @@ use crate::task::{Cancel, Signal, Task};
 
 /// The requests in flight by default. A distant store needs many, to hide its latency.
 const IO_DEPTH: usize = 64;
+/// Objects of up to this size on average are all latency and need little memory, so twice as many
+/// are requested at once.
+const SMALL_BYTES: u64 = 256 << 10;
 /// The most ranges of one object that are fetched at once.
 const MAX_RANGES: u64 = 16;
 /// How often an object is begun again because it was replaced.
@@ -105,8 +108,11 @@ impl ObjectScan<'_> {
         let total = unread.iter().map(left).fold(0, u64::saturating_add);
         progress.total.store(total, Relaxed);
 
+        let are_small = total <= SMALL_BYTES * unread.len() as u64;
+        let usual_depth = if are_small { 2 * IO_DEPTH } else { IO_DEPTH };
         // Each download has a socket, and two objects are open for it, whose copies are open twice.
-        let io_depth = options.io_depth.unwrap_or(IO_DEPTH).min(sys::open_file_budget() / 5).max(1);
+        let io_depth =
+            options.io_depth.unwrap_or(usual_depth).min(sys::open_file_budget() / 5).max(1);
         let pool = Arc::new(DownloadPool::new(io_depth));
         let (mut open_limit, mut budget) = (2 * io_depth, DECODER_BUDGET);
         let mut restarts = vec![0; self.objects.len()];

@@ -21,9 +21,10 @@ use crate::task::{CANCEL_POLL, Cancel, Signal, in_parallel, lock};
 pub const DECODER_BUDGET: u64 = 3 << 30;
 /// The scheduler's rough estimate for BLAKE3, which fills a core with a single stream.
 const BLAKE3_SPEEDS: &[KernelSpeed] = &[KernelSpeed { kernel: "blake3", lanes: 1, nanos: 0.25 }];
-/// How long a worker waits for more downloads to have bytes. Each can buffer 10 ms at 100 MB/s.
+/// How long a worker waits for more downloads to have bytes. Each can buffer 20 ms at 64 MB/s, and
+/// many that are faster fill the lanes sooner.
 const GATHER_PAUSE: Duration = Duration::from_millis(1);
-const MAX_GATHER_PAUSES: usize = 5;
+const MAX_GATHER_PAUSES: usize = 20;
 /// After this many consecutive failures for lack of a descriptor, the file is reported as failed.
 const MAX_OPEN_ATTEMPTS: usize = 100;
 
