@@ -151,35 +151,29 @@ class _Scan:
         """Take what the cache has, and then the results of `batches`, which are added to it."""
         # These depend on Python code too, and a reported digest must not pass for a read one.
         kind = f"{'reported' if reported else 'cluster'}{source_digest()[:16]}"
-        cache = settings and ResultCache(
-            settings._replace(job=settings.job + kind[0]), self._options
-        )
-        wanted = {
-            row: (f.key, f.size, f"{kind} {f.version}")
-            for row, f in self._unread.items()
-            if f.version
-        }
-        for row, found in (
-            zip(wanted, cache.look_up([*wanted.values()]), strict=True) if cache else ()
-        ):
+        settings = settings and settings._replace(job=settings.job + kind[0])
+        cache = settings and ResultCache(settings, self._options)
+
+        def key(row: int, size: int | None, version: str | None) -> tuple[str, int, str]:
+            return self._unread[row].key, size or 0, f"{kind} {version}"
+
+        wanted = {row: key(row, f.size, f.version) for row, f in self._unread.items() if f.version}
+        cached = cache.look_up([*wanted.values()]) if cache else []
+        for row, found in zip(wanted, cached, strict=bool(cache)):
             if found:
-                self.results[row] = FileResult.from_native(found)._replace(
-                    sha256_reported=reported or None
-                )
+                result = FileResult.from_native(found)
+                self.results[row] = result._replace(sha256_reported=reported or None)
                 self.reused += 1
                 del self._unread[row]
         for batch in batches():
-            self.results |= batch
-            read = [(self._unread.pop(row).key, result) for row, result in batch.items()]
+            lasting = {row: r for row, r in batch.items() if r.version and not r.error}
             if cache:
-                cache.record(
-                    [
-                        ((key, r.size_bytes or 0, f"{kind} {r.version}"), r)
-                        for key, r in read
-                        if r.version and not r.error
-                    ]
-                )
-        self.cache_error = self.cache_error or (cache.close() if cache else None)
+                cache.record([(key(row, r.size_bytes, r.version), r) for row, r in lasting.items()])
+            self.results |= batch
+            for row in batch:
+                del self._unread[row]
+        if cache:
+            self.cache_error = cache.close() or self.cache_error
 
 
 def _checked(file: _PendingFile, result: FileResult) -> FileResult:
