@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import multiprocessing
 import os
+import random
 import sys
 import time
 import zipfile
@@ -352,6 +353,34 @@ def test_many_downloads_share_the_hash_lanes(cli, fake):
     assert digests(found) == {key[2:]: sha256(data) for key, data in fake.objects.items()}
 
 
+@pytest.mark.usefixtures("_no_pauses")
+@pytest.mark.parametrize("seed", range(4))
+def test_faults_at_random_change_no_result(cli, fake, seed):
+    chance = random.Random(seed)
+    # The first is large enough to come in ranges, and to be decoded on several threads.
+    for n, rows in enumerate([600_000, *(chance.randrange(30_000) for _ in range(seed * 9))]):
+        name, pack = chance.choice([(f"d/{n}.jsonl", bytes), (f"d/{n}.jsonl.gz", stored_gzip)])
+        fake.objects[name] = write(name, pack(json_lines(rows))).read_bytes()
+
+    def meddle(request, reply):
+        if not request.is_listing and request.method == "GET" and chance.random() < 0.2:
+            reply.cut = chance.randrange(len(reply.body) + 1)
+            return Reply(503) if chance.random() < 0.3 else None
+        return None
+
+    fake.meddle, flags = meddle, ["--hash", ("sha256", "blake3", "both")[seed % 3]]
+    local = cli("index", "d", "--root", "d", *flags, "-o", "m.json")
+    found = cli("index", f"{fake.urls[LISTED[seed]]}/d", *flags)
+    assert found.json["records"] == shardflow.load_manifest("m.json").to_dict()["records"]
+    assert found.err == local.err
+    cli("sync", "--manifest", "m.json", "--from", found.json["root"], "--to", "copy")
+    assert {f"d/{path.name}": path.read_bytes() for path in Path("copy").iterdir()} == fake.objects
+
+
+def stored_gzip(data):
+    return gzip.compress(data, 0)
+
+
 @pytest.mark.parametrize("kind", ALL)
 def test_update_trusts_the_version_and_the_size(cli, fake, kind):
     fake.objects = {"d/a.jsonl": b"1\n", "d/b.jsonl": b"2\n"}
@@ -622,7 +651,8 @@ def test_a_forked_child_has_connections_of_its_own(fake):
 
     def reads(n):
         urls = [f"{top}/{n}.jsonl" for top in fake.urls.values()]
-        return all(list(load_file(url)) == [n] for url in urls * 10)
+        counts = [shardflow.build_manifest(url).total_rows for url in urls]
+        return counts == [1] * 5 and all(list(load_file(url)) == [n] for url in urls * 10)
 
     assert reads(0)
     child = multiprocessing.get_context("fork").Process(target=lambda: sys.exit(not reads(1)))
