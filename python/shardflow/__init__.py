@@ -41,7 +41,7 @@ if TYPE_CHECKING:
         plan_epoch,
     )
     from shardflow.reports import manifest_summary
-    from shardflow.stream import RowStream
+    from shardflow.stream import Mixture, Rows, RowStream, TokenStream
 
 __version__ = "0.2.0"
 
@@ -51,11 +51,14 @@ __all__ = [
     "Dataset",
     "DoctorCheck",
     "InputFileSpec",
+    "Mixture",
     "RowStream",
+    "Rows",
     "ShardManifest",
     "ShardRecord",
     "ShardSlice",
     "SyncResult",
+    "TokenStream",
     "WorkerPlan",
     "ZephyrContext",
     "build_manifest",

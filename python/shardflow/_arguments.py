@@ -3,6 +3,7 @@
 A wrong type raises `TypeError`, and a wrong value `InputError`.
 """
 
+import re
 from typing import Any, get_args
 
 from shardflow.errors import InputError
@@ -32,3 +33,14 @@ def require_choice(name: str, value: object, choices: object) -> None:
     """Raise unless the value is one of those of `choices`, which is a `Literal` type."""
     if value not in get_args(choices):
         raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
+
+
+def parse_size(text: str) -> int:
+    """Parse a number of bytes. `kB` is 1,000, and `KiB` is 1,024."""
+    from fractions import Fraction
+
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?", text.strip().lower())
+    if match is None:
+        raise InputError(f"{text!r} is not a size such as 1500, 10MB or 2GiB")
+    scale: int = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
+    return round(Fraction(match[1]) * scale)

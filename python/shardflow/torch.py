@@ -1,25 +1,32 @@
-"""`RowDataset`, which gives a manifest's rows to PyTorch's DataLoader.
+"""`RowDataset` and `TokenDataset`, which give a manifest's rows to PyTorch's DataLoader.
 
 A DataLoader copies its dataset into each worker, and persistent workers never get a new copy. So
 what must reach them later, such as the epoch, is kept in a small tensor in shared memory.
 """
 
 import os
+import time
 import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from shardflow._arguments import require_count
 from shardflow._storage.options import StorageOptions
 from shardflow._storage.paths import StrPath
 from shardflow.errors import InputError, ShardflowWarning
-from shardflow.models import ShardManifest
 from shardflow.planner.launcher import sign_of_other_ranks
-from shardflow.planner.options import Remainder
-from shardflow.stream import accelerate
-from shardflow.stream.source import STALE_ITERATOR_MESSAGE, EpochIteration, RowSource, StreamOptions
-from shardflow.stream.state import MAX_COUNT, MAX_WORKERS, ReaderId, RoundSettings, StreamState
+from shardflow.stream import accelerate, lightning
+from shardflow.stream.iteration import (
+    MAX_COUNT,
+    MAX_WORKERS,
+    STALE_ITERATOR_MESSAGE,
+    Iteration,
+    ReaderId,
+    Remainder,
+    RoundSettings,
+)
+from shardflow.stream.source import Data, RowSource, Shuffle, State, StreamOptions
 
 try:
     import torch
@@ -30,18 +37,30 @@ except ModuleNotFoundError as error:
         raise
     raise ModuleNotFoundError("shardflow.torch needs PyTorch: pip install torch") from error
 
-__all__ = ["RowDataset"]
+__all__ = ["RowDataset", "TokenDataset"]
 
 # These are the slots of the shared tensor.
 _EPOCH = 0
-_REVISION = 1  # It goes up with each new epoch or loaded state, which clears the slots below.
-_WAS_LOADED = 2  # Whether this revision began with a loaded state.
-_IS_IN_WORKERS = 3  # Whether the latest iteration ran in a loader's workers.
-_IS_PREPARED = 4  # Whether the latest iteration ran under a loader of Accelerate's.
-_BEGUN = 5  # From here on, each worker that has begun to iterate stores the number of workers.
+_IS_EPOCH_SET = 1  # Whether the script sets the epochs. If not, they follow one another.
+_IS_IN_LIGHTNING = 2  # Whether Lightning's trainer sets them.
+_REVISION = 3  # It goes up with each new epoch or loaded state, which clears the slots below.
+_WAS_LOADED = 4  # Whether this revision began with a loaded state.
+_IS_IN_WORKERS = 5  # Whether the latest iteration ran in a loader's workers.
+_IS_PREPARED = 6  # Whether the latest iteration ran under a loader of Accelerate's.
+_FINISHED = 7  # The number of the latest iteration that came to its end.
+_NEXT_EPOCH = 8  # The epoch after that iteration's.
+# Each worker has a slot in each of these.
+_BEGUN = slice(9, 9 + MAX_WORKERS)  # Once it has begun to iterate, the number of workers.
+_ITERATION = slice(_BEGUN.stop, _BEGUN.stop + MAX_WORKERS)  # The number of its latest iteration.
+_RESTORED = slice(_ITERATION.stop, _ITERATION.stop + MAX_WORKERS)  # Its restored step.
+
+# Such a step is added to this, times the number of states that the worker has been given.
+_RESTORE_UNIT = 1 << 50
+# How long a worker waits for the others to be given their states.
+_RESTORE_TIMEOUT_SECONDS = 600
 
 # Every dataset in this process, for the hook that runs before a fork.
-_datasets: "weakref.WeakValueDictionary[int, RowDataset]" = weakref.WeakValueDictionary()
+_datasets: "weakref.WeakValueDictionary[int, _Dataset]" = weakref.WeakValueDictionary()
 
 _READS_AHEAD_MESSAGE = (
     "Accelerate's loader reads ahead of training, so the dataset's state would skip rows; resume "
@@ -66,59 +85,27 @@ class _JobInfo(NamedTuple):
         return self.loader is not None and self.loader.processes > 1
 
 
-class RowDataset(IterableDataset):  # type: ignore[misc]
-    """A `RowStream` that splits itself over ranks and over a DataLoader's workers.
-
-    For equal steps on every rank, pass `batch_size` here, and `batch_size=None` to the loader. The
-    other arguments are `RowStream`'s.
-
-    Args:
-        rank, world_size: By default, torch.distributed's. Where only some ranks differ in their
-            data, as with tensor parallelism, give those of the data-parallel group. Under
-            Accelerate or Transformers' Trainer the default is all rows, for a prepared loader to
-            divide; give them if the loader is not prepared.
-    """
-
+class _Dataset(IterableDataset):  # type: ignore[misc]
     def __init__(
-        self,
-        manifest: ShardManifest | StrPath,
-        *,
-        seed: int,
-        rank: int | None = None,
-        world_size: int | None = None,
-        batch_size: int | None = None,
-        remainder: Remainder = "drop",
-        columns: Iterable[str] | None = None,
-        shuffle_buffer: int = 0,
-        base_dir: StrPath | None = None,
-        storage_options: StorageOptions | None = None,
+        self, data: Data, options: StreamOptions, rank: int | None, world_size: int | None
     ) -> None:
         if (rank is None) != (world_size is None):
             raise InputError("rank and world_size must be given together")
-        options = StreamOptions(
-            seed=seed,
-            batch_size=batch_size,
-            remainder=remainder,
-            columns=columns,
-            shuffle_buffer=shuffle_buffer,
-            base_dir=base_dir,
-            storage_options=storage_options,
-        )
-        self._source = RowSource(manifest, options)
+        self._source = RowSource(data, options)
         self._given_rank = None
         if rank is not None and world_size is not None:
             checked = self._source.settings_for(rank, world_size)
             self._given_rank = _Rank(int(rank), checked.world_size)
         self._sent_job_info: _JobInfo | None = None
-        self._memory = torch.zeros(_BEGUN + MAX_WORKERS, dtype=torch.int64, device="cpu")
+        self._memory = torch.zeros(_RESTORED.stop, dtype=torch.int64, device="cpu")
         self._memory.share_memory_()
         self._owner_pid = os.getpid()
         # The loaded states reach workers only in their copies of the dataset.
-        self._loaded_states: list[StreamState] = []
+        self._loaded_states: list[State] = []
         self._loaded_revision = 0
         # A StatefulDataLoader loads each worker's own state in that worker, just before iterating.
-        self._restored_in_worker: EpochIteration | None = None
-        self._iteration: EpochIteration | None = None
+        self._restored_in_worker: Iteration | None = None
+        self._iteration: Iteration | None = None
         _datasets[id(self)] = self
 
     def __getstate__(self) -> dict[str, Any]:
@@ -149,23 +136,49 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
     def epoch(self) -> int:
         return int(self._shared[_EPOCH])
 
+    @property
+    def repeats(self) -> dict[Any, float]:
+        """How many times this epoch goes through each source, by its path or else its number."""
+        return dict(zip(self._source.names, self._whole_epoch().passes(), strict=True))
+
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of another epoch, in persistent workers too."""
+        """Go to the start of another epoch, in persistent workers too.
+
+        If this is never called, an iteration that follows a finished one takes the next epoch.
+        """
         epoch = require_count("epoch", epoch, 0, MAX_COUNT)
         # Accelerate's loader counts epochs from 0, and sets its own as each iteration begins.
-        is_state_unused = self._shared[_WAS_LOADED] and not self._shared[_BEGUN:].any()
+        is_state_unused = self._shared[_WAS_LOADED] and not self._shared[_BEGUN].any()
         if epoch < self.epoch and is_state_unused and accelerate.calling_loader():
             raise InputError(
                 f"Accelerate's loader is at epoch {epoch}, and would discard the loaded state; "
                 f"call the loader's set_epoch({self.epoch}) first"
             )
+        self._shared[_IS_EPOCH_SET] = True
         if epoch != self.epoch:
             self._begin_revision(epoch)
 
+    def _follow_epoch(self, epoch: int) -> None:
+        """Go to the trainer's epoch, unless the script sets its own."""
+        self._shared[_IS_IN_LIGHTNING] = True
+        if epoch != self.epoch and not self._shared[_IS_EPOCH_SET]:
+            self._begin_revision(epoch)
+
     def __len__(self) -> int:
-        """Return how many records or batches this rank gets in a whole epoch."""
+        """Return how many rows or batches this rank gets in a whole epoch."""
+        if (fit := lightning.calling_fit()) and not self._shared[_WAS_LOADED]:
+            self._follow_epoch(fit.epoch)
+            settings = self._settings_and_reader()[0]
+            steps = fit.untracked_steps
+            if state := steps and self._source.state_after(self.epoch, steps, settings):
+                self.load_state_dict([state])
+        if fit:
+            lightning.follow_epochs(fit, self)
+        return self._whole_epoch().steps_left
+
+    def _whole_epoch(self) -> Iteration:
         settings, reader = self._settings_and_reader()
-        return self._source.start(self.epoch, settings, ReaderId(reader.rank)).steps_left
+        return self._source.start(self.epoch, settings, ReaderId(reader.rank))
 
     def __iter__(self) -> Iterator[Any]:
         try:
@@ -185,31 +198,64 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
                 "all; use accelerator.prepare(loader), or pass rank=accelerator.process_index and "
                 "world_size=accelerator.num_processes (or 0 and 1, to read them all)"
             )
-        if not settings.has_equal_steps and settings.world_size > 1 and reader.worker == 0:
+        is_uneven = not settings.has_equal_steps and settings.remainder != "keep"
+        if is_uneven and settings.world_size > 1 and reader.worker == 0:
             message = (
                 "ranks may take different numbers of steps, which hangs training; "
                 "give batch_size to the dataset, and batch_size=None to the loader"
             )
             warnings.warn(message, ShardflowWarning, stacklevel=3)
-        revision = int(self._shared[_REVISION])
+        revision, number = int(self._shared[_REVISION]), self._count_iteration(reader)
         self._iteration = self._restored_in_worker or self._next_iteration(settings, reader)
         self._restored_in_worker = None
         if self._is_first_iteration(reader):
-            self._shared[_BEGUN + reader.worker] = reader.workers
+            self._shared[_BEGUN][reader.worker] = reader.workers
         self._shared[_IS_IN_WORKERS] = get_worker_info() is not None
         self._shared[_IS_PREPARED] = job.loader is not None
-        return self._guard_revision(revision, self._iteration.steps())
+        epoch, count = self.epoch, self._iteration.steps_left
 
-    def _guard_revision(self, revision: int, steps: Iterator[Any]) -> Iterator[Any]:
+        def finish() -> None:
+            if reader.worker == 0:
+                self._shared[_FINISHED], self._shared[_NEXT_EPOCH] = number, epoch + 1
+
+        steps = self._source.steps(self._iteration)
+        return self._guard_revision(revision, steps, count, finish)
+
+    def _count_iteration(self, reader: ReaderId) -> int:
+        """Return a number that all the workers of this iteration share, and move the epoch on.
+
+        A worker may begin after another has finished, which the number tells from a new iteration.
+        """
+        shared = self._shared
+        count, workers = divmod(int(shared[_ITERATION][reader.worker]), MAX_WORKERS + 1)
+        number = (count + 1 if workers == reader.workers else 1) * (
+            MAX_WORKERS + 1
+        ) + reader.workers
+        shared[_ITERATION][reader.worker] = number
+        is_free = not (
+            shared[_IS_EPOCH_SET] or shared[_IS_IN_LIGHTNING] or self._restored_in_worker
+        )
+        # The epoch is read first, as it is written last.
+        if (epoch := int(shared[_NEXT_EPOCH])) and is_free and shared[_FINISHED] != number:
+            shared[_EPOCH] = epoch
+        return number
+
+    def _guard_revision(
+        self, revision: int, steps: Iterator[Any], count: int, finish: Callable[[], None]
+    ) -> Iterator[Any]:
         """Yield the steps, but raise once the epoch is set or a state is loaded.
 
         Otherwise, workers that began before and after that would lose some rows and repeat others.
         """
         current_revision = self._shared[_REVISION].item
-        for step in steps:
+        if not count:
+            finish()
+        for done, step in enumerate(steps, 1):
             if current_revision() != revision:
                 hint = "a loader also begins when asked for its state"
                 raise InputError(f"{STALE_ITERATOR_MESSAGE} ({hint})")
+            if done == count:  # a trainer that knows the length may not ask again
+                finish()
             yield step
 
     def state_dict(self) -> dict[str, Any]:
@@ -228,39 +274,72 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Make the next iteration go on from a state, in its epoch.
 
-        It takes its own states and a StatefulDataLoader's. Given the list of all ranks', the world
-        size, the number of workers and the other settings may differ from theirs.
+        It takes its own states and a StatefulDataLoader's, of any one rank or as a list of all
+        ranks'. The world size, the number of workers and the batch size may differ from theirs.
 
         If a later epoch has just been set, two kinds of state are ignored: those of a finished
         epoch, and a single state from this dataset's own `state_dict`.
         """
         settings, reader = self._settings_and_reader()
         states = self._source.check_states(list(_extract_states(state)))
-        epoch = states[0].point.epoch
+        epoch = states[0].epoch
         # A loader passes on the dataset's own state only as it starts, which is after the training
         # loop has set the epoch.
         is_own_state = isinstance(state, Mapping) and "state_version" in state
         is_epoch_unused = self._is_first_iteration(reader) and not self._shared[_WAS_LOADED]
-        if (
+        is_over = (
             self.epoch > epoch
             and is_epoch_unused
             and (is_own_state or all(s.finished for s in states))
-        ):
-            return
-        if get_worker_info() is None:
+        )
+        is_larger = settings.global_batch > states[0].settings.global_batch
+        if self._shared[_IS_IN_LIGHTNING] and is_larger and not is_over:
+            raise InputError(
+                "Lightning counts an epoch's steps itself, and with a larger global batch it would "
+                f"end this one early; keep the global batch at {states[0].settings.global_batch:,} "
+                "rows, or resume from the end of an epoch"
+            )
+        if get_worker_info() is not None:
+            self._restore_worker(states, settings, reader, self.epoch if is_over else None)
+        elif not is_over:
             # Resume once now, so that a wrong state raises here and not in a worker.
             self._source.resume(states, settings, reader)
             self._begin_revision(epoch)
             self._shared[_WAS_LOADED] = True
             self._loaded_states, self._loaded_revision = states, int(self._shared[_REVISION])
-        elif [(each.settings, each.reader) for each in states] == [(settings, reader)]:
-            self._restored_in_worker = self._source.read_from(states[0].point, settings, reader)
-            self._shared[_EPOCH] = epoch
-        else:
+
+    def _restore_worker(
+        self,
+        states: list[State],
+        settings: RoundSettings,
+        reader: ReaderId,
+        later_epoch: int | None,
+    ) -> None:
+        def all_steps(step: int) -> list[int]:
+            slots = self._shared[_RESTORED][: reader.workers]
+            count = int(slots[reader.worker]) // _RESTORE_UNIT + 1
+            slots[reader.worker] = count * _RESTORE_UNIT + step
+            deadline = time.monotonic() + _RESTORE_TIMEOUT_SECONDS
+            while (slots < count * _RESTORE_UNIT).any():
+                if time.monotonic() > deadline:
+                    raise InputError("some of the loader's workers were given no state")
+                time.sleep(0.001)
+            return [int(slot) % _RESTORE_UNIT for slot in slots]
+
+        state, *others = states
+        restored = (
+            None
+            if others
+            else self._source.resume_worker(state, settings, reader, all_steps, later_epoch)
+        )
+        if restored is None:
             raise InputError(
                 "the loader's state is of another rank, world size, number of workers or setting; "
                 "give the list of all ranks' states to the dataset's load_state_dict instead"
             )
+        self._restored_in_worker = restored
+        self._shared[_EPOCH] = state.epoch if later_epoch is None else later_epoch
+        self._shared[_NEXT_EPOCH] = 0
 
     def _begin_revision(self, epoch: int) -> None:
         self._shared[_EPOCH] = epoch
@@ -270,10 +349,10 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
 
     def _is_first_iteration(self, reader: ReaderId) -> bool:
         """Return whether an iteration that began here would be the first of this revision."""
-        begun = self._shared[_BEGUN:].tolist()
+        begun = self._shared[_BEGUN].tolist()
         return not begun[reader.worker] and set(begun) <= {0, reader.workers}
 
-    def _next_iteration(self, settings: RoundSettings, reader: ReaderId) -> EpochIteration:
+    def _next_iteration(self, settings: RoundSettings, reader: ReaderId) -> Iteration:
         resumes = self._shared[_WAS_LOADED] and self._is_first_iteration(reader)
         if (loader := self._job_info().loader) and loader.processes > 1:
             if resumes:
@@ -305,6 +384,64 @@ class RowDataset(IterableDataset):  # type: ignore[misc]
         worker, workers = (info.id, info.num_workers) if info else (0, 1)
         require_count("num_workers", workers, most=MAX_WORKERS)
         return self._source.settings_for(rank, world_size), ReaderId(rank, worker, workers)
+
+
+class RowDataset(_Dataset):
+    """A `RowStream` that splits itself over ranks and over a DataLoader's workers.
+
+    For equal steps on every rank, pass `batch_size` here, and `batch_size=None` to the loader. The
+    other arguments are `RowStream`'s.
+
+    Args:
+        rank, world_size: By default, torch.distributed's. Where only some ranks differ in their
+            data, as with tensor parallelism, give those of the data-parallel group. Under
+            Accelerate or Transformers' Trainer the default is all rows, for a prepared loader to
+            divide; give them if the loader is not prepared.
+    """
+
+    def __init__(
+        self,
+        manifest: Data,
+        *,
+        seed: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        batch_size: int | None = None,
+        remainder: Remainder = "drop",
+        shuffle: Shuffle = True,
+        shuffle_buffer: int = 0,
+        columns: Iterable[str] | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        base_dir: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
+        cache_dir: StrPath | None = None,
+        cache_limit: int | str | None = None,
+    ) -> None:
+        super().__init__(manifest, StreamOptions.among(locals()), rank, world_size)
+
+
+class TokenDataset(_Dataset):
+    """A `TokenStream` that splits itself as a `RowDataset` does."""
+
+    def __init__(
+        self,
+        manifest: Data,
+        *,
+        seq_len: int,
+        seed: int,
+        rank: int | None = None,
+        world_size: int | None = None,
+        batch_size: int | None = None,
+        remainder: Remainder = "drop",
+        shuffle: bool = True,
+        transform: Callable[[Any], Any] | None = None,
+        base_dir: StrPath | None = None,
+        storage_options: StorageOptions | None = None,
+        cache_dir: StrPath | None = None,
+        cache_limit: int | str | None = None,
+    ) -> None:
+        require_count("seq_len", seq_len)
+        super().__init__(manifest, StreamOptions.among(locals()), rank, world_size)
 
 
 def _unshare_all() -> None:

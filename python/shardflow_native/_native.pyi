@@ -31,6 +31,8 @@ DEBUG_BUILD: bool
 UNCHECKED_PAGES: str
 # A file of tokens that has no header is cut into rows of this many.
 TOKENS_PER_ROW: int
+# A smaller file has no entry in a seek file.
+MIN_SEEKABLE_BYTES: int
 
 # ---- errors.rs ----
 
@@ -79,6 +81,8 @@ class _Options(Protocol):
     def io(self) -> str: ...
     @property
     def io_depth(self) -> int | None: ...
+    @property
+    def spool(self) -> str | None: ...
 
 # ---- scan_result.rs ----
 
@@ -753,6 +757,33 @@ def parse_example(record: bytes) -> dict[str, list[Any]] | None:
 
 def format_from_suffix(name: str) -> SuffixFormat:
     """Return the format that a file name's suffixes stand for."""
+
+# ---- seek.rs ----
+
+def page_checksums(data: bytes, page_bytes: int) -> bytes:
+    """Return the four bytes of each page's CRC-32C. The last page may be short."""
+
+def seek_keys(table: Table, digests: Sequence[str]) -> list[bytes]:
+    """Return the key in a seek file of each row, given its digest."""
+
+@final
+class Unpacker:
+    """Decompresses from a seek point, given its window and the used bits of its first byte."""
+
+    def __new__(cls, codec: str, window: bytes, used_bits: int) -> Unpacker: ...
+    def feed(self, data: bytes) -> None: ...
+    def read(self, limit: int) -> bytes:
+        """Return up to `limit` bytes, or none if more must be fed."""
+
+@final
+class BlockSplitter:
+    """Splits the text between marks into records, given the framing and settings of an entry."""
+
+    def __new__(cls, framing: int, settings: str) -> BlockSplitter: ...
+    @property
+    def column_names(self) -> list[bytes]: ...
+    def split(self, text: bytes, is_first: bool) -> list[Any]:
+        """Return records as `RecordReader.take` does. A first block has any header."""
 
 # ---- parquet_pages.rs ----
 

@@ -1,4 +1,4 @@
-"""Every row once, on any number of ranks, however often that changes."""
+"""With `shuffle="shards"`: every row once, on any number of ranks, however often that changes."""
 
 import functools
 import itertools
@@ -46,6 +46,7 @@ def dataset(tmp_path_factory):
 
 
 def ranks(manifest, world_size, state=None, seed=7, **options):
+    options = {"shuffle": "shards"} | options
     streams = [
         RowStream(manifest, seed=seed, rank=rank, world_size=world_size, **options)
         for rank in range(world_size)
@@ -277,7 +278,10 @@ def test_wrong_states_are_refused(dataset):
         {"rank": 1},
         {"world_size": 0},
         {"batch_size": 0},
-        {"remainder": "keep"},
+        {"remainder": "all"},
+        {"shuffle": "rows"},
+        {"transform": 3},
+        {"cache_limit": 10**9},
         {"shuffle_buffer": -1},
         {"seed": None},
         {"columns": "id"},
@@ -402,7 +406,7 @@ def test_it_reads_ahead_but_not_far_and_stops_when_dropped(tmp_path):
             time.sleep(0.01)
 
     write(tmp_path / "a.jsonl", (b'"' + b"x" * 1000 + b'"\n') * 30_000)
-    stream = RowStream(shardflow.build_manifest([tmp_path]), seed=0)
+    stream = RowStream(shardflow.build_manifest([tmp_path]), seed=0, shuffle="shards")
     next(iter(stream))  # for the imports
     wait_for(lambda: threading.active_count() == 1)
     before, rows = bytes_read(), iter(stream)

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -73,6 +73,21 @@ class NativeColumns:
 
         columns = {name: keep(column) for name, column in self.columns.items()}
         return NativeColumns(columns, mask.count(1))
+
+
+@dataclass(slots=True)
+class Unparsed:
+    """Records that become rows only as they are iterated. Until then they take far less memory."""
+
+    records: list[Any]
+    parse: Callable[[Any], Any]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.parse, self.records)
+
+    def then(self, change: Callable[[Any], Any]) -> "Unparsed":
+        parse = self.parse
+        return Unparsed(self.records, lambda record: change(parse(record)))
 
 
 @dataclass(frozen=True)

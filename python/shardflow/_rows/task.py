@@ -49,6 +49,8 @@ class Task:
     warnings: list[str] = field(default_factory=list)
     # What the source says about each of the task's files, by path.
     contexts: dict[str, FileContext] = field(default_factory=dict)
+    # A `ShardSource` for each of them that has seek points.
+    sources: dict[str, Any] = field(default_factory=dict)
     # The paths that the source lists, which were checked before the task began.
     declared: set[str] = field(default_factory=set)
     reads: InputStamps = field(default_factory=dict)

@@ -18,6 +18,8 @@ _NAMES = (
     *("desktop.ini", "System Volume Information", "*~", "~$*"),
     # What `datasets` and Megatron cache beside the data that they have read
     *(f"cache-{_HEX * 16}*.arrow", "GPTDataset_indices", "*_indexmap_*_idx.npy"),
+    # The seek points of our own manifests
+    "*.seek",
 )
 
 

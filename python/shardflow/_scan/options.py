@@ -39,6 +39,8 @@ class ScanOptions:
     trust_store: bool = False
     executor: ExecutorName = "local"
     address: str | None = None
+    # A local file to append each file's seek points to.
+    spool: str | None = None
 
     def __post_init__(self) -> None:
         if self.executor not in ("local", "ray"):

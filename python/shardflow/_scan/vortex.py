@@ -26,9 +26,9 @@ def why_uncounted(record: ShardRecord) -> str | None:
     return "no row count: a Vortex file must be unpacked first" if record.compression else None
 
 
-def open_vortex(vortex: Any, source: Any, path: str) -> Any:
+def open_vortex(vortex: Any, source: Any, path: str, *, by_path: bool = True) -> Any:
     """Open a file with the `vortex` module: a URL through `source`, a local file by its path."""
-    if is_url(path):
+    if is_url(path) or not by_path:
         return vortex.open_readable(source, without_segment_cache=True)
     return vortex.open(os.path.abspath(path), without_segment_cache=True)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Option
 
+from shardflow import _arguments
 from shardflow.errors import InputError
 from shardflow.models.format_options import FormatOptions, TokenType
 from shardflow.models.part import Part
@@ -144,11 +145,7 @@ def parse_part(text: str | None) -> Part | None:
 
 
 def parse_size(text: str) -> int:
-    """Parse a number of bytes. `kB` is 1,000, and `KiB` is 1,024."""
-    from fractions import Fraction
-
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([kmgt])(i)?)?b?", text.strip().lower())
-    if match is None:
-        raise typer.BadParameter(f"{text!r} is not a size such as 1500, 10MB or 2GiB")
-    scale: int = (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
-    return round(Fraction(match[1]) * scale)
+    try:
+        return _arguments.parse_size(text)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None

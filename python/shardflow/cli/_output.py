@@ -10,8 +10,8 @@ from shardflow._storage.documents import prepare_output, write_atomically
 from shardflow._storage.file_kinds import FileKind, kind_of, looks_like_shard, require_replaceable
 from shardflow._storage.overwrite import OutputGuard
 from shardflow._storage.urls import is_url, normalize_url, redact_url
-from shardflow.cli._console import emit_pieces
-from shardflow.manifest.files import encode_manifest
+from shardflow.cli._console import emit_pieces, warn
+from shardflow.manifest.files import encode_manifest, write_manifest
 from shardflow.models import ShardManifest
 from shardflow.models.table import Table
 
@@ -42,6 +42,11 @@ class Destination:
     def kind(self) -> FileKind:
         """The kind of the file that would be replaced."""
         return kind_of(self.path) if self.path else FileKind.ABSENT
+
+    @property
+    def can_have_seek_file(self) -> bool:
+        """Whether it is a file or an object, and not stdout, a pipe or a device."""
+        return bool(self.path and (self.file or not os.path.exists(self.path)))
 
     def refuse_any_of(self, paths: Iterable[str | None], role: str) -> None:
         """Raise if the output is one of these inputs. `role` says what they are, for the error."""
@@ -75,6 +80,13 @@ class Destination:
             write_atomically(self.path, chunks)
 
     def write_manifest(self, manifest: ShardManifest) -> None:
+        if self.can_have_seek_file:
+            write_manifest(manifest, self.path or "")
+            return
+        if manifest.seek_points:
+            warn("the seek points are left out, as they need a file after -o to lie beside")
+            manifest = manifest._with_table(manifest._table(whole=True))
+            manifest.seek_points = None
         self.write(encode_manifest(manifest, self.path or ""))
 
 

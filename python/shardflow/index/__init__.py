@@ -36,6 +36,7 @@ def build_manifest(
     hash: Hash = "sha256",
     rows: bool = True,
     deep: bool = False,
+    seek: bool = False,
     metadata: Mapping[str, Any] | None = None,
     skip_unreadable: bool = False,
     cache: bool = False,
@@ -65,6 +66,7 @@ def build_manifest(
         hidden: Also take other tools' bookkeeping, such as names that begin with a dot.
         as_shard: Take what matches one of these patterns as data, whatever its name.
         as_companion: Take what matches as a file that only describes the data.
+        seek: Also note seek points, which `save_manifest` writes beside the manifest.
         metadata: Copied into every record.
         skip_unreadable: Warn of paths that cannot be read, instead of raising.
         cache: Record the results in the user's cache, as the command does.
@@ -99,6 +101,7 @@ def build_manifest(
         cache=cache or update,
         update=update,
         part=Part.given(part),
+        seek=seek,
     )
     messages: list[str] = []
     with using_options(storage_options):

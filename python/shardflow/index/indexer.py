@@ -60,6 +60,14 @@ class IndexOptions:
     cache: bool = False
     update: bool = False
     part: Part | None = None
+    seek: bool = False
+
+    def __post_init__(self) -> None:
+        if self.seek and (self.scan.trust_store or not self.scan.rows):
+            raise InputError(
+                "seek points need every file to be read and counted, which --no-rows and "
+                "--trust-store rule out"
+            )
 
 
 class IndexResult(NamedTuple):
@@ -142,7 +150,12 @@ class Indexer:
         listed = FileSet(
             files, self.base, self._inputs.objects, just_listed=True, excluded=excluded
         )
-        outcome = scan_files(listed, options.scan, progress, cache)
+        seek = None
+        if options.seek:
+            from shardflow.index.seek_points import SeekPointsRun
+
+            seek = SeekPointsRun(options.scan, cache)
+        outcome = scan_files(listed, seek.options if seek else options.scan, progress, cache)
         self._fail_or_skip(outcome.unreadable(self.base))
         self._survey.apply(outcome, has_encoding=options.scan.format.encoding is not None)
         table = without_rows(outcome.table, [row for row, _, _ in outcome.failures])
@@ -156,6 +169,10 @@ class Indexer:
         self._template.schema_version = version_for(table)
         self._template.schemas = used_schemas(table, outcome.schemas)
         manifest = self._template._with_table(table)
+        if seek:
+            outcome.reused -= seek.attach(manifest, listed, old, progress, self._warn)
+        elif old is not None and old.seek_points:
+            self._warn(f"{old.seek_points} is missing, so the seek points are lost; pass --seek")
 
         changes = Changes([], []) if old is None else find_changes(old, manifest)
         if options.part is not None:

@@ -36,6 +36,7 @@ def save_manifest(
 
     A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
     Only an earlier manifest or an empty file is replaced. Any other file raises `InputError`.
+    Any seek points go to a second file, whose name has `.seek` added.
     """
     from shardflow._storage.file_kinds import FileKind, kind_of, require_replaceable
     from shardflow._storage.overwrite import OutputGuard
@@ -51,6 +52,10 @@ def save_manifest(
 
 def write_manifest(manifest: ShardManifest, path: str) -> None:
     """Do as `save_manifest`, for a caller that has checked what is at the path."""
+    if manifest.seek_points:
+        from shardflow.manifest.seek_points import write_seek_points
+
+        manifest = write_seek_points(manifest, path)
     write_atomically(path, encode_manifest(manifest, redact_url(path)))
 
 

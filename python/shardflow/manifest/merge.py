@@ -10,6 +10,7 @@ from shardflow._scan.outcome import used_schemas, without_rows
 from shardflow._storage.paths import local_name, locate, stored_name
 from shardflow._storage.urls import is_url
 from shardflow.errors import InputError
+from shardflow.manifest.seek_points import seek_files_of
 from shardflow.models import ShardManifest
 from shardflow.models.manifest import require_manifest, version_for
 from shardflow.models.table import Table
@@ -21,6 +22,7 @@ _SHARED_SETTINGS = {
     "selection": "the inputs or options",
     "hash": "the hash",
     "metadata": "--meta",
+    "seek": "--seek",
     "listing": "the files found; if the parts lie among the data, write them elsewhere",
 }
 
@@ -56,6 +58,7 @@ def merge_named(named: list[tuple[str, ShardManifest]]) -> ShardManifest:
         schemas={key: value for _, part in named for key, value in part.schemas.items()},
         part=None,
         _file=None,
+        _seek_files=tuple(file for _, part in named for file in seek_files_of(part)),
     )
     return template._with_table(table)
 
@@ -104,4 +107,5 @@ def _require_complete(named: list[tuple[str, ShardManifest]]) -> None:
 def _settings(name: str, manifest: ShardManifest) -> dict[str, Any]:
     if manifest.part is None:
         raise InputError(f"{name} is a whole manifest, not a part from `index --part`")
-    return {**manifest.part, "root": manifest.root, "selection": manifest.selection or None}
+    stated = {"root": manifest.root, "selection": manifest.selection or None}
+    return {**manifest.part, **stated, "seek": bool(manifest.seek_points)}

@@ -1,5 +1,6 @@
 """`ShardManifest`, the shards of one revision of a dataset."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
@@ -26,6 +27,7 @@ _TYPES: Types = {
     "part": (dict, NULL),
     "missing": (list, NULL),
     "count_version": (int, NULL),
+    "seek_points": (str, NULL),
 }
 
 
@@ -59,7 +61,7 @@ class ShardTotals(NamedTuple):
                 raise FormatError(f"{stated}, but the {entries} add up to {total}")
 
 
-_LATER_KEYS = ("companion_count", "missing", "total_tokens")
+_LATER_KEYS = ("companion_count", "missing", "seek_points", "total_tokens")
 _KEYS = {*_TYPES, *ShardTotals._fields, "fingerprint", *_LATER_KEYS}
 
 
@@ -80,9 +82,13 @@ class ShardManifest:
     part: dict[str, Any] | None = None
     missing: list[MissingFile] = field(default_factory=list)
     count_version: int | None = field(default=None, compare=False)
+    # The name of the seek file, which lies beside the manifest's own.
+    seek_points: str | None = field(default=None, compare=False)
     extra: dict[str, Any] = field(default_factory=dict)
     # The absolute path or the URL that it was read from. Its data may lie beside that file.
     _file: str | None = field(default=None, compare=False, repr=False)
+    # Where the seek points are, if it has been built or merged and not loaded.
+    _seek_files: tuple[object, ...] = field(default=(), compare=False, repr=False)
 
     # Hidden from type checkers, which would otherwise accept any attribute.
     if not TYPE_CHECKING:
@@ -156,6 +162,8 @@ class ShardManifest:
             require_types(data["part"], {"index": (int,), "count": (int,)}, "part")
         for each in data.get("missing") or ():
             require_types(each, {"path": (str,), "expected_by": (str,)}, "a missing file")
+        if "/" in (data.get("seek_points") or ""):
+            raise FormatError("seek_points must be the name of a file beside the manifest")
         FormatOptions.from_stored(data.get("selection") or {})
         manifest = cls(
             _parse_records(data["records"]),
@@ -166,6 +174,7 @@ class ShardManifest:
             part=data.get("part"),
             missing=list(data.get("missing") or ()),
             count_version=data.get("count_version"),
+            seek_points=data.get("seek_points"),
             extra={key: data[key] for key in data.keys() - _KEYS} | own,
         )
         if table is not None:
@@ -177,6 +186,16 @@ class ShardManifest:
     def _format_options(self) -> FormatOptions:
         """Return the options that its rows were counted with, and so must be read with."""
         return FormatOptions.from_stored(self.selection or {})
+
+    def _seek_path(self) -> str | None:
+        """Return the absolute path or the URL of the seek file that a loaded manifest names."""
+        if not self.seek_points or self._seek_files:
+            return None
+        file = self._file or os.path.abspath("manifest")
+        # A manifest that is a link may have its seek file beside its target.
+        places = (file, os.path.realpath(file)) if os.path.islink(file) else (file,)
+        paths = [os.path.join(os.path.dirname(place), self.seek_points) for place in places]
+        return paths[0] if paths[1:] == [] or os.path.exists(paths[0]) else paths[1]
 
     def _was_edited(self) -> bool:
         """Return whether the fingerprint that its file states differs from that of its records."""
@@ -215,7 +234,7 @@ class ShardManifest:
 
     def _header(self) -> dict[str, Any]:
         """Return all the keys of its file but `records`."""
-        keys = ("root", "selection", "schemas", "part", "missing", "count_version")
+        keys = ("root", "selection", "schemas", "part", "missing", "count_version", "seek_points")
         optional, table = {key: getattr(self, key) for key in keys}, self._table()
         optional["companion_count"] = self.count_version and len(table.companion_rows())
         has_tokens = self.count_version is not None and bool(table.rows_with_field("token_count"))

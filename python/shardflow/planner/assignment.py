@@ -212,7 +212,9 @@ def assign_shards(
         imbalance=round(max(loads) * len(loads) / sum(loads), 6) if any(loads) else 1.0,
         fingerprint=fingerprint(),
         root=manifest.root or None,
+        seek_points=manifest._seek_path() if options.strategy == "exact" else None,
         _manifest_file=manifest._file,
+        _seek_files=manifest._seek_files if manifest.seek_points else (),
         has_headers=False if has_no_header else None,
         format_options=(format._replace(header=None) if has_no_header else format).given() or None,
         # A worker sees only its own shards, from which it might infer other types.

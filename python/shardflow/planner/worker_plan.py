@@ -26,6 +26,7 @@ _OPTIONAL_KEYS: Types = {
     "has_headers": (bool, NULL),
     "format_options": (dict, NULL),
     "partitions": (list, NULL),
+    "seek_points": (str, NULL),
 }
 _EXACT_ONLY_KEYS = ("dropped_rows", "repeated_rows", "cut_shards")
 
@@ -39,6 +40,7 @@ class WorkerPlan:
     Paths are below `root`, unless that is None. `has_headers` is False if CSV and TSV files were
     indexed as having no header row, and `format_options` has any other options that they were
     indexed with. `partitions` has the `name` and `type` of each of the manifest's partition keys.
+    An exact plan's `seek_points` is the path of its manifest's seek file, if it has one.
     """
 
     seed: int
@@ -60,8 +62,11 @@ class WorkerPlan:
     has_headers: bool | None = None
     format_options: dict[str, Any] | None = None
     partitions: list[dict[str, str]] | None = None
+    seek_points: str | None = field(default=None, compare=False)
     # Where its manifest was read from. The data may lie beside that file.
     _manifest_file: str | None = field(default=None, compare=False, repr=False)
+    # Where the seek points are, if its manifest had not been saved.
+    _seek_files: tuple[object, ...] = field(default=(), compare=False, repr=False)
 
     def shard_ids(self) -> list[str]:
         return [record.shard_id for record in self.records]

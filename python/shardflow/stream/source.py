@@ -1,42 +1,45 @@
-"""What `RowStream` and `RowDataset` share: the data with its options, and one iteration over it."""
+"""What the streams and `RowDataset` share: the data with its options, and the saved states."""
 
-import collections
-import functools
-import heapq
-import itertools
 import operator
-from collections.abc import Generator, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
 
 from shardflow._arguments import column_names, require_choice, require_count
-from shardflow._storage.options import StorageOptions, iterate_with_scopes, scope_options
+from shardflow._storage.options import StorageOptions, scope_options
 from shardflow._storage.paths import StrPath
-from shardflow._text import count_noun
-from shardflow.errors import InputError
+from shardflow._storage.urls import redact_url
+from shardflow.errors import FormatError, InputError
 from shardflow.models import ShardManifest
-from shardflow.planner.options import Remainder
-from shardflow.stream._prefetch import prefetch
-from shardflow.stream._reading import read_rows, shuffle_windows
-from shardflow.stream._schedule import Schedule, Segment
-from shardflow.stream._shards import StreamShards
-from shardflow.stream.state import (
+from shardflow.stream._by_shards import state as by_shards
+from shardflow.stream._by_shards.iteration import ShardOrder
+from shardflow.stream._mixed import state as mixed
+from shardflow.stream._mixed.iteration import MixedData, MixedIteration
+from shardflow.stream._shards import ShardOptions, StreamShards, open_cache
+from shardflow.stream.iteration import (
     MAX_COUNT,
     MAX_RANKS,
-    STATE_VERSION,
+    Iteration,
     ReaderId,
-    ResumePoint,
+    Remainder,
     RoundSettings,
-    SegmentProgress,
-    StreamState,
-    find_resume_point,
-    parse_states,
 )
+from shardflow.stream.mixture import Mixture
 
-STALE_ITERATOR_MESSAGE = (
-    "the epoch was set or a state was loaded after this iteration had begun; "
-    "do that first, and then iterate"
-)
+Data = ShardManifest | StrPath | Mixture
+Shuffle = bool | Literal["shards"]
+State = by_shards.StreamState | mixed.MixedState
+
+_STATE_TYPES: dict[str, type[State]] = {
+    by_shards.STATE_VERSION: by_shards.StreamState,
+    mixed.STATE_VERSION: mixed.MixedState,
+}
+# Each slot of a global batch takes some memory.
+_MAX_BATCH_SIZE = 1 << 24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,195 +49,206 @@ class StreamOptions:
     seed: int
     batch_size: int | None
     remainder: Remainder
-    columns: Iterable[str] | None
-    shuffle_buffer: int
+    shuffle: Shuffle
+    transform: Callable[[Any], Any] | None
     base_dir: StrPath | None
     storage_options: StorageOptions | None
+    cache_dir: StrPath | None
+    cache_limit: int | str | None
+    columns: Iterable[str] | None = None
+    shuffle_buffer: int = 0
+    seq_len: int | None = None
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> "StreamOptions":
+        """Take those of a constructor's arguments that are options."""
+        return cls(
+            **{each.name: arguments[each.name] for each in fields(cls) if each.name in arguments}
+        )
 
 
 class RowSource:
-    """A manifest with its checked options, which makes an `EpochIteration` for any reader."""
+    """A manifest or a mixture with its checked options, which makes an iteration for any reader."""
 
-    def __init__(self, manifest: ShardManifest | StrPath, options: StreamOptions) -> None:
-        require_choice("remainder", options.remainder, Remainder)
-        seed, batch_size = options.seed, options.batch_size
-        if not hasattr(seed, "__index__"):
-            raise TypeError(f"seed must be a whole number, the same on every rank, not {seed!r}")
-        if batch_size is not None:
-            batch_size = require_count("batch_size", batch_size, most=MAX_COUNT)
-        self.seed = operator.index(seed)
-        self.columns = None if options.columns is None else column_names(options.columns)
-        self._batch_size, self._remainder = batch_size, options.remainder
-        self._shuffle_buffer = require_count("shuffle_buffer", options.shuffle_buffer, 0, MAX_COUNT)
-        scopes = scope_options(options.storage_options, manifest, options.base_dir)
-        self.shards = StreamShards(manifest, options.base_dir, scopes)
-        # Making a schedule plans a whole epoch, so the latest is kept, with its arguments.
-        self._cached_schedule: tuple[object, Schedule] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_cached_schedule": None}
+    def __init__(self, data: Data, options: StreamOptions) -> None:
+        mixture = data if isinstance(data, Mixture) else None
+        _check(options, mixture)
+        self.seed = operator.index(options.seed)
+        self._batch_size = options.batch_size and int(options.batch_size)
+        given = data.sources if isinstance(data, Mixture) else [data]
+        shard_options = ShardOptions(
+            base_dir=options.base_dir,
+            scopes=scope_options(options.storage_options, *given, options.base_dir),
+            columns=None if options.columns is None else column_names(options.columns),
+            cache=open_cache(options.cache_dir, options.cache_limit),
+            seq_len=options.seq_len and int(options.seq_len),
+        )
+        self.sources = [StreamShards(each, shard_options) for each in given]
+        # What `repeats` calls each source: its path as it was given, or else its number.
+        self.names = [
+            n if isinstance(each, ShardManifest) else each for n, each in enumerate(given)
+        ]
+        for name, source in zip(self.names, self.sources if mixture else (), strict=False):
+            if not source.total_rows:
+                shown = name if isinstance(name, int) else redact_url(os.fspath(name))
+                raise InputError(f"the mixture's source {shown} has no rows")
+        self._mixed = MixedData(self.sources, mixture, self.seed, options.shuffle is not False)
+        self._by_shards = ShardOrder(self.sources[0], self.seed)
+        self._shuffle, self._transform = options.shuffle, options.transform
+        self._remainder, self._buffer = options.remainder, int(options.shuffle_buffer)
 
     def settings_for(self, rank: int, world_size: int) -> RoundSettings:
         """Check a rank and a world size, and return the settings of a round on that many ranks."""
         world_size = require_count("world_size", world_size, most=MAX_RANKS)
         require_count("rank", rank, 0, world_size - 1)
-        return RoundSettings(world_size, self._batch_size, self._remainder, self._shuffle_buffer)
+        return RoundSettings(world_size, self._batch_size, self._remainder, self._buffer)
 
-    def check_states(self, given: object) -> list[StreamState]:
-        """Parse one state or a list of them, and refuse any of another dataset or seed."""
-        states, shards = parse_states(given), self.shards
-        for state in states:
-            if state.fingerprint == shards.fingerprint and state.total_rows != shards.total_rows:
-                raise InputError(
-                    f"the state is of the same files, but counted as {state.total_rows:,} rows, "
-                    f"not {shards.total_rows:,}; finish the epoch with the manifest and the "
-                    "release that began it, or begin it again"
-                )
-            if state.fingerprint != shards.fingerprint:
-                raise InputError(
-                    f"the state is of another dataset: {state.total_rows:,} rows with the "
-                    f"fingerprint {state.fingerprint!r:.66}, not {shards.total_rows:,} with "
-                    f"{shards.fingerprint!r}"
-                )
-            if state.seed != self.seed:
-                raise InputError(f"the state was saved with the seed {state.seed}, not {self.seed}")
-        return states
+    def steps(self, iteration: Iteration) -> Iterator[Any]:
+        """Return what the consumer gets. The transform runs here, in the consumer's thread."""
+        steps, transform = iteration.steps(), self._transform
+        if transform and not self._batch_size:
+            return (transform(row) for row in steps)
+        if transform:
+            return ([transform(row) for row in batch] for batch in steps)
+        if self.sources[0].seq_len and self._batch_size:
+            return (np.array(batch) for batch in steps)
+        return steps
 
     def start(
         self, epoch: int, settings: RoundSettings, reader: ReaderId, step_multiple: int = 1
-    ) -> "EpochIteration":
-        return self.read_from(ResumePoint.start(epoch, reader), settings, reader, step_multiple)
+    ) -> Iteration:
+        """A loader that makes batches takes `step_multiple` steps at a time from a worker."""
+        if self._shuffle == "shards":
+            point = by_shards.ResumePoint.start(epoch, reader)
+            return self._by_shards.read_from(point, settings, reader, step_multiple)
+        first = mixed.Point(epoch, (), reader.worker)
+        return MixedIteration(self._mixed, settings, reader, first, step_multiple)
 
-    def resume(
-        self, states: list[StreamState], settings: RoundSettings, reader: ReaderId
-    ) -> "EpochIteration":
-        return self.read_from(find_resume_point(states, settings, reader), settings, reader)
+    def state_after(self, epoch: int, steps: int, settings: RoundSettings) -> dict[str, Any] | None:
+        """Return the state that a rank would save after these steps, if they decide it."""
+        if self._shuffle == "shards" or not self._batch_size:
+            return None
+        point = mixed.Point(epoch, (), steps)
+        return MixedIteration(self._mixed, settings, ReaderId(0), point).state_dict()
 
-    def read_from(
-        self, point: ResumePoint, settings: RoundSettings, reader: ReaderId, step_multiple: int = 1
-    ) -> "EpochIteration":
-        key = (point.epoch, point.rounds, settings)
-        if self._cached_schedule is None or self._cached_schedule[0] != key:
-            self._cached_schedule = (key, Schedule(self.shards, self.seed, *key))
-        schedule, cursors = self._cached_schedule[1], []
-        for index, yielded in point.progress:
-            segment = schedule.segment(reader.rank, index, point.segment_count, step_multiple)
-            cursors.append(_SegmentCursor(index, segment, segment.check_yielded(yielded)))
-        return EpochIteration(self, settings, reader, point, schedule, cursors)
+    def resume(self, states: list[State], settings: RoundSettings, reader: ReaderId) -> Iteration:
+        """Go on from all that some ranks saved. An epoch keeps the order that it began in."""
+        if older := [state for state in states if isinstance(state, by_shards.StreamState)]:
+            point = by_shards.find_resume_point(older, settings, reader)
+            return self._by_shards.read_from(point, settings, reader)
+        newer = [state for state in states if isinstance(state, mixed.MixedState)]
+        found = mixed.find_point(newer, settings, reader.rank, self._mixed.is_mixture)
+        return self._mixed_from(found._replace(step=found.step + reader.worker), settings, reader)
 
+    def resume_worker(
+        self,
+        state: State,
+        settings: RoundSettings,
+        reader: ReaderId,
+        all_steps: Callable[[int], list[int]],
+        epoch: int | None = None,
+    ) -> Iteration | None:
+        """Go on from this worker's state alone, or return None if that is not enough.
 
-@dataclass(slots=True)
-class _SegmentCursor:
-    index: int
-    segment: Segment
-    # This counts the rows that the consumer has been given, and none that were only prefetched.
-    yielded: int
-
-    @property
-    def rows_left(self) -> int:
-        return self.segment.length - self.yielded
-
-
-@dataclass
-class EpochIteration:
-    """One reader's iteration, from `origin` to the end of that epoch.
-
-    Attributes:
-        has_begun: Whether a step has been asked for.
-        is_stale: Set by the stream when it moves to another epoch or state. Any further step would
-            be counted in no state, so asking for one raises.
-    """
-
-    source: RowSource
-    settings: RoundSettings
-    reader: ReaderId
-    origin: ResumePoint
-    schedule: Schedule
-    cursors: list[_SegmentCursor]
-    has_begun: bool = False
-    is_stale: bool = False
-
-    @property
-    def steps_left(self) -> int:
-        return sum(cursor.rows_left for cursor in self.cursors) // self.settings.rows_per_step
-
-    def state_dict(self) -> dict[str, Any]:
-        progress = tuple(SegmentProgress(cursor.index, cursor.yielded) for cursor in self.cursors)
-        origin, shards = self.origin, self.source.shards
-        return StreamState(
-            STATE_VERSION,
-            shards.fingerprint,
-            shards.total_rows,
-            self.source.seed,
-            self.settings,
-            self.reader,
-            ResumePoint(origin.epoch, origin.rounds, origin.segment_count, progress),
-            finished=not self.steps_left,
-        ).to_dict()
-
-    def steps(self) -> Iterator[Any]:
-        settings, shards = self.settings, self.source.shards
-        if 0 < shards.total_rows == self.schedule.surplus:
-            raise InputError(
-                f"every row would be dropped: {shards.total_rows:,} are too few for a batch of "
-                f"{settings.rows_per_step:,} for {count_noun(settings.world_size, 'rank')}; "
-                'pass a smaller batch_size, or remainder="pad"'
-            )
-        if self.reader.worker == 0:
-            # No segment opens an empty shard, so check here that none has grown.
-            for shard in shards.empty[self.reader.rank :: settings.world_size]:
-                shards.locate(shard)
-        cursors = [cursor for cursor in self.cursors if cursor.rows_left]
-        # With no steps left, a loop that takes `len(stream)` steps would never ask for one.
-        self.has_begun = not cursors
-        return self._segment_steps(cursors[0]) if len(cursors) == 1 else self._interleave(cursors)
-
-    def _interleave(self, cursors: list[_SegmentCursor]) -> Iterator[Any]:
-        """Take each step from the segment that is furthest behind.
-
-        That is the order in which a DataLoader asks its workers, and it follows from a state alone.
+        `all_steps` is given this worker's next step, and returns that of each worker.
+        With an `epoch`, the state is passed over, and that epoch is begun.
         """
-        heap = sorted((c.yielded, c.index, c, self._segment_steps(c)) for c in cursors)
-        try:
-            while heap:
-                _, index, cursor, steps = heap[0]
-                yield next(steps)
-                if cursor.rows_left:
-                    heapq.heapreplace(heap, (cursor.yielded, index, cursor, steps))
-                else:
-                    heapq.heappop(heap)
-        finally:
-            for *_, steps in heap:
-                steps.close()
+        if epoch is not None and (self._shuffle == "shards" or state.reader[1:] != reader[1:]):
+            return self.start(epoch, settings, reader)
+        if isinstance(state, by_shards.StreamState):
+            if epoch is not None:
+                return self._mixed_from(mixed.Point(epoch, (), reader.worker), settings, reader)
+            if (state.settings, state.reader) != (settings, reader):
+                return None
+            return self._by_shards.read_from(state.point, settings, reader)
+        if state.reader[1:] != reader[1:]:
+            return None
+        if epoch is None and state.settings.global_batch == settings.global_batch:
+            return self._mixed_from(mixed.point_for(settings, state, state.step), settings, reader)
+        # The loader asks the workers in the order that it would have, so they keep their turns.
+        steps = all_steps(state.step)
+        turn = (reader.worker - steps.index(min(steps))) % reader.workers
+        done = min(*steps, state.end)
+        point = mixed.point_for(settings, state, done) if epoch is None else mixed.Point(epoch)
+        return self._mixed_from(point._replace(step=turn), settings, reader)
 
-    def _segment_steps(self, cursor: _SegmentCursor) -> Generator[Any, None, None]:
-        if self.is_stale:
-            raise InputError(STALE_ITERATOR_MESSAGE)
-        self.has_begun = True
-        segment, size, source = cursor.segment, self.settings.rows_per_step, self.source
-        wanted = self.schedule.rows_to_read(segment, cursor.yielded)
-        read = functools.partial(read_rows, source.shards, wanted, source.columns)
-        chunks = prefetch(iterate_with_scopes(source.shards.scopes, read), min_rows=2 * size)
-        try:
-            rows: Iterator[Any] = itertools.chain.from_iterable(chunks)
-            if segment.window > 1:
-                shuffled = shuffle_windows(rows, segment.permutations(cursor.yielded))
-                rows = itertools.chain.from_iterable(shuffled)
-            steps = rows if self.settings.batch_size is None else _batch(rows, size)
-            for step in itertools.islice(steps, cursor.rows_left // size - 1):
-                cursor.yielded += size
-                yield step
-                if self.is_stale:
-                    raise InputError(STALE_ITERATOR_MESSAGE)
-            last = next(steps)
-            # A shard's row count is checked at its end, so read the dropped rows before finishing.
-            collections.deque(rows, 0)
-            cursor.yielded += size
-            yield last
-        finally:
-            chunks.close()
+    def _mixed_from(
+        self, point: mixed.Point, settings: RoundSettings, reader: ReaderId
+    ) -> Iteration:
+        iteration = MixedIteration(self._mixed, settings, reader, point)
+        iteration.check_origin()
+        return iteration
+
+    def check_states(self, given: object) -> list[State]:
+        """Parse one state or a list of them, and refuse any of another dataset, seed or order."""
+        is_list = isinstance(given, Sequence) and not isinstance(given, str | bytes)
+        states = list(map(_parse_state, given if is_list else [given]))  # type: ignore[call-overload]
+        if not states:
+            raise InputError("the list of states is empty")
+        if len({(s.state_version, s.settings, s.epoch, s.rounds) for s in states}) > 1:
+            raise InputError(
+                "these states are of different epochs or runs; save them at the same step"
+            )
+        for state in states:
+            self._check_state(state)
+        return states
+
+    def _check_state(self, state: State) -> None:
+        data = self._mixed
+        if state.fingerprint != data.fingerprint:
+            kind = "dataset or mixture" if data.is_mixture else "dataset"
+            raise InputError(
+                f"the state is of another {kind}: {state.total_rows:,} rows with the fingerprint "
+                f"{state.fingerprint!r:.66}, not {data.total_rows:,} with {data.fingerprint!r}"
+            )
+        if state.total_rows != data.total_rows:
+            raise InputError(
+                f"the state is of the same files, but counted as {state.total_rows:,} rows, not "
+                f"{data.total_rows:,}; finish the epoch with the manifest, the release and any "
+                "seq_len that began it, or begin it again"
+            )
+        if state.seed != self.seed:
+            raise InputError(f"the state was saved with the seed {state.seed}, not {self.seed}")
+        saved = state.shuffle if isinstance(state, mixed.MixedState) else "shards"
+        is_older_order = saved == "shards" and self._shuffle and not self.sources[0].seq_len
+        if saved != self._shuffle and not is_older_order:
+            raise InputError(f"the state was saved with shuffle={saved!r}, not {self._shuffle!r}")
+        if (
+            isinstance(state, mixed.MixedState)
+            and state.layout != data.layout
+            and not state.finished
+        ):
+            raise InputError(
+                "the state was saved with other seek points, or none, and the order depends on "
+                "them; finish the epoch with the manifest that began it, or begin it again"
+            )
 
 
-def _batch(rows: Iterator[Any], size: int) -> Iterator[list[Any]]:
-    while batch := list(itertools.islice(rows, size)):
-        yield batch
+def _parse_state(given: object) -> State:
+    if not isinstance(given, Mapping) or not isinstance(given.get("state_version"), str):
+        raise FormatError(f"not a stream's state: {given!r:.80}")
+    if not (kind := _STATE_TYPES.get(given["state_version"])):
+        raise FormatError(f"the state is {given['state_version']!r:.40}; upgrade shardflow")
+    try:
+        return msgspec.convert(given, kind)
+    except msgspec.ValidationError as error:
+        raise FormatError(f"the stream's state is damaged: {error}") from None
+
+
+def _check(options: StreamOptions, mixture: Mixture | None) -> None:
+    require_choice("remainder", options.remainder, Remainder)
+    if not hasattr(seed := options.seed, "__index__"):
+        raise TypeError(f"seed must be a whole number, the same on every rank, not {seed!r}")
+    if options.batch_size is not None:
+        require_count("batch_size", options.batch_size, most=_MAX_BATCH_SIZE)
+    require_count("shuffle_buffer", options.shuffle_buffer, 0, MAX_COUNT)
+    if not (options.transform is None or callable(options.transform)):
+        raise TypeError(f"transform must be a function, not {options.transform!r:.60}")
+    if not (isinstance(options.shuffle, bool) or options.shuffle == "shards"):
+        raise InputError(f'shuffle must be True, False or "shards", not {options.shuffle!r}')
+    if options.shuffle == "shards" and (mixture or options.seq_len):
+        raise InputError('shuffle="shards" is for the rows of one manifest; pass True or False')
+    if options.shuffle is False and options.shuffle_buffer:
+        raise InputError("shuffle_buffer cannot go with shuffle=False")
+    if mixture and options.base_dir is not None and len(mixture.sources) > 1:
+        raise InputError("base_dir is for one manifest; keep each of a mixture's beside its data")

@@ -7,7 +7,7 @@
 //!
 //! In a scan, `scan` schedules the files and `source` reads them, or `remote` downloads them.
 //! Each piece goes to `hashing` and to `content`, which decompresses it with `codecs` and counts
-//! its rows with `formats`. The result is stored in `cache`.
+//! its rows with `formats`. The result is stored in `cache`, and any seek points by `seek`.
 
 mod cache;
 mod codecs;
@@ -25,6 +25,7 @@ mod remote;
 mod result_cache;
 mod scan;
 mod scanner;
+mod seek;
 mod simd;
 mod source;
 mod stamp;
@@ -46,7 +47,8 @@ pub use json::{Array, Values, write_rows};
 pub use options::{Depth, Encoding, FormatOptions, NumberType, Quoting, ReadOptions, TableOptions};
 pub use problem::{Problem, ProblemKind};
 pub use records::{
-    Batch, Feature, Input, ReadError, Reader, Records, format_from_suffix, parse_example,
+    Batch, BlockSplitter, Feature, Input, ReadError, Reader, Records, format_from_suffix,
+    parse_example,
 };
 pub use remote::{Download, ObjectInfo, Reply, Store};
 pub use result_cache::{ResultCache, Versioned};
@@ -54,6 +56,7 @@ pub use scan::{
     Object, Observer, Outcome, Progress, ScanOptions, Scanned, Sink, scan, scan_objects, sizes,
 };
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
+pub use seek::{MIN_SEEKABLE_BYTES, Spool, Unpacker, page_checksums, seek_key};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};
 pub use source::{IoMode, ReadMethod, expose_mapped_writes, read_method};
 pub use sys::{default_threads, drop_cached, prefer_huge_pages, start_writeback};

@@ -77,7 +77,7 @@ impl Scanner {
     }
 
     fn report(self, tail: Option<&dyn Tail>) -> Result<Report, FileError> {
-        let summary = self.analyser.finish(tail)?;
+        let (summary, _) = self.analyser.finish(tail)?;
         let (sha256, blake3) = self.hashers.finish(&self.engine);
         Ok(Report { size: self.size, sha256, blake3, summary, version: None })
     }

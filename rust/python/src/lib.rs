@@ -19,6 +19,7 @@ mod scan_each;
 mod scan_result;
 mod scan_table;
 mod scanner;
+mod seek;
 mod store;
 mod table;
 mod task;
@@ -60,6 +61,8 @@ mod _native {
     #[pymodule_export]
     use super::scanner::Scanner;
     #[pymodule_export]
+    use super::seek::{BlockSplitter, Unpacker, page_checksums, seek_keys};
+    #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]
     use super::walk::{
@@ -74,6 +77,8 @@ mod _native {
     const UNCHECKED_PAGES: &str = shardflow_core::UNCHECKED_PAGES;
     #[pymodule_export]
     const TOKENS_PER_ROW: u64 = shardflow_core::TOKENS_PER_ROW;
+    #[pymodule_export]
+    const MIN_SEEKABLE_BYTES: u64 = shardflow_core::MIN_SEEKABLE_BYTES;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]

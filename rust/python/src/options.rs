@@ -1,9 +1,13 @@
 //! Checks Python's arguments and turns them into the core's options.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use shardflow_core::{Depth, Engine, Hashes, IoMode, Kernel, ReadOptions, ScanOptions};
+use shardflow_core::{Depth, Engine, Hashes, IoMode, Kernel, ReadOptions, ScanOptions, Spool};
 
+use crate::errors::os_error;
 use crate::format_options::FormatOptions;
 
 /// Far above any useful number of threads, so it only catches mistakes.
@@ -19,10 +23,12 @@ pub struct Options {
     pub threads: Option<i64>,
     pub io: String,
     pub io_depth: Option<i64>,
+    pub spool: Option<PathBuf>,
 }
 
 impl Options {
     pub fn to_core(&self) -> PyResult<ScanOptions> {
+        let open = |path: &PathBuf| Spool::open(path).map_err(|e| os_error(path, &e.into()));
         Ok(ScanOptions {
             read: read_options(self.rows, self.deep, &self.format)?,
             hashes: hashes(&self.hash)?,
@@ -34,7 +40,14 @@ impl Options {
             listed: false,
             excluded: None,
             observer: None,
+            spool: self.spool.as_ref().map(open).transpose()?.map(Arc::new),
         })
+    }
+
+    /// Call it after a scan with the result of `to_core`.
+    pub fn check_spool(&self, spool: Option<&Spool>) -> PyResult<()> {
+        let Some((spool, path)) = spool.zip(self.spool.as_ref()) else { return Ok(()) };
+        spool.check().map_err(|error| os_error(path, &error.into()))
     }
 
     pub fn threads(&self) -> PyResult<usize> {

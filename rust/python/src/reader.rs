@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
-use shardflow_core::{self as core, Batch, Feature};
+use shardflow_core::{self as core, Batch, Feature, Records};
 
 use crate::convert::{named_tuple, try_bytes, try_list};
 use crate::errors::{problem_message, read_error};
@@ -75,19 +75,7 @@ impl RecordReader {
         let (records, lines) = match py.detach(|| self.0.next(limit)).map_err(read_error)? {
             Batch::NeedsQuoting => return Ok(None),
             Batch::End => (PyList::empty(py), Vec::new()),
-            Batch::Records(_, found) if found.spans.is_empty() => {
-                let rows = found.rows.iter().map(|row| match row {
-                    Ok(cells) => {
-                        Ok(try_list(py, cells.iter().map(|cell| try_bytes(py, cell)))?.into_any())
-                    }
-                    Err(fault) => Ok(PyString::new(py, fault).into_any()),
-                });
-                (try_list(py, rows)?, found.lines)
-            }
-            Batch::Records(text, found) => {
-                let texts = found.spans.into_iter().map(|span| try_bytes(py, &text[span]));
-                (try_list(py, texts)?, found.lines)
-            }
+            Batch::Records(text, found) => (record_list(py, text, &found)?, found.lines),
         };
         Ok(Some(RecordTexts { records: records.unbind(), lines }))
     }
@@ -107,6 +95,22 @@ impl RecordReader {
         self.0.set_quotes_are_text(are_text);
         Ok(())
     }
+}
+
+/// Each record's text or, for a table, each row's cells or what is wrong with it.
+pub fn record_list<'py>(
+    py: Python<'py>,
+    text: &[u8],
+    found: &Records,
+) -> PyResult<Bound<'py, PyList>> {
+    if !found.spans.is_empty() {
+        return try_list(py, found.spans.iter().map(|span| try_bytes(py, &text[span.clone()])));
+    }
+    let rows = found.rows.iter().map(|row| match row {
+        Ok(cells) => Ok(try_list(py, cells.iter().map(|cell| try_bytes(py, cell)))?.into_any()),
+        Err(fault) => Ok(PyString::new(py, fault).into_any()),
+    });
+    try_list(py, rows)
 }
 
 #[pyfunction]

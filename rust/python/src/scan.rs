@@ -47,7 +47,8 @@ pub fn scan(
         paths.try_iter()?.map(|path| path?.extract()).collect::<PyResult<Vec<PathBuf>>>()?;
     let (hash, io) = (hash.into(), io.into());
     let format = FormatOptions { header, delimiter, skip_rows, escape, encoding, field, tokens };
-    let options = Options { hash, rows, deep, format, threads, io, io_depth }.to_core()?;
+    let options =
+        Options { hash, rows, deep, format, threads, io, io_depth, spool: None }.to_core()?;
     let outcomes = run_scan(py, paths.clone(), options, progress)?.outcomes;
     let mut builder = ResultBuilder::new(py);
     paths.iter().zip(outcomes).map(|(path, outcome)| builder.build(path, outcome)).collect()
@@ -63,6 +64,7 @@ fn hash_file(py: Python<'_>, path: PathBuf, hash: &str) -> PyResult<String> {
         threads: None,
         io,
         io_depth: None,
+        spool: None,
     }
     .to_core()?;
     let outcome = run_scan(py, vec![path.clone()], options, None)?.outcomes.remove(0);

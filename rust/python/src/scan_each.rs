@@ -130,19 +130,19 @@ pub fn scan_each(
         has_succeeded: AtomicBool::new(false),
         raised: raised.clone(),
     });
-    let mut options = ScanOptions {
+    let mut scan = ScanOptions {
         cache: cache.map(Into::into),
         observer: Some(observer.clone()),
         ..options.to_core()?
     };
     // Mapped bytes could change between being hashed and being copied.
-    if copies && options.io != IoMode::Direct {
-        options.io = IoMode::Read;
+    if copies && scan.io != IoMode::Direct {
+        scan.io = IoMode::Read;
     }
 
-    let counters = Arc::new(Progress::default());
+    let (counters, spool) = (Arc::new(Progress::default()), scan.spool.clone());
     let task = match inputs {
-        Inputs::Files(paths) => core::scan(paths, options, counters.clone()),
+        Inputs::Files(paths) => core::scan(paths, scan, counters.clone()),
         Inputs::Objects((backend, objects)) => {
             let store = Arc::new(Store::new(&backend, callbacks.clone())?);
             let object = |Object(entry, name, estimate, has_ranges)| core::Object {
@@ -154,7 +154,7 @@ pub fn scan_each(
             core::scan_objects(
                 store,
                 objects.into_iter().map(object).collect(),
-                options,
+                scan,
                 counters.clone(),
             )
         }
@@ -167,6 +167,7 @@ pub fn scan_each(
     callbacks.close(py);
 
     let (scanned, mut builder) = (scanned?, ResultBuilder::new(py));
+    options.check_spool(spool.as_deref())?;
     let results = observer
         .names
         .iter()

@@ -76,14 +76,16 @@ pub fn scan_table(
     progress: Option<&Bound<'_, PyAny>>,
     cache: Option<CacheSettings>,
 ) -> PyResult<TableScan> {
-    let options = ScanOptions {
+    let scan = ScanOptions {
         cache: cache.map(Into::into),
         excluded: files.excluded.map(|file| (file.st_dev, file.st_ino)),
         listed: files.just_listed,
         ..options.to_core()?
     };
     let (base, files) = (&files.base, &files.table.get().inner);
-    let scanned = run_scan(py, py.detach(|| local_paths(files, base)), options, progress)?;
+    let spool = scan.spool.clone();
+    let scanned = run_scan(py, py.detach(|| local_paths(files, base)), scan, progress)?;
+    options.check_spool(spool.as_deref())?;
     Ok(TableScan {
         table: Py::new(py, py.detach(|| tabulate(files, scanned.outcomes)))?,
         reused: scanned.reused,

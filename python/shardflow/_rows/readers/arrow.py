@@ -21,7 +21,7 @@ ARROW_ERRORS = (pa.ArrowException, OSError, UnicodeDecodeError)
 
 
 def read_ipc(shard: OpenShard) -> Iterator[Rows]:
-    request, position = shard.request, 0
+    request, position = shard.request, shard.position
     with shard.translating_errors(*ARROW_ERRORS):
         for batch in _ipc_batches(shard):
             wanted = request.overlap(position, batch.num_rows)
@@ -42,9 +42,9 @@ def _ipc_batches(shard: OpenShard) -> Iterable[Any]:
             check_footer_size(shard.request, file, "Arrow IPC", b"ARROW1")
             reader = pa.ipc.open_file(file)
             yield empty_batch(reader.schema)
-            yield from map(reader.get_batch, range(reader.num_record_batches))
+            yield from map(reader.get_batch, range(shard.first_batch, reader.num_record_batches))
         return
-    reader, rows = pa.ipc.open_stream(stream), 0
+    reader, rows = pa.ipc.open_stream(stream), shard.position
     yield empty_batch(reader.schema)
     for batch in reader:
         rows += batch.num_rows

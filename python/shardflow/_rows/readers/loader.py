@@ -12,7 +12,7 @@ from shardflow._arguments import require_choice
 from shardflow._layout.partitions import partition_of, types_of_paths
 from shardflow._rows.chunks import Rows, to_items
 from shardflow._rows.operations import filter_by_expr, select_columns
-from shardflow._rows.readers.registry import read_chunks
+from shardflow._rows.readers.registry import format_of, read_chunks
 from shardflow._rows.readers.request import (
     NO_HINTS,
     Format,
@@ -54,24 +54,35 @@ class Loader:
 
     def request(self, spec: InputFileSpec, context: FileContext | None = None) -> ReadRequest:
         """Combine these options, the spec, and what the source says of the file."""
-        if context is None and (task := current_task()):
+        task = current_task()
+        if context is None and task:
             context = task.contexts.get(spec.path)
         context = context or FileContext(
             partition=partition_of(spec.path, types_of_paths([spec.path]))
         )
+        format = spec.format if self.format == "auto" else self.format
+        options = self.options.over(context.options)
+        source = task.sources.get(spec.path) if task else None
+        # Seek points lead to the rows that were counted, which other options might not give.
+        is_as_indexed = (
+            source
+            and options == context.options
+            and format in ("auto", format_of(source.record.media_type))
+        )
         return ReadRequest(
             path=spec.path,
-            format=spec.format if self.format == "auto" else self.format,
+            format=format,
             start=spec.row_start or 0,
             stop=spec.row_end,
             hints=self._hints_for(spec),
-            options=self.options.over(context.options),
+            options=options,
             partition=context.partition,
             token_column=self.token_column,
             on_error=self.on_error,
             whole_groups=self.whole_groups,
             keeps_place=self.keeps_place,
             expected_rows=context.rows,
+            source=source if is_as_indexed else None,
         )
 
     def load(self, spec: InputFileSpec, context: FileContext | None = None) -> Iterator[Rows]:

@@ -49,7 +49,12 @@ def read_mds(shard: OpenShard) -> Iterator[Rows]:
                 row[name], start = decode(sample[start:stop]), stop
             return row
 
-        samples = ((shard.read_exactly(size), size) for size in map(int, np.diff(offsets)))
+        wanted = shard.request.overlap(0, count)
+        shard.position = min(count, wanted.start)
+        shard.skip(int(offsets[shard.position]) - int(offsets[0]))
+        shard.expect(int(offsets[wanted.stop]) - int(offsets[shard.position]))
+        sizes = map(int, np.diff(offsets[shard.position :]))
+        samples = ((shard.read_exactly(size), size) for size in sizes)
         yield from shard.parse_wanted(samples, to_row)
 
 

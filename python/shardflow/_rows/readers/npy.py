@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -17,14 +17,26 @@ _BLOCK_BYTES = 256 << 10
 _MAX_HEADER_BYTES = 4 << 20
 
 
+class Header(NamedTuple):
+    major_version: int
+    shape: tuple[int, ...]
+    is_fortran: bool
+    dtype: Any
+
+
+def read_header(stream: IO[bytes]) -> Header:
+    """Leave the stream at the array's first byte. Raise `ValueError` if the header is damaged."""
+    major, _ = npy.read_magic(stream)
+    read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+    return Header(major, *read(stream, max_header_size=_MAX_HEADER_BYTES))
+
+
 def read_npy(shard: OpenShard) -> Iterator[Rows]:
     request, stream = shard.request, shard.stream
     if not stream.peek(len(npy.MAGIC_PREFIX)).startswith(npy.MAGIC_PREFIX):
-        shard.native.finish()  # raises, and says how to read raw tokens
+        shard.raise_known_damage()  # it says how to read raw tokens
     with shard.translating_errors(ValueError):
-        major, _ = npy.read_magic(stream)
-        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-        shape, is_fortran, dtype = read_header(stream, max_header_size=_MAX_HEADER_BYTES)
+        major, shape, is_fortran, dtype = read_header(stream)
         if dtype.hasobject:
             raise request.fault("it holds pickled objects, and loading them could run any code")
         if not shape:
@@ -35,17 +47,19 @@ def read_npy(shard: OpenShard) -> Iterator[Rows]:
         ]
         total, row_bytes = shape[0], dtype.itemsize * math.prod(shape[1:])
         # In Fortran order each row is spread over the whole file, so it is read all at once.
-        step = max(1, total if is_fortran else _BLOCK_BYTES // max(1, row_bytes))
-        for first in range(0, total, step):
-            if request.is_done(first):
-                return
-            count = min(step, total - first)
+        step = max(1, min(_BLOCK_BYTES, request.chunk_bytes) // max(1, row_bytes))
+        rows = range(total) if is_fortran else request.overlap(0, total)
+        shard.skip(min(total, rows.start) * row_bytes)
+        shard.expect(len(rows) * row_bytes)
+        for first in rows[:: max(1, total) if is_fortran else step]:
+            count = total if is_fortran else min(step, rows.stop - first)
             data = shard.read_exactly(count * row_bytes)
             if wanted := request.overlap(first, count):
                 flat = np.frombuffer(data, dtype)
                 block = flat.reshape(count, *shape[1:], order="F" if is_fortran else "C")
                 yield from _to_records(block[wanted.start : wanted.stop], names)
-    shard.finish(total)
+    if rows.stop == total or not request.is_done(rows.stop):
+        shard.finish(total)
 
 
 def _to_records(block: Any, names: list[str]) -> Iterator[Rows]:

@@ -95,7 +95,8 @@ class _NativeReader:
     def _read_group(self, group: int, wanted: range) -> Iterator[NativeColumns]:
         """The decoder cannot seek within a group, so the rows before `wanted` are decoded too."""
         rows = self.group_rows[group]
-        step = max(1, _CHUNK_BYTES // max(_MIN_ROW_BYTES, self.group_bytes[group] // rows))
+        chunk_bytes = min(_CHUNK_BYTES, self._request.chunk_bytes)
+        step = max(1, chunk_bytes // max(_MIN_ROW_BYTES, self.group_bytes[group] // rows))
         columns = {name: self._pages.column(group, leaf) for name, leaf in self._leaves.items()}
         for start in range(0, wanted.stop, step):
             count = min(step, wanted.stop - start)
@@ -134,7 +135,8 @@ def _native_reader_if_suitable(shard: OpenShard) -> _NativeReader | None:
     if request.hints.needs_arrow or request.whole_groups:
         return None
     # The native decoder seeks to each page, which in a store would take a request for each.
-    if is_url(request.path) or shard.native.compression:
+    # A stream reads a file in many parts, and pyarrow's footer is kept between them.
+    if is_url(request.path) or shard.compression or request.defers_parsing:
         return None
     source = _PageSource(shard.file)
     pages = _parse_footer(source)

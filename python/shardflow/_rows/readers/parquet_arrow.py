@@ -22,19 +22,28 @@ from shardflow._rows.values.arrow_types import walk_type
 from shardflow._storage.urls import is_url
 
 # Encoded values may be far larger in memory than the footer says, so batches start small, and grow
-# as long as they stay near `BATCH_BYTES`.
+# as long as they stay near the request's `chunk_bytes`.
 _FIRST_BATCH_ROWS = 16
 _MAX_BATCH_ROWS = 8192
+MIN_BUFFER_BYTES = 256 << 10
 
 
-def _open_parquet(shard: OpenShard, file: IO[bytes], int96_unit: str = "us") -> Any:
+def _open_parquet(
+    shard: OpenShard, file: IO[bytes], int96_unit: str = "us", metadata: Any = None
+) -> Any:
     """`file` is the shard's own, or a local copy of it that is decompressed."""
-    check_footer_size(shard.request, file, "Parquet", b"PAR1")
-    # A local file is read page by page. From a store, a row group's columns are fetched together.
-    is_remote = file is shard.file and is_url(shard.request.path)
+    if metadata is None:
+        check_footer_size(shard.request, file, "Parquet", b"PAR1")
+    # A local file is read page by page. From a store, a row group's columns are fetched together,
+    # except for a stream, which has many row groups open.
+    request = shard.request
+    is_remote = file is shard.file and is_url(request.path) and not request.defers_parsing
     return pq.ParquetFile(
         file,
-        buffer_size=0 if is_remote else BATCH_BYTES,
+        metadata=metadata,
+        buffer_size=0
+        if is_remote
+        else min(BATCH_BYTES, max(request.chunk_bytes, MIN_BUFFER_BYTES)),
         pre_buffer=is_remote,
         page_checksum_verification=True,
         coerce_int96_timestamp_unit=int96_unit,
@@ -65,12 +74,24 @@ def _checked_row_groups(request: ReadRequest, parquet: Any) -> list[Any]:
     return groups
 
 
+def open_with_groups(shard: OpenShard, file: IO[bytes]) -> tuple[Any, list[Any]]:
+    """Return the open file and its row groups. A request's source keeps the footer for the next."""
+    source = shard.request.source
+    metadata, groups = (source and source.parsed) or (None, None)
+    parquet = _open_parquet(shard, file, metadata=metadata)
+    if groups is None:
+        groups = _checked_row_groups(shard.request, parquet)
+        shard.request.check_total(sum(group.num_rows for group in groups))
+        if source:
+            source.parsed = parquet.metadata, groups
+    return parquet, groups
+
+
 def read_with_arrow(shard: OpenShard) -> Iterator[Rows]:
     request = shard.request
     with shard.seekable() as file, shard.translating_errors(*ARROW_ERRORS):
-        parquet = _open_parquet(shard, file)
-        schema, groups = parquet.schema_arrow, _checked_row_groups(request, parquet)
-        request.check_total(sum(group.num_rows for group in groups))
+        parquet, groups = open_with_groups(shard, file)
+        schema = parquet.schema_arrow
         columns = wanted_columns(request, schema)
         leaves = _prunable_leaves(parquet) if request.hints.filters else {}
         reader = _RowGroupReader(shard, file, parquet, columns)
@@ -122,7 +143,8 @@ class _RowGroupReader:
 
     def _batches(self, index: int, group: Any) -> Iterator[Any]:
         parquet, columns, is_whole = self._parquet, self._columns, self._request.whole_groups
-        footer_estimate = max(1, group.num_rows * BATCH_BYTES // max(1, group.total_byte_size))
+        chunk_bytes = self._request.chunk_bytes
+        footer_estimate = max(1, group.num_rows * chunk_bytes // max(1, group.total_byte_size))
         size = group.num_rows if is_whole else min(footer_estimate, self._batch_rows)
         # To pyarrow a name with a dot also means a nested column, so each batch is selected again.
         named = None if columns == parquet.schema_arrow.names else columns
@@ -140,7 +162,7 @@ class _RowGroupReader:
 
     def _adapt_batch_rows(self, batch: Any) -> None:
         batch_bytes = batch.select(self._sized_columns).get_total_buffer_size()
-        rows_that_fit = batch.num_rows * 2 * BATCH_BYTES // max(1, batch_bytes)
+        rows_that_fit = batch.num_rows * 2 * self._request.chunk_bytes // max(1, batch_bytes)
         self._batch_rows = max(1, min(rows_that_fit, 32 * self._batch_rows, _MAX_BATCH_ROWS))
 
     def _with_nanos(self, batch: Any, nano_batch: Any) -> Any:

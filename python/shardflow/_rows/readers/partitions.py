@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from shardflow._layout.partitions import Partition, PartitionColumn
-from shardflow._rows.chunks import NativeColumns, Rows, is_batch
+from shardflow._rows.chunks import NativeColumns, Rows, Unparsed, is_batch
 from shardflow._rows.expr.nodes import BinaryExpr, ColumnExpr, Expr, IsInExpr, NotExpr
 from shardflow._rows.expr.pruning import ColumnStats, as_comparison, may_match
 from shardflow._rows.readers.request import ReadRequest
@@ -32,8 +32,15 @@ def add_partition(chunks: Iterator[Rows], request: ReadRequest) -> Iterator[Rows
             raise InputError(f"{request.path}: {mistake}")
         return columns
 
+    def add_to(row: Any) -> Any:
+        for name, _, value in partition if isinstance(row, dict) else ():
+            row.setdefault(name, value)
+        return row
+
     for rows in chunks:
-        if isinstance(rows, NativeColumns):
+        if isinstance(rows, Unparsed) and not mistakes:
+            rows = rows.then(add_to)
+        elif isinstance(rows, NativeColumns):
             added = {each.name: [each.value] * rows.num_rows for each in lacking(rows.columns)}
             rows = NativeColumns(rows.columns | added, rows.num_rows)
         elif is_batch(rows):

@@ -79,6 +79,11 @@ def _reader_for(media_type: str | None) -> _FormatReader | None:
     return None
 
 
+def format_of(media_type: str) -> Format | None:
+    reader = _reader_for(media_type)
+    return reader and reader.format
+
+
 def read_chunks(request: ReadRequest) -> Iterator[Rows]:
     """Yield the requested rows, many at a time. The format is detected as `index` detects it."""
     record_read(request.path)
@@ -111,12 +116,17 @@ def _read_file(request: ReadRequest) -> Iterator[Rows]:
 
 
 def _read_shard(request: ReadRequest) -> Iterator[Rows]:
-    with (open_or_resume_shard if request.keeps_place else open_shard)(request) as shard:
-        reader = _reader_for(shard.native.media_type)
+    opener = open_or_resume_shard if request.keeps_place else open_shard
+    if request.source:
+        from shardflow._rows.readers.entered import can_enter, enter_shard
+
+        opener = enter_shard if can_enter(request) else opener
+    with opener(request) as shard:
+        reader = _reader_for(shard.media_type)
         if reader is None:
             if store_for(request.path).stamp(request.path).size == 0:
                 return  # a marker file, such as _SUCCESS
-            raise request.fault(why_no_records(request.path, shard.native.media_type))
+            raise request.fault(why_no_records(request.path, shard.media_type))
         if request.format not in ("auto", reader.format):
             raise request.fault(
                 f"it was to be read as {request.format}, but it holds {reader.format}"
@@ -131,6 +141,8 @@ def _megatron_index(request: ReadRequest) -> str | None:
         return None
     start, _, signature = request.path.rpartition(".bin")
     index = f"{start}.idx{signature}"
+    if request.source:
+        return index if request.source.record.media_type == megatron.TOKENS_MEDIA_TYPE else None
     try:
         with store_for(index).open(index) as file:
             is_megatron = file.read(len(megatron.MAGIC)) == megatron.MAGIC

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from shardflow._arguments import column_names, require_choice
 from shardflow._layout.partitions import Partition
@@ -11,6 +11,9 @@ from shardflow._rows.expr.nodes import Expr, referenced_columns
 from shardflow._storage.urls import normalize_url
 from shardflow.errors import FormatError, InputError
 from shardflow.models.format_options import NO_OPTIONS, FormatOptions
+
+if TYPE_CHECKING:
+    from shardflow._seek.source import ShardSource
 
 Format = Literal[
     "auto",
@@ -121,6 +124,13 @@ class ReadRequest:
     keeps_place: bool = False
     # The rows in the whole file, if a plan that depends on that count has split it.
     expected_rows: int | None = None
+    # Where to fetch the bytes, with any seek points. Without it the path is opened.
+    source: "ShardSource | None" = None
+    # The size to aim at for each chunk of rows, and the least to fetch from `source` at a time.
+    chunk_bytes: int = 1 << 20
+    buffer_bytes: int = 1 << 20
+    # Give text records as `Unparsed`. A bad one is then named by its text, and not by its line.
+    defers_parsing: bool = False
 
     def overlap(self, first: int, count: int) -> range:
         """Of the `count` rows that start at row `first`, return the wanted ones, counted from 0."""

@@ -9,7 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any, BinaryIO, TypeVar
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 from shardflow._native import DamageError, RecordReader
 from shardflow._rows.chunks import Rows
@@ -21,15 +21,17 @@ from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import redact_url
 from shardflow.errors import FormatError
 
+if TYPE_CHECKING:
+    from shardflow._seek.source import ShardSource
+
 T = TypeVar("T")
 
 PARQUET = "application/vnd.apache.parquet"
 # An estimate of the memory that a decoded footer takes, for each of its stored bytes.
 FOOTER_MEMORY_FACTOR = 16
 _STREAM_BUFFER_BYTES = 256 << 10
-# Bounds the records that `parse_wanted` holds at one time. Each counts for this much more than
-# its bytes.
 _CHUNK_BYTES = 1 << 20
+# Towards the size of a chunk, each record counts for this much more than its bytes.
 _RECORD_OVERHEAD_BYTES = 256
 
 
@@ -38,10 +40,41 @@ class OpenShard:
     request: ReadRequest
     # The stored bytes, which may be compressed.
     file: BinaryIO
-    # Detects the format, decompresses and counts, with the same code as `index`.
-    native: RecordReader
     # The number of records that have been consumed. Only the text readers keep it up to date.
     position: int = 0
+    # In an Arrow file, the number of the batch that begins at `position`.
+    first_batch: int = 0
+
+    @functools.cached_property
+    def native(self) -> RecordReader:
+        """Detects the format, decompresses and counts, with the same code as `index`."""
+        request = self.request
+        return RecordReader(self.file, redact_url(request.path), request.format, request.options)
+
+    @property
+    def media_type(self) -> str | None:
+        return self.native.media_type
+
+    @property
+    def compression(self) -> str | None:
+        """The codec that `file` is compressed with."""
+        return self.native.compression
+
+    @property
+    def column_names(self) -> list[bytes]:
+        return self.native.column_names
+
+    def text_blocks(self) -> Iterator[list[Any]] | None:
+        """Return the requested records of a text format, if marks lead straight to them."""
+        return None
+
+    def skip(self, size: int) -> None:
+        """Pass over some bytes of `stream`."""
+        while size:
+            size -= len(self.read_exactly(min(size, _CHUNK_BYTES)))
+
+    def expect(self, size: int) -> None:
+        """Say that this many more bytes of `stream` will be read."""
 
     @functools.cached_property
     def stream(self) -> io.BufferedReader:
@@ -51,7 +84,7 @@ class OpenShard:
     @contextlib.contextmanager
     def seekable(self) -> Iterator[IO[bytes]]:
         """Give the decompressed bytes as a file. A compressed shard needs a temporary one."""
-        if self.native.compression is None:
+        if self.compression is None:
             yield self.file
             return
         with tempfile.TemporaryFile() as copy:
@@ -64,7 +97,7 @@ class OpenShard:
         pieces = []
         while size:
             if not (piece := self.stream.read(min(size, 16 * _CHUNK_BYTES))):
-                self.native.finish()  # raises a clearer description
+                self.raise_known_damage()
                 raise self.request.fault("it ends inside a record")
             pieces.append(piece)
             size -= len(piece)
@@ -73,15 +106,15 @@ class OpenShard:
     def parse_wanted(
         self, records: Iterable[tuple[T, int]], parse: Callable[[T], Any]
     ) -> Iterator[Rows]:
-        """Yield the requested rows, given all of the file's records, each with its size."""
-        request, rows, held, count = self.request, [], 0, 0
-        for count, (record, size) in enumerate(records, 1):
+        """Yield the requested rows, given the records from `position` on, each with its size."""
+        request, rows, held, count = self.request, [], 0, self.position
+        for count, (record, size) in enumerate(records, self.position + 1):
             if request.overlap(count - 1, 1):
                 rows.append(parse(record))
                 held += size + _RECORD_OVERHEAD_BYTES
             if request.is_done(count):
                 break
-            if held >= _CHUNK_BYTES:
+            if held >= request.chunk_bytes:
                 yield rows
                 rows, held = [], 0
         else:
@@ -120,10 +153,13 @@ class OpenShard:
                 raise
             if failure := system_error(error, redact_url(self.request.path)):
                 raise failure from None
-            # If `index` sees the damage too, this raises its clearer description.
-            with open_shard(self.request) as again:
-                again.native.finish()
+            self.raise_known_damage()
             raise self.request.fault(f"cannot be decoded: {error}") from error
+
+    def raise_known_damage(self) -> None:
+        """Raise the description that `index` would give, if it sees damage too."""
+        with open_shard(self.request) as again:
+            again.native.finish()
 
 
 class _DecompressedStream(io.RawIOBase):
@@ -139,13 +175,26 @@ class _DecompressedStream(io.RawIOBase):
         return len(data)
 
 
+def open_stored(
+    path: str, source: "ShardSource | None", buffer_bytes: int = 0
+) -> contextlib.AbstractContextManager[BinaryIO]:
+    if source is None or not source.has_ranges:
+        return store_for(path).open(path)
+    from shardflow._seek.views import StoredView
+
+    view = StoredView(source, buffer_bytes)
+    view.expect(source.size)
+    return cast(BinaryIO, view)
+
+
 @contextlib.contextmanager
 def open_shard(request: ReadRequest) -> Iterator[OpenShard]:
     """Open the file. Damage that native code finds inside the block becomes a `FormatError`."""
     try:
-        with store_for(request.path).open(request.path) as file:
-            native = RecordReader(file, redact_url(request.path), request.format, request.options)
-            yield OpenShard(request, file, native)
+        with open_stored(request.path, request.source, request.buffer_bytes) as file:
+            shard = OpenShard(request, file)
+            _ = shard.native  # it must see the file from its start
+            yield shard
     except DamageError as damage:
         raise request.fault(damage) from None
     except OSError as error:

@@ -18,7 +18,7 @@ class _SampleFile(NamedTuple):
 
 
 def read_samples(shard: OpenShard) -> Iterator[Rows]:
-    request, position = shard.request, 0
+    request, position = shard.request, shard.position
     with (
         shard.translating_errors(tarfile.TarError, ValueError),
         tarfile.open(fileobj=shard.stream, mode="r|", encoding="utf-8") as archive,

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from shardflow._rows.chunks import Rows
+from shardflow._rows.chunks import Rows, Unparsed
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.shard import OpenShard, open_shard
 from shardflow._rows.task import RECORDS_SKIPPED_COUNTER, note, update_counter
 from shardflow._text import count_noun
+from shardflow.errors import FormatError
 
 T = TypeVar("T")
 
@@ -59,24 +60,21 @@ def read_delimited(shard: OpenShard) -> Iterator[Rows]:
             raise _BadRow(cells)
         if len(cells) > len(names):
             try:
-                header = [name.decode() for name in shard.native.column_names]
+                header = [name.decode() for name in shard.column_names]
             except UnicodeDecodeError:
-                raise _HeaderError from None
+                raise _HeaderError(f"{shard.request.path}: the header {_NOT_UTF8}") from None
             names[:] = _make_distinct(header + [""] * (len(cells) - len(header)))
         return dict(zip(names, map(bytes.decode, cells), strict=False))
 
-    try:
-        yield from _read_records(shard, to_record, to_record)
-    except _HeaderError:
-        raise shard.request.fault(f"the header {_NOT_UTF8}") from None
+    return _read_records(shard, to_record, to_record)
 
 
 class _BadRow(ValueError):
     """The native reader has found a row that does not fit the table, and says why."""
 
 
-class _HeaderError(Exception):
-    """The header is not UTF-8. This is not a `ValueError`, so that it cannot be skipped."""
+class _HeaderError(FormatError):
+    """The header is not UTF-8. Unlike a bad row, that cannot be skipped."""
 
 
 def _make_distinct(header: Sequence[str]) -> list[str]:
@@ -99,7 +97,14 @@ def _read_records(
     If `parse` refuses a record, its list is parsed again with `parse_leniently`, one record at a
     time. Only a record that both refuse is bad.
     """
-    request, native = shard.request, shard.native
+    request = shard.request
+    parse_later = _one_at_a_time(request, parse, parse_leniently)
+    if (blocks := shard.text_blocks()) is not None:
+        for block in blocks:
+            unparsed = Unparsed(block, parse_later)
+            yield unparsed if request.defers_parsing else list(unparsed)
+        return
+    native = shard.native
     while shard.position < request.start:
         skipped = _call_native(shard, native.skip, min(sys.maxsize, request.start - shard.position))
         if not skipped:
@@ -115,6 +120,9 @@ def _read_records(
             shard.finish(shard.position)
             break
         shard.position += len(texts)
+        if request.defers_parsing and not native.problem:
+            yield Unparsed(texts[:wanted], parse_later)
+            continue
         try:
             rows = list(map(parse, texts[:wanted]))
         except (msgspec.DecodeError, ValueError, RecursionError):
@@ -122,6 +130,8 @@ def _read_records(
             for text, line in zip(texts[:wanted], lines, strict=False):
                 try:
                     rows.append(parse_leniently(text))
+                except _HeaderError:
+                    raise
                 except (ValueError, RecursionError) as error:
                     # In a truncated file, the truncation explains the last record best.
                     is_cut = line == lines[-1] and (native.problem or "").startswith("truncated")
@@ -135,6 +145,28 @@ def _read_records(
     if dropped:
         records = count_noun(dropped, "bad record")
         note(f"{request.path}: skipped {records}, the first at {first_error}")
+
+
+def _one_at_a_time(
+    request: ReadRequest, parse: Callable[[Any], Any], parse_leniently: Callable[[Any], Any]
+) -> Callable[[Any], Any]:
+    """Return a parser for records whose lines are not known."""
+
+    def parse_record(record: Any) -> Any:
+        try:
+            return parse(record)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            pass
+        try:
+            return parse_leniently(record)
+        except _HeaderError:
+            raise
+        except (ValueError, RecursionError) as error:
+            which = "a row" if isinstance(record, str) else f"the record {record[:60]!r:.100}"
+            cause = f"{which}: {_describe_error(error)}; `index --deep` finds its line"
+            raise request.fault(cause) from None
+
+    return parse_record
 
 
 def _call_native(shard: OpenShard, method: Callable[[int], T | None], limit: int) -> T:

@@ -13,22 +13,24 @@ import numpy as np
 from shardflow._native import TOKENS_PER_ROW
 from shardflow._rows.chunks import Rows
 from shardflow._rows.readers.request import ReadRequest
-from shardflow._rows.readers.shard import OpenShard, open_shard
-from shardflow._storage.registry import store_for
+from shardflow._rows.readers.shard import OpenShard, open_shard, open_stored
 
 # The magic number, the version, the code of the tokens' type, and the numbers of sequences and of
 # documents. Each sequence's length follows, and then each one's offset in the `.bin`.
 HEADER = struct.Struct("<9sQBQQ")
 TYPE_BY_CODE = dict(enumerate(("u1", "i1", "<i2", "<i4", "<i8", "<f8", "<f4", "<u2"), 1))
-# These bound the entries of the index, and the tokens, that are held at one time.
-_ENTRIES_PER_READ = 1 << 16
-_CHUNK_BYTES = 1 << 20
+# The entries of the index that are held at one time take about half as much as a chunk.
+_CHUNK_BYTES_PER_ENTRY = 16
+_MAX_READ_BYTES = 64 << 20
 
 
 def read_headerless(shard: OpenShard) -> Iterator[Rows]:
     request, position = shard.request, 0
     dtype = np.dtype(request.options.tokens).newbyteorder("<")
     row_bytes = TOKENS_PER_ROW * dtype.itemsize
+    if request.source and request.start < (request.expected_rows or 0):
+        position = request.start
+        shard.skip(position * row_bytes)
     # A row is held back until the next has been read, so that damage at the end is found first.
     data = shard.stream.read(row_bytes)
     while data and not request.is_done(position):
@@ -44,8 +46,11 @@ def read_headerless(shard: OpenShard) -> Iterator[Rows]:
 
 def read_megatron(request: ReadRequest, index_path: str) -> Iterator[Rows]:
     """Read only the wanted sequences, and check their entries against each other."""
-    store = store_for(request.path)
-    with store.open(index_path) as index, store.open(request.path) as tokens:
+    source = request.source
+    with (
+        open_stored(index_path, source and source.index) as index,
+        open_stored(request.path, source) as tokens,
+    ):
         try:
             yield from _read_sequences(request, index, tokens)
         except _Inconsistent:
@@ -86,11 +91,13 @@ def _read_sequences(request: ReadRequest, index: IO[bytes], tokens: IO[bytes]) -
         raise _Inconsistent
     request.check_total(count)
     wanted = request.overlap(0, count)
-    for start in wanted[::_ENTRIES_PER_READ]:
-        offsets, first = edges(start, min(start + _ENTRIES_PER_READ, wanted.stop)), 0
+    entries = max(1, request.chunk_bytes // _CHUNK_BYTES_PER_ENTRY)
+    for start in wanted[::entries]:
+        offsets, first = edges(start, min(start + entries, wanted.stop)), 0
         while first < len(offsets) - 1:
             stop = max(
-                first + 1, np.searchsorted(offsets, offsets[first] + _CHUNK_BYTES, "right") - 1
+                first + 1,
+                np.searchsorted(offsets, offsets[first] + request.chunk_bytes, "right") - 1,
             )
             cuts = ((offsets[first : stop + 1] - offsets[first]) // dtype.itemsize).tolist()
             block = np.frombuffer(
@@ -105,7 +112,7 @@ def _read_at(file: IO[bytes], offset: int, size: int) -> bytes:
     file.seek(offset)
     pieces = []
     while size:
-        if not (piece := file.read(min(size, 64 * _CHUNK_BYTES))):
+        if not (piece := file.read(min(size, _MAX_READ_BYTES))):
             raise _Inconsistent
         pieces.append(piece)
         size -= len(piece)

@@ -31,10 +31,10 @@ def import_vortex(path: str) -> Any:
 def read_vortex(shard: OpenShard) -> Iterator[Rows]:
     request = shard.request
     vortex = import_vortex(request.path)
-    if shard.native.compression:
+    if shard.compression:
         raise request.fault("a Vortex file must be unpacked first")
     with shard.translating_errors(BaseException):  # a Rust panic is not an Exception
-        file = open_vortex(vortex, shard.file, request.path)
+        file = open_vortex(vortex, shard.file, request.path, by_path=not request.source)
         request.check_total(len(file))
         wanted = request.overlap(0, len(file))
         # A file may hold an array of plain values, which is read as the column `value`.

@@ -4,17 +4,19 @@ import contextlib
 import itertools
 import math
 import os
+import tempfile
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from shardflow._executors import create_executor
 from shardflow._executors.base import TaskFailed, run_tasks
+from shardflow._native import scan_each
 from shardflow._scan.options import ScanOptions
+from shardflow._scan.remote.objects import Observer, Target, scan_objects
 from shardflow._scan.remote.results import FileResult
 from shardflow._storage.options import OptionScopes, scope_options, using_scopes
 from shardflow.errors import ShardflowError
-from shardflow_native import scan
 
 # Twice the widest kernel's lanes, so that they stay full as files end.
 _MIN_BATCH_FILES = 32
@@ -39,7 +41,10 @@ def scan_in_batches(
         scanner = _BatchScanner(replace(options, threads=1), scope_options())
         try:
             with contextlib.closing(run_tasks(executor, scanner, tasks, _MAX_ATTEMPTS)) as done:
-                for number, results in done:
+                for number, (results, spooled) in done:
+                    if options.spool:
+                        with open(options.spool, "ab") as spool:
+                            spool.write(spooled)
                     yield dict(zip(batches[number], results, strict=True))
         except TaskFailed as failure:
             if isinstance(failure.error, ShardflowError):
@@ -80,19 +85,22 @@ class _BatchScanner:
     options: ScanOptions
     scopes: OptionScopes
 
-    def __call__(self, targets: list[_Target]) -> list[FileResult]:
-        if not isinstance(targets[0][0], str):
-            from shardflow._scan.remote.objects import Target, scan_objects
+    def __call__(self, targets: list[_Target]) -> tuple[list[FileResult], bytes]:
+        """Return the results, and what is to be added to the driver's spool."""
+        if not self.options.spool:
+            return self._scan(targets, self.options), b""
+        with tempfile.NamedTemporaryFile(prefix="shardflow-", suffix=".spool") as spool:
+            return self._scan(targets, replace(self.options, spool=spool.name)), spool.read()
 
+    def _scan(self, targets: list[_Target], options: ScanOptions) -> list[FileResult]:
+        if not isinstance(targets[0][0], str):
             with using_scopes(self.scopes):
-                results = scan_objects([Target(*each) for each in targets], self.options)[0]
+                results = scan_objects([Target(*each) for each in targets], options)[0]
                 return [
                     FileResult.from_native(each).with_pages_decoded(entry.url)
                     for each, (entry, _) in zip(results, targets, strict=True)
                 ]
-        names = ("hash", "rows", "deep", "threads", "io", "io_depth")
-        keywords = {name: getattr(self.options, name) for name in names}
-        found = scan([path for path, _ in targets], **keywords, **self.options.format.given())
+        found = scan_each([path for path, _ in targets], options, Observer(), None, None)[0]
         return [
             FileResult.from_native(each)
             .with_pages_decoded(path)

@@ -1,5 +1,6 @@
 """`shardflow index`: writes a manifest or, with `--check`, compares the data with one."""
 
+import os
 import re
 from dataclasses import replace
 from typing import Annotated, Literal, NamedTuple
@@ -14,6 +15,7 @@ from shardflow._scan.roots import default_root
 from shardflow._scan.selection import Filters
 from shardflow._storage.file_kinds import FileKind
 from shardflow._storage.paths import stored_name
+from shardflow._storage.urls import is_url
 from shardflow._text import count_noun
 from shardflow.cli._console import DRIFT, error, say, warn
 from shardflow.cli._inputs import open_base, open_manifest, read_file_list, report_faults
@@ -135,6 +137,10 @@ def command(
     deep: Annotated[
         bool, Option("--deep", help="Also parse every JSON line, and check Parquet's pages.")
     ] = False,
+    seek: Annotated[
+        bool,
+        Option("--seek", help="Also write OUTPUT.seek, for shuffling and for reading any row."),
+    ] = False,
     strict: Annotated[
         bool, Option("--strict", help="Exit 2 if any file has a problem or is missing.")
     ] = False,
@@ -162,6 +168,8 @@ def command(
         raise typer.BadParameter("--format is for --check; the name after -o picks the form")
     if append_only and (output in (None, "-") or part is not None):
         raise typer.BadParameter("--append-only compares with the whole manifest that -o names")
+    if seek and not Destination(output).can_have_seek_file:
+        raise typer.BadParameter("--seek writes a file beside the manifest, so it needs -o FILE")
     options = IndexOptions(
         root=root,
         metadata=_parse_metadata(meta or []),
@@ -187,12 +195,12 @@ def command(
         cache=not no_cache,
         update=update,
         part=parse_part(part),
+        seek=seek,
     )
 
     meter = Meter("Indexing")
     if check is None:
-        indexer = _make_indexer(sources, options)
-        result, differs = _index(indexer, sources, options, output, meter, append_only=append_only)
+        indexer, result, differs = _index(sources, options, output, meter, append_only=append_only)
     else:
         indexer, result, differs = _check(sources, options, check, meter, output_format or "table")
 
@@ -226,17 +234,19 @@ def _summarise(table: Table, left_out: int, meter: Meter) -> None:
 
 
 def _index(
-    indexer: Indexer,
     sources: _Sources,
     options: IndexOptions,
     output: str | None,
     meter: Meter,
     *,
     append_only: bool,
-) -> tuple[IndexResult, bool]:
+) -> tuple[Indexer, IndexResult, bool]:
     """Build and write the manifest. Also return whether `--append-only` forbade the write."""
     destination = Destination(output)
     previous = _open_previous(destination, options, append_only=append_only)
+    if destination.path and (options.seek or previous):
+        options = _with_seek_file(options, destination.path, previous)
+    indexer = _make_indexer(sources, options)
     files = indexer.find()
     destination.refuse_any_of([sources.files_from], "the list of files")
     destination.prepare(files, indexer.base, [FileKind.MANIFEST])
@@ -244,7 +254,7 @@ def _index(
         result = indexer.scan(files, meter, destination.file, previous)
 
     if append_only and any(result.changes):
-        return result, True
+        return indexer, result, True
     # One part may be empty although the run as a whole found files.
     found = len(indexer.all_files if options.part else result.manifest._table())
     if not (found or options.allow_empty):
@@ -252,7 +262,7 @@ def _index(
         hint = "--hidden takes those that were left out, and " if indexer.count_left_out(1) else ""
         raise InputError(f"no files found in {where}; {hint}--allow-empty writes an empty manifest")
     destination.write_manifest(result.manifest)
-    return result, False
+    return indexer, result, False
 
 
 def _check(
@@ -310,6 +320,22 @@ def _open_previous(
             require_comparable(manifest, options.scan.hash)
         return lambda: manifest
     return start_loading_previous(destination.path, warn)
+
+
+def _with_seek_file(
+    options: IndexOptions, output: str, previous: PreviousManifest | None
+) -> IndexOptions:
+    """Check that the seek file can be written. An update keeps the one that its manifest has."""
+    from shardflow._seek.file import require_replaceable
+    from shardflow.manifest.seek_points import seek_path_for
+
+    if options.seek:
+        require_replaceable(seek_path_for(output))
+    # Looking for the file first lets the manifest go on loading in the background.
+    elif previous and (is_url(output) or os.path.exists(seek_path_for(output))):
+        old = previous()
+        return replace(options, seek=bool(old and old.seek_points))
+    return options
 
 
 def _print_changes(changes: Changes) -> None:

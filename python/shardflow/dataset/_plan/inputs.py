@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from shardflow._rows.chunks import Chunk, Chunks
 from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.task import FileContext, Task, current_task
+from shardflow._seek.file import EntryRef, is_there
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, redact_url
 from shardflow.dataset._plan.sources import Verify
 from shardflow.errors import FormatError
+from shardflow.models import ShardRecord
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class InputShard:
     # The start and stop, if a worker's plan has only part of the file. Other jobs may write the
     # other parts to the same folder.
     plan_rows: tuple[int, int] | None = None
+    # The record and the seek points of such a file, if it has any.
+    seek: tuple[ShardRecord, EntryRef] | None = None
     # The stamp that a store's listing gave, which saves a request.
     listed_stamp: Stamp | None = None
     # Set if several tasks read parts of the file. They must all read this version of it.
@@ -125,6 +129,11 @@ def _register(task: Task, shard: InputShard, path: str) -> None:
         task.declared.add(path)
     if shard.context is not None:
         task.contexts[path] = shard.context
+    if shard.seek and is_there(shard.seek[1].path):
+        from shardflow._seek.entry import SeekEntry
+        from shardflow._seek.source import ShardSource
+
+        task.sources[path] = ShardSource(path, shard.seek[0], SeekEntry(shard.seek[1]))
     if expected is not None and expected.verify != "none":
         verified_stamp = _verify(path, expected)
     if stamp := shard.pinned_stamp or verified_stamp:

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from shardflow._layout.partitions import partition_of, types_of_manifest, types_of_paths
 from shardflow._rows.readers.contexts import ContextOf, manifest_contexts
@@ -12,6 +12,8 @@ from shardflow._rows.readers.loader import as_spec
 from shardflow._rows.readers.request import InputFileSpec
 from shardflow._rows.task import FileContext
 from shardflow._scan.selection import Filters, input_folder
+from shardflow._seek.file import SeekFile, encode_options, find_entry, is_there, keys_of
+from shardflow._storage.paths import local_name
 from shardflow._threads import concurrently
 from shardflow.dataset._plan.glob import resolve_glob
 from shardflow.dataset._plan.inputs import ExpectedFile, InputShard
@@ -22,6 +24,10 @@ from shardflow.manifest.base import Base, base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
 from shardflow.models.record import COMPANION
+from shardflow.models.table import from_records
+
+if TYPE_CHECKING:
+    from shardflow.planner import WorkerPlan
 
 # Bounds the Parquet footers that are fetched at once.
 _FOOTER_THREADS = 16
@@ -116,13 +122,30 @@ def _list_plan(source: PlanSource) -> SourceListing:
     types = {column["name"]: column["type"] for column in plan.partitions or ()}
     base = base_of(manifest, source.base_dir)
     context_of = manifest_contexts(plan._format_options(), types, plan.root)
+    inputs = inputs_from_records(plan.records, base, source.verify, context_of)
     return SourceListing(
         f"from_plan(verify={source.verify!r})",
-        inputs_from_records(plan.records, base, source.verify, context_of),
+        _with_seek_points(inputs, plan),
         plan.fingerprint,
         is_plan=True,
         protected_paths=(given,) if isinstance(given, str) else (),
     )
+
+
+def _with_seek_points(inputs: list[InputShard], plan: "WorkerPlan") -> list[InputShard]:
+    """Give each part of a file its seek points. Where they cannot be had, it is read without."""
+    files = cast(Sequence[SeekFile], plan._seek_files)
+    if not any(shard.plan_rows for shard in inputs):
+        return inputs
+    if plan.seek_points and is_there(path := local_name(plan.seek_points)):
+        files = [SeekFile.load(path)]
+    files = [file for file in files if file.options == encode_options(plan._format_options())]
+    records = [record for record in plan.records if record.role != COMPANION]
+    keys = keys_of(from_records(records, whole=False)) if files else []
+    for index, key in enumerate(keys):
+        if key and inputs[index].plan_rows and (entry := find_entry(files, key)):
+            inputs[index] = replace(inputs[index], seek=(records[index], entry))
+    return inputs
 
 
 def inputs_from_records(

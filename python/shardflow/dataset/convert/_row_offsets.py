@@ -110,10 +110,8 @@ def _read_offsets(shard: OpenShard, file_size: float) -> Iterator[RowOffset]:
         return
     shard.file.seek(0)
     file = cast(BinaryIO, _ShortReads(shard.file))
-    shard = replace(
-        shard,
-        native=RecordReader(file, redact_url(shard.request.path), "auto", shard.request.options),
-    )
+    shard = replace(shard)
+    shard.native = RecordReader(file, redact_url(shard.request.path), "auto", shard.request.options)
     rows, position = 0, shard.file.tell()
     for count in _batch_lengths(shard, media_type):
         # A decoder reads more only when it has used up what it had, so the earlier rows end here.

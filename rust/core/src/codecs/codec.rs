@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use super::encoder::Encoder;
+use super::points::Points;
 use crate::error::Failure;
 use crate::problem::Problem;
 
@@ -95,6 +96,9 @@ pub trait Decoder: Any + Send + Sync {
     fn is_between_members(&self) -> bool {
         false
     }
+
+    /// If this is set before any input, the decoder notes its points there.
+    fn points(&mut self) -> &mut Option<Points>;
 
     /// Fails unless the input ended between members.
     fn finish(&mut self) -> Result<(), Problem>;

@@ -7,6 +7,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 use super::codec::{Codec, Cost, Decoder, DecoderSize, Sink};
 use super::deflate::{self, Inflater, MAX_STREAMS, Next, Stop};
 use super::members::{Gap, Padding};
+use super::points::{Point, Points};
 use crate::error::Failure;
 use crate::problem::Problem;
 
@@ -53,6 +54,11 @@ pub struct Gzip {
     /// The output of all members, and of those before this one.
     produced: u64,
     produced_before: u64,
+    /// Whether it began inside the current member, whose trailer it then cannot check.
+    began_inside: bool,
+    points: Option<Points>,
+    /// The offset at which the current piece of input ends.
+    input_end: u64,
 }
 
 /// A file's share of `decode_in_step`.
@@ -71,6 +77,7 @@ pub fn decode_in_step(lanes: &mut [GzipLane]) {
         let prepared = lane.decoder.prepare(lane.input, lane.sink);
         prepared.map_err(|failure| lane.failure = Some(failure)) == Ok(true)
     };
+    lanes.iter_mut().for_each(|lane| lane.decoder.begin_piece(lane.input));
     let mut ready: Vec<&mut GzipLane> = lanes.iter_mut().collect();
     loop {
         ready.retain_mut(prepare);
@@ -80,9 +87,10 @@ pub fn decode_in_step(lanes: &mut [GzipLane]) {
         match &mut ready[..count] {
             [a, b, c] => deflate::run([a, b, c].map(|x| (&mut x.decoder.inflater, &mut *x.input))),
             [a, b] => deflate::run([a, b].map(|x| (&mut x.decoder.inflater, &mut *x.input))),
-            _ => return,
+            _ => break,
         }
     }
+    lanes.iter_mut().for_each(|lane| lane.decoder.end_piece(lane.input));
 }
 
 impl Gzip {
@@ -95,7 +103,46 @@ impl Gzip {
             crc: Digest::new(CrcAlgorithm::Crc32IsoHdlc),
             produced: 0,
             produced_before: 0,
+            began_inside: false,
+            points: None,
+            input_end: 0,
         }
+    }
+
+    /// Starts at a block inside a member. See `Inflater::start`.
+    pub fn at_block(history: &[u8], used_bits: usize) -> Gzip {
+        let mut gzip = Gzip { part: Part::Body, began_inside: true, ..Gzip::new() };
+        gzip.inflater.start(history, used_bits);
+        gzip
+    }
+
+    /// The kernel consumes input too, so offsets are worked out from what is left of a piece.
+    fn begin_piece(&mut self, input: &[u8]) {
+        self.input_end = self.points.as_ref().map_or(0, |p| p.consumed) + input.len() as u64;
+    }
+
+    fn end_piece(&mut self, rest: &[u8]) {
+        if let Some(points) = &mut self.points {
+            (points.consumed, points.produced) =
+                (self.input_end - rest.len() as u64, self.produced);
+        }
+    }
+
+    /// Notes the start of the next member or block, and returns the part that begins there.
+    fn note_point(&mut self, rest: &[u8], part: Part) -> Part {
+        if let Some(points) = &mut self.points {
+            let (stored, (history, untaken)) =
+                (self.input_end - rest.len() as u64, self.inflater.history());
+            let (decoded, used_bits) =
+                (self.produced + untaken as u64, self.inflater.cursor.used_bits as u8);
+            match part {
+                Part::Header => points.member(stored, decoded),
+                _ => {
+                    points.block(Point { stored, decoded, used_bits, window: Vec::new() }, history)
+                }
+            }
+        }
+        part
     }
 
     /// Returns the decoder as what it is, if it is gzip's.
@@ -108,10 +155,11 @@ impl Gzip {
     fn prepare(&mut self, input: &mut &[u8], sink: Sink) -> Result<bool, Failure> {
         loop {
             let next = match self.part {
-                Part::Gap if self.gap.skip(input)? => Ok(Part::Header),
+                Part::Gap if self.gap.skip(input)? => Ok(self.note_point(input, Part::Header)),
                 Part::Gap => return Ok(false),
                 Part::Body => match self.inflater.prepare(input) {
                     Ok(Next::Run) => return Ok(true),
+                    Ok(Next::BlockEnded) => Ok(self.note_point(input, Part::Body)),
                     Ok(_) if !self.give_output(sink) => return Ok(false),
                     Ok(Next::TakeOutput) => Ok(Part::Body),
                     Ok(Next::End) => Ok(Part::Trailer),
@@ -163,7 +211,7 @@ impl Gzip {
         let order = [HAS_EXTRA, HAS_NAME, HAS_COMMENT, HAS_CRC];
         let Some(field) = order.into_iter().find(|field| flags & field != 0) else {
             self.crc.reset();
-            self.produced_before = self.produced;
+            (self.produced_before, self.began_inside) = (self.produced, false);
             self.inflater.start(&[], 0);
             return Ok(Part::Body);
         };
@@ -190,22 +238,28 @@ impl Gzip {
         self.inflater.cursor.parse(input, |bits| {
             bits.skip_to_byte();
             let (crc, size) = (self.crc.finalize(), self.produced - self.produced_before);
-            let is_sound = bits.take(32)? == crc as u32 && bits.take(32)? == size as u32;
-            if is_sound { Ok(Part::Gap) } else { Err(Stop::Damaged) }
+            let is_sound = [bits.take(32)?, bits.take(32)?] == [crc as u32, size as u32];
+            if is_sound || self.began_inside { Ok(Part::Gap) } else { Err(Stop::Damaged) }
         })
     }
 }
 
 impl Decoder for Gzip {
     fn feed(&mut self, input: &mut &[u8], sink: Sink) -> Result<(), Failure> {
+        self.begin_piece(input);
         while self.prepare(input, sink)? {
             deflate::run([(&mut self.inflater, &mut *input)]);
         }
+        self.end_piece(input);
         Ok(())
     }
 
     fn is_between_members(&self) -> bool {
         self.part == Part::Gap && self.gap.is_empty()
+    }
+
+    fn points(&mut self) -> &mut Option<Points> {
+        &mut self.points
     }
 
     fn finish(&mut self) -> Result<(), Problem> {

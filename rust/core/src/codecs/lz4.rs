@@ -8,6 +8,7 @@ use std::hash::Hasher;
 use twox_hash::XxHash32;
 
 use super::codec::{Codec, Cost, Decoder, DecoderSize, Sink, is_skippable_frame};
+use super::points::Points;
 use crate::error::Failure;
 use crate::part_buffer::PartBuffer;
 use crate::problem::Problem;
@@ -68,6 +69,7 @@ struct Lz4 {
     part: Part,
     frame: Frame,
     output: Vec<u8>,
+    points: Option<Points>,
 }
 
 /// Reports the stream as damaged unless the condition holds.
@@ -99,6 +101,9 @@ impl Decoder for Lz4 {
                 Part::Block { stored } => {
                     let output =
                         self.frame.decode(self.buffer.bytes(), stored, &mut self.output)?;
+                    if let Some(points) = &mut self.points {
+                        points.produced += output.len() as u64;
+                    }
                     wants_more = sink(output, DecoderSize { window: 0, produced: 0 });
                     (Part::BlockLength, 4)
                 }
@@ -113,6 +118,10 @@ impl Decoder for Lz4 {
         Ok(())
     }
 
+    fn points(&mut self) -> &mut Option<Points> {
+        &mut self.points
+    }
+
     fn finish(&mut self) -> Result<(), Problem> {
         // A legacy frame has no end mark.
         let may_end =
@@ -124,6 +133,9 @@ impl Decoder for Lz4 {
 impl Lz4 {
     /// Handles a frame's magic number. Returns the next part and its length.
     fn magic(&mut self) -> Result<(Part, usize), Failure> {
+        if let Some(points) = &mut self.points {
+            points.member(self.buffer.position - 4, points.produced);
+        }
         let magic = self.buffer.bytes();
         if magic == LEGACY_MAGIC {
             let (flags, largest_block) = (INDEPENDENT_BLOCKS, LEGACY_BLOCK_BYTES);

@@ -4,6 +4,7 @@
 //! and bzip2 call it a stream.
 
 use super::codec::{Codec, Decoder, DecoderSize, SKIPPABLE_FIRST_BYTE, Sink};
+use super::points::Points;
 use crate::error::Failure;
 use crate::problem::Problem;
 
@@ -104,6 +105,7 @@ pub struct Members<M> {
     gap: Gap,
     produced: u64,
     output: Vec<u8>,
+    points: Option<Points>,
 }
 
 impl<M: Member + 'static> Members<M> {
@@ -116,6 +118,7 @@ impl<M: Member + 'static> Members<M> {
             gap: Gap::new(codec, M::PADDING),
             produced: 0,
             output: Vec::new(),
+            points: None,
         })
     }
 }
@@ -130,7 +133,15 @@ impl<M: Member + 'static> Decoder for Members<M> {
         self.output.resize(room, 0);
         loop {
             if !self.in_member {
-                if !self.gap.skip(input)? {
+                let before = input.len();
+                let has_member = self.gap.skip(input)?;
+                if let Some(points) = &mut self.points {
+                    points.consumed += (before - input.len()) as u64;
+                    if has_member {
+                        points.member(points.consumed, points.produced);
+                    }
+                }
+                if !has_member {
                     return Ok(());
                 }
                 self.member.start()?;
@@ -141,6 +152,10 @@ impl<M: Member + 'static> Decoder for Members<M> {
             self.in_member = !step.ended;
             self.holds_output = self.in_member && step.produced == room;
             self.produced += step.produced as u64;
+            if let Some(points) = &mut self.points {
+                points.consumed += step.consumed as u64;
+                points.produced = self.produced;
+            }
             let size = DecoderSize { window: self.member.window(), produced: self.produced };
             if !sink(&self.output[..step.produced], size) {
                 return Ok(());
@@ -156,6 +171,10 @@ impl<M: Member + 'static> Decoder for Members<M> {
 
     fn is_between_members(&self) -> bool {
         !self.in_member && self.gap.is_empty()
+    }
+
+    fn points(&mut self) -> &mut Option<Points> {
+        &mut self.points
     }
 
     fn finish(&mut self) -> Result<(), Problem> {

@@ -9,6 +9,7 @@ mod gzip;
 mod lz4;
 mod members;
 mod parallel;
+mod points;
 #[cfg(test)]
 mod random;
 mod xz;
@@ -22,6 +23,7 @@ pub use encoder::Encoder;
 pub use gzip::assert_gzip_agrees;
 pub use gzip::{Gzip, GzipLane, decode_in_step};
 pub use parallel::Parallel;
+pub use points::Point;
 
 pub static CODECS: &[&Codec] =
     &[&gzip::CODEC, &zstd::CODEC, &xz::CODEC, &bzip2::CODEC, &lz4::CODEC];

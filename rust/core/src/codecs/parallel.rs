@@ -8,10 +8,11 @@
 
 use std::collections::VecDeque;
 use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use super::codec::{Codec, Decoder, DecoderSize, Sink};
+use super::points::Points;
 use crate::error::{Failure, FileError};
 use crate::problem::Problem;
 use crate::task::{lock, worker_thread};
@@ -77,6 +78,8 @@ struct State {
     unfinished_bytes: usize,
     can_split: bool,
     spares: Spares,
+    /// The points of the decoders that have ended.
+    points: Option<Points>,
 }
 
 impl Parallel {
@@ -97,7 +100,7 @@ impl Parallel {
 
     fn with_limits(
         codec: &'static Codec,
-        decoder: Box<dyn Decoder>,
+        mut decoder: Box<dyn Decoder>,
         threads: usize,
         limits: Limits,
     ) -> Box<dyn Decoder> {
@@ -105,6 +108,7 @@ impl Parallel {
             codec,
             threads,
             limits,
+            points: decoder.points().is_some().then(Points::default),
             decoder: Some(decoder),
             runs: VecDeque::new(),
             last_run_bytes: 0,
@@ -139,9 +143,15 @@ impl Decoder for Parallel {
         state.deliver(sink, |_| true).map(drop)
     }
 
+    fn points(&mut self) -> &mut Option<Points> {
+        &mut self.state.get_mut().unwrap_or_else(PoisonError::into_inner).points
+    }
+
     fn finish(&mut self) -> Result<(), Problem> {
         let state = &mut *lock(&self.state);
-        state.decoder.as_mut().map_or(Err(state.codec.truncated()), |decoder| decoder.finish())
+        let mut decoder = state.decoder.take().ok_or_else(|| state.codec.truncated())?;
+        state.collect_points(decoder.as_mut());
+        decoder.finish()
     }
 }
 
@@ -199,7 +209,7 @@ impl State {
     }
 
     /// Ends the first run, whose decoder shows whether the second was rightly started.
-    fn hand_over(&mut self, decoder: Box<dyn Decoder>) -> Result<(), Failure> {
+    fn hand_over(&mut self, mut decoder: Box<dyn Decoder>) -> Result<(), Failure> {
         self.runs.pop_front();
         let Some(next) = self.runs.front_mut() else {
             self.decoder = Some(decoder);
@@ -211,11 +221,22 @@ impl State {
             pieces.into_iter().flatten().for_each(|piece| run.push(piece));
             run.input.take_if(|_| !is_open);
             self.runs[0] = run;
+        } else {
+            self.collect_points(decoder.as_mut());
         }
         Ok(())
     }
 
-    fn start(&self, decoder: Box<dyn Decoder>) -> Result<Run, Failure> {
+    fn collect_points(&mut self, ended: &mut dyn Decoder) {
+        if let Some((points, later)) = self.points.as_mut().zip(ended.points().take()) {
+            points.append(later);
+        }
+    }
+
+    fn start(&self, mut decoder: Box<dyn Decoder>) -> Result<Run, Failure> {
+        if self.points.is_some() {
+            decoder.points().get_or_insert_default();
+        }
         let ((input, pieces), (messages, output)) =
             (channel(), sync_channel(self.limits.pieces_ahead));
         let (spares, piece_bytes) = (self.spares.clone(), self.limits.piece_bytes);

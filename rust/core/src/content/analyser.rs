@@ -10,9 +10,9 @@ use super::name::NameClaim;
 use super::not_data;
 use super::payload::{self, Payload};
 use super::tail::TailAccess;
-use crate::codecs::{self, CODECS, Codec, Decoder, DecoderSize, Gzip, GzipLane, Parallel};
+use crate::codecs::{self, CODECS, Codec, Decoder, DecoderSize, Gzip, GzipLane, Parallel, Point};
 use crate::error::{Failure, FileError};
-use crate::formats::{self, Column, Count, FORMATS, Tail};
+use crate::formats::{self, Blocks, Column, Count, FORMATS, Tail};
 use crate::options::{Depth, ReadOptions};
 use crate::problem::Problem;
 
@@ -55,6 +55,18 @@ impl Summary {
     }
 }
 
+/// Where a reader can start in a shard.
+#[derive(Default)]
+pub struct Places {
+    /// The size without any compression.
+    pub decoded_size: u64,
+    pub points: Vec<Point>,
+    pub blocks: Option<Blocks>,
+}
+
+/// The least distance between marks in a compressed file, which has few points anyway.
+const MIN_COMPRESSED_SPACING: u64 = 32 << 10;
+
 /// The media type of every format whose rows we do not count.
 const OTHER_MEDIA_TYPE: &str = "application/octet-stream";
 
@@ -73,6 +85,8 @@ pub struct Analyser {
     stage: Stage,
     /// The threads to decompress on, if not the caller's.
     threads: Option<usize>,
+    /// If this is set before any bytes, places are noted, with marks about this far apart.
+    pub mark_spacing: Option<u64>,
 }
 
 pub(super) enum Stage {
@@ -95,7 +109,16 @@ impl Analyser {
         tail_access: TailAccess,
     ) -> Analyser {
         let stage = Stage::Sniffing(Head::default());
-        Analyser { claim, options, tail_access, codec: None, misnamed: None, stage, threads: None }
+        Analyser {
+            claim,
+            options,
+            tail_access,
+            codec: None,
+            misnamed: None,
+            stage,
+            threads: None,
+            mark_spacing: None,
+        }
     }
 
     pub fn update(&mut self, bytes: &[u8], on_output: OnOutput) {
@@ -207,15 +230,22 @@ impl Analyser {
     }
 
     /// Ends the input. `file` is required if the analyser was created with `TailAccess::Seekable`.
-    pub fn finish(mut self, file: Option<&dyn Tail>) -> Result<Summary, FileError> {
+    pub fn finish(mut self, file: Option<&dyn Tail>) -> Result<(Summary, Places), FileError> {
         if let Stage::Sniffing(Head(head)) = &mut self.stage {
             let head = std::mem::take(head);
             self.begin(&head, &mut |_| true);
         }
+        let mut places = Places::default();
+        if let Stage::Plain(payload) | Stage::Compressed(_, payload) = &self.stage {
+            places.decoded_size = payload.size;
+        }
         let (format, counted) = match self.stage {
             Stage::Plain(payload) => payload.finish(file),
             Stage::Compressed(mut decoder, payload) => match decoder.finish() {
-                Ok(()) => payload.finish(None),
+                Ok(()) => {
+                    places.points = decoder.points().take().unwrap_or_default().list;
+                    payload.finish(None)
+                }
                 Err(problem) => (self.claim.format, Err(problem.into())),
             },
             Stage::Done(Some(failure)) => (self.claim.format, Err(failure)),
@@ -226,7 +256,7 @@ impl Analyser {
             Err(Failure::Problem(problem)) => Count { problem: Some(problem), ..Count::default() },
             Err(Failure::File(error)) => return Err(error),
         };
-        Ok(Summary {
+        let summary = Summary {
             media_type: format.map_or(OTHER_MEDIA_TYPE, |format| format.media_type),
             compression: self.codec.map(|codec| codec.name),
             rows: count.rows,
@@ -234,7 +264,8 @@ impl Analyser {
             columns: count.columns.map(Arc::from),
             problem: count.problem,
             note: count.note,
-        })
+        };
+        Ok((summary, Places { blocks: count.blocks, ..places }))
     }
 
     fn begin(&mut self, head: &[u8], on_output: OnOutput) {
@@ -266,15 +297,19 @@ impl Analyser {
                 if self.options.depth == Depth::Surface {
                     return Ok(Stage::Done(None));
                 }
-                let payload = Payload::new(claim, self.options.clone(), TailAccess::Streamed);
+                let mut payload = Payload::new(claim, self.options.clone(), TailAccess::Streamed);
+                payload.mark_spacing = self.mark_spacing.map(|n| n.max(MIN_COMPRESSED_SPACING));
                 let parallel = |threads| codecs::parallel_decoder(found, head, threads);
-                let decoder = self.threads.map_or_else(found.decoder, parallel);
+                let mut decoder = self.threads.map_or_else(found.decoder, parallel);
+                *decoder.points() = self.mark_spacing.map(|_| Default::default());
                 return Ok(Stage::Compressed(decoder, payload));
             }
             (None, Some(claimed)) => self.misnamed = diagnose_missing_signature(head, claimed)?,
             (None, None) => {}
         }
-        Ok(Stage::Plain(Payload::new(claim, self.options.clone(), self.tail_access)))
+        let mut payload = Payload::new(claim, self.options.clone(), self.tail_access);
+        payload.mark_spacing = self.mark_spacing;
+        Ok(Stage::Plain(payload))
     }
 }
 

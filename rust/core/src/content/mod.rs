@@ -14,7 +14,7 @@ mod payload;
 mod stream_decoder;
 mod tail;
 
-pub use analyser::{Analyser, Summary};
+pub use analyser::{Analyser, Places, Summary};
 pub use head::HEAD_BYTES;
 pub use name::{NameClaim, decode_cost};
 pub use stream_decoder::StreamDecoder;

@@ -10,7 +10,9 @@ use super::not_data;
 use super::tail::{TailAccess, TailBuffer};
 use crate::codecs;
 use crate::error::Failure;
-use crate::formats::{Count, Counter, FORMATS, Format, FormatKind, Tail, npy, tokens};
+use crate::formats::{
+    Blocks, Count, Counter, FORMATS, Format, FormatKind, Framing, Mark, Tail, npy, tokens,
+};
 use crate::options::{Depth, ReadOptions};
 use crate::problem::Problem;
 
@@ -23,6 +25,12 @@ pub struct Payload {
     stage: Stage,
     /// If set, the bytes that the counter sees are also appended here.
     pub copy: Option<Vec<u8>>,
+    /// If set, the counter marks rows about this many bytes apart.
+    pub mark_spacing: Option<u64>,
+    /// The bytes so far.
+    pub size: u64,
+    /// The length of the byte order mark, which the counter does not see.
+    skipped: u64,
 }
 
 enum Stage {
@@ -67,15 +75,23 @@ impl Payload {
             format: claim.format,
             stage: Stage::Sniffing(Head::default()),
             copy: None,
+            mark_spacing: None,
+            size: 0,
+            skipped: 0,
         }
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        self.feed(bytes);
+    }
+
+    fn feed(&mut self, bytes: &[u8]) {
         match &mut self.stage {
             Stage::Sniffing(head) => {
                 if let Some((head, rest)) = head.fill(bytes) {
                     self.begin(&head);
-                    self.update(rest);
+                    self.feed(rest);
                 }
             }
             Stage::Counting(counting) => {
@@ -119,7 +135,14 @@ impl Payload {
     ) -> (Option<&'static Format>, Result<Count, Failure>) {
         self.end_head();
         let counted = match self.stage {
-            Stage::Counting(counting) => counting.finish(file),
+            Stage::Counting(counting) => counting.finish(file).map(|count| {
+                let blocks = count.blocks.zip(count.rows);
+                let end = |row| Mark { row, offset: self.size };
+                Count {
+                    blocks: blocks.map(|(blocks, rows)| close(blocks, self.skipped, end(rows))),
+                    ..count
+                }
+            }),
             Stage::Done(Some(failure)) => Err(failure),
             Stage::Done(None) | Stage::Sniffing(_) => Ok(Count::default()),
         };
@@ -202,11 +225,26 @@ impl Payload {
             return Ok(Stage::Done(None));
         }
         let holes = matches!(format.kind, FormatKind::Text { .. }).then(HoleDetector::default);
-        let counter = (format.counter)(&self.options);
+        let mut counter = (format.counter)(&self.options);
+        // In another encoding, the counter's offsets are not those of the file.
+        if let Some(spacing) = self.mark_spacing.filter(|_| decoder.is_unchanged()) {
+            counter.start_marking(spacing);
+            self.skipped = (head.len() - rest.len()) as u64;
+        }
         let mut counting = Counting { decoder, counter, tail, holes };
         counting.update(rest, &mut self.copy)?;
         Ok(Stage::Counting(counting))
     }
+}
+
+/// Turns a counter's marks into those of the file, and adds one at its `end`.
+fn close(mut blocks: Blocks, skipped: u64, end: Mark) -> Blocks {
+    blocks.marks.iter_mut().for_each(|mark| mark.offset += skipped);
+    if blocks.framing != Framing::ArrowBatches {
+        blocks.marks.pop_if(|last| last.row == end.row);
+    }
+    blocks.marks.push(end);
+    blocks
 }
 
 impl Counting {

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::footer::Tail;
+use super::marks::Blocks;
 use super::types::Column;
 use crate::error::Failure;
 use crate::options::ReadOptions;
@@ -43,6 +44,10 @@ pub trait Counter: Resumable + Send + Sync {
     /// Takes the next bytes. It is not called again after a failure.
     fn update(&mut self, bytes: &[u8]) -> Result<(), Failure>;
 
+    /// Asks, before any bytes, for a mark about every `spacing` bytes. A format whose rows can be
+    /// found without marks has none.
+    fn start_marking(&mut self, _spacing: u64) {}
+
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure>;
 }
 
@@ -76,6 +81,7 @@ pub struct Count {
     pub note: Option<String>,
     /// Whether a table's quoting proved invalid, so that it was counted by its lines.
     pub quotes_are_text: bool,
+    pub blocks: Option<Blocks>,
 }
 
 /// How the note of a shard with no row count begins.

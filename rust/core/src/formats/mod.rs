@@ -6,6 +6,7 @@ pub mod csv;
 mod footer;
 mod format;
 pub mod json;
+mod marks;
 mod mds;
 mod megatron;
 pub mod npy;
@@ -21,6 +22,7 @@ mod warc;
 
 pub use footer::Tail;
 pub use format::{Count, Counter, Format, FormatKind, NO_COUNT};
+pub use marks::{Blocks, Framing, Mark};
 pub use parquet::{
     NAME as PARQUET_NAME, ParquetFooter, UNCHECKED_PAGES, read_footer as parquet_footer,
 };

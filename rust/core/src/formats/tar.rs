@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::footer::Tail;
 use super::format::{Count, Counter, Format, FormatKind};
+use super::marks::{Framing, Marker};
 use crate::error::Failure;
 use crate::part_buffer::PartBuffer;
 use crate::problem::{Problem, ProblemKind};
@@ -73,6 +74,10 @@ struct TarCounter {
     padding: u64,
     /// The number of zeros just before `padding`, up to two blocks.
     zeros: usize,
+    /// Where the current member's first header is, which may be an extension header.
+    member_start: Option<u64>,
+    #[serde(skip)]
+    marker: Marker,
 }
 
 /// A scan saves its place twice a second, which must stay cheap. So it cannot resume from far into
@@ -118,7 +123,11 @@ impl Counter for TarCounter {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
+    fn start_marking(&mut self, spacing: u64) {
+        self.marker = Marker::from_start(spacing);
+    }
+
+    fn finish(mut self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         if self.part != Part::Ended {
             let location =
                 if self.buffer.is_skipping() { "inside a member" } else { "before its end mark" };
@@ -130,7 +139,7 @@ impl Counter for TarCounter {
             format!("links and files with no suffix belong to no sample ({count} of them)")
         });
         let note = padding_note.into_iter().chain(note).reduce(|a, b| format!("{a}; {b}"));
-        Ok(Count { note, ..Count::of(self.samples) })
+        Ok(Count { note, blocks: self.marker.finish(Framing::Tar), ..Count::of(self.samples) })
     }
 }
 
@@ -172,6 +181,7 @@ impl TarCounter {
         let size = size.ok_or_else(|| self.damaged("tar header"))?;
         let padded = |size: u64| size.checked_next_multiple_of(BLOCK as u64).unwrap_or(u64::MAX);
         let kind = header[156];
+        let start = *self.member_start.get_or_insert(self.buffer.position - BLOCK as u64);
         match kind {
             b'L' | b'x' | b'X' if size > MAX_EXTENSION_BYTES => {
                 return Err(Problem::past_limit("an extended tar header", "16 MiB"));
@@ -185,9 +195,14 @@ impl TarCounter {
         let name = self.next_name.take().unwrap_or_else(|| stored_name(header));
         let size = self.next_size.take().unwrap_or(size);
         let has_sparse_map = kind == b'S' && header[482] != 0;
+        let samples_before = self.samples;
         if matches!(kind, 0 | b'0' | b'7' | b'S') {
             self.file(&name)?;
         }
+        if self.samples > samples_before {
+            self.marker.offer(samples_before, start);
+        }
+        self.member_start = None;
         self.skipped += u64::from(matches!(kind, b'1' | b'2'));
         Ok(match kind {
             // Links, devices and folders have no data, whatever their size says.

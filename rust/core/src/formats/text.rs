@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
 use super::format::{Count, Counter, Format, FormatKind};
+use super::marks::{Framing, Marker};
 use crate::error::Failure;
 
 pub static FORMAT: Format = Format {
@@ -19,11 +20,16 @@ struct TextCounter {
     line_feeds: u64,
     carriage_returns: u64,
     last: Option<u8>,
+    #[serde(skip)]
+    marker: Marker,
 }
 
 impl Counter for TextCounter {
     fn update(&mut self, bytes: &[u8]) -> Result<(), Failure> {
-        self.line_feeds += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        self.marker.count_lines(bytes, |part| {
+            self.line_feeds += memchr::memchr_iter(b'\n', part).count() as u64;
+            self.line_feeds
+        });
         if self.line_feeds == 0 {
             self.carriage_returns += memchr::memchr_iter(b'\r', bytes).count() as u64;
         }
@@ -31,12 +37,18 @@ impl Counter for TextCounter {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
+    fn start_marking(&mut self, spacing: u64) {
+        self.marker = Marker::from_start(spacing);
+    }
+
+    fn finish(mut self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         let (ended, ending) = if self.line_feeds > 0 {
             (self.line_feeds, b'\n')
         } else {
             (self.carriage_returns, b'\r')
         };
-        Ok(Count::of(ended + u64::from(self.last.is_some_and(|last| last != ending))))
+        let rows = ended + u64::from(self.last.is_some_and(|last| last != ending));
+        let blocks = self.marker.finish(Framing::Text).filter(|_| ending == b'\n');
+        Ok(Count { blocks, ..Count::of(rows) })
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
 use super::format::{Count, Counter, Format, FormatKind};
+use super::marks::{Framing, Marker};
 use crate::error::Failure;
 use crate::part_buffer::PartBuffer;
 use crate::problem::Problem;
@@ -25,6 +26,8 @@ pub static FORMAT: Format = Format {
             buffer: PartBuffer::new(HEADER_BYTES),
             part: Part::Header,
             records: 0,
+            seen: 0,
+            marker: Marker::default(),
         })
     },
 };
@@ -65,15 +68,21 @@ struct RecordCounter {
     buffer: PartBuffer,
     part: Part,
     records: u64,
+    /// The bytes up to the end of the current piece.
+    seen: u64,
+    #[serde(skip)]
+    marker: Marker,
 }
 
 impl Counter for RecordCounter {
     fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        self.seen += bytes.len() as u64;
         while !bytes.is_empty() {
             // Most records lie within one piece, and need no copying and no saved state.
             if self.part == Part::Header && self.buffer.is_between() {
                 while let Some(rest) = after_record(bytes) {
                     (self.records, bytes) = (self.records + 1, rest);
+                    self.marker.offer(self.records, self.seen - bytes.len() as u64);
                 }
             }
             match self.part {
@@ -96,6 +105,7 @@ impl Counter for RecordCounter {
                 }
                 Part::Checksum(crc) if matches(crc, self.buffer.bytes()) => {
                     (self.records, self.part) = (self.records + 1, Part::Header);
+                    self.marker.offer(self.records, self.seen - bytes.len() as u64);
                     self.buffer.expect(0, HEADER_BYTES);
                 }
                 Part::Checksum(_) => return Err(self.failed("the data").into()),
@@ -104,9 +114,16 @@ impl Counter for RecordCounter {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
+    fn start_marking(&mut self, spacing: u64) {
+        self.marker = Marker::from_start(spacing);
+    }
+
+    fn finish(mut self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         match self.part {
-            Part::Header if self.buffer.is_between() => Ok(Count::of(self.records)),
+            Part::Header if self.buffer.is_between() => Ok(Count {
+                blocks: self.marker.finish(Framing::TfRecord),
+                ..Count::of(self.records)
+            }),
             Part::Zlib => Ok(Count::unknown("it is compressed with zlib; write it with GZIP")),
             _ => {
                 let cause = format_args!("the file ends inside record {}", self.records + 1);

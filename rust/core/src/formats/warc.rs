@@ -11,6 +11,7 @@ use sha1::{Digest, Sha1};
 
 use super::footer::Tail;
 use super::format::{Count, Counter, Format, FormatKind};
+use super::marks::{Framing, Marker};
 use crate::error::Failure;
 use crate::options::Depth;
 use crate::problem::Problem;
@@ -54,6 +55,10 @@ struct WarcCounter {
     /// The hash of the block so far, and the digest that its header states.
     #[serde(serialize_with = "save_if_none", skip_deserializing)]
     digest: Option<(Sha1, Vec<u8>)>,
+    /// The bytes up to the end of the current piece.
+    seen: u64,
+    #[serde(skip)]
+    marker: Marker,
 }
 
 /// A hash in progress cannot be saved, so a scan does not resume from inside its block.
@@ -95,6 +100,7 @@ fn stated_digest(header: &[u8]) -> Option<Vec<u8>> {
 
 impl Counter for WarcCounter {
     fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        self.seen += bytes.len() as u64;
         while let Some(&next) = bytes.first() {
             match self.part {
                 Part::Header if self.header.is_empty() && matches!(next, b'\r' | b'\n') => {
@@ -119,6 +125,7 @@ impl Counter for WarcCounter {
                     (self.part, bytes) = (Part::Ending(seen + 1), &bytes[1..]);
                     if seen + 1 == BLANK_LINE.len() {
                         self.end_record()?;
+                        self.marker.offer(self.records, self.seen - bytes.len() as u64);
                     }
                 }
             }
@@ -126,9 +133,16 @@ impl Counter for WarcCounter {
         Ok(())
     }
 
-    fn finish(self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
+    fn start_marking(&mut self, spacing: u64) {
+        self.marker = Marker::from_start(spacing);
+    }
+
+    fn finish(mut self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
         if self.part == Part::Header && self.header.is_empty() {
-            return Ok(Count::of(self.records));
+            return Ok(Count {
+                blocks: self.marker.finish(Framing::Warc),
+                ..Count::of(self.records)
+            });
         }
         let cause = format_args!("the file ends inside WARC record {}", self.records + 1);
         Err(Problem::truncated(cause).into())

@@ -18,6 +18,11 @@ impl ArraySplitter {
         ArraySplitter { offset, opened: false, closed: false, newlines }
     }
 
+    /// Starts a splitter for text that begins with one of the elements.
+    pub fn at_element() -> ArraySplitter {
+        ArraySplitter { opened: true, ..ArraySplitter::at(0, 0) }
+    }
+
     /// Adds complete elements to `found`, up to `limit`. Returns the number of bytes consumed.
     pub fn split(&mut self, text: &[u8], limit: usize, found: &mut Records) -> usize {
         let mut used = std::mem::take(&mut self.offset);

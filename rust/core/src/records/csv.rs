@@ -33,14 +33,20 @@ impl CsvSplitter {
         let inferred = sizes
             .find_map(|size| layout::infer(&start[..size], size == MAX_SAMPLE_BYTES, expected))
             .or_else(|| whole.then(|| layout::infer(start, true, expected))?);
-        Ok(inferred.transpose().map_err(ReadError::Ambiguous)?.map(|layout| CsvSplitter {
-            header_pending: layout.header.is_some(),
+        let layout = inferred.transpose().map_err(ReadError::Ambiguous)?;
+        Ok(layout.map(|layout| CsvSplitter::at_row(layout, true)))
+    }
+
+    /// Starts a splitter for text that begins with a row, which may be the table's first.
+    pub fn at_row(layout: Layout, is_first: bool) -> CsvSplitter {
+        CsvSplitter {
+            header_pending: is_first && layout.header.is_some(),
+            names: layout.header.as_ref().map_or_else(Vec::new, |header| header.cells.clone()),
             layout,
-            names: Vec::new(),
             saw_quote: false,
             breaks: 0,
             after_return: false,
-        }))
+        }
     }
 
     /// Whether splitting has stopped at a quote, because only the whole file can tell its meaning.

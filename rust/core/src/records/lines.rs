@@ -19,12 +19,16 @@ impl LineSplitter {
         LineSplitter { ending: b'\n', keeps_blank: false, line_count }
     }
 
+    pub fn for_lf_text() -> LineSplitter {
+        LineSplitter { ending: b'\n', keeps_blank: true, line_count: 0 }
+    }
+
     /// Returns None if `start` is too short to show which byte ends a line.
     pub fn for_text(start: &[u8], whole: bool) -> Option<LineSplitter> {
         let has = |byte| memchr::memchr(byte, start).is_some();
         let judged = whole || start.len() >= LF_SEARCH_BYTES && has(b'\r');
         let ending = if has(b'\n') { b'\n' } else { judged.then_some(b'\r')? };
-        Some(LineSplitter { ending, keeps_blank: true, line_count: 0 })
+        Some(LineSplitter { ending, ..LineSplitter::for_lf_text() })
     }
 
     /// Skips all complete lines by counting them. Returns their total length and their number, or

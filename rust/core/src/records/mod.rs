@@ -6,6 +6,7 @@
 
 mod array;
 mod batch;
+mod block;
 mod csv;
 mod example;
 mod lines;
@@ -21,6 +22,7 @@ use crate::options::FormatOptions;
 use crate::problem::{Problem, ProblemKind};
 use batch::CHUNK_BYTES;
 pub use batch::{Batch, ReadError, Records};
+pub use block::BlockSplitter;
 pub use example::{Feature, parse_example};
 use splitter::{Splitter, Start};
 

@@ -1,7 +1,7 @@
 //! The state of one file while it is being scanned, including its entries in the cache.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::options::{Outcome, ScanOptions, Sink};
@@ -9,6 +9,7 @@ use crate::cache::{Cache, Journal, Key, ResumePoint};
 use crate::content::{Analyser, HEAD_BYTES, TailAccess};
 use crate::hashing::Hashers;
 use crate::scanner::Report;
+use crate::seek::{Pages, seek_key};
 use crate::source::Input;
 
 /// Resume points are saved only at multiples of this offset. It is a multiple of every window size
@@ -65,6 +66,8 @@ pub struct OpenFile<'a> {
     pub copy: Option<Sink>,
     pub hashers: Hashers,
     pub analyser: Analyser,
+    /// If seek points are wanted: the pages' checksums, and the file's name.
+    pub seek: Option<(Pages, PathBuf)>,
     /// The bytes of the decoder budget that this file has reserved.
     pub reserved: u64,
     /// Set if reading has stopped before the last byte.
@@ -80,11 +83,15 @@ impl<'a> OpenFile<'a> {
         options: &ScanOptions,
         cache_entry: Option<CacheEntry<'a>>,
     ) -> OpenFile<'a> {
+        let pages = options.spool.as_ref().map(|_| Pages::for_size(source.size()));
+        let mut analyser = Analyser::new(name, &options.read, TailAccess::Seekable);
+        analyser.mark_spacing = pages.as_ref().map(|pages| pages.page_bytes as u64);
         OpenFile {
             source,
             copy: None,
             hashers: Hashers::new(options.hashes),
-            analyser: Analyser::new(name, &options.read, TailAccess::Seekable),
+            analyser,
+            seek: pages.map(|pages| (pages, name.into())),
             reserved: 0,
             early_end: None,
             cache_entry,
@@ -100,6 +107,8 @@ impl<'a> OpenFile<'a> {
         point: &ResumePoint,
     ) -> Option<()> {
         self.cache_entry?.at_start().filter(|(_, key)| *key == point.key)?;
+        // A resume point does not hold the seek points before it.
+        self.seek.is_none().then_some(())?;
         let hashers = Hashers::restore(point.hashers.clone(), point.offset, options.hashes)?;
         let analyser = Analyser::new(path, &options.read, TailAccess::Seekable);
         self.analyser = analyser.restore(&self.source.first(HEAD_BYTES)?, &point.analyser)?;
@@ -131,7 +140,7 @@ impl<'a> OpenFile<'a> {
 
     /// Saves the state in the cache, if the offset is suitable and enough time has passed.
     fn save_resume_point(&mut self) -> Option<()> {
-        let (journal, key) = self.cache_entry?.at_start()?;
+        let (journal, key) = self.cache_entry?.at_start().filter(|_| self.seek.is_none())?;
         let offset = self.source.size() - self.source.remaining();
         if offset > 0
             && offset.is_multiple_of(RESUME_POINT_SPACING)
@@ -145,13 +154,20 @@ impl<'a> OpenFile<'a> {
     }
 
     pub fn finish(self, options: &ScanOptions) -> FileEnd {
-        let OpenFile { mut source, hashers, analyser, early_end, cache_entry, .. } = self;
+        let OpenFile { mut source, hashers, analyser, early_end, cache_entry, seek, .. } = self;
         early_end.unwrap_or_else(|| {
             let (size, (sha256, blake3)) = (source.size(), hashers.finish(&options.engine));
             let summary = analyser.finish(Some(&*source));
             let version = source.version().map(Into::into);
             let summary = source.close().and(summary);
-            let outcome = summary.map(|summary| Report { size, sha256, blake3, summary, version });
+            let outcome = summary.map(|(summary, places)| {
+                if let (Some(spool), Some((pages, name)), Some(digest)) =
+                    (&options.spool, seek, sha256.or(blake3))
+                {
+                    spool.add(seek_key(&digest.to_string(), &name), size, pages, places);
+                }
+                Report { size, sha256, blake3, summary, version }
+            });
             if let (Some(entry), Ok(report)) = (cache_entry, &outcome) {
                 entry.record(report);
             }

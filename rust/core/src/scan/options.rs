@@ -11,6 +11,7 @@ use crate::error::FileError;
 use crate::hashing::Hashes;
 use crate::options::ReadOptions;
 use crate::scanner::Report;
+use crate::seek::Spool;
 use crate::source::IoMode;
 use crate::task::Cancel;
 
@@ -54,6 +55,8 @@ pub struct ScanOptions {
     pub excluded: Option<(u64, u64)>,
     /// Who is to hear of each file.
     pub observer: Option<Arc<dyn Observer>>,
+    /// Where to put the seek points of each file that is read.
+    pub spool: Option<Arc<Spool>>,
 }
 
 /// The results of a scan.

@@ -130,11 +130,12 @@ impl<'a> Stepper<'a> {
             decoded = Analyser::update_in_step(pieces.collect(), &|| !self.cancel.is_set());
         }
         for (index, lane) in lanes.iter_mut().enumerate() {
-            let OpenFile { source, hashers, analyser, reserved, early_end, .. } = &mut **lane;
+            let OpenFile { source, hashers, analyser, reserved, early_end, seek, .. } = &mut **lane;
             let piece = source.peek(step);
             if let Some(tree) = &mut hashers.blake3 {
                 tree.update(piece);
             }
+            seek.iter_mut().for_each(|(pages, _)| pages.update(piece));
             let (done, rest) = (decoded.get(index).copied().unwrap_or(0), piece.len());
             source.consume(done);
             self.count(source.peek(rest - done), &**source, analyser, reserved, early_end);
@@ -149,12 +150,13 @@ impl<'a> Stepper<'a> {
         let threads = pool.current_num_threads() / unfinished;
         file.source.share((SHARED_WINDOW_PER_THREAD * threads).min(MAX_SHARED_WINDOW));
         self.load(file, CANCEL_POLL);
-        let OpenFile { source, hashers, analyser, reserved, early_end, .. } = file;
+        let OpenFile { source, hashers, analyser, reserved, early_end, seek, .. } = file;
         let window = source.available();
         let tree = hashers.blake3.as_mut().expect("a pool is only for BLAKE3");
         pool.install(|| {
             tree.update_in_parallel(window, |piece| {
                 self.options.engine.update(hashers.sha256.as_mut().map(|s| (s, piece)));
+                seek.iter_mut().for_each(|(pages, _)| pages.update(piece));
                 self.count(piece, &**source, analyser, reserved, early_end);
             });
         });

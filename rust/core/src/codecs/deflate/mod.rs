@@ -33,6 +33,8 @@ pub enum Next {
     Run,
     /// Take its output, to make room.
     TakeOutput,
+    /// A block has just ended, and another follows. This needs no action.
+    BlockEnded,
     End,
 }
 
@@ -75,6 +77,12 @@ impl Inflater {
         &self.window[std::mem::replace(&mut self.taken, self.filled)..self.filled]
     }
 
+    /// The output that a block which began here could refer to, and how much of it is not taken.
+    pub fn history(&self) -> (&[u8], usize) {
+        let start = self.filled.saturating_sub(HISTORY_BYTES);
+        (&self.window[start..self.filled], self.filled - self.taken)
+    }
+
     /// Decodes until the kernel can take over, or the caller is needed.
     pub fn prepare(&mut self, input: &mut &[u8]) -> Result<Next, Stop> {
         loop {
@@ -97,6 +105,9 @@ impl Inflater {
                     }
                 }
                 Place::AtEnd => return Ok(Next::End),
+            }
+            if self.place == Place::BeforeBlock {
+                return Ok(Next::BlockEnded);
             }
         }
     }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::schema::{self, MEMORY_PER_SCHEMA_BYTE};
 use crate::error::{Failure, require_memory};
 use crate::formats::footer::MAX_METADATA_BYTES;
+use crate::formats::marks::Marker;
 use crate::formats::types::Column;
 use crate::part_buffer::PartBuffer;
 use crate::problem::Problem;
@@ -41,11 +42,16 @@ pub struct Messages {
     pub offsets: u64,
     /// Whether anything but zeros follows the end mark.
     pub has_more: bool,
+    /// Whether a dictionary follows a batch. A stream's later batches then need all before them.
+    pub has_late_dictionary: bool,
+    /// Marks every batch.
+    #[serde(skip)]
+    pub marker: Marker,
 }
 
 impl Messages {
     /// Start at `Part::Padding` for a file, and at `Part::Prefix` for a stream.
-    pub fn new(part: Part) -> Messages {
+    pub fn new(part: Part, marker: Marker) -> Messages {
         let mut buffer = PartBuffer::default();
         buffer.expect(if part == Part::Padding { 8 } else { 0 }, 4);
         Messages {
@@ -57,6 +63,8 @@ impl Messages {
             batches: 0,
             offsets: 0,
             has_more: false,
+            has_late_dictionary: false,
+            marker,
         }
     }
 
@@ -112,11 +120,12 @@ impl Messages {
                 self.columns = Some(schema::columns(found, bytes.len())?);
             }
             MessageHeaderRef::RecordBatch(batch) => {
+                self.marker.push(self.rows, self.start);
                 self.rows = self.rows.checked_add(batch.length().ok()?.try_into().ok()?)?;
                 self.batches += 1;
                 self.offsets = self.offsets.wrapping_add(self.start);
             }
-            MessageHeaderRef::DictionaryBatch(_) => {}
+            MessageHeaderRef::DictionaryBatch(_) => self.has_late_dictionary |= self.batches > 0,
             _ => return None,
         }
         message.body_length().ok()?.try_into().ok()

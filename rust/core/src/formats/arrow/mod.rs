@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::footer::{Tail, footer, trailer};
 use super::format::{Count, Counter, Format, FormatKind};
+use super::marks::{Framing, Marker};
 use crate::error::{Failure, require_memory};
 use crate::part_buffer::PartBuffer;
 use crate::problem::{Problem, ProblemKind};
@@ -25,7 +26,7 @@ pub static FILE: Format = Format {
     suffixes: &["arrow", "feather", "ipc"],
     media_type: "application/vnd.apache.arrow.file",
     kind: FormatKind::Binary { signature: |head| head.starts_with(MAGIC), has_footer: true },
-    counter: |_| Box::new(ArrowCounter::Unknown(PartBuffer::new(MAGIC.len()))),
+    counter: |_| Box::new(ArrowCounter::Unknown(PartBuffer::new(MAGIC.len()), Marker::default())),
 };
 
 pub static STREAM: Format = Format {
@@ -56,7 +57,7 @@ fn begins_with_schema(head: &[u8]) -> bool {
 
 #[derive(Serialize, Deserialize)]
 enum ArrowCounter {
-    Unknown(PartBuffer),
+    Unknown(PartBuffer, #[serde(skip)] Marker),
     Stream(Messages),
     /// The problem is that of a message that failed to parse. It is not reported at once, because a
     /// writer may omit the end mark, and the "message" is then the footer.
@@ -67,13 +68,13 @@ enum ArrowCounter {
 impl Counter for ArrowCounter {
     fn update(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
         match self {
-            ArrowCounter::Unknown(buffer) => {
+            ArrowCounter::Unknown(buffer, marker) => {
                 if buffer.fill(&mut bytes)? {
-                    let opening = buffer.bytes().to_vec();
+                    let (opening, marker) = (buffer.bytes().to_vec(), std::mem::take(marker));
                     *self = match &opening[..] {
-                        MAGIC => ArrowCounter::File(Messages::new(Part::Padding), None),
+                        MAGIC => ArrowCounter::File(Messages::new(Part::Padding, marker), None),
                         other if other.starts_with(FEATHER_1_MAGIC) => ArrowCounter::Feather1,
-                        _ => ArrowCounter::Stream(Messages::new(Part::Prefix)),
+                        _ => ArrowCounter::Stream(Messages::new(Part::Prefix, marker)),
                     };
                     self.update(&opening)?;
                     self.update(bytes)?;
@@ -89,11 +90,17 @@ impl Counter for ArrowCounter {
         Ok(())
     }
 
+    fn start_marking(&mut self, spacing: u64) {
+        if let ArrowCounter::Unknown(_, marker) = self {
+            *marker = Marker::new(spacing);
+        }
+    }
+
     fn finish(self: Box<Self>, tail: &dyn Tail) -> Result<Count, Failure> {
         match *self {
-            ArrowCounter::Unknown(_) => Err(truncated().into()),
+            ArrowCounter::Unknown(..) => Err(truncated().into()),
             ArrowCounter::Stream(messages) => Ok(finish_stream(messages)?),
-            ArrowCounter::File(messages, stopped) => finish_file(&messages, stopped, tail),
+            ArrowCounter::File(messages, stopped) => finish_file(messages, stopped, tail),
             ArrowCounter::Feather1 => {
                 Ok(Count::unknown("Feather 1 is not Arrow IPC; save it as Feather 2"))
             }
@@ -105,7 +112,7 @@ fn truncated() -> Problem {
     Problem::truncated("the Arrow stream ends inside a message")
 }
 
-fn finish_stream(messages: Messages) -> Result<Count, Problem> {
+fn finish_stream(mut messages: Messages) -> Result<Count, Problem> {
     let has_end_mark = messages.part == Part::Ended;
     if !(has_end_mark || messages.part == Part::Prefix && messages.buffer.is_between()) {
         return Err(truncated());
@@ -124,13 +131,15 @@ fn finish_stream(messages: Messages) -> Result<Count, Problem> {
     // The format lets a writer leave the mark out, so this cannot be called damage.
     let note = (!has_end_mark)
         .then(|| "the Arrow stream has no end mark, so batches may be missing".into());
-    Ok(Count { columns: messages.columns, note, ..Count::of(messages.rows) })
+    let blocks = messages.marker.finish(Framing::ArrowBatches);
+    let blocks = blocks.filter(|_| !messages.has_late_dictionary);
+    Ok(Count { columns: messages.columns, note, blocks, ..Count::of(messages.rows) })
 }
 
 /// Readers trust the footer, so the count is valid only if the footer lists exactly the batches
 /// that were seen.
 fn finish_file(
-    messages: &Messages,
+    mut messages: Messages,
     stopped: Option<Problem>,
     tail: &dyn Tail,
 ) -> Result<Count, Failure> {
@@ -155,5 +164,6 @@ fn finish_file(
             || Problem::corrupt("the Arrow footer does not list the batches that the file holds");
         return Err(stopped.unwrap_or_else(mismatch).into());
     }
-    Ok(Count { columns: Some(columns), ..Count::of(messages.rows) })
+    let blocks = messages.marker.finish(Framing::ArrowBatches);
+    Ok(Count { columns: Some(columns), blocks, ..Count::of(messages.rows) })
 }

@@ -21,7 +21,7 @@ pub const BAD_QUOTING: &str = "text follows a closing quote; pass escape=\"\\\\\
     escape=\"\" (--escape '') if they are plain text";
 
 /// How a table is laid out.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Layout {
     pub syntax: Syntax,
     /// Whether quotes are taken as text if the quoting proves invalid. Much tab-separated text is
@@ -39,7 +39,7 @@ pub struct Layout {
     pub note: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Header {
     pub cells: Vec<Vec<u8>>,
     /// Its text with the first byte of its line break, if a second such line would be a mistake.

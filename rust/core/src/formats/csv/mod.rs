@@ -8,12 +8,14 @@ pub mod layout;
 mod record_counter;
 mod repeats;
 mod sample;
+pub mod settings;
 pub mod syntax;
 
 use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
 use super::format::{Count, Counter, Format, FormatKind};
+use super::marks::{Blocks, Framing};
 use super::types::Column;
 use crate::error::Failure;
 use crate::options::{Depth, ReadOptions};
@@ -49,6 +51,7 @@ struct CsvCounter {
     sample_size: usize,
     /// None until the layout is inferred. The error says why it could not be.
     table: Option<Result<Table, String>>,
+    mark_spacing: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +69,7 @@ impl CsvCounter {
             sample: Vec::new(),
             sample_size: FIRST_SAMPLE_BYTES,
             table: None,
+            mark_spacing: None,
         })
     }
 
@@ -73,7 +77,8 @@ impl CsvCounter {
         let (sample, layout) = (std::mem::take(&mut self.sample), inferred?);
         let repeats =
             layout.header.as_ref().and_then(|header| header.line.clone()).map(RepeatFinder::new);
-        let mut table = Table { records: RecordCounter::new(&layout), repeats, layout };
+        let mut table =
+            Table { records: RecordCounter::new(&layout, self.mark_spacing), repeats, layout };
         table.update(&sample[table.layout.start..]);
         Ok(table)
     }
@@ -100,6 +105,10 @@ impl Counter for CsvCounter {
             table.update(bytes);
         }
         Ok(())
+    }
+
+    fn start_marking(&mut self, spacing: u64) {
+        self.mark_spacing = Some(spacing);
     }
 
     fn finish(mut self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
@@ -148,7 +157,7 @@ impl Table {
     }
 
     fn finish(self, is_deep: bool) -> Result<Count, Problem> {
-        let (layout, totals) = (self.layout, self.records.finish());
+        let (layout, mut totals) = (self.layout, self.records.finish());
         if totals.bad_quoting {
             return Ok(Count::unknown(BAD_QUOTING));
         }
@@ -177,6 +186,9 @@ impl Table {
         if let Some(detail) = ragged.clone().filter(|_| is_deep) {
             return Err(Problem { kind: ProblemKind::Corrupt, detail });
         }
+        let blocks = totals.marker.finish(Framing::Table).and_then(|blocks| {
+            Some(Blocks { settings: settings::encode(&layout, quotes_are_text)?, ..blocks })
+        });
         let column = |name| Ok(Column { name: String::from_utf8(name)?, kind: "string".into() });
         let names = layout.header.map(|header| header.cells.into_iter().take(layout.columns));
         let columns: Result<_, std::string::FromUtf8Error> =
@@ -186,6 +198,7 @@ impl Table {
         });
         Ok(Count {
             quotes_are_text,
+            blocks,
             columns: columns.unwrap_or(None),
             note: [layout.note, undecoded, ragged]
                 .into_iter()

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::layout::Layout;
+use crate::formats::marks::Marker;
 use crate::options::Quoting;
 use crate::simd::{BlockVisitor, Classes, Marks, prefix_xor, visit_blocks};
 
@@ -18,6 +19,7 @@ pub struct Totals {
     pub quotes_are_text: bool,
     /// Whether no line break ends the last record.
     pub unterminated: bool,
+    pub marker: Marker,
 }
 
 /// Counts the records that are not empty, and notes those with too few or too many cells.
@@ -71,6 +73,18 @@ pub struct RecordCounter {
     /// Bytes that do not yet fill a block.
     partial: Vec<u8>,
     state: State,
+    /// The offset of the next block in the file.
+    position: u64,
+    /// One for `tally`, and one for `unquoted`.
+    #[serde(skip)]
+    markers: [Marker; 2],
+    header_rows: u64,
+}
+
+/// Counts as `State` does, and keeps a block's ends of records, with quotes and without.
+struct EndFinder {
+    state: State,
+    ends: [u64; 2],
 }
 
 /// The state between blocks. Each `after_` field is 0 or 1, and describes the previous byte.
@@ -97,7 +111,8 @@ struct State {
 }
 
 impl RecordCounter {
-    pub fn new(layout: &Layout) -> RecordCounter {
+    /// With a `spacing`, it also marks rows.
+    pub fn new(layout: &Layout, spacing: Option<u64>) -> RecordCounter {
         let (least_cells, most_cells) = (layout.least_cells as u64, layout.most_cells as u64);
         let tally = Tally { least_cells, most_cells, ..Tally::default() };
         let escape =
@@ -112,7 +127,43 @@ impl RecordCounter {
             ..State::default()
         };
         let (delimiter, escape) = (layout.syntax.delimiter, escape.unwrap_or(b'\\'));
-        RecordCounter { delimiter, escape, partial: Vec::new(), state }
+        let (position, header_rows) = (layout.start as u64, layout.header.is_some().into());
+        let markers = [true, layout.quotes_may_be_text].map(|is_used| {
+            let mut marker = spacing.filter(|_| is_used).map_or_else(Marker::default, Marker::new);
+            marker.offer(0, position);
+            marker
+        });
+        let partial = Vec::new();
+        RecordCounter { delimiter, escape, partial, state, position, markers, header_rows }
+    }
+
+    fn count(&mut self, mut blocks: &[[u8; 64]]) {
+        while !blocks.is_empty() {
+            let next = self.markers[0].next.min(self.markers[1].next);
+            let early = next.saturating_sub(self.position).div_ceil(64).min(blocks.len() as u64);
+            let part;
+            (part, blocks) = blocks.split_at(early.max(1) as usize);
+            if early > 0 {
+                self.state = visit_blocks(part, self.marks(), self.state);
+            } else {
+                self.count_and_mark(part);
+            }
+            self.position += 64 * part.len() as u64;
+        }
+    }
+
+    /// Counts one block, and offers the markers the last place in it at which a record ends.
+    fn count_and_mark(&mut self, block: &[[u8; 64]]) {
+        let finder = EndFinder { state: self.state, ends: [0; 2] };
+        let EndFinder { state, ends } = visit_blocks(block, self.marks(), finder);
+        let tallies = [Some(state.tally), state.unquoted];
+        for ((marker, ends), tally) in self.markers.iter_mut().zip(ends).zip(tallies) {
+            if let Some((last, tally)) = ends.checked_ilog2().zip(tally) {
+                let row = tally.records.saturating_sub(self.header_rows);
+                marker.offer(row, self.position + u64::from(last) + 1);
+            }
+        }
+        self.state = state;
     }
 
     fn marks(&self) -> Marks {
@@ -126,11 +177,11 @@ impl RecordCounter {
             if self.partial.len() < 64 {
                 return;
             }
-            self.state = visit_blocks(self.partial.as_chunks().0, self.marks(), self.state);
+            self.count(&[*self.partial.first_chunk().expect("a whole block")]);
             bytes = rest;
         }
         let (blocks, rest) = bytes.as_chunks();
-        self.state = visit_blocks(blocks, self.marks(), self.state);
+        self.count(blocks);
         rest.clone_into(&mut self.partial);
     }
 
@@ -158,6 +209,7 @@ impl RecordCounter {
             may_be_escaped,
             quotes_are_text: lines.is_some(),
             unterminated,
+            marker: std::mem::take(&mut self.markers[usize::from(lines.is_some())]),
         }
     }
 }
@@ -187,9 +239,24 @@ impl State {
     }
 }
 
+impl BlockVisitor for EndFinder {
+    #[inline(always)]
+    fn visit(&mut self, classes: Classes) {
+        self.ends = self.state.count(classes);
+    }
+}
+
 impl BlockVisitor for State {
     #[inline(always)]
     fn visit(&mut self, classes: Classes) {
+        self.count(classes);
+    }
+}
+
+impl State {
+    /// Returns the line breaks that are outside quotes, and all of them.
+    #[inline(always)]
+    fn count(&mut self, classes: Classes) -> [u64; 2] {
         let Classes { quotes, delimiters, breaks, escapes, spaces, blanks, odd_quotes } = classes;
         let (mut quotes, mut odd_quotes) = (quotes & self.quote_mask, odd_quotes & self.quote_mask);
         if self.has_escapes {
@@ -227,5 +294,6 @@ impl BlockVisitor for State {
             self.closed |= closing;
             lines.add(breaks, delimiters, content);
         }
+        [breaks & !inside, breaks]
     }
 }

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::formats::marks::Marker;
 use crate::json::{KeyBuffer, Observer};
 use crate::options::WHOLE_OBJECT;
 
@@ -40,6 +41,11 @@ pub struct Document {
     table: Option<String>,
     /// The offset and the number of elements of `field`, if it is an array.
     field_array: Option<(u64, u64)>,
+    /// The elements so far, if the file is an array and not an object.
+    outer_elements: u64,
+    /// Marks those elements, or else the field's.
+    #[serde(skip)]
+    pub marker: Marker,
 }
 
 impl Document {
@@ -87,8 +93,12 @@ impl Observer for Document {
             self.has_scalars |= is_conversation || !matches!(first_byte, b'[' | b'{');
             if is_field {
                 self.field_array = is_array.then_some((offset, 0));
+                self.marker.restart();
             }
             self.open_array = (is_array && !is_conversation).then_some(name);
+        } else if depth == 1 {
+            self.marker.offer(self.outer_elements, offset);
+            self.outer_elements += 1;
         } else if self.is_in_data {
             self.may_hide_rows |= depth == 2 && first_byte == b'[';
         } else if depth == 2
@@ -102,6 +112,7 @@ impl Observer for Document {
             if let Some((_, elements)) =
                 self.field_array.as_mut().filter(|_| self.open_array == self.field)
             {
+                self.marker.offer(*elements, offset);
                 *elements += 1;
             }
         }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::footer::Tail;
 use super::format::{Count, Counter, Format, FormatKind};
+use super::marks::{Framing, Marker};
 use crate::error::Failure;
 use crate::json::{SyntaxError, Validator};
 use crate::options::{Depth, ReadOptions};
@@ -46,6 +47,8 @@ struct JsonCounter {
     document: Document,
     line_counter: LineCounter,
     deep_check: Option<LineValidator>,
+    #[serde(skip)]
+    marker: Marker,
 }
 
 impl Counter for JsonCounter {
@@ -55,11 +58,18 @@ impl Counter for JsonCounter {
         } else {
             self.first.feed_observed(bytes, &mut self.document);
         }
-        self.line_counter.update(bytes);
+        self.marker.count_lines(bytes, |part| {
+            self.line_counter.update(part);
+            self.line_counter.rows
+        });
         if let Some(deep_check) = &mut self.deep_check {
             deep_check.update(bytes);
         }
         Ok(())
+    }
+
+    fn start_marking(&mut self, spacing: u64) {
+        (self.marker, self.document.marker) = (Marker::from_start(spacing), Marker::new(spacing));
     }
 
     fn finish(mut self: Box<Self>, _: &dyn Tail) -> Result<Count, Failure> {
@@ -85,6 +95,7 @@ impl JsonCounter {
             document: Document::new(options.format.field.as_deref()),
             line_counter: LineCounter::default(),
             deep_check,
+            marker: Marker::default(),
         })
     }
 
@@ -115,11 +126,11 @@ impl JsonCounter {
             (Some(b'{'), Ok(())) => match self.document.rows() {
                 Ok(Rows::WholeObject) if first.spans_lines => Ok(Count::of(1)),
                 Ok(Rows::WholeObject) => self.count_lines(),
-                Ok(Rows::Array { elements, .. }) => Ok(Count::of(elements)),
+                Ok(Rows::Array { elements, .. }) => Ok(self.count_array(elements)),
                 Err(why) => Ok(Count::unknown(why)),
             },
             (Some(b'{'), _) if first_line_is_whole => self.count_lines(),
-            (Some(b'['), Ok(())) => Ok(Count::of(first.elements)),
+            (Some(b'['), Ok(())) => Ok(self.count_array(first.elements)),
             (None, _) => Ok(Count::of(0)),
             (_, Ok(())) => {
                 Ok(Count::unknown("the file holds one value, which is no array or object"))
@@ -131,6 +142,10 @@ impl JsonCounter {
                 Err(syntax_problem(format_args!("line {}", first.newlines + 1), error))
             }
         }
+    }
+
+    fn count_array(&mut self, elements: u64) -> Count {
+        Count { blocks: self.document.marker.finish(Framing::JsonArray), ..Count::of(elements) }
     }
 
     fn count_lines(&mut self) -> Result<Count, Problem> {
@@ -157,7 +172,8 @@ impl JsonCounter {
             None
         };
         let columns = keys.and_then(|keys| keys.columns());
-        Ok(Count { columns, note: note.map(Into::into), ..Count::of(rows) })
+        let blocks = self.marker.finish(Framing::JsonLines);
+        Ok(Count { columns, blocks, note: note.map(Into::into), ..Count::of(rows) })
     }
 }
 

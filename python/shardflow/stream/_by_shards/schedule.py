@@ -14,8 +14,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from shardflow.errors import FormatError
+from shardflow.stream._by_shards.state import STATE_VERSION, Round
 from shardflow.stream._shards import StreamShards
-from shardflow.stream.state import STATE_VERSION, Round, RoundSettings
+from shardflow.stream.iteration import RoundSettings
 
 # Positions or row numbers in ascending order: a range, or a list where a shuffle has left holes.
 Selection = Sequence[int]
@@ -123,11 +124,7 @@ class Schedule:
     @property
     def surplus(self) -> int:
         """How many rows all ranks together drop or, if negative, repeat."""
-        settings, rows = self._settings, self._rank_starts[-1]
-        if not settings.has_equal_steps:
-            return 0
-        global_batch = settings.world_size * settings.rows_per_step
-        return rows % (global_batch if settings.remainder == "drop" else -global_batch)
+        return self._settings.surplus(self._rank_starts[-1])
 
     def segment(self, rank: int, index: int, count: int, step_multiple: int = 1) -> Segment:
         """Return one of a rank's `count` segments.
@@ -138,13 +135,13 @@ class Schedule:
         rows = rank_stop - rank_start
         if settings.has_equal_steps:
             rows = (self._rank_starts[-1] - self.surplus) // settings.world_size
-        groups, odd_steps = divmod(rows // settings.rows_per_step, step_multiple)
+        groups, odd_steps = divmod(-(-rows // settings.rows_per_step), step_multiple)
         groups_each, longer = divmod(groups, count)
 
         def start_of(n: int) -> int:
             # The first `longer` segments have one more group, and the next has the odd steps.
             steps = (n * groups_each + min(n, longer)) * step_multiple + odd_steps * (n > longer)
-            return rank_start + steps * settings.rows_per_step
+            return rank_start + min(rows, steps * settings.rows_per_step)
 
         start, stop = start_of(index), start_of(index + 1)
         own_stop = rank_stop if index == count - 1 else min(stop, rank_stop)

@@ -1,48 +1,24 @@
-"""A stream's saved state: its format, and where a reader resumes from one or more states.
+"""The saved state of the order by shards, and where a reader resumes from one or more.
 
 Where a field has a `name`, that is its key in the saved state, which must never change.
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 from msgspec import field
 
 from shardflow._text import count_noun
 from shardflow.errors import FormatError, InputError
+from shardflow.stream.iteration import MAX_WORKERS, Count, RankCount, ReaderId, RoundSettings
 
 # A state's counts mean nothing under another order of rows, so a new order needs a new version.
 STATE_VERSION = "shardflow.stream.v1"
-# These limits only refuse absurd arguments and damaged states.
-MAX_RANKS = 1_000_000
-MAX_WORKERS = 1024
-MAX_COUNT = 1_000_000_000_000
 
-Count = Annotated[int, msgspec.Meta(ge=0)]
-RankCount = Annotated[int, msgspec.Meta(ge=1, le=MAX_RANKS)]
 SegmentCount = Annotated[int, msgspec.Meta(ge=1, le=MAX_WORKERS)]
 # The rows that have been yielded from each of a rank's segments.
 RankProgress = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1)]
-
-
-class RoundSettings(msgspec.Struct, frozen=True):
-    """The settings that decide which rows a rank gets. Changing any of them starts a new round."""
-
-    world_size: RankCount
-    batch_size: Annotated[int, msgspec.Meta(ge=1)] | None
-    remainder: Literal["drop", "pad"]
-    shuffle_buffer: Count
-
-    @property
-    def rows_per_step(self) -> int:
-        return self.batch_size or 1
-
-    @property
-    def has_equal_steps(self) -> bool:
-        """Whether rows are dropped or repeated so that all ranks take the same number of steps."""
-        return self.batch_size is not None or self.remainder == "pad"
 
 
 class Round(msgspec.Struct, frozen=True):
@@ -58,14 +34,6 @@ class Round(msgspec.Struct, frozen=True):
 
     def progress_by_rank(self) -> list[RankProgress]:
         return [progress for ranks, progress in self.progress for _ in range(ranks)]
-
-
-class ReaderId(NamedTuple):
-    """A rank, and which of its loader's workers is reading. With no workers, that is 0 of 1."""
-
-    rank: int
-    worker: int = 0
-    workers: int = 1
 
 
 class SegmentProgress(NamedTuple):
@@ -106,31 +74,13 @@ class StreamState(msgspec.Struct, frozen=True):
     point: ResumePoint = field(name="place")
     finished: bool
 
-    def to_dict(self) -> dict[str, Any]:
-        plain: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
-        return plain
+    @property
+    def epoch(self) -> int:
+        return self.point.epoch
 
-
-def parse_states(given: object) -> list[StreamState]:
-    """Parse one state, or a list of states that were saved in the same round."""
-    items = given if isinstance(given, Sequence) and not isinstance(given, str | bytes) else [given]
-    states = [_parse_state(item) for item in items]
-    if not states:
-        raise InputError("the list of states is empty")
-    if len({(state.settings, state.point.epoch, state.point.rounds) for state in states}) > 1:
-        raise InputError("these states are of different epochs or runs; save them at the same step")
-    return states
-
-
-def _parse_state(given: object) -> StreamState:
-    if not isinstance(given, Mapping) or "state_version" not in given:
-        raise FormatError(f"not a stream's state: {given!r:.80}")
-    if given["state_version"] != STATE_VERSION:
-        raise FormatError(f"the state is {given['state_version']!r:.40}; upgrade shardflow")
-    try:
-        return msgspec.convert(given, StreamState)
-    except msgspec.ValidationError as error:
-        raise FormatError(f"the stream's state is damaged: {error}") from None
+    @property
+    def rounds(self) -> tuple[Round, ...]:
+        return self.point.rounds
 
 
 def find_resume_point(

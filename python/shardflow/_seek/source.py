@@ -1,0 +1,143 @@
+"""A shard whose bytes can be fetched from anywhere, and are checked if it has seek points."""
+
+import contextlib
+import errno
+import functools
+import os
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from shardflow._native import page_checksums, sha256_hex
+from shardflow._seek.chunk_cache import ChunkCache
+from shardflow._seek.entry import SeekEntry
+from shardflow._storage.registry import remote_store
+from shardflow._storage.stamp import Stamp
+from shardflow._storage.urls import is_url, redact_url
+from shardflow.errors import FormatError
+from shardflow.models import ShardRecord
+from shardflow_native import Scanner
+
+_CHANGED = "not what they were when it was indexed; `verify` the data, and `sync` repairs it"
+
+
+@dataclass(eq=False)
+class ShardSource:
+    """It holds no file or connection open, so that thousands can be read in turn.
+
+    Attributes:
+        is_whole: Fetch all of it at the first read, and keep that.
+        checks_digest: Compare such a whole file with the record's digest.
+        index: The `.idx` of a Megatron `.bin`, if the manifest has it.
+    """
+
+    path: str
+    record: ShardRecord
+    entry: SeekEntry | None = None
+    cache: ChunkCache | None = None
+    is_whole: bool = False
+    checks_digest: bool = False
+    index: "ShardSource | None" = None
+    # What a reader has parsed and will need again, such as a footer.
+    parsed: Any = None
+    _stamp: Stamp | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.size = self.record.size_bytes
+        self.is_remote = is_url(self.path)
+        # The backend is chosen now, while the storage options are in force.
+        self._store = remote_store(self.path) if self.is_remote else None
+
+    @property
+    def has_ranges(self) -> bool:
+        """Return whether separate requests are sure to give parts of the same bytes."""
+        return not self.is_remote or bool(self.entry or self.is_whole or self._object.is_versioned)
+
+    def fetch(self, start: int, stop: int, later: int = 0) -> tuple[int, bytes]:
+        """Return an offset and the bytes from there, which cover at least `start` to `stop`.
+
+        `later` says how many bytes after them are likely to be fetched soon.
+        """
+        if self.is_whole:
+            return 0, self._whole
+        if not (entry := self.entry):
+            return start, self._read(start, min(stop, self.size), later)
+        page = entry.page_bytes
+        first, end = start // page, -(-min(stop, self.size) // page)
+        start, stop = first * page, min(end * page, self.size)
+        data = self._read(start, stop, later)
+        if page_checksums(data, page) != entry.checksums[4 * first : 4 * end]:
+            raise self._changed(start, stop)
+        return start, data
+
+    @functools.cached_property
+    def _whole(self) -> bytes:
+        data, record = self._read(0, self.size), self.record
+        if self.checks_digest:
+            algorithm = "blake3" if record.blake3 else "sha256"
+            scanner = Scanner("", hash=cast(Any, algorithm), rows=False)
+            scanner.update(data)
+            if getattr(scanner.finish(), algorithm) != getattr(record, algorithm):
+                raise self._changed(0, self.size)
+        return data
+
+    def _changed(self, start: int, stop: int) -> FormatError:
+        if self.cache and self.is_remote:
+            self.cache.forget(self._cache_key, start, stop)
+        return FormatError(f"{redact_url(self.path)}: bytes {start:,} to {stop:,} are {_CHANGED}")
+
+    def _read(self, start: int, stop: int, later: int = 0) -> bytes:
+        if start >= stop:
+            return b""
+        if not self.is_remote:
+            return self._require_length(self._read_local(start, stop, later), stop - start)
+        if self.cache:
+            return self.cache.read(self._cache_key, self.size, start, stop, self._download)
+        return self._download(start, stop)
+
+    def _read_local(self, start: int, stop: int, later: int) -> bytes:
+        descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            data = os.pread(descriptor, stop - start, start)
+            while len(data) < stop - start and (
+                rest := os.pread(descriptor, stop - start - len(data), start + len(data))
+            ):
+                data += rest
+            if not self.entry:
+                now = Stamp.of(os.fstat(descriptor))
+                self._stamp = self._stamp or now
+                self._stamp.require_same(now, self.path)
+            if later and hasattr(os, "posix_fadvise"):
+                with contextlib.suppress(OSError):
+                    os.posix_fadvise(descriptor, stop, later, os.POSIX_FADV_WILLNEED)
+            return data
+        except OSError as error:
+            raise OSError(error.errno or errno.EIO, error.strerror, self.path) from None
+        finally:
+            os.close(descriptor)
+
+    def _download(self, start: int, stop: int) -> bytes:
+        assert self._store
+        # Bytes that are checked may come from any version of the object.
+        entry = self._object._replace(version=None) if self.entry else self._object
+        with contextlib.closing(self._store.backend.download(entry, start, stop)) as download:
+            pieces = iter(lambda: download.read(stop - start), b"")
+            return self._require_length(b"".join(pieces), stop - start)
+
+    def _require_length(self, data: bytes, length: int) -> bytes:
+        if len(data) != length:
+            name = redact_url(self.path)
+            raise FormatError(f"Size mismatch for {name}: the manifest has {self.size:,} bytes")
+        return data
+
+    @functools.cached_property
+    def _object(self) -> Any:
+        assert self._store
+        return self._store.entry(self.path)._replace(size=self.size)
+
+    @functools.cached_property
+    def _cache_key(self) -> str:
+        """Bytes that are not checked are known only by the object that they came from."""
+        name = self.record.sha256 or self.record.blake3
+        if not (self.entry or self.checks_digest):
+            name = f"{name} {redact_url(self.path)} {self._object.version}"
+        return sha256_hex(str(name).encode("utf-8", "surrogatepass"))[:32]

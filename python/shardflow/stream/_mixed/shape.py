@@ -1,0 +1,115 @@
+"""Chooses how many tracks a dataset is cut into, and how large its windows are.
+
+More tracks mix better, and let more readers each have their own. But each takes memory, and one
+that begins between two of a shard's starts must pass over the rows before it.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from shardflow.stream._shards import StreamShards
+
+_KIB, _MIB = 1 << 10, 1 << 20
+# The memory of all the cursors and of all the windows, if one process reads everything.
+_CURSOR_BUDGET, _WINDOW_BUDGET = 704 * _MIB, 128 * _MIB
+_MAX_TRACKS, _MAX_LANES = 2048, 256
+# Before anything else, a global batch is to draw on this many shards.
+_MIXED_SHARDS = 64
+# The next aim is that this many ranks, with this many workers each, share no track.
+_USUAL_RANKS, _USUAL_WORKERS = 8, 4
+# Beyond those aims, a track has at least this many starts and this many bytes.
+_STARTS_PER_TRACK, _BYTES_PER_TRACK = 4, 128 * _KIB
+# Both tracks read a window that lies across their border, so a track has at least this many.
+_WINDOWS_PER_TRACK = 8
+# Up to the first size, every reader holds a whole dataset. From the second, reading it more than
+# once matters more than the mix of a single batch.
+_TINY_BYTES, _LARGE_BYTES = _MIB, 1024 * _MIB
+_BYTES_PER_FILE = 4 * _KIB
+# How much larger rows are as Python's objects: those that are mostly text or bytes, and the rest.
+_COMPACT_KINDS = ("json", "text/", "tar", "warc", "mds", "megatron", "tokens")
+_EXPANSION, _BYTES_PER_ROW = 10, 100
+
+
+class Capacity(NamedTuple):
+    """What a dataset allows, whatever the global batch is."""
+
+    shards: int
+    # The rows at which reading can begin, in all its shards.
+    starts: int
+    decoded_bytes: int
+    # The tracks that fit in memory.
+    tracks: int
+    window_bytes: int
+
+    @property
+    def is_tiny(self) -> bool:
+        return self.decoded_bytes + _BYTES_PER_FILE * self.shards <= _TINY_BYTES
+
+    @property
+    def most_tracks(self) -> int:
+        return min(self.tracks, self.starts)
+
+    @property
+    def cheap_tracks(self) -> int:
+        worthwhile = max(self.decoded_bytes // _BYTES_PER_TRACK, _USUAL_WORKERS * self.shards)
+        return min(self.tracks, self.starts // _STARTS_PER_TRACK, worthwhile)
+
+
+def capacity_of(shards: StreamShards, share: float) -> Capacity:
+    """Estimate it from up to three shards of each kind. `share` is the dataset's part of memory."""
+    by_kind = defaultdict(list)
+    for shard, (kind, size, rows) in enumerate(
+        zip(shards.kinds(), shards.sizes, shards.rows, strict=True)
+    ):
+        if rows:
+            by_kind[kind].append((size, shard))
+    count = starts = decoded = cursors = in_memory = 0
+    for (media_type, _), members in sorted(by_kind.items()):
+        members.sort()
+        sample = {members[(len(members) - 1) * n // 4] for n in (2, 3, 4)}
+        layouts = [shards.access(shard).layout for _, shard in sorted(sample)]
+        size, sampled = sum(size for size, _ in members), max(1, sum(size for size, _ in sample))
+        own_bytes = sum(layout.decoded_bytes for layout in layouts) * size // sampled
+        rows = sum(shards.rows[shard] for _, shard in members)
+        count += len(members)
+        starts += len(members) + sum(len(layout.starts) - 1 for layout in layouts) * size // sampled
+        decoded += own_bytes
+        cursors += rows * max(layout.cursor_bytes for layout in layouts)
+        is_compact = shards.seq_len or any(word in media_type for word in _COMPACT_KINDS)
+        in_memory += own_bytes * (1 if is_compact else _EXPANSION) + _BYTES_PER_ROW * rows
+
+    fitting = int(_CURSOR_BUDGET * share) * shards.total_rows // max(1, cursors)
+    capacity = Capacity(count, starts, decoded, max(1, min(int(_MAX_TRACKS * share), fitting)), 0)
+    if capacity.is_tiny:
+        return capacity._replace(tracks=1, starts=1)
+    aim = min(capacity.most_tracks, _MIXED_SHARDS * _USUAL_WORKERS)
+    tracks = max(capacity.cheap_tracks, aim)
+    # With so few tracks, only the windows mix, and the ranks share tracks anyway.
+    windows = 1 if tracks < _USUAL_RANKS else _WINDOWS_PER_TRACK
+    all_windows = min(int(_WINDOW_BUDGET * share) * decoded // in_memory, decoded // windows)
+    return capacity._replace(window_bytes=max(1, all_windows // tracks))
+
+
+def lanes_and_phases(capacity: Capacity, slots: int) -> tuple[int, int]:
+    """Return the shape for a dataset that fills this many slots of a global batch."""
+    most, cheap = max(1, capacity.most_tracks), capacity.cheap_tracks
+    mixed = min(max(_USUAL_RANKS, capacity.shards), _MIXED_SHARDS)
+    lanes = wanted = min(slots, mixed)
+    if most >= _USUAL_RANKS * _USUAL_WORKERS and (
+        capacity.starts >= _USUAL_WORKERS * wanted
+        or capacity.tracks < wanted
+        or capacity.decoded_bytes >= _LARGE_BYTES
+    ):
+        lanes = min(lanes, most // _USUAL_WORKERS)
+    if _USUAL_RANKS < (lanes := min(lanes, most)) < slots:
+        lanes -= lanes % _USUAL_RANKS
+    phases = _divisible(min(most // lanes, max(_USUAL_WORKERS, mixed // lanes)))
+    while lanes < min(slots, _MAX_LANES) and 2 * lanes * phases <= cheap:
+        lanes = min(slots, 2 * lanes)
+    return lanes, max(phases, _divisible(cheap // lanes))
+
+
+def _divisible(count: int) -> int:
+    """Round down a little, to a number that the usual numbers of workers divide."""
+    rounded = (count - count % unit for unit in (240, 48, 24, 16, 8, 4))
+    return next((n for n in rounded if 0 < count * 0.8 <= n), 1 << max(0, count.bit_length() - 1))
