@@ -97,8 +97,13 @@ dist: $(VENV)/.tools
 test-dist: dist
 	PYTHON=$(PYTHON) tests/installed/run dist/*.whl
 
+# A peer of the benchmarks. It runs on the services' PyTorch, so pip is not to fetch another.
+build/litdata/.ready: | $(VENV)/.tools
+	$(BIN)/python -m pip install --quiet --upgrade --target $(@D) --no-deps 'litdata==0.2.78' tifffile obstore boto3 s3transfer
+	touch $@
+
 # BENCH='-k zstd' runs a part.
-bench: install $(VENV)/.group-bench $(VENV)/bin/b3sum $(SERVICES)/.ready
+bench: install $(VENV)/.group-bench $(VENV)/bin/b3sum $(SERVICES)/.ready build/litdata/.ready
 	cargo install --quiet --locked --force --root build --path rust/sha256 --example rates
 	$(CONFINED) $(BIN)/pytest benches --benchmark-columns=median,min,max,rounds --benchmark-json=build/bench.json $(BENCH)
 

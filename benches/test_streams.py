@@ -1,4 +1,4 @@
-"""`RowStream` in this process, beside a `json.loads` loop and `wc -l`."""
+"""`RowStream` with `shuffle="shards"`, beside a `json.loads` loop and `wc -l`."""
 
 import itertools
 import json
@@ -11,9 +11,11 @@ from commands import peak_megabytes, quietly
 
 import shardflow
 
+BY_SHARDS = "shards"
+
 
 def last_row_state(manifest):
-    stream = shardflow.RowStream(manifest, seed=0)
+    stream = shardflow.RowStream(manifest, seed=0, shuffle=BY_SHARDS)
     *_, last = itertools.islice(stream, manifest.total_rows - 1, None)
     state = stream.state_dict()
     state["place"]["taken"], state["finished"] = [[0, manifest.total_rows - 1]], False
@@ -21,7 +23,7 @@ def last_row_state(manifest):
 
 
 def resumed(manifest, state):
-    stream = shardflow.RowStream(manifest, seed=0)
+    stream = shardflow.RowStream(manifest, seed=0, shuffle=BY_SHARDS)
     stream.load_state_dict(state)
     return list(stream)
 
@@ -40,7 +42,7 @@ def test_stream(workload, options, race, report):
     manifest, totals = shardflow.build_manifest([data]), {}
 
     def ours():
-        steps = shardflow.RowStream(manifest, seed=0, **options)
+        steps = shardflow.RowStream(manifest, seed=0, shuffle=BY_SHARDS, **options)
         rows = itertools.chain.from_iterable(steps) if options else steps
         totals["ours"] = sum("text" in row for row in rows) - steps.repeated_rows
 
@@ -95,7 +97,8 @@ def test_resume_in_compressed(workload, race, report):
 def test_stream_memory(benchmark, report):
     script = (
         "import shardflow, sys; manifest = shardflow.build_manifest(sys.argv[1:], io='read');"
-        "sum(1 for _ in shardflow.RowStream(manifest, seed=0, shuffle_buffer=10_000))"
+        "options = dict(shuffle='shards', shuffle_buffer=10_000);"
+        "sum(1 for _ in shardflow.RowStream(manifest, seed=0, **options))"
     )
 
     def peak(*paths):

@@ -92,6 +92,7 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         if (rank is None) != (world_size is None):
             raise InputError("rank and world_size must be given together")
         self._source = RowSource(data, options)
+        self._source.prepare()
         self._given_rank = None
         if rank is not None and world_size is not None:
             checked = self._source.settings_for(rank, world_size)

@@ -42,7 +42,7 @@ def table(title="", **dialect):
 def tar(format):
     out = io.BytesIO()
     with tarfile.open(fileobj=out, mode="w", format=format) as archive:
-        for n, text in enumerate(texts(300)):
+        for n, text in enumerate(texts(900)):
             for suffix in ("txt", "cls"):
                 member = tarfile.TarInfo(f"{'long/' * 30 * (n % 2)}{n}.{suffix}")
                 member.size = len(text.encode())

@@ -42,7 +42,7 @@ def global_batches(streams, steps=None):
 def workers_of(stream, count):
     """Return an iterator for each of a loader's workers, as `RowDataset` makes them."""
     readers = (stream._reader._replace(worker=n, workers=count) for n in range(count))
-    source = stream._source
+    (source := stream._source).prepare()
     return [
         pickle.loads(pickle.dumps(source)).start(0, stream._settings, r).steps() for r in readers
     ]

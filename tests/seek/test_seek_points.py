@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from pipelines import execute, results
 from samples import NAMES, lines, plain, records, write_sample
-from streams import bytes_read
+from streams import bytes_read, filler
 from support import CODECS, DATA, MIB, write
 
 import shardflow
@@ -163,7 +163,7 @@ def test_files_that_are_decoded_in_step_or_in_parallel_have_the_same_points(tmp_
 
 @pytest.mark.parametrize("codec", CODECS)
 def test_our_writers_make_files_that_can_be_entered(tmp_path, codec):
-    rows = records(30_000)
+    rows = [{"id": n, "text": filler(n, 10) * 40} for n in range(30_000)]
     execute(Dataset.from_list([rows]).flat_map(iter).write_jsonl(f"{tmp_path}/a.jsonl.{codec}"))
     manifest = indexed(tmp_path)
     entry = entry_of(manifest)

@@ -203,7 +203,7 @@ def test_resuming_reads_only_what_is_left(dataset):
     before = bytes_read()
     assert ids(ranks(manifest, 1, first.state_dict(), batch_size=64)[0]) == rest
     assert bytes_read() - before <= 0.3 * manifest.total_size_bytes
-    assert len({*seen, *rest}) == manifest.total_rows
+    assert len({*seen, *rest}) == manifest.total_rows - first.dropped_rows
     assert len(json.dumps(first.state_dict())) < 600
 
 

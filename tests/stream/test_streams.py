@@ -422,7 +422,7 @@ def test_a_script_may_end_or_fork_in_the_middle(tmp_path):
     shardflow.save_manifest(indexed(tmp_path / "d", [40] * 20, "parquet"), tmp_path / "m.json")
     script = """
         import os, sys, shardflow
-        stream = shardflow.RowStream(sys.argv[1], seed=0)
+        stream = shardflow.RowStream(sys.argv[1], seed=0, shuffle="shards")
         rows = iter(stream)
         next(rows)
         if not os.fork():

@@ -46,7 +46,7 @@ def inherit_options(manifest: ShardManifest, options: IndexOptions) -> IndexOpti
         format=scan.format.over(manifest._format_options()),
         deep=scan.deep or (scan.rows and selection.get("deep") is True),
     )
-    return replace(options, filters=filters, scan=scan)
+    return replace(options, filters=filters, scan=scan, seek_file=manifest._seek_path())
 
 
 def recover_run(manifest: ShardManifest, base: Base, options: IndexOptions) -> RecordedRun:

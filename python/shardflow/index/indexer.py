@@ -4,7 +4,7 @@ import functools
 import os
 import shlex
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from shardflow import _json
@@ -61,6 +61,8 @@ class IndexOptions:
     update: bool = False
     part: Part | None = None
     seek: bool = False
+    # The manifest's own seek file, which is no shard even where hidden files are taken.
+    seek_file: str | None = None
 
     def __post_init__(self) -> None:
         if self.seek and (self.scan.trust_store or not self.scan.rows):
@@ -102,7 +104,12 @@ class Indexer:
     def find(self) -> Table:
         """Return the files to scan, or fail if it is already clear that some cannot be read."""
         options = self._options
-        found = self._found = find_files(self._inputs, self._root, options.filters, options.scan)
+        found = find_files(self._inputs, self._root, options.filters, options.scan)
+        if options.seek_file and len(found.files.rows_named(["*.seek"])):
+            from shardflow.manifest.merge import without_file
+
+            found = replace(found, files=without_file(found.files, self.base, options.seek_file))
+        self._found = found
         self._template.selection = encode_selection(found.searches, found.filters, options.scan)
         for path, reason in sorted(set(found.skipped)):
             self._warn(f"skipped {path}: {reason}")

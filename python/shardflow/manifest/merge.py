@@ -65,7 +65,14 @@ def merge_named(named: list[tuple[str, ShardManifest]]) -> ShardManifest:
 
 def drop_record_of(manifest: ShardManifest, file: str) -> ShardManifest:
     """Return the manifest without any record of this file, or any schema that only it had."""
-    table, base = manifest._table(whole=True), local_name(manifest.root or "")
+    table = without_file(manifest._table(whole=True), local_name(manifest.root or ""), file)
+    result = manifest._with_table(table)
+    result.schemas = used_schemas(table, manifest.schemas)
+    return result
+
+
+def without_file(table: Table, base: str, file: str) -> Table:
+    """Return the table without any row whose path, below `base`, leads to this file."""
     resolve = str if is_url(file) else os.path.realpath
     target = resolve(file)
     name = stored_name(os.path.basename(target))
@@ -74,10 +81,7 @@ def drop_record_of(manifest: ShardManifest, file: str) -> ShardManifest:
         for row, path in enumerate(table.column("path"))
         if path.endswith(name) and resolve(locate(base, path)) == target
     ]
-    table = without_rows(table, rows)
-    result = manifest._with_table(table)
-    result.schemas = used_schemas(table, manifest.schemas)
-    return result
+    return without_rows(table, rows)
 
 
 def _require_complete(named: list[tuple[str, ShardManifest]]) -> None:

@@ -413,9 +413,10 @@ class Verifier:
                 message = f"Unreadable path among the shards: {path} ({cause})"
                 findings.append(Finding(path, "unreadable", message, found=cause, fails=strict))
 
+        own_files = (self.manifest._file, self.manifest._seek_path())
         files = Table.concat(tables).sorted_unique().rebased("", self.base.prefix)
         for path in files.take(files.compare(listed, [])[0]).column("path"):
-            if not _is_same_file(self.base.locate(path), self.manifest._file):
+            if not any(_is_same_file(self.base.locate(path), file) for file in own_files):
                 findings.append(Finding(path, "extra", f"Extra file: {path}", fails=strict))
         return findings
 

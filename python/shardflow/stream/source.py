@@ -1,5 +1,6 @@
 """What the streams and `RowDataset` share: the data with its options, and the saved states."""
 
+import contextlib
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ from shardflow._arguments import column_names, require_choice, require_count
 from shardflow._storage.options import StorageOptions, scope_options
 from shardflow._storage.paths import StrPath
 from shardflow._storage.urls import redact_url
-from shardflow.errors import FormatError, InputError
+from shardflow.errors import FormatError, InputError, ShardflowError
 from shardflow.models import ShardManifest
 from shardflow.stream._by_shards import state as by_shards
 from shardflow.stream._by_shards.iteration import ShardOrder
@@ -96,6 +97,12 @@ class RowSource:
         self._by_shards = ShardOrder(self.sources[0], self.seed)
         self._shuffle, self._transform = options.shuffle, options.transform
         self._remainder, self._buffer = options.remainder, int(options.shuffle_buffer)
+
+    def prepare(self) -> None:
+        """Do now what each worker of a loader would repeat. A failure waits for a read."""
+        if self._shuffle is True:
+            with contextlib.suppress(ShardflowError, OSError):
+                _ = self._mixed.capacities, self._mixed.layout
 
     def settings_for(self, rank: int, world_size: int) -> RoundSettings:
         """Check a rank and a world size, and return the settings of a round on that many ranks."""

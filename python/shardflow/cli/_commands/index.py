@@ -326,16 +326,16 @@ def _with_seek_file(
     options: IndexOptions, output: str, previous: PreviousManifest | None
 ) -> IndexOptions:
     """Check that the seek file can be written. An update keeps the one that its manifest has."""
-    from shardflow._seek.file import require_replaceable
+    from shardflow._seek.file import SUFFIX, require_replaceable
     from shardflow.manifest.seek_points import seek_path_for
 
     if options.seek:
         require_replaceable(seek_path_for(output))
     # Looking for the file first lets the manifest go on loading in the background.
-    elif previous and (is_url(output) or os.path.exists(seek_path_for(output))):
+    elif previous and (is_url(output) or os.path.exists(output + SUFFIX)):
         old = previous()
-        return replace(options, seek=bool(old and old.seek_points))
-    return options
+        options = replace(options, seek=bool(old and old.seek_points))
+    return replace(options, seek_file=seek_path_for(output)) if options.seek else options
 
 
 def _print_changes(changes: Changes) -> None:

@@ -56,7 +56,7 @@ class Capacity(NamedTuple):
 
 
 def capacity_of(shards: StreamShards, share: float) -> Capacity:
-    """Estimate it from up to three shards of each kind. `share` is the dataset's part of memory."""
+    """Estimate it from two shards of each kind. `share` is the dataset's part of the memory."""
     by_kind = defaultdict(list)
     for shard, (kind, size, rows) in enumerate(
         zip(shards.kinds(), shards.sizes, shards.rows, strict=True)
@@ -66,7 +66,7 @@ def capacity_of(shards: StreamShards, share: float) -> Capacity:
     count = starts = decoded = cursors = in_memory = 0
     for (media_type, _), members in sorted(by_kind.items()):
         members.sort()
-        sample = {members[(len(members) - 1) * n // 4] for n in (2, 3, 4)}
+        sample = {members[len(members) // 2], members[-1]}
         layouts = [shards.access(shard).layout for _, shard in sorted(sample)]
         size, sampled = sum(size for size, _ in members), max(1, sum(size for size, _ in sample))
         own_bytes = sum(layout.decoded_bytes for layout in layouts) * size // sampled
