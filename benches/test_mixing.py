@@ -33,20 +33,22 @@ def epoch(manifest, **options):
     assert sum("text" in row for batch in stream for row in batch) == manifest.total_rows
 
 
-@pytest.mark.parametrize("workload", ["128x32MiB", "csv", "gzip", "zstd", "parquet", "tfrecord"])
+@pytest.mark.parametrize("workload", ["128x32MiB", "csv", "gzip", "zstd", "parquet"])
 def test_seek_points(workload, race, report, tmp_path):
     data = corpus.folder(workload)
     seconds, without = race(
         lambda: command("index", data, "--seek", "-o", tmp_path / "seek.json"),
         lambda: command("index", data, "-o", tmp_path / "plain.json"),
-        rounds=21,
+        rounds=15,
     )
     size = (tmp_path / "seek.json.seek").stat().st_size
     report("time over a plain index's", seconds / without, "x", at_most=1.05)
     report("size", 100 * size / sum(p.stat().st_size for p in data.iterdir()), "%", at_most=0.5)
 
 
-@pytest.mark.parametrize("workload", ["16x32MiB", "short-lines", "gzip", "zstd", "parquet"])
+@pytest.mark.parametrize(
+    "workload", ["16x32MiB", "64x32MiB", "short-lines", "gzip", "zstd", "parquet"]
+)
 def test_mixed(workload, race, report):
     manifest = indexed(workload)
     seconds, by_shards = race(

@@ -782,8 +782,18 @@ class BlockSplitter:
     def __new__(cls, framing: int, settings: str) -> BlockSplitter: ...
     @property
     def column_names(self) -> list[bytes]: ...
-    def split(self, text: bytes, is_first: bool) -> list[Any]:
+    def split(self, text: bytes, is_first: bool) -> Spans | list[Any]:
         """Return records as `RecordReader.take` does. A first block has any header."""
+
+@final
+class Spans:
+    """The records of a block of text, each of which is copied out only as it is iterated."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, part: slice, /) -> Spans: ...
+    def __iter__(self) -> Iterator[bytes]: ...
+    def take(self, indices: bytes) -> Iterator[bytes]:
+        """Iterate over the records at these indices, which are the bytes of an int64 array."""
 
 # ---- parquet_pages.rs ----
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from shardflow._native import TextColumn
+from shardflow._native import Spans, TextColumn
 from shardflow._rows.errors import NoPythonValueError
 from shardflow.errors import FormatError, InputError
 
@@ -79,7 +79,7 @@ class NativeColumns:
 class Unparsed:
     """Records that become rows only as they are iterated. Until then they take far less memory."""
 
-    records: list[Any]
+    records: list[Any] | Spans
     parse: Callable[[Any], Any]
 
     def __iter__(self) -> Iterator[Any]:

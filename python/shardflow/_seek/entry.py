@@ -64,6 +64,10 @@ class SeekEntry:
         tables = len(self.checksums) + 2 * self.rows.nbytes + self.points.nbytes
         return int(tables + sum(map(len, self._windows)))
 
+    def marks_in(self, size: int) -> int:
+        """Return how many marks lie in about this many bytes, but at least one."""
+        return max(1, (size * (len(self.rows) - 1) * 2 // max(1, self.decoded_size) + 1) // 2)
+
     def mark_before(self, row: int) -> int:
         """Return the number of the last mark that is not after this row, nor the end."""
         return max(0, int(self.rows[:-1].searchsorted(row, "right")) - 1)

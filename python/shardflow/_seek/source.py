@@ -37,8 +37,8 @@ class ShardSource:
     is_whole: bool = False
     checks_digest: bool = False
     index: "ShardSource | None" = None
-    # What a reader has parsed and will need again, such as a footer.
-    parsed: Any = None
+    # What a reader will need again for its next part of the shard, such as a footer.
+    kept: dict[str, Any] = field(default_factory=dict)
     _stamp: Stamp | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:

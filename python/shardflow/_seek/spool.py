@@ -5,7 +5,6 @@ import fcntl
 import itertools
 import os
 import struct
-import tempfile
 import time
 import weakref
 from typing import IO, Any
@@ -28,9 +27,7 @@ class Spool:
 
     def __init__(self, lasting_path: str | None, *, reuse: bool) -> None:
         lasting = lasting_path and _open_locked(lasting_path)
-        self._file: IO[bytes] = lasting or tempfile.NamedTemporaryFile(  # noqa: SIM115
-            prefix="shardflow-", suffix=".spool", delete=False
-        )
+        self._file = lasting or _open_temporary()
         self.path = os.path.abspath(self._file.name)
         self._cleanup: Any = weakref.finalize(self, self._file.close)
         if not lasting:
@@ -75,6 +72,12 @@ def _open_locked(path: str) -> IO[bytes] | None:
             stack.pop_all()
             return file
     return None
+
+
+def _open_temporary() -> IO[bytes]:
+    import tempfile
+
+    return tempfile.NamedTemporaryFile(prefix="shardflow-", suffix=".spool", delete=False)
 
 
 def _remove(file: IO[bytes], path: str, owner: int) -> None:

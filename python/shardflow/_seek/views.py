@@ -17,6 +17,7 @@ _INPUT_BYTES = 32 << 10
 # The bytes that are decoded at a time, on the way to a later offset.
 _SKIP_BYTES = 64 << 10
 _ENDLESS = 1 << 62
+_EMPTY = memoryview(b"")
 
 
 class View(io.RawIOBase):
@@ -71,23 +72,34 @@ class StoredView(View):
     def __init__(self, source: ShardSource, buffer_bytes: int = 0) -> None:
         super().__init__(source.size)
         self._source, self._buffer_bytes, self._expected = source, buffer_bytes, 0
-        self._start, self._buffer = 0, b""
+        self._start, self._buffer = 0, _EMPTY
 
     def expect(self, stop: int) -> None:
         self._expected = stop
 
     def _read(self, start: int, stop: int) -> bytes:
         head = (
-            self._buffer[start - self._start : stop - self._start] if start >= self._start else b""
+            self._buffer[start - self._start : stop - self._start]
+            if start >= self._start
+            else _EMPTY
         )
         if (start := start + len(head)) == stop:
-            return head
+            return bytes(head)
         end = max(stop, min(self._expected, start + self._buffer_bytes))
         later = max(0, min(self._expected - end, end - start))
         first, data = self._source.fetch(start, end, later)
-        # Only what is yet to be read is kept.
-        self._start, self._buffer = stop, data[stop - first :]
-        return head + data[start - first : stop - first]
+        if (first, len(data)) == (start, stop - start) and not head:
+            return data
+        wanted, rest = (
+            memoryview(data)[start - first : stop - first],
+            memoryview(data)[stop - first :],
+        )
+        # After a long read the rest is copied, so that it does not keep all the bytes in memory.
+        is_long = 2 * len(wanted) > len(data)
+        self._start, self._buffer = (
+            (stop, memoryview(bytes(rest))) if is_long else (first, memoryview(data))
+        )
+        return b"".join((head, wanted))
 
 
 class UnpackedView(View):

@@ -2,15 +2,16 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from shardflow._native import Spans
 from shardflow._rows.chunks import Unparsed, is_batch, to_items
 from shardflow._rows.operations import select_columns
-from shardflow._rows.readers.entered import ARRAYS, VORTEX, can_enter
+from shardflow._rows.readers.entered import ARRAYS, TEXT_FRAMINGS, VORTEX, can_enter
 from shardflow._rows.readers.registry import read_chunks
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.shard import PARQUET
@@ -30,13 +31,25 @@ _DECODER_BYTES = {"gzip": 256 * _KIB, "bzip2": 4 * _MIB, "lz4": 8 * _MIB, "xz": 
 _ARRAY_STEP_BYTES, _VORTEX_STEP_BYTES = 16 * _KIB, 8 * _MIB
 # The rows in a batch of Arrow's, if no seek points say so.
 _ASSUMED_BATCH_ROWS = 1 << 16
+# Readers of columns take too long for each batch if their batches are smaller.
+_MIN_CHUNK_BYTES, _MAX_CHUNK_BYTES = 32 * _KIB, _MIB
 
 
 class Records(NamedTuple):
-    """Consecutive rows: a list or an array. If there is a `parse`, it makes each into a row."""
+    """Consecutive rows: a list, an array or `Spans`. Any `parse` makes each into a row."""
 
     items: Any
     parse: Callable[[Any], Any] | None = None
+
+    def take(self, indices: Any) -> Iterable[Any]:
+        """Return the rows at the indices in an array. Each is parsed only as it is iterated."""
+        if isinstance(self.items, Spans):
+            taken: Iterable[Any] = self.items.take(indices.astype(np.int64, copy=False).tobytes())
+        elif isinstance(self.items, list):
+            taken = [self.items[n] for n in indices.tolist()]
+        else:
+            taken = self.items[indices]
+        return map(self.parse, taken) if self.parse else taken
 
 
 class Layout(NamedTuple):
@@ -55,7 +68,25 @@ class ShardAccess:
         self.request, self.source, self.rows, self.columns = request, request.source, rows, columns
 
     def cursor(self, chunk_bytes: int, buffer_bytes: int) -> "Cursor":
+        if not self._is_marked_text:
+            chunk_bytes = min(max(chunk_bytes, _MIN_CHUNK_BYTES), _MAX_CHUNK_BYTES)
+            buffer_bytes = max(buffer_bytes, min(chunk_bytes, _ARRAY_STEP_BYTES))
         return Cursor(self, chunk_bytes, buffer_bytes)
+
+    @property
+    def _is_marked_text(self) -> bool:
+        return bool(self.source.entry and self.source.entry.framing in TEXT_FRAMINGS)
+
+    def window_starts(self, start: int, stop: int, window_bytes: int) -> list[int]:
+        """Cut a range that begins at a start into windows, along any blocks that it is read in."""
+        if self._is_marked_text and (entry := self.source.entry):
+            first, end = entry.rows.searchsorted((start, stop))
+            marks: list[int] = entry.rows[first : end : entry.marks_in(window_bytes)].tolist()
+            return marks
+        return [*range(start, stop, self.rows_in(window_bytes))]
+
+    def rows_in(self, size: int) -> int:
+        return max(1, size * self.rows // max(1, self.layout.decoded_bytes))
 
     def start_before(self, row: int) -> int:
         starts = self.layout.starts

@@ -157,6 +157,11 @@ class StreamShards:
         """Return each shard's media type and compression, as JSON."""
         return list(zip(*map(self._table.column, _FIELDS[:2]), strict=True))
 
+    def column_types(self, shard: int) -> list[str]:
+        """Return the types of the shard's columns, if the manifest has them."""
+        (record,) = to_records(self._table.take([shard]))
+        return [column["type"] for column in self._schemas.get(record.schema_id or "", ())]
+
     def seek_digest(self) -> str | None:
         """Return a digest of the shards' seek points, wherever they are stored."""
         if not self._seek_files:
@@ -238,7 +243,7 @@ class StreamShards:
             return ShardAccess(request, self.rows[shard], self._options.columns)
         token_type: str | None = None
         if record.media_type != "application/x-npy":
-            token_type = self._schemas[record.schema_id or ""][0]["type"][len("list<") : -1]
+            token_type = self.column_types(shard)[0][len("list<") : -1]
             token_type = {"float": "float32"}.get(token_type, token_type)
         return TokenAccess(request, self.rows[shard], self.seq_len, token_type)
 

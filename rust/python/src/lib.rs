@@ -61,7 +61,7 @@ mod _native {
     #[pymodule_export]
     use super::scanner::Scanner;
     #[pymodule_export]
-    use super::seek::{BlockSplitter, Unpacker, page_checksums, seek_keys};
+    use super::seek::{BlockSplitter, Spans, Unpacker, page_checksums, seek_keys};
     #[pymodule_export]
     use super::table::Table;
     #[pymodule_export]

@@ -2,12 +2,13 @@
 
 use std::ffi::OsStr;
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList};
+use pyo3::types::{PyBytes, PySlice, PySliceIndices};
 use shardflow_core as core;
 
 use crate::convert::try_bytes;
@@ -69,12 +70,62 @@ impl BlockSplitter {
         self.0.column_names()
     }
 
-    fn split<'py>(
-        &self,
-        py: Python<'py>,
-        text: &[u8],
-        is_first: bool,
-    ) -> PyResult<Bound<'py, PyList>> {
-        record_list(py, text, &self.0.split(text, is_first).map_err(read_error)?)
+    fn split<'py>(&self, text: Bound<'py, PyBytes>, is_first: bool) -> PyResult<Bound<'py, PyAny>> {
+        let (py, found) = (text.py(), self.0.split(text.as_bytes(), is_first).map_err(read_error)?);
+        if found.spans.is_empty() {
+            return Ok(record_list(py, &[], &found)?.into_any());
+        }
+        Ok(Bound::new(py, Spans { text: text.unbind(), spans: found.spans })?.into_any())
+    }
+}
+
+/// Records that stay in their block until they are used. In a mixed stream, copies that were made
+/// beforehand would have left the CPU's cache by then.
+#[pyclass(frozen, module = "shardflow_native")]
+pub struct Spans {
+    text: Py<PyBytes>,
+    spans: Vec<Range<usize>>,
+}
+
+#[pymethods]
+impl Spans {
+    fn __len__(&self) -> usize {
+        self.spans.len()
+    }
+
+    fn __getitem__(&self, part: &Bound<'_, PySlice>) -> PyResult<Spans> {
+        let PySliceIndices { start, step, slicelength, .. } =
+            part.indices(self.spans.len() as isize)?;
+        let spans =
+            (0..slicelength as isize).map(|n| self.spans[(start + n * step) as usize].clone());
+        Ok(Spans { text: self.text.clone_ref(part.py()), spans: spans.collect() })
+    }
+
+    fn __iter__(&self, py: Python<'_>) -> SpanIterator {
+        SpanIterator { text: self.text.clone_ref(py), spans: self.spans.clone().into_iter() }
+    }
+
+    fn take(&self, py: Python<'_>, indices: &[u8]) -> PyResult<SpanIterator> {
+        let span = |index: &[u8; 8]| self.spans.get(u64::from_ne_bytes(*index) as usize).cloned();
+        let spans: Option<Vec<_>> = indices.as_chunks().0.iter().map(span).collect();
+        let spans = spans.ok_or_else(|| PyIndexError::new_err("no such record"))?;
+        Ok(SpanIterator { text: self.text.clone_ref(py), spans: spans.into_iter() })
+    }
+}
+
+#[pyclass(module = "shardflow_native")]
+pub struct SpanIterator {
+    text: Py<PyBytes>,
+    spans: std::vec::IntoIter<Range<usize>>,
+}
+
+#[pymethods]
+impl SpanIterator {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&mut self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyBytes>>> {
+        self.spans.next().map(|span| try_bytes(py, &self.text.as_bytes(py)[span])).transpose()
     }
 }

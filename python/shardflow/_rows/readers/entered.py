@@ -10,7 +10,7 @@ import io
 from collections.abc import Iterator
 from typing import IO, Any, BinaryIO, cast
 
-from shardflow._native import BlockSplitter, DamageError
+from shardflow._native import BlockSplitter, DamageError, Spans
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.shard import PARQUET, OpenShard
 from shardflow._seek.entry import Framing
@@ -19,7 +19,7 @@ from shardflow._seek.views import View, decoded_view
 VORTEX = "application/x-vortex"
 # The formats in which a row's offset follows from the header.
 ARRAYS = ("application/x-npy", "application/x-tokens", "application/x-mds")
-_TEXT = (Framing.JSON_LINES, Framing.TEXT, Framing.JSON_ARRAY, Framing.TABLE)
+TEXT_FRAMINGS = (Framing.JSON_LINES, Framing.TEXT, Framing.JSON_ARRAY, Framing.TABLE)
 _STREAM_BUFFER_BYTES = 8 << 10
 
 
@@ -96,16 +96,16 @@ class EnteredShard(OpenShard):
     def column_names(self) -> list[bytes]:
         return self._splitter.column_names
 
-    def text_blocks(self) -> Iterator[list[Any]] | None:
-        return self._text_blocks() if self._entry and self._entry.framing in _TEXT else None
+    def text_blocks(self) -> Iterator[list[Any] | Spans] | None:
+        return self._text_blocks() if self._entry and self._entry.framing in TEXT_FRAMINGS else None
 
-    def _text_blocks(self) -> Iterator[list[Any]]:
+    def _text_blocks(self) -> Iterator[list[Any] | Spans]:
         assert self._entry
         request, rows, offsets = self.request, self._entry.rows, self._entry.offsets
         total, mark, row = int(rows[-1]), self._mark, self.position
         stop = total if request.stop is None else min(total, request.stop)
         last = int(rows.searchsorted(stop))
-        step = max(1, round(request.chunk_bytes * (len(rows) - 1) / max(1, int(offsets[-1]))))
+        step = self._entry.marks_in(request.chunk_bytes)
         self._go_to_mark()
         read, split, offset = self._view.read, self._splitter.split, self._view.tell()
         while mark < last:

@@ -12,7 +12,7 @@ import binascii
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from shardflow._native import DamageError, PageReader, ParquetPages
 from shardflow._rows.chunks import NativeColumns, Rows
@@ -135,11 +135,10 @@ def _native_reader_if_suitable(shard: OpenShard) -> _NativeReader | None:
     if request.hints.needs_arrow or request.whole_groups:
         return None
     # The native decoder seeks to each page, which in a store would take a request for each.
-    # A stream reads a file in many parts, and pyarrow's footer is kept between them.
-    if is_url(request.path) or shard.compression or request.defers_parsing:
+    if is_url(request.path) or shard.compression:
         return None
     source = _PageSource(shard.file)
-    pages = _parse_footer(source)
+    pages = _parse_footer(source, request.source.kept if request.source else {})
     if pages is None:
         return None
 
@@ -159,18 +158,20 @@ def _native_reader_if_suitable(shard: OpenShard) -> _NativeReader | None:
     return reader if can_allocate(3 * max(sizes, default=0)) else None
 
 
-def _parse_footer(source: _PageSource) -> ParquetPages | None:
+def _parse_footer(source: _PageSource, kept: dict[str, Any]) -> ParquetPages | None:
     """Return None if the footer is too large for the native decoder, or not one that it accepts.
 
     It is stricter than pyarrow, and rejects the footers that some versions of parquet-mr wrote.
     If the footer is in fact damaged, pyarrow raises the error.
     """
-    # The footer is followed by its length and by the magic number, of four bytes each.
-    length = int.from_bytes(source.read_at(source.size - 8, 4), "little") + 8
-    if length <= _MAX_FOOTER_BYTES and can_allocate(FOOTER_MEMORY_FACTOR * length):
-        footer = source.read_at(source.size - length, length)
-        with contextlib.suppress(DamageError):
-            return ParquetPages(footer, source.size, source.read_at)
+    if "footer" not in kept:
+        # The footer is followed by its length and by the magic number, of four bytes each.
+        length = int.from_bytes(source.read_at(source.size - 8, 4), "little") + 8
+        fits = length <= _MAX_FOOTER_BYTES and can_allocate(FOOTER_MEMORY_FACTOR * length)
+        kept["footer"] = source.read_at(source.size - length, length) if fits else None
+    with contextlib.suppress(DamageError):
+        if kept["footer"]:
+            return ParquetPages(kept["footer"], source.size, source.read_at)
     return None
 
 

@@ -76,14 +76,13 @@ def _checked_row_groups(request: ReadRequest, parquet: Any) -> list[Any]:
 
 def open_with_groups(shard: OpenShard, file: IO[bytes]) -> tuple[Any, list[Any]]:
     """Return the open file and its row groups. A request's source keeps the footer for the next."""
-    source = shard.request.source
-    metadata, groups = (source and source.parsed) or (None, None)
+    kept = shard.request.source.kept if shard.request.source else {}
+    metadata, groups = kept.get("metadata", (None, None))
     parquet = _open_parquet(shard, file, metadata=metadata)
     if groups is None:
         groups = _checked_row_groups(shard.request, parquet)
         shard.request.check_total(sum(group.num_rows for group in groups))
-        if source:
-            source.parsed = parquet.metadata, groups
+        kept["metadata"] = parquet.metadata, groups
     return parquet, groups
 
 

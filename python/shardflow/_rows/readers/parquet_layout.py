@@ -10,8 +10,8 @@ from shardflow._rows.readers.request import ReadRequest
 
 # A column chunk up to this size is taken to be held whole. A larger one's pages are looked at.
 _SMALL_CHUNK_BYTES = 1 << 20
-# A page is held both compressed and not, and a dictionary once more as values.
-_COPIES = 2
+# pyarrow was measured to hold a page, or a dictionary, about this many times over.
+_COPIES = 3
 
 
 class ParquetLayout(NamedTuple):
@@ -40,7 +40,7 @@ def parquet_layout(request: ReadRequest) -> ParquetLayout:
 def _column_memory(file: IO[bytes], column: Any) -> int:
     size: int = column.total_uncompressed_size
     if size <= _SMALL_CHUNK_BYTES:
-        return _COPIES * size
+        return 2 * size
     dictionary = column.has_dictionary_page and _page_bytes(file, column.dictionary_page_offset)
     # Once a dictionary is full, the later pages hold values, and are about as large as it is.
     page = max(_page_bytes(file, column.data_page_offset) or size, dictionary or 0)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
-from shardflow._native import DamageError, RecordReader
+from shardflow._native import DamageError, RecordReader, Spans
 from shardflow._rows.chunks import Rows
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.task import note
@@ -64,7 +64,7 @@ class OpenShard:
     def column_names(self) -> list[bytes]:
         return self.native.column_names
 
-    def text_blocks(self) -> Iterator[list[Any]] | None:
+    def text_blocks(self) -> Iterator[list[Any] | Spans] | None:
         """Return the requested records of a text format, if marks lead straight to them."""
         return None
 

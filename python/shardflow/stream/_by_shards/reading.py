@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from shardflow.stream._access import ShardAccess
 from shardflow.stream._by_shards.schedule import Selection, ShardRows
 from shardflow.stream._shards import StreamShards
@@ -65,7 +67,8 @@ def _read_selected(access: ShardAccess, wanted: list[Selection]) -> Iterator[lis
     for rows in wanted:
         for start in range(0, len(rows), step):
             numbers = rows[start : start + step]
-            items, parse = cursor.read(numbers[0], numbers[-1] + 1, until)
-            if len(numbers) < len(items):
-                items = [items[number - numbers[0]] for number in numbers]
-            yield list(map(parse, items)) if parse else items
+            records = cursor.read(numbers[0], numbers[-1] + 1, until)
+            is_all = len(numbers) == len(records.items)
+            yield list(
+                records.take(np.arange(len(numbers)) if is_all else np.array(numbers) - numbers[0])
+            )

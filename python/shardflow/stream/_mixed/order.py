@@ -1,7 +1,9 @@
 """Shuffles one dataset, and finds the rows that lie at any range of positions."""
 
+import bisect
 import functools
 import hashlib
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -75,26 +77,27 @@ class Order:
     def _in_shard(self, shard: int, start: int, stop: int, salt: bytes | None) -> Iterator[Window]:
         access = self.shards.access(shard)
         starts, size, _ = access.layout
-        rows, size = access.rows, max(1, size)
-        window = max(1, self.window_bytes * rows // size)
+        rows, window = access.rows, access.rows_in(self.window_bytes)
         if salt is None:
             for first in range(start, stop, window):
                 end = min(stop, first + window)
                 yield Window(access, first, end, stop, 0, end - first, None)
             return
         run_bytes = min(max(size // _RUNS_PER_SHARD, _MIN_RUN_BYTES), _MAX_RUN_BYTES)
-        marks = np.arange(0, rows, max(window, run_bytes * rows // size))
+        marks = np.arange(0, rows, max(window, access.rows_in(run_bytes)))
         runs = np.unique(starts[starts.searchsorted(marks, "right") - 1])
         order = permutation(salt, len(runs))
         runs, lengths = runs[order], np.diff(runs, append=rows)[order]
         for index, first, end in pieces(lengths.cumsum(), start, stop):
-            run, length = runs.item(index), lengths.item(index)
-            until = run + min(length, end + -end % window)
-            for at in range(first - first % window, end, window):
-                size = min(window, length - at)
-                wanted = max(0, first - at), min(size, end - at)
-                salted = b"%s row %d" % (salt, run + at)
-                yield Window(access, run + at, run + at + size, until, *wanted, salted)
+            run = runs.item(index)
+            run_end, first, end = run + lengths.item(index), run + first, run + end
+            edges = [*access.window_starts(run, run_end, self.window_bytes), run_end]
+            edges = edges[
+                bisect.bisect_right(edges, first) - 1 : bisect.bisect_left(edges, end) + 1
+            ]
+            for at, after in itertools.pairwise(edges):
+                wanted = max(0, first - at), min(after, end) - at
+                yield Window(access, at, after, edges[-1], *wanted, b"%s row %d" % (salt, at))
 
 
 def pieces(ends: Any, start: int, stop: int) -> Iterator[tuple[int, int, int]]:

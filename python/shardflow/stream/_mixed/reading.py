@@ -22,9 +22,6 @@ from shardflow.stream._mixed.schedule import SourceTracks
 _BUFFER_BUDGET, _MIN_BUFFER_BYTES, _MAX_BUFFER_BYTES = 64 << 20, 128 << 10, 4 << 20
 # The requests that a reader has in flight.
 _THREADS = 32
-_MAX_CHUNK_BYTES = 1 << 20
-# Readers of columns take too long for each batch if their batches are smaller.
-_MIN_CHUNK_BYTES = 32 << 10
 
 
 class TrackReader:
@@ -139,7 +136,6 @@ def _read(
     order: Order, windows: Iterator[Window], mask: Iterator[int] | None, buffer_bytes: int
 ) -> Iterator[Iterable[Any]]:
     """Yield the wanted rows of each window. A window that has none is not read."""
-    chunk_bytes = min(max(order.window_bytes, _MIN_CHUNK_BYTES), _MAX_CHUNK_BYTES)
     access = None
     cursor: Cursor
     for window in windows:
@@ -151,13 +147,9 @@ def _read(
                 continue
             wanted = window.order()[np.frombuffer(flags, bool)]
         if window.access is None:
-            items, parse = order.shards.read_all()
-        else:
-            if window.access is not access:
-                access = window.access
-                cursor = access.cursor(
-                    chunk_bytes, max(buffer_bytes, min(order.window_bytes, chunk_bytes))
-                )
-            items, parse = cursor.read(window.start, window.stop, window.until)
-        items = [items[n] for n in wanted.tolist()] if isinstance(items, list) else items[wanted]
-        yield map(parse, items) if parse else items
+            yield order.shards.read_all().take(wanted)
+            continue
+        if window.access is not access:
+            access = window.access
+            cursor = access.cursor(order.window_bytes, buffer_bytes)
+        yield cursor.read(window.start, window.stop, window.until).take(wanted)

@@ -10,24 +10,26 @@ from typing import NamedTuple
 from shardflow.stream._shards import StreamShards
 
 _KIB, _MIB = 1 << 10, 1 << 20
-# The memory of all the cursors and of all the windows, if one process reads everything.
+# The memory of all the cursors and of all the windows, if one process reads everything. The windows
+# may have twice theirs if the cursors leave that much.
 _CURSOR_BUDGET, _WINDOW_BUDGET = 704 * _MIB, 128 * _MIB
 _MAX_TRACKS, _MAX_LANES = 2048, 256
 # Before anything else, a global batch is to draw on this many shards.
 _MIXED_SHARDS = 64
 # The next aim is that this many ranks, with this many workers each, share no track.
 _USUAL_RANKS, _USUAL_WORKERS = 8, 4
-# Beyond those aims, a track has at least this many starts and this many bytes.
-_STARTS_PER_TRACK, _BYTES_PER_TRACK = 4, 128 * _KIB
+# Beyond those aims, a track has at least this many starts and, unless the shards are many, this
+# many bytes. More tracks are slower to read, as they leave the CPU's cache between their turns.
+_STARTS_PER_TRACK, _BYTES_PER_TRACK = 4, 16 * _MIB
 # Both tracks read a window that lies across their border, so a track has at least this many.
 _WINDOWS_PER_TRACK = 8
 # Up to the first size, every reader holds a whole dataset. From the second, reading it more than
 # once matters more than the mix of a single batch.
-_TINY_BYTES, _LARGE_BYTES = _MIB, 1024 * _MIB
+_TINY_BYTES, _LARGE_BYTES = _MIB, 256 * _MIB
 _BYTES_PER_FILE = 4 * _KIB
-# How much larger rows are as Python's objects: those that are mostly text or bytes, and the rest.
-_COMPACT_KINDS = ("json", "text/", "tar", "warc", "mds", "megatron", "tokens")
-_EXPANSION, _BYTES_PER_ROW = 10, 100
+# The formats that may have lists of numbers, which are this much larger as Python's objects.
+_NUMERIC_KINDS, _EXPANSION = ("apache", "npy", "tfrecord", "vortex"), 10
+_BYTES_PER_VALUE = 100
 
 
 class Capacity(NamedTuple):
@@ -75,8 +77,13 @@ def capacity_of(shards: StreamShards, share: float) -> Capacity:
         starts += len(members) + sum(len(layout.starts) - 1 for layout in layouts) * size // sampled
         decoded += own_bytes
         cursors += rows * max(layout.cursor_bytes for layout in layouts)
-        is_compact = shards.seq_len or any(word in media_type for word in _COMPACT_KINDS)
-        in_memory += own_bytes * (1 if is_compact else _EXPANSION) + _BYTES_PER_ROW * rows
+        types = shards.column_types(members[-1][1])
+        is_flat = types and not any("<" in name for name in types)
+        expands = any(word in media_type for word in _NUMERIC_KINDS) and not (
+            is_flat or shards.seq_len
+        )
+        in_memory += own_bytes * (_EXPANSION if expands else 1)
+        in_memory += _BYTES_PER_VALUE * rows * max(1, len(types))
 
     fitting = int(_CURSOR_BUDGET * share) * shards.total_rows // max(1, cursors)
     capacity = Capacity(count, starts, decoded, max(1, min(int(_MAX_TRACKS * share), fitting)), 0)
@@ -86,7 +93,10 @@ def capacity_of(shards: StreamShards, share: float) -> Capacity:
     tracks = max(capacity.cheap_tracks, aim)
     # With so few tracks, only the windows mix, and the ranks share tracks anyway.
     windows = 1 if tracks < _USUAL_RANKS else _WINDOWS_PER_TRACK
-    all_windows = min(int(_WINDOW_BUDGET * share) * decoded // in_memory, decoded // windows)
+    spare = min(_WINDOW_BUDGET, _CURSOR_BUDGET * max(0, fitting - tracks) // max(1, fitting))
+    all_windows = min(
+        int((_WINDOW_BUDGET + spare) * share) * decoded // in_memory, decoded // windows
+    )
     return capacity._replace(window_bytes=max(1, all_windows // tracks))
 
 
