@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 CONDA ?= micromamba
 SERVICES := $(abspath build/services)
 CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
-TORCH_TESTS := tests/services/test_torch.py tests/services/test_accelerate.py
+TORCH_TESTS := tests/services/test_torch.py tests/services/test_accelerate.py tests/services/test_lightning.py
 export PYO3_PYTHON := $(BIN)/python
 
 .PHONY: install demo test-rust test test-arm test-services test-hub lint check dist test-dist bench bench-ci fuzz clean

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
+from torchdata.stateful_dataloader import StatefulDataLoader
 
 from shardflow import RowStream
 from shardflow.errors import InputError
@@ -56,9 +57,9 @@ def main(folder, rank):
     def data(name="even", kind=RowDataset, **options):
         return kind(folder / f"{name}.json", seed=3, shuffle_buffer=7, **options)
 
-    def loader(dataset, batch_size=4, workers=0, start=None):
+    def loader(dataset, batch_size=4, workers=0, start=None, kind=DataLoader):
         options = {"num_workers": workers, "multiprocessing_context": start}
-        return DataLoader(dataset, batch_size, collate_fn=collate, **options)
+        return kind(dataset, batch_size, collate_fn=collate, **options)
 
     def accelerator(**config):
         return Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(**config))
@@ -82,6 +83,21 @@ def main(folder, rank):
         second.load_state_dict(first.state_dict())
         return seen + ids(second)
 
+    def from_checkpoint():
+        def start():
+            running = accelerator()
+            batches = loader(data(batch_size=4, **own), None, 2, kind=StatefulDataLoader)
+            running.register_for_checkpointing(batches)
+            return running, batches
+
+        running, batches = start()
+        seen = ids(itertools.islice(batches, 5))
+        running.save_state(folder / "saved")
+        running.wait_for_everyone()
+        running, batches = start()
+        running.load_state(folder / "saved")
+        return seen + ids(batches)
+
     def own_state():
         next(iter(prepared(dataset := data())))
         return dataset.state_dict()
@@ -93,7 +109,7 @@ def main(folder, rank):
     def not_dividing(dataset):
         return ids(prepare_data_loader(loader(dataset), num_processes=1, process_index=0))
 
-    def trainer(dataset, workers=0, **config):
+    def trainer(dataset, workers=0, saves="no", **config):
         arguments = TrainingArguments(
             folder / "out",
             use_cpu=True,
@@ -102,7 +118,8 @@ def main(folder, rank):
             per_device_eval_batch_size=3,
             dataloader_num_workers=workers,
             accelerator_config=config,
-            save_strategy="no",
+            save_strategy=saves,
+            save_steps=17,
             report_to="none",
         )
         return Trainer(Model(), arguments, collate, dataset)
@@ -110,6 +127,11 @@ def main(folder, rank):
     def trained(*arguments, **config):
         (running := trainer(*arguments, **config)).train()
         return running.model.seen
+
+    def trained_from_checkpoint():
+        whole, running = trained(data(), 2, "steps"), trainer(data(), 0)
+        running.train(resume_from_checkpoint=str(folder / "out/checkpoint-17"))
+        return [whole[17 * 4 :], running.model.seen]
 
     def predicted(**config):
         found = trainer(None, 3, **config).predict(data("odd")).predictions.tolist()
@@ -126,6 +148,8 @@ def main(folder, rank):
         "wrapped": lambda: ids(prepared(Wrapper(data()), 4, 2)),
         "rank 0 of 1": lambda: ids(prepared(data(rank=0, world_size=1))),
         "skipping": skipping,
+        "epochs": lambda: [ids(batches) for batches in [prepared(data(), 4, 2)] * 2],
+        "from its checkpoint": from_checkpoint,
         "each reads, stateful": lambda: stateful(**each_reads),
         "unprepared, own rank": lambda: ids(loader(data(batch_size=4, **own), None, 2)),
         "not dividing, own rank": lambda: not_dividing(data(remainder="pad", **own)),
@@ -146,6 +170,7 @@ def main(folder, rank):
         "trainer": lambda: trained(data()),
         "trainer, each reads": lambda: trained(data(), 2, **each_reads),
         "trainer, own rank": lambda: trained(data(**own)),
+        "trainer, resumed": trained_from_checkpoint,
         "predict": predicted,
         "predict, each reads": lambda: predicted(**each_reads),
     }

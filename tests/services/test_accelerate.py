@@ -48,6 +48,7 @@ def results(folder):
         "wrapped",
         "rank 0 of 1",
         "skipping",
+        "from its checkpoint",
         "each reads, stateful",
         "unprepared, own rank",
         "not dividing, own rank",
@@ -94,6 +95,19 @@ def test_the_trainer_takes_every_row_once_in_each_epoch(results, case):
 )
 def test_what_would_lose_or_repeat_rows_is_refused(results, case, remedy):
     assert [remedy in result for result in results[case]] == [True, True]
+
+
+def test_a_prepared_loader_has_the_streams_global_batches_in_each_epoch(results, folder):
+    stream = shardflow.RowStream(folder / "even.json", seed=3, batch_size=8)
+    for epoch, (first, second) in enumerate(zip(*results["epochs"], strict=True)):
+        stream.set_epoch(epoch)
+        batches = [first[at : at + 4] + second[at : at + 4] for at in range(0, 48, 4)]
+        assert batches == [[row["id"] for row in batch] for batch in stream]
+
+
+def test_the_trainer_resumes_from_its_checkpoint_with_other_workers(results):
+    for expected, found in results["trainer, resumed"]:
+        assert (found, len(found)) == (expected, 28)
 
 
 def alone(dataset, workers=0, **config):

@@ -234,3 +234,11 @@ def test_a_node_with_another_rust_build_is_refused(cluster, tmp_path):
     )
     done = python(script, "index", str(write(tmp_path / "a.jsonl")), *RAY)
     assert (done.returncode, "install the same on both" in done.stderr) == (1, True)
+
+
+def test_seek_points_come_back_from_the_nodes(cli, cluster):
+    indexed("d", [200, 300, 1], padding=1000)
+    cli("index", "d", "--seek", "-o", "local.json")
+    cli("index", "d", "--seek", "--no-cache", "-o", "ray.json", *RAY)
+    assert Path("ray.json.seek").read_bytes() == Path("local.json.seek").read_bytes()
+    assert shardflow.Rows("ray.json")[499]["id"] == 499

@@ -5,9 +5,11 @@ import itertools
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from streams import ids, indexed
 from support import REPOSITORY, write
@@ -17,7 +19,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 
 import shardflow
 from shardflow.errors import InputError, ShardflowWarning
-from shardflow.torch import RowDataset
+from shardflow.torch import RowDataset, TokenDataset
 
 pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will", "ignore:'set_vital'")
 
@@ -141,7 +143,7 @@ def test_an_earlier_state_takes_the_dataset_back(manifest):
     assert (sorted(seen + ids(steps)), steps.dataset.epoch) == (ALL, 0)
 
 
-@pytest.mark.parametrize(("workers", "world_size"), [(1, 1), (3, 1), (2, 2)])
+@pytest.mark.parametrize(("workers", "world_size"), [(1, 1), (3, 1)])
 def test_a_loader_of_another_shape_is_refused(manifest, workers, world_size):
     first = loader(dataset(manifest), 2)
     take(first, 3)
@@ -149,6 +151,56 @@ def test_a_loader_of_another_shape_is_refused(manifest, workers, world_size):
     second.load_state_dict(first.state_dict())
     with pytest.raises(InputError, match="list of all ranks' states"):
         list(second)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 5])
+def test_one_ranks_loader_state_resumes_every_rank(manifest, batch_size):
+    first = loader(dataset(manifest), 3)
+    seen = take(first, 7)
+    for rank in range(2):
+        options = {"rank": rank, "world_size": 2, "batch_size": batch_size, "remainder": "keep"}
+        second, third = (loader(dataset(manifest, **options), 3) for _ in range(2))
+        second.load_state_dict(first.state_dict())
+        seen += take(second, 2)
+        third.dataset.load_state_dict(second.state_dict())
+        seen += ids(third)
+    assert sorted(seen) == ALL
+
+
+def test_a_loaders_state_by_shards_finishes_its_epoch_in_that_order(manifest):
+    first = loader(dataset(manifest, shuffle="shards"), 3)
+    seen, second = take(first, 7), loader(dataset(manifest), 3)
+    second.load_state_dict(first.state_dict())
+    assert seen + ids(second) == ids(loader(dataset(manifest, shuffle="shards"), 3))
+    for each in (second, first := loader(dataset(manifest), 0)):
+        each.dataset.set_epoch(1)
+    assert ids(second) == ids(first)
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (3, False), (3, True)])
+def test_epochs_follow_one_another_unless_the_script_sets_them(manifest, workers, persistent):
+    def order(epoch):
+        (stream := shardflow.RowStream(manifest, seed=3, batch_size=2)).set_epoch(epoch)
+        return ids(stream)
+
+    steps = loader(dataset(manifest), workers, DataLoader, persistent_workers=persistent)
+    take(steps, 1)  # a look at the first batch is no epoch
+    assert [ids(steps), take(steps, 48), ids(steps)] == [order(0), order(1), order(2)]
+    steps.dataset.set_epoch(7)
+    assert ids(steps) == ids(steps) == order(7)
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_rows_and_tokens_go_through_a_loader(tmp_path, start):
+    rows = shardflow.Rows(indexed(tmp_path / "a", [200, 300], padding=1000, seek=True))
+    assert rows[7]["id"] == 7
+    batches = DataLoader(rows, 16, shuffle=True, num_workers=2, multiprocessing_context=start)
+    assert sorted(n for batch in batches for n in batch["id"].tolist()) == list(range(500))
+    write(tmp_path / "b/a.bin", np.arange(600_000, dtype="<i4").tobytes())
+    manifest = shardflow.build_manifest([tmp_path / "b"], tokens="int32", seek=True)
+    options = {"seq_len": 100, "seed": 0, "batch_size": 50}
+    found = loader(TokenDataset(manifest, **options), 2, DataLoader, multiprocessing_context=start)
+    assert np.array_equal(list(found), list(shardflow.TokenStream(manifest, **options)))
 
 
 def test_states_that_would_be_wrong_are_refused(manifest):
@@ -237,15 +289,19 @@ def test_ranks_of_srun_or_mpirun_need_a_process_group(manifest, monkeypatch, nam
     assert len(ids(dataset(manifest, rank=0, world_size=2))) == 48
 
 
-def on_ranks(count, *command):
-    """Return each rank's output."""
+def start_ranks(count, *command):
     shared = os.environ | {"WORLD_SIZE": str(count), "GLOO_SOCKET_IFNAME": "lo"}
-    running = [
+    return [
         subprocess.Popen(
             [sys.executable, *command], env=shared | {"RANK": str(n)}, stdout=subprocess.PIPE
         )
         for n in range(count)
     ]
+
+
+def on_ranks(count, *command):
+    """Return each rank's output."""
+    running = start_ranks(count, *command)
     try:
         outputs = [process.communicate(timeout=180)[0].decode() for process in running]
     finally:
@@ -282,15 +338,31 @@ def test_two_gloo_ranks_finish_in_step(manifest, tmp_path, start):
     assert [json.loads(output) for output in outputs] == [ALL, ALL]
 
 
-def test_the_example_resumes_on_another_world_size(tmp_path):
-    manifest = shardflow.build_manifest([REPOSITORY / "examples/data/train"])
-    shardflow.save_manifest(manifest, tmp_path / "m.json")
+def test_the_example_is_killed_and_resumes_on_another_world_size(tmp_path):
+    sources = []
+    for name, weight in {"train": 3, "test.csv": 1}.items():
+        manifest = shardflow.build_manifest([REPOSITORY / "examples/data" / name], seek=True)
+        shardflow.save_manifest(manifest, tmp_path / f"{name}.json")
+        sources.append(f"{tmp_path / name}.json={weight}")
 
-    def epochs(count, *flags):
-        command = [REPOSITORY / "examples/train.py", tmp_path / "m.json", tmp_path / "model.pt"]
-        output = on_ranks(count, *command, f"--rendezvous=file://{tmp_path}/{count}", *flags)[0]
-        return [line.partition(":")[0] for line in output.splitlines()]
+    def command(name, count):
+        flags = [f"--rendezvous=file://{tmp_path}/{name}{count}", "--epochs=8"]
+        return [REPOSITORY / "examples/train.py", tmp_path / name, *sources, *flags]
 
-    whole = manifest.total_rows // 2
-    assert epochs(2, "--stop-after=3") == ["epoch 0"] * 3
-    assert epochs(1) == ["epoch 0"] * (whole - 6) + ["epoch 1"] * whole
+    def losses(output):
+        return dict(re.findall(r"(step .*): loss (.*)", output))
+
+    running = start_ranks(2, *command("killed", 2))
+    try:
+        assert any(line.startswith(b"step 6,") for line in running[0].stdout)
+    finally:
+        for process in running:
+            process.kill()
+        for process in running:
+            process.wait()
+            process.stdout.close()
+    rest = losses(on_ranks(3, *command("killed", 3))[0])
+    whole = losses(on_ranks(1, *command("whole", 1))[0])
+    assert 0 < len(rest) <= len(whole) - 5
+    assert list(rest) == list(whole)[-len(rest) :]
+    assert all(float(rest[step]) == pytest.approx(float(whole[step]), abs=0.01) for step in rest)

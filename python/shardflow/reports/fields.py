@@ -31,6 +31,7 @@ _MANIFEST_FIELDS = {
     "total_tokens": "Optional: the sum of token_count; null if total_rows is",
     "missing": "Optional: the path of each file that should be there, and the file that expects it",
     "count_version": "Optional: the version of the rules by which rows were counted",
+    "seek_points": "Optional: the name of the seek file beside the manifest",
     "fingerprint": "One SHA-256 over the paths, sizes and digests, wherever the data lies",
     "root": "Optional: the folder that paths are relative to",
     "selection": "Optional: the folders, patterns and options that were indexed",

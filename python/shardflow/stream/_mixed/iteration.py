@@ -7,8 +7,6 @@ from collections.abc import Generator, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-import msgspec
-
 from shardflow._native import sha256_hex
 from shardflow._storage.options import iterate_with_scopes
 from shardflow.errors import FormatError, InputError
@@ -176,7 +174,6 @@ class MixedIteration(Iteration):
         end = -(-self._round_rows // self._size)
         # An earlier stream may have taken one more step, with another remainder.
         end = max(end, origin.step - self._reader.workers + 1)
-        settings = msgspec.structs.replace(self._settings, shuffle_buffer=0)
         return to_plain(
             MixedState(
                 STATE_VERSION,
@@ -185,7 +182,7 @@ class MixedIteration(Iteration):
                 data.seed,
                 data.shuffle,
                 data.layout,
-                settings,
+                self._settings,
                 self._reader,
                 origin.epoch,
                 origin.rounds,

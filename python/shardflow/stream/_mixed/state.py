@@ -70,7 +70,8 @@ def find_point(
     if all(state.finished for state in states):
         least = first.end
     elif max(steps.values()) > least:
-        if saved == settings and not settings.has_equal_steps and rank in steps:
+        is_same = (saved.world_size, saved.batch_size) == (settings.world_size, settings.batch_size)
+        if is_same and not settings.has_equal_steps and rank in steps:
             return Point(first.epoch, first.rounds, steps[rank])
         if is_mixture or len(steps) < saved.world_size:
             raise InputError("these states are of different steps; save them at the same one")
