@@ -167,15 +167,20 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
 
     def __len__(self) -> int:
         """Return how many rows or batches this rank gets in a whole epoch."""
-        if (fit := lightning.calling_fit()) and not self._shared[_WAS_LOADED]:
-            self._follow_epoch(fit.epoch)
-            settings = self._settings_and_reader()[0]
-            steps = fit.untracked_steps
-            if state := steps and self._source.state_after(self.epoch, steps, settings):
-                self.load_state_dict([state])
-        if fit:
-            lightning.follow_epochs(fit, self)
+        if fit := lightning.calling_fit():
+            self._join_fit(fit)
         return self._whole_epoch().steps_left
+
+    def _join_fit(self, fit: lightning.Fit) -> None:
+        settings, steps = self._settings_and_reader()[0], fit.untracked_steps
+        lightning.follow_epochs(fit, self, settings.global_batch)
+        if self._shared[_WAS_LOADED] and not self._shared[_BEGUN].any():
+            return  # the script has loaded a state itself
+        self._follow_epoch(fit.epoch)
+        if state := steps and self._source.state_after(self.epoch, steps, settings):
+            if fit.saved_batch not in (None, settings.global_batch):
+                raise _other_global_batch(fit.saved_batch or 0)
+            self.load_state_dict([state])
 
     def _whole_epoch(self) -> Iteration:
         settings, reader = self._settings_and_reader()
@@ -295,11 +300,7 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         )
         is_larger = settings.global_batch > states[0].settings.global_batch
         if self._shared[_IS_IN_LIGHTNING] and is_larger and not is_over:
-            raise InputError(
-                "Lightning counts an epoch's steps itself, and with a larger global batch it would "
-                f"end this one early; keep the global batch at {states[0].settings.global_batch:,} "
-                "rows, or resume from the end of an epoch"
-            )
+            raise _other_global_batch(states[0].settings.global_batch)
         if get_worker_info() is not None:
             self._restore_worker(states, settings, reader, self.epoch if is_over else None)
         elif not is_over:
@@ -453,6 +454,13 @@ def _unshare_all() -> None:
 
 
 os.register_at_fork(before=_unshare_all)
+
+
+def _other_global_batch(saved: int) -> InputError:
+    return InputError(
+        "Lightning counts an epoch's steps itself, so with this global batch some rows would be "
+        f"lost; keep the global batch at {saved:,} rows, or resume from the end of an epoch"
+    )
 
 
 def _raise_when_iterated(error: Exception) -> Iterator[Any]:

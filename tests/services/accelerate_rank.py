@@ -120,6 +120,7 @@ def main(folder, rank):
             accelerator_config=config,
             save_strategy=saves,
             save_steps=17,
+            save_only_model=True,  # on several CPUs, the Trainer cannot load an optimiser
             report_to="none",
         )
         return Trainer(Model(), arguments, collate, dataset)

@@ -59,3 +59,7 @@ def test_another_global_batch_loses_no_row_or_is_refused(results, folder, loader
     assert "keep the global batch" in fit(
         folder, loader, devices=1, batch_size=24, resume="step=11"
     )
+
+
+def test_a_plain_loader_refuses_any_other_global_batch(results, folder):
+    assert "at 12 rows" in fit(folder, "plain", devices=1, batch_size=4, resume="step=11")

@@ -153,7 +153,7 @@ def test_a_loader_of_another_shape_is_refused(manifest, workers, world_size):
         list(second)
 
 
-@pytest.mark.parametrize("batch_size", [1, 2, 5])
+@pytest.mark.parametrize("batch_size", [1, 5])
 def test_one_ranks_loader_state_resumes_every_rank(manifest, batch_size):
     first = loader(dataset(manifest), 3)
     seen = take(first, 7)

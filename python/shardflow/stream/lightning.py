@@ -10,6 +10,8 @@ import weakref
 from typing import Any, NamedTuple
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+# A checkpoint keeps this beside its count of steps, which means nothing for another global batch.
+_BATCH_KEY = "shardflow_global_batch"
 
 
 class Fit(NamedTuple):
@@ -18,23 +20,32 @@ class Fit(NamedTuple):
     Attributes:
         epoch: The epoch that it is about to train.
         untracked_steps: The steps of that epoch that are done, if no loader's state says so.
+        saved_batch: The global batch size of those steps, if it is known.
     """
 
     trainer: Any
     package: Any
     epoch: int
-    untracked_steps: int
+    untracked_steps: int = 0
+    saved_batch: int | None = None
 
 
 def calling_fit() -> Fit | None:
-    """Return the run that is on the call stack, unless it is setting up validation."""
+    """Return the run that is on the call stack, if it has yet to begin reading its training data."""
     loops = {f"{name}.loops.fit_loop": name for name in _PACKAGES if name in sys.modules}
     frame = inspect.currentframe() if loops else None
     while frame := frame and frame.f_back:
         if frame.f_code.co_name == "setup_data":
             package = loops.get(frame.f_globals.get("__name__", ""))
-            return _describe(frame.f_locals["self"], sys.modules[package]) if package else None
+            loop = frame.f_locals.get("self")
+            if not package or _has_begun(loop):
+                return None
+            return _describe(loop, sys.modules[package])
     return None
+
+
+def _has_begun(loop: Any) -> bool:
+    return getattr(loop._combined_loader, "_iterator", None) is not None
 
 
 def _describe(loop: Any, package: Any) -> Fit:
@@ -42,12 +53,16 @@ def _describe(loop: Any, package: Any) -> Fit:
     is_inside = loop.restarting and epochs.started > epochs.processed
     # A checkpoint from an epoch's last batch goes on with the next epoch.
     if is_inside and batches.is_last_batch:
-        return Fit(loop.trainer, package, epochs.processed + 1, 0)
+        return Fit(loop.trainer, package, epochs.processed + 1)
     is_untracked = is_inside and not getattr(loop, "_combined_loader_states_to_load", None)
-    return Fit(loop.trainer, package, epochs.processed, batches.current.processed * is_untracked)
+    steps, size = (
+        batches.current.processed * is_untracked,
+        getattr(batches.current, _BATCH_KEY, None),
+    )
+    return Fit(loop.trainer, package, epochs.processed, steps, size)
 
 
-def follow_epochs(fit: Fit, dataset: Any) -> None:
+def follow_epochs(fit: Fit, dataset: Any, global_batch: int) -> None:
     """Have the dataset's epoch set as each later epoch starts."""
     reference, first = weakref.ref(dataset), fit.epoch
 
@@ -58,6 +73,13 @@ def follow_epochs(fit: Fit, dataset: Any) -> None:
             # The first epoch's iterator has been made already.
             if (followed := reference()) is not None and trainer.current_epoch > first:
                 followed._follow_epoch(trainer.current_epoch)
+
+        def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: Any) -> None:
+            progress = (
+                checkpoint.get("loops", {}).get("fit_loop", {}).get("epoch_loop.batch_progress")
+            )
+            if progress:
+                progress["current"][_BATCH_KEY] = global_batch
 
         def on_train_end(self, trainer: Any, module: Any) -> None:
             trainer.callbacks = [each for each in trainer.callbacks if each is not self]
