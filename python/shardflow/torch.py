@@ -48,7 +48,7 @@ _WAS_LOADED = 4  # Whether this revision began with a loaded state.
 _IS_IN_WORKERS = 5  # Whether the latest iteration ran in a loader's workers.
 _IS_PREPARED = 6  # Whether the latest iteration ran under a loader of Accelerate's.
 _FINISHED = 7  # The number of the latest iteration that came to its end.
-_NEXT_EPOCH = 8  # The epoch after that iteration's.
+_NEXT_EPOCH = 8  # The epoch after that iteration's, or -1 if it was left near its end.
 # Each worker has a slot in each of these.
 _BEGUN = slice(9, 9 + MAX_WORKERS)  # Once it has begun to iterate, the number of workers.
 _ITERATION = slice(_BEGUN.stop, _BEGUN.stop + MAX_WORKERS)  # The number of its latest iteration.
@@ -56,6 +56,9 @@ _RESTORED = slice(_ITERATION.stop, _ITERATION.stop + MAX_WORKERS)  # Its restore
 
 # Such a step is added to this, times the number of states that the worker has been given.
 _RESTORE_UNIT = 1 << 50
+# Workers read ahead. So if an iteration is left this many batches, or single rows, before its end,
+# they may have finished it on some ranks and not on others.
+_UNSURE_BATCHES, _UNSURE_ROWS = 8, 4096
 # How long a worker waits for the others to be given their states.
 _RESTORE_TIMEOUT_SECONDS = 600
 
@@ -177,9 +180,14 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         if self._shared[_WAS_LOADED] and not self._shared[_BEGUN].any():
             return  # the script has loaded a state itself
         self._follow_epoch(fit.epoch)
-        if state := steps and self._source.state_after(self.epoch, steps, settings):
-            if fit.saved_batch not in (None, settings.global_batch):
-                raise _other_global_batch(fit.saved_batch or 0)
+        state = steps and self._source.state_after(self.epoch, steps, settings)
+        saved = fit.saved_batch or settings.global_batch
+        if settings.global_batch > saved or (state and settings.global_batch < saved):
+            raise InputError(
+                "Lightning counts an epoch's steps itself, so with this global batch rows would be "
+                f"lost; keep the global batch at {saved:,} rows, or resume from the end of an epoch"
+            )
+        if state:
             self.load_state_dict([state])
 
     def _whole_epoch(self) -> Iteration:
@@ -220,12 +228,19 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         self._shared[_IS_PREPARED] = job.loader is not None
         epoch, count = self.epoch, self._iteration.steps_left
 
-        def finish() -> None:
-            if reader.worker == 0:
-                self._shared[_FINISHED], self._shared[_NEXT_EPOCH] = number, epoch + 1
+        unsure = 0
+        if settings.world_size > 1 and get_worker_info():
+            unsure = _UNSURE_BATCHES if settings.batch_size else _UNSURE_ROWS
+
+        def near_end(left: int) -> None:
+            if reader.worker == 0 and left <= unsure:
+                self._shared[_FINISHED], self._shared[_NEXT_EPOCH] = (
+                    number,
+                    -1 if left else epoch + 1,
+                )
 
         steps = self._source.steps(self._iteration)
-        return self._guard_revision(revision, steps, count, finish)
+        return self._guard_revision(revision, steps, count, near_end)
 
     def _count_iteration(self, reader: ReaderId) -> int:
         """Return a number that all the workers of this iteration share, and move the epoch on.
@@ -243,11 +258,16 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         )
         # The epoch is read first, as it is written last.
         if (epoch := int(shared[_NEXT_EPOCH])) and is_free and shared[_FINISHED] != number:
+            if epoch < 0:
+                raise InputError(
+                    "the last iteration was left so near its end that the ranks may disagree on "
+                    "whether a new epoch begins; call dataset.set_epoch before each one"
+                )
             shared[_EPOCH] = epoch
         return number
 
     def _guard_revision(
-        self, revision: int, steps: Iterator[Any], count: int, finish: Callable[[], None]
+        self, revision: int, steps: Iterator[Any], count: int, near_end: Callable[[int], None]
     ) -> Iterator[Any]:
         """Yield the steps, but raise once the epoch is set or a state is loaded.
 
@@ -255,13 +275,12 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         """
         current_revision = self._shared[_REVISION].item
         if not count:
-            finish()
+            near_end(0)
         for done, step in enumerate(steps, 1):
             if current_revision() != revision:
                 hint = "a loader also begins when asked for its state"
                 raise InputError(f"{STALE_ITERATOR_MESSAGE} ({hint})")
-            if done == count:  # a trainer that knows the length may not ask again
-                finish()
+            near_end(count - done)  # now, as a trainer that knows the length may not ask again
             yield step
 
     def state_dict(self) -> dict[str, Any]:
@@ -298,9 +317,6 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
             and is_epoch_unused
             and (is_own_state or all(s.finished for s in states))
         )
-        is_larger = settings.global_batch > states[0].settings.global_batch
-        if self._shared[_IS_IN_LIGHTNING] and is_larger and not is_over:
-            raise _other_global_batch(states[0].settings.global_batch)
         if get_worker_info() is not None:
             self._restore_worker(states, settings, reader, self.epoch if is_over else None)
         elif not is_over:
@@ -454,13 +470,6 @@ def _unshare_all() -> None:
 
 
 os.register_at_fork(before=_unshare_all)
-
-
-def _other_global_batch(saved: int) -> InputError:
-    return InputError(
-        "Lightning counts an epoch's steps itself, so with this global batch some rows would be "
-        f"lost; keep the global batch at {saved:,} rows, or resume from the end of an epoch"
-    )
 
 
 def _raise_when_iterated(error: Exception) -> Iterator[Any]:

@@ -103,7 +103,7 @@ def test_schema_describes_every_key_that_is_written(cli):
     shutil.copy("d/delta/_delta_log/0.json", "d/delta/a.parquet")
     manifest = cli("index", "d", "--root", "d", "--hash", "both", "--part", "0/1").json
     assert schema["schema_version"] == manifest["schema_version"]
-    assert schema["manifest_fields"].keys() == manifest.keys()
+    assert schema["manifest_fields"].keys() == {"seek_points", *manifest}
     assert schema["record_fields"].keys() == {"sha256_reported"}.union(*manifest["records"])
     assert cli("schema").out.startswith("# ")
 

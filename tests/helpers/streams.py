@@ -10,13 +10,13 @@ from pipelines import save
 import shardflow
 
 
-def indexed(folder, sizes, suffix="jsonl", *, first=0, padding=0, seek=False):
+def indexed(folder, sizes, suffix="jsonl", *, first=0, padding=0, seek=False, group=None):
     """Return the manifest of shards of these sizes. The rows' ids count from 0."""
     for number, size in enumerate(sizes):
         rows = [
             {"id": n, "text": f"row {n}" + filler(n, padding)} for n in range(first, first + size)
         ]
-        save(f"{folder}/{number:02}.{suffix}", rows, group=40 if padding else 3)
+        save(f"{folder}/{number:02}.{suffix}", rows, group=group or (40 if padding else 3))
         first += size
     return shardflow.build_manifest([folder], root=folder, seek=seek)
 

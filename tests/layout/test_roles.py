@@ -92,7 +92,7 @@ def test_companions_are_verified_and_otherwise_passed_over(cli, data):
             assert [record.path for record in planned] == ["d/train.jsonl"]
     for dataset in (Dataset.from_files("d/*"), Dataset.from_manifest("m.json")):
         assert ids(dataset.load_file()) == [0, 1, 2]
-    assert ids(shardflow.RowStream("m.json", seed=0)) == [0, 1, 2]
+    assert ids(shardflow.RowStream("m.json", seed=0, shuffle=False)) == [0, 1, 2]
     cli("convert", "d/*", "out/a.jsonl")
     assert ids(rows_in("out")) == [0, 1, 2]
     cli("mark", "--manifest", "m.json", "--checkpoint", "done.json", "d/train.jsonl")

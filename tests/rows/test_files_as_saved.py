@@ -100,7 +100,7 @@ def test_it_is_refused_until_an_option_settles_it(name, content, options, expect
     cli("plan", "--manifest", "m.json", "--seed", 0, "-o", "plan.json")
     assert results(Dataset.from_manifest("m.json").load_file()) == expected
     assert results(Dataset.from_plan("plan.json").load_file()) == expected
-    assert list(shardflow.RowStream("m.json", seed=0)) == expected
+    assert list(shardflow.RowStream("m.json", seed=0, shuffle=False)) == expected
     assert list(map(json.loads, cli("head", "--manifest", "m.json").out.splitlines())) == expected
 
 
@@ -164,7 +164,7 @@ def test_one_line_among_longer_files_is_a_row_whatever_it_holds(cli):
     cli("verify", "--manifest", write("m.json", indexed.out), "--strict")
     assert cli("index", "d", "--part", "0/3").json["total_rows"] == 1
     assert results(Dataset.from_files("d").load_file()) == [row] * 4
-    assert list(shardflow.RowStream("m.json", seed=0)) == [row] * 4
+    assert list(shardflow.RowStream("m.json", seed=0, shuffle=False)) == [row] * 4
     cli("convert", "d", "out/a.jsonl")
     assert rows_in("out") == [row] * 4
 

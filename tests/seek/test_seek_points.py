@@ -213,8 +213,10 @@ def test_parts_merge_and_the_result_moves_with_its_data(cli, tmp_path, data):
     cli("merge", *(f"parts/{part}.json" for part in range(3)), "-o", "out/m.parquet")
     assert (tmp_path / "out/m.parquet.seek").read_bytes() == (tmp_path / "m.json.seek").read_bytes()
     cli("sync", "--manifest", "out/m.parquet", "--to", "copy")
+    for suffix in ("", ".seek"):
+        os.rename(f"out/m.parquet{suffix}", f"out/renamed{suffix}")
     shutil.rmtree("d")
-    assert list(Rows("out/m.parquet", base_dir="copy")) == data
+    assert list(Rows("out/renamed", base_dir="copy")) == data
     assert "seek_points" not in json.loads(cli("merge", "m.json").out)
 
 
@@ -274,7 +276,7 @@ def test_rows_is_a_sequence(tmp_path):
         with pytest.raises(error):
             rows[index]
     with pytest.raises(TypeError):
-        rows[np.array([True, False])]
+        rows[[True, False]]
 
     def read(seed):
         numbers = random.Random(seed).choices(range(1503), k=300)

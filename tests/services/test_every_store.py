@@ -144,6 +144,17 @@ def test_reading(cli, store):
             assert file.read(9) == FILES["sub/deep/c.bin"][offset : offset + 9]
 
 
+def test_streaming(store, monkeypatch):
+    monkeypatch.setattr("shardflow.stream._mixed.shape._TINY_BYTES", 0)
+    for seek, shuffle in [(True, True), (False, True), (False, "shards")]:
+        manifest = shardflow.build_manifest([f"{store.url}/a.jsonl"], seek=seek)
+        stream = shardflow.RowStream(
+            manifest, seed=0, shuffle=shuffle, batch_size=100, base_dir=store.url
+        )
+        assert sorted(row["id"] for batch in stream for row in batch) == list(range(30_000))
+    assert shardflow.Rows(manifest, base_dir=store.url)[29_000]["id"] == 29_000
+
+
 def test_writing(cli, store, monkeypatch, request):
     cli("index", "served/d", "--root", "served/d", "-o", "m.json")
     command = ["sync", "--manifest", "m.json", "--from", "served/d", "--to", url := f"{store.url}2"]

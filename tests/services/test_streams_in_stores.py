@@ -83,6 +83,8 @@ def test_the_cache_keeps_to_its_limit_and_to_its_own_files(fake, local):
         RowStream(local, seed=0)
     )
     assert 2e6 < sum(path.stat().st_size for path in files_in("cache")) <= 4e6 + 12
+    RowStream(URL, seed=0, cache_dir="cache", cache_limit=2 << 20)
+    assert sum(path.stat().st_size for path in files_in("cache")) <= 2 << 20
     assert Path("cache/mine").exists()
 
 

@@ -167,6 +167,26 @@ def test_one_ranks_loader_state_resumes_every_rank(manifest, batch_size):
     assert sorted(seen) == ALL
 
 
+@pytest.mark.parametrize("through", ["dataset", "loader"])
+def test_a_loader_that_makes_the_batches_resumes_with_each_row_once(manifest, through):
+    first, second = (
+        StatefulDataLoader(dataset(manifest, batch_size=None), 10, collate_fn=list, num_workers=2)
+        for _ in range(2)
+    )
+    seen = take(first, 3)
+    (second if through == "loader" else second.dataset).load_state_dict(first.state_dict())
+    assert sorted(seen + ids(second)) == ALL
+
+
+def test_ranks_do_not_guess_whether_an_epoch_was_finished(manifest):
+    steps = loader(dataset(manifest, rank=0, world_size=2), 1, DataLoader)
+    take(steps, 19)
+    with pytest.raises(InputError, match=r"call dataset\.set_epoch"):
+        list(steps)
+    steps.dataset.set_epoch(1)
+    assert len(list(steps)) == 24
+
+
 def test_a_loaders_state_by_shards_finishes_its_epoch_in_that_order(manifest):
     first = loader(dataset(manifest, shuffle="shards"), 3)
     seen, second = take(first, 7), loader(dataset(manifest), 3)

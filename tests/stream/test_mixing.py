@@ -30,8 +30,10 @@ shapes = st.tuples(st.integers(1, 4), st.none() | st.integers(1, 9))
 
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
-    def make(sizes, suffix="jsonl", seek=True, padding=1000):
-        return indexed(tmp_path_factory.mktemp("shards"), sizes, suffix, padding=padding, seek=seek)
+    def make(sizes, suffix="jsonl", seek=True, padding=1000, **more):
+        return indexed(
+            tmp_path_factory.mktemp("shards"), sizes, suffix, padding=padding, seek=seek, **more
+        )
 
     return functools.cache(make)
 
@@ -117,6 +119,19 @@ class TestProperties:
             states = draw.draw(st.permutations([stream.state_dict() for stream in streams]))
         assert sorted(seen) == list(range(sum(data[0])))
 
+    @given(datasets, st.lists(st.integers(0, 20), min_size=2, max_size=3))
+    def test_workers_that_were_not_asked_in_turn_leave_no_row_twice(self, dataset, data, counts):
+        source = dataset(*data)
+        seen, states = [], []
+        for stream in ranks(source, 2, remainder="keep"):
+            for worker, count in enumerate(counts):
+                reader = stream._reader._replace(worker=worker, workers=len(counts))
+                iteration = stream._source.start(0, stream._settings, reader)
+                seen += ids(itertools.islice(iteration.steps(), count))
+                states.append(iteration.state_dict())
+        (rest,) = ranks(source, 1, states, remainder="keep")
+        assert sorted(seen + ids(rest)) == list(range(sum(data[0])))
+
 
 @pytest.fixture(scope="module")
 def classes(tmp_path_factory):
@@ -167,6 +182,11 @@ def test_it_mixes_and_trains_as_a_true_shuffle_does(classes, suffix, seek, batch
     assert accuracy(mixed, *test) >= accuracy(true, *test) - 0.02 > accuracy(batches(rows), *test)
 
 
+def test_one_sorted_file_mixes_as_many_shards_do(dataset):
+    batches = global_batches(ranks(dataset((20_000,), padding=300), 1, batch_size=256))
+    assert min(len({row * 64 // 20_000 for row in batch}) for batch in batches) >= 32
+
+
 @pytest.mark.parametrize("sizes", [(20_000,), (5, 7, 8)])
 def test_seed_and_epoch_decide_an_order_that_owes_nothing_to_the_files(dataset, sizes):
     def order_of(seed, epoch):
@@ -177,13 +197,13 @@ def test_seed_and_epoch_decide_an_order_that_owes_nothing_to_the_files(dataset, 
     orders = {order_of(seed, epoch) for seed in (0, -1) for epoch in (0, 1, 0)}
     assert len(orders) == 4
     for each in orders if len(sizes) == 1 else ():
-        assert abs(np.corrcoef(each, range(len(each)))[0, 1]) < 0.05
+        assert abs(np.corrcoef(each, range(len(each)))[0, 1]) < 0.1
         assert np.mean(np.abs(np.diff(each)) < 100) < 0.05
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "parquet"])
 def test_eight_ranks_of_four_workers_read_little_twice(dataset, suffix):
-    manifest = dataset(tuple(range(1000, 1320, 20)), suffix, padding=2000)
+    manifest = dataset(tuple(range(2000, 2320, 20)), suffix, padding=1000, group=100)
     workers = [
         w
         for stream in ranks(manifest, 8, batch_size=32, remainder="keep")

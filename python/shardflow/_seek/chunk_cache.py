@@ -27,8 +27,8 @@ class ChunkCache:
         self._folder = os.path.join(os.path.abspath(folder), "shardflow-chunks")
         self._limit = limit
         os.makedirs(self._folder, exist_ok=True)
-        with self._lock("usage"):
-            pass  # fail now if the folder cannot be written
+        with self._lock("usage") as usage:
+            self._reserve(usage, 0)  # the limit may be lower than an earlier job's
 
     def read(
         self, key: str, size: int, start: int, stop: int, download: Callable[[int, int], bytes]
@@ -84,7 +84,7 @@ class ChunkCache:
         """Add to the total in the file `usage`, first removing the chunks that were used least."""
         used = int.from_bytes(os.pread(usage, 8, 0), "little")
         limit = self._limit or (used + shutil.disk_usage(self._folder).free) // 2
-        if size > limit:
+        if size > limit or (self._limit is None and not size):
             return False
         if used + size > limit:
             used = self._trim(min(int(limit * _TRIMMED_SHARE), limit - size))

@@ -4,8 +4,12 @@ import contextlib
 import errno
 import functools
 import os
+import shutil
+import tempfile
+import threading
+import weakref
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import IO, Any, cast
 
 from shardflow._native import page_checksums, sha256_hex
 from shardflow._seek.chunk_cache import ChunkCache
@@ -17,12 +21,13 @@ from shardflow.errors import FormatError
 from shardflow.models import ShardRecord
 from shardflow_native import Scanner
 
+_COPY_BYTES = 1 << 20
 _CHANGED = "not what they were when it was indexed; `verify` the data, and `sync` repairs it"
 
 
 @dataclass(eq=False)
 class ShardSource:
-    """It holds no file or connection open, so that thousands can be read in turn.
+    """It holds no connection open, so that thousands can be read in turn.
 
     Attributes:
         is_whole: Fetch all of it at the first read, and keep that.
@@ -43,14 +48,21 @@ class ShardSource:
 
     def __post_init__(self) -> None:
         self.size = self.record.size_bytes
-        self.is_remote = is_url(self.path)
+        self.is_remote, self._lock = is_url(self.path), threading.Lock()
         # The backend is chosen now, while the storage options are in force.
         self._store = remote_store(self.path) if self.is_remote else None
 
     @property
+    def is_checked(self) -> bool:
+        return bool(self.entry or self.checks_digest)
+
+    @functools.cached_property
     def has_ranges(self) -> bool:
-        """Return whether separate requests are sure to give parts of the same bytes."""
-        return not self.is_remote or bool(self.entry or self.is_whole or self._object.is_versioned)
+        """Whether separate requests can fetch parts of one version. If not, it is copied first."""
+        if self._store is None:
+            return True
+        is_served = self._store.backend.has_ranges or self._object.has_ranges
+        return bool(is_served and (self.is_checked or self._object.is_versioned))
 
     def fetch(self, start: int, stop: int, later: int = 0) -> tuple[int, bytes]:
         """Return an offset and the bytes from there, which cover at least `start` to `stop`.
@@ -90,7 +102,7 @@ class ShardSource:
             return b""
         if not self.is_remote:
             return self._require_length(self._read_local(start, stop, later), stop - start)
-        if self.cache:
+        if self.cache and (self.is_checked or self._object.is_versioned):
             return self.cache.read(self._cache_key, self.size, start, stop, self._download)
         return self._download(start, stop)
 
@@ -117,11 +129,25 @@ class ShardSource:
 
     def _download(self, start: int, stop: int) -> bytes:
         assert self._store
+        if stop - start < self.size and not self.has_ranges:
+            with self._lock:
+                copy = self._copy
+            return self._require_length(os.pread(copy.fileno(), stop - start, start), stop - start)
         # Bytes that are checked may come from any version of the object.
-        entry = self._object._replace(version=None) if self.entry else self._object
+        entry = self._object._replace(version=None) if self.is_checked else self._object
         with contextlib.closing(self._store.backend.download(entry, start, stop)) as download:
             pieces = iter(lambda: download.read(stop - start), b"")
             return self._require_length(b"".join(pieces), stop - start)
+
+    @functools.cached_property
+    def _copy(self) -> IO[bytes]:
+        assert self._store
+        copy = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, copy.close)
+        with self._store.open(self.path) as file:
+            shutil.copyfileobj(file, copy, _COPY_BYTES)
+        copy.flush()
+        return copy
 
     def _require_length(self, data: bytes, length: int) -> bytes:
         if len(data) != length:
@@ -138,6 +164,6 @@ class ShardSource:
     def _cache_key(self) -> str:
         """Bytes that are not checked are known only by the object that they came from."""
         name = self.record.sha256 or self.record.blake3
-        if not (self.entry or self.checks_digest):
+        if not self.is_checked:
             name = f"{name} {redact_url(self.path)} {self._object.version}"
         return sha256_hex(str(name).encode("utf-8", "surrogatepass"))[:32]

@@ -16,6 +16,9 @@ from shardflow.errors import FormatError
 _INPUT_BYTES = 32 << 10
 # The bytes that are decoded at a time, on the way to a later offset.
 _SKIP_BYTES = 64 << 10
+# A larger read from a disk gains nothing, and leaves the CPU's cache.
+_LOCAL_BYTES = 512 << 10
+_SHORT_READ_BYTES, _KEPT_BYTES = 8 << 10, 80 << 10
 _ENDLESS = 1 << 62
 _EMPTY = memoryview(b"")
 
@@ -71,7 +74,8 @@ class StoredView(View):
 
     def __init__(self, source: ShardSource, buffer_bytes: int = 0) -> None:
         super().__init__(source.size)
-        self._source, self._buffer_bytes, self._expected = source, buffer_bytes, 0
+        self._source, self._expected = source, 0
+        self._buffer_bytes = buffer_bytes if source.is_remote else min(buffer_bytes, _LOCAL_BYTES)
         self._start, self._buffer = 0, _EMPTY
 
     def expect(self, stop: int) -> None:
@@ -90,15 +94,15 @@ class StoredView(View):
         first, data = self._source.fetch(start, end, later)
         if (first, len(data)) == (start, stop - start) and not head:
             return data
-        wanted, rest = (
-            memoryview(data)[start - first : stop - first],
-            memoryview(data)[stop - first :],
-        )
-        # After a long read the rest is copied, so that it does not keep all the bytes in memory.
-        is_long = 2 * len(wanted) > len(data)
-        self._start, self._buffer = (
-            (stop, memoryview(bytes(rest))) if is_long else (first, memoryview(data))
-        )
+        wanted = memoryview(data)[start - first : stop - first]
+        if len(wanted) > _SHORT_READ_BYTES and 2 * len(wanted) > len(data):
+            # The rest is copied, so that it does not keep all the bytes in memory.
+            self._start, self._buffer = stop, memoryview(data[stop - first :])
+        elif len(head) + len(data) <= _KEPT_BYTES and first == start:
+            # A reader that peeks at a header comes back for what follows it.
+            self._start, self._buffer = start - len(head), memoryview(b"".join((head, data)))
+        else:
+            self._start, self._buffer = first, memoryview(data)
         return b"".join((head, wanted))
 
 

@@ -192,10 +192,10 @@ class ShardManifest:
         if not self.seek_points or self._seek_files:
             return None
         file = self._file or os.path.abspath("manifest")
-        # A manifest that is a link may have its seek file beside its target.
+        # The manifest may be a link, or have been renamed together with its seek file.
         places = (file, os.path.realpath(file)) if os.path.islink(file) else (file,)
         paths = [os.path.join(os.path.dirname(place), self.seek_points) for place in places]
-        return paths[0] if paths[1:] == [] or os.path.exists(paths[0]) else paths[1]
+        return next(filter(os.path.exists, [*paths, f"{file}.seek"]), paths[0])
 
     def _was_edited(self) -> bool:
         """Return whether the fingerprint that its file states differs from that of its records."""

@@ -13,7 +13,7 @@ from shardflow._rows.chunks import Unparsed, is_batch, to_items
 from shardflow._rows.operations import select_columns
 from shardflow._rows.readers.entered import ARRAYS, TEXT_FRAMINGS, VORTEX, can_enter
 from shardflow._rows.readers.registry import read_chunks
-from shardflow._rows.readers.request import ReadRequest
+from shardflow._rows.readers.request import LONG_READ_BYTES, ReadRequest
 from shardflow._rows.readers.shard import PARQUET
 from shardflow._scan.megatron import TOKENS_MEDIA_TYPE
 from shardflow._seek.entry import Framing
@@ -190,6 +190,10 @@ class Cursor:
         ):
             sizes = {"chunk_bytes": self._chunk_bytes, "buffer_bytes": self._buffer_bytes}
             request = replace(access.request, start=start, stop=until, **sizes)  # type: ignore[arg-type]
+            if self._buffer_bytes >= LONG_READ_BYTES and not (
+                access.source.is_checked or access.source.cache
+            ):
+                request = replace(request, source=None)  # the store's own file reads further ahead
             self._chunks = read_chunks(request)
             self._first, self._end, self._until = start, start, until
         parts = []

@@ -90,7 +90,8 @@ class Rows:
         return rows if self._transform is None else [self._transform(row) for row in rows]
 
     def _number(self, index: Any) -> int:
-        if not hasattr(index, "__index__") or str(getattr(index, "dtype", "")).endswith("bool"):
+        kind = str(getattr(index, "dtype", type(index).__name__))
+        if not hasattr(index, "__index__") or kind.endswith("bool"):
             raise TypeError(f"a row's number must be a whole number, not {index!r:.60}")
         if not -len(self) <= (number := operator.index(index)) < len(self):
             raise IndexError(f"there is no row {number:,} among {len(self):,}")

@@ -42,7 +42,7 @@ from shardflow.stream.iteration import ReaderId
 
 # The fields that a reader needs. The others, such as the metadata, are not sent to workers.
 _FIELDS = ("media_type", "compression", "token_count", "schema_id")
-# The memory for the seek entries of shards that no cursor is using.
+# The space for the seek entries and the copies of shards that no cursor is using.
 _KEPT_ENTRY_BYTES = 128 << 20
 _BYTES_PER_ACCESS = 16 << 10
 
@@ -208,10 +208,9 @@ class StreamShards:
         if (access := self._accesses.get(shard)) is None:
             with using_scopes(self.scopes):
                 access = self._accesses[shard] = self._new_access(shard, self.request(shard))
-            entry = access.source.entry
-            size = _BYTES_PER_ACCESS + (
-                entry.memory if entry else access.source.is_whole * access.source.size
-            )
+            source = access.source
+            size = _BYTES_PER_ACCESS + (source.entry.memory if source.entry else 0)
+            size += source.size if source.is_whole or not source.has_ranges else 0
             self._kept.append((access, size))
             self._kept_bytes += size
             with contextlib.suppress(IndexError):  # another thread may have emptied it

@@ -20,7 +20,7 @@ class Fit(NamedTuple):
     Attributes:
         epoch: The epoch that it is about to train.
         untracked_steps: The steps of that epoch that are done, if no loader's state says so.
-        saved_batch: The global batch size of those steps, if it is known.
+        saved_batch: The global batch size that the epoch began with, if it is being resumed.
     """
 
     trainer: Any
@@ -31,7 +31,7 @@ class Fit(NamedTuple):
 
 
 def calling_fit() -> Fit | None:
-    """Return the run that is on the call stack, if it has yet to begin reading its training data."""
+    """Return the run that is on the call stack, if it has yet to read its training data."""
     loops = {f"{name}.loops.fit_loop": name for name in _PACKAGES if name in sys.modules}
     frame = inspect.currentframe() if loops else None
     while frame := frame and frame.f_back:
@@ -59,7 +59,7 @@ def _describe(loop: Any, package: Any) -> Fit:
         batches.current.processed * is_untracked,
         getattr(batches.current, _BATCH_KEY, None),
     )
-    return Fit(loop.trainer, package, epochs.processed, steps, size)
+    return Fit(loop.trainer, package, epochs.processed, steps, size if is_inside else None)
 
 
 def follow_epochs(fit: Fit, dataset: Any, global_batch: int) -> None:

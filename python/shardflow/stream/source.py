@@ -144,7 +144,7 @@ class RowSource:
             point = by_shards.find_resume_point(older, settings, reader)
             return self._by_shards.read_from(point, settings, reader)
         newer = [state for state in states if isinstance(state, mixed.MixedState)]
-        found = mixed.find_point(newer, settings, reader.rank, self._mixed.is_mixture)
+        found = mixed.find_point(newer, settings, reader.rank)
         return self._mixed_from(found._replace(step=found.step + reader.worker), settings, reader)
 
     def resume_worker(
@@ -171,12 +171,14 @@ class RowSource:
         if state.reader[1:] != reader[1:]:
             return None
         if epoch is None and state.settings.global_batch == settings.global_batch:
-            return self._mixed_from(mixed.point_for(settings, state, state.step), settings, reader)
+            return self._mixed_from(
+                mixed.Point(state.epoch, state.rounds, state.step), settings, reader
+            )
         # The loader asks the workers in the order that it would have, so they keep their turns.
         steps = all_steps(state.step)
         turn = (reader.worker - steps.index(min(steps))) % reader.workers
-        done = min(*steps, state.end)
-        point = mixed.point_for(settings, state, done) if epoch is None else mixed.Point(epoch)
+        done = [mixed.rank_steps(steps, state.end)]
+        point = mixed.point_after(done, state, settings) if epoch is None else mixed.Point(epoch)
         return self._mixed_from(point._replace(step=turn), settings, reader)
 
     def _mixed_from(

@@ -25,7 +25,7 @@ _STREAM_BUFFER_BYTES = 8 << 10
 
 def can_enter(request: ReadRequest) -> bool:
     source = request.source
-    if source is None or not source.has_ranges or request.on_error != "raise":
+    if source is None or request.on_error != "raise":
         return False
     record, entry = source.record, source.entry
     if record.media_type in (PARQUET, VORTEX):

@@ -12,13 +12,13 @@ import binascii
 import contextlib
 import os
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from shardflow._native import DamageError, PageReader, ParquetPages
 from shardflow._rows.chunks import NativeColumns, Rows
 from shardflow._rows.expr.pruning import ColumnStats, may_match
 from shardflow._rows.readers.request import ReadRequest
-from shardflow._rows.readers.shard import FOOTER_MEMORY_FACTOR, OpenShard, can_allocate
+from shardflow._rows.readers.shard import OpenShard, can_allocate, parquet_footer
 from shardflow._storage.urls import is_url
 from shardflow_native import Scanner
 
@@ -26,8 +26,6 @@ from shardflow_native import Scanner
 _MIN_ROW_BYTES = 512
 # Bounds the decoded data that one step hands to the next.
 _CHUNK_BYTES = 512 << 10
-# Bounds the memory spent on a footer that pyarrow may then have to decode again.
-_MAX_FOOTER_BYTES = 16 << 20
 # The Arrow types, as the scanner spells them, whose values mean just what Parquet stores.
 _PLAIN_ARROW_TYPES = {"bool", "int32", "int64", "float", "double", "string"}
 
@@ -138,7 +136,7 @@ def _native_reader_if_suitable(shard: OpenShard) -> _NativeReader | None:
     if is_url(request.path) or shard.compression:
         return None
     source = _PageSource(shard.file)
-    pages = _parse_footer(source, request.source.kept if request.source else {})
+    pages = _parse_footer(source, parquet_footer(shard))
     if pages is None:
         return None
 
@@ -158,20 +156,14 @@ def _native_reader_if_suitable(shard: OpenShard) -> _NativeReader | None:
     return reader if can_allocate(3 * max(sizes, default=0)) else None
 
 
-def _parse_footer(source: _PageSource, kept: dict[str, Any]) -> ParquetPages | None:
+def _parse_footer(source: _PageSource, footer: bytes | None) -> ParquetPages | None:
     """Return None if the footer is too large for the native decoder, or not one that it accepts.
 
     It is stricter than pyarrow, and rejects the footers that some versions of parquet-mr wrote.
     If the footer is in fact damaged, pyarrow raises the error.
     """
-    if "footer" not in kept:
-        # The footer is followed by its length and by the magic number, of four bytes each.
-        length = int.from_bytes(source.read_at(source.size - 8, 4), "little") + 8
-        fits = length <= _MAX_FOOTER_BYTES and can_allocate(FOOTER_MEMORY_FACTOR * length)
-        kept["footer"] = source.read_at(source.size - length, length) if fits else None
     with contextlib.suppress(DamageError):
-        if kept["footer"]:
-            return ParquetPages(kept["footer"], source.size, source.read_at)
+        return ParquetPages(footer, source.size, source.read_at) if footer else None
     return None
 
 

@@ -16,8 +16,8 @@ from shardflow._rows.readers.arrow import (
     wanted_columns,
     without_views,
 )
-from shardflow._rows.readers.request import ReadRequest
-from shardflow._rows.readers.shard import PARQUET, OpenShard, open_shard
+from shardflow._rows.readers.request import LONG_READ_BYTES, ReadRequest
+from shardflow._rows.readers.shard import PARQUET, OpenShard, open_shard, parquet_footer
 from shardflow._rows.values.arrow_types import walk_type
 from shardflow._storage.urls import is_url
 
@@ -37,7 +37,9 @@ def _open_parquet(
     # A local file is read page by page. From a store, a row group's columns are fetched together,
     # except for a stream, which has many row groups open.
     request = shard.request
-    is_remote = file is shard.file and is_url(request.path) and not request.defers_parsing
+    is_remote = (
+        file is shard.file and is_url(request.path) and request.buffer_bytes >= LONG_READ_BYTES
+    )
     return pq.ParquetFile(
         file,
         metadata=metadata,
@@ -78,6 +80,13 @@ def open_with_groups(shard: OpenShard, file: IO[bytes]) -> tuple[Any, list[Any]]
     """Return the open file and its row groups. A request's source keeps the footer for the next."""
     kept = shard.request.source.kept if shard.request.source else {}
     metadata, groups = kept.get("metadata", (None, None))
+    if (
+        metadata is None
+        and shard.request.source
+        and file is shard.file
+        and (footer := parquet_footer(shard))
+    ):
+        metadata = pq.read_metadata(pa.BufferReader(b"PAR1" + footer))
     parquet = _open_parquet(shard, file, metadata=metadata)
     if groups is None:
         groups = _checked_row_groups(shard.request, parquet)

@@ -33,6 +33,8 @@ Format = Literal[
     "warc",
 ]
 OnError = Literal["raise", "skip"]
+# What a reader fetches from a store at a time, unless it is one of many that are open together.
+LONG_READ_BYTES = 16 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +130,7 @@ class ReadRequest:
     source: "ShardSource | None" = None
     # The size to aim at for each chunk of rows, and the least to fetch from `source` at a time.
     chunk_bytes: int = 1 << 20
-    buffer_bytes: int = 1 << 20
+    buffer_bytes: int = LONG_READ_BYTES
     # Give text records as `Unparsed`. A bad one is then named by its text, and not by its line.
     defers_parsing: bool = False
 

@@ -29,6 +29,8 @@ T = TypeVar("T")
 PARQUET = "application/vnd.apache.parquet"
 # An estimate of the memory that a decoded footer takes, for each of its stored bytes.
 FOOTER_MEMORY_FACTOR = 16
+# Bounds the memory spent on a footer that pyarrow may then have to decode again.
+_MAX_KEPT_FOOTER_BYTES = 16 << 20
 _STREAM_BUFFER_BYTES = 256 << 10
 _CHUNK_BYTES = 1 << 20
 # Towards the size of a chunk, each record counts for this much more than its bytes.
@@ -178,7 +180,7 @@ class _DecompressedStream(io.RawIOBase):
 def open_stored(
     path: str, source: "ShardSource | None", buffer_bytes: int = 0
 ) -> contextlib.AbstractContextManager[BinaryIO]:
-    if source is None or not source.has_ranges:
+    if source is None or not (source.is_checked or source.has_ranges):
         return store_for(path).open(path)
     from shardflow._seek.views import StoredView
 
@@ -242,6 +244,20 @@ def open_or_resume_shard(request: ReadRequest) -> Iterator[OpenShard]:
         yield shard
         if 0 < shard.position == request.stop and request.stop != request.expected_rows:
             _paused.append(_PausedShard(shard, stamp, closer.pop_all()))
+
+
+def parquet_footer(shard: OpenShard) -> bytes | None:
+    """Return the footer with its trailer, unless it is very large. A source keeps it."""
+    kept, file = shard.request.source.kept if shard.request.source else {}, shard.file
+    if "footer" not in kept:
+        # The footer is followed by its length and by the magic number, of four bytes each.
+        size = file.seek(0, io.SEEK_END)
+        file.seek(max(0, size - 8))
+        length = int.from_bytes(file.read(4), "little") + 8
+        file.seek(max(0, size - length))
+        fits = length <= _MAX_KEPT_FOOTER_BYTES and can_allocate(FOOTER_MEMORY_FACTOR * length)
+        kept["footer"] = file.read(length) if fits else None
+    return cast(bytes | None, kept["footer"])
 
 
 def can_allocate(size: int) -> bool:

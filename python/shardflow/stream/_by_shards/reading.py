@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from shardflow._rows.readers.request import LONG_READ_BYTES
 from shardflow.stream._access import ShardAccess
 from shardflow.stream._by_shards.schedule import Selection, ShardRows
 from shardflow.stream._shards import StreamShards
@@ -62,7 +63,7 @@ def _coalesce_reads(parts: Iterable[ShardRows]) -> Iterator[tuple[int, list[Sele
 
 
 def _read_selected(access: ShardAccess, wanted: list[Selection]) -> Iterator[list[Any]]:
-    cursor, until = access.cursor(_READ_BYTES, _READ_BYTES), wanted[-1][-1] + 1
+    cursor, until = access.cursor(_READ_BYTES, LONG_READ_BYTES), wanted[-1][-1] + 1
     step = max(1, min(_CHUNK_ROWS, _READ_BYTES * access.rows // max(1, access.decoded_bytes())))
     for rows in wanted:
         for start in range(0, len(rows), step):

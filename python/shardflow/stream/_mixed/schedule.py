@@ -139,13 +139,12 @@ class SourceTracks:
 
     def leftover_after(self, ended: Round) -> Leftover:
         """Return what is left once each rank has taken the steps that the round says."""
-        least = min(steps for _, steps in ended.progress)
-        cut = self._cut(self._pass_of(draws := self.draws(least)))
+        cut = self._cut(self._pass_of(draws := self.draws(ended.steps_of_all)))
         taken = self.rows_by_track(draws) - cut.before
         used = list(
             zip(cut.starts.ravel().tolist(), (cut.starts + taken).ravel().tolist(), strict=True)
         )
-        used += self._used_by_ranks_ahead(ended, least, cut)
+        used += self._used_further_on(ended, cut)
         left: list[tuple[int, int]] = []
         at = 0
         for start, stop in sorted([*used, (cut.leftover.rows,) * 2]):
@@ -156,20 +155,17 @@ class SourceTracks:
         starts, stops = np.array(left).T
         return Leftover(cut.leftover.number, starts, (stops - starts).cumsum())
 
-    def _used_by_ranks_ahead(
-        self, ended: Round, least: int, cut: _Cut
-    ) -> Iterator[tuple[int, int]]:
-        """Only a stream of one source may have such ranks, so no lane here is shared."""
-        for slots, steps in ended.slots_and_steps():
-            for index, lane in enumerate(self.lanes if steps > least else ()):
-                own = range(
-                    max(0, slots.start - lane.first), min(lane.slots, slots.stop - lane.first)
-                )
-                for step in range(least, steps) if own else ():
-                    track = index, step % self.phases
-                    before, rows, start = (each.item(track) for each in cut[1:])
-                    at = step // self.phases * lane.slots - before
-                    yield start + min(rows, at + own.start), start + min(rows, at + own.stop)
+    def _used_further_on(self, ended: Round, cut: _Cut) -> Iterator[tuple[int, int]]:
+        """Yield what some ranks or workers have taken ahead of the others, in this pass."""
+        for (slots, steps), (index, lane) in itertools.product(
+            ended.further_steps(), enumerate(self.lanes)
+        ):
+            own = range(max(0, slots.start - lane.first), min(lane.slots, slots.stop - lane.first))
+            for step in filter(lane.is_filled, steps) if own else ():
+                track = index, step % self.phases
+                before, rows, start = (each.item(track) for each in cut[1:])
+                at = lane.rows_before(step, track[1], self.phases) - before
+                yield start + min(rows, at + own.start), start + min(rows, at + own.stop)
 
 
 def schedule(

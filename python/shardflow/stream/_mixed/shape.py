@@ -13,11 +13,14 @@ _KIB, _MIB = 1 << 10, 1 << 20
 # The memory of all the cursors and of all the windows, if one process reads everything. The windows
 # may have twice theirs if the cursors leave that much.
 _CURSOR_BUDGET, _WINDOW_BUDGET = 704 * _MIB, 128 * _MIB
+# With fewer tracks than the usual readers, every worker of a rank may hold all the windows.
+_SHARED_WINDOW_BUDGET = 48 * _MIB
 _MAX_TRACKS, _MAX_LANES = 2048, 256
 # Before anything else, a global batch is to draw on this many shards.
 _MIXED_SHARDS = 64
 # The next aim is that this many ranks, with this many workers each, share no track.
 _USUAL_RANKS, _USUAL_WORKERS = 8, 4
+_USUAL_READERS = _USUAL_RANKS * _USUAL_WORKERS
 # Beyond those aims, a track has at least this many starts and, unless the shards are many, this
 # many bytes. More tracks are slower to read, as they leave the CPU's cache between their turns.
 _STARTS_PER_TRACK, _BYTES_PER_TRACK = 4, 16 * _MIB
@@ -94,23 +97,24 @@ def capacity_of(shards: StreamShards, share: float) -> Capacity:
     # With so few tracks, only the windows mix, and the ranks share tracks anyway.
     windows = 1 if tracks < _USUAL_RANKS else _WINDOWS_PER_TRACK
     spare = min(_WINDOW_BUDGET, _CURSOR_BUDGET * max(0, fitting - tracks) // max(1, fitting))
-    all_windows = min(
-        int((_WINDOW_BUDGET + spare) * share) * decoded // in_memory, decoded // windows
-    )
+    budget = _WINDOW_BUDGET + spare if tracks >= _USUAL_READERS else _SHARED_WINDOW_BUDGET
+    all_windows = min(int(budget * share) * decoded // in_memory, decoded // windows)
     return capacity._replace(window_bytes=max(1, all_windows // tracks))
 
 
 def lanes_and_phases(capacity: Capacity, slots: int) -> tuple[int, int]:
     """Return the shape for a dataset that fills this many slots of a global batch."""
     most, cheap = max(1, capacity.most_tracks), capacity.cheap_tracks
-    mixed = min(max(_USUAL_RANKS, capacity.shards), _MIXED_SHARDS)
+    # A shard may be sorted too, so a few large ones count as many if they can be cut cheaply.
+    parts = max(capacity.shards, capacity.starts // (_STARTS_PER_TRACK * _USUAL_WORKERS))
+    mixed = min(max(_USUAL_RANKS, parts), _MIXED_SHARDS)
     lanes = wanted = min(slots, mixed)
-    if most >= _USUAL_RANKS * _USUAL_WORKERS and (
-        capacity.starts >= _USUAL_WORKERS * wanted
-        or capacity.tracks < wanted
-        or capacity.decoded_bytes >= _LARGE_BYTES
-    ):
-        lanes = min(lanes, most // _USUAL_WORKERS)
+    is_large = capacity.decoded_bytes >= _LARGE_BYTES
+    can_divide = most >= _USUAL_READERS and (is_large or capacity.starts >= _USUAL_WORKERS * wanted)
+    # Workers that share a track each hold a copy of it, which must fit in their rank's memory.
+    must_divide = is_large and capacity.tracks < _USUAL_WORKERS * min(most, wanted)
+    if can_divide or must_divide:
+        lanes = min(lanes, max(1, most // _USUAL_WORKERS))
     if _USUAL_RANKS < (lanes := min(lanes, most)) < slots:
         lanes -= lanes % _USUAL_RANKS
     phases = _divisible(min(most // lanes, max(_USUAL_WORKERS, mixed // lanes)))

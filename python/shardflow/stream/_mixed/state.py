@@ -7,24 +7,37 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from shardflow.errors import FormatError, InputError
-from shardflow.stream.iteration import Count, RankCount, ReaderId, RoundSettings
+from shardflow.stream.iteration import MAX_WORKERS, Count, RankCount, ReaderId, RoundSettings
 
 # A step means nothing under another order of rows. So a change to any number or rule in this
 # package, or to the layouts in `stream/_access.py`, needs a new version.
 STATE_VERSION = "shardflow.stream.v2"
 
 
+# The next step of each of a rank's workers. Each has done every nth step before its own.
+Steps = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1, max_length=MAX_WORKERS)]
+
+
 class Round(msgspec.Struct, frozen=True):
     """A round that has ended."""
 
     global_batch: Annotated[int, msgspec.Meta(ge=1)]
-    # This is run-length encoded: a number of consecutive ranks, and the steps that each took.
-    progress: Annotated[tuple[tuple[RankCount, Count], ...], msgspec.Meta(min_length=1)]
+    # This is run-length encoded: a number of consecutive ranks, and how far each of them came.
+    progress: Annotated[tuple[tuple[RankCount, Steps], ...], msgspec.Meta(min_length=1)]
 
-    def slots_and_steps(self) -> Iterator[tuple[range, int]]:
+    @property
+    def steps_of_all(self) -> int:
+        """The steps that every rank has done."""
+        return min(min(steps) for _, steps in self.progress)
+
+    def further_steps(self) -> Iterator[tuple[range, range]]:
+        """Yield some slots, and the steps that were done in them beyond `steps_of_all`."""
         size, first = self.global_batch // sum(ranks for ranks, _ in self.progress), 0
         for ranks, steps in self.progress:
-            yield range(first, first := first + ranks * size), steps
+            slots = range(first, first := first + ranks * size)
+            for step in steps:
+                if done := range(step - len(steps), self.steps_of_all - 1, -len(steps)):
+                    yield slots, done
 
 
 class Point(NamedTuple):
@@ -60,36 +73,43 @@ class MixedState(msgspec.Struct, frozen=True):
     finished: bool
 
 
-def find_point(
-    states: list[MixedState], settings: RoundSettings, rank: int, is_mixture: bool
-) -> Point:
+def find_point(states: list[MixedState], settings: RoundSettings, rank: int) -> Point:
     """Return where a rank goes on. Ranks do not communicate, so all must decide alike."""
-    first = states[0]
-    saved, steps = first.settings, _steps_by_rank(states)
-    least = min(steps.values())
+    first, by_rank = states[0], _steps_by_rank(states)
     if all(state.finished for state in states):
-        least = first.end
-    elif max(steps.values()) > least:
-        is_same = (saved.world_size, saved.batch_size) == (settings.world_size, settings.batch_size)
-        if is_same and not settings.has_equal_steps and rank in steps:
-            return Point(first.epoch, first.rounds, steps[rank])
-        if is_mixture or len(steps) < saved.world_size:
-            raise InputError("these states are of different steps; save them at the same one")
-        groups = itertools.groupby(step for _, step in sorted(steps.items()))
-        progress = tuple((len(list(ranks)), step) for step, ranks in groups)
-        return Point(first.epoch, (*first.rounds, Round(saved.global_batch, progress)))
-    return point_for(settings, first, least)
+        return point_after([(first.end,)], first, settings)
+    saved, ranks = first.settings, [steps for _, steps in sorted(by_rank.items())]
+    if len(set(ranks)) == 1:
+        return point_after(ranks[:1], first, settings)
+    is_same = (saved.world_size, saved.batch_size) == (settings.world_size, settings.batch_size)
+    has_no_gaps = all(len(steps) == 1 for steps in ranks)
+    if is_same and has_no_gaps and not settings.has_equal_steps and rank in by_rank:
+        return point_after([by_rank[rank]], first, settings)
+    if len(ranks) < saved.world_size:
+        raise InputError("these states are of different steps; save them at the same one")
+    return point_after(ranks, first, settings)
 
 
-def point_for(settings: RoundSettings, state: MixedState, step: int) -> Point:
-    """Return the point after this many steps of the state's round, for a stream's own settings."""
-    if not step or state.settings.global_batch == settings.global_batch:
-        return Point(state.epoch, state.rounds, step)
-    return Point(state.epoch, (*state.rounds, Round(state.settings.global_batch, ((1, step),))))
+def point_after(ranks: list[Steps], state: MixedState, settings: RoundSettings) -> Point:
+    """Return the point after these steps of the state's round. One rank's stand for all."""
+    size = state.settings.global_batch
+    if len(ranks) == len(ranks[0]) == 1 and (size == settings.global_batch or ranks == [(0,)]):
+        return Point(state.epoch, state.rounds, ranks[0][0])
+    progress = tuple((len(list(group)), steps) for steps, group in itertools.groupby(ranks))
+    return Point(state.epoch, (*state.rounds, Round(size, progress)))
 
 
-def _steps_by_rank(states: list[MixedState]) -> dict[int, int]:
-    """A loader asks its workers in turn, so a rank has come as far as the one that is next."""
+def rank_steps(workers: list[int], end: int) -> Steps:
+    """Join the next steps of a rank's workers into one, unless that would pass over a gap.
+
+    There are gaps if the loader makes batches itself, as it then asks one worker many times.
+    """
+    least = min(workers)
+    has_gaps = min(end, max(workers) - len(workers) + 1) > least
+    return tuple(sorted(workers)) if has_gaps else (min(end, least),)
+
+
+def _steps_by_rank(states: list[MixedState]) -> dict[int, Steps]:
     by_rank: dict[int, set[tuple[ReaderId, int]]] = {}
     for state in states:
         by_rank.setdefault(state.reader.rank, set()).add((state.reader, state.step))
@@ -100,4 +120,4 @@ def _steps_by_rank(states: list[MixedState]) -> dict[int, int]:
         if any(workers != list(range(reader.workers)) for reader, _ in parts):
             raise InputError(f"rank {rank}'s state is given twice, or lacks a worker's part")
     end = states[0].end
-    return {rank: min(end, *(step for _, step in parts)) for rank, parts in by_rank.items()}
+    return {rank: rank_steps([step for _, step in parts], end) for rank, parts in by_rank.items()}

@@ -3,7 +3,7 @@
 use crc_fast::{CrcAlgorithm, Digest, crc32_iscsi};
 
 /// A reader checks whole pages, so a small file has small ones.
-const PAGES_PER_FILE: u64 = 512;
+const PAGES_PER_FILE: u64 = 2048;
 const MIN_PAGE_BYTES: u64 = 4 << 10;
 const MAX_PAGE_BYTES: u64 = 64 << 10;
 
