@@ -43,14 +43,15 @@ __all__ = ["RowDataset", "TokenDataset"]
 _EPOCH = 0
 _IS_EPOCH_SET = 1  # Whether the script sets the epochs. If not, they follow one another.
 _IS_IN_LIGHTNING = 2  # Whether Lightning's trainer sets them.
-_REVISION = 3  # It goes up with each new epoch or loaded state, which clears the slots below.
-_WAS_LOADED = 4  # Whether this revision began with a loaded state.
-_IS_IN_WORKERS = 5  # Whether the latest iteration ran in a loader's workers.
-_IS_PREPARED = 6  # Whether the latest iteration ran under a loader of Accelerate's.
-_FINISHED = 7  # The number of the latest iteration that came to its end.
-_NEXT_EPOCH = 8  # The epoch after that iteration's, or -1 if it was left near its end.
+_LOADER_BATCH = 3  # The batch size of that trainer's loader, if that makes the batches.
+_REVISION = 4  # It goes up with each new epoch or loaded state, which clears the slots below.
+_WAS_LOADED = 5  # Whether this revision began with a loaded state.
+_IS_IN_WORKERS = 6  # Whether the latest iteration ran in a loader's workers.
+_IS_PREPARED = 7  # Whether the latest iteration ran under a loader of Accelerate's.
+_FINISHED = 8  # The number of the latest iteration that came to its end.
+_NEXT_EPOCH = 9  # The epoch after that iteration's, or -1 if it was left near its end.
 # Each worker has a slot in each of these.
-_BEGUN = slice(9, 9 + MAX_WORKERS)  # Once it has begun to iterate, the number of workers.
+_BEGUN = slice(10, 10 + MAX_WORKERS)  # Once it has begun to iterate, the number of workers.
 _ITERATION = slice(_BEGUN.stop, _BEGUN.stop + MAX_WORKERS)  # The number of its latest iteration.
 _RESTORED = slice(_ITERATION.stop, _ITERATION.stop + MAX_WORKERS)  # Its restored step.
 
@@ -174,25 +175,40 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
             self._join_fit(fit)
         return self._whole_epoch().steps_left
 
+    @property
+    def _group(self) -> int:
+        """How many of the dataset's steps the loader makes one batch of, if that is known."""
+        return int(self._shared[_LOADER_BATCH]) or 1
+
     def _join_fit(self, fit: lightning.Fit) -> None:
-        settings, steps = self._settings_and_reader()[0], fit.untracked_steps
-        lightning.follow_epochs(fit, self, settings.global_batch)
+        """Take the trainer's epoch, and the place in it unless a loader's state will give that."""
+        source, settings, number = self._source, self._settings_and_reader()[0], fit.number_of(self)
+        loader = None if number is None else fit.loaders[number]
+        is_known = loader is not None and not source.is_by_shards
+        self._shared[_LOADER_BATCH] = (getattr(loader, "batch_size", 0) or 0) if is_known else 0
+        start, workers = self._whole_epoch().state_dict(), getattr(loader, "num_workers", 0)
+        lightning.follow_epochs(fit, self, {"start": start, "workers": workers})
         if self._shared[_WAS_LOADED] and not self._shared[_BEGUN].any():
             return  # the script has loaded a state itself
         self._follow_epoch(fit.epoch)
-        state = steps and self._source.state_after(self.epoch, steps, settings)
-        saved = fit.saved_batch or settings.global_batch
-        if settings.global_batch > saved or (state and settings.global_batch < saved):
-            raise InputError(
-                "Lightning counts an epoch's steps itself, so with this global batch rows would be "
-                f"lost; keep the global batch at {saved:,} rows, or resume from the end of an epoch"
-            )
-        if state:
-            self.load_state_dict([state])
+        if not fit.steps:
+            return
+        # Lightning would hide an error that came later, as the loader starts.
+        if loader is not None and (saved := fit.saved(number)):
+            before = source.check_states(saved["start"])[0].settings.global_batch
+            now = settings.global_batch * self._group
+            if now > before or (now < before and not fit.has_states):
+                raise _cannot_resume(f"keep the global batch at {before:,} rows")
+            if fit.has_states and saved["workers"] != workers:
+                raise _cannot_resume(f"keep num_workers at {saved['workers']}")
+        if not fit.has_states:
+            if not is_known or len(fit.loaders) > 1:
+                raise _cannot_resume("train with torchdata's StatefulDataLoader")
+            self.load_state_dict([source.state_after(self.epoch, fit.steps, settings, self._group)])
 
     def _whole_epoch(self) -> Iteration:
         settings, reader = self._settings_and_reader()
-        return self._source.start(self.epoch, settings, ReaderId(reader.rank))
+        return self._source.start(self.epoch, settings, ReaderId(reader.rank), self._group)
 
     def __iter__(self) -> Iterator[Any]:
         try:
@@ -321,7 +337,7 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
             self._restore_worker(states, settings, reader, self.epoch if is_over else None)
         elif not is_over:
             # Resume once now, so that a wrong state raises here and not in a worker.
-            self._source.resume(states, settings, reader)
+            self._source.resume(states, settings, reader, self._group)
             self._begin_revision(epoch)
             self._shared[_WAS_LOADED] = True
             self._loaded_states, self._loaded_revision = states, int(self._shared[_REVISION])
@@ -348,7 +364,9 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         restored = (
             None
             if others
-            else self._source.resume_worker(state, settings, reader, all_steps, later_epoch)
+            else self._source.resume_worker(
+                state, settings, reader, self._group, all_steps, later_epoch
+            )
         )
         if restored is None:
             raise InputError(
@@ -377,10 +395,10 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
                 raise InputError(_READS_AHEAD_MESSAGE)
             return self._source.start(self.epoch, settings, reader, loader.step_multiple)
         if not resumes:
-            return self._source.start(self.epoch, settings, reader)
+            return self._source.start(self.epoch, settings, reader, self._group)
         if self._loaded_revision != self._shared[_REVISION]:
             raise InputError("a state cannot reach workers that are running; make a new loader")
-        return self._source.resume(self._loaded_states, settings, reader)
+        return self._source.resume(self._loaded_states, settings, reader, self._group)
 
     def _job_info(self) -> _JobInfo:
         self._unshare_if_new_rank()
@@ -470,6 +488,13 @@ def _unshare_all() -> None:
 
 
 os.register_at_fork(before=_unshare_all)
+
+
+def _cannot_resume(remedy: str) -> InputError:
+    return InputError(
+        f"resuming inside this epoch would lose or repeat rows; {remedy}, "
+        "or resume from a checkpoint at the end of an epoch"
+    )
 
 
 def _raise_when_iterated(error: Exception) -> Iterator[Any]:

@@ -233,7 +233,7 @@ def test_mistakes_are_refused(cli, tmp_path, data):
     os.remove("m.json.seek")
     with pytest.raises(FormatError, match="seek file is missing"):
         RowStream("m.json", seed=0)
-    cli("verify", "--manifest", "m.json")
+    assert "m.json.seek is missing" in cli("verify", "--manifest", "m.json").err
     assert "seek points are lost" in cli("index", "d", "--update", "-o", "m.json").err
 
 

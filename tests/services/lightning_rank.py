@@ -23,6 +23,8 @@ LOADERS = {
     "stateful": (StatefulDataLoader, {}),
     "stateful workers": (StatefulDataLoader, {"num_workers": 3}),
     "stateful, persistent": (StatefulDataLoader, {"num_workers": 2, "persistent_workers": True}),
+    "its batches": (DataLoader, {"num_workers": 3, "batch_size": True}),
+    "its batches, stateful": (StatefulDataLoader, {"num_workers": 2, "batch_size": True}),
 }
 # An epoch has 8 steps. These are from the middle of the second, its last step and its end.
 CHECKPOINTS = ["step=11", "step=16", "epoch=1"]
@@ -44,10 +46,13 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0)
 
 
-def fit(folder, name, *, devices=2, batch_size=6, resume=None, save=False):
+def fit(folder, name, *, devices=2, batch_size=6, seed=3, resume=None, save=False):
     def loader(kind, options, **more):
-        data = RowDataset(folder / "m.json", seed=3, batch_size=batch_size, transform=id_of, **more)
-        return kind(data, batch_size=None, collate_fn=torch.tensor, **options)
+        sizes = (None, batch_size) if options.get("batch_size") else (batch_size, None)
+        data = RowDataset(
+            folder / "m.json", seed=seed, batch_size=sizes[0], transform=id_of, **more
+        )
+        return kind(data, collate_fn=torch.tensor, **options | {"batch_size": sizes[1]})
 
     keep = {"dirpath": folder / name, "save_top_k": -1}
     saving = [

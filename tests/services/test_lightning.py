@@ -45,7 +45,7 @@ def test_the_trainers_checkpoint_resumes_with_the_same_batches(results, loader, 
     assert results[f"{loader}: {checkpoint}"] == results[loader][steps:]
 
 
-@pytest.mark.parametrize("loader", ["plain", "stateful", "stateful workers"])
+@pytest.mark.parametrize("loader", ["plain", "stateful", "stateful workers", "its batches"])
 def test_it_resumes_on_one_rank(results, folder, loader):
     found = fit(folder, loader, devices=1, batch_size=12, resume="step=11")
     assert found == results[loader][11:]
@@ -61,5 +61,13 @@ def test_another_global_batch_loses_no_row_or_is_refused(results, folder, loader
     )
 
 
-def test_a_plain_loader_refuses_any_other_global_batch(results, folder):
+def test_a_plain_loader_refuses_any_other_global_batch_or_seed(results, folder):
     assert "at 12 rows" in fit(folder, "plain", devices=1, batch_size=4, resume="step=11")
+    assert "seed 3, not 4" in fit(
+        folder, "plain", devices=1, batch_size=12, seed=4, resume="step=11"
+    )
+
+
+def test_workers_that_make_the_batches_leave_only_the_last_one_short(folder):
+    seen = fit(folder, "its batches", devices=1, batch_size=7)
+    assert sorted(n for epoch, ids in seen if epoch == 0 for n in ids) == list(range(96))

@@ -65,6 +65,7 @@ class TestProperties:
         batches = global_batches(streams)
         seen = [*itertools.chain(*batches)]
         assert {len(batch) for batch in batches[:-1]} <= {size}
+        assert len({len(stream) for stream in streams}) == 1 or len(seen) % size < world_size
         assert (len(set(seen)), len(seen)) == (total - dropped, total - dropped + repeated)
         assert {(s.dropped_rows, s.repeated_rows) for s in streams} == {(dropped, repeated)}
         assert shuffle or seen[:total] == list(range(total - dropped))
@@ -270,7 +271,7 @@ def test_wrong_states_are_refused(dataset):
         (ranks(dataset((260, 1, 70)), 1, shuffle=False)[0], state, InputError, "shuffle=True"),
         (ranks(dataset((260, 1, 70)), 1, shuffle="shards")[0], state, InputError, "shuffle=True"),
         (streams[0], [state, ahead], InputError, "different steps"),
-        (streams[0], state | {"step": 999, "end": 999}, FormatError, "damaged"),
+        (streams[0], state | {"step": 999, "rows": 9999}, FormatError, "damaged"),
         (streams[0], state | {"step": -1}, FormatError, "damaged"),
     ]:
         before = stream.state_dict()

@@ -10,24 +10,38 @@ import weakref
 from typing import Any, NamedTuple
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
-# A checkpoint keeps this beside its count of steps, which means nothing for another global batch.
-_BATCH_KEY = "shardflow_global_batch"
+# A checkpoint keeps what each dataset says of itself beside its count of steps, under this key.
+_SAVED_KEY = "shardflow_{}"
 
 
 class Fit(NamedTuple):
     """A run of `Trainer.fit` that is setting up its training data.
 
     Attributes:
+        loaders: All its loaders.
         epoch: The epoch that it is about to train.
-        untracked_steps: The steps of that epoch that are done, if no loader's state says so.
-        saved_batch: The global batch size that the epoch began with, if it is being resumed.
+        steps: The steps of that epoch that are done.
+        has_states: Whether its checkpoint has the loaders' own states.
     """
 
-    trainer: Any
+    loop: Any
     package: Any
+    loaders: list[Any]
     epoch: int
-    untracked_steps: int = 0
-    saved_batch: int | None = None
+    steps: int = 0
+    has_states: bool = False
+
+    def number_of(self, dataset: Any) -> int | None:
+        """Return the number of the loader that reads this dataset, and not a wrapper of it."""
+        found = (
+            n for n, each in enumerate(self.loaders) if getattr(each, "dataset", None) is dataset
+        )
+        return next(found, None)
+
+    def saved(self, number: int | None) -> Any:
+        """Return what `follow_epochs` saved for this loader, if the run resumes inside an epoch."""
+        progress = self.loop.epoch_loop.batch_progress.current
+        return getattr(progress, _SAVED_KEY.format(number), None) if self.steps else None
 
 
 def calling_fit() -> Fit | None:
@@ -38,33 +52,31 @@ def calling_fit() -> Fit | None:
         if frame.f_code.co_name == "setup_data":
             package = loops.get(frame.f_globals.get("__name__", ""))
             loop = frame.f_locals.get("self")
-            if not package or _has_begun(loop):
-                return None
-            return _describe(loop, sys.modules[package])
+            return _describe(loop, sys.modules[package]) if package and _is_unread(loop) else None
     return None
 
 
-def _has_begun(loop: Any) -> bool:
-    return getattr(loop._combined_loader, "_iterator", None) is not None
+def _is_unread(loop: Any) -> bool:
+    """The script's own hooks may ask for the length too, before the loaders are there."""
+    return loop._combined_loader is not None and loop._combined_loader._iterator is None
 
 
 def _describe(loop: Any, package: Any) -> Fit:
     epochs, batches = loop.epoch_progress.current, loop.epoch_loop.batch_progress
-    is_inside = loop.restarting and epochs.started > epochs.processed
+    fit = Fit(loop, package, loop._combined_loader.flattened, epochs.processed)
+    if not (loop.restarting and epochs.started > epochs.processed):
+        return fit
     # A checkpoint from an epoch's last batch goes on with the next epoch.
-    if is_inside and batches.is_last_batch:
-        return Fit(loop.trainer, package, epochs.processed + 1)
-    is_untracked = is_inside and not getattr(loop, "_combined_loader_states_to_load", None)
-    steps, size = (
-        batches.current.processed * is_untracked,
-        getattr(batches.current, _BATCH_KEY, None),
-    )
-    return Fit(loop.trainer, package, epochs.processed, steps, size if is_inside else None)
+    if batches.is_last_batch:
+        return fit._replace(epoch=fit.epoch + 1)
+    has_states = bool(loop._combined_loader_states_to_load)
+    return fit._replace(steps=batches.current.processed, has_states=has_states)
 
 
-def follow_epochs(fit: Fit, dataset: Any, global_batch: int) -> None:
-    """Have the dataset's epoch set as each later epoch starts."""
+def follow_epochs(fit: Fit, dataset: Any, to_save: Any) -> None:
+    """Have the dataset's epoch set as each later epoch starts, and `to_save` put in checkpoints."""
     reference, first = weakref.ref(dataset), fit.epoch
+    key, running = _SAVED_KEY.format(fit.number_of(dataset)), fit.loop.trainer
 
     class ShardflowEpochs(fit.package.Callback):  # type: ignore[misc, name-defined]
         follows = staticmethod(reference)
@@ -79,7 +91,7 @@ def follow_epochs(fit: Fit, dataset: Any, global_batch: int) -> None:
                 checkpoint.get("loops", {}).get("fit_loop", {}).get("epoch_loop.batch_progress")
             )
             if progress:
-                progress["current"][_BATCH_KEY] = global_batch
+                progress["current"][key] = to_save
 
         def on_train_end(self, trainer: Any, module: Any) -> None:
             trainer.callbacks = [each for each in trainer.callbacks if each is not self]
@@ -89,4 +101,4 @@ def follow_epochs(fit: Fit, dataset: Any, global_batch: int) -> None:
             return True
         return callback.follows() is not None and callback.follows() is not dataset
 
-    fit.trainer.callbacks = [*filter(is_needed, fit.trainer.callbacks), ShardflowEpochs()]
+    running.callbacks = [*filter(is_needed, running.callbacks), ShardflowEpochs()]

@@ -19,7 +19,7 @@ from shardflow.models import ShardManifest
 from shardflow.stream._by_shards import state as by_shards
 from shardflow.stream._by_shards.iteration import ShardOrder
 from shardflow.stream._mixed import state as mixed
-from shardflow.stream._mixed.iteration import MixedData, MixedIteration
+from shardflow.stream._mixed.iteration import MixedData, MixedIteration, grouped
 from shardflow.stream._shards import ShardOptions, StreamShards, open_cache
 from shardflow.stream.iteration import (
     MAX_COUNT,
@@ -131,60 +131,66 @@ class RowSource:
         first = mixed.Point(epoch, (), reader.worker)
         return MixedIteration(self._mixed, settings, reader, first, step_multiple)
 
-    def state_after(self, epoch: int, steps: int, settings: RoundSettings) -> dict[str, Any] | None:
-        """Return the state that a rank would save after these steps, if they decide it."""
-        if self._shuffle == "shards" or not self._batch_size:
-            return None
-        point = mixed.Point(epoch, (), steps)
-        return MixedIteration(self._mixed, settings, ReaderId(0), point).state_dict()
+    @property
+    def is_by_shards(self) -> bool:
+        return self._shuffle == "shards"
 
-    def resume(self, states: list[State], settings: RoundSettings, reader: ReaderId) -> Iteration:
+    def state_after(
+        self, epoch: int, steps: int, settings: RoundSettings, group: int
+    ) -> dict[str, Any]:
+        """Return the state that a rank would save after these steps in the mixed order."""
+        point = mixed.Point(epoch, (), steps)
+        return MixedIteration(self._mixed, settings, ReaderId(0), point, group).state_dict()
+
+    def resume(
+        self, states: list[State], settings: RoundSettings, reader: ReaderId, group: int = 1
+    ) -> Iteration:
         """Go on from all that some ranks saved. An epoch keeps the order that it began in."""
         if older := [state for state in states if isinstance(state, by_shards.StreamState)]:
             point = by_shards.find_resume_point(older, settings, reader)
             return self._by_shards.read_from(point, settings, reader)
         newer = [state for state in states if isinstance(state, mixed.MixedState)]
-        found = mixed.find_point(newer, settings, reader.rank)
-        return self._mixed_from(found._replace(step=found.step + reader.worker), settings, reader)
+        found = mixed.find_point(newer, grouped(settings, group), reader.rank)
+        return self._mixed_from(
+            found._replace(step=found.step + reader.worker), settings, reader, group
+        )
 
     def resume_worker(
         self,
         state: State,
         settings: RoundSettings,
         reader: ReaderId,
+        group: int,
         all_steps: Callable[[int], list[int]],
-        epoch: int | None = None,
+        epoch: int | None,
     ) -> Iteration | None:
         """Go on from this worker's state alone, or return None if that is not enough.
 
         `all_steps` is given this worker's next step, and returns that of each worker.
         With an `epoch`, the state is passed over, and that epoch is begun.
         """
-        if epoch is not None and (self._shuffle == "shards" or state.reader[1:] != reader[1:]):
-            return self.start(epoch, settings, reader)
-        if isinstance(state, by_shards.StreamState):
+        if isinstance(state, by_shards.StreamState) or state.reader[1:] != reader[1:]:
             if epoch is not None:
-                return self._mixed_from(mixed.Point(epoch, (), reader.worker), settings, reader)
-            if (state.settings, state.reader) != (settings, reader):
+                return self.start(epoch, settings, reader, group)
+            if isinstance(state, mixed.MixedState) or (state.settings, state.reader) != (
+                settings,
+                reader,
+            ):
                 return None
             return self._by_shards.read_from(state.point, settings, reader)
-        if state.reader[1:] != reader[1:]:
-            return None
-        if epoch is None and state.settings.global_batch == settings.global_batch:
-            return self._mixed_from(
-                mixed.Point(state.epoch, state.rounds, state.step), settings, reader
-            )
-        # The loader asks the workers in the order that it would have, so they keep their turns.
-        steps = all_steps(state.step)
-        turn = (reader.worker - steps.index(min(steps))) % reader.workers
-        done = [mixed.rank_steps(steps, state.end)]
-        point = mixed.point_after(done, state, settings) if epoch is None else mixed.Point(epoch)
-        return self._mixed_from(point._replace(step=turn), settings, reader)
+        point, own = mixed.Point(state.epoch, state.rounds, state.step), grouped(settings, group)
+        if epoch is not None or state.settings.global_batch != own.global_batch:
+            steps = all_steps(state.step)
+            done = [mixed.rank_steps(steps, state.end)]
+            point = mixed.point_after(done, state, own) if epoch is None else mixed.Point(epoch)
+            # The loader asks the workers in the order that it would have, so they keep their turns.
+            point = point._replace(step=(reader.worker - steps.index(min(steps))) % reader.workers)
+        return self._mixed_from(point, settings, reader, group)
 
     def _mixed_from(
-        self, point: mixed.Point, settings: RoundSettings, reader: ReaderId
+        self, point: mixed.Point, settings: RoundSettings, reader: ReaderId, group: int
     ) -> Iteration:
-        iteration = MixedIteration(self._mixed, settings, reader, point)
+        iteration = MixedIteration(self._mixed, settings, reader, point, group)
         iteration.check_origin()
         return iteration
 

@@ -92,6 +92,8 @@ def command(
     warn_if_part(manifest, loaded)
     if loaded._was_edited():
         warn(f"{manifest}: the records do not match the fingerprint, so the file was edited")
+    if (seek := loaded._seek_path()) and not (is_url(seek) or os.path.exists(seek)):
+        warn(f"{seek} is missing, so streams will refuse this manifest; index with --seek")
     base = open_base(loaded, base_dir, to_check=True)
     if not (is_url(base.name) or os.path.isdir(base.name)):
         warn(f"{base.name} is not a folder; say where the data is with --base-dir")

@@ -1,11 +1,14 @@
 """An epoch in the mixed order, and one reader's iteration over it."""
 
+import contextlib
 import functools
 import itertools
 import json
 from collections.abc import Generator, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
+
+import msgspec
 
 from shardflow._native import sha256_hex
 from shardflow._storage.options import iterate_with_scopes
@@ -14,7 +17,7 @@ from shardflow.stream._mixed.order import Order
 from shardflow.stream._mixed.reading import TrackReader
 from shardflow.stream._mixed.schedule import SourceTracks, schedule
 from shardflow.stream._mixed.shape import Capacity, capacity_of
-from shardflow.stream._mixed.state import STATE_VERSION, MixedState, Point, Round
+from shardflow.stream._mixed.state import STATE_VERSION, MixedState, Point, Round, slots_of
 from shardflow.stream._prefetch import prefetch
 from shardflow.stream._shards import StreamShards
 from shardflow.stream.iteration import Iteration, ReaderId, RoundSettings, to_plain
@@ -75,6 +78,12 @@ class MixedData:
         return self._cached[1]
 
 
+def grouped(settings: RoundSettings, group: int) -> RoundSettings:
+    """Return the settings as they are for a loader that makes one batch of this many steps."""
+    size = settings.rows_per_step * group
+    return msgspec.structs.replace(settings, batch_size=size) if group > 1 else settings
+
+
 def _digest(*values: object) -> str:
     return sha256_hex(json.dumps(values).encode())
 
@@ -98,13 +107,16 @@ class MixedIteration(Iteration):
         self._data, self._settings, self._reader = data, settings, reader
         self._origin, self._group = point, group
         self._size = settings.global_batch * group
-        rank_size = self._size // settings.world_size
-        self._slots = range(reader.rank * rank_size, (reader.rank + 1) * rank_size)
+        self._slots = self._slots_among(self._size)
         # This counts the rows that the consumer has been given, and none that were only prefetched.
         self._yielded, self._has_ended = 0, False
 
     def afresh(self) -> "MixedIteration":
         return MixedIteration(self._data, self._settings, self._reader, self._origin, self._group)
+
+    def _slots_among(self, rows: int) -> range:
+        rank = self._reader.rank
+        return slots_of(range(rank, rank + 1), self._settings.world_size, rows)
 
     def _tracks(self) -> list[SourceTracks]:
         return self._data.tracks(self._origin.epoch, self._origin.rounds, self._size)
@@ -143,18 +155,22 @@ class MixedIteration(Iteration):
     def _round_rows(self) -> int:
         return self._rows_left - self.surplus
 
-    @property
-    def _own_steps(self) -> range:
-        """The steps in which this reader has rows. Its last may be short."""
-        stop = -((self._slots.start - self._round_rows) // self._size)
-        return range(self._origin.step, stop, self._reader.workers)
+    @functools.cached_property
+    def _parts(self) -> list[tuple[range, range]]:
+        """The reader's slots and steps. The ranks share the rows of a short last step evenly."""
+        (whole, rest), first, stride = (
+            divmod(self._round_rows, self._size),
+            self._origin.step,
+            self._reader.workers,
+        )
+        parts = [(self._slots, range(first, whole, stride))]
+        if whole in range(first, whole + 1, stride):
+            parts.append((self._slots_among(rest), range(whole, whole + 1)))
+        return [(slots, steps) for slots, steps in parts if slots and steps]
 
     @functools.cached_property
     def _own_rows(self) -> int:
-        if not (steps := self._own_steps):
-            return 0
-        in_last = self._round_rows - steps[-1] * self._size - self._slots.start
-        return (len(steps) - 1) * len(self._slots) + min(in_last, len(self._slots))
+        return sum(len(slots) * len(steps) for slots, steps in self._parts)
 
     @property
     def steps_left(self) -> int:
@@ -171,9 +187,9 @@ class MixedIteration(Iteration):
     def state_dict(self) -> dict[str, Any]:
         data, origin = self._data, self._origin
         step = origin.step + -(-self._yielded // len(self._slots)) * self._reader.workers
-        end = -(-self._round_rows // self._size)
         # An earlier stream may have taken one more step, with another remainder.
-        end = max(end, origin.step - self._reader.workers + 1)
+        done = origin.step - self._reader.workers + 1
+        rows = self._round_rows if done <= -(-self._round_rows // self._size) else done * self._size
         return to_plain(
             MixedState(
                 STATE_VERSION,
@@ -182,14 +198,14 @@ class MixedIteration(Iteration):
                 data.seed,
                 data.shuffle,
                 data.layout,
-                self._settings,
+                grouped(self._settings, self._group),
                 self._reader,
                 origin.epoch,
                 origin.rounds,
                 step,
-                end,
+                rows,
                 # Other ranks may have rows in a last step in which this one has none.
-                finished=self._has_ended or step >= end,
+                finished=self._has_ended or step * self._size >= rows,
             )
         )
 
@@ -230,15 +246,16 @@ class MixedIteration(Iteration):
 
     def _read(self) -> Iterator[list[Any]]:
         """Run in the reading thread, and yield the reader's rows in chunks."""
-        reader = TrackReader(self._tracks(), self._slots, self._own_steps, self._draws())
         row_bytes = max(source.row_bytes for source in self._data.sources)
         most = max(1, min(_CHUNK_BYTES // max(1, row_bytes), _MAX_CHUNK_ROWS))
-        try:
-            rows = reader.rows()
-            for done in range(0, self._own_rows, most):
-                chunk = list(itertools.islice(rows, count := min(most, self._own_rows - done)))
-                if len(chunk) < count:
-                    raise RuntimeError("a track has ended early, which is a fault in shardflow")
-                yield chunk
-        finally:
-            reader.close()
+        for slots, steps in self._parts:
+            total = len(slots) * len(steps)
+            with contextlib.closing(
+                TrackReader(self._tracks(), slots, steps, self._draws())
+            ) as reader:
+                rows = reader.rows()
+                for done in range(0, total, most):
+                    chunk = list(itertools.islice(rows, count := min(most, total - done)))
+                    if len(chunk) < count:
+                        raise RuntimeError("a track has ended early, which is a fault in shardflow")
+                    yield chunk

@@ -28,7 +28,7 @@ class TrackReader:
     """Call `close` after iterating over `rows`.
 
     Args:
-        steps: The steps to read. The last may be cut short by `draws`.
+        slots, steps: The rows to read are those in these slots of these steps.
         draws: The draws of each source in the whole round.
     """
 

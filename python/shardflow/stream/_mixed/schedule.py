@@ -62,11 +62,13 @@ class SourceTracks:
         self.order, self.lanes, self.phases, self._leftover = order, lanes, phases, leftover
         self._rows = order.shards.total_rows
         # The tracks of one phase lie evenly over a pass, so that each step samples all of it.
+        # A lane's own tracks lie far apart, so that its rank sees more of the data.
         lane_order, phase_order = (
             permutation(b"%s %s" % (salt, name), count) if salt else np.arange(count)
             for name, count in ((b"lanes", len(lanes)), (b"phases", phases))
         )
-        self._track_order = (lane_order[:, None] * phases + phase_order).ravel()
+        turned = (np.arange(len(lanes))[:, None] + phase_order) % max(1, len(lanes))
+        self._track_order = (lane_order[turned] * phases + phase_order).ravel()
         self._cut = functools.lru_cache(maxsize=8)(self._cut_pass)
         self.rows_by_track = functools.lru_cache(maxsize=8)(self._rows_by_track)
 

@@ -91,7 +91,9 @@ def capacity_of(shards: StreamShards, share: float) -> Capacity:
     fitting = int(_CURSOR_BUDGET * share) * shards.total_rows // max(1, cursors)
     capacity = Capacity(count, starts, decoded, max(1, min(int(_MAX_TRACKS * share), fitting)), 0)
     if capacity.is_tiny:
-        return capacity._replace(tracks=1, starts=1)
+        # In a mixture it has a few lanes, so that its rows reach several ranks.
+        lanes = 1 if share == 1 else _USUAL_RANKS
+        return capacity._replace(tracks=lanes, starts=lanes)
     aim = min(capacity.most_tracks, _MIXED_SHARDS * _USUAL_WORKERS)
     tracks = max(capacity.cheap_tracks, aim)
     # With so few tracks, only the windows mix, and the ranks share tracks anyway.
@@ -112,7 +114,8 @@ def lanes_and_phases(capacity: Capacity, slots: int) -> tuple[int, int]:
     is_large = capacity.decoded_bytes >= _LARGE_BYTES
     can_divide = most >= _USUAL_READERS and (is_large or capacity.starts >= _USUAL_WORKERS * wanted)
     # Workers that share a track each hold a copy of it, which must fit in their rank's memory.
-    must_divide = is_large and capacity.tracks < _USUAL_WORKERS * min(most, wanted)
+    is_tight = capacity.tracks < _USUAL_WORKERS * min(most, wanted) and not capacity.is_tiny
+    must_divide = is_tight and (is_large or capacity.shards < _USUAL_READERS)
     if can_divide or must_divide:
         lanes = min(lanes, max(1, most // _USUAL_WORKERS))
     if _USUAL_RANKS < (lanes := min(lanes, most)) < slots:

@@ -18,10 +18,18 @@ STATE_VERSION = "shardflow.stream.v2"
 Steps = Annotated[tuple[Count, ...], msgspec.Meta(min_length=1, max_length=MAX_WORKERS)]
 
 
+def slots_of(ranks: range, world_size: int, rows: int) -> range:
+    """Return the slots that some ranks take in a step of this many rows, which may be short."""
+    each, extra = divmod(rows, world_size)
+    return range(*(rank * each + min(rank, extra) for rank in (ranks.start, ranks.stop)))
+
+
 class Round(msgspec.Struct, frozen=True):
     """A round that has ended."""
 
     global_batch: Annotated[int, msgspec.Meta(ge=1)]
+    # The rows that it would have had, if it had gone on.
+    rows: Count
     # This is run-length encoded: a number of consecutive ranks, and how far each of them came.
     progress: Annotated[tuple[tuple[RankCount, Steps], ...], msgspec.Meta(min_length=1)]
 
@@ -32,12 +40,16 @@ class Round(msgspec.Struct, frozen=True):
 
     def further_steps(self) -> Iterator[tuple[range, range]]:
         """Yield some slots, and the steps that were done in them beyond `steps_of_all`."""
-        size, first = self.global_batch // sum(ranks for ranks, _ in self.progress), 0
-        for ranks, steps in self.progress:
-            slots = range(first, first := first + ranks * size)
+        world_size, first = sum(ranks for ranks, _ in self.progress), 0
+        whole_steps, rest = divmod(self.rows, self.global_batch)
+        for count, steps in self.progress:
+            ranks = range(first, first := first + count)
             for step in steps:
-                if done := range(step - len(steps), self.steps_of_all - 1, -len(steps)):
-                    yield slots, done
+                done = range(step - len(steps), self.steps_of_all - 1, -len(steps))[::-1]
+                whole = range(done.start, min(done.stop, whole_steps), done.step)
+                yield slots_of(ranks, world_size, self.global_batch), whole
+                if whole_steps in done:
+                    yield slots_of(ranks, world_size, rest), range(whole_steps, whole_steps + 1)
 
 
 class Point(NamedTuple):
@@ -55,7 +67,7 @@ class MixedState(msgspec.Struct, frozen=True):
         fingerprint: That of the manifest, or a digest of a mixture's manifests and weights.
         layout: A digest of what else the order depends on, such as the seek points.
         step: The next step of the round that this reader would yield.
-        end: The steps that the round has.
+        rows: The rows that the round has for all ranks.
     """
 
     state_version: str
@@ -69,8 +81,13 @@ class MixedState(msgspec.Struct, frozen=True):
     epoch: Count
     rounds: tuple[Round, ...]
     step: Count
-    end: Count
+    rows: Count
     finished: bool
+
+    @property
+    def end(self) -> int:
+        """The steps that the round has."""
+        return -(-self.rows // self.settings.global_batch)
 
 
 def find_point(states: list[MixedState], settings: RoundSettings, rank: int) -> Point:
@@ -96,7 +113,7 @@ def point_after(ranks: list[Steps], state: MixedState, settings: RoundSettings) 
     if len(ranks) == len(ranks[0]) == 1 and (size == settings.global_batch or ranks == [(0,)]):
         return Point(state.epoch, state.rounds, ranks[0][0])
     progress = tuple((len(list(group)), steps) for steps, group in itertools.groupby(ranks))
-    return Point(state.epoch, (*state.rounds, Round(size, progress)))
+    return Point(state.epoch, (*state.rounds, Round(size, state.rows, progress)))
 
 
 def rank_steps(workers: list[int], end: int) -> Steps:
