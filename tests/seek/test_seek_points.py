@@ -84,6 +84,14 @@ def test_one_changed_bit_is_an_error_and_never_a_row(tmp_path, name):
         assert {*map(repr, plain(seen))} <= {*map(repr, whole)}
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.warc", "a.mds", "a.npy"])
+def test_changing_a_row_does_not_change_the_dataset(tmp_path, name):
+    write_sample(tmp_path, name)
+    rows = Rows(indexed(tmp_path))
+    rows[5].clear()
+    assert rows[5]
+
+
 def test_a_megatron_index_and_a_small_file_are_checked_too(tmp_path):
     write_sample(tmp_path / "a", "a.bin")
     small = write(tmp_path / "b/a.jsonl", b"11\n22\n")

@@ -181,20 +181,16 @@ class Cursor:
         # The chunk in hand, the rows at which it begins and ends, and where `_chunks` ends.
         self._chunk: Any = None
         self._first = self._end = self._until = 0
+        # No row before this can be given again. The caller may have changed a list's rows.
+        self._earliest = 0
 
     def read(self, start: int, stop: int, until: int) -> Records:
         """Return the rows from `start` to `stop`. Reading is likely to go on up to `until`."""
         access = self._access
-        if not (self._first <= start and stop <= self._until) or (
+        if not (self._earliest <= start and stop <= self._until) or (
             start > self._end and access.start_before(start) > self._end
         ):
-            sizes = {"chunk_bytes": self._chunk_bytes, "buffer_bytes": self._buffer_bytes}
-            request = replace(access.request, start=start, stop=until, **sizes)  # type: ignore[arg-type]
-            if self._buffer_bytes >= LONG_READ_BYTES and not (
-                access.source.is_checked or access.source.cache
-            ):
-                request = replace(request, source=None)  # the store's own file reads further ahead
-            self._chunks = read_chunks(request)
+            self._chunks = read_chunks(self._request(start, until))
             self._first, self._end, self._until = start, start, until
         parts = []
         while start < stop:
@@ -208,7 +204,21 @@ class Cursor:
             collections.deque(self._chunks, 0)
         if stop == self._end:
             self._chunk, self._first = None, stop
+        self._earliest = stop if isinstance(self._chunk, list) else self._first
         return parts[0] if len(parts) == 1 else _joined(parts)
+
+    def _request(self, start: int, stop: int) -> ReadRequest:
+        source = self._access.source
+        # For a long read, the store's own file reads further ahead.
+        is_plain = self._buffer_bytes >= LONG_READ_BYTES and not (source.is_checked or source.cache)
+        return replace(
+            self._access.request,
+            start=start,
+            stop=stop,
+            source=None if is_plain else source,
+            chunk_bytes=self._chunk_bytes,
+            buffer_bytes=self._buffer_bytes,
+        )
 
     def _take_chunk(self) -> None:
         if (chunk := next(self._chunks, None)) is None:
@@ -222,17 +232,11 @@ class Cursor:
 
     def _slice(self, start: int, stop: int) -> Records:
         chunk, request, columns = self._chunk, self._access.request, self._access.columns
+        select = None if columns is None else _selector(columns, request)
         if isinstance(chunk, Unparsed):
-            parse = (
-                chunk.then(_selector(columns, request)).parse
-                if columns is not None
-                else chunk.parse
-            )
-            return Records(chunk.records[start:stop], parse)
+            return Records(chunk.records[start:stop], (chunk.then(select) if select else chunk).parse)
         if isinstance(chunk, list):
-            return Records(
-                chunk[start:stop], None if columns is None else _selector(columns, request)
-            )
+            return Records(chunk[start:stop], select)
         batch = chunk[start:stop] if columns is None else select_columns(chunk[start:stop], columns)
         return Records(list(to_items(batch, request.path)))
 

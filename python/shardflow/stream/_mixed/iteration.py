@@ -158,11 +158,8 @@ class MixedIteration(Iteration):
     @functools.cached_property
     def _parts(self) -> list[tuple[range, range]]:
         """The reader's slots and steps. The ranks share the rows of a short last step evenly."""
-        (whole, rest), first, stride = (
-            divmod(self._round_rows, self._size),
-            self._origin.step,
-            self._reader.workers,
-        )
+        whole, rest = divmod(self._round_rows, self._size)
+        first, stride = self._origin.step, self._reader.workers
         parts = [(self._slots, range(first, whole, stride))]
         if whole in range(first, whole + 1, stride):
             parts.append((self._slots_among(rest), range(whole, whole + 1)))
@@ -250,9 +247,8 @@ class MixedIteration(Iteration):
         most = max(1, min(_CHUNK_BYTES // max(1, row_bytes), _MAX_CHUNK_ROWS))
         for slots, steps in self._parts:
             total = len(slots) * len(steps)
-            with contextlib.closing(
-                TrackReader(self._tracks(), slots, steps, self._draws())
-            ) as reader:
+            reader = TrackReader(self._tracks(), slots, steps, self._draws())
+            with contextlib.closing(reader):
                 rows = reader.rows()
                 for done in range(0, total, most):
                     chunk = list(itertools.islice(rows, count := min(most, total - done)))
