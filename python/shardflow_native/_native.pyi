@@ -792,8 +792,23 @@ class Spans:
     def __len__(self) -> int: ...
     def __getitem__(self, part: slice, /) -> Spans: ...
     def __iter__(self) -> Iterator[bytes]: ...
-    def take(self, indices: bytes) -> Iterator[bytes]:
-        """Iterate over the records at these indices, which are the bytes of an int64 array."""
+    def take(self, indices: bytes) -> Spans:
+        """Return the records at these indices, which are the bytes of an int64 array."""
+
+# ---- tracks.rs ----
+
+@final
+class Tracks:
+    """Takes a row for each slot, step after step. A slot is a first track and a number of them.
+
+    A track yields windows. Each is an iterable of rows, or a tuple of `Spans` and two parsers, of
+    which the second is given any record that the first raises for.
+    """
+
+    def __new__(
+        cls, tracks: Sequence[Iterator[Any]], slots: Sequence[tuple[int, int]]
+    ) -> Tracks: ...
+    def take(self, count: int) -> list[Any]: ...
 
 # ---- parquet_pages.rs ----
 

@@ -81,6 +81,8 @@ class Unparsed:
 
     records: list[Any] | Spans
     parse: Callable[[Any], Any]
+    # A faster function that gives what `parse` does, or else raises.
+    quick: Callable[[Any], Any] | None = None
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.parse, self.records)

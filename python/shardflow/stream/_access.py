@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -40,16 +40,22 @@ class Records(NamedTuple):
 
     items: Any
     parse: Callable[[Any], Any] | None = None
+    # As in `Unparsed`.
+    quick: Callable[[Any], Any] | None = None
 
-    def take(self, indices: Any) -> Iterable[Any]:
-        """Return the rows at the indices in an array. Each is parsed only as it is iterated."""
+    def take(self, indices: Any) -> "Records":
+        """Return those at the indices in an array."""
         if isinstance(self.items, Spans):
-            taken: Iterable[Any] = self.items.take(indices.astype(np.int64, copy=False).tobytes())
-        elif isinstance(self.items, list):
-            taken = [self.items[n] for n in indices.tolist()]
-        else:
-            taken = self.items[indices]
-        return map(self.parse, taken) if self.parse else taken
+            return self._replace(
+                items=self.items.take(indices.astype(np.int64, copy=False).tobytes())
+            )
+        if isinstance(self.items, list):
+            return self._replace(items=[self.items[n] for n in indices.tolist()])
+        return self._replace(items=self.items[indices])
+
+    def rows(self) -> Iterator[Any]:
+        """Each is parsed only as it is iterated."""
+        return map(self.parse, self.items) if self.parse else iter(self.items)
 
 
 class Layout(NamedTuple):
@@ -209,8 +215,9 @@ class Cursor:
 
     def _request(self, start: int, stop: int) -> ReadRequest:
         source = self._access.source
-        # For a long read, the store's own file reads further ahead.
-        is_plain = self._buffer_bytes >= LONG_READ_BYTES and not (source.is_checked or source.cache)
+        # A long read uses its rows at once, and the store's own file reads further ahead for it.
+        is_long = self._buffer_bytes >= LONG_READ_BYTES
+        is_plain = is_long and not (source.is_checked or source.cache)
         return replace(
             self._access.request,
             start=start,
@@ -218,6 +225,7 @@ class Cursor:
             source=None if is_plain else source,
             chunk_bytes=self._chunk_bytes,
             buffer_bytes=self._buffer_bytes,
+            defers_parsing=not is_long,
         )
 
     def _take_chunk(self) -> None:
@@ -234,7 +242,8 @@ class Cursor:
         chunk, request, columns = self._chunk, self._access.request, self._access.columns
         select = None if columns is None else _selector(columns, request)
         if isinstance(chunk, Unparsed):
-            return Records(chunk.records[start:stop], (chunk.then(select) if select else chunk).parse)
+            chunk = chunk.then(select) if select else chunk
+            return Records(chunk.records[start:stop], chunk.parse, chunk.quick)
         if isinstance(chunk, list):
             return Records(chunk[start:stop], select)
         batch = chunk[start:stop] if columns is None else select_columns(chunk[start:stop], columns)

@@ -108,8 +108,7 @@ class Rows:
         cursor = self._cursors.pop(shard, None) or access.cursor(_CHUNK_BYTES, 0)
         for _, group in itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]):
             wanted = [number for _, number in group]
-            items, parse = cursor.read(wanted[0], wanted[-1] + 1, access.rows)
-            rows += map(parse, items) if parse else items
+            rows += cursor.read(wanted[0], wanted[-1] + 1, access.rows).rows()
         self._cursors[shard] = cursor
         for oldest in list(self._cursors)[:-_MAX_CURSORS]:
             self._cursors.pop(oldest, None)

@@ -223,7 +223,7 @@ class StreamShards:
         parts = [each.cursor(1 << 20, 0).read(0, each.rows, each.rows) for each in self._whole]
         if self.seq_len:
             return Records(np.concatenate([part.items for part in parts]))
-        pairs = [(parse, item) for items, parse in parts for item in items]
+        pairs = [(part.parse, item) for part in parts for item in part.items]
         return Records(pairs, lambda pair: pair[0](pair[1]) if pair[0] else pair[1])
 
     @functools.cached_property

@@ -58,6 +58,7 @@ pub use scan::{
 pub use scanner::{Report, Scanner, check_parquet, count_newlines, parquet_footer};
 pub use seek::{MIN_SEEKABLE_BYTES, Spool, Unpacker, page_checksums, seek_key};
 pub use shardflow_sha256::{Digest, Engine, Kernel, Stream};
+pub use simd::prefetch;
 pub use source::{IoMode, ReadMethod, expose_mapped_writes, read_method};
 pub use sys::{default_threads, drop_cached, prefer_huge_pages, start_writeback};
 pub use task::{Cancel, Task};

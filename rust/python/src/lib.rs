@@ -23,6 +23,7 @@ mod seek;
 mod store;
 mod table;
 mod task;
+mod tracks;
 mod walk;
 mod writer;
 
@@ -64,6 +65,8 @@ mod _native {
     use super::seek::{BlockSplitter, Spans, Unpacker, page_checksums, seek_keys};
     #[pymodule_export]
     use super::table::Table;
+    #[pymodule_export]
+    use super::tracks::Tracks;
     #[pymodule_export]
     use super::walk::{
         FolderWalk, are_files, filter_paths, find_bookkeeping, match_paths, walk_folders,

@@ -83,8 +83,8 @@ impl BlockSplitter {
 /// beforehand would have left the CPU's cache by then.
 #[pyclass(frozen, module = "shardflow_native")]
 pub struct Spans {
-    text: Py<PyBytes>,
-    spans: Vec<Range<usize>>,
+    pub text: Py<PyBytes>,
+    pub spans: Vec<Range<usize>>,
 }
 
 #[pymethods]
@@ -105,11 +105,11 @@ impl Spans {
         SpanIterator { text: self.text.clone_ref(py), spans: self.spans.clone().into_iter() }
     }
 
-    fn take(&self, py: Python<'_>, indices: &[u8]) -> PyResult<SpanIterator> {
+    fn take(&self, py: Python<'_>, indices: &[u8]) -> PyResult<Spans> {
         let span = |index: &[u8; 8]| self.spans.get(u64::from_ne_bytes(*index) as usize).cloned();
         let spans: Option<Vec<_>> = indices.as_chunks().0.iter().map(span).collect();
         let spans = spans.ok_or_else(|| PyIndexError::new_err("no such record"))?;
-        Ok(SpanIterator { text: self.text.clone_ref(py), spans: spans.into_iter() })
+        Ok(Spans { text: self.text.clone_ref(py), spans })
     }
 }
 

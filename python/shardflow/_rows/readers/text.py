@@ -101,8 +101,8 @@ def _read_records(
     parse_later = _one_at_a_time(request, parse, parse_leniently)
     if (blocks := shard.text_blocks()) is not None:
         for block in blocks:
-            unparsed = Unparsed(block, parse_later)
-            yield unparsed if request.defers_parsing else list(unparsed)
+            unparsed = Unparsed(block, parse_later, parse)
+            yield unparsed if request.defers_parsing else _parse_block(unparsed, parse)
         return
     native = shard.native
     while shard.position < request.start:
@@ -145,6 +145,13 @@ def _read_records(
     if dropped:
         records = count_noun(dropped, "bad record")
         note(f"{request.path}: skipped {records}, the first at {first_error}")
+
+
+def _parse_block(block: Unparsed, parse: Callable[[Any], Any]) -> list[Any]:
+    try:
+        return list(map(parse, block.records))
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        return list(block)
 
 
 def _one_at_a_time(

@@ -69,7 +69,6 @@ def _read_selected(access: ShardAccess, wanted: list[Selection]) -> Iterator[lis
         for start in range(0, len(rows), step):
             numbers = rows[start : start + step]
             records = cursor.read(numbers[0], numbers[-1] + 1, until)
-            is_all = len(numbers) == len(records.items)
-            yield list(
-                records.take(np.arange(len(numbers)) if is_all else np.array(numbers) - numbers[0])
-            )
+            if len(numbers) < len(records.items):
+                records = records.take(np.array(numbers) - numbers[0])
+            yield list(records.rows())

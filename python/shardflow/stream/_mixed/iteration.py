@@ -249,9 +249,6 @@ class MixedIteration(Iteration):
             total = len(slots) * len(steps)
             reader = TrackReader(self._tracks(), slots, steps, self._draws())
             with contextlib.closing(reader):
-                rows = reader.rows()
+                take = reader.rows()
                 for done in range(0, total, most):
-                    chunk = list(itertools.islice(rows, count := min(most, total - done)))
-                    if len(chunk) < count:
-                        raise RuntimeError("a track has ended early, which is a fault in shardflow")
-                    yield chunk
+                    yield take(min(most, total - done))

@@ -1,19 +1,16 @@
-"""Reads the rows of one reader's slots and steps, from the tracks that they belong to.
-
-Each track is an iterator, and a row passes through only those of `itertools`. Python code runs once
-for each window, and to parse the row.
-"""
+"""Reads the rows of one reader's slots and steps, from the tracks that they belong to."""
 
 import contextvars
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
-from shardflow.stream._access import Cursor
+from shardflow._native import Spans, Tracks
+from shardflow.stream._access import Cursor, Records
 from shardflow.stream._mixed.lanes import Lane, dial_at
 from shardflow.stream._mixed.order import Order, Window
 from shardflow.stream._mixed.schedule import SourceTracks
@@ -25,7 +22,7 @@ _THREADS = 32
 
 
 class TrackReader:
-    """Call `close` after iterating over `rows`.
+    """Call `close` after the last use of `rows`.
 
     Args:
         slots, steps: The rows to read are those in these slots of these steps.
@@ -49,25 +46,28 @@ class TrackReader:
         )
         self._pool: ThreadPoolExecutor | None = None
 
-    def rows(self) -> Iterator[Any]:
-        """Return the rows step by step, and slot by slot within a step."""
-        fixed: dict[int, list[Iterator[Any]]] = {}
+    def rows(self) -> Callable[[int], list[Any]]:
+        """Return a function that gives the next rows: step by step, and slot by slot in a step."""
+        tracks: list[Iterator[Any]] = []
+        # The first of the tracks that each slot takes in turn, and how many they are.
+        turns: dict[int, tuple[int, int]] = {}
         shared: dict[int, list[tuple[Lane, list[Iterator[Any]]]]] = {}
         for number, index, lane in self._lanes:
-            steps = self._first_visits(self._sources[number])
-            tracks = [self._track(number, index, step) for step in steps]
+            own = [
+                self._track(number, index, step)
+                for step in self._first_visits(self._sources[number])
+            ]
             if lane.is_shared:
-                shared.setdefault(lane.first, []).append((lane, tracks))
+                rows = [itertools.chain.from_iterable(map(Records.rows, track)) for track in own]
+                shared.setdefault(lane.first, []).append((lane, list(rows)))
                 continue
-            for slot in range(
-                max(lane.first, self._slots.start), min(lane.first + lane.slots, self._slots.stop)
-            ):
-                fixed[slot] = tracks
-        turns = [
-            _in_turn(fixed[slot]) if slot in fixed else self._shared_slot(shared[slot])
-            for slot in self._slots
-        ]
-        return _in_turn(turns)
+            numbers = len(tracks), len(own)
+            turns |= dict.fromkeys(range(lane.first, lane.first + lane.slots), numbers)
+            tracks += (map(_as_window, track) for track in own)
+        for slot, lanes in shared.items():
+            turns[slot] = len(tracks), 1
+            tracks.append(iter([self._shared_slot(lanes)]))
+        return Tracks(tracks, [turns[slot] for slot in self._slots]).take
 
     def close(self) -> None:
         if self._pool:
@@ -85,17 +85,17 @@ class TrackReader:
                     yield next(tracks[turn % len(tracks)])
                     break
 
-    def _track(self, number: int, index: int, step: int) -> Iterator[Any]:
+    def _track(self, number: int, index: int, step: int) -> Iterator[Records]:
         source = self._sources[number]
         phase, order = step % source.phases, source.order
         spans = source.positions((index, phase), self._first_draws[number], self._draws[number])
         windows = itertools.chain.from_iterable(itertools.starmap(order.windows, spans))
         mask = self._mask(source.lanes[index], phase, source.phases)
         if not order.shards.is_remote:
-            return itertools.chain.from_iterable(_read(order, windows, mask, 0))
+            return _read(order, windows, mask, 0)
         # Without a shuffle, the windows of other readers are long stretches, and are not fetched.
         buffer_bytes = self._buffer_bytes if order.capacity or mask is None else 0
-        return itertools.chain.from_iterable(self._ahead(_read(order, windows, mask, buffer_bytes)))
+        return self._ahead(_read(order, windows, mask, buffer_bytes))
 
     def _mask(self, lane: Lane, phase: int, phases: int) -> Iterator[int] | None:
         """Say of each row of a track whether it is this reader's. None means that all are."""
@@ -112,15 +112,15 @@ class TrackReader:
             b"".join(bytes(len(own)) if (n - start) % stride else own for n in steps)
         )
 
-    def _ahead(self, windows: Iterator[Iterable[Any]]) -> Iterator[Iterable[Any]]:
+    def _ahead(self, windows: Iterator[Records]) -> Iterator[Records]:
         """Begin to read the first window now, and each later one as the one before it is used."""
         pool = self._pool = self._pool or ThreadPoolExecutor(_THREADS, "shardflow")
         context = contextvars.copy_context()
 
-        def read_next() -> Iterable[Any] | None:
+        def read_next() -> Records | None:
             return context.run(lambda: next(windows, None))
 
-        def wait_for_each(coming: Any) -> Iterator[Iterable[Any]]:
+        def wait_for_each(coming: Any) -> Iterator[Records]:
             while (window := coming.result()) is not None:
                 coming = pool.submit(read_next)
                 yield window
@@ -128,13 +128,16 @@ class TrackReader:
         return wait_for_each(pool.submit(read_next))
 
 
-def _in_turn(iterators: list[Iterator[Any]]) -> Iterator[Any]:
-    return iterators[0] if len(iterators) == 1 else map(next, itertools.cycle(iterators))
+def _as_window(records: Records) -> Any:
+    """Return the rows in a form that `Tracks` takes."""
+    if isinstance(records.items, Spans):
+        return records.items, records.quick or records.parse, records.parse
+    return records.rows()
 
 
 def _read(
     order: Order, windows: Iterator[Window], mask: Iterator[int] | None, buffer_bytes: int
-) -> Iterator[Iterable[Any]]:
+) -> Iterator[Records]:
     """Yield the wanted rows of each window. A window that has none is not read."""
     access = None
     cursor: Cursor

@@ -5,6 +5,8 @@
 
 mod classes;
 mod lines;
+mod prefetch;
 
 pub use classes::{BlockVisitor, Classes, Marks, prefix_xor, visit_blocks};
 pub use lines::count_plain_line_starts;
+pub use prefetch::prefetch;
