@@ -8,7 +8,8 @@ use std::path::Path;
 
 use pyo3::exceptions::{PyIndexError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PySlice, PySliceIndices};
+use pyo3::types::slice::PySliceIndices;
+use pyo3::types::{PyBytes, PySlice};
 use shardflow_core as core;
 
 use crate::convert::try_bytes;
