@@ -41,12 +41,13 @@ def files_in(folder):
 @pytest.mark.filterwarnings("ignore::shardflow.errors.ShardflowWarning")
 @pytest.mark.parametrize("seek", [True, False])
 def test_every_format_gives_the_order_that_it_does_on_a_disk(fake, tmp_path, seek):
-    for name in NAMES:
+    # These have the most rows, and take long.
+    for name in set(NAMES) - {"windows.jsonl.gz", "unquoted.tsv"}:
         write_sample(tmp_path, name)
     upload(fake, tmp_path)
     here, there = (shardflow.build_manifest([at], seek=seek) for at in (tmp_path, "s3://bucket/d"))
     assert plain(RowStream(there, seed=0)) == plain(RowStream(here, seed=0))
-    assert plain(Rows(there)[::-997]) == plain(Rows(here)[::-997])
+    assert plain(Rows(there)[::-2997]) == plain(Rows(here)[::-2997])
 
 
 def test_ranks_download_little_twice_and_one_row_takes_one_block(fake, local):

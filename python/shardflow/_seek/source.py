@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import threading
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import IO, Any, cast
 
@@ -76,26 +77,34 @@ class ShardSource:
         page = entry.page_bytes
         first, end = start // page, -(-min(stop, self.size) // page)
         start, stop = first * page, min(end * page, self.size)
-        data = self._read(start, stop, later)
-        if page_checksums(data, page) != entry.checksums[4 * first : 4 * end]:
-            raise self._changed(start, stop)
-        return start, data
+        expected = entry.checksums[4 * first : 4 * end]
+        return start, self._read_checked(
+            start, stop, later, lambda data: page_checksums(data, page) == expected
+        )
 
     @functools.cached_property
     def _whole(self) -> bytes:
-        data, record = self._read(0, self.size), self.record
-        if self.checks_digest:
-            algorithm = "blake3" if record.blake3 else "sha256"
-            scanner = Scanner("", hash=cast(Any, algorithm), rows=False)
-            scanner.update(data)
-            if getattr(scanner.finish(), algorithm) != getattr(record, algorithm):
-                raise self._changed(0, self.size)
-        return data
+        return self._read_checked(0, self.size, 0, self._has_digest)
 
-    def _changed(self, start: int, stop: int) -> FormatError:
+    def _has_digest(self, data: bytes) -> bool:
+        if not self.checks_digest:
+            return True
+        algorithm = "blake3" if self.record.blake3 else "sha256"
+        scanner = Scanner("", hash=cast(Any, algorithm), rows=False)
+        scanner.update(data)
+        return bool(getattr(scanner.finish(), algorithm) == getattr(self.record, algorithm))
+
+    def _read_checked(
+        self, start: int, stop: int, later: int, is_sound: Callable[[bytes], bool]
+    ) -> bytes:
+        if is_sound(data := self._read(start, stop, later)):
+            return data
         if self.cache and self.is_remote:
+            # The chunk may have been kept before the object was repaired.
             self.cache.forget(self._cache_key, start, stop)
-        return FormatError(f"{redact_url(self.path)}: bytes {start:,} to {stop:,} are {_CHANGED}")
+            if is_sound(data := self._download(start, stop)):
+                return data
+        raise FormatError(f"{redact_url(self.path)}: bytes {start:,} to {stop:,} are {_CHANGED}")
 
     def _read(self, start: int, stop: int, later: int = 0) -> bytes:
         if start >= stop:
