@@ -1,6 +1,7 @@
 """Seek points, the mixed stream and its cache, on a store that counts what it sends."""
 
 import multiprocessing
+import re
 from pathlib import Path
 
 import pytest
@@ -41,8 +42,10 @@ def files_in(folder):
 @pytest.mark.filterwarnings("ignore::shardflow.errors.ShardflowWarning")
 @pytest.mark.parametrize("seek", [True, False])
 def test_every_format_gives_the_order_that_it_does_on_a_disk(fake, tmp_path, seek):
-    # These have the most rows, and take long.
-    for name in set(NAMES) - {"windows.jsonl.gz", "unquoted.tsv"}:
+    # The text formats differ only after their bytes are fetched, so one stands for them.
+    for name in (
+        n for n in NAMES if not re.search("json|txt|[ct]sv", n) or n == "members.jsonl.gz"
+    ):
         write_sample(tmp_path, name)
     upload(fake, tmp_path)
     here, there = (shardflow.build_manifest([at], seek=seek) for at in (tmp_path, "s3://bucket/d"))

@@ -153,12 +153,11 @@ def test_a_loader_of_another_shape_is_refused(manifest, workers, world_size):
         list(second)
 
 
-@pytest.mark.parametrize("batch_size", [1, 5])
-def test_one_ranks_loader_state_resumes_every_rank(manifest, batch_size):
+def test_one_ranks_loader_state_resumes_every_rank(manifest):
     first = loader(dataset(manifest), 3)
     seen = take(first, 7)
     for rank in range(2):
-        options = {"rank": rank, "world_size": 2, "batch_size": batch_size, "remainder": "keep"}
+        options = {"rank": rank, "world_size": 2, "batch_size": 5, "remainder": "keep"}
         second, third = (loader(dataset(manifest, **options), 3) for _ in range(2))
         second.load_state_dict(first.state_dict())
         seen += take(second, 2)

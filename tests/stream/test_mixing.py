@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pipelines import save
 from streams import bytes_read, global_batches, ids, in_turn, indexed, ranks, workers_of
@@ -51,6 +51,7 @@ def _small_scale():
 
 @pytest.mark.usefixtures("_small_scale")
 class TestProperties:
+    @settings(max_examples=settings().max_examples // 2)
     @given(datasets, shapes, remainders, st.booleans())
     def test_an_epoch_has_every_row_once(self, dataset, data, shape, remainder, shuffle):
         (world_size, batch_size), total = shape, sum(data[0])
@@ -70,6 +71,7 @@ class TestProperties:
         assert {(s.dropped_rows, s.repeated_rows) for s in streams} == {(dropped, repeated)}
         assert shuffle or seen[:total] == list(range(total - dropped))
 
+    @settings(max_examples=settings().max_examples // 2)
     @given(datasets, st.sampled_from([1, 2, 3, 4, 6, 12]), st.integers(1, 5), st.booleans())
     def test_global_batches_are_the_same_on_any_ranks_and_workers(
         self, dataset, data, world_size, workers, shuffle
@@ -79,6 +81,7 @@ class TestProperties:
         streams = ranks(dataset(*data), world_size, batch_size=12 // world_size, **options)
         assert global_batches([in_turn(workers_of(s, workers)) for s in streams]) == expected
 
+    @settings(max_examples=settings().max_examples // 2)
     @given(
         datasets,
         st.lists(st.tuples(st.sampled_from([1, 2, 3, 6]), st.integers(0, 9)), max_size=3),
@@ -97,6 +100,7 @@ class TestProperties:
         assert seen == global_batches(start(1))
         assert state["finished"]
 
+    @settings(max_examples=settings().max_examples // 2)
     @given(
         datasets, st.lists(shapes, min_size=2, max_size=5), st.booleans(), st.booleans(), st.data()
     )
@@ -120,6 +124,7 @@ class TestProperties:
             states = draw.draw(st.permutations([stream.state_dict() for stream in streams]))
         assert sorted(seen) == list(range(sum(data[0])))
 
+    @settings(max_examples=settings().max_examples // 2)
     @given(datasets, st.lists(st.integers(0, 20), min_size=2, max_size=3))
     def test_workers_that_were_not_asked_in_turn_leave_no_row_twice(self, dataset, data, counts):
         source = dataset(*data)

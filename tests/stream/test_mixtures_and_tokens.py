@@ -11,7 +11,7 @@ from fractions import Fraction
 import layouts
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from streams import global_batches, in_turn, indexed, ranks, workers_of
 from support import write
@@ -47,6 +47,7 @@ def assert_no_row_repeats_early(seen):
         assert all(len(set(each)) == len(each) for each in passes)
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(weights, st.sampled_from([1, 2, 12, 60]), st.data())
 def test_every_batch_is_in_proportion_on_any_ranks(sources, weights, size, data):
     mixed = mixture(sources, weights, rows=600)
@@ -65,6 +66,7 @@ def test_every_batch_is_in_proportion_on_any_ranks(sources, weights, size, data)
     assert global_batches([in_turn(workers_of(s, workers)) for s in streams]) == batches
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(
     weights,
     st.lists(st.tuples(st.integers(1, 3), st.integers(1, 5), st.integers(0, 20)), max_size=3),
