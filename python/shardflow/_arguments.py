@@ -19,6 +19,11 @@ def require_count(name: str, value: Any, least: int = 1, most: int | None = None
     return int(value)
 
 
+def require_function_or_none(name: str, value: object) -> None:
+    if not (value is None or callable(value)):
+        raise TypeError(f"{name} must be a function, not {value!r:.60}")
+
+
 def column_names(columns: object) -> tuple[str, ...]:
     """Return the names in order, without repeats."""
     if isinstance(columns, str) or not hasattr(columns, "__iter__"):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shardflow._arguments import column_names
+from shardflow._arguments import column_names, require_function_or_none
 from shardflow._storage.options import StorageOptions, scope_options, using_scopes
 from shardflow._storage.paths import StrPath
 from shardflow.models import ShardManifest
@@ -40,8 +40,7 @@ class Rows:
         cache_dir: StrPath | None = None,
         cache_limit: int | str | None = None,
     ) -> None:
-        if not (transform is None or callable(transform)):
-            raise TypeError(f"transform must be a function, not {transform!r:.60}")
+        require_function_or_none("transform", transform)
         options = ShardOptions(
             base_dir=base_dir,
             scopes=scope_options(storage_options, manifest, base_dir),

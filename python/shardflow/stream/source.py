@@ -10,7 +10,12 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from shardflow._arguments import column_names, require_choice, require_count
+from shardflow._arguments import (
+    column_names,
+    require_choice,
+    require_count,
+    require_function_or_none,
+)
 from shardflow._storage.options import StorageOptions, scope_options
 from shardflow._storage.paths import StrPath
 from shardflow._storage.urls import redact_url
@@ -257,8 +262,7 @@ def _check(options: StreamOptions, mixture: Mixture | None) -> None:
     if options.batch_size is not None:
         require_count("batch_size", options.batch_size, most=_MAX_BATCH_SIZE)
     require_count("shuffle_buffer", options.shuffle_buffer, 0, MAX_COUNT)
-    if not (options.transform is None or callable(options.transform)):
-        raise TypeError(f"transform must be a function, not {options.transform!r:.60}")
+    require_function_or_none("transform", options.transform)
     if not (isinstance(options.shuffle, bool) or options.shuffle == "shards"):
         raise InputError(f'shuffle must be True, False or "shards", not {options.shuffle!r}')
     if options.shuffle == "shards" and (mixture or options.seq_len):

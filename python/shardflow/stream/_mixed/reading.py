@@ -58,8 +58,10 @@ class TrackReader:
                 for step in self._first_visits(self._sources[number])
             ]
             if lane.is_shared:
-                rows = [itertools.chain.from_iterable(map(Records.rows, track)) for track in own]
-                shared.setdefault(lane.first, []).append((lane, list(rows)))
+                rows: list[Iterator[Any]] = [
+                    itertools.chain.from_iterable(map(Records.rows, track)) for track in own
+                ]
+                shared.setdefault(lane.first, []).append((lane, rows))
                 continue
             numbers = len(tracks), len(own)
             turns |= dict.fromkeys(range(lane.first, lane.first + lane.slots), numbers)
