@@ -7,10 +7,26 @@ the work to finish.
 import contextvars
 import threading
 from collections.abc import Callable, Generator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+
+class unlocked_cached_property(Generic[T]):
+    """`functools.cached_property` as it is from Python 3.12, for a value that takes I/O to get.
+
+    Before that, it holds one lock for all instances, so threads would take turns at their requests.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: object = None) -> T:
+        if instance is None:
+            raise AttributeError(self._compute.__name__)
+        value: T = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
+        return value
 
 
 def start_thread(run: Callable[[], object]) -> threading.Thread:

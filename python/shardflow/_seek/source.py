@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import os
 import shutil
 import tempfile
@@ -18,6 +17,7 @@ from shardflow._seek.entry import SeekEntry
 from shardflow._storage.registry import remote_store
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, redact_url
+from shardflow._threads import unlocked_cached_property
 from shardflow.errors import FormatError
 from shardflow.models import ShardRecord
 from shardflow_native import Scanner
@@ -57,7 +57,7 @@ class ShardSource:
     def is_checked(self) -> bool:
         return bool(self.entry or self.checks_digest)
 
-    @functools.cached_property
+    @unlocked_cached_property
     def has_ranges(self) -> bool:
         """Whether separate requests can fetch parts of one version. If not, it is copied first."""
         if self._store is None:
@@ -82,7 +82,7 @@ class ShardSource:
             start, stop, later, lambda data: page_checksums(data, page) == expected
         )
 
-    @functools.cached_property
+    @unlocked_cached_property
     def _whole(self) -> bytes:
         return self._read_checked(0, self.size, 0, self._has_digest)
 
@@ -148,7 +148,7 @@ class ShardSource:
             pieces = iter(lambda: download.read(stop - start), b"")
             return self._require_length(b"".join(pieces), stop - start)
 
-    @functools.cached_property
+    @unlocked_cached_property
     def _copy(self) -> IO[bytes]:
         assert self._store
         copy = tempfile.TemporaryFile()  # noqa: SIM115
@@ -164,12 +164,12 @@ class ShardSource:
             raise FormatError(f"Size mismatch for {name}: the manifest has {self.size:,} bytes")
         return data
 
-    @functools.cached_property
+    @unlocked_cached_property
     def _object(self) -> Any:
         assert self._store
         return self._store.entry(self.path)._replace(size=self.size)
 
-    @functools.cached_property
+    @unlocked_cached_property
     def _cache_key(self) -> str:
         """Bytes that are not checked are known only by the object that they came from."""
         name = self.record.sha256 or self.record.blake3

@@ -1,7 +1,6 @@
 """Reads any range of one shard's rows, and knows at which rows that is cheap."""
 
 import collections
-import functools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -18,6 +17,7 @@ from shardflow._rows.readers.shard import PARQUET
 from shardflow._scan.megatron import TOKENS_MEDIA_TYPE
 from shardflow._seek.entry import Framing
 from shardflow._seek.views import StoredView, decoded_view
+from shardflow._threads import unlocked_cached_property
 
 # The numbers here are estimates, but the order of rows follows from them. See `_mixed/state.py`.
 _KIB, _MIB = 1 << 10, 1 << 20
@@ -98,7 +98,7 @@ class ShardAccess:
         starts = self.layout.starts
         return int(starts.item(starts.searchsorted(row, "right") - 1))
 
-    @functools.cached_property
+    @unlocked_cached_property
     def layout(self) -> Layout:
         source, entry, kind = self.source, self.source.entry, self.source.record.media_type
         decoded, held = self.decoded_bytes(), (entry.memory if entry else 0) + _ENTERED_BYTES

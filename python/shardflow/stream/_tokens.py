@@ -1,6 +1,5 @@
 """Reads a file of tokens as rows of one length, whatever documents the tokens belong to."""
 
-import functools
 import math
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from shardflow._rows.readers.npy import read_header
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._seek.views import decoded_view
+from shardflow._threads import unlocked_cached_property
 from shardflow.stream._access import Cursor, Layout, Records, ShardAccess
 
 # A cursor holds only the rest of a page.
@@ -41,7 +41,7 @@ class TokenAccess(ShardAccess):
     def row_bytes(self) -> int:
         return int(self.seq_len * self.dtype.itemsize)
 
-    @functools.cached_property
+    @unlocked_cached_property
     def layout(self) -> Layout:
         size, entry = self.rows * self.row_bytes, self.source.entry
         held = _CURSOR_BYTES + (entry.memory if entry else 0) + self.decoder_bytes()
