@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from shardflow.reports import manifest_summary
     from shardflow.stream import Mixture, Rows, RowStream, TokenStream
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Checkpoint",
