@@ -23,10 +23,16 @@ _ROWS_PER_READ = 256
 
 
 class Rows:
-    """A manifest's rows as a sequence, and so a map-style dataset for PyTorch or Grain.
+    """Gives any row of a manifest by its number, like a read-only list.
 
-    `rows[i]` is a row, and a slice or a list of numbers gives a list of rows. It may be used from
-    several threads, and sent to other processes. The arguments are those of `RowStream`.
+    Rows are numbered from 0, in the manifest's order. You can use this as a map-style dataset for
+    PyTorch or Grain, share it between threads, and send it to other processes. To read a whole
+    shuffled epoch, `RowStream` is much faster.
+
+    Index the data with `--seek` first. Otherwise each process may have to read a whole shard the
+    first time that it needs a row from it.
+
+    The arguments are those of `RowStream`, except that `manifest` cannot be a `Mixture`.
     """
 
     def __init__(
@@ -61,13 +67,22 @@ class Rows:
         return f"Rows({len(self)} rows, fingerprint={self._shards.fingerprint!r})"
 
     def __len__(self) -> int:
+        """Return the number of rows in all the shards."""
         return self._shards.total_rows
 
     def __iter__(self) -> Iterator[Any]:
+        """Yield every row, in the manifest's order."""
         for start in range(0, len(self), _ROWS_PER_READ):
             yield from self[start : start + _ROWS_PER_READ]
 
     def __getitem__(self, index: Any) -> Any:
+        """Return one row for a number, or a list of rows for a slice or a list of numbers.
+
+        A negative number counts from the end.
+
+        Raises:
+            IndexError: There is no row with that number.
+        """
         if isinstance(index, slice):
             return self.__getitems__(range(len(self))[index])
         if isinstance(index, list | tuple | range) or getattr(index, "ndim", False):

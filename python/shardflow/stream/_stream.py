@@ -30,51 +30,81 @@ class _Stream:
 
     @property
     def epoch(self) -> int:
+        """The current epoch, counted from 0. `set_epoch` and `load_state_dict` change it."""
         return self._epoch
 
     @property
     def dropped_rows(self) -> int:
-        """How many rows all ranks together leave out of this epoch."""
+        """How many rows this epoch leaves out because they fill no whole step, over all ranks."""
         return max(0, self._current_iteration().surplus)
 
     @property
     def repeated_rows(self) -> int:
-        """How many rows all ranks together repeat as padding, since the settings last changed."""
+        """How many rows this epoch repeats to fill its last step, over all ranks.
+
+        If the epoch was resumed with other settings, such as another batch size, this counts only
+        the padding since then.
+        """
         return max(0, -self._current_iteration().surplus)
 
     @property
     def repeats(self) -> dict[Any, float]:
-        """How many times this epoch goes through each source, by its path or else its number."""
+        """How many times this epoch goes through each source of a `Mixture`.
+
+        The key is the path of the source's manifest. For a manifest that was given as an object, it
+        is the position of that source, counted from 0.
+        """
         return dict(zip(self._source.names, self._current_iteration().passes(), strict=True))
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of another epoch. Setting the current epoch changes nothing."""
+        """Go to the start of another epoch, which has another order of rows.
+
+        Setting the current epoch changes nothing, so it does not discard a state that was just
+        loaded.
+
+        Args:
+            epoch: The number of the epoch, counted from 0.
+        """
         if (epoch := require_count("epoch", epoch, 0, MAX_COUNT)) != self._epoch:
             self._move_to(epoch, None)
 
     def __len__(self) -> int:
-        """Return how many records or batches the next iteration will yield."""
+        """Return how many steps the next iteration will yield: rows, or batches of rows."""
         return self._next_iteration().steps_left
 
     def __iter__(self) -> Iterator[Any]:
+        """Yield this rank's steps for the whole epoch, or for its rest if a state was loaded."""
         refuse_second_split(self._settings.world_size, calling_loader())
         self._iteration, self._is_epoch_unused = self._next_iteration(), False
         return self._source.steps(self._iteration)
 
     def state_dict(self) -> dict[str, Any]:
-        """Return how far the latest iteration has come, as plain JSON."""
+        """Return the position of the latest iteration, to save with a model's checkpoint.
+
+        The state is a small dict that can be stored as JSON. It counts the rows that were yielded,
+        and not those that were only read ahead.
+        """
         return self._current_iteration().state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Make the next iteration go on from a state, in its epoch.
+        """Make the next iteration continue from a saved position, in the epoch of that position.
 
-        Any one rank's state resumes every rank, with any world size and batch size. With
-        `shuffle="shards"`, a change of those needs the list of all ranks' states. The state of a
-        finished epoch is ignored if a later epoch has just been set.
+        A loaded state applies only to the next iteration. If you peek with `next(iter(stream))`,
+        load it again.
+
+        The state of any one rank resumes every rank, even with another world size or batch size.
+        The exception is `shuffle="shards"`, where changing either needs the states of all ranks.
+
+        If the state is from the end of an epoch and you have just set a later epoch, the state is
+        ignored and the later epoch runs in full.
+
+        Args:
+            state: What `state_dict` returned, or a list with the state of every rank.
 
         Raises:
-            InputError: The state is of another dataset or seed, or other ranks' states are needed.
-            FormatError: It is not a state, or is damaged.
+            InputError: The state was saved with another dataset, seed or `shuffle`, or with other
+                seek points, or the states of other ranks are needed too.
+            FormatError: The value is not a stream's state, or it is damaged.
         """
         states = self._source.check_states(state)
         resumed = self._source.resume(states, self._settings, self._reader)
@@ -103,29 +133,49 @@ class _Stream:
 
 
 class RowStream(_Stream):
-    """One rank's rows of a manifest, in an order that the seed and the epoch decide.
+    """Iterates over one rank's share of a manifest's rows, in a reproducible shuffled order.
 
-    The same seed and global batch size give the same global batches on any number of ranks. Each
-    iteration yields a whole epoch, except the first after `load_state_dict`, which yields the rest
-    of one. An iterator that is used after a change of epoch or state raises `InputError`.
+    The seed and the epoch decide the order. With the same seed and the same global batch size,
+    which is `world_size` times `batch_size`, you get the same global batches on any number of
+    ranks.
+
+    Each iteration yields a whole epoch, except that the first one after `load_state_dict` yields
+    only the rest of that epoch. Set the epoch and load any state before you iterate. An iterator
+    that was made before either call raises `InputError` when it is next used.
 
     Args:
-        manifest: A manifest with every row count, its path, or a `Mixture`.
-        seed: The same on every rank.
-        rank, world_size: 0 and 1 by default, which gives all rows.
-        batch_size: Yield lists of this many rows, and the same number of lists on every rank.
-            Without it, every row is yielded, and ranks differ by at most one row.
-        remainder: What to do with the rows that make no whole step. `drop` leaves them out, `pad`
-            repeats others to fill the step, and `keep` yields a short one.
-        shuffle: True mixes the rows of all shards, and False keeps the manifest's order. `shards`
-            shuffles only the shards, and gives each rank a share of them.
-        shuffle_buffer: With `shuffle="shards"`, also shuffle the rows in windows of this many.
-        columns: Keep only these keys. Parquet, Arrow and Vortex then decode no others.
-        transform: A function that is given each row, and returns what to yield in its place.
-        base_dir: Where the data is, if not at the manifest's root.
-        cache_dir: A local folder in which to keep what is downloaded, for all ranks and epochs.
-        cache_limit: The most that it may hold, in bytes or as in `"200GB"`. By default it takes up
-            to half of the free space.
+        manifest: A manifest, its path or URL, or a `Mixture` of several. Every shard must have a
+            row count. Index with `--seek` so that rows can be mixed from all parts of each shard.
+        seed: Decides the order of the rows. Give every rank the same seed.
+        rank: The number of this process, counted from 0. The default is 0, but under torchrun,
+            `srun` or `mpirun` you must give it whenever `world_size` is above 1.
+        world_size: How many ranks share the rows. With 1, this stream yields them all.
+        batch_size: Yield lists of this many rows. Without it, the stream yields single rows, and
+            the ranks' counts differ by at most one.
+        remainder: What to do with the last rows of an epoch, when they are too few to give every
+            rank a whole batch. `"drop"` leaves them out, and `"pad"` repeats other rows to fill the
+            batches. Both give every rank the same number of batches. `"keep"` yields every row
+            exactly once, so the last batch may be short, or missing on some ranks.
+        shuffle: `True` mixes the rows of all the shards. `False` keeps the manifest's order.
+            `"shards"` shuffles only the order of the shards, and each rank reads its share from
+            start to end.
+        shuffle_buffer: With `shuffle="shards"`, also shuffle each run of this many rows. It has no
+            effect with `shuffle=True`.
+        columns: Keep only these keys of each row. In Parquet, Arrow and Vortex files, the other
+            columns are not decoded.
+        transform: A function that is called with each row. The stream yields its result instead.
+        base_dir: The folder or URL that the manifest's paths are relative to. By default it is
+            found as in `verify_manifest`.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+        cache_dir: A local folder in which to keep downloaded data. All ranks and epochs can share
+            it. Local data is never cached.
+        cache_limit: The most that `cache_dir` may hold, as a number of bytes or as text such as
+            `"200GB"`. The default is half of the disk's free space.
+
+    Raises:
+        InputError: An argument is out of range, or a shard has no row count.
+        FormatError: The manifest is damaged. Iterating also raises this if a shard is found to
+            differ from its record.
     """
 
     def __init__(
@@ -150,11 +200,19 @@ class RowStream(_Stream):
 
 
 class TokenStream(_Stream):
-    """One rank's sequences of `seq_len` tokens, as NumPy arrays, from files of tokens.
+    """Iterates over one rank's share of fixed-length token sequences, as NumPy arrays.
 
-    Each file's tokens are cut into sequences from its start, whatever documents they belong to.
-    With a `batch_size` and no `transform`, a step is one array with a row for each sequence. The
-    order, the resuming and the other arguments are `RowStream`'s.
+    The manifest must list token files: Megatron's `.bin` and `.idx` pairs, or files that were
+    indexed with `--tokens`. Each file is cut into sequences from its start, without regard to where
+    documents end.
+
+    With a `batch_size` and no `transform`, each step is one array of shape `(batch_size, seq_len)`.
+    Ordering, resuming and the other arguments work as in `RowStream`, with one sequence in place of
+    one row.
+
+    Args:
+        seq_len: The number of tokens in each sequence.
+        shuffle: `True` mixes the sequences of all the files. `False` keeps the manifest's order.
     """
 
     def __init__(
@@ -179,5 +237,5 @@ class TokenStream(_Stream):
 
     @property
     def dropped_tokens(self) -> int:
-        """How many tokens are never yielded, as they lie at a file's end and fill no sequence."""
+        """How many tokens are left out because they end a file and fill no whole sequence."""
         return sum(source.dropped_tokens for source in self._source.sources)

@@ -16,15 +16,27 @@ MAX_SOURCES = 1000
 
 
 class Mixture:
-    """Datasets that a stream draws from in fixed proportions. It goes wherever a manifest does.
+    """Several datasets that a stream draws from in fixed proportions.
 
-    Every global batch holds each source in proportion, as nearly as whole rows allow. A source that
-    runs out begins again in a new order, and the stream's `repeats` says how often.
+    Pass it to a stream in place of a manifest. Each dataset in it is called a *source*. Every
+    global batch holds the sources in proportion to their weights, as nearly as whole rows allow. A
+    source that runs out starts again in a new order, and the stream's `repeats` says how often.
 
     Args:
-        weights: The path of each manifest, with its share of the rows. The shares need not add up
-            to 1. For manifests that are already loaded, give a list of pairs.
-        rows: The rows in an epoch. By default it ends when the last source has been read once.
+        weights: A dict from the path of each manifest to its weight, such as `{"web.json": 3,
+            "code.json": 1}`. The weights need not add up to 1, and a source with weight 0 is left
+            out. For manifests that are already loaded, give a list of `(manifest, weight)` pairs.
+        rows: The number of rows in an epoch. By default, an epoch ends when the source that lasts
+            longest has been read once.
+
+    Attributes:
+        sources: The manifests or paths whose weight is above 0, in the order given.
+        shares: The fraction of the rows that each of `sources` supplies. These add up to 1.
+        rows: The `rows` argument.
+
+    Raises:
+        InputError: A weight is negative or not finite, no weight is above 0, or there are more than
+            1,000 sources.
     """
 
     def __init__(
