@@ -1,4 +1,8 @@
-"""Hash shards and count their rows on every core. Usable without the rest of shardflow."""
+"""Hashes files and counts their rows, on every core.
+
+This package is the engine behind `shardflow index`, and can be used without the rest of shardflow.
+Its functions release the GIL, can be stopped with Ctrl-C, and are safe to call after `fork`.
+"""
 
 from shardflow_native._native import (
     ParquetFooter,

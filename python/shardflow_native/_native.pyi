@@ -88,51 +88,68 @@ class _Options(Protocol):
 
 @final
 class ScanResult:
-    """The result of scanning one file. If `error` is set, all else but `path` is None."""
+    """What a scan found out about one file.
+
+    If the file could not be read, `error` is set and every other property but `path` is None.
+    """
 
     @property
-    def path(self) -> str: ...
+    def path(self) -> str:
+        """The path that was scanned."""
+
     @property
-    def size_bytes(self) -> int | None: ...
+    def size_bytes(self) -> int | None:
+        """The size of the file as it is stored, in bytes."""
+
     @property
     def sha256(self) -> str | None:
-        """The SHA-256 of the stored bytes, in lower-case hex, if it was asked for."""
+        """The SHA-256 of the stored bytes in lower-case hex, or None if not asked for."""
 
     @property
     def blake3(self) -> str | None:
-        """The BLAKE3 of the stored bytes, in lower-case hex, if it was asked for."""
+        """The BLAKE3 of the stored bytes in lower-case hex, or None if not asked for."""
 
     @property
     def row_count(self) -> int | None:
-        """None if the format has no rows, the shard is damaged, or `rows` was false."""
+        """The number of rows, or None if they were not counted.
+
+        They are not counted if the format has no rows, if the file is damaged or could be read in
+        more than one way, or if `rows` was false.
+        """
 
     @property
     def token_count(self) -> int | None:
-        """The tokens in a file of tokens. A Megatron `.idx` has the counts of its `.bin`."""
+        """The number of tokens in a file of tokens, or None for any other file.
+
+        For a Megatron pair, the `.idx` file gets the counts of its `.bin` file.
+        """
 
     @property
     def media_type(self) -> str | None:
-        """The type of the content, inside any compression."""
+        """The format inside any compression, such as `application/x-ndjson`."""
 
     @property
     def compression(self) -> str | None:
-        """`gzip`, `zstd`, `xz`, `bzip2`, `lz4` or None."""
+        """`gzip`, `zstd`, `xz`, `bzip2` or `lz4`, or None if the file is not compressed."""
 
     @property
     def schema(self) -> tuple[tuple[str, str], ...] | None:
-        """The name and type of each top-level column, if the format declares them."""
+        """The name and type of each top-level column, or None if they are not known."""
 
     @property
     def problem(self) -> dict[str, str] | None:
-        """`kind` and `detail`, if the shard was read but cannot be trusted."""
+        """What is wrong with the content, as a dict with `kind` and `detail`, or None."""
 
     @property
     def note(self) -> str | None:
-        """A choice made in counting, such as a title row skipped, or why there is no count."""
+        """A remark on the count, such as that a title row was skipped or why there is none."""
 
     @property
     def error(self) -> OSError | None:
-        """Why the file could not be read. A file that changes during the scan gets one too."""
+        """The reason why the file could not be read, or None.
+
+        A file that changes during the scan also gets an error.
+        """
 
     @property
     def _version(self) -> str | None:
@@ -140,9 +157,11 @@ class ScanResult:
 
 @final
 class ParquetFooter:
+    """What the footer of a Parquet file says about it. `parquet_footer` returns one."""
+
     @property
     def num_rows(self) -> int:
-        """The sum over the row groups."""
+        """The number of rows, added up over the row groups."""
 
     @property
     def row_groups(self) -> int:
@@ -156,7 +175,14 @@ class ParquetFooter:
 
 @final
 class Scanner:
-    """Scans a stream as `scan` would a file called `name`. Use it from one thread at a time."""
+    """Hashes and counts bytes that arrive in pieces, such as a download.
+
+    Call `update` with each piece in order, and then `finish`. Use a scanner from one thread at a
+    time.
+
+    `name` is a file name, which is never opened. Its suffix helps to identify the format. The other
+    arguments are those of `scan`.
+    """
 
     def __new__(
         cls,
@@ -174,12 +200,21 @@ class Scanner:
         tokens: Literal["uint16", "uint32", "int32", "int64"] | None = None,
     ) -> Scanner: ...
     def update(self, buffer: Buffer) -> None:
-        """Take the next bytes. Any contiguous buffer will do; `bytes` is not copied."""
+        """Scan the next piece of the stream.
+
+        Args:
+            buffer: Any contiguous buffer. A `bytes` object is not copied.
+
+        Raises:
+            ValueError: `finish` was already called, or an earlier call was interrupted.
+        """
 
     def finish(self) -> ScanResult:
-        """End the stream. After this, either method raises ValueError.
+        """End the stream, and return what `scan` would for a file with these bytes.
 
-        Raises OSError with `errno.ENOMEM` if there was too little memory to count it.
+        Raises:
+            ValueError: `finish` was already called, or an earlier call was interrupted.
+            OSError: There was too little memory to count the rows. Its `errno` is `ENOMEM`.
         """
 
 # ---- scan.rs ----
@@ -202,55 +237,86 @@ def scan(
     field: str | None = None,
     tokens: Literal["uint16", "uint32", "int32", "int64"] | None = None,
 ) -> list[ScanResult]:
-    """Hash and count each file in one read, and return the results in input order.
+    """Hash each file and count its rows, reading it only once.
 
-    Pass many files at once: the speed comes from hashing several on each core.
+    Pass many files in one call. SHA-256 is fastest when each core hashes several files at once.
 
     Args:
-        paths: Regular files. One that cannot be read gets an `error`, and the scan goes on.
-        hash: The digests to compute. Idle threads help with the BLAKE3 of a large file.
-        rows: False to hash without decompressing or counting.
-        threads: The most threads that compute at once; by default, the cores allowed.
-        io: `auto` maps what is cached, and reads the rest past the page cache. `direct` reads all
-            past it, and `mmap` and `read` all through it.
-        progress: Called on this thread with bytes done and bytes in all, about twenty times a
-            second and once at the end. An exception from it stops the scan.
-        io_depth: The most threads that wait on storage at once; by default `threads`, and at
-            least 32 on network and FUSE file systems.
-        deep: Also parse every JSON line and record its keys, and check the CRCs of Parquet's
-            pages, the digests of WARC's blocks, and the number of cells in each row of a table.
-        header: Whether CSV and TSV files have a header row. By default they do, but a file whose
-            first row looks like data or like a title gets no count.
-        delimiter: The character between their cells; by default, the one that fits.
-        skip_rows: How many lines lie above the table; by default, those that are clearly a title.
-        escape: The character that makes the quote after it text, such as a backslash. With the
-            empty text, all quotes are text. By default, a quote is written twice.
-        encoding: That of text with no byte order mark; by default, UTF-8.
-        field: The key of the array of rows, in a `.json` file of one object. With `.`, the object
-            is one row.
-        tokens: The type of the tokens in headerless `.bin`, `.npy`, `.ds` and `.tok` files.
+        paths: The local files to scan. Folders, patterns and URLs are not expanded.
+        hash: Which digests to compute: `"sha256"`, `"blake3"` or `"both"`.
+        rows: If false, only hash the files, without decompressing them or counting rows.
+        threads: How many threads hash and decompress at once. The default is the number of cores
+            that this process may use.
+        io: How local files are read. `"auto"` uses what the page cache already holds and bypasses
+            it for the rest. `"direct"` always bypasses it. `"mmap"` and `"read"` always go through
+            it.
+        progress: A function that is called with the bytes read so far and the total bytes. It runs
+            on the calling thread, about twenty times a second and once at the end. If it raises,
+            the scan stops.
+        io_depth: How many reads or requests may wait at once. The default depends on the kind of
+            storage.
+        deep: Also look inside the rows. This parses every line of JSON Lines and records its keys,
+            checks the CRCs of Parquet pages and the digests of WARC blocks, and checks the number
+            of cells in each row of CSV and TSV.
+        header: Whether CSV and TSV files have a header row. By default they are taken to have one,
+            but a file whose first row looks like data or like a title gets no row count.
+        delimiter: The character between the cells of CSV and TSV files. By default it is detected.
+        skip_rows: How many lines to skip above the table in CSV and TSV files. By default, only
+            lines that are clearly a title are skipped.
+        escape: The character that escapes a quote in CSV and TSV files, such as a backslash. With
+            `""`, quotes are ordinary text. By default, a quote is escaped by doubling it.
+        encoding: The encoding of text files that have no byte order mark. The default is UTF-8.
+        field: For a `.json` file that holds one object, the key of the array of rows. With `"."`,
+            the object itself is the only row.
+        tokens: The integer type of the tokens in `.bin`, `.npy`, `.ds` and `.tok` files that have
+            no header.
+
+    Returns:
+        One `ScanResult` for each path, in the same order. A file that cannot be read does not stop
+        the scan. Its result has an `error` instead.
     """
 
 def sha256_file(path: _Path) -> str:
-    """Return one file's SHA-256 in hex, or raise OSError."""
+    """Return the SHA-256 of a file in lower-case hex. For many files, `scan` is faster.
+
+    Raises:
+        OSError: The file cannot be read.
+    """
 
 def sha256_hex(data: bytes) -> str:
     """Hash a short text. Importing `hashlib` for that would add 4 ms to a command's start-up."""
 
 def blake3_file(path: _Path) -> str:
-    """Return one file's BLAKE3 in hex, computed on every core, or raise OSError."""
+    """Return the BLAKE3 of a file in lower-case hex. A large file is hashed on every core.
+
+    Raises:
+        OSError: The file cannot be read.
+    """
 
 def count_newlines(path: _Path) -> int:
-    """Return the number of LF bytes, as `wc -l` does, or raise OSError."""
+    """Return the number of line feed bytes in a file, as `wc -l` does.
+
+    Raises:
+        OSError: The file cannot be read.
+    """
 
 def parquet_footer(path: _Path) -> ParquetFooter:
-    """Read only the footer. Raise ValueError if it is missing, damaged or encrypted."""
+    """Return the row count and the columns of a Parquet file, reading only its footer.
+
+    Raises:
+        ValueError: The footer is missing, damaged or encrypted.
+        OSError: The file cannot be read.
+    """
 
 def read_method(path: _Path) -> Literal["cached", "direct", "evicting", "mapped", "remote"]:
     """Find out how `io="auto"` would read a file now. `ReadMethod` in Rust explains each."""
 
 def kernels() -> list[str]:
-    """Return the SHA-256 kernels that this CPU can run. `SHARDFLOW_KERNEL=name` forces one."""
+    """Return the names of the SHA-256 implementations, or kernels, that this CPU can run.
+
+    A scan chooses among them by itself. To force one, set the environment variable
+    `SHARDFLOW_KERNEL` to its name.
+    """
 
 @type_check_only
 class KernelRate(NamedTuple):

@@ -12,29 +12,50 @@ use shardflow_core::{Column, Outcome, Problem};
 use crate::convert::LocalPath;
 use crate::errors::os_error;
 
+/// What a scan found out about one file.
+///
+/// If the file could not be read, `error` is set and every other property but `path` is None.
 #[pyclass(frozen, module = "shardflow_native")]
 pub struct ScanResult {
+    /// The path that was scanned.
     #[pyo3(get)]
     path: Py<PyString>,
+    /// The size of the file as it is stored, in bytes.
     #[pyo3(get)]
     size_bytes: Option<u64>,
+    /// The SHA-256 of the stored bytes in lower-case hex, or None if not asked for.
     #[pyo3(get)]
     sha256: Option<String>,
+    /// The BLAKE3 of the stored bytes in lower-case hex, or None if not asked for.
     #[pyo3(get)]
     blake3: Option<String>,
+    /// The number of rows, or None if they were not counted.
+    ///
+    /// They are not counted if the format has no rows, if the file is damaged or could be read in
+    /// more than one way, or if `rows` was false.
     #[pyo3(get)]
     row_count: Option<u64>,
+    /// The number of tokens in a file of tokens, or None for any other file.
+    ///
+    /// For a Megatron pair, the `.idx` file gets the counts of its `.bin` file.
     #[pyo3(get)]
     token_count: Option<u64>,
+    /// The format inside any compression, such as `application/x-ndjson`.
     #[pyo3(get)]
     media_type: Option<Py<PyString>>,
+    /// `gzip`, `zstd`, `xz`, `bzip2` or `lz4`, or None if the file is not compressed.
     #[pyo3(get)]
     compression: Option<Py<PyString>>,
+    /// The name and type of each top-level column, or None if they are not known.
     #[pyo3(get)]
     schema: Option<Py<PyTuple>>,
     problem: Option<Problem>,
+    /// A remark on the count, such as that a title row was skipped or why there is none.
     #[pyo3(get)]
     note: Option<String>,
+    /// The reason why the file could not be read, or None.
+    ///
+    /// A file that changes during the scan also gets an error.
     #[pyo3(get)]
     error: Option<Py<PyBaseException>>,
     #[pyo3(get, name = "_version")]
@@ -43,6 +64,7 @@ pub struct ScanResult {
 
 #[pymethods]
 impl ScanResult {
+    /// What is wrong with the content, as a dict with `kind` and `detail`, or None.
     #[getter]
     fn problem<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyDict>>> {
         let fields = |problem: &Problem| {
@@ -143,10 +165,14 @@ impl<'py> ResultBuilder<'py> {
     }
 }
 
+/// What the footer of a Parquet file says about it. `parquet_footer` returns one.
 #[pyclass(frozen, get_all, module = "shardflow_native")]
 pub struct ParquetFooter {
+    /// The number of rows, added up over the row groups.
     num_rows: u64,
+    /// The number of row groups.
     row_groups: u64,
+    /// The names of the top-level columns.
     columns: Vec<String>,
 }
 

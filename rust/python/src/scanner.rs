@@ -14,6 +14,13 @@ use crate::scan_result::{ResultBuilder, ScanResult};
 /// A buffer is scanned in pieces of this size, which bounds copies and the wait for Ctrl-C.
 const PIECE_BYTES: usize = 1 << 20;
 
+/// Hashes and counts bytes that arrive in pieces, such as a download.
+///
+/// Call `update` with each piece in order, and then `finish`. Use a scanner from one thread at a
+/// time.
+///
+/// `name` is a file name, which is never opened. Its suffix helps to identify the format. The other
+/// arguments are those of `scan`.
 #[pyclass(module = "shardflow_native")]
 pub struct Scanner {
     name: PathBuf,
@@ -51,6 +58,13 @@ impl Scanner {
         })
     }
 
+    /// Scan the next piece of the stream.
+    ///
+    /// Args:
+    ///     buffer: Any contiguous buffer. A `bytes` object is not copied.
+    ///
+    /// Raises:
+    ///     ValueError: `finish` was already called, or an earlier call was interrupted.
     fn update(&mut self, buffer: &Bound<'_, PyAny>) -> PyResult<()> {
         let py = buffer.py();
         let feed = |inner: &mut shardflow_core::Scanner, bytes: &[u8]| {
@@ -85,6 +99,11 @@ impl Scanner {
         Ok(())
     }
 
+    /// End the stream, and return what `scan` would for a file with these bytes.
+    ///
+    /// Raises:
+    ///     ValueError: `finish` was already called, or an earlier call was interrupted.
+    ///     OSError: There was too little memory to count the rows. Its `errno` is `ENOMEM`.
     fn finish(&mut self, py: Python<'_>) -> PyResult<ScanResult> {
         let inner = self.take()?;
         let report = py.detach(|| inner.finish()).map_err(|error| os_error(&self.name, &error))?;
