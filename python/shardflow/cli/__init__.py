@@ -1,8 +1,7 @@
-"""The `shardflow` command.
+"""Runs the `shardflow` command from Python."""
 
-`_app` picks a module from `_commands`, which parses its arguments, calls the library and prints
-the result. `_errors` decides what a failure prints.
-"""
+# `_app` picks a module from `_commands`, which parses its arguments, calls the library and prints
+# the result. `_errors` decides what a failure prints.
 
 import gc
 import sys
@@ -15,9 +14,14 @@ _EXIT_INTERRUPTED = 130
 
 
 def run(argv: Sequence[str] | None = None) -> int:
-    """Run one command, by default that of `sys.argv`, and return its exit code.
+    """Run one command in this process, and return its exit code.
 
-    A user's error is printed as one line. Any other exception is a bug, and is raised.
+    A mistake in the input or the environment is printed on stderr, and gives an exit code other
+    than 0. Any other exception is a bug in shardflow, and is raised.
+
+    Args:
+        argv: The words after `shardflow`, such as `["index", "data", "-o", "corpus.json"]`. The
+            default is `sys.argv[1:]`.
     """
     try:
         # Imported here, so that a Ctrl-C during start-up is quiet too.
@@ -29,7 +33,7 @@ def run(argv: Sequence[str] | None = None) -> int:
 
 
 def main() -> NoReturn:
-    """Run one command and exit."""
+    """Run the command in `sys.argv`, and exit with its code. The `shardflow` program calls this."""
     # A command makes no cycles worth collecting, and each pass over a large manifest is slow.
     gc.disable()
     try:

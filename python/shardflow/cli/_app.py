@@ -57,7 +57,14 @@ def _show_version(asked: bool) -> None:
 def _shardflow(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+        typer.Option(
+            "--version", callback=_show_version, is_eager=True, help="Print the version and exit."
+        ),
     ] = False,
 ) -> None:
-    """Index folders of ML shards into a manifest; verify, diff, plan and resume from it."""
+    """Index folders of ML shards into a manifest; verify, diff, plan and resume from it.
+
+    A shard is one data file of a dataset. A manifest lists the shards, with the size, digest and
+    row count of each. Start with `shardflow index`, and run `shardflow COMMAND --help` for the
+    options of a command.
+    """

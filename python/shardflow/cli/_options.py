@@ -16,12 +16,22 @@ FormatOrTable = Annotated[
     Literal["json", "markdown", "table"], Option("--format", help="How to print the result.")
 ]
 Relative = Annotated[
-    bool, Option("--relative", help="Compare paths below each manifest's input folder.")
+    bool,
+    Option(
+        "--relative",
+        help="Compare each path relative to the folder that was indexed. Use this when the two "
+        "revisions are in folders with different names.",
+    ),
 ]
 Manifest = Annotated[str, Option("--manifest", metavar="FILE", help="The manifest to read.")]
 Output = Annotated[
     str | None,
-    Option("--output", "-o", metavar="FILE", help="Write here, atomically, instead of printing."),
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help="Write the result to this file, atomically, instead of printing it.",
+    ),
 ]
 ManifestOutput = Annotated[
     str | None,
@@ -29,7 +39,8 @@ ManifestOutput = Annotated[
         "--output",
         "-o",
         metavar="FILE",
-        help="Write here, atomically, instead of printing: .json, .json.gz, .json.zst or .parquet.",
+        help="Write the manifest to this file, atomically, instead of printing it. The suffix "
+        "chooses the format: .json, .json.gz, .json.zst or .parquet.",
     ),
 ]
 Threads = Annotated[
@@ -38,12 +49,17 @@ Threads = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Threads, or Ray tasks, at once. Default: the cores allowed.",
+        help="How many threads hash and decompress at once. With Ray, how many tasks run at once. "
+        "Default: the number of cores available.",
     ),
 ]
 Io = Annotated[
     Literal["auto", "direct", "mmap", "read"],
-    Option(help="auto maps what is cached, and reads the rest past the page cache."),
+    Option(
+        help="How to read local files. `auto` uses what the page cache already holds and bypasses "
+        "it for the rest. `direct` always bypasses it. `mmap` and `read` always go through "
+        "it."
+    ),
 ]
 IoDepth = Annotated[
     int | None,
@@ -51,68 +67,106 @@ IoDepth = Annotated[
         min=1,
         max=1024,
         metavar="N",
-        help="Reads waiting at once. Default: 16 or more; 32 or more for network storage.",
+        help="How many reads or requests may wait at once. Default: at least 16 on a disk, 32 on "
+        "a network file system, and 64 for URLs.",
     ),
 ]
 Executor = Annotated[
-    Literal["local", "ray"], Option(help="ray reads on a cluster that is already running.")
+    Literal["local", "ray"],
+    Option(
+        help="Where to read the files: on this machine, or on a Ray cluster that is already "
+        "running."
+    ),
 ]
 Address = Annotated[
-    str | None, Option(metavar="HOST:PORT", help="The Ray cluster. Default: RAY_ADDRESS.")
+    str | None,
+    Option(
+        metavar="HOST:PORT",
+        help="The address of the Ray cluster, for --executor ray. Default: RAY_ADDRESS.",
+    ),
 ]
 Include = Annotated[
-    list[str] | None, Option(metavar="PATTERN", help="Keep only what matches. Repeatable.")
+    list[str] | None,
+    Option(metavar="PATTERN", help="Take only the files that match this pattern. Can be repeated."),
 ]
 Exclude = Annotated[
-    list[str] | None, Option(metavar="PATTERN", help="Leave out what matches. Repeatable.")
+    list[str] | None,
+    Option(
+        metavar="PATTERN",
+        help="Leave out the files and folders that match this pattern. Can be repeated.",
+    ),
 ]
 Hidden = Annotated[
     bool | None,
     Option(
         "--hidden/--no-hidden",
-        help="Also take other tools' bookkeeping, such as hidden names. Default: no.",
+        help="Whether to also take other tools' working files, such as names that begin with a "
+        "dot. Default: no.",
     ),
 ]
 AsShard = Annotated[
     list[str] | None,
-    Option(metavar="PATTERN", help="Take what matches as data, whatever its name. Repeatable."),
+    Option(
+        metavar="PATTERN",
+        help="Treat the files that match this pattern as data, even if they look like companions, "
+        "such as a README. Can be repeated.",
+    ),
 ]
 
 Header = Annotated[
     bool | None,
     Option(
         "--header/--no-header",
-        help="Whether CSV and TSV files have a header row. Default: yes, unless in doubt.",
+        help="Whether CSV and TSV files have a header row. Without either flag they are taken to "
+        "have one, unless the first row looks like data or a title. Then you must choose.",
     ),
 ]
 Delimiter = Annotated[
     str | None,
-    Option(metavar="CHAR", help="What separates the cells of CSV and TSV, such as ';' or tab."),
+    Option(
+        metavar="CHAR",
+        help="The character between the cells of CSV and TSV files, such as ';' or the word "
+        "`tab`. Default: detected.",
+    ),
 ]
 SkipRows = Annotated[
     int | None,
-    Option(min=0, metavar="N", help="How many lines lie above the table in CSV and TSV."),
+    Option(
+        min=0,
+        metavar="N",
+        help="How many lines to skip above the table in CSV and TSV files. Default: only lines "
+        "that are clearly a title.",
+    ),
 ]
 Escape = Annotated[
     str | None,
     Option(
         metavar="CHAR",
-        help="What escapes a quote in CSV and TSV, such as '\\'. With '', quotes are text.",
+        help="The character that escapes a quote in CSV and TSV files, such as '\\'. With '', "
+        "quotes are ordinary text. Default: a quote is doubled.",
     ),
 ]
 Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="The encoding of text, such as cp1252. Default: UTF-8.")
+    str | None,
+    Option(
+        metavar="NAME",
+        help="The encoding of text files that have no byte order mark, such as cp1252. Default: "
+        "UTF-8.",
+    ),
 ]
 Field = Annotated[
     str | None,
     Option(
         metavar="KEY",
-        help="Where the rows are in a .json file of one object. With '.', it is one row.",
+        help="For a .json file that holds one object, the key of the array of rows. With '.', the "
+        "object itself is the only row.",
     ),
 ]
 Tokens = Annotated[
     TokenType | None,
-    Option(help="The type of the tokens in .bin and .npy files that have no header."),
+    Option(
+        help="The integer type of the tokens in .bin, .npy, .ds and .tok files that have no header."
+    ),
 ]
 
 

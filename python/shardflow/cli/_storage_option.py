@@ -36,7 +36,8 @@ def storage_option() -> TyperOption:
         metavar="KEY=VALUE",
         multiple=True,
         expose_value=False,
-        help="For URLs, as in anon=true or s3.endpoint_url=URL. Repeatable.",
+        help="A credential or other setting for URLs, such as anon=true or s3.endpoint_url=URL. "
+        "Can be repeated.",
     )
 
 

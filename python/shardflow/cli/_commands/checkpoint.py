@@ -21,21 +21,38 @@ def command(
     manifest: Manifest,
     checkpoint: Annotated[str, Option(metavar="FILE", help="The checkpoint to read.")],
     compact: Annotated[
-        bool, Option("--compact", help="First fold the logs into the file. Others may be marking.")
+        bool,
+        Option(
+            "--compact",
+            help="First fold the checkpoint's log files into its main file. Do this before you "
+            "copy that file. It is safe while other workers are marking.",
+        ),
     ] = False,
     moved: Annotated[
         tuple[str, str] | None,
-        Option(metavar="OLD NEW", help="The data's folder changed: move the marks, and compact."),
+        Option(
+            metavar="OLD NEW",
+            help="Say that the data has moved from the folder OLD to the folder NEW, so that its "
+            "marks count there. This also compacts the checkpoint.",
+        ),
     ] = None,
     accept_missing: Annotated[
-        bool, Option("--accept-missing", help="If its logs are lost, go on with the file as it is.")
+        bool,
+        Option(
+            "--accept-missing",
+            help="If the checkpoint's log files are lost, carry on without them. The work that "
+            "only they recorded will be done again.",
+        ),
     ] = False,
     exit_code: Annotated[
-        bool, Option("--exit-code", help="Exit 2 while any shard remains to do.")
+        bool, Option("--exit-code", help="Exit with 2 if any shard is not done yet.")
     ] = False,
     output_format: FormatOrTable = "json",
 ) -> None:
-    """Count the shards, rows and bytes that are done, and list the failures.
+    """Show a job's progress, or compact or repair its checkpoint.
+
+    This counts the shards, rows and bytes that `shardflow mark` has recorded as done, and lists the
+    failures.
 
     Example: shardflow checkpoint --manifest corpus.json --checkpoint progress.json
     """

@@ -36,51 +36,80 @@ def command(
         list[str],
         Argument(
             metavar="[PATTERN] OUTPUT_PATTERN",
-            help="The files to read, in quotes, and the names to write, with {shard} and perhaps "
-            "{total} and {dir}. The suffix picks format and compression.",
+            help="PATTERN matches the files to read. OUTPUT_PATTERN names the files to write, and "
+            "its suffix chooses their format and compression. In it, {shard} is the number "
+            "of an output, {total} is how many there are, and {dir} is an input's folder. "
+            "Put both patterns in quotes.",
         ),
     ],
     from_manifest: Annotated[
         str | None,
-        Option(metavar="FILE", help="Read this manifest's shards, in place of PATTERN."),
+        Option(
+            metavar="FILE", help="Read the shards of this manifest. Then give only OUTPUT_PATTERN."
+        ),
     ] = None,
     base_dir: Annotated[
-        str | None, Option(metavar="FOLDER", help="Where that manifest's shards are.")
+        str | None,
+        Option(
+            metavar="FOLDER",
+            help="The folder or URL that the paths of --from-manifest are relative to. Default: "
+            "found as in `shardflow verify`.",
+        ),
     ] = None,
     columns: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="Keep these columns, in this order. May be repeated."),
+        Option(metavar="A,B", help="Keep only these columns, in this order. Can be repeated."),
     ] = None,
     shard_size: Annotated[
         int,
         Option(
-            metavar="SIZE", parser=parse_size, help="About the most that an output takes on disk."
+            metavar="SIZE",
+            parser=parse_size,
+            help="Roughly the largest size that an output file should have on disk.",
         ),
     ] = "256MB",  # type: ignore[assignment]
     as_json: Annotated[
         list[str] | None,
-        Option(metavar="A,B", help="Store these columns as JSON text. May be repeated."),
+        Option(
+            metavar="A,B",
+            help="Store these columns as JSON text in Parquet or Vortex. Use it for a column "
+            "whose values have mixed types. Can be repeated.",
+        ),
     ] = None,
     on_error: Annotated[
         Literal["raise", "skip"],
-        Option(help="skip drops the records that cannot be read or stored, and counts them."),
+        Option(
+            help="What to do with a row that cannot be parsed or stored. `raise` stops with an "
+            "error. `skip` drops the row and counts it."
+        ),
     ] = "raise",
     merge_splits: Annotated[
-        bool, Option("--merge-splits", help="Let train, validation and test rows share outputs.")
+        bool,
+        Option(
+            "--merge-splits",
+            help="Allow rows from the train, validation and test splits to go into the same "
+            "output files. Without this, that is an error.",
+        ),
     ] = False,
     manifest: Annotated[
-        str | None, Option(metavar="FILE", help="Save the manifest of the outputs here.")
+        str | None, Option(metavar="FILE", help="Save a manifest of the output files here.")
     ] = None,
     overwrite: Annotated[
         bool,
         Option(
             "--overwrite",
-            help="Replace or remove other files that fit OUTPUT_PATTERN. Never an input.",
+            help="Replace or remove any other files that fit OUTPUT_PATTERN. Without this, they "
+            "stop the command. An input is never replaced.",
         ),
     ] = False,
     workers: Annotated[
         int | None,
-        Option(min=1, max=1024, metavar="N", help="Processes. Default: the cores allowed."),
+        Option(
+            min=1,
+            max=1024,
+            metavar="N",
+            help="How many processes convert at once. Default: the number of cores available.",
+        ),
     ] = None,
     include: Include = None,
     exclude: Exclude = None,
@@ -94,7 +123,10 @@ def command(
     field: Field = None,
     tokens: Tokens = None,
 ) -> None:
-    """Rewrite files of any formats as even shards of one. Run it again to resume.
+    """Rewrite files as evenly sized shards of one format.
+
+    The inputs can be in any format that has rows. The outputs are JSON Lines, Parquet or Vortex. If
+    the command is interrupted, run it again to resume.
 
     Example: shardflow convert 'raw/**/*.jsonl.gz' 'clean/{shard:05d}.parquet' --manifest clean.json
     """

@@ -15,13 +15,23 @@ from shardflow.reports.diff import diff_markdown, diff_sections
 
 
 def command(
-    old: Annotated[str, Argument(metavar="OLD", help="The baseline manifest.")],
-    new: Annotated[str, Argument(metavar="NEW", help="The candidate manifest.")],
+    old: Annotated[
+        str,
+        Argument(metavar="OLD", help="The older manifest, which the result calls the baseline."),
+    ],
+    new: Annotated[
+        str,
+        Argument(metavar="NEW", help="The newer manifest, which the result calls the candidate."),
+    ],
     relative: Relative = False,
-    exit_code: Annotated[bool, Option("--exit-code", help="Exit 2 if they differ.")] = False,
+    exit_code: Annotated[
+        bool, Option("--exit-code", help="Exit with 2 if any shard was added, removed or changed.")
+    ] = False,
     output_format: FormatOrTable = "json",
 ) -> None:
-    """List the shards added, removed, changed and moved between two manifests.
+    """Compare two manifests.
+
+    This lists the shards that were added, removed, changed or moved. No shard is read.
 
     Example: shardflow diff march.json april.json --format markdown
     """

@@ -14,12 +14,16 @@ def command(
         str | None,
         typer.Option(
             metavar="DIR",
-            help="Also read every file in this folder, and report how, how fast, and any problems.",
+            help="Also read every file in this folder as `shardflow index` would. Report how the "
+            "files were read, how fast, and which are damaged.",
         ),
     ] = None,
     output_format: Format = "markdown",
 ) -> None:
-    """Check the build and the SHA-256 kernel. Exits 1 if a check fails.
+    """Check that the installation works.
+
+    This checks that the native extension computes SHA-256 correctly on this CPU, and warns if it is
+    a slow debug build. The command exits with 1 if a check fails.
 
     Example: shardflow doctor --data-dir /data/corpus
     """

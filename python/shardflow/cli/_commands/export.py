@@ -17,14 +17,29 @@ from shardflow.reports.exports import ExportFormat, export_manifest
 
 def command(
     manifest: Manifest,
-    output_format: Annotated[ExportFormat, Option("--format", help="The format to write.")],
+    output_format: Annotated[
+        ExportFormat,
+        Option(
+            "--format",
+            help="The format to write. `sha256sum` and `b3sum` are checksum lists for those "
+            "programs. `csv` and `jsonl` have a line for each file. `in-toto` is an unsigned "
+            "attestation statement, and `croissant` is MLCommons dataset metadata.",
+        ),
+    ],
     name: Annotated[
         str | None,
-        Option(metavar="TEXT", help="The dataset's name, for croissant. Default: the file's."),
+        Option(
+            metavar="TEXT",
+            help="The name of the dataset, for --format croissant. Default: the manifest's file "
+            "name without its suffixes.",
+        ),
     ] = None,
     output: Output = None,
 ) -> None:
-    """Write a manifest in another tool's format, reading no shard.
+    """Write a manifest in another tool's format.
+
+    No shard is read. Paths are written as the manifest stores them, so run the other tool in the
+    manifest's root.
 
     Example: shardflow export --manifest corpus.json --format sha256sum -o SHA256SUMS
     """

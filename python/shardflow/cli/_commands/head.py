@@ -22,15 +22,24 @@ from shardflow.cli._options import (
 
 
 def command(
-    file: Annotated[str | None, Argument(metavar="[FILE]", help="A shard of any format.")] = None,
+    file: Annotated[
+        str | None,
+        Argument(metavar="[FILE]", help="The shard to read, in any format that has rows."),
+    ] = None,
     manifest: Annotated[
-        str | None, Option(metavar="FILE", help="Read this manifest's shards, in order, instead.")
+        str | None,
+        Option(metavar="FILE", help="Read the shards of this manifest, in order, instead of FILE."),
     ] = None,
     count: Annotated[
-        int, Option("-n", "--lines", min=0, metavar="N", help="How many records.")
+        int, Option("-n", "--lines", min=0, metavar="N", help="How many rows to print.")
     ] = 10,
     base_dir: Annotated[
-        str | None, Option(metavar="DIR", help="Where the manifest's data is now.")
+        str | None,
+        Option(
+            metavar="DIR",
+            help="The folder or URL that the manifest's paths are relative to. Default: found as "
+            "in `shardflow verify`.",
+        ),
     ] = None,
     header: Header = None,
     delimiter: Delimiter = None,
@@ -40,7 +49,9 @@ def command(
     field: Field = None,
     tokens: Tokens = None,
 ) -> None:
-    """Print the first records, as JSON Lines.
+    """Print the first rows of a shard or of a dataset.
+
+    The rows are printed as JSON Lines, whatever the format of the files.
 
     Example: shardflow head train/part-0.parquet -n 3
     """

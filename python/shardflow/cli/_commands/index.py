@@ -68,7 +68,9 @@ def command(
     paths: Annotated[
         list[str] | None,
         Argument(
-            metavar="PATH...", help="Files, folders, URLs, or quoted patterns with ** and {a,b}."
+            metavar="PATH...",
+            help="The files, folders or URLs to index, or patterns such as 'data/**/*.jsonl'. Put "
+            "a pattern in quotes.",
         ),
     ] = None,
     output: ManifestOutput = None,
@@ -76,35 +78,67 @@ def command(
         str | None,
         Option(
             metavar="FILE",
-            help="Print the diff from this manifest instead, and exit 2 if any. It gives the "
-            "paths and filters that you do not.",
+            help="Write no manifest. Compare the data with this manifest, print the differences, "
+            "and exit with 2 if there are any. If you give no PATH, the manifest's own "
+            "inputs and filters are used.",
         ),
     ] = None,
     output_format: Annotated[
         Literal["json", "markdown", "table"] | None,
-        Option("--format", help="How --check prints the diff. Default: table."),
+        Option("--format", help="How --check prints the differences. Default: table."),
     ] = None,
     update: Annotated[
-        bool, Option("--update", help="Reuse what earlier runs learned of unchanged files.")
+        bool,
+        Option(
+            "--update",
+            help="Do not read a file again if its size and timestamps are unchanged since an "
+            "earlier run. This also resumes a run that was interrupted.",
+        ),
     ] = False,
     append_only: Annotated[
         bool,
         Option(
-            "--append-only", help="Keep the old manifest and exit 2 if a shard changed or went."
+            "--append-only",
+            help="Allow only new files. If a file in the manifest at --output has changed or is "
+            "gone, keep that manifest and exit with 2.",
         ),
     ] = False,
     no_cache: Annotated[
-        bool, Option("--no-cache", help="Neither read nor write the cache.")
+        bool,
+        Option(
+            "--no-cache", help="Neither read nor write the cache of results that --update uses."
+        ),
     ] = False,
-    hash: Annotated[Hash, Option(help="The digests to record.")] = "sha256",
+    hash: Annotated[
+        Hash,
+        Option(
+            help="Which digests to record. BLAKE3 is faster, but ShardFlow ML 0.1.1 needs SHA-256."
+        ),
+    ] = "sha256",
     part: Annotated[
-        str | None, Option(metavar="I/N", help="Scan share I of N, from 0, for `merge` to join.")
+        str | None,
+        Option(
+            metavar="I/N",
+            help="Index only part I of N, counted from 0, to share the work among machines. Join "
+            "the parts with `shardflow merge`.",
+        ),
     ] = None,
     root: Annotated[
-        str | None, Option(metavar="DIR", help="Store this folder, and paths below it.")
+        str | None,
+        Option(
+            metavar="DIR",
+            help="Store this folder as the manifest's root, and store each path relative to it. "
+            "Default: none for relative paths, and otherwise the folder that the inputs "
+            "share.",
+        ),
     ] = None,
     files_from: Annotated[
-        str | None, Option(metavar="FILE", help="Read more paths, one a line; - is stdin.")
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Also index the paths in this file, one on each line or each ended by NUL. Give "
+            "- to read them from stdin.",
+        ),
     ] = None,
     include: Include = None,
     exclude: Exclude = None,
@@ -112,20 +146,38 @@ def command(
     as_shard: AsShard = None,
     as_companion: Annotated[
         list[str] | None,
-        Option(metavar="PATTERN", help="Take what matches as describing the data. Repeatable."),
+        Option(
+            metavar="PATTERN",
+            help="Treat the files that match this pattern as companions. A companion only "
+            "describes the data, so it is hashed but has no rows. Can be repeated.",
+        ),
     ] = None,
     skip_unreadable: Annotated[
-        bool, Option("--skip-unreadable", help="Warn of what cannot be read, instead of failing.")
+        bool,
+        Option(
+            "--skip-unreadable",
+            help="Warn of a file that cannot be read and leave it out, instead of failing.",
+        ),
     ] = False,
     allow_empty: Annotated[
-        bool, Option("--allow-empty", help="Write a manifest even if no file is found.")
+        bool,
+        Option(
+            "--allow-empty",
+            help="Allow a pattern to match nothing, and write a manifest even if no file is found.",
+        ),
     ] = False,
     meta: Annotated[
         list[str] | None,
-        Option(metavar="KEY=VALUE", help="Put this in every record's metadata. Repeatable."),
+        Option(
+            metavar="KEY=VALUE",
+            help="Add this key and value to the metadata of every record. Can be repeated.",
+        ),
     ] = None,
     no_rows: Annotated[
-        bool, Option("--no-rows", help="Hash without decompressing or counting.")
+        bool,
+        Option(
+            "--no-rows", help="Only hash the files, without decompressing them or counting rows."
+        ),
     ] = False,
     header: Header = None,
     delimiter: Delimiter = None,
@@ -135,25 +187,49 @@ def command(
     field: Field = None,
     tokens: Tokens = None,
     deep: Annotated[
-        bool, Option("--deep", help="Also parse every JSON line, and check Parquet's pages.")
+        bool,
+        Option(
+            "--deep",
+            help="Also look for damage inside the rows, for example by parsing every line of JSON "
+            "Lines and checking every page of Parquet.",
+        ),
     ] = False,
     seek: Annotated[
         bool,
-        Option("--seek", help="Also write OUTPUT.seek, for shuffling and for reading any row."),
+        Option(
+            "--seek",
+            help="Also record the places where a reader can start in the middle of a shard. "
+            "Streams use them to mix rows and to resume. They are written beside --output, "
+            "with .seek added to its name.",
+        ),
     ] = False,
     strict: Annotated[
-        bool, Option("--strict", help="Exit 2 if any file has a problem or is missing.")
+        bool,
+        Option(
+            "--strict",
+            help="Exit with 2 if any file is damaged, or if one seems to be missing, as from a "
+            "numbered set. The manifest is still written.",
+        ),
     ] = False,
     threads: Threads = None,
     io: Io = "auto",
     io_depth: IoDepth = None,
     trust_store: Annotated[
-        bool, Option("--trust-store", help="Take any SHA-256 that the store reports, unread.")
+        bool,
+        Option(
+            "--trust-store",
+            help="If a store reports a file's SHA-256, record that instead of downloading the "
+            "file. Such a file is not checked for damage, and gets a row count only if it is "
+            "Parquet or Vortex.",
+        ),
     ] = False,
     executor: Executor = "local",
     address: Address = None,
 ) -> None:
-    """Hash and count shards, and write their manifest.
+    """Hash files, count their rows, and write a manifest.
+
+    Each file is read once. A damaged file does not stop the command: you get a warning, and the
+    manifest records the problem.
 
     Example: shardflow index /data/corpus -o corpus.json
     """

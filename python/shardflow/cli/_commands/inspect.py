@@ -11,7 +11,10 @@ from shardflow.reports.summary import (
 
 
 def command(manifest: Manifest, output_format: FormatOrTable = "json") -> None:
-    """Summarise a manifest: totals, formats, problems, duplicates and schemas.
+    """Summarise a manifest.
+
+    This prints the totals, the formats, any damaged, empty or identical shards, and the columns. No
+    shard is read.
 
     Example: shardflow inspect --manifest corpus.json --format table
     """

@@ -27,24 +27,52 @@ def command(
     manifest: Manifest,
     patterns: Annotated[
         list[str] | None,
-        Argument(metavar="[PATTERN]...", help="Keep paths that match one, as `index --include`."),
+        Argument(
+            metavar="[PATTERN]...",
+            help="List only the paths that match one of these patterns. Put each in quotes.",
+        ),
     ] = None,
     media_type: Annotated[
-        str | None, Option(metavar="TYPE", help="Keep this media type; * is a wildcard.")
+        str | None,
+        Option(
+            metavar="TYPE",
+            help="List only the files of this media type, such as text/csv. * is a wildcard.",
+        ),
     ] = None,
-    problem: Annotated[Problem | None, Option(help="Keep shards with this problem.")] = None,
+    problem: Annotated[
+        Problem | None,
+        Option(
+            help="List only the files with this kind of problem, with any problem, or with none."
+        ),
+    ] = None,
     min_size: Annotated[
-        int | None, Option(metavar="SIZE", parser=parse_size, help="At least this, as in 10MB.")
+        int | None,
+        Option(
+            metavar="SIZE",
+            parser=parse_size,
+            help="List only the files of at least this size, such as 10MB.",
+        ),
     ] = None,
     max_size: Annotated[
-        int | None, Option(metavar="SIZE", parser=parse_size, help="At most this, as in 2GiB.")
+        int | None,
+        Option(
+            metavar="SIZE",
+            parser=parse_size,
+            help="List only the files of at most this size, such as 2GiB.",
+        ),
     ] = None,
     output_format: Annotated[
         Literal["text", "paths", "json", "jsonl"],
-        Option("--format", help="text has path, bytes, rows, media type and problem, with tabs."),
+        Option(
+            "--format",
+            help="How to print the list. `text` gives the path, size, rows, media type and "
+            "problem, separated by tabs. `json` and `jsonl` give whole records.",
+        ),
     ] = "text",
 ) -> None:
-    """List a manifest's records, or those that pass every filter.
+    """List the files in a manifest.
+
+    If you give several filters, a file is listed only if it passes them all.
 
     Example: shardflow ls --manifest corpus.json 'train/*.parquet' --min-size 1GB
     """

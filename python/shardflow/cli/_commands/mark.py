@@ -18,19 +18,38 @@ def command(
         list[str],
         Argument(
             metavar="PATH_OR_ID...",
-            help="Paths as planned or as stored, or ids. - reads them from stdin, by line or NUL.",
+            help="The shards to mark. Give each as the path that `shardflow plan` prints, as its "
+            "path in the manifest, or as its shard id. Give - to read them from stdin, one "
+            "on each line or each ended by NUL.",
         ),
     ],
     manifest: Manifest,
-    checkpoint: Annotated[str, Option(metavar="FILE", help="The checkpoint, made if need be.")],
+    checkpoint: Annotated[
+        str,
+        Option(
+            metavar="FILE",
+            help="The checkpoint to add the marks to. It is created if it does not exist.",
+        ),
+    ],
     failed: Annotated[
-        str | None, Option(metavar="REASON", help="Record a failed attempt instead.")
+        str | None,
+        Option(
+            metavar="REASON",
+            help="Record a failed attempt with this reason, instead of marking the shards as done.",
+        ),
     ] = None,
     rows: Annotated[
-        str | None, Option(metavar="START:END", help="Mark only these rows, END not included.")
+        str | None,
+        Option(
+            metavar="START:END",
+            help="Mark only the rows from START up to, but not including, END. Rows count from 0.",
+        ),
     ] = None,
 ) -> None:
-    """Record shards as done. Any number of processes and hosts may do so at once.
+    """Record in a checkpoint that shards are done or have failed.
+
+    A checkpoint is a file that tracks the progress of a job. Give it to `shardflow plan` to leave
+    out the work that is done. Any number of processes and hosts can mark at once.
 
     Example: shardflow mark --manifest corpus.json --checkpoint progress.json train/part-0.jsonl
     """

@@ -14,13 +14,27 @@ from shardflow.manifest.merge import drop_record_of, merge_named
 
 
 def command(
-    parts: Annotated[list[str], Argument(metavar="PART...", help="Every part, or one manifest.")],
+    parts: Annotated[
+        list[str],
+        Argument(
+            metavar="PART...",
+            help="All the parts that `shardflow index --part` wrote, or one whole manifest.",
+        ),
+    ],
     output: ManifestOutput = None,
     strict: Annotated[
-        bool, Option("--strict", help="Exit 2 if any file has a problem or is missing.")
+        bool,
+        Option(
+            "--strict",
+            help="Exit with 2 if any file is damaged, or if one seems to be missing, as from a "
+            "numbered set. The manifest is still written.",
+        ),
     ] = False,
 ) -> None:
-    """Join the parts from `index --part`, or convert one manifest to another form.
+    """Join the parts of a manifest, or change its format.
+
+    The parts from `shardflow index --part` give the same manifest that a single run would. Given
+    one whole manifest, this saves it in the format that --output names.
 
     Example: shardflow merge parts/*.json -o corpus.parquet
     """

@@ -28,51 +28,99 @@ _Format = Literal["json", "markdown", "table", "paths"]
 
 def command(
     manifest: Manifest,
-    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same plan.")],
-    epoch: Annotated[int, Option(metavar="N", help="Each epoch gives another plan.")] = 0,
+    seed: Annotated[
+        int,
+        Option(
+            metavar="N",
+            help="Decides which worker gets which shards, and in what order. Give every worker "
+            "the same seed.",
+        ),
+    ],
+    epoch: Annotated[
+        int,
+        Option(
+            metavar="N",
+            help="The number of the epoch. Each epoch gives another plan from the same seed.",
+        ),
+    ] = 0,
     worker_count: Annotated[
-        int | None, Option(metavar="N", help="How many workers there are. Default: 1.")
+        int | None, Option(metavar="N", help="How many workers share the job. Default: 1.")
     ] = None,
     worker_id: Annotated[
-        int | None, Option(metavar="N", help="This worker, counted from 0. Default: 0.")
+        int | None, Option(metavar="N", help="Whose plan to print, counted from 0. Default: 0.")
     ] = None,
     from_env: Annotated[
-        bool, Option("--from-env", help="Take the count and the id from torchrun or Slurm.")
+        bool,
+        Option(
+            "--from-env",
+            help="Take the worker count and id from the environment variables that torchrun or "
+            "Slurm sets.",
+        ),
     ] = False,
-    all_workers: Annotated[bool, Option("--all-workers", help="Give every worker's plan.")] = False,
+    all_workers: Annotated[
+        bool, Option("--all-workers", help="Print the plans of all the workers.")
+    ] = False,
     strategy: Annotated[
-        Strategy, Option(help="Deal whole shards, balance them, or cut some for equal rows.")
+        Strategy,
+        Option(
+            help="How to divide the work. `shuffle` deals out whole shards in turn. `bytes` and "
+            "`rows` keep shards whole and balance the workers' bytes or rows. `exact` also "
+            "cuts shards, so that workers differ by at most one row."
+        ),
     ] = "shuffle",
     batch_size: Annotated[
-        int | None, Option(metavar="N", help="With exact: give all as many whole batches.")
+        int | None,
+        Option(
+            metavar="N",
+            help="Give every worker the same number of whole batches of this many rows. Needs "
+            "--strategy exact and --remainder.",
+        ),
     ] = None,
     remainder: Annotated[
-        Remainder | None, Option(help="Drop rows, or repeat some, to make whole batches.")
+        Remainder | None,
+        Option(
+            help="How to reach whole batches with --batch-size. `drop` leaves some rows out, and "
+            "`pad` repeats some."
+        ),
     ] = None,
     checkpoint: Annotated[
-        str | None, Option(metavar="FILE", help="Leave out the work that it has as done.")
+        str | None,
+        Option(metavar="FILE", help="Leave out the work that this checkpoint has as done."),
     ] = None,
     stable: Annotated[
         bool | None,
         Option(
             "--stable/--no-stable",
-            help="Assign first and then leave out what is done, or divide what is left. "
-            "Default: stable for one worker of several.",
+            help="How to apply --checkpoint. --stable divides all the work and then drops what is "
+            "done, which is safe while other workers are marking. --no-stable divides only "
+            "the remaining work. Default: stable if the plan is for one of several workers.",
         ),
     ] = None,
     max_attempts: Annotated[
-        int | None, Option(metavar="N", help="Leave out shards that have failed this often.")
+        int | None,
+        Option(
+            metavar="N",
+            help="Also leave out the shards that have failed this many times, according to "
+            "--checkpoint.",
+        ),
     ] = None,
     output_format: Annotated[
         _Format | None,
-        Option("--format", help="How to print the result. Default: json."),
+        Option(
+            "--format",
+            help="How to print the plan. `paths` gives one path on each line. Default: json.",
+        ),
     ] = None,
     null: Annotated[
-        bool, Option("--null", "-0", help="Print paths that end with NUL, for xargs -0.")
+        bool,
+        Option("--null", "-0", help="Print only the paths, each ended by NUL, for `xargs -0`."),
     ] = False,
     output: Output = None,
 ) -> None:
-    """Share the shards among workers.
+    """Divide a manifest's shards among workers.
+
+    This prints a plan, which lists the shards that one worker should read. The same arguments give
+    the same plans on any machine, so each worker can compute its own.
 
     Example: shardflow plan --manifest corpus.json --seed 42 --worker-count 8 --worker-id 3
     """

@@ -26,22 +26,34 @@ from shardflow.reports.summary import summary_sections
 def command(
     manifest: Manifest,
     baseline: Annotated[
-        str | None, Option(metavar="FILE", help="An older manifest, to show what changed.")
+        str | None,
+        Option(metavar="FILE", help="Also show what has changed since this older manifest."),
     ] = None,
     relative: Relative = False,
     checkpoint: Annotated[
-        str | None, Option(metavar="FILE", help="A checkpoint, to show progress.")
+        str | None,
+        Option(metavar="FILE", help="Also show the progress and the failures in this checkpoint."),
     ] = None,
     plan: Annotated[
-        str | None, Option(metavar="FILE", help="From `plan --all-workers`, to show the balance.")
+        str | None,
+        Option(
+            metavar="FILE",
+            help="Also show each worker's load in this file from `shardflow plan --all-workers`.",
+        ),
     ] = None,
     verify: Annotated[
         str | None,
-        Option(metavar="FILE", help="The JSON that `verify` printed, to show its result."),
+        Option(
+            metavar="FILE",
+            help="Also show the result in this file, which holds the JSON that `shardflow verify` "
+            "printed.",
+        ),
     ] = None,
     output: Output = None,
 ) -> None:
-    """Describe a dataset in one HTML page that needs no network, reading no shard.
+    """Describe a dataset in one HTML page.
+
+    The page is a single file that needs no network to view. No shard is read.
 
     Example: shardflow report --manifest corpus.json --baseline last-week.json -o report.html
     """

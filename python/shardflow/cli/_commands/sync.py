@@ -22,39 +22,63 @@ _MAX_LISTED = 20
 def command(
     manifest: Manifest,
     targets: Annotated[
-        list[str], Option("--to", metavar="DIR", help="The folder or URL to make match.")
+        list[str], Option("--to", metavar="DIR", help="The folder or URL to copy to.")
     ],
     sources: Annotated[
         list[str] | None,
         Option(
             "--from",
             metavar="DIR",
-            help="Where to copy from. Repeat it for mirrors. Default: the root.",
+            help="The folder or URL to copy from. Repeat it to give mirrors, which are tried in "
+            "turn. Default: the manifest's root, or else the working folder.",
         ),
     ] = None,
     overwrite: Annotated[
         bool,
-        Option("--overwrite", help="Replace a file that differs, instead of setting it aside."),
+        Option(
+            "--overwrite",
+            help="Discard a wrong file in the target when it is replaced. Without this, it is "
+            "moved to .shardflow/set-aside/ in the target.",
+        ),
     ] = False,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Write nothing, and list what would be copied.")
     ] = False,
     quick: Annotated[
-        bool, Option("--quick", help="Take a file in the target to be right if its size is.")
+        bool,
+        Option(
+            "--quick",
+            help="Assume that a file in the target is right if its size is, without reading it.",
+        ),
     ] = False,
     plan: Annotated[
-        str | None, Option(metavar="FILE", help="Sync only the shards in this plan.")
+        str | None,
+        Option(
+            metavar="FILE", help="Copy only the shards in this plan, a file from `shardflow plan`."
+        ),
     ] = None,
     part: Annotated[
-        str | None, Option(metavar="I/N", help="Sync only share I of N, from 0.")
+        str | None,
+        Option(
+            metavar="I/N",
+            help="Copy only part I of N, counted from 0, to share the work among machines.",
+        ),
     ] = None,
     output_format: Annotated[
-        Literal["json", "paths"], Option("--format", help="paths lists the files that are copied.")
+        Literal["json", "paths"],
+        Option(
+            "--format",
+            help="How to print the result. `paths` lists only the files that were copied.",
+        ),
     ] = "json",
     threads: Threads = None,
     io_depth: IoDepth = None,
 ) -> None:
-    """Copy what a folder or bucket lacks or has wrong. Exits 2 if no source has a shard right.
+    """Copy files until a folder or bucket matches a manifest.
+
+    Only the files that are missing or wrong are copied, and each copy is checked against its
+    digest. Files that the manifest does not list are left alone. If no source has a correct copy of
+    some file, the command copies the rest and exits with 2.
 
     Example: shardflow sync --manifest corpus.json --from s3://bucket/corpus --to /scratch/corpus
     """

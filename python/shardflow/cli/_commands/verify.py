@@ -31,35 +31,68 @@ from shardflow.reports.verification import (
 
 def command(
     manifest: Annotated[
-        str, Option(metavar="FILE", help="A manifest, or a checksum file such as MD5SUMS.")
+        str,
+        Option(
+            metavar="FILE",
+            help="The manifest to compare the files with, or a checksum file such as SHA256SUMS.",
+        ),
     ],
     base_dir: Annotated[
         str | None,
-        Option(metavar="DIR", help="Where the data is. Default: the root, or by the manifest."),
+        Option(
+            metavar="DIR",
+            help="The folder or URL that the manifest's paths are relative to. Default: the "
+            "manifest's root or the folder that it is in, whichever has the shards.",
+        ),
     ] = None,
     strict: Annotated[
         bool,
-        Option("--strict", help="Also recount rows, and fail on problems, gaps and extra files."),
+        Option(
+            "--strict",
+            help="Also count the rows again, and fail on damaged shards, on files that the "
+            "manifest does not list, and on files that it records as missing.",
+        ),
     ] = False,
-    quick: Annotated[bool, Option("--quick", help="Compare sizes only.")] = False,
+    quick: Annotated[
+        bool, Option("--quick", help="Compare only the sizes, without reading the files.")
+    ] = False,
     sample: Annotated[
-        float | None, Option(metavar="FRACTION", help="Check this part of the shards, as in 0.05.")
+        float | None,
+        Option(
+            metavar="FRACTION",
+            help="Check only this fraction of the shards, chosen at random, such as 0.05.",
+        ),
     ] = None,
     seed: Annotated[
-        int | None, Option(metavar="N", help="Picks the sample. Default: a new one, reported.")
+        int | None,
+        Option(
+            metavar="N",
+            help="The seed that chooses the --sample. Default: a random one, which is reported.",
+        ),
     ] = None,
     plan: Annotated[
-        str | None, Option(metavar="FILE", help="Check only the shards in this plan.")
+        str | None,
+        Option(
+            metavar="FILE", help="Check only the shards in this plan, a file from `shardflow plan`."
+        ),
     ] = None,
     part: Annotated[
-        str | None, Option(metavar="I/N", help="Check only share I of N, from 0.")
+        str | None,
+        Option(
+            metavar="I/N",
+            help="Check only part I of N, counted from 0, to share the work among machines.",
+        ),
     ] = None,
     hash: Annotated[
-        Hash | None, Option(help="The digest to compare. Default: the faster that there is.")
+        Hash | None,
+        Option(
+            help="Which digests to compare. Default: BLAKE3 if every record has one, and "
+            "otherwise SHA-256."
+        ),
     ] = None,
     output_format: Annotated[
         Literal["json", "markdown", "table", "paths"],
-        Option("--format", help="How to print the result. paths lists the files that fail."),
+        Option("--format", help="How to print the result. `paths` lists only the files that fail."),
     ] = "json",
     threads: Threads = None,
     io: Io = "auto",
@@ -67,7 +100,10 @@ def command(
     executor: Executor = "local",
     address: Address = None,
 ) -> None:
-    """Read every shard and compare it with the manifest. Exits 2 on drift.
+    """Check that the files still match a manifest.
+
+    Every file is read, and compared with its recorded size and digest. The command lists each one
+    that is missing, unreadable or different, and exits with 2 if there is any.
 
     Example: shardflow verify --manifest corpus.json --base-dir /scratch/corpus
     """
