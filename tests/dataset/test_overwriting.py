@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import time
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from pipelines import execute, rows_in, save
-from support import write
+from support import settle, write
 
 import shardflow
 from shardflow.dataset import Context, Dataset
@@ -243,7 +242,7 @@ def test_an_input_that_is_written_through_a_mapping_is_converted_again(cli):
     values = np.lib.format.open_memmap("in/a.npy", "w+", np.int64, (3,))
     for value in (1, 2):
         values[:] = value
-        time.sleep(0.1)  # so that its times look settled
+        settle()
         cli("convert", "in/*", "out/a.jsonl")
         execute(Dataset.from_files("in/*").load_file().write_jsonl("piped/a.jsonl", True))
         assert rows_in("out") == rows_in("piped") == [{"value": value}] * 3

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pipelines import execute, rows_in, save
-from support import output_of, write
+from support import output_of, settle, write
 
 import shardflow
 from shardflow._storage.atomic import AtomicFile, temp_path_for
@@ -115,6 +115,7 @@ def test_a_rerun_leaves_no_row_twice_without_skip_existing_either():
 
 
 def same_size_and_time(path):
+    settle()
     status = os.stat(path)
     write(path, Path(path).read_bytes().replace(b"1", b"7"))
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from pipelines import rows_in, save
-from support import output_of, python, write
+from support import output_of, python, wait_for, write
 
 import shardflow
 from shardflow.dataset import Context, Dataset, ZephyrContext, counters, worker_context
@@ -22,14 +22,6 @@ from shardflow.errors import InputError, ShardError
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return value
 
 
 def is_alive(pid):

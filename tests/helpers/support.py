@@ -2,16 +2,20 @@
 
 import ast
 import bz2
+import contextlib
 import csv
 import gzip
 import io
 import itertools
 import lzma
 import os
+import resource
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import lz4.frame
@@ -58,6 +62,20 @@ def write(path, content=b'{"a": 1}\n'):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content.encode() if isinstance(content, str) else content)
     return path
+
+
+def settle():
+    """Let the files written so far grow old enough to be cached, which takes 30 ms."""
+    time.sleep(0.05)
+
+
+def wait_for(condition, seconds=60, pause=0.01):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} seconds"
+        time.sleep(pause)
+    return value
 
 
 def sparse(path, size):
@@ -112,6 +130,44 @@ def output_of(script, *arguments, **options):
     done = python(script, *arguments, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def cpu_seconds(process):
+    """The processor time that a running process has used. Unlike the clock, it ignores load."""
+    assert process.poll() is None, f"{process.args} has ended"
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+
+
+@contextlib.contextmanager
+def reading(*arguments, shard):
+    """Run a command, and enter once it has opened the shard and worked for a moment."""
+
+    def has_opened():
+        assert process.poll() is None, process.stderr.read()
+        with contextlib.suppress(FileNotFoundError):
+            return shard in [link.readlink() for link in Path(f"/proc/{process.pid}/fd").iterdir()]
+
+    with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for(has_opened)
+            opened_at = cpu_seconds(process)
+            wait_for(lambda: cpu_seconds(process) > opened_at + 0.1)
+            yield process
+        finally:
+            process.kill()
+
+
+def interrupt(process):
+    """Press Ctrl-C. Return stderr, and the seconds for which each core then went on working."""
+
+    def used_by_ended_children():
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before = used_by_ended_children() + cpu_seconds(process)
+    process.send_signal(signal.SIGINT)
+    errors = process.communicate(timeout=30)[1]
+    return errors, (used_by_ended_children() - before) / len(os.sched_getaffinity(0))
 
 
 def scan_measured(*paths):

@@ -7,7 +7,7 @@ import random
 
 import pyarrow.parquet as pq
 import pytest
-from support import parquet_bytes, write
+from support import parquet_bytes, settle, write
 
 COLUMNS = {"id": range(3000), "text": [f"row {n * n}" for n in range(3000)]}
 
@@ -43,6 +43,7 @@ def test_pages_with_no_crc_are_decoded(suffix, pack, cli):
     # Each flip spoils a length, or makes text that is not UTF-8.
     for number, damaged in enumerate(flips(data, 20)):
         write(f"d/{number:03}.{suffix}", pack(damaged))
+    settle()
     for _ in range(2):
         assert problems(cli, "--deep", "--update") == ["corrupt"] * 20 + [None]
     cli("index", "d", "--deep", "-o", "m.json")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from support import REPOSITORY, write
+from support import REPOSITORY, settle, write
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +22,7 @@ def _dataset(cli):
 def test_check_writes_nothing_and_exits_2_on_any_difference(cli):
     check = ("index", "my data", "--exclude=*.md", "--check", "my data/m.json")
     before = Path("my data/m.json").read_bytes()
+    settle()
     assert "0 added, 0 removed, 0 changed" in cli(*check).out
     write("my data/a.jsonl", '{"a": 2}\n')
     assert "0 added, 0 removed, 1 changed" in cli(*check, "--update", code=2).out

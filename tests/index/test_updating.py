@@ -14,14 +14,9 @@ from subprocess import PIPE
 
 import numpy as np
 import pytest
-from support import COMMAND, DATA, MIB, json_lines, parquet_bytes, sparse, write
+from support import COMMAND, DATA, MIB, json_lines, parquet_bytes, settle, sparse, wait_for, write
 
 from shardflow import build_manifest
-
-
-def settle():
-    """Let the file system's clock tick."""
-    time.sleep(0.05)
 
 
 @pytest.fixture
@@ -219,10 +214,10 @@ def test_a_file_that_threads_come_to_share_is_still_bookmarked(cli, cache_folder
     with subprocess.Popen(
         [*COMMAND, "index", "d", "--hash=blake3", "--io=read", "--threads=2"]
     ) as run:
-        deadline = time.monotonic() + 20
-        while not list(cache_folder.glob("*.open.*")) and time.monotonic() < deadline:
-            time.sleep(0.02)
-        run.kill()
+        try:
+            wait_for(lambda: list(cache_folder.glob("*.open.*")))
+        finally:
+            run.kill()
     assert list(cache_folder.glob("*.open.*"))
 
 
@@ -230,12 +225,23 @@ def test_a_file_that_threads_come_to_share_is_still_bookmarked(cli, cache_folder
 def test_finished_files_survive_the_end_of_a_run(ending, cli, update, cache_folder):
     for n in range(50):
         write(f"d/{n}.jsonl", json_lines(n))
+    settle()
+    cli("index", "d")
+    (log,) = cache_folder.iterdir()
+    size_with_all = log.stat().st_size
+    log.unlink()
+
+    def has_all():
+        logs = cache_folder.glob("*[0-9a-f].shard*")
+        return any(log.stat().st_size >= size_with_all for log in logs)
+
     sparse("d/endless.bin", 1 << 40)
     settle()
     with subprocess.Popen([*COMMAND, "index", "d", "--threads", "2"]) as process:
-        while not any(path.stat().st_size > 2000 for path in cache_folder.glob("*[0-9a-f].shard*")):
-            time.sleep(0.02)
-        process.send_signal(ending)
+        try:
+            wait_for(has_all)
+        finally:
+            process.send_signal(ending)
     os.unlink("d/endless.bin")
     assert update("d") == (0, 50)
 

@@ -6,18 +6,25 @@ import json
 import lzma
 import mmap
 import os
-import signal
 import struct
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import zstandard
-from support import CODECS, COMMAND, MIB, needs_linux, output_of, python, write
+from support import (
+    CODECS,
+    MIB,
+    interrupt,
+    needs_linux,
+    output_of,
+    python,
+    reading,
+    settle,
+    write,
+)
 
 from shardflow import build_manifest
 from shardflow.dataset import Dataset
@@ -82,7 +89,7 @@ def with_footer(path, magic, length):
 @pytest.mark.parametrize(("suffix", "pack"), [("zst", long_window), ("xz", long_dictionary)])
 def test_a_lack_of_memory_is_neither_recorded_nor_cached(cli, suffix, pack):
     path = write(f"d/a.jsonl.{suffix}", pack(b"{}\n" * 3))
-    time.sleep(0.05)
+    settle()
     assert_out_of_memory(capped_command(64, "index", "d"))
     assert_out_of_memory(capped_command(64, "head", path))
     (record,) = cli("index", "d", "--update").json["records"]
@@ -211,13 +218,10 @@ def test_lines_keep_their_numbers_after_blank_ones(cli):
 
 def test_ctrl_c_stops_head_among_blank_lines(tmp_path):
     path = write(tmp_path / "a.jsonl.zst", repeated(b"{}\n", b"\n", 20_000, b"{}\n"))
-    with subprocess.Popen([*COMMAND, "head", path], stderr=subprocess.DEVNULL) as child:
-        try:
-            time.sleep(1.5)
-            child.send_signal(signal.SIGINT)
-            assert child.wait(2) in (130, -signal.SIGINT)
-        finally:
-            child.kill()
+    with reading("head", path, shard=path) as process:
+        _, seconds = interrupt(process)
+    assert process.returncode == 130
+    assert seconds < 1
 
 
 @pytest.mark.parametrize("call", ["build_manifest([path])", "list(load_file(path))"])
@@ -277,12 +281,12 @@ def test_update_sees_a_write_through_a_mapping(cli, place, is_mapped_first):
     with tempfile.TemporaryDirectory(dir=place or ".") as folder:
         path = write(f"{folder}/a.bin", bytes(8192))
         if not is_mapped_first:
-            time.sleep(0.05)
+            settle()
             cli("index", folder)
         with open(path, "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
             for _ in range(3):
                 mapped[0] += 1
-                time.sleep(0.05)
+                settle()
                 (record,) = cli("index", folder, "--update").json["records"]
                 assert record["sha256"] == build_manifest([path]).records[0].sha256
 

@@ -3,21 +3,20 @@
 import hashlib
 import os
 import signal
-import subprocess
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from support import (
     CODECS,
-    COMMAND,
     DATA,
     MIB,
+    interrupt,
     json_lines,
     needs_linux,
     output_of,
     python,
+    reading,
     scan_measured,
     sparse,
     write,
@@ -73,26 +72,12 @@ def test_a_bus_error_that_is_not_ours_still_reaches_the_earlier_handler(tmp_path
 def test_the_command_names_a_changing_file_and_keeps_the_old_manifest(tmp_path):
     old = (DATA / "golden/manifest.json").read_text()
     shard, manifest = sparse(tmp_path / "a.bin", 1 << 36), write(tmp_path / "out/m.json", old)
-    with start_reading("index", shard, "-o", manifest, shard=shard) as process:
+    with reading("index", shard, "-o", manifest, shard=shard) as process:
         os.truncate(shard, 5)
         assert process.communicate(timeout=60)[1] == (
             f"error: cannot read {shard}: changed while reading\n"
         )
     assert (process.returncode, manifest.read_text()) == (1, old)
-
-
-def start_reading(*arguments, shard):
-    """Start a command, and return once it has been reading the shard for a moment."""
-    process = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True)
-    while process.poll() is None:
-        links = Path(f"/proc/{process.pid}/fd").iterdir()
-        try:
-            if shard in [link.readlink() for link in links]:
-                break
-        except FileNotFoundError:
-            continue
-    time.sleep(0.1)
-    return process
 
 
 @needs_linux
@@ -102,13 +87,10 @@ def test_ctrl_c_returns_within_a_second(expanding, tmp_path):
         shard = write(tmp_path / "a.txt.bz2", CODECS["bz2"][1](b"\n" * (32 * MIB)) * 20_000)
     else:
         shard = sparse(tmp_path / "a.bin", 1 << 40)
-    with start_reading("index", shard, "-o", tmp_path / "out/m.json", shard=shard) as process:
-        process.send_signal(signal.SIGINT)
-        try:
-            errors = process.communicate(timeout=1)[1]
-        finally:
-            process.kill()
+    with reading("index", shard, "-o", tmp_path / "out/m.json", shard=shard) as process:
+        errors, seconds = interrupt(process)
     assert (process.returncode, errors.strip()) == (130, "")
+    assert seconds < 1
     assert list((tmp_path / "out").iterdir()) == []
 
 

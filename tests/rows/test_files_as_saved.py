@@ -5,7 +5,7 @@ import json
 
 import pytest
 from pipelines import results, rows_in
-from support import json_lines, write
+from support import json_lines, settle, write
 
 import shardflow
 from shardflow.dataset import Dataset
@@ -124,6 +124,7 @@ def test_a_row_with_too_few_or_too_many_cells(cli):
 
 def test_an_update_does_not_reuse_a_count_made_with_other_options(cli):
     write("d/a.csv", "a,b\nx,y\n")
+    settle()
     counts = [
         cli("index", "d", "--update", *flags).json["total_rows"] for flags in ([], ["--no-header"])
     ]

@@ -13,7 +13,7 @@ import pytest
 from pipelines import execute, results
 from samples import NAMES, lines, plain, records, write_sample
 from streams import bytes_read, filler
-from support import CODECS, DATA, MIB, write
+from support import CODECS, DATA, MIB, settle, write
 
 import shardflow
 from shardflow import Dataset, Rows, RowStream
@@ -185,6 +185,7 @@ def data(cli, tmp_path):
     for number in range(4):
         write(tmp_path / f"d/{number}.jsonl", lines(1500 + number))
     write(tmp_path / "d/small.jsonl", b'{"id": -1}\n')
+    settle()
     cli("index", "d", "--seek", "-o", "m.json")
     return list(Rows("m.json"))
 
@@ -192,6 +193,7 @@ def data(cli, tmp_path):
 def test_an_update_keeps_them_and_reads_only_what_it_must(cli, tmp_path, data):
     write(tmp_path / "d/1.jsonl", lines(2000))
     os.remove("d/2.jsonl")
+    settle()
     running = Rows("m.json")
     assert "1 hashed, 3 reused" in cli("index", "d", "--update", "-o", "m.json").err
     cli("index", "d", "--seek", "--no-cache", "-o", "fresh.json")
@@ -256,6 +258,7 @@ def test_the_seek_file_may_lie_among_the_data(cli, data, hidden):
 
 def test_an_interrupted_run_is_not_read_again(tmp_path, monkeypatch, cache_folder):
     write(tmp_path / "a.jsonl", lines(60_000))
+    settle()
     with monkeypatch.context() as patch:
         patch.setattr("shardflow.index.indexer.version_for", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError) as caught:

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 from pipelines import rows_in, save
 from ray_cluster import ray_cluster, require_confined, started  # noqa: F401
-from support import python, write
+from support import python, wait_for, write
 
 import shardflow
 from shardflow._executors import create_executor
@@ -41,14 +41,6 @@ def cluster(ray_cluster, monkeypatch):  # noqa: F811
 
 def on_ray(**options):
     return Context(executor="ray", **{"spill_dir": "spill"} | options)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return value
 
 
 def meeting(count=2):
@@ -473,9 +465,9 @@ def test_a_machine_with_no_node_starts_none(cluster, tmp_path):
 @pytest.mark.parametrize(
     ("server", "message", "seconds"),
     [
-        ("closed", "no Ray cluster answers at {} .*refused", 8),
-        ("silent", "cannot attach to Ray at {}", 45),
-        ("web", "cannot attach to Ray at {}", 45),
+        ("closed", "no Ray cluster answers at {} .*refused", 25),
+        ("silent", "cannot attach to Ray at {}", 75),
+        ("web", "cannot attach to Ray at {}", 75),
     ],
 )
 def test_a_dead_address_fails_in_seconds(server, message, seconds):

@@ -1,6 +1,7 @@
 """`index` and `verify` on two real Ray nodes."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -48,14 +49,14 @@ def test_the_manifest_and_the_verdict_are_those_of_a_local_run(cli, cluster):
     local = cli("index", "d", "--hash", "both", "-o", "local.json")
     command = ["index", "d", "--hash", "both", "-o", "d/m.json", *RAY, "--address", cluster.address]
     assert cli(*command).err == local.err
-    assert "0 hashed" in cli(*command, "--update").err
+    assert re.search("(?m)^0 hashed", cli(*command, "--update").err)
     assert Path("d/m.json").read_bytes() == Path("local.json").read_bytes()
 
     write("d/lines.json.gz")
     os.remove("d/tokens.npy")
     verdicts = [cli("verify", "--manifest", "d/m.json", "--strict", *f, code=2) for f in ([], RAY)]
     assert verdicts[0].out == verdicts[1].out
-    assert "1 hashed" in cli(*command, "--update").err
+    assert re.search("(?m)^1 hashed", cli(*command, "--update").err)
 
 
 def test_a_node_dies_in_the_middle_of_an_index(cluster, fake):

@@ -21,7 +21,7 @@ import pytest
 from fake_stores import AZURE_KEY, COMMIT, Handler, Reply
 from pipelines import save
 from servers import free_port
-from support import json_lines, parquet_bytes, python, write
+from support import json_lines, parquet_bytes, python, wait_for, write
 
 import shardflow
 from shardflow._storage.remote import backend, http
@@ -490,6 +490,7 @@ def test_a_silent_endpoint_is_given_three_tries(fake, monkeypatch):
     fake.meddle = lambda *_: tries.append(1) or time.sleep(1)
     with pytest.raises(StoreError, match="cannot reach"):
         shardflow.build_manifest("s3://bucket/d")
+    wait_for(lambda: len(tries) >= 3)  # a busy server may come to a request after it was given up
     assert len(tries) == 3
 
 

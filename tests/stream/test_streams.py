@@ -15,7 +15,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from pipelines import TYPED_SUFFIXES
 from streams import ids, indexed
-from support import DATA, REPOSITORY, json_lines, output_of, python, write
+from support import DATA, REPOSITORY, json_lines, output_of, python, wait_for, write
 
 import shardflow
 from shardflow import RowStream
@@ -398,12 +398,6 @@ def test_an_empty_shard_that_has_grown_is_named(tmp_path):
 def test_it_reads_ahead_but_not_far_and_stops_when_dropped(tmp_path):
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
-
-    def wait_for(condition):
-        deadline = time.monotonic() + 30
-        while not condition():
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
 
     write(tmp_path / "a.jsonl", (b'"' + b"x" * 1000 + b'"\n') * 30_000)
     stream = RowStream(shardflow.build_manifest([tmp_path]), seed=0, shuffle="shards")

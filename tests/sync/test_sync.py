@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import COMMAND, DATA, json_lines, python, write
+from support import COMMAND, DATA, json_lines, python, settle, write
 
 import shardflow
 from shardflow import ShardManifest, ShardRecord, sync_manifest
@@ -225,6 +225,7 @@ def test_a_killed_sync_goes_on_without_reading_finished_files_and_then_forgets_t
 
 def test_a_file_that_changes_after_a_kill_is_read(cli, manifest):
     python(KILLED, *SYNC)
+    settle()
     rot(next(f"copy/{name}" for name, data in contents("copy").items() if name in FILES and data))
     assert len(cli(*SYNC).json["replaced"]) == 1
 
