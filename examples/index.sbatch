@@ -15,7 +15,14 @@ set -euo pipefail
 
 case "${1:-}" in
 index)
-    part=$((${SLURM_ARRAY_TASK_ID:?submit this with --array} - SLURM_ARRAY_TASK_MIN))
+    offset=$((${SLURM_ARRAY_TASK_ID:?submit this with --array} - SLURM_ARRAY_TASK_MIN))
+    span=$((SLURM_ARRAY_TASK_MAX - SLURM_ARRAY_TASK_MIN))
+    step=${SLURM_ARRAY_TASK_STEP:-1}
+    if ((span != (SLURM_ARRAY_TASK_COUNT - 1) * step || offset % step != 0)); then
+        echo "index.sbatch: give --array as one range, such as 0-63 or 10-50:10" >&2
+        exit 2
+    fi
+    part=$((offset / step))
     # Each array has its own folder, or an old part could stand in for a task that failed.
     shardflow "$@" --part "$part/$SLURM_ARRAY_TASK_COUNT" -o "parts/$SLURM_ARRAY_JOB_ID/$part.json"
     ;;
