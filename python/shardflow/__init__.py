@@ -1,4 +1,9 @@
-"""Index folders of ML shards into a manifest; verify, diff, plan and resume from it."""
+"""Index folders of ML shards into a manifest; verify, diff, plan and resume from it.
+
+A *shard* is one data file of a dataset. A *manifest* lists the shards, with the size, digest and
+row count of each. Start with `build_manifest`, and pass its result to `save_manifest`,
+`verify_manifest`, `build_worker_plan` or `RowStream`.
+"""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Checks that this installation works, and that a folder's shards are undamaged."""
+"""Checks that the installation works, as `shardflow doctor` does."""
 
 import contextlib
 import os
@@ -39,18 +39,33 @@ _METHODS = {
 
 @dataclass(frozen=True)
 class DoctorCheck:
-    """The outcome of one check. `detail` says what was found, whether or not it passed."""
+    """The outcome of one check by `run_diagnostics`.
+
+    Attributes:
+        name: What was checked, such as `build`, `sha256` or `data`.
+        passed: Whether the check passed.
+        detail: What was found, whether or not the check passed.
+    """
 
     name: str
     passed: bool
     detail: str
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the three fields as a dict."""
         return asdict(self)
 
 
 def run_diagnostics(data_dir: StrPath | None = None) -> list[DoctorCheck]:
-    """Check the build and the kernel; with `data_dir`, also read every shard in it."""
+    """Check that the native extension computes SHA-256 correctly, and say how it was built.
+
+    Args:
+        data_dir: Also read every file in this folder or URL, as `index` would. The extra checks say
+            how the files were read, how fast, and which are damaged.
+
+    Returns:
+        The outcome of each check. A check that fails does not raise.
+    """
     threads = count_noun(_native.default_threads(), "thread")
     checks = [
         _check_build(),
@@ -131,12 +146,14 @@ def _describe_reading(folder: str, files: Table) -> str:
 
 
 def diagnostics_to_json(checks: Iterable[DoctorCheck]) -> str:
+    """Return the checks as JSON text, with the list under `checks` and a verdict under `passed`."""
     checks = list(checks)
     passed = all(check.passed for check in checks)
     return _json.dumps({"passed": passed, "checks": [check.to_dict() for check in checks]})
 
 
 def diagnostics_to_markdown(checks: Iterable[DoctorCheck]) -> str:
+    """Return the checks as a Markdown table, as `shardflow doctor` prints them."""
     rows = [
         (markdown_text(c.name), "pass" if c.passed else "fail", markdown_text(c.detail))
         for c in checks

@@ -1,4 +1,9 @@
-"""The errors and warnings that shardflow raises, besides the usual `OSError`s."""
+"""The exceptions that shardflow raises, and the warning that it gives.
+
+Catch `ShardflowError` to handle any of these exceptions. Most are also a built-in type, such as
+`ValueError` or `OSError`. A file that cannot be opened may raise a plain `OSError`, and an argument
+of the wrong type raises `TypeError`.
+"""
 
 import contextlib
 import re
@@ -30,24 +35,32 @@ def redact_secrets(message: str) -> str:
 
 
 class ShardflowError(Exception):
-    """The base of shardflow's own errors. The message names the file and the cause."""
+    """The base class of all of shardflow's own exceptions."""
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(redact_secrets(a) if isinstance(a, str) else a for a in args))
 
 
 class FormatError(ShardflowError, ValueError):
-    """A manifest, plan or checkpoint is damaged, or is some other kind of file."""
+    """A file is damaged, or is not the kind of file that was expected.
+
+    The file may be a manifest, a plan, a checkpoint or a shard. A stream also raises this for a
+    damaged state.
+    """
 
 
 class InputError(ShardflowError, ValueError):
-    """The arguments ask for something that cannot or must not be done."""
+    """The arguments ask for something that is impossible or unsafe.
+
+    Examples are a number that is out of range, and an output that would overwrite an input.
+    """
 
 
 class UnreadableError(ShardflowError, OSError):
-    """Some paths could not be read, so a manifest would be incomplete.
+    """Some files or folders could not be read, so the result would be incomplete.
 
-    `failures` holds each path with its cause.
+    Attributes:
+        failures: A `(path, cause)` pair for each of them.
     """
 
     def __init__(self, failures: list[tuple[str, str]]) -> None:
@@ -61,17 +74,22 @@ class UnreadableError(ShardflowError, OSError):
 
 
 class MissingInputError(UnreadableError, FileNotFoundError):
-    """One of the unreadable paths is an input that does not exist or matches nothing."""
+    """An input does not exist, or a pattern matches no file."""
 
 
 class StoreError(ShardflowError, OSError):
-    """A store cannot be used at all: it does not answer, refuses the login, or lacks the bucket."""
+    """A store, such as an S3 bucket or a web server, cannot be used at all.
+
+    For example, it does not answer, it refuses the login, or the bucket does not exist.
+    """
 
 
 class SyncError(ShardflowError):
-    """A sync has copied all that it could, but some files are still missing or wrong.
+    """`sync_manifest` copied all that it could, but some files are still missing or wrong.
 
-    `failures` maps each path to the reason, and `result` is the whole `SyncResult`.
+    Attributes:
+        failures: A dict from the path of each such file to the reason.
+        result: The `SyncResult`, which also says what was copied.
     """
 
     def __init__(self, failures: dict[str, str], result: object) -> None:
@@ -84,7 +102,11 @@ class SyncError(ShardflowError):
 
 
 class ShardError(ShardflowError, RuntimeError):
-    """A pipeline gave up on the shard with the index `shard`. The cause is the original error."""
+    """A pipeline gave up on one of its shards. The original exception is the `__cause__`.
+
+    Attributes:
+        shard: The number of that shard, counted from 0.
+    """
 
     def __init__(self, message: str, shard: int = -1) -> None:
         super().__init__(message)
@@ -92,7 +114,11 @@ class ShardError(ShardflowError, RuntimeError):
 
 
 class ShardflowWarning(UserWarning):
-    """Something was damaged, skipped or assumed, and the work went on."""
+    """Something was damaged, skipped or assumed, but the work continued.
+
+    The commands print the same messages on stderr. To make them errors in Python, call
+    `warnings.simplefilter("error", ShardflowWarning)`.
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(redact_secrets(message))

@@ -1,7 +1,7 @@
-"""`RowDataset` and `TokenDataset`, which give a manifest's rows to PyTorch's DataLoader.
+"""Datasets that give the rows of a manifest to PyTorch's `DataLoader`.
 
-A DataLoader copies its dataset into each worker, and persistent workers never get a new copy. So
-what must reach them later, such as the epoch, is kept in a small tensor in shared memory.
+This is the only module that needs PyTorch. `shardflow.stream` defines the terms rank, step and
+global batch.
 """
 
 import os
@@ -39,7 +39,9 @@ except ModuleNotFoundError as error:
 
 __all__ = ["RowDataset", "TokenDataset"]
 
-# These are the slots of the shared tensor.
+# A DataLoader copies its dataset into each worker, and persistent workers never get a new copy. So
+# what must reach them later, such as the epoch, is kept in a small tensor in shared memory. These
+# are its slots.
 _EPOCH = 0
 _IS_EPOCH_SET = 1  # Whether the script sets the epochs. If not, they follow one another.
 _IS_IN_LIGHTNING = 2  # Whether Lightning's trainer sets them.
@@ -139,17 +141,28 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
 
     @property
     def epoch(self) -> int:
+        """The current epoch, counted from 0."""
         return int(self._shared[_EPOCH])
 
     @property
     def repeats(self) -> dict[Any, float]:
-        """How many times this epoch goes through each source, by its path or else its number."""
+        """How many times this epoch goes through each source of a `Mixture`.
+
+        The keys are the same as in `RowStream.repeats`.
+        """
         return dict(zip(self._source.names, self._whole_epoch().passes(), strict=True))
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of another epoch, in persistent workers too.
+        """Go to the start of another epoch, which has another order of rows.
 
-        If this is never called, an iteration that follows a finished one takes the next epoch.
+        Call this before each epoch. It reaches the loader's persistent workers too. Setting the
+        current epoch does not discard a state that was just loaded.
+
+        If you never call it, the dataset moves to the next epoch by itself after each iteration
+        that runs to its end.
+
+        Args:
+            epoch: The number of the epoch, counted from 0.
         """
         epoch = require_count("epoch", epoch, 0, MAX_COUNT)
         # Accelerate's loader counts epochs from 0, and sets its own as each iteration begins.
@@ -170,7 +183,7 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
             self._begin_revision(epoch)
 
     def __len__(self) -> int:
-        """Return how many rows or batches this rank gets in a whole epoch."""
+        """Return how many rows or batches this rank gets in a whole epoch, even after a resume."""
         if fit := lightning.calling_fit():
             self._join_fit(fit)
         return self._whole_epoch().steps_left
@@ -211,6 +224,7 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         return self._source.start(self.epoch, settings, ReaderId(reader.rank), self._group)
 
     def __iter__(self) -> Iterator[Any]:
+        """Yield this rank's rows or batches. In a loader's worker, yield that worker's share."""
         try:
             return self._begin_iteration(*self._settings_and_reader())
         except Exception as error:
@@ -300,7 +314,15 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
             yield step
 
     def state_dict(self) -> dict[str, Any]:
-        """Return how far this process has come. With workers, ask a StatefulDataLoader instead."""
+        """Return the position of the latest iteration, as a dict that can be stored as JSON.
+
+        Use this only if the loader has no workers. Workers read ahead of training, so with them you
+        must save the `state_dict()` of torchdata's `StatefulDataLoader` instead.
+
+        Raises:
+            InputError: A loader's workers, or a loader that Accelerate prepared, have been reading
+                the dataset.
+        """
         job = self._job_info()
         if job.is_split_by_loader or (self._shared[_IS_PREPARED] and not job.loader):
             raise InputError(_READS_AHEAD_MESSAGE)
@@ -313,13 +335,23 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
         return (latest or self._next_iteration(*self._settings_and_reader())).state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
-        """Make the next iteration go on from a state, in its epoch.
+        """Make the next iteration continue from a saved position, in the epoch of that position.
 
-        It takes its own states and a StatefulDataLoader's, of any one rank or as a list of all
-        ranks'. The world size, the number of workers and the batch size may differ from theirs.
+        Call this before the loader starts. The world size, the number of workers and the batch size
+        may differ from those of the run that saved the state. With `shuffle="shards"`, changing
+        them needs the states of all ranks.
 
-        If a later epoch has just been set, two kinds of state are ignored: those of a finished
-        epoch, and a single state from this dataset's own `state_dict`.
+        If you have just set a later epoch with `set_epoch`, two kinds of state are ignored: one
+        from the end of an epoch, and one from the dataset's own `state_dict` that is not in a list.
+
+        Args:
+            state: The `state_dict()` of a dataset or of a `StatefulDataLoader`. Give that of any
+                one rank, or a list with that of every rank.
+
+        Raises:
+            InputError: The state was saved with another dataset, seed or `shuffle`, or with other
+                seek points, or the states of other ranks are needed too.
+            FormatError: The value is not such a state, or it is damaged.
         """
         settings, reader = self._settings_and_reader()
         states = self._source.check_states(list(_extract_states(state)))
@@ -423,16 +455,22 @@ class _Dataset(IterableDataset):  # type: ignore[misc]
 
 
 class RowDataset(_Dataset):
-    """A `RowStream` that splits itself over ranks and over a DataLoader's workers.
+    """A PyTorch `IterableDataset` that yields the rows of a manifest, as `RowStream` does.
 
-    For equal steps on every rank, pass `batch_size` here, and `batch_size=None` to the loader. The
-    other arguments are `RowStream`'s.
+    It divides the rows among the ranks, and each rank's rows among the loader's workers. Give
+    `batch_size` to the dataset and `batch_size=None` to the loader, so that every rank takes the
+    same number of steps.
+
+    Arguments that are not listed here are those of `RowStream`.
 
     Args:
-        rank, world_size: By default, torch.distributed's. Where only some ranks differ in their
-            data, as with tensor parallelism, give those of the data-parallel group. Under
-            Accelerate or Transformers' Trainer the default is all rows, for a prepared loader to
-            divide; give them if the loader is not prepared.
+        rank: The number of this process, counted from 0. Give it together with `world_size`, or
+            give neither. By default both come from `torch.distributed`. With tensor parallelism,
+            give those of the data-parallel group.
+        world_size: How many ranks share the rows. Under Accelerate or the `Trainer` of
+            Transformers, the dataset gives all rows by default, because a loader from
+            `accelerator.prepare` divides them itself. If you do not prepare the loader, give `rank`
+            and `world_size`.
     """
 
     def __init__(
@@ -457,7 +495,11 @@ class RowDataset(_Dataset):
 
 
 class TokenDataset(_Dataset):
-    """A `TokenStream` that splits itself as a `RowDataset` does."""
+    """A PyTorch `IterableDataset` that yields token sequences, as `TokenStream` does.
+
+    It divides the sequences among ranks and workers as `RowDataset` does, and takes `rank` and
+    `world_size` in the same way. The other arguments are those of `TokenStream`.
+    """
 
     def __init__(
         self,

@@ -2,5 +2,5 @@
 
 The *seek file* lies beside a manifest, and has an *entry* for each shard. An entry has a checksum
 for each *page* of the stored bytes, *points* at which decompression can begin, and *marks* at which
-rows begin. A scan writes entries to a *spool*. `docs/seek-points.md` specifies the format.
+rows begin. A scan writes entries to a *spool*. `docs/formats/seek.md` specifies the format.
 """

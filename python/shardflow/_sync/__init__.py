@@ -41,18 +41,36 @@ def sync_manifest(
     progress: ProgressCallback | None = None,
     storage_options: StorageOptions | None = None,
 ) -> SyncResult:
-    """Copy the files that the target lacks or has wrong, checking each against its digest.
+    """Copy files to a folder or bucket until it matches a manifest, as `shardflow sync` does.
 
-    If no source has some file right, the rest are copied and then `SyncError` is raised.
+    Only the files that are missing or wrong are copied. Each copy is checked against its digest
+    before it gets its final name. Files that the manifest does not list are left alone.
 
     Args:
-        source: A folder or URL that the manifest's paths are below, or a list of such mirrors.
-        overwrite: Replace a file that differs. By default it is first set aside.
+        manifest: Lists the files that the target should have.
+        source: The folder or URL to copy from, which the manifest's paths are relative to. Give a
+            list of mirrors to try each in turn.
+        target: The folder or URL to copy to.
+        overwrite: Discard a wrong file in the target when it is replaced. By default it is moved to
+            `.shardflow/set-aside/` in the target.
         dry_run: Write nothing, and return what would be copied.
-        quick: Take a file in the target to be right if its size is, without reading it.
-        plan: Sync only the shards of this plan.
-        part: `(i, n)` syncs only share `i` of `n`, counted from 0.
-        progress: Called with the bytes read so far and the bytes to read in all.
+        quick: Assume that a file in the target is right if its size is, without reading it.
+        plan: Copy only the shards in this plan.
+        part: `(i, n)` to copy only part `i` of `n`, counted from 0.
+        threads: How many threads hash and decompress at once. The default is the number of cores
+            that this process may use.
+        io_depth: How many reads or requests may wait at once. The default depends on the kind of
+            storage.
+        progress: A function that is called from time to time with the bytes read so far and the
+            total bytes to read.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Returns:
+        What was copied, and what was already right.
+
+    Raises:
+        SyncError: No source has a correct copy of some files. All the others have been copied.
+        FormatError: The manifest is not valid.
     """
     require_manifest(manifest)
     if faults := validate_manifest(manifest):

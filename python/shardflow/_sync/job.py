@@ -50,18 +50,23 @@ class SyncOptions:
 
 
 class SyncResult(NamedTuple):
-    """What a sync did or, in a dry run, would do. Paths are as the manifest has them."""
+    """What `sync_manifest` did or, in a dry run, would do. Paths are those in the manifest.
 
-    # The files that were copied.
+    Attributes:
+        copied: The paths of the files that were copied.
+        bytes_copied: The total size of those files.
+        unchanged: How many files were already right in the target.
+        replaced: Those paths in `copied` at which the target had a wrong file.
+        set_aside: Where each of those wrong files was moved to, by its path. With `overwrite`, none
+            is kept.
+        failed: The reason why each file is still missing or wrong, by its path.
+    """
+
     copied: list[str]
     bytes_copied: int
-    # How many files the target already had right.
     unchanged: int
-    # Those of `copied` whose name another file had.
     replaced: list[str]
-    # Where each such file is now, unless it was overwritten.
     set_aside: dict[str, str]
-    # Each file that is still missing or wrong, with the reason.
     failed: dict[str, str]
 
 

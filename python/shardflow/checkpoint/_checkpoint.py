@@ -61,11 +61,15 @@ class _FailedView(dict[str, str]):
 
 
 class Checkpoint:
-    """The shards that are done, by id or by path and content, and those that failed.
+    """Records which shards of a job are done, and which have failed.
+
+    Use `Checkpoint.open` for a checkpoint that writes each mark to disk at once, and that many
+    workers can share. One from `Checkpoint()` or `Checkpoint.load` keeps new marks only in memory
+    until you call `save`.
 
     Args:
-        processed: The ids of shards that are done already.
-        failed: The reasons why shards have failed, by id.
+        processed: The ids of the shards that are already done.
+        failed: A dict from the id of each shard that has failed to the reason.
     """
 
     def __init__(
@@ -85,10 +89,10 @@ class Checkpoint:
 
     @property
     def processed(self) -> set[str]:
-        """A read-only view of the ids that are done.
+        """The ids of the shards that are done, as a read-only set.
 
-        Identical files share an id, so a mark by path adds it only once every copy is known to be
-        done.
+        Identical files share an id. If you mark them by record or by path, the id appears here only
+        once every copy is known to be done.
         """
         return self._processed
 
@@ -98,7 +102,10 @@ class Checkpoint:
 
     @property
     def failed(self) -> dict[str, str]:
-        """A read-only view of the latest failure of each id that is not done."""
+        """The latest reason for each shard that has failed and is not done, as a read-only dict.
+
+        Its keys are shard ids.
+        """
         return self._failed
 
     @failed.setter
@@ -121,13 +128,23 @@ class Checkpoint:
         *,
         storage_options: StorageOptions | None = None,
     ) -> "Checkpoint":
-        """Read or create a checkpoint whose marks are on disk when their calls return.
+        """Open a checkpoint for marking, and create it if it does not exist.
 
-        Any number of threads, processes and hosts may mark at once. This object sees the marks
-        made before it was opened, and its own. It holds no file open, so it needs no closing.
+        Each mark is on disk by the time its call returns. Marks are appended to log files in a
+        `.shardflow` folder beside the checkpoint, so any number of threads, processes and hosts can
+        mark at once.
 
-        With the manifest, a shard can also be named by its path, and an unknown one is an error.
-        Without it, a string must be a shard id.
+        The object sees the marks that were made before it was opened, and its own. Open it again to
+        see what others have marked since. It needs no closing.
+
+        Args:
+            path: The path or URL of the checkpoint's file.
+            manifest: The job's manifest. With it, you can name a shard by its path, and a shard
+                that it does not list is an error. Without it, any string must be a shard id.
+            storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+        Raises:
+            FormatError: The checkpoint is damaged, or its logs are missing.
         """
         journal = _journal_at(path, storage_options)
         if manifest is not None:
@@ -146,9 +163,17 @@ class Checkpoint:
 
     @classmethod
     def load(cls, path: StrPath, *, storage_options: StorageOptions | None = None) -> "Checkpoint":
-        """Read a checkpoint and its logs. One that does not exist is empty, with a warning.
+        """Read a checkpoint into memory, together with the marks in its logs.
 
-        Raises `FormatError` if it needs logs that are not beside it.
+        New marks on the result are not written until you call `save`. If the file does not exist,
+        the result is empty and you get a `ShardflowWarning`.
+
+        Args:
+            path: The path or URL of the checkpoint's file.
+            storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+        Raises:
+            FormatError: The checkpoint is damaged, or its logs are missing.
         """
         contents = _journal_at(path, storage_options).load()
         return cls._from_marks(contents.marks, contents.header.generation)
@@ -156,29 +181,57 @@ class Checkpoint:
     def mark_processed(
         self, shard_id: StrPath | ShardRecord, *, rows: RowRange | range | None = None
     ) -> None:
-        """Mark an id, a record's path and content, or a slice's rows. `rows` is half-open.
+        """Record that a shard, or a range of its rows, is done.
 
-        A slice that is padding marks nothing, because its rows belong to another entry of the plan.
+        Args:
+            shard_id: What to mark. A `ShardRecord` marks that file with that content. So does a
+                path, if the checkpoint was opened with its manifest. An id marks every file with
+                that content. A `ShardSlice` marks only its rows, or nothing if it is padding.
+            rows: Mark only these rows, given as `(start, end)` or as a `range`. They count from the
+                start of the file, and `end` is not included.
+
+        Raises:
+            InputError: The manifest has no such shard, or the rows do not lie within it.
         """
         row_range = rows_of(shard_id, rows)
         if not (isinstance(shard_id, ShardSlice) and shard_id.repeated):
             self._mark(shard_id, row_range, None)
 
     def mark_failed(self, shard_id: StrPath | ShardRecord, reason: str) -> None:
-        """Record one failed attempt. Failures are ignored once the shard is done."""
+        """Record one failed attempt at a shard. The shard remains to be done.
+
+        Once a shard is marked as done, its failures no longer count.
+
+        Args:
+            shard_id: A record, a path or an id, as for `mark_processed`.
+            reason: What went wrong.
+        """
         self._mark(shard_id, None, str(reason))
 
     def remaining(self, shard_ids: Iterable[Shard]) -> list[Shard]:
-        """Return the given shards that are still to do, failed ones included, in their order.
+        """Return those of the given shards that are not done, in the same order.
 
-        It takes whatever `mark_processed` does. An id remains until all its copies are done.
+        Shards that have failed are included. The id of several identical files remains until all of
+        them are done.
+
+        Args:
+            shard_ids: Records, slices, paths or ids, as for `mark_processed`.
         """
         shards = list(shard_ids)
         statuses = zip(shards, self._statuses(shards), strict=True)
         return [shard for shard, status in statuses if status != "done"]
 
     def summary(self, shard_ids: Iterable[StrPath | ShardRecord]) -> dict[str, int]:
-        """Count the given shards by their status. Marks for other shards are not counted."""
+        """Count how many of the given shards are done, have failed, and remain.
+
+        Args:
+            shard_ids: Records, slices, paths or ids, as for `mark_processed`. Marks for any other
+                shard are not counted.
+
+        Returns:
+            A dict with the keys `total`, `processed`, `failed` and `remaining`. The shards that
+            have failed count as `remaining` too.
+        """
         statuses = self._statuses(list(shard_ids))
         done = statuses.count("done")
         return {
@@ -189,17 +242,31 @@ class Checkpoint:
         }
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the marks as a dict that can be stored as JSON."""
         return self._copy_marks().to_dict(in_full=False)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "Checkpoint":
+        """Make a checkpoint in memory from a dict such as `to_dict` returns.
+
+        Raises:
+            FormatError: The dict is not a checkpoint.
+        """
         return cls._from_marks(MarkSet.from_dict(data), None)
 
     def save(self, path: StrPath, *, storage_options: StorageOptions | None = None) -> None:
-        """Replace the file atomically. Of several writers, the last wins.
+        """Write the checkpoint to a file, atomically.
 
-        A file that has been opened for marking is compacted instead: it keeps its marks, and gains
-        these. To start that afresh, delete it. A file that is not a checkpoint raises `InputError`.
+        Normally this replaces the file, so if several processes save, the last one wins. But if the
+        file has ever been opened with `Checkpoint.open` or marked with `shardflow mark`, it keeps
+        its marks and gains these. To start such a job afresh, delete the file.
+
+        Args:
+            path: The path or URL to write to.
+            storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+        Raises:
+            InputError: A file is already there, and it is not a checkpoint.
         """
         journal, marks = _journal_at(path, storage_options), self._copy_marks()
 

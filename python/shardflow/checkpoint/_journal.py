@@ -11,7 +11,7 @@ mark:
 - A file that was copied or renamed gets a new generation before it is marked, so that no two
   checkpoints share logs.
 
-"The format" in docs/checkpoints.md lists the steps.
+docs/formats/checkpoint.md lists the steps.
 """
 
 import os

@@ -1,4 +1,11 @@
-"""A lazy pipeline from raw files to normalised shards and their manifest."""
+"""Pipelines that read files, transform their rows, and write new shards with a manifest.
+
+A `Dataset` describes the steps, and a `Context` runs them on worker processes.
+
+In a pipeline, an *item* is any value that can be pickled, such as a path or a row. The rows of a
+file, also called *records*, are usually dicts. A *shard* is a group of items that one worker
+processes in order, and that a write turns into one file.
+"""
 
 from typing import TYPE_CHECKING
 

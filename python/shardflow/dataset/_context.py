@@ -31,7 +31,12 @@ _MAX_LOCAL_WORKERS = 1024
 class ExecutionResult:
     """What `Context.execute` returns.
 
-    `manifest` describes the files of the last write, and is None if there was no write.
+    Attributes:
+        results: The items that the last step gave, in the order of their shards. After a write,
+            these are the paths of the files.
+        counters: The total of each counter over all the shards, by its name.
+        execution_id: A unique name for this run, which begins with the date and time in UTC.
+        manifest: The manifest of the files from the last write, or None if nothing was written.
     """
 
     results: list[Any]
@@ -41,18 +46,30 @@ class ExecutionResult:
 
 
 class Context:
-    """Runs datasets on worker processes. In a `with` block, the workers are kept between runs.
+    """Runs pipelines on worker processes.
+
+    The workers are started for each call of `execute`, and stopped after it. To keep them between
+    calls, use the context in a `with` block.
 
     Args:
-        max_workers: By default, the cores allowed, or all the cluster's CPUs.
-        executor: `local`; `ray`, for a cluster that is running; or `inline`, to run everything in
-            the calling thread, as for debugging.
-        max_shard_failures: A shard that has failed this often fails the job.
-        spill_dir: Where shuffles keep their data; by default, the system's temporary folder.
-            Every node of a cluster must share it.
-        address: The Ray cluster's `host:port`. By default, that of `ray.init`, of `RAY_ADDRESS`,
-            or of the last `ray start` on this machine.
-        storage_options: For URLs, where the dataset gives none.
+        max_workers: The most workers to run at once. The default is the number of cores that this
+            process may use or, with Ray, all the CPUs of the cluster.
+        executor: Where the work runs. `"local"` uses processes on this machine. `"ray"` uses a Ray
+            cluster that is already running. `"inline"` uses the calling thread, which helps with
+            debugging.
+        max_shard_failures: How many times to try a shard whose function raises or whose worker
+            dies, before the job fails.
+        spill_dir: The folder or URL where shuffles and joins keep their temporary data. The default
+            is the system's temporary folder. On a cluster, every node must be able to reach it.
+        address: The `host:port` of the Ray cluster. The default is the cluster of `ray.init`, of
+            `RAY_ADDRESS`, or of the last `ray start` on this machine.
+        storage_options: Credentials and other settings for those URLs that the dataset gives none
+            for.
+
+    Attributes:
+        max_workers: The most workers that run at once. None stands for all the CPUs of a Ray
+            cluster.
+        max_shard_failures: How many times a shard is tried.
     """
 
     def __init__(
@@ -87,7 +104,14 @@ class Context:
         self._executor.close()
 
     def put(self, name: str, value: Any) -> None:
-        """Share a value as it is now. Tasks get it with `worker_context().get_shared(name)`."""
+        """Share a value with the functions of the pipelines that this context runs.
+
+        A function gets it with `worker_context().get_shared(name)`.
+
+        Args:
+            name: The name to share it under.
+            value: Anything that can be pickled. It is copied now, so later changes are not shared.
+        """
         from shardflow._executors.messages import dumps
 
         self._shared[name] = dumps(value)
@@ -95,15 +119,21 @@ class Context:
     def execute(
         self, ds: Pipeline, verbose: bool = False, dry_run: bool = False, *, name: str | None = None
     ) -> ExecutionResult:
-        """Run a dataset, and return its items in the order of their shards.
+        """Run a pipeline to its end.
 
         Args:
-            verbose: Print the plan and the progress on stderr.
-            dry_run: Print the plan, and run nothing.
-            name: Begins the message of a failure.
+            ds: The `Dataset` to run.
+            verbose: Print the stages, and then the progress, on stderr.
+            dry_run: Print the stages on stdout, and run nothing.
+            name: A name for the job, with which the message of a `ShardError` begins.
+
+        Returns:
+            The final items, the counters, and the manifest of any files that were written.
 
         Raises:
-            ShardError: It names the shard, and has the original exception as its cause.
+            ShardError: A shard kept failing. The original exception is the `__cause__`.
+            InputError: The pipeline cannot run as it is, for example because other files are in the
+                way of its outputs.
         """
         with using_scopes(resolve_scopes(ds, self._storage_options, self._spill_dir)):
             stage = compile_pipeline(ds)
@@ -161,6 +191,7 @@ class Context:
 
 
 ZephyrContext = Context
+"""Another name for `Context`."""
 
 
 def _new_execution_id() -> str:

@@ -1,7 +1,8 @@
-"""Functions that yield a file's records. Use them alone, or in `flat_map`.
+"""Functions that yield the records of one file. Use them alone, or in `Dataset.flat_map`.
 
-The format and the compression are detected as `index` detects them, and a whole file gives as many
-records as `index` counts. Damage raises a `FormatError` that names the file, and any bad line.
+The compression is detected as `index` detects it, and a whole file gives as many records as `index`
+counts. The file is read as you iterate. If it is damaged, you get a `FormatError` that names the
+file and, for a bad record, its line.
 """
 
 import errno
@@ -37,14 +38,17 @@ def load_file(
     storage_options: StorageOptions | None = None,
     **format: "Unpack[FormatKeywords]",
 ) -> Iterator[Any]:
-    """Read any format that `index` counts.
+    """Yield the records of a file in any format whose rows `index` can count.
 
     Args:
-        source: A path, or an `InputFileSpec`.
-        on_error: `skip` drops bad lines and rows, with a warning. A damaged file still raises.
-        storage_options: The options for the store that holds the file.
-        format: `header`, `delimiter`, `skip_rows`, `escape`, `encoding`, `field` and `tokens`, as
-            for `shardflow_native.scan`.
+        source: A path or URL, or an `InputFileSpec` to read only some rows or columns.
+        on_error: What to do with a record of a text format that cannot be parsed. `"raise"` raises
+            `FormatError`, and `"skip"` drops the record with a warning. A file that cannot be read
+            to its end, such as a truncated gzip file, raises in either case.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+        **format: Options for files that could be read in more than one way: `header`, `delimiter`,
+            `skip_rows`, `escape`, `encoding`, `field` and `tokens`. `shardflow_native.scan`
+            describes each.
     """
     return _load(Loader(on_error=on_error, options=format_options(format)), source, storage_options)
 
@@ -56,7 +60,10 @@ def load_jsonl(
     encoding: str | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Iterator[Any]:
-    """Read JSON Lines, whatever the file's name. Values come back as written."""
+    """Yield the value on each line of a JSON Lines file, whatever the file's name.
+
+    The arguments are those of `load_file`.
+    """
     options = format_options({"encoding": encoding})
     return _load(
         Loader(format="jsonl", on_error=on_error, options=options), source, storage_options
@@ -66,21 +73,36 @@ def load_jsonl(
 def load_parquet(
     source: InputFile, *, storage_options: StorageOptions | None = None
 ) -> Iterator[Any]:
-    """Read Parquet, whatever the file's name."""
+    """Yield each row of a Parquet file as a dict, whatever the file's name.
+
+    The arguments are those of `load_file`.
+    """
     return _load(Loader(format="parquet"), source, storage_options)
 
 
 def load_vortex(
     source: InputFile, *, storage_options: StorageOptions | None = None
 ) -> Iterator[Any]:
-    """Read Vortex, whatever the file's name."""
+    """Yield each row of a Vortex file as a dict, whatever the file's name.
+
+    The arguments are those of `load_file`. This needs the `vortex` extra.
+    """
     return _load(Loader(format="vortex"), source, storage_options)
 
 
 def load_zip_members(
     source: InputFile, pattern: str = "*", *, storage_options: StorageOptions | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Yield `{"filename", "content"}` for each file whose name matches. `*` matches `/` too."""
+    """Yield each file in a zip archive, as a dict with its `filename` and its `content` in bytes.
+
+    Args:
+        source: The path or URL of the archive.
+        pattern: Yield only the files whose names match this pattern. Here `*` also matches `/`.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Raises:
+        FormatError: The archive is damaged or encrypted.
+    """
     return iterate_with_scopes(
         scope_options(storage_options),
         lambda: _read_zip_members(_require_spec(source).path, pattern),

@@ -1,7 +1,7 @@
-"""Functions that write one file atomically, without a pipeline. Its suffix sets the compression.
+"""Functions that write records to one file at once, without a pipeline.
 
-Each returns `{"path", "count"}`. The same records give the same bytes. Writing to a file that the
-records are still being read from is an error.
+Each writes atomically, and replaces any file that is already at the path. It refuses only if one of
+shardflow's readers is reading the records from that same file.
 """
 
 import os
@@ -24,7 +24,18 @@ __all__ = ["write_binary_file", "write_jsonl_file", "write_parquet_file", "write
 def write_jsonl_file(
     records: Iterable[Any], path: StrPath, *, storage_options: StorageOptions | None = None
 ) -> dict[str, Any]:
-    """Write compact UTF-8 JSON, with bytes as base64, dates as ISO text and NaN as null."""
+    """Write records to a JSON Lines file, as compact UTF-8.
+
+    Bytes are written as base64, dates and times as ISO text, and NaN as null.
+
+    Args:
+        records: The values to write, one on each line.
+        path: A path or URL. A suffix such as `.gz` or `.zst` chooses the compression.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Returns:
+        A dict with the file's `path` and the `count` of records written.
+    """
     return _write_file("jsonl", records, path, None, storage_options)
 
 
@@ -37,9 +48,21 @@ def write_parquet_file(
     on_error: OnError = "raise",
     storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
-    """Write Parquet. Unless a `pyarrow.Schema` is given, one is inferred that loses nothing.
+    """Write records to a Parquet file.
 
-    `Dataset.write_parquet` describes `as_json` and `on_error`.
+    Args:
+        records: The rows to write, as dicts.
+        path: A path or URL.
+        schema: The `pyarrow.Schema` to write. By default, one is inferred that can hold every
+            record.
+        as_json: Store these columns as JSON text. Use it for a column whose values have mixed
+            types.
+        on_error: What to do with a record that no table could hold, such as one with a list of
+            mixed types. `"raise"` raises an error, and `"skip"` drops the record with a warning.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Returns:
+        A dict with the file's `path` and the `count` of records written.
     """
     return _write_file(
         "parquet", records, path, table_options(schema, as_json, on_error), storage_options
@@ -55,7 +78,10 @@ def write_vortex_file(
     on_error: OnError = "raise",
     storage_options: StorageOptions | None = None,
 ) -> dict[str, Any]:
-    """Write Vortex. The arguments are as for `write_parquet_file`."""
+    """Write records to a Vortex file.
+
+    The arguments and the result are those of `write_parquet_file`. This needs the `vortex` extra.
+    """
     return _write_file(
         "vortex", records, path, table_options(schema, as_json, on_error), storage_options
     )
@@ -64,7 +90,16 @@ def write_vortex_file(
 def write_binary_file(
     records: Iterable[bytes], path: StrPath, *, storage_options: StorageOptions | None = None
 ) -> dict[str, Any]:
-    """Write the items one after another, with nothing between them."""
+    """Write pieces of bytes to a file, one after another with nothing between them.
+
+    Args:
+        records: The pieces to write.
+        path: A path or URL. A suffix such as `.gz` or `.zst` chooses the compression.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Returns:
+        A dict with the file's `path` and the `count` of pieces written.
+    """
     return _write_file("binary", records, path, None, storage_options)
 
 

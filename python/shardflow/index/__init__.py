@@ -52,32 +52,63 @@ def build_manifest(
     address: str | None = None,
     **format: "Unpack[FormatKeywords]",
 ) -> ShardManifest:
-    """Hash and count every file, and return records sorted by path.
+    """Hash the given files and count their rows, as `shardflow index` does.
 
-    A damaged shard gets a `problem`. That, anything skipped or missing, and an empty result each
-    give a `ShardflowWarning`. Arguments not listed here, such as `delimiter` and `tokens`, are
-    those of `shardflow_native.scan`. The manifest keeps them for its readers.
+    A damaged file does not raise. Its record gets a `problem`, and you get a `ShardflowWarning`.
+    You are also warned of files that were skipped or seem to be missing, and of an empty result.
 
     Args:
-        paths: Files, folders, and patterns with `*`, `**`, `?`, `[...]` and braces, or URLs.
-        root: Store this folder, and paths below it. Without it, local paths are stored as given.
-        include: Keep only files that match one of these patterns.
-        exclude: Leave out files and folders that match one of these patterns.
-        hidden: Also take other tools' bookkeeping, such as names that begin with a dot.
-        as_shard: Take what matches one of these patterns as data, whatever its name.
-        as_companion: Take what matches as a file that only describes the data.
-        seek: Also note seek points, which `save_manifest` writes beside the manifest.
-        metadata: Copied into every record.
-        skip_unreadable: Warn of paths that cannot be read, instead of raising.
-        cache: Record the results in the user's cache, as the command does.
-        update: Reuse what the cache knows of unchanged files. It implies `cache`.
-        part: `(i, n)` to scan only share `i` of `n`, from 0, for `merge_manifests`.
-        trust_store: Take a SHA-256 that the store reports, and read only that file's footer.
-        executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
+        paths: The files, folders or URLs to index, or patterns with `*`, `**`, `?`, `[...]` and
+            braces. Give one or a list.
+        root: Store this folder as the manifest's root, and store each path relative to it. Without
+            it, local paths are stored as they were given.
+        include: Keep only the files that match one of these patterns.
+        exclude: Leave out the files and folders that match one of these patterns.
+        hidden: Also index other tools' working files, such as names that begin with a dot.
+        as_shard: Treat the files that match one of these patterns as data, even if they look like
+            companions. A companion is a file that only describes the data, such as a README.
+        as_companion: Treat the files that match one of these patterns as companions.
+        hash: Which digests to record: `"sha256"`, `"blake3"` or `"both"`.
+        rows: If false, only hash the files, without decompressing them or counting rows.
+        deep: Also look for damage inside the rows, for example by parsing every line of JSON Lines
+            and checking every page of Parquet.
+        seek: Also record seek points, the places where a reader can start in the middle of a shard.
+            `save_manifest` writes them to a second file beside the manifest.
+        metadata: Keys and values to copy into the `metadata` of every record.
+        skip_unreadable: Warn of a path that cannot be read and leave it out, instead of raising.
+        cache: Store the results in the user's cache folder, for a later `update` to reuse.
+        update: Do not read a file again if the cache has its result and its size and timestamps are
+            unchanged. This also turns on `cache`.
+        part: `(i, n)` to index only part `i` of `n`, counted from 0. Join the parts with
+            `merge_manifests`.
+        threads: How many threads hash and decompress at once. The default is the number of cores
+            that this process may use.
+        io: How local files are read. `"auto"` uses what the page cache already holds and bypasses
+            it for the rest. `"direct"` always bypasses it. `"mmap"` and `"read"` always go through
+            it.
+        io_depth: How many reads or requests may wait at once. The default depends on the kind of
+            storage.
+        progress: A function that is called from time to time with the bytes read so far and the
+            total bytes to read.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+        trust_store: If a store reports a file's SHA-256, record that instead of downloading the
+            file. Such a file is not checked for damage, and gets a row count only if it is Parquet
+            or Vortex.
+        executor: `"local"` reads the files on this machine. `"ray"` reads them on a Ray cluster
+            that is already running.
+        address: The `host:port` of the Ray cluster. The default comes from `RAY_ADDRESS`.
+        **format: Options for files that could be read in more than one way: `header`, `delimiter`,
+            `skip_rows`, `escape`, `encoding`, `field` and `tokens`. `shardflow_native.scan`
+            describes each. The manifest keeps them, so later readers use them too.
+
+    Returns:
+        The manifest, with its records sorted by path. Save it with `save_manifest`.
 
     Raises:
-        UnreadableError: It lists every path that could not be read. If an input does not exist,
-            it is also a `FileNotFoundError`.
+        UnreadableError: Some paths could not be read. Its `failures` lists them all.
+        MissingInputError: An input does not exist. This is a kind of `UnreadableError`, and of
+            `FileNotFoundError`.
+        StoreError: A store does not answer, or refuses the login.
     """
     options = IndexOptions(
         root=None if root is None else os.fspath(root),

@@ -32,9 +32,14 @@ __all__ = [
 def remaining_records(
     manifest: ShardManifest, checkpoint: "Checkpoint | StrPath"
 ) -> list[ShardRecord]:
-    """Return the shards that are not yet done, in manifest order.
+    """Return the shards that a checkpoint does not have as done, in the manifest's order.
 
-    `checkpoint` is a `Checkpoint` or its path. A shard with only some rows marked is not done.
+    A shard that has failed, or that has only some of its rows marked, is not done. Companions are
+    never returned.
+
+    Args:
+        manifest: The manifest of the whole job.
+        checkpoint: A `Checkpoint`, or the path of one.
     """
     from shardflow.checkpoint.operations import read_marks
     from shardflow.checkpoint.progress import JobProgress

@@ -19,18 +19,28 @@ CATEGORIES = ("added", "removed", "changed")
 def diff_manifests(
     baseline: ShardManifest, candidate: ShardManifest, *, relative: bool = False
 ) -> dict[str, Any]:
-    """Return the `added`, `removed` and `changed` shards, each sorted by path, and more.
+    """Compare two manifests path by path, as `shardflow diff` does. No shard is read.
 
-    A shard has changed if its size or digest has. `moved` pairs each removed path with an added
-    one that has the same content; both stay in their own lists too. `summary` compares the totals,
-    and `schema_changes` the columns. `unicode_variants` appears when a removed and an added path
-    differ only in Unicode normalisation, as after a copy from macOS.
+    The result is a dict with these keys:
+
+    - `added` and `removed` list the records, as dicts, that only one manifest has.
+    - `changed` lists the files whose size or digest differs. Each entry has the `path`, and the
+      `baseline` and `candidate` records.
+    - `moved` pairs a removed path, `from`, with an added path, `to`, that has the same content.
+      Both also stay in `removed` and `added`.
+    - `summary` compares the totals of shards, bytes and rows.
+    - `schema_changes` lists the columns that were added or removed, or whose type changed.
+    - `unicode_variants` is present only if a removed and an added path differ in nothing but
+      Unicode normalisation, as can happen after a copy from macOS.
 
     Args:
-        relative: Compare the paths below each manifest's input folder.
+        baseline: The older manifest.
+        candidate: The newer manifest.
+        relative: Compare each path relative to the folder that was indexed. Use this when the two
+            revisions are in folders with different names.
 
     Raises:
-        InputError: The manifests have no digest in common.
+        InputError: The manifests have no kind of digest in common.
     """
     require_manifest(baseline)
     require_manifest(candidate)

@@ -32,11 +32,18 @@ _MAX_PYTHON_JSON_BYTES = 1 << 30
 def save_manifest(
     manifest: ShardManifest, path: StrPath, *, storage_options: StorageOptions | None = None
 ) -> None:
-    """Write the manifest atomically, making its folder if need be.
+    """Write a manifest to a file, atomically, and create its folder if necessary.
 
-    A name that ends in `.parquet`, `.gz` or `.zst` gets that form, and any other plain JSON.
-    Only an earlier manifest or an empty file is replaced. Any other file raises `InputError`.
-    Any seek points go to a second file, whose name has `.seek` added.
+    If the manifest has seek points, they go to a second file whose name has `.seek` added.
+
+    Args:
+        manifest: The manifest to save.
+        path: A path or URL. A name that ends in `.parquet` gives Parquet, `.gz` or `.zst` gives
+            compressed JSON, and any other gives plain JSON.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Raises:
+        InputError: A file is already there, and it is neither a manifest nor empty.
     """
     from shardflow._storage.file_kinds import FileKind, kind_of, require_replaceable
     from shardflow._storage.overwrite import OutputGuard
@@ -60,7 +67,16 @@ def write_manifest(manifest: ShardManifest, path: str) -> None:
 
 
 def load_manifest(path: StrPath, *, storage_options: StorageOptions | None = None) -> ShardManifest:
-    """Read a manifest in any form, or raise `FormatError` with the file's name and the fault."""
+    """Read a manifest that was saved as JSON, compressed JSON or Parquet.
+
+    Args:
+        path: A path or URL. The format is detected from the content, whatever the name.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Raises:
+        FormatError: The file is damaged, or is not a manifest.
+        OSError: The file cannot be read.
+    """
     with using_options(storage_options):
         return with_file(read_document(path, decode_manifest, require_manifest_opening), path)
 

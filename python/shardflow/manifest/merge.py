@@ -28,10 +28,15 @@ _SHARED_SETTINGS = {
 
 
 def merge_manifests(parts: Iterable[ShardManifest]) -> ShardManifest:
-    """Return the manifest that one run would have made. A lone whole manifest is returned as it is.
+    """Join the parts of a manifest into the manifest that a single run would have built.
+
+    Args:
+        parts: Every manifest from `build_manifest(..., part=(i, n))`. If you give one whole
+            manifest instead, it is returned unchanged.
 
     Raises:
-        InputError: A part is missing, repeated, or of another run.
+        InputError: A part is missing or repeated, or the parts were built from different files or
+            with different options.
     """
     return merge_named([(f"manifest {n}", part) for n, part in enumerate(parts, 1)])
 

@@ -19,7 +19,14 @@ class ManifestFault(NamedTuple):
 
 
 def validate_manifest(manifest: ShardManifest) -> list[str]:
-    """Return a message for each fault that can be seen without reading a shard."""
+    """Check that a manifest is consistent in itself, without reading any shard.
+
+    This finds repeated or empty paths, negative sizes and counts, malformed digests, and an unknown
+    `schema_version`. To compare a manifest with its files, use `verify_manifest`.
+
+    Returns:
+        A message for each fault. An empty list means that the manifest is valid.
+    """
     require_manifest(manifest)
     return [fault.message for fault in find_faults(manifest)]
 

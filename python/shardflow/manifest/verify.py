@@ -61,21 +61,43 @@ def verify_manifest(
     executor: ExecutorName = "local",
     address: str | None = None,
 ) -> list[str]:
-    """Read every shard in full, and return a message for each fault. An empty list is a pass.
-
-    Arguments not listed here are those of `shardflow_native.scan`.
+    """Read every file in a manifest and compare it with its record, as `shardflow verify` does.
 
     Args:
-        base_dir: What paths resolve against. By default that is the manifest's root or the folder
-            that it was loaded from, whichever has the shards. If both do, this raises
-            `InputError`. With no root, paths are opened as they stand.
-        hash: The digest to compare; by default, the faster of those that the manifest has.
-        quick: Compare sizes only.
-        strict: Also recount rows, and fail on problems, on files that the manifest lacks, and on
-            those that it names as missing. Where only the rules of counting have changed since the
-            manifest was made, that is a `ShardflowWarning`.
-        part: `(i, n)` checks only share `i` of `n`, counted from 0.
-        executor: `ray` reads on a running cluster, at `address` or `RAY_ADDRESS`.
+        manifest: The manifest to compare the files with.
+        base_dir: The folder or URL that the manifest's paths are relative to. By default, two
+            places are tried, and the one that has the shards is used. One is the manifest's `root`,
+            or the working folder if it has none. The other is the folder that the manifest was
+            loaded from.
+        hash: Which digests to compare: `"sha256"`, `"blake3"` or `"both"`. The default is BLAKE3 if
+            every record has one, and otherwise SHA-256.
+        quick: Compare only the sizes, without reading the files.
+        strict: Also count the rows again, and report damaged shards, files that the manifest does
+            not list, and files that it records as `missing`. If a count differs only because an
+            earlier release counted by other rules, you get a `ShardflowWarning` instead.
+        part: `(i, n)` to check only part `i` of `n`, counted from 0.
+        threads: How many threads hash and decompress at once. The default is the number of cores
+            that this process may use.
+        io: How local files are read. `"auto"` uses what the page cache already holds and bypasses
+            it for the rest. `"direct"` always bypasses it. `"mmap"` and `"read"` always go through
+            it.
+        io_depth: How many reads or requests may wait at once. The default depends on the kind of
+            storage.
+        progress: A function that is called from time to time with the bytes read so far and the
+            total bytes to read.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+        executor: `"local"` reads the files on this machine. `"ray"` reads them on a Ray cluster
+            that is already running.
+        address: The `host:port` of the Ray cluster. The default comes from `RAY_ADDRESS`.
+
+    Returns:
+        A message for each file that is missing, unreadable or different. An empty list means that
+        everything matches.
+
+    Raises:
+        InputError: There is no `base_dir`, and it is unclear which copy to check, as when both
+            default places have the shards.
+        StoreError: A store does not answer, or refuses the login.
     """
     require_manifest(manifest)
     options = VerifyOptions(

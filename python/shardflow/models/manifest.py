@@ -12,8 +12,12 @@ from shardflow.models.table import Table, from_records, to_records
 from shardflow.models.type_checks import NULL, Types, require_types
 
 SCHEMA_VERSION = "shardflow.manifest.v1"
-# The same format, but with no SHA-256, which ShardFlow ML 0.1.1 could not read.
+"""The `schema_version` of a manifest in which every record has a SHA-256."""
 BLAKE3_SCHEMA_VERSION = "shardflow.manifest.blake3.v1"
+"""The `schema_version` of a manifest whose records have only a BLAKE3.
+
+The format is otherwise the same, but ShardFlow ML 0.1.1 cannot read it.
+"""
 # Raise this whenever some file's row count changes although its bytes do not, so that `verify` can
 # tell that from drift. Manifests that have no such version were counted by the rules of version 1.
 COUNT_VERSION = 2
@@ -67,10 +71,29 @@ _KEYS = {*_TYPES, *ShardTotals._fields, "fingerprint", *_LATER_KEYS}
 
 @dataclass
 class ShardManifest:
-    """The shards of one revision of a dataset.
+    """The list of files in one revision of a dataset, with their sizes, digests and row counts.
 
-    A manifest that was loaded or built keeps its records in a native table until `records` is
-    first used, so saving, summarising, verifying and comparing make no Python object per record.
+    Get one from `build_manifest` or `load_manifest`. Such a manifest keeps its records in a compact
+    table until you first use `records`. Saving, summarising, verifying, merging, comparing and
+    planning are several times faster before then.
+
+    Attributes:
+        records: One `ShardRecord` for each file. `build_manifest` sorts them by path.
+        schema_version: The version of the manifest's format.
+        root: The folder or URL that the records' paths are relative to. If it is None, the paths
+            are stored as they were given.
+        selection: The inputs, filters and format options that the manifest was built with.
+        schemas: Each distinct list of columns, by the `schema_id` that records refer to. A column
+            is a dict with `name` and `type`.
+        part: If this is one part of a larger run, a dict with its `index` and the `count` of parts.
+            `merge_manifests` joins the parts.
+        missing: The files that should be there but were not found, such as a gap in a numbered set.
+            Each is a dict with its `path`, and with `expected_by`, the file that shows that it
+            should exist.
+        count_version: The version of the rules by which rows were counted. It is None in manifests
+            from earlier releases.
+        seek_points: The name of the seek file that lies beside the manifest, or None.
+        extra: Any top-level keys that this release does not know. They are saved again unchanged.
     """
 
     records: list[ShardRecord]
@@ -82,7 +105,6 @@ class ShardManifest:
     part: dict[str, Any] | None = None
     missing: list[MissingFile] = field(default_factory=list)
     count_version: int | None = field(default=None, compare=False)
-    # The name of the seek file, which lies beside the manifest's own.
     seek_points: str | None = field(default=None, compare=False)
     extra: dict[str, Any] = field(default_factory=dict)
     # The absolute path or the URL that it was read from. Its data may lie beside that file.
@@ -110,21 +132,26 @@ class ShardManifest:
         return {"records": self.records} | state
 
     def shard_ids(self) -> list[str]:
+        """Return the `shard_id` of every record, in order."""
         table = self._lazy_table()
         return [r.shard_id for r in self.records] if table is None else table.column("shard_id")
 
     @property
     def total_size_bytes(self) -> int:
+        """The size of all the files together, including companions."""
         return self._totals().total_size_bytes
 
     @property
     def total_rows(self) -> int | None:
-        """The rows of all the shards, or None if any shard's count is unknown."""
+        """The number of rows in all the shards, or None if any shard has no row count."""
         return self._totals().total_rows
 
     @property
     def total_tokens(self) -> int | None:
-        """The tokens of the shards that have tokens. None if none has, or a count is unknown."""
+        """The number of tokens in all the token files.
+
+        It is None if there are no token files, or if any shard has no row count.
+        """
         totals = self._table().totals()
         return (
             totals["known_tokens"] if totals["with_tokens"] and not totals["without_rows"] else None
@@ -132,15 +159,24 @@ class ShardManifest:
 
     @property
     def fingerprint(self) -> str:
-        """One SHA-256 that names this content and layout, wherever the data lies."""
+        """One SHA-256 that identifies this revision of the dataset.
+
+        It covers the size and digest of every file, and its path below the folder that all the
+        files share. So it stays the same when the whole dataset is moved or copied.
+        """
         return self._table().fingerprint()
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the manifest as a dict with the same keys as its JSON file."""
         return {**self._header(), "records": [record.to_dict() for record in self.records]}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "ShardManifest":
-        """Raise `FormatError` for anything but a manifest whose totals agree with its records."""
+        """Make a manifest from a dict such as `to_dict` returns.
+
+        Raises:
+            FormatError: The dict is not a manifest, or its totals disagree with its records.
+        """
         if not isinstance(data, Mapping) or "records" not in data:
             raise FormatError('not a manifest: it has no "records"')
         return cls._from_parts(data, None)

@@ -37,11 +37,28 @@ _SLICE_TYPES: Types = {"row_start": (int,), "row_end": (int,), "row_count": (int
 
 @dataclass(frozen=True)
 class ShardRecord:
-    """One file in a manifest.
+    """What a manifest knows about one file. A record is immutable.
 
-    `sha256` is None only if `blake3` alone was asked for. `role` is `companion` for a file that
-    describes the data, and None for a shard. `extra` holds the keys that this version does not
-    know, so that saving the record does not lose them.
+    Most files are *shards*, which hold data. A *companion* is a file that only describes the data,
+    such as a README. Companions are hashed and verified, but never planned or read for rows.
+
+    Attributes:
+        path: Where the file is, relative to the manifest's `root` if it has one.
+        size_bytes: The size of the file as it is stored.
+        sha256: The SHA-256 of the stored bytes, in hex. It is None if only BLAKE3 was asked for.
+        row_count: The number of rows. It is None if they were not counted, as in a damaged file or
+            a format that has no rows.
+        media_type: The format inside any compression, such as `application/x-ndjson`.
+        metadata: Your own keys and values.
+        blake3: The BLAKE3 of the stored bytes, in hex, if it was asked for.
+        compression: `gzip`, `zstd`, `xz`, `bzip2` or `lz4` if the whole file is compressed.
+        problem: If something is wrong with the file, a dict with the `kind` of problem and a
+            `detail` that explains it.
+        schema_id: The key of this file's columns in the manifest's `schemas`, if they are known.
+        role: `"companion"` for a companion, and None for a shard.
+        token_count: The number of tokens, if this is a token file.
+        table_format: `delta`, `iceberg` or `hudi`, if this is a data file of such a table.
+        extra: Any other keys that the record had in its file. They are saved again unchanged.
     """
 
     path: str
@@ -62,10 +79,15 @@ class ShardRecord:
 
     @property
     def shard_id(self) -> str:
-        """The first 16 hex digits of the SHA-256, or else the BLAKE3. Identical files share it."""
+        """A short name for the content: the first 16 hex digits of its digest.
+
+        The digest is the SHA-256 if there is one, and otherwise the BLAKE3. Identical files have
+        the same id.
+        """
         return (self.sha256 or self.blake3 or "")[:16]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the record as a dict with the same keys as in a manifest's JSON file."""
         data: dict[str, Any] = {
             "path": self.path,
             "size_bytes": self.size_bytes,
@@ -88,7 +110,11 @@ class ShardRecord:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "ShardRecord":
-        """Raise `FormatError` if a field is missing or of the wrong type."""
+        """Make a record from a dict such as `to_dict` returns.
+
+        Raises:
+            FormatError: A field is missing or has the wrong type.
+        """
         require_types(data, _TYPES)
         sha256, blake3, problem = data.get("sha256"), data.get("blake3"), data.get("problem")
         if sha256 is None and blake3 is None:
@@ -115,9 +141,15 @@ class ShardRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class ShardSlice(ShardRecord):
-    """The rows of one file from `row_start` up to, but not including, `row_end`.
+    """A range of the rows in one shard. Plans with the strategy `"exact"` are made of these.
 
-    `row_count` is still the whole file's. `repeated` rows are padding, and are in the plan twice.
+    It has all the fields of `ShardRecord`, which still describe the whole file. In particular,
+    `row_count` is not the length of the range.
+
+    Attributes:
+        row_start: The first row of the range, counted from 0.
+        row_end: The row just after the range.
+        repeated: True if the slice is padding, which repeats rows that the plan also has elsewhere.
     """
 
     row_start: int
@@ -125,13 +157,19 @@ class ShardSlice(ShardRecord):
     repeated: bool = False
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the slice as a dict with the same keys as in a plan's JSON file."""
         data = {**super().to_dict(), "row_start": self.row_start, "row_end": self.row_end}
         data.pop("repeated", None)
         return {**data, "repeated": True} if self.repeated else data
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "ShardSlice":
-        """Raise `FormatError` also for a range that is not within the file."""
+        """Make a slice from a dict such as `to_dict` returns.
+
+        Raises:
+            FormatError: A field is missing or has the wrong type, or the range does not lie within
+                the file.
+        """
         require_types(data, _SLICE_TYPES)
         start, end, count = data["row_start"], data["row_end"], data["row_count"]
         if not 0 <= start <= end <= count:

@@ -1,4 +1,9 @@
-"""Divides shards among workers. The same seed always gives the same plans."""
+"""Divides the shards of a manifest among workers.
+
+A *worker* is one of the processes that share a job, and its *plan* lists the shards that it should
+read. The same arguments give the same plans on any machine, so each worker can compute its own plan
+without talking to the others.
+"""
 
 import os
 import random
@@ -36,23 +41,38 @@ def build_worker_plan(
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> WorkerPlan:
-    """Return one worker's plan.
+    """Return the plan of one worker, as `shardflow plan` does.
 
     Args:
-        records: A manifest is faster than its records, and gives the plan its root.
-        worker_id: Counts from 0, which is the default. Under a launcher, one worker of several
-            must give it.
-        from_env: Take the count and the id from torchrun's or Slurm's variables.
-        strategy: `shuffle` deals whole shards round-robin, and `bytes` and `rows` balance them.
-            `exact` gives `ShardSlice`s, so that workers differ by at most one row.
-        epoch: Changes the plan, as the seed does.
-        batch_size: With `exact`, gives every worker the same number of whole batches.
-        remainder: Whether to `drop` rows or `pad` with repeated ones to make whole batches.
-        checkpoint: A `Checkpoint` or its path. Work that it has as done is left out.
-        stable: Assign all the work and then leave out what is done, so that workers may read the
-            checkpoint at different moments. That is the default for one worker of several. False
-            divides what is left.
-        max_attempts: Also leave out shards that have failed this many times.
+        records: A manifest, or a list of its records. Prefer the manifest: it is faster, and the
+            plan then knows the root that its paths are relative to.
+        seed: Decides which worker gets which shards, and in what order. Give every worker the same
+            seed.
+        worker_count: How many workers share the job.
+        worker_id: The number of this worker, counted from 0. The default is 0, but under a launcher
+            such as torchrun you must give it whenever `worker_count` is above 1.
+        from_env: Take `worker_count` and `worker_id` from the environment variables that torchrun
+            or Slurm sets.
+        strategy: How to divide the work. `"shuffle"` deals out whole shards in turn, whatever their
+            sizes. `"bytes"` and `"rows"` keep shards whole and balance the workers' bytes or rows.
+            `"exact"` also cuts shards into ranges of rows, so that workers differ by at most one
+            row.
+        epoch: The number of the epoch. Each epoch gives another plan from the same seed.
+        batch_size: Give every worker the same number of whole batches of this many rows. This needs
+            `strategy="exact"` and a `remainder`.
+        remainder: How to reach whole batches. `"drop"` leaves some rows out, and `"pad"` repeats
+            some.
+        checkpoint: A `Checkpoint`, or the path of one. The work that it has as done is left out.
+        stable: How to apply the checkpoint. If true, all the work is divided first, and then each
+            worker drops what is done. That is safe while other workers are marking. If false, only
+            the remaining work is divided, which evens out the load but is safe only if nothing is
+            marked until every worker has planned. The default is true if there are several workers.
+        max_attempts: Also leave out the shards that have failed this many times, according to
+            `checkpoint`.
+
+    Raises:
+        InputError: The arguments contradict each other or are out of range, or the strategy needs
+            row counts that some shards lack.
     """
     worker_count, worker_id = _resolve_worker(worker_count, worker_id, from_env=from_env)
     options = PlanOptions(
@@ -76,7 +96,10 @@ def plan_epoch(
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> list[ShardRecord]:
-    """Return the records of `build_worker_plan`."""
+    """Return one worker's shards as a list, in the order to read them.
+
+    This is `build_worker_plan(...).records`, and it takes the same arguments.
+    """
     worker_count, worker_id = _resolve_worker(worker_count, worker_id, from_env=from_env)
     options = PlanOptions(
         seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts
@@ -104,10 +127,10 @@ def plan_all_workers(
     stable: bool | None = None,
     max_attempts: int | None = None,
 ) -> dict[int, WorkerPlan]:
-    """Return each worker's plan, from one reading of the checkpoint.
+    """Return the plans of all the workers, as a dict from worker id to plan.
 
-    The arguments are those of `build_worker_plan`. Unless `stable` is true, the plans divide the
-    work that is left.
+    The arguments are those of `build_worker_plan`, except that `stable` is false by default. The
+    checkpoint is read once for all the plans, so they can safely divide just the remaining work.
     """
     options = PlanOptions(
         seed, worker_count, strategy, epoch, batch_size, remainder, stable, max_attempts

@@ -13,9 +13,17 @@ from shardflow.planner.worker_plan import WorkerPlan
 def load_plan(
     path: StrPath, worker_id: int | None = None, *, storage_options: StorageOptions | None = None
 ) -> WorkerPlan:
-    """Read one worker's plan. A file with several workers' plans needs `worker_id`.
+    """Read one worker's plan from a JSON file that `shardflow plan` wrote.
 
-    Raises `FormatError` with the file's name and the fault.
+    Args:
+        path: A path or URL.
+        worker_id: Whose plan to read. You must give it if the file has the plans of several
+            workers.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Raises:
+        FormatError: The file is damaged, or is not a plan.
+        InputError: The file has no plan for `worker_id`, or it has several and none was chosen.
     """
 
     def choose(data: dict[str, Any]) -> WorkerPlan:

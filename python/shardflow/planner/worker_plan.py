@@ -33,14 +33,32 @@ _EXACT_ONLY_KEYS = ("dropped_rows", "repeated_rows", "cut_shards")
 
 @dataclass(frozen=True)
 class WorkerPlan:
-    """One worker's shards, in the order to read them. An exact plan's are `ShardSlice`s.
+    """The shards that one worker should read, and the arguments that they were planned with.
 
-    `dropped_rows`, `repeated_rows`, `cut_shards` and `imbalance` are those of all the workers
-    together; the last is the busiest worker's load over the mean. `fingerprint` is the manifest's.
-    Paths are below `root`, unless that is None. `has_headers` is False if CSV and TSV files were
-    indexed as having no header row, and `format_options` has any other options that they were
-    indexed with. `partitions` has the `name` and `type` of each of the manifest's partition keys.
-    An exact plan's `seek_points` is the path of its manifest's seek file, if it has one.
+    Attributes:
+        seed: The seed that the plan was made with.
+        worker_count: How many workers share the job.
+        worker_id: The number of this worker, counted from 0.
+        records: This worker's shards, in the order to read them. With the strategy `"exact"`, each
+            is a `ShardSlice`.
+        strategy: How the work was divided. `build_worker_plan` describes the strategies.
+        epoch: The epoch that the plan is for.
+        stable: Whether all the work was divided before the finished work was left out.
+        batch_size: The number of rows in a batch, if the plan was made of whole batches.
+        remainder: `"drop"` or `"pad"`, if the plan was made of whole batches.
+        dropped_rows: How many rows were left out to make whole batches, over all workers.
+        repeated_rows: How many rows were repeated to make whole batches, over all workers.
+        cut_shards: How many shards were cut into ranges of rows, over all workers.
+        imbalance: The busiest worker's load divided by the mean load, so 1.0 is perfectly even. The
+            load is in rows for `"rows"` and `"exact"`, and otherwise in bytes.
+        fingerprint: The fingerprint of the manifest that the plan was made from.
+        root: The folder or URL that the records' paths are relative to. If it is None, use the
+            paths as they are.
+        has_headers: False if CSV and TSV files were indexed as having no header row.
+        format_options: Any other format options that the files were indexed with, such as
+            `delimiter`.
+        partitions: The `name` and `type` of each column that comes from `key=value` folders.
+        seek_points: For an exact plan, the path of the manifest's seek file, if it has one.
     """
 
     seed: int
@@ -69,16 +87,17 @@ class WorkerPlan:
     _seek_files: tuple[object, ...] = field(default=(), compare=False, repr=False)
 
     def shard_ids(self) -> list[str]:
+        """Return the `shard_id` of each of this worker's records, in order."""
         return [record.shard_id for record in self.records]
 
     @property
     def total_size_bytes(self) -> int:
-        """The bytes of this worker's shards. A slice counts as its whole file."""
+        """The total size of this worker's shards. A slice counts as its whole file."""
         return sum(record.size_bytes for record in self.records)
 
     @property
     def total_rows(self) -> int | None:
-        """The rows that this worker reads, or None if any shard's count is unknown."""
+        """The number of rows that this worker reads, or None if any shard has no row count."""
         counts = [
             r.row_end - r.row_start if isinstance(r, ShardSlice) else r.row_count
             for r in self.records
@@ -86,12 +105,17 @@ class WorkerPlan:
         return None if None in counts else sum(filter(None, counts))
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the plan as a dict with the same keys as its JSON file."""
         shards = [record.to_dict() for record in self.records]
         return self._to_document(shards, self._totals())
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> "WorkerPlan":
-        """Raise `FormatError` for anything but a plan whose totals agree with its shards."""
+        """Make a plan from a dict such as `to_dict` returns.
+
+        Raises:
+            FormatError: The dict is not a plan, or its totals disagree with its shards.
+        """
         if not isinstance(data, Mapping) or "shards" not in data:
             raise FormatError('not a plan: it has no "shards"')
         if (version := data.get("plan_version", PLAN_VERSION)) != PLAN_VERSION:

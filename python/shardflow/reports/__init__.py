@@ -1,7 +1,10 @@
-"""Presents results as JSON, as Markdown, and as sections for a terminal or an HTML page.
+"""Turns manifests, diffs and plans into summaries, JSON text and Markdown.
 
-Each subject, such as a summary, a diff or a plan, has one module with all of its formats.
+None of these functions reads a shard.
 """
+
+# Each subject, such as a summary, a diff or a plan, has one module with all of its formats. Those
+# include the sections that a terminal or an HTML page shows.
 
 from typing import TYPE_CHECKING
 

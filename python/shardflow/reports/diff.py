@@ -21,12 +21,14 @@ _TOTAL_LABELS = {"shards": "Shards", "size_bytes": "Bytes", "rows": "Rows"}
 def diff_to_json(
     baseline: ShardManifest, candidate: ShardManifest, *, relative: bool = False
 ) -> str:
+    """Compare two manifests with `diff_manifests`, and return the result as JSON text."""
     return _json.dumps(diff_manifests(baseline, candidate, relative=relative))
 
 
 def diff_to_markdown(
     baseline: ShardManifest, candidate: ShardManifest, *, relative: bool = False
 ) -> str:
+    """Compare two manifests with `diff_manifests`, and return the result as Markdown."""
     return diff_markdown(diff_manifests(baseline, candidate, relative=relative))
 
 

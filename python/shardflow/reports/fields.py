@@ -41,6 +41,7 @@ _MANIFEST_FIELDS = {
 
 
 def manifest_schema_json() -> str:
+    """Return JSON text that describes each field of a manifest. This is not a JSON Schema."""
     return _json.dumps(
         {
             "schema_version": SCHEMA_VERSION,
@@ -51,6 +52,7 @@ def manifest_schema_json() -> str:
 
 
 def manifest_schema_markdown() -> str:
+    """Return Markdown tables that describe each field of a manifest, as `shardflow schema` does."""
     lines = ["# ShardFlow Manifest Schema", "", f"Schema version: {markdown_code(SCHEMA_VERSION)}"]
     for title, fields in (("Record", _RECORD_FIELDS), ("Manifest", _MANIFEST_FIELDS)):
         rows = [(markdown_code(name), meaning) for name, meaning in fields.items()]

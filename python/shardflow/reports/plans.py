@@ -32,14 +32,17 @@ class Load(NamedTuple):
 
 
 def worker_plan_json(plan: "WorkerPlan") -> str:
+    """Return one worker's plan as JSON text, which `load_plan` can read back from a file."""
     return _json.dumps(plan.to_dict())
 
 
 def all_worker_plans_json(plans: Mapping[int, "WorkerPlan"]) -> str:
+    """Return the plans from `plan_all_workers` as JSON text: an object of plans by worker id."""
     return _json.dumps({str(worker): plan.to_dict() for worker, plan in plans.items()})
 
 
 def worker_plan_markdown(plan: "WorkerPlan") -> str:
+    """Return one worker's plan as Markdown, with a table of totals and a table of its shards."""
     metrics: list[tuple[str, object]] = [
         ("Seed", plan.seed),
         ("Worker", f"{plan.worker_id} / {plan.worker_count}"),

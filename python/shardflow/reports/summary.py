@@ -37,7 +37,22 @@ _GROUP_KEYS = {"shard_count": "Shards", "size_bytes": "Bytes", "rows": "Rows", "
 
 
 def manifest_summary(manifest: ShardManifest) -> dict[str, Any]:
-    """Return totals, also by folder and by partition, formats, faults and schemas."""
+    """Summarise a manifest, as `shardflow inspect` does.
+
+    The result is a dict with these keys:
+
+    - `fingerprint` and `schema_version` are the manifest's, and so is `root` if it has one.
+    - `shard_count` and `total_size_bytes` cover every file, including companions. `companion_count`
+      and `companions` give the number and the paths of those.
+    - `total_rows` and `total_tokens` are None if any shard has no row count. `known_rows` adds up
+      the counts that there are, and `uncounted_shards` is the number of shards without one.
+    - `folders` and `partitions` give totals for each folder and each `key=value` partition.
+    - `media_types` and `compression` count the shards of each format and each compression.
+    - `problems`, `missing` and `empty_shards` list the files that are damaged, absent or empty.
+    - `duplicates` lists the groups of identical shards, and `wasted_bytes` is the size of the extra
+      copies.
+    - `schemas` has each distinct list of columns, and `schema_drift` says how they disagree.
+    """
     require_manifest(manifest)
     shards = manifest._table()
     wait_for_fingerprint = in_background(shards.fingerprint)
@@ -108,10 +123,12 @@ def _find_duplicates(shards: Table) -> list[dict[str, Any]]:
 
 
 def manifest_summary_json(manifest: ShardManifest) -> str:
+    """Return the result of `manifest_summary` as JSON text."""
     return _json.dumps(manifest_summary(manifest))
 
 
 def manifest_summary_markdown(manifest: ShardManifest) -> str:
+    """Return the result of `manifest_summary` as Markdown. Each list stops at 100 entries."""
     summary = manifest_summary(manifest)
     metrics = [
         ("Schema version", markdown_text(summary["schema_version"])),

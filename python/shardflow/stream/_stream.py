@@ -52,7 +52,7 @@ class _Stream:
         """How many times this epoch goes through each source of a `Mixture`.
 
         The key is the path of the source's manifest. For a manifest that was given as an object, it
-        is the position of that source, counted from 0.
+        is its position in the mixture's `sources`, counted from 0.
         """
         return dict(zip(self._source.names, self._current_iteration().passes(), strict=True))
 

@@ -15,26 +15,33 @@ from shardflow._rows.values.types import add, subtract
 
 
 class Expr(ABC):
-    """An expression over a record's columns.
+    """A computation on the columns of a record, such as `(col("a") + 1 > 5) & col("b").is_null()`.
 
-    Start with `col` or `lit`, and combine them with comparisons, `+ - * /` and `& | ~`.
+    Start with `col` or `lit`, and combine them with comparisons and `+`, `-`, `*` and `/`. Write
+    `&`, `|` and `~` for and, or and not. Python's own `and`, `or` and `not` raise `TypeError`.
+
+    Values behave as they do in Python, except for null, which is None or a missing column. As in
+    SQL, arithmetic or a comparison with null gives null, and a filter drops the record. Division by
+    zero gives null too.
     """
 
     @abstractmethod
     def evaluate(self, record: Mapping[str, Any]) -> Any:
-        """Return the value for one record. None stands for null."""
+        """Return the value of the expression for one record. None stands for null."""
 
     def is_null(self) -> "Expr":
+        """Return an expression that is true where this one is null."""
         return IsNullExpr(self, True)
 
     def is_not_null(self) -> "Expr":
+        """Return an expression that is true where this one is not null."""
         return IsNullExpr(self, False)
 
     def is_in(self, values: Iterable[Any]) -> "Expr":
-        """Test whether the value is one of `values`.
+        """Return an expression that is true where this one equals one of `values`.
 
-        As in SQL, the result is null if the value is null, or if nothing matches and `values`
-        holds a null.
+        As in SQL, the result is null if this one is null, or if nothing matches and `values` holds
+        None.
         """
         if isinstance(values, str | bytes):
             raise TypeError("is_in takes a list of values, not one string")
@@ -48,7 +55,10 @@ class Expr(ABC):
         return IsInExpr(self, tuple(sorted(listed, key=repr)) if is_unordered else listed)
 
     def __getitem__(self, name: str) -> "Expr":
-        """Refer to a field of a nested record or to a key of a map. A missing one is null."""
+        """Return an expression for a field of a nested record, or for a key of a map.
+
+        A field or key that is missing gives null.
+        """
         if not isinstance(name, str):
             raise TypeError(f"a field's name must be text, not {name!r}")
         return FieldExpr(self, name)
@@ -267,14 +277,20 @@ def _binary(symbol: str, left: object, right: object) -> Expr:
 
 
 def col(name: str) -> Expr:
-    """Refer to a top-level column. A dot is part of the name; `col("a")["b"]` is a nested field."""
+    """Return an expression for the top-level column with this name.
+
+    A dot is part of the name. For a nested field, write `col("a")["b"]`.
+    """
     if not isinstance(name, str):
         raise TypeError(f"a column's name must be text, not {name!r}")
     return ColumnExpr(name)
 
 
 def lit(value: Any) -> Expr:
-    """Make a constant. A NumPy, Arrow or pandas value is converted as a reader would."""
+    """Return an expression for a constant.
+
+    A NumPy, Arrow or pandas value is converted to the Python value that a reader would give.
+    """
     return value if isinstance(value, Expr) else LiteralExpr(to_python(value))
 
 

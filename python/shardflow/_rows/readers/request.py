@@ -39,7 +39,18 @@ LONG_READ_BYTES = 16 << 20
 
 @dataclass(frozen=True, eq=False)
 class InputFileSpec:
-    """A file, or part of one. The range of rows applies first, then the filter, then `columns`."""
+    """Names a file to read, and optionally which of its rows and columns. Any loader takes one.
+
+    The range of rows is applied first, then the filter, and then the choice of columns.
+
+    Attributes:
+        path: The path or URL of the file.
+        format: The format to read it as, such as `"jsonl"` or `"parquet"`. `"auto"` detects it.
+        columns: Keep only these columns, in this order. None keeps them all.
+        row_start: The first row to read, counted from 0. None starts at the beginning.
+        row_end: The row just after the last one to read. None reads to the end.
+        filter_expr: Keep only the rows for which this expression is true.
+    """
 
     path: str
     format: Format = "auto"

@@ -38,7 +38,12 @@ _ONLY_COMPANIONS = "all its files only describe data; as_shard= (--as-shard) tak
 
 @dataclass(frozen=True)
 class FileEntry:
-    """A file that a pattern matched."""
+    """A file that `resolve_glob` found.
+
+    Attributes:
+        spec: The file, in the form that the readers take.
+        size: Its size in bytes.
+    """
 
     spec: InputFileSpec
     size: int
@@ -48,15 +53,27 @@ class FileEntry:
 
     @property
     def path(self) -> str:
+        """The path or URL of the file."""
         return self.spec.path
 
 
 def resolve_glob(
     source: GlobSource | str, *, storage_options: StorageOptions | None = None
 ) -> list[FileEntry]:
-    """Return the shards that match, sorted and each once. Naming a folder gives all shards in it.
+    """List the files that `Dataset.from_files` would take for a pattern.
 
-    A wildcard takes no bookkeeping and no companions, as `index` would tell them.
+    A wildcard passes over other tools' working files, and over companions such as a README.
+
+    Args:
+        source: A file, a folder, a URL or a pattern, or the `source` of a dataset from
+            `Dataset.from_files`. A folder gives all the shards in it.
+        storage_options: Credentials and other settings for URLs, such as `{"anon": True}`.
+
+    Returns:
+        One entry for each file, sorted by path.
+
+    Raises:
+        MissingInputError: Nothing matches, and the source does not have `empty_glob_ok`.
     """
     glob = source if isinstance(source, GlobSource) else GlobSource(os.fspath(source))
     with using_options(glob.storage_options if storage_options is None else storage_options):

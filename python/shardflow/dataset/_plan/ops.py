@@ -44,21 +44,29 @@ def _short_repr(value: object) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MapOp(Op):
+    """The step that `Dataset.map` adds."""
+
     fn: Function
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FlatMapOp(Op):
+    """The step that `Dataset.flat_map` adds."""
+
     fn: Function
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FilterOp(Op):
+    """The step that `Dataset.filter` adds."""
+
     predicate: Function | Expr
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class SelectOp(Op):
+    """The step that `Dataset.select` adds."""
+
     columns: tuple[str, ...]
 
 
@@ -71,32 +79,44 @@ class FillColumnsOp(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TakePerShardOp(Op):
+    """The step that `Dataset.take_per_shard` adds."""
+
     n: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WindowOp(Op):
+    """The step that `Dataset.window` adds."""
+
     size: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WindowByOp(Op):
+    """The step that `Dataset.window_by` adds."""
+
     fn: Function
     initial_state: Any = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MapShardOp(Op):
+    """The step that `Dataset.map_shard` adds."""
+
     fn: Function
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MapBatchesOp(Op):
+    """The step that `Dataset.map_batches` adds."""
+
     fn: Function
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LoadFileOp(Op):
+    """The step that `Dataset.load_file` and the other `load_` methods add."""
+
     loader: Loader
     columns: tuple[str, ...] | None = None
     approx_shard_bytes: int | None = None
@@ -112,11 +132,15 @@ class LoadFileOp(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReshardOp(Op):
+    """The step that `Dataset.reshard` adds."""
+
     num_shards: int
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupByOp(Op):
+    """The step that `Dataset.group_by` adds."""
+
     key: Function
     reducer: Function
     sort_by: Function | None = None
@@ -126,23 +150,29 @@ class GroupByOp(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class DeduplicateOp(Op):
+    """The step that `Dataset.deduplicate` adds."""
+
     key: Function
     num_output_shards: int | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReduceOp(Op):
+    """The step that `Dataset.reduce` adds."""
+
     local_reducer: Function
     global_reducer: Function
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CountOp(Op):
-    pass
+    """The step that `Dataset.count` adds."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class JoinOp(Op):
+    """The step that `Dataset.sorted_merge_join` adds."""
+
     right: Pipeline
     left_key: Function
     right_key: Function
@@ -152,6 +182,8 @@ class JoinOp(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ShuffleOp(Op):
+    """The step that `Dataset.shuffle` adds."""
+
     seed: int
     num_output_shards: int | None = None
 
@@ -163,6 +195,8 @@ JoinKind = Literal["inner", "left", "anti"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class HashJoinOp(Op):
+    """The step that `Dataset.join` adds."""
+
     right: Pipeline = field(repr=False)
     on: JoinKey
     right_on: JoinKey
@@ -173,6 +207,8 @@ class HashJoinOp(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ConcatOp(Op):
+    """The step that `Dataset.concat` adds."""
+
     others: tuple[Pipeline, ...]
 
 
@@ -194,6 +230,8 @@ class WatchColumnsOp(Op):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class WriteOp(Op):
+    """The step that `Dataset.write_jsonl` and the other `write_` methods add."""
+
     format: OutputFormat
     pattern: Pattern
     options: WriteOptions = field(default=None, repr=False)

@@ -25,7 +25,14 @@ class FileSource:
 
 @dataclass(frozen=True)
 class GlobSource(FileSource):
-    """The files that match a pattern."""
+    """The `source` of a dataset from `Dataset.from_files`: a pattern that is not yet matched.
+
+    Attributes:
+        pattern: The file, folder, URL or pattern.
+        empty_glob_ok: Whether the pattern may match nothing.
+        filters: The `exclude`, `hidden` and `as_shard` arguments, in an internal form.
+        storage_options: Credentials and other settings for URLs.
+    """
 
     pattern: str
     empty_glob_ok: bool = False
