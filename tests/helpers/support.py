@@ -132,6 +132,14 @@ def output_of(script, *arguments, **options):
     return done.stdout.strip()
 
 
+def run_example(name, *arguments):
+    """Run a script of examples/, and return what it printed."""
+    command = [sys.executable, REPOSITORY / "examples" / name, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def cpu_seconds(process):
     """The processor time that a running process has used. Unlike the clock, it ignores load."""
     assert process.poll() is None, f"{process.args} has ended"

@@ -3,9 +3,8 @@
 import json
 from pathlib import Path
 
-from manual import output_of
 from pipelines import results, save
-from support import REPOSITORY
+from support import output_of, run_example
 
 from shardflow import Dataset
 
@@ -22,14 +21,14 @@ def test_the_shards_decode_to_each_text_once(cli):
     texts = [f"Document {n}: größer, 東京." for n in range(600)] + ["It ends at <|endoftext|>."]
     save("raw/a.jsonl.gz", [{"text": text} for text in [*texts, "", None]])
     save("raw/b.parquet", [{"text": text} for text in texts[::2]])
-    command = ["python", REPOSITORY / "examples/tokenize_corpus.py", "raw", "out", "--shards", "3"]
-    assert output_of(*command).startswith("601 documents")
+    command = ["tokenize_corpus.py", "raw", "out", "--shards", "3"]
+    assert run_example(*command).startswith("601 documents")
 
-    decoded = json.loads(output_of("python", "-c", DECODE))
+    decoded = json.loads(output_of(DECODE))
     assert sorted(decoded) == sorted(texts) != decoded
     for row in results(Dataset.from_files("out").load_file()):
         assert row.tolist().index(50256) == len(row) - 1
 
     times = {path: path.stat().st_mtime_ns for path in Path("out").glob("*.bin")}
-    output_of(*command)
+    run_example(*command)
     assert times == {path: path.stat().st_mtime_ns for path in times}
