@@ -6,10 +6,11 @@ BIN := $(abspath $(VENV))/bin
 CONDA ?= micromamba
 SERVICES := $(abspath build/services)
 CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
-TORCH_TESTS := tests/services/test_torch.py tests/services/test_accelerate.py tests/services/test_lightning.py
+TORCH_TESTS := $(patsubst %,tests/services/test_%.py,torch accelerate lightning manual_on_torch)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: install demo test-rust test test-arm test-services test-hub lint check dist test-dist bench bench-ci fuzz clean
+.PHONY: install demo test-rust test-python test test-arm services test-services test-hub lint docs check
+.PHONY: dist test-dist bench bench-ci fuzz clean
 
 $(VENV)/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -22,15 +23,33 @@ $(VENV)/.group-%: $(VENV)/.tools
 
 $(VENV)/.installed: $(VENV)/.tools Cargo.toml Cargo.lock $(shell find rust -name fuzz -prune -o -name '*.rs' -print -o -name Cargo.toml -print)
 	env -u CONDA_PREFIX VIRTUAL_ENV=$(abspath $(VENV)) $(BIN)/maturin develop --release
+	rm -f $(VENV)/.wheel-*
 	touch $@
 
 # The reference consumer of `export --format b3sum`, and a benchmark's peer.
 $(VENV)/bin/b3sum: | $(VENV)/.tools
 	cargo install --quiet --locked --root $(VENV) b3sum --version '^1.8'
 
+# WHEEL='dist/*.whl' makes every target use that wheel in place of compiling the extension.
+ifdef WHEEL
+ifneq ($(words $(wildcard $(WHEEL))),1)
+$(error WHEEL=$(WHEEL) must match exactly one file)
+endif
+WHEEL_STAMP := $(VENV)/.wheel-$(firstword $(shell cksum $(WHEEL)))
+
+# pip keeps what is installed if it has the wheel's version, so that goes first.
+$(WHEEL_STAMP): $(VENV)/.tools
+	rm -f $(VENV)/.installed $(VENV)/.wheel-*
+	$(BIN)/python -m pip uninstall --quiet --quiet --yes shardflow
+	$(BIN)/python -m pip install --quiet $(WHEEL)
+	touch $@
+
+install: $(WHEEL_STAMP)
+else
 # An editable install has no bytecode, and where Python may not write any, each command is slower.
 install: $(VENV)/.installed
 	@$(BIN)/python -m compileall -q python
+endif
 
 demo: install
 	$(BIN)/shardflow index examples/data -o build/demo/manifest.json
@@ -41,8 +60,10 @@ demo: install
 test-rust:
 	cargo test --locked --workspace --exclude shardflow-python
 
-test: install test-rust $(VENV)/.group-test $(VENV)/bin/b3sum
+test-python: install $(VENV)/.group-test $(VENV)/bin/b3sum
 	$(BIN)/pytest
+
+test: test-rust test-python
 
 # It needs Debian's qemu-user and gcc-aarch64-linux-gnu. Rust's library for Arm comes from conda-forge.
 ARM := aarch64-unknown-linux-gnu
@@ -64,6 +85,8 @@ $(SERVICES)/.ready: tests/services/packages.txt | $(VENV)/.tools
 	$(BIN)/python -c 'import site; print(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")' \
 		> "$$($(SERVICES)/bin/python -c 'import site; print(site.getsitepackages()[0])')/project.pth"
 	touch $@
+
+services: $(SERVICES)/.ready
 
 # A wheel would load the system's libstdc++, which may be too old for PyTorch, unless told of another.
 # Transformers brings its own huggingface_hub, which the pytest plugin of .venv's does not fit.
@@ -87,15 +110,18 @@ lint: install $(VENV)/.group-lint
 	cargo fmt --manifest-path rust/fuzz/Cargo.toml --check
 	cargo clippy --manifest-path rust/fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 
-check: lint test
+docs: install $(VENV)/.group-docs
+	$(BIN)/mkdocs build --strict --site-dir $(abspath build/site)
+
+check: lint docs test
 
 dist: $(VENV)/.tools
 	rm -rf dist
 	$(BIN)/maturin sdist --out dist
 	$(BIN)/maturin build --release --out dist
 
-test-dist: dist
-	PYTHON=$(PYTHON) tests/installed/run dist/*.whl
+test-dist: $(if $(WHEEL),,dist)
+	PYTHON=$(PYTHON) tests/installed/run $(or $(WHEEL),dist/*.whl)
 
 # A peer of the benchmarks. It runs on the services' PyTorch, so pip is not to fetch another.
 build/litdata/.ready: | $(VENV)/.tools

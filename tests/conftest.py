@@ -71,7 +71,8 @@ def cli(capfd, tmp_path, monkeypatch):
     return invoke
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "may_skip: it needs hardware that a machine may lack")
     # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if not os.environ.get("SHARDFLOW_CONFINED"):
@@ -85,6 +86,25 @@ def pytest_configure():
 def refuse_the_network(event, arguments):
     if event == "socket.getaddrinfo" or (event == "socket.connect" and type(arguments[1]) is tuple):
         pytest.fail("a test that uses the network belongs in tests/services")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    return report if item.get_closest_marker("may_skip") else fail_if_skipped(report)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """Where all that the tests need should be present, a skip would hide that something is not."""
+    if report.skipped and os.environ.get("SHARDFLOW_NO_SKIPS") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]}, which SHARDFLOW_NO_SKIPS forbids"
+    return report
 
 
 def pytest_terminal_summary(terminalreporter):

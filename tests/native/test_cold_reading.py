@@ -15,7 +15,7 @@ from support import CODECS, MIB, json_lines, needs_linux, python, write
 
 from shardflow_native import _native, count_newlines, scan
 
-pytestmark = needs_linux
+pytestmark = [needs_linux, pytest.mark.may_skip]
 
 
 def evict(path, start=0):

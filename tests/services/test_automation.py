@@ -12,7 +12,8 @@ def test_workflows_pass_actionlint():
 
 
 def test_scripts_pass_shellcheck():
-    scripts = [".ci/run", "tests/installed/run", "tests/services/confined", "examples/index.sbatch"]
+    scripts = [".ci/run", "examples/index.sbatch", "rust/fuzz/run", "tests/installed/run"]
+    scripts += ["tests/services/confined", "tests/services/install-programs"]
     subprocess.run(["shellcheck", *scripts], cwd=REPOSITORY, check=True)
     for step in yaml.safe_load((REPOSITORY / "action.yml").read_text())["runs"]["steps"]:
         subprocess.run(["shellcheck", "--shell=bash", "-"], input=step["run"].encode(), check=True)
