@@ -14,6 +14,9 @@ inputs:
   extras:
     description: Extras to install, such as s3,hf
     default: ""
+  wheel:
+    description: The path of a wheel of shardflow to install; by default, the action compiles one
+    default: ""
 
 runs:
   using: composite
@@ -22,10 +25,11 @@ runs:
       shell: bash
       env:
         EXTRAS: ${{ inputs.extras }}
+        WHEEL: ${{ inputs.wheel }}
       run: |
         if [ ! -x "$RUNNER_TEMP/shardflow/bin/shardflow" ] || [ -n "$EXTRAS" ]; then
           python3 -m venv "$RUNNER_TEMP/shardflow"
-          "$RUNNER_TEMP/shardflow/bin/pip" install --quiet "$GITHUB_ACTION_PATH${EXTRAS:+[$EXTRAS]}"
+          "$RUNNER_TEMP/shardflow/bin/pip" install --quiet "${WHEEL:-$GITHUB_ACTION_PATH}${EXTRAS:+[$EXTRAS]}"
         fi
 
     - name: Compare the data with the manifest

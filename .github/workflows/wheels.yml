@@ -25,7 +25,7 @@ jobs:
           args: --release --out dist
           manylinux: "2_28"
       - run: tests/installed/run dist/*.whl
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.runner }}
           path: dist
@@ -39,7 +39,7 @@ jobs:
           command: sdist
           args: --out dist
       - run: tests/installed/run dist/*.tar.gz
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist
