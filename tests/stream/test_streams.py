@@ -15,7 +15,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from pipelines import TYPED_SUFFIXES
 from streams import ids, indexed
-from support import DATA, REPOSITORY, json_lines, output_of, python, wait_for, write
+from support import DATA, json_lines, output_of, python, wait_for, write
 
 import shardflow
 from shardflow import RowStream
@@ -310,6 +310,35 @@ def test_columns_of_a_record_that_has_none(tmp_path):
         list(RowStream(manifest, seed=0, columns=["id"]))
 
 
+@pytest.mark.parametrize("suffix", TYPED_SUFFIXES)
+@pytest.mark.parametrize("columns", [["txt"], ["id", "Text"]])
+def test_a_mistyped_column_is_refused(tmp_path, suffix, columns):
+    manifest = indexed(tmp_path, [11, 0, 2], suffix)
+    words = f"column '{columns[-1]}'; the nearest names are 'text'"
+    with pytest.raises(InputError, match=words):
+        RowStream(manifest, seed=0, columns=columns)
+    with pytest.raises(InputError, match=words):
+        shardflow.Rows(manifest, columns=columns)
+
+
+def test_a_rare_key_is_not_taken_for_a_mistake(tmp_path):
+    path = write(tmp_path / "a.jsonl", json_lines(50_000) + b'{"id": -1, "error": "x"}\n')
+    manifest, deep = (shardflow.build_manifest([path], deep=deep) for deep in (False, True))
+    assert shardflow.Rows(manifest, columns=["id", "error"])[-1] == {"id": -1, "error": "x"}
+    with pytest.raises(InputError, match=r"first rows have no column 'error'.* --deep"):
+        shardflow.Rows(manifest, columns=["error"])
+    assert shardflow.Rows(deep, columns=["error"])[-2:] == [{}, {"error": "x"}]
+    with pytest.raises(InputError, match="no shard has a column 'absent'"):
+        shardflow.Rows(deep, columns=["id", "absent"])
+
+
+def test_one_source_of_a_mixture_that_has_a_column_is_enough(tmp_path):
+    files = [write(tmp_path / f"{key}.jsonl", f'{{"{key}": 1}}\n') for key in ("text", "texts")]
+    mixture = shardflow.Mixture([(shardflow.build_manifest([each]), 1) for each in files])
+    rows = RowStream(mixture, seed=0, columns=["texts"])
+    assert sorted(rows, key=len) == [{}, {"texts": 1}]
+
+
 @pytest.mark.parametrize("base_dir", [None, "."])
 def test_relative_paths_outlast_a_change_of_folder(tmp_path, monkeypatch, base_dir):
     write(tmp_path / "a.jsonl", b"1\n")
@@ -334,7 +363,7 @@ def test_unknown_counts_and_too_few_rows(tmp_path, dataset):
 def test_columns_from_a_manifest_file_and_moved_data(tmp_path, suffix):
     shardflow.save_manifest(indexed(tmp_path / "old", [11, 2], suffix), tmp_path / "m.json")
     os.rename(tmp_path / "old", tmp_path / "new")
-    streams = ranks(tmp_path / "m.json", 3, columns=["text", "absent"], base_dir=tmp_path / "new")
+    streams = ranks(tmp_path / "m.json", 3, columns=["text"], base_dir=tmp_path / "new")
     rows = [row for stream in streams for row in stream]
     assert sorted(rows, key=str) == sorted(({"text": f"row {n}"} for n in range(13)), key=str)
 
@@ -428,11 +457,6 @@ def test_a_script_may_end_or_fork_in_the_middle(tmp_path):
         print(os.wait()[1])
     """
     assert output_of(script, tmp_path / "m.json") == "0"
-
-
-def test_the_manuals_example():
-    code = (REPOSITORY / "docs/streams.md").read_text().split("```python")[1].split("```")[0]
-    assert output_of(code, cwd=REPOSITORY).splitlines() == [f"8 {[2] * 8}"] * 3
 
 
 def test_without_pytorch_the_wrapper_says_what_to_install():

@@ -13,6 +13,7 @@ from shardflow._storage.options import StorageOptions, scope_options, using_scop
 from shardflow._storage.paths import StrPath
 from shardflow.models import ShardManifest
 from shardflow.stream._access import Cursor
+from shardflow.stream._columns import require_columns
 from shardflow.stream._shards import ShardOptions, StreamShards, open_cache
 
 # The shards in which the place of the last read is kept, so that the next row is cheap.
@@ -55,6 +56,8 @@ class Rows:
             makes_seek_points=True,
         )
         self._shards, self._transform = StreamShards(manifest, options), transform
+        if options.columns:
+            require_columns(options.columns, [self._shards])
         self._starts = np.array([0, *self._shards.rows], np.int64).cumsum()
         self._cursors: dict[int, Cursor] = {}
         self._pid = os.getpid()

@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import json
 import os
 import weakref
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,6 +46,7 @@ _FIELDS = ("media_type", "compression", "token_count", "schema_id")
 # The space for the seek entries and the copies of shards that no cursor is using.
 _KEPT_ENTRY_BYTES = 128 << 20
 _BYTES_PER_ACCESS = 16 << 10
+_SAMPLE_BYTES = 256 << 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,6 +163,23 @@ class StreamShards:
         """Return the types of the shard's columns, if the manifest has them."""
         (record,) = to_records(self._table.take([shard]))
         return [column["type"] for column in self._schemas.get(record.schema_id or "", ())]
+
+    def schemas_and_other_shards(self, most_columns: int) -> tuple[list[str], list[int]]:
+        """Return the columns that the manifest knows of, and the shards that may have others."""
+        names = [column["name"] for schema in self._schemas.values() for column in schema]
+        whole = {key for key, schema in self._schemas.items() if len(schema) < most_columns}
+        ids = self._table.column("schema_id")
+        described = {each: each and json.loads(each) in whole for each in set(ids)}
+        others = [n for n, each in enumerate(ids) if self.rows[n] and not described[each]]
+        return [*names, *self._partition_types], others
+
+    def first_rows(self, shard: int) -> list[Any]:
+        """Return a few rows from the shard's start, with all their columns."""
+        request = replace(self.request(shard), hints=ReadHints(needs_arrow=False))
+        count = min(self.rows[shard], 1 + _SAMPLE_BYTES * self.rows[shard] // self.sizes[shard])
+        with using_scopes(self.scopes):
+            cursor = ShardAccess(request, self.rows[shard], None).cursor(_SAMPLE_BYTES, 0)
+            return list(cursor.read(0, count, count).rows())
 
     def seek_digest(self) -> str | None:
         """Return a digest of the shards' seek points, wherever they are stored."""

@@ -162,7 +162,7 @@ class RowStream(_Stream):
         shuffle_buffer: With `shuffle="shards"`, also shuffle each run of this many rows. It has no
             effect with `shuffle=True`.
         columns: Keep only these keys of each row. In Parquet, Arrow and Vortex files, the other
-            columns are not decoded.
+            columns are not decoded. A name that the data does not have raises `InputError`.
         transform: A function that is called with each row. The stream yields its result instead.
         base_dir: The folder or URL that the manifest's paths are relative to. By default it is
             found as in `verify_manifest`.

@@ -23,6 +23,7 @@ from shardflow.errors import FormatError, InputError, ShardflowError
 from shardflow.models import ShardManifest
 from shardflow.stream._by_shards import state as by_shards
 from shardflow.stream._by_shards.iteration import ShardOrder
+from shardflow.stream._columns import require_columns
 from shardflow.stream._mixed import state as mixed
 from shardflow.stream._mixed.iteration import MixedData, MixedIteration, grouped
 from shardflow.stream._shards import ShardOptions, StreamShards, open_cache
@@ -90,6 +91,8 @@ class RowSource:
             seq_len=options.seq_len and int(options.seq_len),
         )
         self.sources = [StreamShards(each, shard_options) for each in given]
+        if shard_options.columns:
+            require_columns(shard_options.columns, self.sources)
         # What `repeats` calls each source: its path as it was given, or else its number.
         self.names = [
             n if isinstance(each, ShardManifest) else each for n, each in enumerate(given)

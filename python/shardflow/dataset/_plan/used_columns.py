@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
+from shardflow._rows.expr.column_paths import describe_absent, paths_in, top_level
 from shardflow._rows.expr.nodes import Expr
 from shardflow._rows.writers.options import TableOptions, TokenOptions
 from shardflow.dataset._plan import ops
-from shardflow.dataset._plan.column_paths import describe_absent, paths_in, top_level
 from shardflow.errors import InputError
 
 # The records that leave these have no column that they did not come with.

@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from shardflow._rows.chunks import Chunk, Chunks, NativeColumns, is_batch, iter_items
+from shardflow._rows.expr.column_paths import describe_absent, paths_of, top_level
 from shardflow._rows.readers.loader import Loader, as_spec
 from shardflow._rows.readers.request import ReadHints
 from shardflow._rows.task import Task
-from shardflow.dataset._plan.column_paths import describe_absent, paths_of, top_level
 from shardflow.dataset._plan.inputs import InputShard
 from shardflow.dataset._run.execution import Execution, StageWork
 from shardflow.dataset._run.steps import Program

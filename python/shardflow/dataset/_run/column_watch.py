@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from shardflow._rows.chunks import Chunk, Chunks, NativeColumns, is_batch
+from shardflow._rows.expr.column_paths import describe_absent, paths_of
 from shardflow._rows.values.types import Map
-from shardflow.dataset._plan.column_paths import describe_absent, paths_of
 from shardflow.dataset._plan.ops import WatchColumnsOp
 from shardflow.errors import InputError
 
