@@ -167,5 +167,5 @@ def test_a_terminal_gets_a_closing_line_and_a_pipe_gets_none(cli):
     indexed = on_a_terminal("index", "a.jsonl", "-o", "m.json")[1]
     assert re.fullmatch(f"Indexed {counts}, 1 known row, 0 problems{ending}", indexed)
     checked = on_a_terminal("verify", "--manifest", "m.json")[1]
-    assert re.fullmatch(f"Checked 1 shard, 0 errors{ending}", checked)
+    assert re.fullmatch(f"Checked 1 file, 0 errors{ending}", checked)
     assert cli("index", "a.jsonl").err == ""

@@ -81,7 +81,7 @@ def test_plans_give_paths_that_are_ready_to_open(cli, data):
 def test_the_fingerprint_follows_names_and_content_alone(data):
     manifest = build_manifest([data], root=data)
     first, second = manifest.records
-    # sha256sum of the lines that docs/manifest.md gives.
+    # sha256sum of the lines that docs/formats/manifest.md gives.
     assert (
         manifest.fingerprint == "0ee9c584953a5554ea195deb421795720130c128310cc4de1e5753fee315771d"
     )
@@ -157,3 +157,17 @@ def test_validation():
         ["Negative", "row"],
         ["Invalid", "SHA-256"],
     ]
+
+
+def test_a_base_that_is_the_indexed_folder_itself_gets_a_hint(cli, data):
+    cli("index", "data", "-o", "m.json")
+    failed = cli("verify", "--manifest", "m.json", "--base-dir", "data", code=2)
+    assert failed.err.endswith(f"pass --base-dir {os.getcwd()}\n")
+    os.rename("data", "copy")
+    assert (
+        "put the manifest"
+        in cli("verify", "--manifest", "m.json", "--base-dir", "copy", code=2).err
+    )
+    assert cli("verify", "--manifest", "m.json", code=2).err == ""
+    os.rename("m.json", "copy/m.json")
+    cli("verify", "--manifest", "copy/m.json")

@@ -54,7 +54,7 @@ def test_each_command_says_what_its_json_does(cli):
     assert {"Size 33.8 kB", "Rows 1,250, and 1 shard with no count", "Problems 1"} <= {*inspect}
     assert any(re.fullmatch("d/sub/ 1 32.5 kB .*96.1% █+", line) for line in inspect)
     assert {"Result failed", "missing yes Missing shard path: d/a.jsonl"} <= {*verify}
-    assert {"Shards 3 4 +1", "d/b.jsonl 1.03 kB 30 40 +260 B", "d/a.jsonl d/moved.jsonl"} <= {*diff}
+    assert {"Files 3 4 +1", "d/b.jsonl 1.03 kB 30 40 +260 B", "d/a.jsonl d/moved.jsonl"} <= {*diff}
     assert any(re.fullmatch(r"0 \d [\d.]+ kB 620 █{30}", line) for line in one)
     assert sum("█" in line or "▏" in line or "▉" in line for line in every) == 3
     assert f"Shards 1 4 25% {'█' * 7}{'░' * 23}" in progress

@@ -79,7 +79,7 @@ def test_every_section(cli, opened):
     assert rows(page, "problems")[0][:2] == [f"d/</script>{ODD_SHOWN}", "truncated"]
     assert rows(page, "identical-shards")[0][0] == "d/copy.jsonl, d/web/000.jsonl"
     assert rows(page, "schema-drift")[0][0] == ODD_SHOWN
-    assert rows(page, "difference")[0] == ["Shards", "130", "134", "+4"]
+    assert rows(page, "difference")[0] == ["Files", "130", "134", "+4"]
     assert [row[0] for row in rows(page, "changed")] == ["d/web/001.jsonl"]
     assert [row[1] for row in rows(page, "worker-load")] == ["34", "34", "33", "33"]
     assert rows(page, "progress")[0][:4] == ["Shards", "43", "134", "32%"]

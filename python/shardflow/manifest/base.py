@@ -115,6 +115,17 @@ def base_of(
     return base
 
 
+def misplaced_hint(manifest: ShardManifest, base: Base) -> str | None:
+    """Return what to do if the base holds the shards without the folder that they were in."""
+    if not len(manifest._table()) or not (prefix := _CopyFinder(manifest, "").lost_prefix(base)):
+        return None
+    name = base.name.rstrip("/")
+    remedy = "put the manifest in that folder, and name it there"
+    if f"{name}/".endswith(f"/{prefix}"):
+        remedy = f"pass --base-dir {name[: -len(prefix)] or '/'}"
+    return f"the manifest's paths begin with {prefix}, but the files are in {name} itself; {remedy}"
+
+
 class _CopyFinder:
     """Looks for a copy of a manifest's data near the manifest's own file."""
 
@@ -153,6 +164,11 @@ class _CopyFinder:
         if self._input_folder and _resolve(given.name) in folders and not self._has_shards(given):
             return next(filter(self._has_shards, self._renamed_bases(given.folder or "")), given)
         return given
+
+    def lost_prefix(self, given: Base) -> str:
+        """Return the start of the stored paths without which the shards would be in this base."""
+        found = filter(self._has_shards, self._renamed_bases(given.folder or ""))
+        return next((base.prefix for base in found), "")
 
     def refuse_empty_copy(self, chosen: Base) -> None:
         """Raise if the manifest's file was copied out of the data, and the shards were not."""

@@ -15,7 +15,7 @@ from shardflow.reports.sections import (
     list_section,
 )
 
-_TOTAL_LABELS = {"shards": "Shards", "size_bytes": "Bytes", "rows": "Rows"}
+_TOTAL_LABELS = {"shards": "Files", "size_bytes": "Bytes", "rows": "Rows"}
 
 
 def diff_to_json(
@@ -106,7 +106,7 @@ def diff_sections(diff: dict[str, Any]) -> list[Section]:
     if moved := len(diff["moved"]):
         counts += f"; {moved:,} of those added and removed only moved"
     totals = [
-        total_cells("Shards", "shards", format_count),
+        total_cells("Files", "shards", format_count),
         total_cells("Size", "size_bytes", format_bytes),
         total_cells("Rows", "rows", format_count),
     ]

@@ -94,7 +94,7 @@ def _metrics(
     return {
         "Result": "failed" if result.errors else "passed",
         "Base": checked.base,
-        "Shards compared": f"{count(checked.shards)} of {count(checked.shards_in_manifest)}",
+        "Files compared": f"{count(checked.shards)} of {count(checked.shards_in_manifest)}",
         "Bytes read": size(checked.bytes_read),
         "Sizes compared": count(checked.sizes),
         "Digests compared": ", ".join(checked.digests) or "none",

@@ -15,6 +15,7 @@ from shardflow.cli._inputs import open_base, read_planned_rows, warn_if_missing,
 from shardflow.cli._options import Address, Executor, Io, IoDepth, Threads, parse_part
 from shardflow.cli._progress import Meter
 from shardflow.errors import prefix_input_errors
+from shardflow.manifest.base import misplaced_hint
 from shardflow.manifest.checksums import load_manifest_or_checksums
 from shardflow.manifest.verify import (
     Sample,
@@ -151,8 +152,10 @@ def command(
     ]:
         paths = count_noun(len(extra), "extra or unreadable path")
         warn(f"{paths} beside the shards, such as {extra[0]}; --strict fails on these")
+    if not result.checked.shards and (hint := misplaced_hint(loaded, base)):
+        warn(hint)
     checked, errors = result.checked.shards, len(result.errors)
-    meter.summarise(f"Checked {count_noun(checked, 'shard')}, {count_noun(errors, 'error')}")
+    meter.summarise(f"Checked {count_noun(checked, 'file')}, {count_noun(errors, 'error')}")
     if errors:
         raise typer.Exit(DRIFT)
 
