@@ -70,7 +70,8 @@ class UnreadableError(ShardflowError, OSError):
     def __str__(self) -> str:
         path, cause = self.failures[0]
         more = len(self.failures) - 1
-        return f"cannot read {path}: {cause}" + (f" (and {more} more)" if more else "")
+        message = f"cannot read {path}: {cause}" + (f" (and {more} more)" if more else "")
+        return redact_secrets(message)
 
 
 class MissingInputError(UnreadableError, FileNotFoundError):
@@ -98,7 +99,7 @@ class SyncError(ShardflowError):
 
     def __str__(self) -> str:
         (path, reason), more = next(iter(self.failures.items())), len(self.failures) - 1
-        return f"{path}: {reason}" + (f" (and {more} more)" if more else "")
+        return redact_secrets(f"{path}: {reason}" + (f" (and {more} more)" if more else ""))
 
 
 class ShardError(ShardflowError, RuntimeError):

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import pickle
+import re
 
 import pytest
 from hypothesis import given
@@ -131,3 +132,14 @@ def test_build_manifest_warns_of_damage(tmp_path):
 def test_a_path_in_place_of_a_manifest_is_explained(call, cli):
     with pytest.raises(TypeError, match="as from load_manifest, not str"):
         call("m.json")
+
+
+def test_errors_that_list_failures_show_no_login():
+    url = "https://user:password@host/a.jsonl?signature=1"
+    errors = (
+        shardflow.errors.UnreadableError([(url, "gone")]),
+        shardflow.errors.SyncError({url: "gone"}, None),
+    )
+    assert [re.findall("password|signature=1|host/a.jsonl", str(e)) for e in errors] == [
+        ["host/a.jsonl"]
+    ] * 2
