@@ -121,6 +121,7 @@ nav:
       - reference/pipelines.md
       - reference/outputs.md
       - reference/stores.md
+      - reference/ray.md
       - reference/limits.md
   - File formats:
       - formats/manifest.md

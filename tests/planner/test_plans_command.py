@@ -208,10 +208,9 @@ def test_no_stable_divides_what_is_left_as_all_workers_does(cli):
 
 
 def test_the_manual_s_worker_script_fails_when_plan_does(cli):
-    script = (REPOSITORY / "docs/plans.md").read_text().split("```sh\n")[1].split("```")[0]
+    page = (REPOSITORY / "docs/guides/planning.md").read_text()
+    script = page.split('title="worker.sh"\n')[1].split("```")[0]
     environment = with_our_programs(WORLD_SIZE="1", RANK="0")
-    environment["PATH"] += os.pathsep + os.getcwd()
-    write("process", '#!/bin/sh\ntest -f "$1"\n').chmod(0o755)
 
     def status():
         return subprocess.run(["sh", "-c", script], env=environment, capture_output=True).returncode

@@ -1,27 +1,23 @@
-"""The manual's examples for stores and clusters."""
-
-import os
-from pathlib import Path
+"""The manual's pages that need a store or a cluster."""
 
 import manual
 import pytest
 from ray_cluster import ray_cluster  # noqa: F401
-from servers import KEY, SECRET
+from slurm_cluster import slurm  # noqa: F401
+from support import json_lines
+
+PAGES = manual.pages(lambda needs: needs and "torch" not in needs)
 
 
-@pytest.mark.parametrize("example", list(manual.examples(needing_services=True)))
-def test_example(example, cli, request, monkeypatch):
-    placeholders = manual.furnish()
-    if "ray" in example.code:
+@pytest.mark.parametrize("page", PAGES, ids=manual.name_of)
+def test_page(page, request, monkeypatch):
+    needs, stand_ins = manual.needs(page), {}
+    if "ray" in needs:
         monkeypatch.setenv("RAY_ADDRESS", request.getfixturevalue("ray_cluster").address)
-    if "hf://" in example.code:
-        shards = Path("data/corpus").rglob("*.jsonl")
-        files = {os.path.relpath(path, "data/corpus"): path.read_bytes() for path in shards}
-        request.getfixturevalue("fake").objects = files
-    if "s3://" in example.code:
-        bucket = request.getfixturevalue("s3")
-        bucket.upload("data/corpus", "corpus")
-        # The nodes have no credentials of their own.
-        login = f"--storage-option key={KEY} --storage-option secret={SECRET}"
-        placeholders |= {"s3://bucket": bucket.url, "--executor ray": f"--executor ray {login}"}
-    manual.follow(example, placeholders)
+    if "slurm" in needs:
+        request.getfixturevalue("slurm")
+    if "hub" in needs:
+        request.getfixturevalue("fake").objects = {"train/part-0.jsonl": json_lines(1000)}
+    if "s3" in needs:
+        stand_ins["s3://bucket"] = request.getfixturevalue("s3").url
+    manual.follow(page, stand_ins)

@@ -2,7 +2,7 @@
 //!
 //! A scan computes a checksum of each *page* of a file, while its counter notes *marks*, where rows
 //! begin, and its decoder notes *points*, where decoding can begin. `entry` puts these together,
-//! and `spool` stores them as each file ends. `docs/seek-points.md` specifies the format.
+//! and `spool` stores them as each file ends. `docs/formats/seek.md` specifies the format.
 
 mod entry;
 mod pages;
