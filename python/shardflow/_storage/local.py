@@ -37,6 +37,7 @@ class LocalStore(Store):
 
     def lasting_stamp(self, path: str) -> Stamp:
         stamp = self.stamp(path)
+        stamp.wait_until_settled()
         if expose_mapped_writes(path):
             return stamp
         # A write through a memory map could go unnoticed here, so a hash stands in for the ctime.
