@@ -57,4 +57,6 @@ def main(manifest_path: str, checkpoint_path: str) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit("usage: worker_loop.py MANIFEST CHECKPOINT")
     main(*sys.argv[1:])

@@ -118,7 +118,7 @@ def _check_data(folder: str) -> Iterator[DoctorCheck]:
             yield DoctorCheck("data", False, f"cannot read {path}: {cause}")
         return
     table, seconds = manifest._table(), time.perf_counter() - started
-    found = f"{count_noun(len(table), 'shard')}, {readable_size(manifest.total_size_bytes)}"
+    found = f"{count_noun(len(table), 'file')}, {readable_size(manifest.total_size_bytes)}"
     if not len(table):
         found = "no files to index; name a folder that holds shards"
     yield DoctorCheck("data", len(table) > 0, f"{folder}: {found}")

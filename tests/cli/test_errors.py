@@ -29,7 +29,10 @@ def fail_renames(monkeypatch, error):
     ("arguments", "words"),
     [
         (["inspect", "--manifest", "absent.json"], "absent.json: No such file"),
-        (["inspect", "--manifest", "data"], "data: Is a directory"),
+        (
+            ["inspect", "--manifest", "data"],
+            "data is a folder; `index` it with -o FILE, and give that manifest",
+        ),
         (["inspect", "--manifest", "data/a.jsonl"], "data/a.jsonl: "),
         (["index", "absent"], "cannot read absent"),
         (["index", "data", "-o", "data/a.jsonl"], "refusing to overwrite data/a.jsonl"),
@@ -122,3 +125,28 @@ sys.addaudithook(broken_rename)
     else:
         (line,) = done.stderr.splitlines()
         assert line.startswith("error: shard 0 of 1")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "remedy"),
+    [
+        ("head data", "--manifest"),
+        ("head data/*.jsonl", "--manifest"),
+        ("verify --manifest data", "`index` it"),
+        ("index data --include *.csv", "that pass --include"),
+        ("merge m.json m.json", "index their folders together"),
+        ("plan --manifest m.json --seed 1 --worker-id 1", "--worker-count"),
+        ("mark --manifest m.json --checkpoint c.json --failed data/a.jsonl data/b.jsonl", "reason"),
+        ("convert --manifest m.json out/{shard}.jsonl", "--from-manifest"),
+        ("sync --manifest gone.json --to copy", "--from"),
+    ],
+)
+def test_a_hurried_mistake_is_told_its_remedy(cli, arguments, remedy):
+    write("data/a.jsonl")
+    write("data/b.jsonl")
+    cli("index", "data", "-o", "m.json")
+    cli("index", write("gone.jsonl").name, "-o", "gone.json")
+    os.unlink("gone.jsonl")
+    outcome = cli(*arguments.split(), code=None)
+    assert outcome.code
+    assert remedy in outcome.err

@@ -39,7 +39,7 @@ def test_head_of_a_manifest(cli):
 def test_head_refuses(cli):
     cli("head", DATA / "cases/files/cut.parquet", code=1).assert_refused("cut.parquet", "truncated")
     cli("head", "missing.jsonl", code=1).assert_refused("missing.jsonl", "No such file")
-    cli("head", ".", code=1).assert_refused("not a regular file")
+    cli("head", ".", code=1).assert_refused("is not a file")
     cli("head", code=2)
     cli("head", "a", "--manifest", "m.json", code=2)
 

@@ -295,3 +295,21 @@ def test_large_files_resume_in_the_middle(cli, cache_folder, slow_storage):
     assert resumed == fresh
     assert 0 < totals[-1] <= size - 4 * MIB
     assert list(cache_folder.glob("*.open.*")) == []
+
+
+@pytest.mark.parametrize("flags", [["--exclude", "test"], ["--include", "train"], ["--deep"]])
+def test_an_update_does_not_drop_a_filter_or_the_deep_check(cli, flags):
+    write("data/train/a.jsonl")
+    write("data/test/a.jsonl")
+    cli("index", "data", *flags, "-o", "m.json")
+    before = Path("m.json").read_bytes()
+    refused = cli("index", "data", "--update", "-o", "m.json", code=1)
+    refused.assert_refused(f"made with {' '.join(flags)};")
+    cli("index", "data", *flags, "--update", "-o", "m.json")
+    assert Path("m.json").read_bytes() == before
+
+
+def test_dropping_seek_points_gets_a_warning(cli):
+    write("data/a.jsonl")
+    assert cli("index", "data", "--seek", "-o", "m.json").err == ""
+    assert "does not use m.json.seek" in cli("index", "data", "-o", "m.json").err

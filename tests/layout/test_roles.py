@@ -8,7 +8,7 @@ import pytest
 import zstandard
 from pipelines import results, rows_in, save
 from streams import ids
-from support import DATA, json_lines, parquet_bytes, write
+from support import DATA, json_lines, parquet_bytes, settle, write
 
 import shardflow
 from shardflow.dataset import Dataset
@@ -207,3 +207,33 @@ def test_a_table_with_a_log_is_hashed_but_not_read(table_format, log, given, cli
     assert not os.path.exists("out")
     cli("plan", "--manifest", "m.json", "--seed", 0, code=1).assert_refused(table_format.title())
     assert cli("index", given, "--as-shard", "*.parquet").json["total_rows"] == 1
+
+
+@pytest.mark.parametrize("name", ["v2.json", "v2.json.gz", "v2.json.zst", "v2.parquet"])
+def test_a_manifest_among_the_shards_adds_no_rows(cli, name):
+    write("data/a.parquet", parquet_bytes({"id": [1, 2]}))
+    cli("index", "data", "-o", f"data/{name}")
+    for _ in range(2):  # the second run takes its results from the cache
+        settle()
+        indexed = cli("index", "data", "--strict", "--seek", "--update", "-o", "m.json")
+        assert "warning" not in indexed.err
+        assert list(shardflow.RowStream("m.json", seed=0, shuffle=False)) == [{"id": 1}, {"id": 2}]
+    cli("verify", "--manifest", "m.json", "--strict")
+    cli("head", f"data/{name}", code=1).assert_refused("is a manifest", "--manifest")
+    with pytest.raises(shardflow.errors.ShardError, match=name):
+        list(shardflow.Dataset.from_files("data").load_file())
+    cli("convert", "data", "out/{shard}.jsonl", code=1).assert_refused(name, "is a manifest")
+
+
+def test_data_that_only_looks_like_a_manifest_is_a_shard(cli):
+    columns = {name: ["x"] for name in ("path", "size_bytes", "sha256", "shard_id")}
+    write("data/a.parquet", parquet_bytes(columns))
+    write("data/b.json", '{"records": [{"a": 1}, {"a": 2}]}')
+    assert [record.get("role") for record in cli("index", "data").json["records"]] == [None, None]
+
+
+def test_an_excluded_word_that_only_begins_a_name_gets_a_warning(cli):
+    write("data/train-0.jsonl")
+    write("data/test-0.jsonl")
+    assert "exclude 'test*'" in cli("index", "data", "--exclude", "test").err
+    assert cli("index", "data", "--exclude", "test*", "--exclude", "tra").err == ""

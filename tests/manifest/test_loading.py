@@ -72,7 +72,7 @@ def test_every_command_names_the_file_and_the_fault(fault, cli):
 def test_a_missing_file_or_a_folder_as_the_manifest(cli):
     for command in COMMANDS:
         cli(*command, "gone.json", code=1).assert_refused("gone.json", "No such file")
-        cli(*command, DATA, code=1).assert_refused(str(DATA), "directory")
+        cli(*command, DATA, code=1).assert_refused(str(DATA), "is a folder")
 
 
 def test_an_unknown_version_is_not_taken_at_its_word(cli):

@@ -165,7 +165,7 @@ def test_a_base_that_is_the_indexed_folder_itself_gets_a_hint(cli, data):
     assert failed.err.endswith(f"pass --base-dir {os.getcwd()}\n")
     os.rename("data", "copy")
     assert (
-        "put the manifest"
+        "copy/m.json --base-dir"
         in cli("verify", "--manifest", "m.json", "--base-dir", "copy", code=2).err
     )
     assert cli("verify", "--manifest", "m.json", code=2).err == ""

@@ -324,7 +324,8 @@ def test_a_mistyped_column_is_refused(tmp_path, suffix, columns):
 def test_a_rare_key_is_not_taken_for_a_mistake(tmp_path):
     path = write(tmp_path / "a.jsonl", json_lines(50_000) + b'{"id": -1, "error": "x"}\n')
     manifest, deep = (shardflow.build_manifest([path], deep=deep) for deep in (False, True))
-    assert shardflow.Rows(manifest, columns=["id", "error"])[-1] == {"id": -1, "error": "x"}
+    with pytest.warns(shardflow.errors.ShardflowWarning, match="no column 'error'"):
+        assert shardflow.Rows(manifest, columns=["id", "error"])[-1] == {"id": -1, "error": "x"}
     with pytest.raises(InputError, match=r"first rows have no column 'error'.* --deep"):
         shardflow.Rows(manifest, columns=["error"])
     assert shardflow.Rows(deep, columns=["error"])[-2:] == [{}, {"error": "x"}]

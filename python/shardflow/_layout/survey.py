@@ -6,8 +6,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from shardflow._layout.companions import find_companions
+from shardflow._layout.companions import find_companions, paths_named
 from shardflow._layout.listings import ListedFile, find_listings
+from shardflow._layout.manifests import find_manifests
 from shardflow._layout.missing import find_missing, lone_indexes
 from shardflow._layout.numbered import describe_rivals, find_sets
 from shardflow._layout.table_formats import find_logs, find_table_files, why_not_read
@@ -41,6 +42,8 @@ class Survey:
     empty_listings: set[str]
     # What is suspicious, but may be meant.
     warnings: list[str]
+    # The files that the user has said are shards.
+    as_shards: set[str]
 
     def why_not_read(self, path: str, size: int) -> str | None:
         """Return the reason, if a shard's rows are not those of the dataset."""
@@ -48,8 +51,9 @@ class Survey:
             return why_not_read(table_format)
         return self._disagreement(ListedFile(path, size))
 
-    def apply(self, outcome: ScanOutcome, *, has_encoding: bool) -> None:
+    def apply(self, outcome: ScanOutcome, probe: Probe, *, has_encoding: bool) -> None:
         """Add the findings to the records of a scan, which may be of only some of the files."""
+        self.companions |= find_manifests(outcome, probe) - self.as_shards
         paths = [*self.companions, *self.table_formats, *self.listed, *self.unlisted]
         records = outcome.records(outcome.table.find_rows("path", paths))
         outcome.drop_notes(self.companions)
@@ -111,7 +115,8 @@ def survey(found: FoundFiles, probe: Probe) -> Survey:
         }
     table_formats = find_table_files(files, probe, filters.below)
 
-    for path in filters.matching(filters.as_shard, files):
+    as_shards = set(filters.matching(filters.as_shard, files))
+    for path in as_shards:
         companions.discard(path)
         table_formats.pop(path, None)
         unlisted.pop(path, None)
@@ -119,8 +124,8 @@ def survey(found: FoundFiles, probe: Probe) -> Survey:
         table_formats.pop(path, None)
         unlisted.pop(path, None)
     empty = {listing.path for listing in listings if listing.is_empty}
-    warnings = [*_named_bookkeeping(found), *describe_rivals(numbered)]
-    return Survey(companions, missing, table_formats, listed, unlisted, empty, warnings)
+    warnings = [*_named_bookkeeping(found), *_missed_by_exclude(found), *describe_rivals(numbered)]
+    return Survey(companions, missing, table_formats, listed, unlisted, empty, warnings, as_shards)
 
 
 def _named_bookkeeping(found: FoundFiles) -> Iterator[str]:
@@ -134,4 +139,14 @@ def _named_bookkeeping(found: FoundFiles) -> Iterator[str]:
             yield (
                 f"{paths[0]}{more} is another tool's bookkeeping, and is taken only because it was "
                 "named; to leave it out, name the folder that holds it"
+            )
+
+
+def _missed_by_exclude(found: FoundFiles) -> Iterator[str]:
+    """Warn if `test` is excluded and `test-00000.parquet` is still there, as on the Hub."""
+    for word in filter(str.isalnum, found.filters.exclude):
+        if paths := paths_named(found.files, f"{word}[-_.]*"):
+            yield (
+                f"{paths[0]} is not left out, because excluding {word} matches only that whole "
+                f"name; to leave it out, exclude '{word}*'"
             )

@@ -22,6 +22,8 @@ MAX_DOCUMENT_BYTES = 4 << 30
 HEAD_BYTES = 4096
 
 PARQUET_MAGIC = b"PAR1"
+# The key of a manifest's header in the metadata of a Parquet file.
+MANIFEST_KEY = "shardflow.manifest"
 
 _CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
 _READ_BYTES = 16 << 20

@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 _MAX_LIST_BYTES = 1 << 30
 
 
+def refuse_folder(manifest: str) -> None:
+    if os.path.isdir(manifest):
+        raise InputError(f"{manifest} is a folder; `index` it with -o FILE, and give that manifest")
+
+
 def open_manifest(
     path: str,
     *,
@@ -33,6 +38,7 @@ def open_manifest(
         may_be_part: Give no warning if it is only one part of a dataset.
         may_be_invalid: Only warn of its faults. This is for commands that just show what it holds.
     """
+    refuse_folder(path)
     manifest = load_manifest(path)
     faults = validate_manifest(manifest)
     if manifest.schema_version not in SUPPORTED_VERSIONS:

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from shardflow._scan.outcome import ScanOutcome, used_schemas, without_rows
 from shardflow._scan.probe import Probe
 from shardflow._scan.roots import absolute_path, default_root
 from shardflow._scan.scan import scan_files, stat_files
-from shardflow._scan.selection import Filters, Reasons, encode_selection
+from shardflow._scan.selection import PATTERN_KEYS, Filters, Reasons, encode_selection
 from shardflow._storage.paths import local_name, stored_name
 from shardflow._storage.urls import bucket_of, is_url, redact_url
 from shardflow._text import count_noun
@@ -164,7 +165,8 @@ class Indexer:
             seek = SeekPointsRun(options.scan, cache)
         outcome = scan_files(listed, seek.options if seek else options.scan, progress, cache)
         self._fail_or_skip(outcome.unreadable(self.base))
-        self._survey.apply(outcome, has_encoding=options.scan.format.encoding is not None)
+        probe = Probe(self.base, self._inputs.objects)
+        self._survey.apply(outcome, probe, has_encoding=options.scan.format.encoding is not None)
         table = without_rows(outcome.table, [row for row, _, _ in outcome.failures])
         self._warn_about_scan(table, outcome)
 
@@ -227,8 +229,8 @@ class Indexer:
         return [path for path in paths if megatron.index_of(path) not in indexes]
 
     def _require_same_options(self, previous: ShardManifest) -> None:
-        """Refuse to drop, without a word, what the manifest says of how its files are read."""
-        keys = (*FormatOptions._fields, "as_shard", "as_companion")
+        """Refuse to drop silently what the manifest says of which files to read, and how."""
+        keys = (*FormatOptions._fields, *PATTERN_KEYS, "deep")
         old, new = previous.selection or {}, self._template.selection or {}
         if dropped := [key for key in keys if key in old and key not in new]:
             flags = " ".join(
@@ -236,9 +238,8 @@ class Indexer:
                 for key in dropped
                 for value in (old[key] if isinstance(old[key], list) else [old[key]])
             )
-            flags = flags.replace("--header False", "--no-header").replace(
-                "--header True", "--header"
-            )
+            flags = re.sub(r"(--header|--deep) True", r"\1", flags)
+            flags = flags.replace("--header False", "--no-header")
             raise InputError(
                 f"the manifest to be replaced was made with {flags}; give that again, or index "
                 "afresh, without --update and --append-only"

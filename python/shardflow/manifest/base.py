@@ -120,7 +120,8 @@ def misplaced_hint(manifest: ShardManifest, base: Base) -> str | None:
     if not len(manifest._table()) or not (prefix := _CopyFinder(manifest, "").lost_prefix(base)):
         return None
     name = base.name.rstrip("/")
-    remedy = "put the manifest in that folder, and name it there"
+    copied = locate(name, os.path.basename(manifest._file or "manifest.json"))
+    remedy = f"copy the manifest into it, and pass --manifest {copied} --base-dir {name}"
     if f"{name}/".endswith(f"/{prefix}"):
         remedy = f"pass --base-dir {name[: -len(prefix)] or '/'}"
     return f"the manifest's paths begin with {prefix}, but the files are in {name} itself; {remedy}"

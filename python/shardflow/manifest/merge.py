@@ -115,6 +115,9 @@ def _require_complete(named: list[tuple[str, ShardManifest]]) -> None:
 
 def _settings(name: str, manifest: ShardManifest) -> dict[str, Any]:
     if manifest.part is None:
-        raise InputError(f"{name} is a whole manifest, not a part from `index --part`")
+        raise InputError(
+            f"{name} is a whole manifest, not a part from `index --part`; "
+            "to combine datasets, index their folders together"
+        )
     stated = {"root": manifest.root, "selection": manifest.selection or None}
     return {**manifest.part, **stated, "seek": bool(manifest.seek_points)}

@@ -36,6 +36,8 @@ class PlanOptions:
         Messages name the arguments in backticks, which the command turns into its flags.
         """
         _require_within("worker_count", self.worker_count, 1, _MAX_WORKERS)
+        if worker_id and self.worker_count == 1:
+            raise InputError(f"`worker_id` is {worker_id}, so give a `worker_count` above that")
         _require_within("worker_id", worker_id, 0, self.worker_count - 1)
         _require_within("epoch", self.epoch, 0, _MAX_NUMBER)
         _require_within("batch_size", self.batch_size, 1, _MAX_NUMBER)

@@ -2,10 +2,11 @@
 
 import contextlib
 import difflib
+import warnings
 from collections.abc import Sequence
 
 from shardflow._rows.expr.column_paths import describe_absent
-from shardflow.errors import InputError, ShardflowError
+from shardflow.errors import InputError, ShardflowError, ShardflowWarning
 from shardflow.stream._shards import StreamShards
 
 # Of each source's shards that have no schema, this many are sampled.
@@ -18,7 +19,7 @@ def require_columns(columns: Sequence[str], sources: Sequence[StreamShards]) -> 
     """Raise if a column is in no schema or, where there are none, seems to be mistyped.
 
     JSON Lines has no schema, and a key may be in only its last row. So a key that a sample lacks
-    is allowed, unless the sample has none of the others either, or has one that looks like it.
+    gets only a warning, unless the sample has none of the others either, or has a similar one.
     """
     known: dict[str, None] = {}
     unknown: list[tuple[StreamShards, int]] = []
@@ -42,8 +43,10 @@ def require_columns(columns: Sequence[str], sources: Sequence[StreamShards]) -> 
     for name in (name for name in columns if name not in known):
         if not unknown:
             raise InputError(f"no shard has a column {describe_absent(name, known)}")
+        message = (
+            f"the shards' first rows have no column {describe_absent(name, known)}; if only a few "
+            "rows have it, index with --deep, or choose the keys with transform="
+        )
         if known.keys().isdisjoint(columns) or difflib.get_close_matches(name.casefold(), unwanted):
-            raise InputError(
-                f"the shards' first rows have no column {describe_absent(name, known)}; if only "
-                "a few rows have it, index with --deep, or choose the keys with transform="
-            )
+            raise InputError(message)
+        warnings.warn(message, ShardflowWarning, stacklevel=2)

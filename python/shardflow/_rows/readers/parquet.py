@@ -19,6 +19,7 @@ from shardflow._rows.chunks import NativeColumns, Rows
 from shardflow._rows.expr.pruning import ColumnStats, may_match
 from shardflow._rows.readers.request import ReadRequest
 from shardflow._rows.readers.shard import OpenShard, can_allocate, parquet_footer
+from shardflow._storage.documents import MANIFEST_KEY
 from shardflow._storage.urls import is_url
 from shardflow_native import Scanner
 
@@ -137,7 +138,7 @@ def _native_reader_if_suitable(shard: OpenShard) -> _NativeReader | None:
         return None
     source = _PageSource(shard.file)
     pages = _parse_footer(source, parquet_footer(shard))
-    if pages is None:
+    if pages is None or pages.entry(MANIFEST_KEY):
         return None
 
     # A column has no leaf if the native decoder cannot read its type, its codec or its layout.

@@ -19,6 +19,7 @@ from shardflow._rows.readers.arrow import (
 from shardflow._rows.readers.request import LONG_READ_BYTES, ReadRequest
 from shardflow._rows.readers.shard import PARQUET, OpenShard, open_shard, parquet_footer
 from shardflow._rows.values.arrow_types import walk_type
+from shardflow._storage.documents import MANIFEST_KEY
 from shardflow._storage.urls import is_url
 
 # Encoded values may be far larger in memory than the footer says, so batches start small, and grow
@@ -99,6 +100,8 @@ def read_with_arrow(shard: OpenShard) -> Iterator[Rows]:
     request = shard.request
     with shard.seekable() as file, shard.translating_errors(*ARROW_ERRORS):
         parquet, groups = open_with_groups(shard, file)
+        if MANIFEST_KEY.encode() in (parquet.metadata.metadata or ()):
+            raise request.fault("it is a manifest, not a shard; read from it as one, or exclude it")
         schema = parquet.schema_arrow
         columns = wanted_columns(request, schema)
         leaves = _prunable_leaves(parquet) if request.hints.filters else {}

@@ -196,7 +196,8 @@ def _check_sources(paths: list[str], from_manifest: str | None, base_dir: str | 
         raise typer.BadParameter("give OUTPUT_PATTERN alone", param_hint="--from-manifest")
     if from_manifest is None and len(paths) != 2:
         quotes = "; put the patterns in quotes, so that the shell leaves them" * (len(paths) > 2)
-        raise typer.BadParameter(f"give one PATTERN and one OUTPUT_PATTERN{quotes}")
+        other = "; to read a manifest's shards, pass --from-manifest" * (len(paths) < 2)
+        raise typer.BadParameter(f"give one PATTERN and one OUTPUT_PATTERN{quotes}{other}")
     if from_manifest is None and _look_expanded(*paths):
         raise typer.BadParameter(
             f"{paths[1]} looks like a second input; put PATTERN in quotes, and give "

@@ -1,11 +1,14 @@
 """`shardflow head` prints the first records of a shard, or of a manifest's shards."""
 
+import os
 import re
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from shardflow._storage.file_kinds import FileKind, kind_of
+from shardflow._storage.urls import is_url
 from shardflow._text import CONTROLS
 from shardflow.cli._console import emit_pieces
 from shardflow.cli._inputs import open_base, open_manifest
@@ -19,6 +22,7 @@ from shardflow.cli._options import (
     Tokens,
     parse_format_options,
 )
+from shardflow.errors import InputError
 
 
 def command(
@@ -65,12 +69,23 @@ def command(
     from shardflow._rows.preview import preview_file, preview_manifest
 
     if manifest is None:
+        _require_shard(file or "")
         lines = preview_file(file or "", count, options)
     else:
         loaded = open_manifest(manifest, may_be_part=True)
         lines = preview_manifest(loaded, manifest, open_base(loaded, base_dir), count, options)
 
     emit_pieces((_escape_controls(line) + b"\n" for line in lines), b"")
+
+
+def _require_shard(path: str) -> None:
+    """Say what to do with a local manifest, folder or pattern, which are easily given instead."""
+    if is_url(path):
+        return
+    if kind_of(path) is FileKind.MANIFEST:
+        raise InputError(f"{path} is a manifest; to see the rows of its shards, pass --manifest")
+    if os.path.isdir(path) or ("*" in path and not os.path.lexists(path)):
+        raise InputError(f"{path} is not a file; name one shard, or index it and pass --manifest")
 
 
 def _escape_controls(line: bytes) -> bytes:

@@ -336,8 +336,12 @@ def _index(
     if not (found or options.allow_empty):
         where = ", ".join(sources.paths[:3]) or sources.files_from
         hint = "--hidden takes those that were left out, and " if indexer.count_left_out(1) else ""
+        if options.filters.include or options.filters.exclude:
+            where = f"{where} that pass --include and --exclude"
         raise InputError(f"no files found in {where}; {hint}--allow-empty writes an empty manifest")
     destination.write_manifest(result.manifest)
+    if destination.path and not options.seek and os.path.exists(seek := f"{destination.path}.seek"):
+        warn(f"the new manifest does not use {seek}; to keep seek points, index with --seek")
     return indexer, result, False
 
 

@@ -175,7 +175,9 @@ def _choose_format(given: _Format | None, *, null: bool, all_workers: bool) -> _
     if null and chosen != "paths":
         raise typer.BadParameter(f"-0 prints paths, so it cannot go with --format {chosen}")
     if chosen == "paths" and all_workers:
-        raise typer.BadParameter("paths do not say whose they are, so they are for one worker")
+        raise typer.BadParameter(
+            "a list of paths is for one worker; give --worker-id, or another --format"
+        )
     return chosen
 
 

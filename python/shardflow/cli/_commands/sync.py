@@ -80,7 +80,7 @@ def command(
     digest. Files that the manifest does not list are left alone. If no source has a correct copy of
     some file, the command copies the rest and exits with 2.
 
-    Example: shardflow sync --manifest corpus.json --from s3://bucket/corpus --to /scratch/corpus
+    Example: shardflow sync --manifest corpus.json --from s3://bucket/corpus --to /scratch/copy
     """
     share = parse_part(part)
     if len(targets) > 1:
@@ -110,6 +110,8 @@ def command(
         : None if output_format == "paths" else _MAX_LISTED
     ]:
         error(f"{path}: {reason}")
+    if result.failed and not sources:
+        say(f"the only source was {loaded.root or 'the working folder'}; name others with --from")
     meter.summarise(_outcome(result, dry_run), always=True)
     if result.failed:
         raise typer.Exit(DRIFT)

@@ -11,7 +11,13 @@ from shardflow._scan.options import Hash, ScanOptions
 from shardflow._storage.urls import is_url
 from shardflow._text import count_noun
 from shardflow.cli._console import DRIFT, emit, emit_paths, error, warn
-from shardflow.cli._inputs import open_base, read_planned_rows, warn_if_missing, warn_if_part
+from shardflow.cli._inputs import (
+    open_base,
+    read_planned_rows,
+    refuse_folder,
+    warn_if_missing,
+    warn_if_part,
+)
 from shardflow.cli._options import Address, Executor, Io, IoDepth, Threads, parse_part
 from shardflow.cli._progress import Meter
 from shardflow.errors import prefix_input_errors
@@ -106,7 +112,7 @@ def command(
     Every file is read, and compared with its recorded size and digest. The command lists each one
     that is missing, unreadable or different, and exits with 2 if there is any.
 
-    Example: shardflow verify --manifest corpus.json --base-dir /scratch/corpus
+    Example: shardflow verify --manifest corpus.json --base-dir /scratch/copy
     """
     if sample is not None and not 0 < sample <= 1:
         raise typer.BadParameter("must be above 0, and at most 1", param_hint="--sample")
@@ -125,6 +131,7 @@ def command(
         sample=None if sample is None else Sample(sample, seed),
     )
 
+    refuse_folder(manifest)
     loaded = load_manifest_or_checksums(manifest, hash)
     warn_if_part(manifest, loaded)
     if loaded._was_edited():

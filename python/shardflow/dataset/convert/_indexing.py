@@ -13,6 +13,7 @@ from shardflow._rows.task import RECORDS_SKIPPED_COUNTER, FileContext, Task
 from shardflow._scan.options import ScanOptions
 from shardflow._scan.patterns import normalize_path
 from shardflow._scan.selection import Filters
+from shardflow._storage.file_kinds import FileKind, kind_of
 from shardflow._storage.registry import store_for
 from shardflow._storage.stamp import Stamp
 from shardflow._storage.urls import is_url, join_url, redact_url
@@ -133,6 +134,8 @@ def _counted_by_reading(record: ShardRecord, context: FileContext) -> ShardRecor
 
 
 def _why_uncounted(record: ShardRecord, notes: Mapping[str, list[str]]) -> str:
+    if kind_of(record.path) is FileKind.MANIFEST:
+        return "it is a manifest, whose shards --from-manifest reads"
     if record.problem:
         return f"{record.problem['kind']}: {record.problem['detail']}"
     own = (

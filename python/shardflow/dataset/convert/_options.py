@@ -44,5 +44,5 @@ class ConvertOptions:
         for name, media_types in MEDIA_TYPES.items():
             if media_type in media_types and media_type != "text/plain":
                 return name
-        suffixes = ".jsonl, .jsonl.gz, .parquet or .vortex"
+        suffixes = ".parquet, .vortex or .jsonl, which may be followed by .gz, .zst or the like"
         raise InputError(f"{self.output_pattern}: the output must end in {suffixes}")
