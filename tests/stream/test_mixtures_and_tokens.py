@@ -187,3 +187,23 @@ def test_tokens_mix_and_mistakes_are_refused(tokens, sources, tmp_path):
     write(path, bytes(range(256)) * 8999 + bytes(256))
     with pytest.raises(FormatError, match="not what they were"):
         list(TokenStream(manifest, seq_len=128, seed=0))
+
+
+@settings(max_examples=settings().max_examples // 3)
+@given(
+    st.booleans(),
+    st.sampled_from(["keep", "pad"]),
+    st.lists(st.tuples(st.integers(1, 3), st.integers(1, 64), st.integers(0, 4)), max_size=2),
+    st.none() | st.integers(1, 200),
+)
+def test_sources_that_end_together_are_all_read(sources, shuffle, remainder, history, last_size):
+    by_size = mixture(sources, list(map(sum, SIZES)))
+    seen, state = [], None
+    for world_size, batch_size, steps in [*history, (1, last_size, None)]:
+        options = {"batch_size": batch_size, "remainder": remainder, "shuffle": shuffle}
+        streams = ranks(by_size, world_size, state, **options)
+        for step in (step for each in streams for step in itertools.islice(each, steps)):
+            seen += [row["id"] for row in (step if batch_size else [step])]
+        state = streams[-1].state_dict()
+    assert len(set(seen)) == sum(map(sum, SIZES))
+    assert min(streams[0].repeats.values()) >= 1

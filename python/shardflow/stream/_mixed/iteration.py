@@ -1,5 +1,6 @@
 """An epoch in the mixed order, and one reader's iteration over it."""
 
+import bisect
 import contextlib
 import functools
 import itertools
@@ -135,17 +136,20 @@ class MixedIteration(Iteration):
         ]
         if not data.is_mixture:
             return left[0]
-        # The epoch ends with the source that lasts longest, so find the slot of its last row.
-        last = max(range(len(left)), key=lambda n: left[n] / data.shares[n])
-        if not left[last]:
+        # The weights do not tell which source ends last, as each has its own slots in a step.
+        return max(map(self._rows_until_drawn, tracks, left))
+
+    def _rows_until_drawn(self, source: SourceTracks, draws: int) -> int:
+        """Return how many rows of all sources it takes to draw this many from one of them."""
+        if not draws:
             return 0
-        if not tracks[last].lanes:
+        if not source.lanes:
             raise InputError("a weight is too small for its source ever to be drawn; leave it out")
-        steps = tracks[last].steps_within(left[last] - 1)
-        slots = next(n for n in itertools.count(1) if tracks[last].draws(steps, n) == left[last])
-        if tracks[last].draws(steps + 1) == left[last]:
-            slots = self._size
-        return steps * self._size + slots
+        steps = source.steps_within(draws - 1)
+        if source.draws(steps + 1) == draws:
+            return (steps + 1) * self._size
+        in_step = functools.partial(source.draws, steps)
+        return steps * self._size + bisect.bisect_left(range(self._size), draws, key=in_step)
 
     @property
     def surplus(self) -> int:
