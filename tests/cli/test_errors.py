@@ -133,6 +133,7 @@ sys.addaudithook(broken_rename)
         ("head data", "--manifest"),
         ("head data/*.jsonl", "--manifest"),
         ("verify --manifest data", "`index` it"),
+        ("verify --manifest m.json --base-dir=", "name a folder"),
         ("index data --include *.csv", "that pass --include"),
         ("merge m.json m.json", "index their folders together"),
         ("plan --manifest m.json --seed 1 --worker-id 1", "--worker-count"),

@@ -463,3 +463,34 @@ def test_a_script_may_end_or_fork_in_the_middle(tmp_path):
 def test_without_pytorch_the_wrapper_says_what_to_install():
     done = python("import sys; sys.modules['torch'] = None; import shardflow.torch")
     assert "pip install torch" in done.stderr
+
+
+def test_exit_waits_until_an_abandoned_thread_has_freed_its_readers():
+    script = """
+        import itertools, threading, time
+        from shardflow.stream._prefetch import prefetch
+
+        freeing = threading.Event()
+
+        def chunks():
+            try:
+                yield from itertools.repeat([1])
+            finally:
+                freeing.set()
+                time.sleep(0.3)
+                print("freed")
+
+        rows = prefetch(chunks(), 1)
+        next(rows)
+        rows.close()
+        freeing.wait()
+    """
+    assert output_of(script) == "freed"
+
+
+def test_a_column_that_only_one_format_has(tmp_path):
+    for n in range(40):
+        write(tmp_path / f"{n:02}.jsonl", b'{"texts": 1}\n')
+    write(tmp_path / "02.txt", "a line\n")
+    rows = shardflow.Rows(shardflow.build_manifest([tmp_path]), columns=["text"])
+    assert [row for row in rows if row] == [{"text": "a line"}]

@@ -153,6 +153,8 @@ class Indexer:
             previous: Gives a manifest to compare with, whose records' metadata is kept.
         """
         options = self._options
+        if (old := previous() if previous else None) is not None:
+            self._require_same_options(old)
         job = [self._template.selection, self._inputs.files, options.scan.hash, options.part]
         cache = cache_settings(files, self.base, job, options.update) if options.cache else None
         listed = FileSet(
@@ -170,9 +172,7 @@ class Indexer:
         table = without_rows(outcome.table, [row for row, _, _ in outcome.failures])
         self._warn_about_scan(table, outcome)
 
-        old = previous() if previous else None
         if old is not None:
-            self._require_same_options(old)
             table = self._inherit_metadata(old, table)
         table = table.map_field("metadata", functools.partial(_add_metadata, options.metadata))
         self._template.schema_version = version_for(table)

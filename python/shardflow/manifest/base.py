@@ -99,6 +99,9 @@ def base_of(
     With `to_check`, a copy that has only the manifest is refused, as it must not pass on the
     original's shards. A reader gets the right rows from those.
     """
+    if base_dir == "":
+        # It is probably an unset variable, and the working folder may hold the original.
+        raise InputError("--base-dir (base_dir=) is an empty text; name a folder, such as '.'")
     if base_dir is not None:
         base = Base(normalize_url(os.fspath(base_dir)))
     elif manifest.root:

@@ -9,7 +9,7 @@ from shardflow._rows.expr.column_paths import describe_absent
 from shardflow.errors import InputError, ShardflowError, ShardflowWarning
 from shardflow.stream._shards import StreamShards
 
-# Of each source's shards that have no schema, this many are sampled.
+# Of each source's shards that have no schema, this many are sampled, and one of each format.
 _SAMPLED_SHARDS = 8
 # `index --deep` records no more keys than this, so such a schema may be incomplete.
 _MAX_RECORDED_KEYS = 1000
@@ -26,7 +26,10 @@ def require_columns(columns: Sequence[str], sources: Sequence[StreamShards]) -> 
     for source in sources:
         schemas, others = source.schemas_and_other_shards(_MAX_RECORDED_KEYS)
         known.update(dict.fromkeys(schemas))
-        unknown += [(source, shard) for shard in others[:: -(-len(others) // _SAMPLED_SHARDS) or 1]]
+        kinds = source.kinds()
+        sample = {kinds[shard]: shard for shard in others}.values()
+        spread = others[:: -(-len(others) // _SAMPLED_SHARDS) or 1]
+        unknown += [(source, shard) for shard in dict.fromkeys([*spread, *sample])]
     is_sampled = False
     for source, shard in unknown:
         if known.keys() >= set(columns):

@@ -42,9 +42,12 @@ def prefetch(chunks: Iterator[list[Any]], min_rows: int) -> Generator[list[Any],
     ready: _ReadyQueue = SimpleQueue()
     consumed: _ConsumedQueue = SimpleQueue()
     thread = threading.Thread(target=_fill, args=[chunks, min_rows, ready, consumed], daemon=True)
-    _running[thread] = consumed
+    # A thread cannot remove itself, as it frees its readers only after its last line has run.
+    for ended in [each for each in _running.copy() if not each.is_alive()]:
+        _running.pop(ended, None)
     try:
         thread.start()
+        _running[thread] = consumed
         while thread.is_alive() or ready.qsize():
             if (bundle := ready.get()) is None:
                 return
@@ -75,8 +78,6 @@ def _fill(
         ready.put(None)
     except BaseException as error:
         ready.put(error)
-    finally:
-        _running.pop(threading.current_thread(), None)
 
 
 def _bundle(chunks: Iterator[list[Any]]) -> Iterator[_Bundle]:
