@@ -142,7 +142,9 @@ def run_in_a_terminal(commands, folder):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
     os.close(ours)
-    parts = re.sub(r" *\r\n", "\n", printed.decode()).split("\0")
+    # Ray sends colour codes even to a terminal that has no colours.
+    plain = re.sub(r"\x1b\[[\d;]*m", "", printed.decode())
+    parts = re.sub(r" *\r\n", "\n", plain).split("\0")
     assert len(parts) == 2 * len(commands) + 1, f"the shell ended early:\n{parts[-1]}"
     return list(zip(parts[::2], map(int, parts[1::2]), strict=False))
 
