@@ -9,8 +9,8 @@ CONFINED := PATH="$$PATH:$(SERVICES)/bin" tests/services/confined
 TORCH_TESTS := $(patsubst %,tests/services/test_%.py,torch accelerate lightning manual_on_torch)
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: install demo test-rust test-python test test-arm services test-services test-hub lint docs check
-.PHONY: dist test-dist bench bench-ci fuzz clean
+.PHONY: install demo test-rust test-python test test-arm services test-services test-hub
+.PHONY: lint lint-python lint-rust docs check dist test-dist bench bench-ci fuzz clean
 
 $(VENV)/.tools: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -99,19 +99,23 @@ test-services: install $(VENV)/.group-services $(SERVICES)/.ready
 test-hub: install $(VENV)/.group-examples
 	$(BIN)/pytest tests/hub
 
-lint: install $(VENV)/.group-lint
+lint: lint-python lint-rust
+
+lint-python: install $(VENV)/.group-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest shardflow_native --allowlist tests/stubtest-allowlist.txt
 	$(BIN)/lint-imports
+
+lint-rust: $(VENV)/.tools
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo fmt --manifest-path rust/fuzz/Cargo.toml --check
 	cargo clippy --manifest-path rust/fuzz/Cargo.toml --target-dir target --no-default-features -- -D warnings
 
 docs: install $(VENV)/.group-docs
-	$(BIN)/mkdocs build --strict --site-dir $(abspath build/site)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict --site-dir $(abspath build/site)
 
 check: lint docs test
 

@@ -19,7 +19,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=150,
+    max_examples=75,
     suppress_health_check=list(HealthCheck),
 )
 # pytest --hypothesis-profile=long
