@@ -12,7 +12,7 @@ from enum import Enum
 from typing import BinaryIO
 
 from shardflow import _native
-from shardflow._storage.documents import PARQUET_MAGIC, compression_of, open_document
+from shardflow._storage.documents import MANIFEST_KEY, PARQUET_MAGIC, compression_of, open_document
 from shardflow._storage.paths import LOGS_FOLDER
 from shardflow._storage.urls import is_url, redact_url
 from shardflow.errors import InputError
@@ -52,7 +52,7 @@ _BINARY = rb"[\0-\x08]"
 _MANIFEST_OPENING = rb'\W*\{(\s*"\w*count\w*": *[0-9]+,)*\s*"fingerprint": *"[0-9a-f]{64}",'
 _CHECKPOINT_KEY = rb'"(checkpoint_format"\s*:\s*"|failed"\s*:\s*\{|processed"\s*:\s*\[)'
 # The key of a manifest's header in a Parquet footer, as Thrift encodes it.
-_PARQUET_MANIFEST_KEY = b"\x12shardflow.manifest\x18"
+_PARQUET_MANIFEST_KEY = b"%c%s\x18" % (len(MANIFEST_KEY), MANIFEST_KEY.encode())
 # How each of our results begins that could otherwise be taken for a shard or for other JSON.
 _RESULTS = (
     # One plan, or all workers'.

@@ -45,9 +45,9 @@ def mark_shards(
         raise InputError(f"refusing to overwrite {path}: it is the manifest")
     journal.refuse_if_shard(manifest)
 
-    if failure and Catalog(manifest, [failure]).find_name(failure, by_path=False):
+    catalog = Catalog(manifest, [*names, failure] if failure else names)
+    if failure and catalog.find_name(failure, by_path=False):
         raise InputError(f"--failed takes a reason, but {failure} is a shard; nothing was marked")
-    catalog = Catalog(manifest, names)
     try:
         found = {name: catalog.find_name(name, by_path=rows is not None) for name in names}
     except InputError as error:

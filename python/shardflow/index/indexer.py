@@ -129,7 +129,8 @@ class Indexer:
             unreadable += opened.unreadable(self.base)
         self._fail_or_skip(unreadable)
         # Every part surveys all the files, so that the parts agree.
-        self._survey = survey(found, Probe(self.base, self._inputs.objects))
+        self._probe = Probe(self.base, self._inputs.objects)
+        self._survey = survey(found, self._probe)
         self._template.missing = self._survey.missing
         for message in self._survey.warnings:
             self._warn(message)
@@ -167,8 +168,8 @@ class Indexer:
             seek = SeekPointsRun(options.scan, cache)
         outcome = scan_files(listed, seek.options if seek else options.scan, progress, cache)
         self._fail_or_skip(outcome.unreadable(self.base))
-        probe = Probe(self.base, self._inputs.objects)
-        self._survey.apply(outcome, probe, has_encoding=options.scan.format.encoding is not None)
+        has_encoding = options.scan.format.encoding is not None
+        self._survey.apply(outcome, self._probe, has_encoding=has_encoding)
         table = without_rows(outcome.table, [row for row, _, _ in outcome.failures])
         self._warn_about_scan(table, outcome)
 

@@ -120,9 +120,9 @@ def base_of(
 
 def misplaced_hint(manifest: ShardManifest, base: Base) -> str | None:
     """Return what to do if the base holds the shards without the folder that they were in."""
-    if not len(manifest._table()) or not (prefix := _CopyFinder(manifest, "").lost_prefix(base)):
+    if not len(manifest._table()) or not (renamed := _CopyFinder(manifest, "").as_renamed(base)):
         return None
-    name = base.name.rstrip("/")
+    name, prefix = base.name.rstrip("/"), renamed.prefix
     copied = locate(name, os.path.basename(manifest._file or "manifest.json"))
     remedy = f"copy the manifest into it, and pass --manifest {copied} --base-dir {name}"
     if f"{name}/".endswith(f"/{prefix}"):
@@ -166,13 +166,12 @@ class _CopyFinder:
         """Add a prefix if the user named the manifest's own folder, and that is a renamed copy."""
         folders = {_resolve(folder) for folder in self._manifest_folders}
         if self._input_folder and _resolve(given.name) in folders and not self._has_shards(given):
-            return next(filter(self._has_shards, self._renamed_bases(given.folder or "")), given)
+            return self.as_renamed(given) or given
         return given
 
-    def lost_prefix(self, given: Base) -> str:
-        """Return the start of the stored paths without which the shards would be in this base."""
-        found = filter(self._has_shards, self._renamed_bases(given.folder or ""))
-        return next((base.prefix for base in found), "")
+    def as_renamed(self, given: Base) -> Base | None:
+        """Return the base with a prefix, if it holds the shards without their leading folders."""
+        return next(filter(self._has_shards, self._renamed_bases(given.folder or "")), None)
 
     def refuse_empty_copy(self, chosen: Base) -> None:
         """Raise if the manifest's file was copied out of the data, and the shards were not."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import os
 import weakref
 from collections import deque
@@ -33,7 +32,7 @@ from shardflow.manifest.base import base_of
 from shardflow.manifest.files import load_valid_manifest
 from shardflow.manifest.seek_points import seek_files_of
 from shardflow.models import ShardManifest, ShardRecord, ShardSlice
-from shardflow.models.table import COLUMNS, Table, to_records
+from shardflow.models.table import COLUMNS, Table, parse_field, to_records
 from shardflow.planner.assignment import assign_shards, first_paths
 from shardflow.planner.options import PlanOptions
 from shardflow.stream._access import Records, ShardAccess
@@ -169,8 +168,8 @@ class StreamShards:
         names = [column["name"] for schema in self._schemas.values() for column in schema]
         whole = {key for key, schema in self._schemas.items() if len(schema) < most_columns}
         ids = self._table.column("schema_id")
-        described = {each: each and json.loads(each) in whole for each in set(ids)}
-        others = [n for n, each in enumerate(ids) if self.rows[n] and not described[each]]
+        described = {each for each in set(ids) if parse_field(each) in whole}
+        others = [n for n, each in enumerate(ids) if self.rows[n] and each not in described]
         return [*names, *self._partition_types], others
 
     def first_rows(self, shard: int) -> list[Any]:
